@@ -1,0 +1,1 @@
+"""Types and pure functions. Nothing here reads a clock, a file or a socket."""

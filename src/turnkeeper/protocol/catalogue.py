@@ -1,0 +1,181 @@
+"""Every error that Turnkeeper can give. docs/errors.md is generated from this table."""
+
+from typing import Literal, NamedTuple
+
+Layer = Literal["request", "session", "runner", "provider", "action", "security", "store"]
+
+
+class Entry(NamedTuple):
+    layer: Layer
+    status: int
+    title: str
+    hint: str
+    retryable: bool = False
+    exit_code: int = 1
+
+
+def _bad_input(layer: Layer, status: int, title: str, hint: str) -> Entry:
+    return Entry(layer, status, title, hint, exit_code=2)
+
+
+def _passing(layer: Layer, status: int, title: str, hint: str) -> Entry:
+    return Entry(layer, status, title, hint, retryable=True)
+
+
+_NEW_THREAD = "Send the next turn with `--new-thread` (`new_thread: true`) to go on from a digest."
+
+CATALOGUE: dict[str, Entry] = {
+    "invalid_request": _bad_input(
+        "request", 400, "The request is not valid", "Correct what `detail` names and send it again."
+    ),
+    "not_found": _bad_input("request", 404, "No such route", "See /openapi.json for the routes."),
+    "method_not_allowed": _bad_input(
+        "request", 405, "The route does not take this method", "See /openapi.json for the routes."
+    ),
+    "body_too_large": _bad_input(
+        "request", 413, "The request body is too large", "Put large material in the workspace instead."
+    ),
+    "prompt_empty": _bad_input("request", 400, "The prompt is empty", "Say what Codex should do."),
+    "prompt_too_long": _bad_input(
+        "request", 413, "The prompt is too long", "Save the text in the workspace and name the file."
+    ),
+    "idempotency_conflict": _bad_input(
+        "request", 422, "The idempotency key was used for another request", "Use a new key for a new request."
+    ),
+    "workspace_invalid": _bad_input(
+        "request", 400, "The workspace cannot be used", "Name an existing folder that you can write to."
+    ),
+    "workspace_mismatch": _bad_input(
+        "request", 409, "The session works in another folder", "Leave out -C, or pick another session name."
+    ),
+    "settings_invalid": _bad_input(
+        "request", 400, "A Turnkeeper setting is not valid", "Correct the setting that `detail` names."
+    ),
+    "extra_missing": _bad_input(
+        "request", 501, "An optional part is not installed", "Install the extra that `detail` names."
+    ),
+    "server_unreachable": _passing(
+        "request", 503, "The server cannot be reached", "Start it with `turnkeeper serve`."
+    ),
+    "server_running": _bad_input(
+        "request", 409, "A server is running already", "Use it, or end it with `turnkeeper stop`."
+    ),
+    "server_failed": Entry("request", 503, "The server did not start", "Read server.log in the data folder."),
+    "server_stopped": Entry("request", 503, "The server was stopped", "Any other command starts it again."),
+    "internal_error": Entry(
+        "request", 500, "Turnkeeper failed", "The server's log has the cause; please report it."
+    ),
+    "unauthorized": _bad_input(
+        "security",
+        401,
+        "The token is missing or wrong",
+        "Send `Authorization: Bearer TOKEN`; the token is in server.json in the data folder.",
+    ),
+    "session_not_found": _bad_input("session", 404, "No such session", "`turnkeeper ls` lists the sessions."),
+    "session_exists": _bad_input(
+        "session", 409, "The name is taken", "Pick another name, or remove that session first."
+    ),
+    "session_busy": _passing(
+        "session", 409, "The session is busy", "Wait for it, interrupt it, or queue the turn."
+    ),
+    "session_closed": _bad_input("session", 409, "The session is closed", "Fork it, or start a new one."),
+    "session_expired": _bad_input("session", 410, "The session has expired", "Fork it, or start a new one."),
+    "queue_full": _passing("session", 429, "Too many turns are queued", "Wait for some to end."),
+    "turn_not_found": _bad_input("session", 404, "No such turn", "`turnkeeper show` lists the turns."),
+    "turn_not_queued": _bad_input(
+        "session", 409, "The turn is not queued", "Interrupt the turn if it is running."
+    ),
+    "no_running_turn": _bad_input("session", 409, "No turn is running", "Send a new turn instead."),
+    "approval_not_found": _bad_input(
+        "session", 404, "No such approval is pending", "`turnkeeper show` lists what is pending."
+    ),
+    "turn_interrupted": Entry("session", 409, "The turn was interrupted", "Send another turn to go on."),
+    "turn_cancelled": Entry(
+        "session", 409, "The turn was cancelled", "It never ran; send it again if needed."
+    ),
+    "idle_timeout": Entry(
+        "session",
+        504,
+        "Nothing happened for too long",
+        "Check what the turn did, then go on; raise `idle_timeout` for slow work.",
+    ),
+    "hard_timeout": Entry(
+        "session",
+        504,
+        "The turn took too long",
+        "Check what the turn did, then go on or raise `hard_timeout`.",
+    ),
+    "token_budget_exceeded": Entry(
+        "session", 429, "The token budget is spent", "Raise `token_budget` to go on."
+    ),
+    "output_invalid": Entry(
+        "session",
+        502,
+        "The reply does not fit `output_schema`",
+        "The text is in `partial`. Ask again, or use a model with structured output.",
+    ),
+    "thread_lost": Entry("session", 410, "Codex's thread is gone", _NEW_THREAD),
+    "thread_stuck": Entry("session", 409, "The thread is full and cannot be compacted", _NEW_THREAD),
+    "codex_not_found": _bad_input(
+        "runner",
+        424,
+        "There is no Codex binary",
+        "Correct the `codex` setting, or unset it for the bundled one.",
+    ),
+    "codex_config_invalid": _bad_input(
+        "runner", 424, "Codex's config is not valid", "Correct the file at the place that `detail` names."
+    ),
+    "codex_failed": Entry("runner", 502, "Codex refused or failed", "Run `turnkeeper doctor`."),
+    "codex_unresponsive": _passing(
+        "runner", 504, "Codex did not answer", "The next turn starts a new Codex; see `turnkeeper doctor`."
+    ),
+    "codex_died": Entry(
+        "runner",
+        502,
+        "Codex died",
+        "What the turn did is unknown: check the workspace. The next turn resumes the thread.",
+    ),
+    "sandbox_unavailable": Entry(
+        "runner",
+        424,
+        "Codex's sandbox cannot start",
+        "Allow unprivileged user namespaces; `turnkeeper doctor` shows the cause.",
+    ),
+    "not_logged_in": _bad_input(
+        "provider",
+        424,
+        "Codex has no login",
+        'Run `codex login`, with cli_auth_credentials_store = "file", or set the provider\'s key.',
+    ),
+    "provider_unauthorized": Entry(
+        "provider", 502, "The provider refused the credentials", "Run `codex login`, or renew the key."
+    ),
+    "provider_rate_limited": _passing("provider", 429, "The provider limits the rate", "Wait, then go on."),
+    "provider_quota_exceeded": Entry(
+        "provider", 429, "The provider's quota is spent", "Wait for the quota to reset, or raise it."
+    ),
+    "provider_overloaded": _passing(
+        "provider", 503, "The provider is overloaded", "Try again shortly, or pick another model."
+    ),
+    "provider_error": _passing("provider", 502, "The provider failed", "Try again shortly."),
+    "provider_unreachable": _passing(
+        "provider", 502, "The provider cannot be reached", "Check its `base_url`, the network and any proxy."
+    ),
+    "provider_stream_failed": _passing(
+        "provider", 502, "The provider's answer broke off", "Try again; check any proxy's timeouts."
+    ),
+    "provider_rejected": Entry(
+        "provider", 502, "The provider rejected the request", "Check the model's name and settings."
+    ),
+    "context_full": Entry(
+        "provider",
+        413,
+        "The model's context is full",
+        "Send another turn, which compacts first, or use `--new-thread`.",
+    ),
+    "store_full": _passing("store", 507, "The disk is full", "Free some space; nothing stored was harmed."),
+    "store_unavailable": _passing("store", 503, "The database failed", "Check the database, then try again."),
+    "store_too_new": _bad_input(
+        "store", 500, "The database was written by a newer Turnkeeper", "Upgrade Turnkeeper."
+    ),
+}

@@ -1,0 +1,162 @@
+"""Our own entries in the journal, beside Codex's frames."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from turnkeeper.protocol.api import Ending, Input, NewTurn, Review, Runner, TurnKind, Usage, Verdict
+from turnkeeper.protocol.errors import Problem
+from turnkeeper.protocol.options import Options
+
+
+class _Decision(Struct, frozen=True, tag_field="decision", tag=True, omit_defaults=True):
+    pass
+
+
+class Configured(_Decision, frozen=True):
+    options: Options
+
+
+class TurnAccepted(_Decision, frozen=True):
+    turn_id: str
+    request: NewTurn
+    runner: Runner
+    kind: TurnKind = "prompt"
+    review: Review | None = None
+
+
+class TurnsReleased(_Decision, frozen=True):
+    turn_ids: list[str]
+
+
+class TurnStarted(_Decision, frozen=True):
+    turn_id: str
+    runner: Runner
+
+
+class StopRequested(_Decision, frozen=True):
+    turn_id: str
+    status: Ending
+    error: Problem
+
+
+class TurnEnded(_Decision, frozen=True):
+    """The only thing that ends a turn, queued or running."""
+
+    turn_id: str
+    status: Ending
+    error: Problem | None = None
+    partial: str | None = None
+    output: Any = None
+    # Set by runners other than Codex, whose reply and usage come in no frame.
+    reply: str | None = None
+    usage: Usage | None = None
+
+
+class SteerAccepted(_Decision, frozen=True):
+    steer_id: str
+    input: Input
+
+
+class PersonAsked(_Decision, frozen=True):
+    approval_id: str
+
+
+class Answered(_Decision, frozen=True):
+    approval_id: str
+    verdict: Verdict
+    reason: str | None = None
+
+
+class CodexProcess(Struct, frozen=True):
+    home: str
+    pid: int
+    # Seconds after boot, so that setting the clock does not change it.
+    started: float
+    # Of everything that it was started with; a turn that needs anything else gets a new process.
+    fingerprint: str
+
+
+class CodexStarted(_Decision, frozen=True):
+    process: CodexProcess
+
+
+class ThreadOpened(_Decision, frozen=True):
+    thread_id: str
+    model: str | None = None
+    version: str | None = None
+
+
+class Adopted(_Decision, frozen=True):
+    """A new server has shown that the requests still without a reply never arrived."""
+
+
+class CodexStopped(_Decision, frozen=True):
+    reason: str
+
+
+class ThreadChanged(_Decision, frozen=True):
+    """The next turn continues another thread: a fork of it if `fork`, and a new one if there is none."""
+
+    thread_id: str | None
+    fork: bool = False
+
+
+class Told(_Decision, frozen=True):
+    """Codex has been given the first `count` notes that waited for it."""
+
+    count: int
+
+
+class SleepRequested(_Decision, frozen=True):
+    pass
+
+
+class Reserved(_Decision, frozen=True):
+    """No turn starts before `until`. A lease, so that its holder's crash frees the session."""
+
+    holder: str
+    purpose: str
+    until: float
+
+
+class Closed(_Decision, frozen=True):
+    pass
+
+
+class Noted(_Decision, frozen=True):
+    """An event that needs no state of its own. Codex hears `tell` before its next turn."""
+
+    type: str
+    data: dict[str, Any]
+    turn_id: str | None = None
+    tell: str | None = None
+
+
+Decision = (
+    Configured
+    | TurnAccepted
+    | TurnsReleased
+    | TurnStarted
+    | StopRequested
+    | TurnEnded
+    | SteerAccepted
+    | PersonAsked
+    | Answered
+    | CodexStarted
+    | ThreadOpened
+    | Adopted
+    | CodexStopped
+    | ThreadChanged
+    | Told
+    | SleepRequested
+    | Reserved
+    | Closed
+    | Noted
+)
+
+
+def notice(
+    code: str, message: str, *, turn_id: str | None = None, tell: str | None = None, **data: Any
+) -> Noted:
+    return Noted("notice", {"code": code, "message": message, **data}, turn_id, tell)

@@ -1,0 +1,121 @@
+"""Removes secrets: the values that we know, and keys whose shape is unmistakable."""
+
+import json
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import msgspec
+import re2
+
+from turnkeeper.protocol.frames import UNREADABLE
+
+T = TypeVar("T")
+
+REDACTED = "[redacted]"
+# A shorter value, such as the key "ollama", would match ordinary text.
+MIN_SECRET_LENGTH = 8
+MAX_EXCERPT = 2000
+
+_WORD = "[A-Za-z0-9_-]"
+# How a key begins, and what follows. No `\b`: it misses a key after an escaped newline.
+_SHAPES = {
+    ("sk-proj-", "sk-svcacct-", "sk-admin-", "sk-ant-", "sk-or-v1-"): _WORD + "{20,}",
+    ("sk-",): "[A-Za-z0-9]{32,}",
+    ("ghp_", "gho_", "ghu_", "ghs_", "ghr_"): "[A-Za-z0-9]{36,}",
+    ("github_pat_", "glpat-", "xoxb-", "xoxp-"): _WORD + "{20,}",
+    ("sk_live_", "rk_live_"): "[A-Za-z0-9]{24,}",
+    ("AKIA",): "[0-9A-Z]{16}",
+    ("AIzaSy",): _WORD + "{33}",
+    ("eyJhbGci",): rf"{_WORD}+\.{_WORD}{{10,}}\.{_WORD}{{10,}}",
+}
+_HEADS = [head for heads in _SHAPES for head in heads]
+_KEY_SHAPES = [f"(?:{'|'.join(heads)}){rest}" for heads, rest in _SHAPES.items()] + [
+    r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[A-Za-z0-9+/=\s]|\\+[nr]){64,}-----END [A-Z ]*PRIVATE KEY-----"
+]
+_UNFINISHED_SHAPES = [
+    f"(?:{'|'.join(_HEADS)})[A-Za-z0-9_.-]*",
+    r"-----BEGIN [A-Z ]*(?:-{1,5}|PRIVATE KEY-----[A-Za-z0-9+/=\s]*(?:-{1,5}[A-Z ]*-{0,4})?)?",
+]
+_UNFINISHED_KEY = re2.compile(f"(?:{'|'.join(_UNFINISHED_SHAPES)})$")
+_LONGEST_KEY = 8192
+
+_GUESS = re2.compile(
+    r"""(?i)((?:token|secret|password|passwd|api[_-]?key)["']?\s*[=:]\s*["']?|bearer\s+|://[^/\s:@]+:)"""
+    r"""[^\s"',;&@]{4,}"""
+)
+
+
+def error_excerpt(text: str) -> str:
+    """Error text or stderr, shortened. Only here is `TOKEN=value` taken for a secret."""
+    guessed: str = _GUESS.sub(rf"\1{REDACTED}", text[: 2 * MAX_EXCERPT])
+    return guessed[:MAX_EXCERPT].strip()
+
+
+def _spellings(secret: str) -> set[str]:
+    """The value itself, as JSON writes it, and as JSON within JSON does."""
+    spellings = {secret}
+    for _ in range(2):
+        spellings |= {
+            json.dumps(text, ensure_ascii=escape)[1:-1] for text in spellings for escape in (True, False)
+        }
+    return spellings | {text.replace("/", "\\/") for text in spellings}
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        known = {
+            text for secret in secrets if len(secret) >= MIN_SECRET_LENGTH for text in _spellings(secret)
+        }
+        self._beginnings = [*known, *_HEADS, "-----BEGIN "]
+        options = re2.Options()
+        options.longest_match = True
+        pattern = "|".join([*map(re2.escape, sorted(known)), *_KEY_SHAPES])
+        self._in_text = re2.compile(pattern, options)
+        self._in_bytes = re2.compile(pattern.encode(), options)
+
+    def finds(self, data: bytes) -> bool:
+        return self._in_bytes.search(data) is not None
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        return [match.span() for match in self._in_text.finditer(text)]
+
+    def text(self, text: str) -> str:
+        redacted: str = self._in_text.sub(REDACTED, text)
+        return redacted
+
+    def line(self, line: bytes) -> bytes:
+        """A line that was JSON stays JSON, and one with no secret stays as it is."""
+        if not self.finds(line):
+            return line
+        try:
+            return msgspec.json.encode(self._json(msgspec.json.decode(line)))
+        except UNREADABLE:
+            redacted: bytes = self._in_bytes.sub(REDACTED.encode(), line)
+            return redacted
+
+    def value(self, value: T) -> T:
+        """A record with its strings redacted; the very same object if it has no secret."""
+        line = msgspec.json.encode(value)
+        return msgspec.json.decode(self.line(line), type=type(value)) if self.finds(line) else value
+
+    def _json(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, list):
+            return [self._json(item) for item in value]
+        if isinstance(value, dict):
+            return {self.text(name): self._json(item) for name, item in value.items()}
+        return value
+
+    def unfinished_from(self, text: str) -> int:
+        """Where the longest ending that could begin a secret starts; `len(text)` if there is none."""
+        window = max(len(text) - _LONGEST_KEY, 0)
+        shaped = _UNFINISHED_KEY.search(text[window:])
+        start: int = window + shaped.start() if shaped else len(text)
+        for secret in self._beginnings:
+            at = text.find(secret[0], max(len(text) - len(secret) + 1, 0), start)
+            while at != -1 and not secret.startswith(text[at:]):
+                at = text.find(secret[0], at + 1, start)
+            if at != -1:
+                start = at
+        return start

@@ -1,0 +1,195 @@
+"""What our own decisions do to a session."""
+
+import hashlib
+from typing import assert_never
+
+import msgspec
+
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.api import ImagePart, NewTurn, Runner, Usage, parts_of, text_of
+from turnkeeper.protocol.approvals import grant_key
+from turnkeeper.protocol.reducer.reduction import Reduction
+from turnkeeper.protocol.state import Connection, Message, Outcome, PendingSteer, QueuedTurn, RunningTurn
+
+MAX_UNTOLD = 50
+
+
+def on_decision(r: Reduction, decision: d.Decision) -> None:
+    state, turn = r.state, r.state.turn
+    match decision:
+        case d.Configured(options):
+            state.expires_after, state.configured = options.expires_after, state.records
+            state.used_at = r.now
+        case d.TurnAccepted():
+            _accept(r, decision)
+        case d.TurnsReleased(turn_ids):
+            for queued in state.queue:
+                if queued.held and queued.id in turn_ids:
+                    queued.held = False
+                    r.emit("turn.released", queued.id, {})
+        case d.TurnStarted():
+            _start(r, decision)
+        case d.StopRequested(turn_id, status, error):
+            if turn and turn.id == turn_id and turn.stop is None:
+                turn.stop, turn.stop_requested_at = Outcome(status, error), r.now
+        case d.TurnEnded():
+            _end(r, decision)
+        case d.SteerAccepted(steer_id, input):
+            if turn:
+                turn.steers[steer_id] = PendingSteer(input)
+                r.emit("steer.accepted", turn.id, {"id": steer_id, "input": text_of(input)})
+        case d.PersonAsked(approval_id):
+            if call := state.codex.codex_calls.get(approval_id):
+                r.announce(call, needs_person=True)
+        case d.Answered(approval_id, verdict, reason):
+            call = state.codex.codex_calls.get(approval_id)
+            if call and call.approval and call.verdict is None:
+                r.resolve(call, verdict, reason)
+                if verdict.decision == "approve" and verdict.scope == "session":
+                    state.granted.append(grant_key(call.approval))
+        case d.CodexStarted(process):
+            state.codex = Connection(process)
+        case d.ThreadOpened(thread_id, model, version):
+            state.codex.thread_id = thread_id
+            data = {"thread_id": thread_id, "model": model, "codex_version": version}
+            r.emit("session.woke", turn.id if turn else None, data)
+        case d.Adopted():
+            _forget_unsent(r)
+        case d.CodexStopped(reason):
+            if turn and turn.sent:
+                turn.codex_gone = reason
+            for call_id in list(state.codex.codex_calls):
+                r.withdraw(call_id, "Codex stopped")
+            state.codex, state.sleep_requested = Connection(), False
+        case d.ThreadChanged(thread_id, fork):
+            state.thread_id, state.fork = thread_id, fork
+        case d.Told(count):
+            state.codex.told = count
+        case d.SleepRequested():
+            state.sleep_requested = state.codex.process is not None
+        case d.Reserved():
+            state.reserved = decision
+        case d.Closed():
+            state.closed = True
+        case d.Noted(type, data, turn_id, tell):
+            r.emit(type, turn_id, data)
+            if tell:
+                state.untold.append(tell)
+            if len(state.untold) > MAX_UNTOLD:
+                del state.untold[0]
+                state.codex.told = max(state.codex.told - 1, 0)
+        case _:
+            assert_never(decision)
+
+
+def begin_unrequested_turn(r: Reduction, turn_id: str) -> RunningTurn:
+    """Record a turn that Codex began by itself, or that another client asked for."""
+    runner = Runner("codex", keeps_thread=True, has_tools=True, can_write=True)
+    queued = _accept(r, d.TurnAccepted(turn_id, NewTurn(input=""), runner))
+    queued.record = 0
+    turn = _run(r, queued, runner)
+    turn.sent = True
+    return turn
+
+
+def _accept(r: Reduction, accepted: d.TurnAccepted) -> QueuedTurn:
+    state, request = r.state, accepted.request
+    state.turns += 1
+    queued = QueuedTurn(
+        accepted.turn_id,
+        state.turns,
+        accepted.kind,
+        request.trace_id,
+        record=state.records,
+        seq=state.seq + 1,
+        holds=request.on_failure == "hold",
+    )
+    state.queue.append(queued)
+    data = {
+        "number": queued.number,
+        "kind": queued.kind,
+        "input": text_of(request.input),
+        "images": sum(isinstance(part, ImagePart) for part in parts_of(request.input)),
+        "trace_id": queued.trace_id,
+        "runner": msgspec.to_builtins(accepted.runner),
+    }
+    r.emit("turn.queued", queued.id, data)
+    return queued
+
+
+def _start(r: Reduction, started: d.TurnStarted) -> None:
+    queued = r.state.next_turn
+    if r.state.turn is None and queued and queued.id == started.turn_id and not r.state.reservation(r.now):
+        _run(r, queued, started.runner)
+
+
+def _run(r: Reduction, queued: QueuedTurn, runner: Runner) -> RunningTurn:
+    r.state.queue.remove(queued)
+    r.state.turn = turn = RunningTurn(queued, r.now)
+    r.emit("turn.started", turn.id, {"number": queued.number, "runner": msgspec.to_builtins(runner)})
+    r.touch("turn.started")
+    return turn
+
+
+def _end(r: Reduction, ended: d.TurnEnded) -> None:
+    state, turn = r.state, r.state.turn
+    if turn is None or turn.id != ended.turn_id:
+        if queued := next((queued for queued in state.queue if queued.id == ended.turn_id), None):
+            state.queue.remove(queued)
+            _emit_ending(r, ended, queued, None, Usage())
+        return
+    for steer_id in list(turn.steers):
+        r.drop_steer(turn, steer_id, "The turn ended before Codex took it in.")
+    for call_id, call in list(state.codex.codex_calls.items()):
+        # A sub-agent can outlive a turn that completed, and still wants its answer.
+        if ended.status != "completed" or not (call.approval and call.approval.agent):
+            r.withdraw(call_id, "The turn ended")
+    if ended.usage:
+        turn.usage += ended.usage
+        state.usage += ended.usage
+    state.turn, state.used_at = None, r.now
+    r.touch("turn.ended")
+    _emit_ending(r, ended, turn.queued, turn.message, turn.usage)
+    if ended.status != "completed":
+        for queued in state.queue:
+            if queued.holds and not queued.held:
+                queued.held = True
+                r.emit("turn.held", queued.id, {"behind": turn.id})
+
+
+def _emit_ending(
+    r: Reduction, ended: d.TurnEnded, turn: QueuedTurn, message: Message | None, usage: Usage
+) -> None:
+    reply = final_message = None
+    if ended.status == "completed":
+        reply = ended.reply if ended.reply is not None else message.text if message else ""
+        if message:
+            digest = hashlib.sha256(message.text.encode()).hexdigest()
+            final_message = {"item_id": message.item_id, "sha256": digest}
+    error = ended.error and msgspec.structs.replace(ended.error, trace_id=turn.trace_id)
+    data = {
+        "status": ended.status,
+        "reply": reply,
+        "final_message": final_message,
+        "output": ended.output,
+        "partial": ended.partial,
+        "error": error,
+        "usage": usage,
+        "trace_id": turn.trace_id,
+    }
+    r.emit("turn.ended", turn.id, msgspec.to_builtins(data))
+
+
+def _forget_unsent(r: Reduction) -> None:
+    codex, turn = r.state.codex, r.state.turn
+    for call in codex.our_calls.values():
+        if turn and call.subject == turn.id and turn.codex_id is None:
+            turn.sent = False
+        elif turn and call.subject in turn.steers:
+            turn.steers[call.subject].sent = False
+    codex.our_calls.clear()
+    # These get no reply, or a late one, and repeating them is harmless.
+    for codex_call in codex.codex_calls.values():
+        codex_call.sent = False
+    if turn:
+        turn.interrupt_sent, turn.stop_requested_at = False, r.now

@@ -1,0 +1,180 @@
+"""All that the reducer remembers of a session. It is committed with every batch, so it stays small.
+
+A turn moves one way, and only decisions move it:
+
+    TurnAccepted -> queued -> TurnStarted -> running -> TurnEnded
+                       `---------------------------------^
+
+Frames only inform a running turn: `sent` once Codex may have it, `outcome` once Codex is done
+with it. The host reads those, makes the work safe, and then decides the ending.
+"""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from turnkeeper.protocol.api import Approval, Ending, Input, SessionState, TurnKind, Usage, Verdict
+from turnkeeper.protocol.decisions import CodexProcess, Reserved
+from turnkeeper.protocol.errors import Problem
+from turnkeeper.protocol.frames import RequestId
+
+
+class _State(Struct, omit_defaults=True):
+    pass
+
+
+class QueuedTurn(_State):
+    id: str
+    number: int
+    kind: TurnKind
+    trace_id: str | None
+    # Its `TurnAccepted` record, which has the prompt; 0 for a turn that Codex began.
+    record: int
+    seq: int
+    holds: bool = True
+    held: bool = False
+
+
+class Outcome(_State):
+    status: Ending
+    error: Problem | None = None
+
+
+class Message(_State):
+    item_id: str
+    text: str
+
+
+class PendingSteer(_State):
+    input: Input
+    sent: bool = False
+
+
+class RunningTurn(_State):
+    queued: QueuedTurn
+    started_at: float
+    sent: bool = False
+    codex_id: str | None = None
+    stop: Outcome | None = None
+    stop_requested_at: float = 0
+    interrupt_sent: bool = False
+    outcome: Outcome | None = None
+    fault: Problem | None = None
+    # Why its Codex stopped, if it has.
+    codex_gone: str | None = None
+    open_message: str | None = None
+    message: Message | None = None
+    compacting: bool = False
+    # Tools in progress: their kind, by item id.
+    tools: dict[str, str] = {}
+    steers: dict[str, PendingSteer] = {}
+    usage: Usage = Usage()
+
+    @property
+    def id(self) -> str:
+        return self.queued.id
+
+
+class OurCall(_State):
+    """A request of ours that has no reply yet."""
+
+    method: str
+    sent_at: float
+    # The turn or steer that it carries.
+    subject: str | None = None
+
+
+class CodexCall(_State):
+    """A request of Codex's that it still waits on."""
+
+    rpc_id: RequestId
+    method: str
+    params: dict[str, Any]
+    received_at: float
+    turn_id: str | None
+    # None if no person could answer it.
+    approval: Approval | None = None
+    asked: bool = False
+    verdict: Verdict | None = None
+    sent: bool = False
+
+
+class Connection(_State):
+    """What ends with a Codex process."""
+
+    process: CodexProcess | None = None
+    thread_id: str | None = None
+    our_calls: dict[str, OurCall] = {}
+    codex_calls: dict[str, CodexCall] = {}
+    # Recent Codex turns, sub-agents' too, and the turn of ours that each belongs to.
+    turn_ids: dict[str, str] = {}
+    # Sub-agents at work: their Codex turn, by thread.
+    agents: dict[str, str] = {}
+    # Patches in progress; their approval requests do not repeat them.
+    patches: dict[str, list[dict[str, Any]]] = {}
+    token_totals: dict[str, int] = {}
+    # How many of the session's `untold` notes this process has been given.
+    told: int = 0
+
+
+class State(_State):
+    session_id: str
+    seq: int = 0
+    records: int = 0
+    turns: int = 0
+    queue: list[QueuedTurn] = []
+    turn: RunningTurn | None = None
+    codex: Connection = field(default_factory=Connection)
+    # The thread to resume. Codex writes no rollout before a thread's first message.
+    thread_id: str | None = None
+    fork: bool = False
+    untold: list[str] = []
+    # Digests of what a person approved for the rest of the session.
+    granted: list[str] = []
+    usage: Usage = Usage()
+    active_at: float = 0
+    activity: str = ""
+    used_at: float = 0
+    expires_after: float | None = None
+    # Its latest `Configured` record.
+    configured: int = 0
+    sleep_requested: bool = False
+    reserved: Reserved | None = None
+    closed: bool = False
+
+    @property
+    def next_turn(self) -> QueuedTurn | None:
+        return next((turn for turn in self.queue if not turn.held), None)
+
+    @property
+    def current_turn_id(self) -> str | None:
+        """The turn that is running or about to."""
+        turn = self.turn or self.next_turn
+        return turn.id if turn else None
+
+    @property
+    def pending_approvals(self) -> list[Approval]:
+        calls = self.codex.codex_calls.values()
+        return [call.approval for call in calls if call.approval and call.asked and not call.verdict]
+
+    @property
+    def needs_host(self) -> bool:
+        return bool(self.current_turn_id or self.codex.process)
+
+    @property
+    def name(self) -> SessionState:
+        if self.pending_approvals:
+            return "waiting"
+        if self.current_turn_id:
+            return "running"
+        if self.closed:
+            return "closed"
+        return "idle" if self.codex.process else "asleep"
+
+    def reservation(self, now: float) -> Reserved | None:
+        return self.reserved if self.reserved and self.reserved.until > now else None
+
+    def expired(self, now: float) -> bool:
+        if self.expires_after is None or self.current_turn_id:
+            return False
+        return now - self.used_at > self.expires_after

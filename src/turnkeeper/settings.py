@@ -1,0 +1,112 @@
+"""Turnkeeper's own settings: `config.toml` in the data folder, each also a `TURNKEEPER_*` variable."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.options import Seconds
+
+Count = Annotated[int, Meta(ge=0)]
+
+
+class ServerAddress(Struct, frozen=True):
+    """The content of `server.json`."""
+
+    url: str
+    token: str
+    pid: int
+
+
+class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """docs/settings.md explains each."""
+
+    home: Path
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] | None = None
+    token: Annotated[str, Meta(pattern=r"^[!-~]{8,}\Z")] | None = None
+    codex: str | None = None
+    spares: Count = 2
+    max_awake: Annotated[int, Meta(ge=1)] = 128
+    sleep_after: Seconds = 300
+    leave_after: Seconds = 600
+    idle_timeout: Seconds = 600
+    command_timeout_factor: Annotated[float, Meta(ge=1)] = 3
+    hard_timeout: Seconds | None = None
+    approval_timeout: Seconds = 3600
+    request_timeout: Seconds = 60
+    interrupt_timeout: Seconds = 10
+    heartbeat: Seconds = 15
+    notify: str | None = None
+    database_url: str | None = None
+
+    @property
+    def server_file(self) -> Path:
+        return self.home / "server.json"
+
+    def last_server(self) -> ServerAddress | None:
+        """The server that runs, or that ran last."""
+        try:
+            return msgspec.json.decode(self.server_file.read_bytes(), type=ServerAddress)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+
+    @property
+    def server_lock(self) -> Path:
+        return self.home / "server.lock"
+
+    @property
+    def server_log(self) -> Path:
+        return self.home / "server.log"
+
+    @property
+    def stop_marker(self) -> Path:
+        """Left by a server that was stopped on purpose, so that waiting clients do not start another."""
+        return self.home / "stopped"
+
+    @property
+    def homes(self) -> Path:
+        return self.home / "homes"
+
+    def session_folder(self, session_id: str) -> Path:
+        return self.home / "sessions" / session_id
+
+    def rollouts(self, session_id: str) -> Path:
+        return self.session_folder(session_id) / "rollouts"
+
+
+def data_folder(environ: Mapping[str, str] = os.environ) -> Path:
+    if chosen := environ.get("TURNKEEPER_HOME"):
+        return Path(chosen).expanduser().resolve()
+    import platformdirs
+
+    return platformdirs.user_data_path("turnkeeper").resolve()
+
+
+def read_toml(path: Path, error_code: str) -> dict[str, Any]:
+    """A TOML file that a person wrote; empty if there is none."""
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise TurnkeeperError.of(error_code, f"{path}: {error}") from error
+
+
+def load_settings(environ: Mapping[str, str] = os.environ, **overrides: Any) -> Settings:
+    home = data_folder(environ)
+    path = home / "config.toml"
+    variables = {name: environ.get(f"TURNKEEPER_{name.upper()}") for name in Settings.__struct_fields__}
+    given = {
+        name: value for name, value in (*variables.items(), *overrides.items()) if value not in (None, "")
+    }
+    values = {**read_toml(path, "settings_invalid"), **given, "home": home}
+    try:
+        return msgspec.convert(values, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise TurnkeeperError.of("settings_invalid", f"{path} or a TURNKEEPER_* variable: {error}") from error
