@@ -1,0 +1,25 @@
+"""Which Codex runs."""
+
+import os
+import shutil
+from pathlib import Path
+
+from turnkeeper.protocol.errors import TurnkeeperError
+
+TESTED_VERSIONS = ("0.173.0",)
+
+
+def find_codex(chosen: str | None) -> Path:
+    """The binary that a setting names, or else the one in OpenAI's wheel."""
+    if chosen:
+        found = shutil.which(os.path.expanduser(chosen))
+        if found is None:
+            raise TurnkeeperError.of("codex_not_found", f"{chosen} is not an executable file.")
+        return Path(found).resolve()
+    try:
+        from codex_cli_bin import bundled_codex_path
+
+        return Path(bundled_codex_path())
+    except (ImportError, FileNotFoundError) as error:
+        hint = "Install openai-codex-cli-bin, or name a binary in the `codex` setting."
+        raise TurnkeeperError.of("codex_not_found", str(error), hint=hint) from error

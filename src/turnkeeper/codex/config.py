@@ -1,0 +1,85 @@
+"""A session's `config.toml`: the user's, without what would weaken isolation, plus the session's own."""
+
+import copy
+import os
+from pathlib import Path
+
+from turnkeeper.codex.user import Table, UserCodex, merged, subtables, table
+
+# Ours to decide, or they would point a private home at shared state.
+_DROPPED = (
+    *("sandbox_mode", "sandbox_workspace_write", "permissions", "default_permissions", "profiles"),
+    *("approval_policy", "approvals_reviewer", "shell_environment_policy", "sqlite_home", "log_dir"),
+)
+_PATH_KEYS = ("model_instructions_file", "model_catalog_json", "experimental_compact_prompt_file")
+
+# Given as arguments, which outrank every config file, a trusted repository's included.
+ENFORCED = {
+    # Commands would inherit the provider's key, and a snapshot of the shell would save it.
+    "shell_environment_policy.inherit": '"core"',
+    "shell_environment_policy.experimental_use_profile": "false",
+    "features.shell_snapshot": "false",
+    # A login shell would reset the caller's PATH.
+    "allow_login_shell": "false",
+    "default_permissions": '":read-only"',
+    "approvals_reviewer": '"user"',
+    # Lets a command ask for the network or a folder and stay in the sandbox.
+    "features.exec_permission_approvals": "true",
+    "suppress_unstable_features_warning": "true",
+    # Goals and memories make Codex call the model by itself.
+    "features.goals": "false",
+    "features.memories": "false",
+    "features.unbounded_connection_retries": "false",
+    # Bundled skills would be unpacked into each home, where commands cannot read them.
+    "skills.bundled.enabled": "false",
+    "cli_auth_credentials_store": '"file"',
+    "check_for_update_on_startup": "false",
+}
+
+
+def base_config(user: UserCodex) -> Table:
+    """What Codex starts with, before it belongs to a session."""
+    config = copy.deepcopy({key: value for key, value in user.config.items() if key not in _DROPPED})
+    places = [(config, key) for key in _PATH_KEYS]
+    places += [(role, "config_file") for role in subtables(config, "agents")]
+    listed = table(config, "skills").get("config")
+    places += (
+        [(skill, "path") for skill in listed if isinstance(skill, dict)] if isinstance(listed, list) else []
+    )
+    for parent, key in places:
+        # Codex reads these relative to the config's own folder, which is now another one.
+        if isinstance(parent.get(key), str) and not parent[key].startswith("~"):
+            parent[key] = os.path.normpath(user.home / parent[key])
+    return config
+
+
+def session_config(
+    base: Table, *, variables: dict[str, str], profiles: Table, marker: dict[str, str]
+) -> Table:
+    config = merged(
+        base, {"shell_environment_policy": {"set": {**variables, **marker}}, "permissions": profiles}
+    )
+    # Codex gives MCP servers a fresh environment; the marker lets us find one that outlives it.
+    commands = {
+        name: {"env": marker} for name, entry in table(base, "mcp_servers").items() if _is_command(entry)
+    }
+    return merged(config, {"mcp_servers": commands})
+
+
+def _is_command(server: object) -> bool:
+    return isinstance(server, dict) and "command" in server
+
+
+def user_variables(user: UserCodex) -> dict[str, str]:
+    chosen = table(table(user.config, "shell_environment_policy"), "set")
+    return {name: str(value) for name, value in chosen.items()}
+
+
+def trusted_path(search_path: str, untrusted: tuple[Path, ...]) -> str:
+    """A PATH for programs that run outside the sandbox, without the folders that the agent can write."""
+    folders = filter(os.path.isabs, search_path.split(os.pathsep))
+    return os.pathsep.join(
+        folder
+        for folder in folders
+        if not any(Path(folder).resolve().is_relative_to(root) for root in untrusted)
+    )

@@ -1,0 +1,139 @@
+"""The disposable folder of one Codex process: its `CODEX_HOME`, its FIFO and its spool.
+
+Nothing in it needs saving. `sessions/` is a link to the session's own folder, so rollouts are
+written straight to where they are kept.
+"""
+
+import os
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import tomlkit
+
+from turnkeeper.codex.config import session_config
+from turnkeeper.codex.launch import Launch, Program
+from turnkeeper.codex.skills import lay_out
+from turnkeeper.codex.user import Table
+from turnkeeper.files import remove_tree, write_private
+
+MARKER = "TURNKEEPER_PROCESS"
+
+_LINKED = ("AGENTS.md", "AGENTS.override.md", "rules", "plugins", "agents", "hooks.json", ".env")
+# Codex renews these. A copy would hold a spent token.
+_LOGINS = ("auth.json", ".credentials.json")
+
+
+@dataclass(frozen=True)
+class Home:
+    folder: Path
+
+    @classmethod
+    def create(cls, homes: Path, program: Program) -> Self:
+        home = cls(homes / secrets.token_hex(16))
+        home.folder.mkdir(mode=0o700, parents=True)
+        home.codex_home.mkdir()
+        home._user_link.symlink_to(program.user_home)
+        for name in (*_LINKED, *_LOGINS):
+            if name not in ("rules", "plugins") or (program.user_home / name).exists():
+                (home.codex_home / name).symlink_to(program.user_home / name)
+        # Codex fetches its catalogue of plugins into this; once is enough.
+        shared = homes.parent / "codex-cache"
+        shared.mkdir(exist_ok=True)
+        (home.codex_home / ".tmp").symlink_to(shared)
+        home._write_config(program.config)
+        os.mkfifo(home.fifo, 0o600)
+        home.spool.touch(0o600)
+        home.stderr.touch(0o600)
+        return home
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def codex_home(self) -> Path:
+        return self.folder / "codex"
+
+    @property
+    def fifo(self) -> Path:
+        return self.folder / "stdin"
+
+    @property
+    def spool(self) -> Path:
+        return self.folder / "stdout"
+
+    @property
+    def stderr(self) -> Path:
+        return self.folder / "stderr"
+
+    @property
+    def marker(self) -> dict[str, str]:
+        """In the environment of Codex and of all that it starts."""
+        return {MARKER: self.name}
+
+    @property
+    def profile(self) -> str:
+        """A name that no repository's config can know, and so cannot redefine."""
+        return f"turnkeeper-{self.name[:16]}"
+
+    @property
+    def skills(self) -> Path | None:
+        return self._skills_link.readlink() if self._skills_link.is_symlink() else None
+
+    def furnish(self, launch: Launch) -> None:
+        """Give a running Codex, which has no thread yet, to one session."""
+        for folder in (launch.rollouts, launch.sandbox.temporary):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        remove_tree(self.codex_home / "sessions")
+        (self.codex_home / "sessions").symlink_to(launch.rollouts)
+        if launch.skills:
+            folder = launch.skills_parent / secrets.token_hex(16)
+            self._skills_link.symlink_to(folder)
+            lay_out(launch.skills, folder)
+        profile = launch.sandbox.profile()
+        profiles = {self.profile: profile} if profile else {}
+        self._write_config(
+            session_config(
+                launch.program.config, variables=launch.variables, profiles=profiles, marker=self.marker
+            )
+        )
+
+    def stderr_tail(self, size: int = 2000) -> str:
+        if not self.stderr.exists():
+            return ""
+        with self.stderr.open("rb") as file:
+            start = file.seek(max(self.stderr.stat().st_size - size, 0))
+            lines = file.read().decode(errors="replace").splitlines()
+        # A cut line could begin inside a secret, which redaction would then miss.
+        return "\n".join(
+            line for line in lines[bool(start) :] if "bubblewrap" not in line and "PATH alias" not in line
+        )
+
+    def remove(self) -> None:
+        """Only once its Codex has gone. It can be repeated after a crash."""
+        for name in _LOGINS:
+            self._keep_login(name)
+        if self.skills:
+            remove_tree(self.skills)
+        remove_tree(self.folder)
+
+    @property
+    def _user_link(self) -> Path:
+        return self.folder / "user"
+
+    @property
+    def _skills_link(self) -> Path:
+        return self.folder / "skills"
+
+    def _write_config(self, config: Table) -> None:
+        write_private(self.codex_home / "config.toml", tomlkit.dumps(config).encode(), durable=False)
+
+    def _keep_login(self, name: str) -> None:
+        """If Codex replaced the link with a renewed login, the user's file now holds a spent token."""
+        renewed, users = self.codex_home / name, (self._user_link / name).resolve()
+        if renewed.is_symlink() or not renewed.is_file():
+            return
+        if not users.exists() or renewed.stat().st_mtime >= users.stat().st_mtime:
+            write_private(users, renewed.read_bytes())

@@ -1,0 +1,146 @@
+"""Everything that a session's Codex is started with, worked out from its options and the user's set-up."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import platformdirs
+
+from turnkeeper.codex.binary import find_codex
+from turnkeeper.codex.config import base_config, trusted_path, user_variables
+from turnkeeper.codex.sandbox import Sandbox, own_code, private_paths
+from turnkeeper.codex.skills import SkillSet, choose_skills
+from turnkeeper.codex.user import COMMAND_VARIABLES, PROXY_VARIABLES, Table, UserCodex
+from turnkeeper.protocol.options import Options
+from turnkeeper.settings import Settings
+
+_LOOPBACK = "127.0.0.1,localhost,::1"
+
+_ASKING_FOR_MORE = (
+    "To get the network or a folder outside the workspace, call exec_command with "
+    'sandbox_permissions "with_additional_permissions" and additional_permissions such as '
+    '{"network": {"enabled": true}} or {"file_system": {"write": ["/absolute/path"]}}.'
+)
+_ESCALATION_HAS_NO_NETWORK = 'An approved "require_escalated" command has no network here.'
+_NO_ESCALATION = '"require_escalated" is always declined here.'
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts, enc_hook=str, order="sorted")).hexdigest()
+
+
+@dataclass(frozen=True)
+class Program:
+    """What is fixed once the process runs. A spare serves only a session whose program is equal."""
+
+    binary: Path
+    environment: dict[str, str]
+    config: Table
+    user_home: Path
+    login_digest: str
+    arguments: tuple[str, ...] = ()
+
+    @cached_property
+    def key(self) -> str:
+        return _digest(self)
+
+
+@dataclass(frozen=True)
+class Launch:
+    program: Program
+    sandbox: Sandbox
+    rollouts: Path
+    skills: SkillSet
+    skills_parent: Path
+    # For commands.
+    variables: dict[str, str]
+    # For `thread/start`, `thread/resume` and `thread/fork`.
+    thread: dict[str, Any]
+    effort: str | None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return _digest(self)
+
+
+def permission_advice(sandbox: Sandbox) -> str:
+    if sandbox.permissions == "full-access":
+        return ""
+    if not sandbox.escalation_is_safe:
+        return f"{_NO_ESCALATION} {_ASKING_FOR_MORE}"
+    return "" if sandbox.network else f"{_ESCALATION_HAS_NO_NETWORK} {_ASKING_FOR_MORE}"
+
+
+def user_codex(options: Options) -> UserCodex:
+    return UserCodex.load(os.environ if options.shell is None else options.shell, options.mcp_servers)
+
+
+def _skills_parent() -> Path:
+    return platformdirs.user_cache_path("turnkeeper").resolve() / "skills"
+
+
+def plan_sandbox(
+    settings: Settings, session_id: str, workspace: Path, options: Options, user: UserCodex | None = None
+) -> Sandbox:
+    user, binary = user or user_codex(options), find_codex(settings.codex)
+    return Sandbox(
+        options.permissions,
+        options.network,
+        workspace,
+        temporary=settings.session_folder(session_id) / "tmp",
+        writable=tuple(Path(path).resolve() for path in options.writable),
+        hidden=(settings.home, *private_paths(user, needed=(workspace, binary, settings.home))),
+        protected=(*own_code(binary), user.home, _skills_parent()),
+    )
+
+
+def plan_launch(settings: Settings, session_id: str, workspace: Path, options: Options) -> Launch:
+    user, binary = user_codex(options), find_codex(settings.codex)
+    user.require_login()
+    sandbox = plan_sandbox(settings, session_id, workspace, options, user)
+    shell = _ignoring_proxy_on_loopback(user.shell)
+    inherited = COMMAND_VARIABLES | (PROXY_VARIABLES if options.network else frozenset())
+    variables = {
+        **{name: value for name, value in shell.items() if name in inherited},
+        **user_variables(user),
+        **options.env,
+        **options.secrets,
+        "TMPDIR": str(sandbox.temporary),
+        # At level 0 bash may read ~/.bashrc, which would undo an activated virtual environment.
+        "SHLVL": "1",
+    }
+    environment = {
+        name: value for name, value in shell.items() if name not in ("VIRTUAL_ENV", "CONDA_PREFIX")
+    }
+    environment["PATH"] = trusted_path(shell.get("PATH", os.defpath), (workspace, *sandbox.writable))
+    advice = (user.config.get("developer_instructions"), options.instructions, permission_advice(sandbox))
+    thread = {
+        "cwd": str(workspace),
+        "model": options.model or user.config.get("model"),
+        "modelProvider": user.provider_name,
+        "approvalPolicy": "on-request",
+        "developerInstructions": "\n\n".join(str(text) for text in advice if text) or None,
+        # A thread that starts writable trusts its repository, and runs the commands in its config.
+        "permissions": ":read-only",
+    }
+    return Launch(
+        Program(binary, environment, base_config(user), user.home, _digest(user.login)),
+        sandbox,
+        rollouts=settings.rollouts(session_id),
+        skills=choose_skills(options.skills, user.home),
+        skills_parent=_skills_parent(),
+        variables=variables,
+        thread=thread,
+        effort=options.effort or user.config.get("model_reasoning_effort"),
+    )
+
+
+def _ignoring_proxy_on_loopback(shell: dict[str, str]) -> dict[str, str]:
+    if not PROXY_VARIABLES & shell.keys():
+        return shell
+    direct = ",".join(filter(None, (shell.get("NO_PROXY") or shell.get("no_proxy"), _LOOPBACK)))
+    return {**shell, "NO_PROXY": direct, "no_proxy": direct}

@@ -1,0 +1,82 @@
+"""The FIFO that we write to Codex, and the spool file that we read its output from."""
+
+import asyncio
+import contextlib
+import json
+import mmap
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+READ_SIZE = 1 << 20
+
+
+def encode_frame(frame: dict[str, Any]) -> bytes:
+    # ASCII only: Codex exits if a crash cuts a write inside a UTF-8 character.
+    return json.dumps(frame, separators=(",", ":")).encode()
+
+
+class Fifo:
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+
+    async def write(self, line: bytes, timeout: float, reader_alive: Callable[[], bool]) -> None:
+        """Raises TimeoutError if a Codex that is alive stops reading."""
+        rest, deadline = memoryview(line + b"\n"), time.monotonic() + timeout
+        while rest:
+            try:
+                rest = rest[os.write(self._descriptor, rest) :]
+            except BlockingIOError:
+                if not reader_alive():
+                    return
+                if time.monotonic() > deadline:
+                    raise TimeoutError from None
+                await asyncio.sleep(0.001)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+class Spool:
+    def __init__(self, path: Path, offset: int) -> None:
+        self._descriptor = os.open(path, os.O_RDWR)
+        # The end of the last whole line that was read.
+        self.offset = offset
+        self._unfinished = bytearray()
+        self._freed = 0
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
+    def read_lines(self, until: int | None = None) -> list[bytes]:
+        """The next whole lines: about `READ_SIZE` of them, or one longer line."""
+        while True:
+            start = self.offset + len(self._unfinished)
+            chunk = os.pread(self._descriptor, READ_SIZE if until is None else until - start, start)
+            if not chunk:
+                return []
+            whole, newline, rest = chunk.rpartition(b"\n")
+            if newline:
+                data = bytes(self._unfinished) + whole
+                self.offset += len(data) + 1
+                self._unfinished = bytearray(rest)
+                return data.split(b"\n")
+            self._unfinished += chunk
+
+    def free(self, before: int) -> None:
+        """Punch a hole where output has been journaled. Truncating would lose what Codex writes next."""
+        end = before - before % mmap.ALLOCATIONGRANULARITY
+        if end > self._freed and hasattr(mmap, "MADV_REMOVE"):
+            with (
+                # Not every file system can do it; the spool then goes with its home.
+                contextlib.suppress(OSError),
+                mmap.mmap(self._descriptor, end - self._freed, offset=self._freed) as read,
+            ):
+                read.madvise(mmap.MADV_REMOVE)
+            self._freed = end
+
+    def close(self) -> None:
+        os.close(self._descriptor)

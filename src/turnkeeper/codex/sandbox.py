@@ -1,0 +1,81 @@
+"""What a session's commands may read and write, as a Codex permission profile.
+
+Codex's stock sandboxes read the whole disk. This one hides the data folder and the user's Codex
+home. A `write` entry beneath a `deny` takes effect; a `read` entry there does not.
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import turnkeeper
+from turnkeeper.codex.user import Table, UserCodex
+from turnkeeper.protocol.options import Permissions
+
+# Hidden even if they do not exist yet: the user's own Codex may create them during a turn.
+_PRIVATE_ENTRIES = (
+    *("auth.json", ".credentials.json", ".env", "config.toml"),
+    *("history.jsonl", "sessions", "archived_sessions", "shell_snapshots", "memories", "log"),
+)
+_SHARED_ENTRIES = ("skills", "plugins")
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    permissions: Permissions
+    network: bool
+    workspace: Path
+    temporary: Path
+    writable: tuple[Path, ...]
+    hidden: tuple[Path, ...]
+    # What is run or trusted outside the sandbox, so must not be changed from inside it.
+    protected: tuple[Path, ...]
+
+    @property
+    def write_roots(self) -> tuple[Path, ...]:
+        return (self.workspace, *self.writable) if self.permissions != "read-only" else ()
+
+    @property
+    def escalation_is_safe(self) -> bool:
+        """With its workspace inside a hidden folder, an escalated command runs in $HOME instead."""
+        return self.permissions == "full-access" or not self.hides(self.workspace)
+
+    def hides(self, path: Path) -> bool:
+        return self.permissions != "full-access" and any(path.is_relative_to(root) for root in self.hidden)
+
+    def may_grant(self, path: Path) -> bool:
+        """Whether a person may give a command this path."""
+        return not self.hides(path) or any(
+            path.is_relative_to(own) for own in (self.workspace, self.temporary)
+        )
+
+    def profile(self) -> Table | None:
+        """None for full access, which needs no profile of ours."""
+        if self.permissions == "full-access":
+            return None
+        # /tmp is shared among sessions, so none may leave anything there.
+        access = {":slash_tmp": "read", str(self.temporary): "write"}
+        if self.permissions == "workspace-write":
+            access |= {str(path): "write" for path in self.writable}
+        for path in self.protected:
+            if any(path.is_relative_to(root) and path != root for root in self.write_roots) and path.exists():
+                access[str(path)] = "read"
+        access |= {str(path): "deny" for path in self.hidden}
+        base = ":read-only" if self.permissions == "read-only" else ":workspace"
+        return {"extends": base, "filesystem": access, "network": {"enabled": self.network}}
+
+
+def private_paths(user: UserCodex, needed: tuple[Path, ...]) -> Iterator[Path]:
+    """The user's login, settings and history, entry by entry, so that skills stay readable."""
+    for entry in sorted({*user.entries(), *(user.home / name for name in _PRIVATE_ENTRIES)}):
+        if entry.name not in _SHARED_ENTRIES and not any(path.is_relative_to(entry) for path in needed):
+            # A dotfile manager's link must not leave its target open.
+            yield entry.resolve()
+    usual = Path(user.shell.get("HOME", "/"), ".codex").resolve()
+    if usual.is_dir() and not any(path.is_relative_to(usual) for path in (user.home, *needed)):
+        yield usual
+
+
+def own_code(binary: Path) -> tuple[Path, ...]:
+    return Path(sys.prefix).resolve(), Path(turnkeeper.__file__).resolve().parent, binary.parent

@@ -1,0 +1,91 @@
+"""The folder of skills that a session's Codex is shown: its own, and links to the user's."""
+
+import json
+import re
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path, PurePosixPath
+
+from turnkeeper.files import remove_tree
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.options import Skill
+
+
+def folder_name(name: str) -> str:
+    return re.sub(r"[\W_]+", "-", name.casefold()).strip("-") or "skill"
+
+
+@dataclass(frozen=True)
+class SkillSet:
+    inline: dict[str, Skill]
+    linked: dict[str, Path]
+
+    def __bool__(self) -> bool:
+        return bool(self.inline or self.linked)
+
+
+def _user_skills(user_home: Path) -> list[Path]:
+    roots = (user_home / "skills", user_home / "skills" / ".system")
+    entries = (entry for root in roots if root.is_dir() for entry in sorted(root.iterdir()))
+    return [entry for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
+
+
+def choose_skills(given: list[Skill], user_home: Path) -> SkillSet:
+    skills = SkillSet({}, {})
+
+    def free_name(name: str) -> str:
+        candidates = (name if number == 1 else f"{name}-{number}" for number in count(1))
+        return next(free for free in candidates if free not in skills.inline and free not in skills.linked)
+
+    for skill in given:
+        _check_files(skill)
+        skills.inline[free_name(folder_name(skill.name))] = skill
+    overridden = {folder_name(skill.name) for skill in given}
+    for entry in _user_skills(user_home):
+        # The real folder: an installer replaces its own links as it upgrades.
+        if folder_name(entry.name) not in overridden and entry.resolve() not in skills.linked.values():
+            skills.linked[free_name(folder_name(entry.name))] = entry.resolve()
+    return skills
+
+
+def _check_files(skill: Skill) -> None:
+    if skill.description is None and not skill.instructions.startswith("---"):
+        detail = f"The skill {skill.name!r} needs a description, or front matter that gives one."
+        raise TurnkeeperError.of("invalid_request", detail)
+    taken = {PurePosixPath("SKILL.md")}
+    for name in sorted(skill.files, key=PurePosixPath):
+        path = PurePosixPath(name)
+        escapes = path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name
+        if escapes or taken & {path, *path.parents}:
+            raise TurnkeeperError.of(
+                "invalid_request", f"The skill {skill.name!r} cannot have a file {name!r}."
+            )
+        taken.add(path)
+
+
+def _skill_file(name: str, skill: Skill) -> str:
+    if skill.description is None:
+        return skill.instructions
+    # JSON strings are YAML strings.
+    quoted = [json.dumps(text, ensure_ascii=False) for text in (name, skill.description)]
+    return f"---\nname: {quoted[0]}\ndescription: {quoted[1]}\n---\n\n{skill.instructions}\n"
+
+
+def lay_out(skills: SkillSet, folder: Path) -> None:
+    """`folder` has a name that cannot be guessed, in a parent that cannot be listed.
+
+    It has to lie outside the data folder for commands to read it, and that keeps other sessions out.
+    """
+    folder.parent.parent.mkdir(parents=True, exist_ok=True)
+    folder.parent.mkdir(mode=0o300, exist_ok=True)
+    remove_tree(folder)
+    folder.mkdir(mode=0o700)
+    for name, target in skills.linked.items():
+        (folder / name).symlink_to(target)
+    for name, skill in skills.inline.items():
+        for file, text in {**skill.files, "SKILL.md": _skill_file(name, skill)}.items():
+            path = folder / name / file
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+            if text.startswith("#!"):
+                path.chmod(0o700)

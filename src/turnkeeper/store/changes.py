@@ -1,0 +1,88 @@
+"""Tells hosts and readers in this process that a session's journal has grown."""
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from turnkeeper.protocol.events import in_feed
+from turnkeeper.store.commits import Commit
+
+FEED = "feed"
+# A watcher that falls further behind reads from the database, so it costs no more memory.
+KEPT_COMMITS = 4
+
+
+class Watch:
+    def __init__(self) -> None:
+        # None stands for a change whose content is only in the database.
+        self._commits: deque[Commit | None] = deque(maxlen=KEPT_COMMITS)
+        self._waiter: asyncio.Future[None] | None = None
+
+    def push(self, commit: Commit | None) -> None:
+        self._commits.append(commit)
+        self._stop_waiting()
+
+    def take(self) -> list[Commit | None]:
+        """The latest changes, oldest first. Earlier ones may have been dropped."""
+        commits = list(self._commits)
+        self._commits.clear()
+        return commits
+
+    async def wait(self, timeout: float) -> bool:
+        """Whether there is a change to take, before the time runs out."""
+        if not self._commits:
+            loop = asyncio.get_running_loop()
+            self._waiter = loop.create_future()
+            timer = loop.call_later(timeout, self._stop_waiting)
+            try:
+                await self._waiter
+            finally:
+                timer.cancel()
+        return bool(self._commits)
+
+    def _stop_waiting(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+
+class Changes:
+    def __init__(self) -> None:
+        self._watches: dict[str, set[Watch]] = defaultdict(set)
+        # Called once for each commit made by this process.
+        self.listeners: list[Callable[[Commit], None]] = []
+        # Set when the process is leaving: readers should let go.
+        self.closed = False
+
+    @contextmanager
+    def watch(self, topic: str) -> Iterator[Watch]:
+        """Watch a session by its id, or `FEED`."""
+        watch = Watch()
+        self._watches[topic].add(watch)
+        try:
+            yield watch
+        finally:
+            self._watches[topic].remove(watch)
+            if not self._watches[topic]:
+                del self._watches[topic]
+
+    def publish(self, commit: Commit) -> None:
+        for watch in self._watches.get(commit.state.session_id, ()):
+            watch.push(commit)
+        if FEED in self._watches and any(map(in_feed, commit.events)):
+            self.poke(FEED)
+        for listener in self.listeners:
+            listener(commit)
+
+    def poke(self, topic: str) -> None:
+        """Send a topic's watchers to the database."""
+        for watch in self._watches.get(topic, ()):
+            watch.push(None)
+
+    def poke_all(self) -> None:
+        for topic in self._watches:
+            self.poke(topic)
+
+    def close(self) -> None:
+        self.closed = True
+        self.poke_all()

@@ -1,0 +1,100 @@
+"""One commit to a session's journal, inside a transaction: records, events, state and spool offset."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import zstandard
+from sqlalchemy import Connection, bindparam, insert, select, update
+
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.events import Event, encode_events
+from turnkeeper.protocol.records import Record
+from turnkeeper.protocol.reducer import REDUCER_VERSION, reduce
+from turnkeeper.protocol.state import State
+from turnkeeper.store import projections
+from turnkeeper.store.tables import batches, sessions
+
+# Looks at the state under the session's lock. It returns the records to add, or raises to refuse.
+Decide = Callable[[State], Sequence[Record]]
+
+decode_state = msgspec.json.Decoder(State).decode
+
+
+class Fenced(Exception):
+    """Another host has taken the session over."""
+
+
+@dataclass(frozen=True)
+class SpoolCursor:
+    offset: int = 0
+    # Where the text that redaction still holds back begins; equal to `offset` if there is none.
+    held_from: int = 0
+
+
+@dataclass(frozen=True)
+class Commit:
+    state: State
+    events: list[Event]
+    # The events as JSON Lines, encoded once for the store and for every reader.
+    lines: bytes
+
+
+_LOCK = select(sessions.c.state, sessions.c.epoch).where(sessions.c.id == bindparam("key")).with_for_update()
+_SAVE = update(sessions).where(sessions.c.id == bindparam("key"))
+_ADD_BATCH = insert(batches)
+
+
+def session_not_found(ref: str) -> TurnkeeperError:
+    return TurnkeeperError.of("session_not_found", f"There is no session {ref!r}.")
+
+
+def lock_state(connection: Connection, session_id: str, epoch: int | None = None) -> State:
+    row = connection.execute(_LOCK, {"key": session_id}).first()
+    if row is None:
+        raise session_not_found(session_id)
+    if epoch is not None and epoch != row.epoch:
+        raise Fenced(session_id)
+    return decode_state(row.state)
+
+
+def commit(
+    connection: Connection,
+    state: State,
+    records: Sequence[Record],
+    now: float,
+    cursor: SpoolCursor | None = None,
+) -> Commit:
+    """Add records to the session whose `state` was locked in this transaction."""
+    first_record, configured = state.records + 1, state.configured
+    events = reduce(state, records, now)
+    lines = encode_events(events)
+    if records:
+        batch = {
+            "session_id": state.session_id,
+            "first_record": first_record,
+            "last_record": state.records,
+            "first_seq": events[0].seq if events else None,
+            "last_seq": events[-1].seq if events else None,
+            "time": now,
+            "reducer_version": REDUCER_VERSION,
+            "records": zstandard.compress(b"\n".join(records), 1),
+            "events": zstandard.compress(lines, 1) if events else None,
+        }
+        connection.execute(_ADD_BATCH, batch)
+    if records or cursor:
+        row = {
+            "key": state.session_id,
+            "state": msgspec.json.encode(state),
+            "state_name": state.name,
+            "needs_host": int(state.needs_host),
+            "records": state.records,
+            "updated_at": state.active_at or now,
+        }
+        if cursor:
+            row |= {"spool_offset": cursor.offset, "spool_held_from": cursor.held_from}
+        connection.execute(_SAVE, row)
+    if state.configured != configured:
+        projections.project_options(connection, state.session_id, records[state.configured - first_record])
+    projections.project_events(connection, events)
+    return Commit(state, events, lines)

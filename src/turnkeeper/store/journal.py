@@ -1,0 +1,195 @@
+"""Each session's journal. Any process may append to it; the session's row lock puts them in order."""
+
+import time
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import zstandard
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
+
+from turnkeeper.protocol.decisions import Decision
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.events import Event, decode_events
+from turnkeeper.protocol.records import Record, decided
+from turnkeeper.protocol.state import State
+from turnkeeper.store.changes import Changes
+from turnkeeper.store.commits import (
+    Commit,
+    Decide,
+    SpoolCursor,
+    commit,
+    decode_state,
+    lock_state,
+    session_not_found,
+)
+from turnkeeper.store.database import Database
+from turnkeeper.store.idempotency import Once, remember
+from turnkeeper.store.tables import batches, sessions
+
+BATCHES_PER_READ = 64
+
+
+@dataclass(frozen=True)
+class Batch:
+    first_record: int
+    last_record: int
+    first_seq: int | None
+    last_seq: int | None
+    time: float
+    reducer_version: int
+    packed_records: bytes
+    packed_events: bytes | None
+
+    def records(self) -> list[Record]:
+        return zstandard.decompress(self.packed_records).split(b"\n")
+
+    def event_lines(self) -> bytes:
+        return zstandard.decompress(self.packed_events) if self.packed_events else b""
+
+    def events(self) -> list[Event]:
+        return decode_events(self.event_lines())
+
+
+_BATCHES = select(
+    *batches.c["first_record", "last_record", "first_seq", "last_seq", "time", "reducer_version"],
+    *batches.c["records", "events"],
+)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a host starts from."""
+
+    state: State
+    cursor: SpoolCursor
+    epoch: int
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.changes = Changes()
+
+    async def create(
+        self,
+        session_id: str,
+        records: Sequence[Record],
+        *,
+        name: str | None,
+        workspace: str,
+        owner: str | None = None,
+        once: Once | None = None,
+    ) -> Commit:
+        def job(connection: Connection) -> Commit:
+            now, state = time.time(), State(session_id)
+            if once:
+                once.refuse_repeat(connection)
+            if name and connection.scalar(select(sessions.c.id).where(sessions.c.name == name)):
+                raise TurnkeeperError.of("session_exists", f"There is already a session {name!r}.")
+            row = {
+                **dict.fromkeys(("needs_host", "records", "spool_offset", "spool_held_from", "epoch"), 0),
+                "id": session_id,
+                "name": name,
+                "owner": owner,
+                "workspace": workspace,
+                "options": b"{}",
+                "state": msgspec.json.encode(state),
+                "state_name": state.name,
+                "created_at": now,
+                "updated_at": now,
+            }
+            connection.execute(insert(sessions), row)
+            if once:
+                remember(connection, once, session_id, None)
+            return commit(connection, state, records, now)
+
+        return self._published(await self.database.write(job))
+
+    async def append(
+        self,
+        session_id: str,
+        decide: Decide,
+        *,
+        cursor: SpoolCursor | None = None,
+        epoch: int | None = None,
+        once: Once | None = None,
+        at: float | None = None,
+    ) -> Commit:
+        """`at` gives history that is copied in its own time."""
+
+        def job(connection: Connection) -> Commit:
+            state = lock_state(connection, session_id, epoch)
+            if once:
+                once.refuse_repeat(connection)
+            done = commit(connection, state, decide(state), at or time.time(), cursor)
+            if once:
+                remember(connection, once, session_id, done.events[-1].turn_id if done.events else None)
+            return done
+
+        return self._published(await self.database.write(job))
+
+    async def record(self, session_id: str, *decisions: Decision) -> Commit:
+        return await self.append(session_id, lambda _: list(map(decided, decisions)))
+
+    async def claim(self, session_id: str) -> Claim:
+        """Become the session's only host."""
+        raise_epoch = (
+            update(sessions)
+            .where(sessions.c.id == session_id)
+            .values(epoch=sessions.c.epoch + 1)
+            .returning(*sessions.c["state", "spool_offset", "spool_held_from", "epoch"])
+        )
+        row = await self.database.write(lambda connection: connection.execute(raise_epoch).first())
+        if row is None:
+            raise session_not_found(session_id)
+        return Claim(decode_state(row.state), SpoolCursor(row.spool_offset, row.spool_held_from), row.epoch)
+
+    async def state(self, session_id: str) -> State:
+        query = select(sessions.c.state).where(sessions.c.id == session_id)
+        saved = await self.database.read(lambda connection: connection.scalar(query))
+        if saved is None:
+            raise session_not_found(session_id)
+        return decode_state(saved)
+
+    async def remove(self, session_id: str) -> None:
+        statement = delete(sessions).where(sessions.c.id == session_id)
+        await self.database.write(lambda connection: connection.execute(statement).close())
+        self.changes.poke(session_id)
+
+    def batches(self, session_id: str, after_record: int = 0) -> AsyncIterator[Batch]:
+        """From the batch that holds the record after `after_record`."""
+        return self._scan(session_id, batches.c.last_record, after_record)
+
+    def event_batches(self, session_id: str, after_seq: int = 0) -> AsyncIterator[Batch]:
+        """From the batch that holds the event after `after_seq`, skipping those with no event."""
+        return self._scan(session_id, batches.c.last_seq, after_seq)
+
+    async def events(self, session_id: str, after_seq: int = 0) -> AsyncIterator[Event]:
+        async for batch in self.event_batches(session_id, after_seq):
+            for event in batch.events():
+                if event.seq > after_seq:
+                    yield event
+
+    async def record_at(self, session_id: str, number: int) -> Record:
+        (batch,) = await self._read(session_id, batches.c.last_record, number - 1, limit=1)
+        return batch.records()[number - batch.first_record]
+
+    async def _scan(self, session_id: str, column: ColumnElement[int], after: int) -> AsyncIterator[Batch]:
+        while True:
+            page = await self._read(session_id, column, after, BATCHES_PER_READ)
+            for batch in page:
+                yield batch
+            if len(page) < BATCHES_PER_READ:
+                return
+            after = getattr(page[-1], str(column.key))
+
+    async def _read(self, session_id: str, column: ColumnElement[int], after: int, limit: int) -> list[Batch]:
+        query = (
+            _BATCHES.where(batches.c.session_id == session_id, column > after).order_by(column).limit(limit)
+        )
+        return await self.database.read(lambda connection: [Batch(*row) for row in connection.execute(query)])
+
+    def _published(self, done: Commit) -> Commit:
+        self.changes.publish(done)
+        return done

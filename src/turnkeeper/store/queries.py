@@ -1,0 +1,118 @@
+"""Finds sessions, turns and feed entries."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from sqlalchemy import Row, Select, bindparam, func, or_, select
+
+from turnkeeper.protocol.api import Turn
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.options import Options
+from turnkeeper.protocol.state import State
+from turnkeeper.store.commits import decode_state, session_not_found
+from turnkeeper.store.database import Database
+from turnkeeper.store.projections import LOAD_TURN, decode_turn
+from turnkeeper.store.tables import feed, feed_head, labels, sessions, turns
+
+
+@dataclass(frozen=True)
+class StoredSession:
+    id: str
+    name: str | None
+    owner: str | None
+    workspace: str
+    # With its secrets removed; the vault has them whole.
+    options: Options
+    state: State
+    created_at: float
+    updated_at: float
+
+
+SESSIONS = select(
+    *sessions.c["id", "name", "owner", "workspace", "options", "state", "created_at", "updated_at"]
+)
+_BY_REF = SESSIONS.where(or_(sessions.c.id == bindparam("ref"), sessions.c.name == bindparam("ref")))
+_decode_options = msgspec.json.Decoder(Options).decode
+
+
+def stored_session(row: Row[*tuple[Any, ...]]) -> StoredSession:
+    id, name, owner, workspace, options, state, created_at, updated_at = row
+    return StoredSession(
+        id, name, owner, workspace, _decode_options(options), decode_state(state), created_at, updated_at
+    )
+
+
+class Queries:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    async def session(self, ref: str) -> StoredSession:
+        """By id or name."""
+        rows = [] if "\0" in ref else await self.rows(_BY_REF, ref=ref)
+        if not rows:
+            raise session_not_found(ref)
+        return stored_session(rows[0])
+
+    async def sessions(
+        self,
+        *,
+        limit: int | None = None,
+        before: str | None = None,
+        state: str | None = None,
+        metadata: Mapping[str, str] = {},
+        owner: str | None = None,
+    ) -> list[StoredSession]:
+        """Newest first."""
+        query = SESSIONS.order_by(sessions.c.id.desc()).limit(limit)
+        if before:
+            query = query.where(sessions.c.id < before)
+        if state:
+            query = query.where(sessions.c.state_name == state)
+        if owner:
+            query = query.where(sessions.c.owner == owner)
+        for key, value in metadata.items():
+            labelled = select(labels.c.session_id).where(labels.c.key == key, labels.c.value == value)
+            query = query.where(sessions.c.id.in_(labelled))
+        return list(map(stored_session, await self.rows(query)))
+
+    async def needing_host(self) -> list[StoredSession]:
+        return list(map(stored_session, await self.rows(SESSIONS.where(sessions.c.needs_host == 1))))
+
+    async def count_by_state(self) -> dict[str, int]:
+        query = select(sessions.c.state_name, func.count()).group_by(sessions.c.state_name)
+        return {row[0]: row[1] for row in await self.rows(query)}
+
+    async def turn(self, session_id: str, turn_id: str) -> Turn:
+        rows = [] if "\0" in turn_id else await self.rows(LOAD_TURN, session=session_id, key=turn_id)
+        if not rows:
+            raise TurnkeeperError.of("turn_not_found", f"The session has no turn {turn_id!r}.")
+        return decode_turn(rows[0].turn)
+
+    async def turns(
+        self, session_id: str, *, limit: int | None = None, before: int | None = None
+    ) -> list[Turn]:
+        """Newest first."""
+        query = select(turns.c.turn).where(turns.c.session_id == session_id)
+        if before is not None:
+            query = query.where(turns.c.number < before)
+        return [
+            decode_turn(row.turn)
+            for row in await self.rows(query.order_by(turns.c.number.desc()).limit(limit))
+        ]
+
+    async def feed(self, after: int, limit: int, owner: str | None = None) -> list[tuple[int, bytes]]:
+        query = select(feed.c.position, feed.c.event).where(feed.c.position > after)
+        if owner:
+            query = query.join(sessions).where(sessions.c.owner == owner)
+        return [
+            (position, event)
+            for position, event in await self.rows(query.order_by(feed.c.position).limit(limit))
+        ]
+
+    async def feed_position(self) -> int:
+        return int((await self.rows(select(feed_head.c.position)))[0].position)
+
+    async def rows(self, query: Select[*tuple[Any, ...]], **parameters: Any) -> list[Row[*tuple[Any, ...]]]:
+        return await self.database.read(lambda connection: list(connection.execute(query, parameters)))

@@ -1,0 +1,97 @@
+"""The schema. Text from outside is stored as bytes, because PostgreSQL rejects NUL in text."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, LargeBinary, MetaData, Table, Text
+
+metadata = MetaData()
+
+
+def required(name: str, type: Any) -> Column[Any]:
+    return Column(name, type, nullable=False)
+
+
+def session_key() -> Column[str]:
+    return Column("session_id", Text, ForeignKey("sessions.id", ondelete="CASCADE"), primary_key=True)
+
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, unique=True),
+    Column("owner", Text),
+    required("workspace", Text),
+    required("options", LargeBinary),
+    required("state", LargeBinary),
+    # The rest of `state` that queries need.
+    required("state_name", Text),
+    required("needs_host", BigInteger),
+    required("records", BigInteger),
+    required("spool_offset", BigInteger),
+    required("spool_held_from", BigInteger),
+    # Raised by each new host; a write that names an older one is refused.
+    required("epoch", BigInteger),
+    required("created_at", Double),
+    required("updated_at", Double),
+    Index("sessions_by_state", "state_name", "id"),
+    Index("sessions_by_need", "needs_host"),
+)
+
+labels = Table(
+    "labels",
+    metadata,
+    session_key(),
+    Column("key", Text, primary_key=True),
+    required("value", Text),
+    Index("labels_by_value", "key", "value"),
+)
+
+# The journal. One row holds the records of one commit and the events made from them, compressed.
+batches = Table(
+    "batches",
+    metadata,
+    session_key(),
+    Column("last_record", BigInteger, primary_key=True, autoincrement=False),
+    required("first_record", BigInteger),
+    Column("first_seq", BigInteger),
+    Column("last_seq", BigInteger),
+    required("time", Double),
+    required("reducer_version", BigInteger),
+    required("records", LargeBinary),
+    Column("events", LargeBinary),
+    Index("batches_by_seq", "session_id", "last_seq"),
+)
+
+turns = Table(
+    "turns",
+    metadata,
+    session_key(),
+    Column("id", Text, primary_key=True),
+    required("number", BigInteger),
+    Column("trace_id", Text),
+    required("turn", LargeBinary),
+    Index("turns_by_number", "session_id", "number", unique=True),
+    Index("turns_by_trace", "trace_id"),
+)
+
+feed = Table(
+    "feed",
+    metadata,
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
+    Column("session_id", Text, ForeignKey("sessions.id", ondelete="CASCADE"), nullable=False, index=True),
+    required("event", LargeBinary),
+)
+
+# Its row lock makes positions visible in order, which a PostgreSQL sequence would not.
+feed_head = Table("feed_head", metadata, required("position", BigInteger))
+
+idempotency_keys = Table(
+    "idempotency_keys",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    required("digest", Text),
+    Column("session_id", Text, ForeignKey("sessions.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("turn_id", Text),
+)
