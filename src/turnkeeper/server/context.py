@@ -1,0 +1,50 @@
+"""What route handlers ask for by type."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from fastapi import Depends, Header, Path, Query, Request
+
+from turnkeeper.server.metrics import Metrics
+from turnkeeper.sessions.runtime import Runtime
+from turnkeeper.store.queries import StoredSession
+
+# `stop` interrupts the turns; `leave` and `restart` leave them running; `idle` has none.
+Exit = Literal["stop", "leave", "restart", "idle"]
+
+
+@dataclass
+class Service:
+    rt: Runtime
+    metrics: Metrics
+    exit: asyncio.Future[Exit] = field(default_factory=asyncio.Future)
+    open_requests: int = 0
+    requests: int = 0
+
+    def request_exit(self, how: Exit) -> None:
+        if not self.exit.done():
+            self.exit.set_result(how)
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def _runtime(request: Request) -> Runtime:
+    return (await _service(request)).rt
+
+
+async def _session(
+    request: Request, session: Annotated[str, Path(description="Its id or name")]
+) -> StoredSession:
+    return await (await _runtime(request)).queries.session(session)
+
+
+TheService = Annotated[Service, Depends(_service)]
+Rt = Annotated[Runtime, Depends(_runtime)]
+TheSession = Annotated[StoredSession, Depends(_session)]
+IdempotencyKey = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=255)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+MAX_CURSOR = 2**62

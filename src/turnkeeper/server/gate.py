@@ -1,0 +1,82 @@
+"""What every request passes: a trace id, the token, and the one shape for errors."""
+
+import errno
+import hmac
+import logging
+import re
+
+import msgspec
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from turnkeeper.protocol.errors import Problem, TurnkeeperError, problem
+from turnkeeper.server.context import Service
+from turnkeeper.sessions.ids import new_trace_id
+
+log = logging.getLogger(__name__)
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-.*")
+_TRACE_ID = re.compile(r"[!-~]{1,128}")
+
+
+def _trace_id(headers: Headers) -> str:
+    if parent := _TRACEPARENT.fullmatch(headers.get("traceparent", "")):
+        return parent[1]
+    given = headers.get("x-trace-id", "")
+    return given if _TRACE_ID.fullmatch(given) else new_trace_id()
+
+
+def _problem_for(error: Exception, trace_id: str) -> Problem:
+    if isinstance(error, TurnkeeperError):
+        return error.problem
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return problem("store_full", "There is no space left for the data folder.")
+    log.error("a request failed", exc_info=error, extra={"trace_id": trace_id})
+    return problem("internal_error", f"An unexpected {type(error).__name__}.")
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+        self._token = (service.rt.settings.token or "").encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, service = Headers(scope=scope), self._service
+        trace_id = scope.setdefault("state", {})["trace_id"] = _trace_id(headers)
+        started = False
+
+        async def send_traced(message: Message) -> None:
+            nonlocal started
+            if message["type"] == "http.response.start":
+                started = True
+                message["headers"] = [*message["headers"], (b"x-trace-id", trace_id.encode())]
+                service.metrics.responses.labels(message["status"]).inc()
+            await send(message)
+
+        service.requests += 1
+        service.open_requests += 1
+        try:
+            if scope["path"].startswith(("/v1", "/metrics")):
+                await self._authenticate(scope, headers)
+            await self._app(scope, receive, send_traced)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            fault = msgspec.structs.replace(_problem_for(error, trace_id), trace_id=trace_id)
+            # A stream that has begun is left unfinished, so its reader knows to reconnect.
+            if not started:
+                await self._refusal(fault)(scope, receive, send_traced)
+        finally:
+            service.open_requests -= 1
+
+    async def _authenticate(self, scope: Scope, headers: Headers) -> None:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not token or not hmac.compare_digest(token.encode(), self._token):
+            raise TurnkeeperError.of("unauthorized", "This route needs the server's token.")
+
+    def _refusal(self, fault: Problem) -> Response:
+        body = self._service.rt.sealing.redactor().line(msgspec.json.encode(fault))
+        challenge = {"WWW-Authenticate": "Bearer"} if fault.status == 401 else None
+        return Response(body, fault.status, challenge, "application/problem+json")

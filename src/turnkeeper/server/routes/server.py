@@ -1,0 +1,38 @@
+"""The server itself."""
+
+from typing import get_args
+
+from fastapi import Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from turnkeeper import __version__
+from turnkeeper.protocol.api import SessionState
+from turnkeeper.server.context import TheService
+from turnkeeper.server.routing import Router
+
+router = Router(prefix="")
+
+
+@router.route("GET", "/healthz")
+async def health() -> dict[str, str]:
+    return {"status": "ok", "version": __version__}
+
+
+@router.route("GET", "/metrics", media_type="text/plain")
+async def metrics(service: TheService) -> Response:
+    counts = await service.rt.queries.count_by_state()
+    for state in get_args(SessionState):
+        service.metrics.sessions.labels(state).set(counts.get(state, 0))
+    return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+@router.route("POST", "/v1/server/stop", 204)
+async def stop_server(service: TheService) -> None:
+    """Interrupt all turns, end every Codex, and exit."""
+    service.request_exit("stop")
+
+
+@router.route("POST", "/v1/server/restart", 204)
+async def restart_server(service: TheService) -> None:
+    """Leave running turns for the next server, and start it."""
+    service.request_exit("restart")

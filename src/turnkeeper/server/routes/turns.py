@@ -1,0 +1,92 @@
+"""Turns, and the ways to control them."""
+
+from typing import Annotated
+
+import msgspec
+from fastapi import Query, Request
+
+from turnkeeper.protocol.api import Approval, NewSteer, NewTurn, Page, Review, Steer, Turn, Verdict
+from turnkeeper.server.context import MAX_CURSOR, IdempotencyKey, Limit, Rt, TheSession
+from turnkeeper.server.routing import Router
+from turnkeeper.sessions import turns
+from turnkeeper.sessions.reading import read_turn
+
+router = Router()
+
+
+@router.route("POST", "/sessions/{session}/turns", 202)
+async def create_turn(
+    request: Request, rt: Rt, stored: TheSession, body: NewTurn, key: IdempotencyKey = None
+) -> Turn:
+    """The turn is on disk when this answers."""
+    return await turns.submit(rt, stored, body, key=key, trace_id=request.state.trace_id)
+
+
+@router.route("GET", "/sessions/{session}/turns")
+async def list_turns(
+    rt: Rt,
+    stored: TheSession,
+    limit: Limit = 50,
+    cursor: Annotated[int | None, Query(ge=0, le=MAX_CURSOR)] = None,
+) -> Page[Turn]:
+    """Newest first. Pass a page's `next` as `cursor`."""
+    found = await rt.queries.turns(stored.id, limit=limit + 1, before=cursor)
+    return Page(found[:limit], str(found[limit - 1].number) if len(found) > limit else None)
+
+
+@router.route("GET", "/sessions/{session}/turns/{turn}")
+async def get_turn(
+    rt: Rt,
+    stored: TheSession,
+    turn: str,
+    wait: Annotated[float, Query(ge=0, le=86400, description="Seconds to wait for its end")] = 0,
+) -> Turn:
+    return await read_turn(rt, stored.id, turn, wait)
+
+
+@router.route("POST", "/sessions/{session}/turns/{turn}/cancel")
+async def cancel_turn(rt: Rt, stored: TheSession, turn: str) -> Turn:
+    """End a turn that has not started."""
+    return await turns.cancel(rt, stored, turn)
+
+
+@router.route("POST", "/sessions/{session}/release")
+async def release_turns(rt: Rt, stored: TheSession, turn: str | None = None) -> Page[Turn]:
+    """Let the held turns run, or just one."""
+    return Page(await turns.release(rt, stored, turn))
+
+
+@router.route("POST", "/sessions/{session}/steer", 202)
+async def steer_turn(rt: Rt, stored: TheSession, body: NewSteer, key: IdempotencyKey = None) -> Steer:
+    """`steer.applied` or `steer.dropped` follows, with the same id."""
+    return await turns.steer(rt, stored, body, key=key)
+
+
+@router.route("POST", "/sessions/{session}/interrupt", 202)
+async def interrupt_turn(rt: Rt, stored: TheSession, turn: str | None = None) -> Turn:
+    """Stop the current turn and its commands. With `turn`, stop that one, queued or running, and no other."""
+    return await (
+        turns.cancel(rt, stored, turn, even_if_running=True) if turn else turns.interrupt(rt, stored)
+    )
+
+
+@router.route("POST", "/sessions/{session}/review", 202)
+async def start_review(rt: Rt, stored: TheSession, body: Review, key: IdempotencyKey = None) -> Turn:
+    return await turns.start_review(rt, stored, body, key=key)
+
+
+@router.route("POST", "/sessions/{session}/compact", 202)
+async def start_compaction(rt: Rt, stored: TheSession, key: IdempotencyKey = None) -> Turn:
+    return await turns.start_compaction(rt, stored, key=key)
+
+
+@router.route("GET", "/approvals")
+async def list_approvals(rt: Rt) -> Page[Approval]:
+    """All that wait for a person."""
+    waiting = await rt.queries.sessions(state="waiting")
+    return Page([approval for session in waiting for approval in session.state.pending_approvals])
+
+
+@router.route("POST", "/sessions/{session}/approvals/{approval}")
+async def answer_approval(rt: Rt, stored: TheSession, approval: str, body: Verdict) -> Approval:
+    return await turns.answer(rt, stored, approval, msgspec.structs.replace(body, by=body.by or "api"))

@@ -1,0 +1,94 @@
+"""FastAPI routes whose bodies and answers are msgspec types, described in the OpenAPI document."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar, get_type_hints
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.frames import UNREADABLE
+
+F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
+
+MAX_BODY_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class Shape:
+    method: str
+    path: str
+    status: int
+    body: Any
+    answer: Any
+
+
+def json_response(value: Any, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type="application/json")
+
+
+async def read_body(request: Request, type: Any) -> Any:
+    too_large = TurnkeeperError.of("body_too_large", f"The limit is {MAX_BODY_BYTES >> 20} MiB.")
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            raise too_large
+    try:
+        return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf") or b"{}", type=type)
+    except UNREADABLE as error:
+        raise TurnkeeperError.of("invalid_request", f"The body: {error}") from error
+
+
+class Router:
+    """A handler's `body` parameter is decoded from the request, and what it returns is encoded.
+
+    A handler that returns a `Response` names its `media_type`.
+    """
+
+    def __init__(self, prefix: str = "/v1") -> None:
+        self.api = APIRouter(prefix=prefix)
+        self.shapes: list[Shape] = []
+
+    def route(
+        self, method: str, path: str, status: int = 200, media_type: str | None = None
+    ) -> Callable[[F], F]:
+        def register(handler: F) -> F:
+            hints, signature = get_type_hints(handler), inspect.signature(handler)
+            body_type = hints.get("body")
+
+            async def endpoint(_request: Request, **arguments: Any) -> Response:
+                if body_type:
+                    arguments["body"] = await read_body(_request, body_type)
+                if "request" in signature.parameters:
+                    arguments["request"] = _request
+                answer = await handler(**arguments)
+                if isinstance(answer, Response):
+                    return answer
+                return Response(status_code=status) if answer is None else json_response(answer, status)
+
+            given = [value for name, value in signature.parameters.items() if name not in ("body", "request")]
+            request = inspect.Parameter(
+                "_request", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=Request
+            )
+            endpoint.__signature__ = inspect.Signature([request, *given])  # type: ignore[attr-defined]
+            self.api.add_api_route(
+                path,
+                endpoint,
+                methods=[method],
+                status_code=status,
+                name=handler.__name__,
+                operation_id=handler.__name__,
+                description=inspect.getdoc(handler),
+                response_class=Response,
+                responses={status: {"content": {media_type: {}}}} if media_type else None,
+            )
+            answer = None if media_type or status == 204 else hints["return"]
+            self.shapes.append(Shape(method.lower(), self.api.prefix + path, status, body_type, answer))
+            return handler
+
+        return register

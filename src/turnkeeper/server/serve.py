@@ -1,0 +1,114 @@
+"""Runs the server until it is stopped, replaced or no longer needed."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import msgspec
+import uvicorn
+import uvloop
+
+from turnkeeper.protocol.options import Options
+from turnkeeper.server.address import choose_token, listen, lock_data_folder, publish
+from turnkeeper.server.app import create_app
+from turnkeeper.server.context import Exit, Service
+from turnkeeper.server.logs import configure_logging
+from turnkeeper.server.metrics import Metrics
+from turnkeeper.sessions.local import local_runtime
+from turnkeeper.sessions.notifier import Notifier
+from turnkeeper.sessions.runtime import Storage, open_storage
+from turnkeeper.settings import Settings
+
+log = logging.getLogger(__name__)
+
+GRACEFUL_SECONDS = 2
+
+
+class _HttpServer(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        # Sessions must be dealt with before connections close, so the signals are ours.
+        yield
+
+
+def serve(settings: Settings, *, background: bool = False) -> None:
+    """A `background` server is one that a command started. It leaves when it is not needed."""
+    with lock_data_folder(settings, background=background):
+        _allow_many_files()
+        previous = settings.last_server()
+        settings = msgspec.structs.replace(settings, token=choose_token(settings, previous))
+        with listen(settings, previous) as listener, open_storage(settings) as storage:
+            configure_logging(storage.sealing.redactor(Options()))
+            how = uvloop.run(_serve(storage, listener, background))
+    if how == "restart" and not background:
+        os.execv(sys.executable, sys.orig_argv)
+
+
+def _allow_many_files() -> None:
+    """Each awake session and each reader takes descriptors, and macOS starts with 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10240 if hard == resource.RLIM_INFINITY else min(hard, 10240)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+async def _serve(storage: Storage, listener: socket.socket, background: bool) -> Exit:
+    settings, metrics = storage.settings, Metrics()
+    storage.journal.changes.listeners.append(metrics.observe)
+    chores = [Notifier(storage, settings.notify).run] if settings.notify else []
+    async with local_runtime(storage) as (rt, hosts), asyncio.TaskGroup() as tasks:
+        service = Service(rt, metrics)
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGINT, service.request_exit, "stop")
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            loop.add_signal_handler(number, service.request_exit, "leave")
+        http = _http_server(service)
+        serving = tasks.create_task(http.serve([listener]))
+        running = [tasks.create_task(chore()) for chore in chores]
+        if background:
+            running.append(tasks.create_task(_leave_when_idle(service, lambda: hosts.admission.busy)))
+        log.info("serving", extra={"url": publish(settings, listener).url})
+
+        how = await service.exit
+        log.info("exiting: %s", how)
+        if how == "stop":
+            with contextlib.suppress(OSError):
+                settings.stop_marker.touch()
+        await (hosts.stop() if how == "stop" else hosts.leave())
+        storage.journal.changes.close()
+        http.should_exit = True
+        await serving
+        for chore in running:
+            chore.cancel()
+    return how
+
+
+def _http_server(service: Service) -> uvicorn.Server:
+    config = uvicorn.Config(
+        create_app(service),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=GRACEFUL_SECONDS,
+    )
+    return _HttpServer(config)
+
+
+async def _leave_when_idle(service: Service, busy: Callable[[], bool]) -> None:
+    patience = service.rt.settings.leave_after
+    needed_at, requests = time.monotonic(), service.requests
+    while time.monotonic() - needed_at < patience:
+        await asyncio.sleep(min(patience / 10, 5))
+        waiting = await service.rt.queries.sessions(state="waiting", limit=1)
+        if busy() or waiting or service.open_requests or service.requests != requests:
+            needed_at, requests = time.monotonic(), service.requests
+    service.request_exit("idle")

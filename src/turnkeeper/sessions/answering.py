@@ -1,0 +1,48 @@
+"""Sees that every request from Codex gets an answer."""
+
+import time
+from typing import Any
+
+from turnkeeper.codex.launch import permission_advice, plan_sandbox
+from turnkeeper.protocol.api import Approval
+from turnkeeper.protocol.approvals import answer_frame
+from turnkeeper.protocol.decisions import PersonAsked
+from turnkeeper.protocol.state import CodexCall
+from turnkeeper.sessions.link import Link
+from turnkeeper.sessions.policy import automatic, danger, standing_answer
+
+
+def developer_message(text: str) -> dict[str, Any]:
+    return {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]}
+
+
+async def answer_calls(link: Link) -> None:
+    seat = link.seat
+    for call_id in list(seat.state.codex.codex_calls):
+        call = seat.state.codex.codex_calls.get(call_id)
+        if call and call.approval and call.verdict is None:
+            await _decide(link, call, call.approval)
+            call = seat.state.codex.codex_calls.get(call_id)
+        if call and not call.sent and (call.verdict or call.approval is None):
+            verdict = call.verdict and await seat.rt.sealing.unseal(seat.id, call_id, call.verdict)
+            # A secret answer stays out of the journal, which gets the public verdict's frame.
+            await link.send(answer_frame(call, verdict), journaled=answer_frame(call, call.verdict))
+
+
+async def _decide(link: Link, call: CodexCall, approval: Approval) -> None:
+    seat, settings = link.seat, link.seat.rt.settings
+    if call.asked:
+        if time.time() - call.received_at > settings.approval_timeout:
+            reason = f"Nobody answered in {settings.approval_timeout:g} seconds."
+            await seat.record(automatic(approval, "deny", "timeout", reason))
+        return
+    sandbox = plan_sandbox(settings, seat.id, seat.workspace, seat.options)
+    if risk := danger(approval, sandbox):
+        # A refusal carries no text, so the model is told the reason beside it.
+        advice = developer_message(f"Your request was declined. {risk} {permission_advice(sandbox)}")
+        await link.call("thread/inject_items", threadId=call.params.get("threadId"), items=[advice])
+        await seat.record(automatic(approval, "deny", "policy", risk))
+    else:
+        await seat.record(
+            standing_answer(approval, seat.options, seat.state.granted) or PersonAsked(approval.id)
+        )

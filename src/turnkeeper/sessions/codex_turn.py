@@ -1,0 +1,198 @@
+"""Sees one turn through Codex. It acts on the journaled state alone, so it can begin at any point."""
+
+import asyncio
+import contextlib
+import time
+from pathlib import Path
+from typing import Any
+
+from turnkeeper.codex.launch import plan_launch
+from turnkeeper.files import sync
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.api import Input, NewTurn, Review, TextPart, parts_of
+from turnkeeper.protocol.errors import TurnkeeperError, problem
+from turnkeeper.protocol.state import Outcome
+from turnkeeper.sessions.answering import answer_calls, developer_message
+from turnkeeper.sessions.digest import digest
+from turnkeeper.sessions.link import Link, Refused
+from turnkeeper.sessions.supervision import Supervisor
+from turnkeeper.sessions.watchdog import out_of_time, over_budget
+
+_NEW_THREAD = (
+    "This conversation began in an earlier thread, which cannot be continued. You have only "
+    "this digest of it. The files are as that thread left them, so look before you rely on it.\n\n"
+)
+
+
+def _codex_input(input: Input) -> list[dict[str, str]]:
+    return [
+        {"type": "text", "text": part.text}
+        if isinstance(part, TextPart)
+        else {"type": "image", "url": part.url}
+        for part in parts_of(input)
+    ]
+
+
+def _review_target(review: Review) -> dict[str, str]:
+    if review.base:
+        return {"type": "baseBranch", "branch": review.base}
+    if review.commit:
+        return {"type": "commit", "sha": review.commit}
+    if review.instructions:
+        return {"type": "custom", "instructions": review.instructions}
+    return {"type": "uncommittedChanges"}
+
+
+def _sync_rollouts(folder: Path, since: float) -> None:
+    for path in (folder, *folder.rglob("*")) if folder.exists() else ():
+        # File times are coarser than the clock.
+        if path.stat().st_mtime > since - 2:
+            sync(path)
+
+
+class CodexTurn:
+    def __init__(self, supervisor: Supervisor, accepted: d.TurnAccepted) -> None:
+        self.supervisor, self.seat = supervisor, supervisor.seat
+        self.accepted, self.request = accepted, accepted.request
+        self.settings = self.seat.rt.settings
+
+    async def run(self) -> Outcome:
+        """Returns once Codex is done with the turn and its rollout is on disk."""
+        seat = self.seat
+        try:
+            refusal = None if seat.turn.sent else await self._begin()
+            outcome = refusal or await self._attend()
+        except TurnkeeperError as error:
+            if error.problem.layer == "store" or not seat.turn.sent:
+                raise
+            await self.supervisor.retire(error.problem.detail)
+            outcome = seat.turn.outcome or seat.turn.stop or Outcome("lost", error.problem)
+        await asyncio.to_thread(_sync_rollouts, self.settings.rollouts(seat.id), seat.turn.started_at)
+        return outcome
+
+    async def _begin(self) -> Outcome | None:
+        """Send the turn, or say why it must not be sent."""
+        seat = self.seat
+        if refusal := seat.turn.stop or over_budget(seat.state, seat.turn, self.request, seat.options):
+            return refusal
+        if self.request.new_thread and seat.state.thread_id:
+            await self._abandon_thread()
+        try:
+            link = await self._prepared_link()
+        except TurnkeeperError as error:
+            if error.code != "codex_died":
+                raise
+            # Nothing has been sent, so nothing can be done twice.
+            link = await self._prepared_link()
+        if seat.turn.stop:
+            return seat.turn.stop
+        method, params = self._opening()
+        await link.post(method, threadId=seat.state.codex.thread_id, **params)
+        return None
+
+    async def _prepared_link(self) -> Link:
+        seat = self.seat
+        link = await self.supervisor.ready(plan_launch(self.settings, seat.id, seat.workspace, seat.options))
+        codex, notes = seat.state.codex, seat.state.untold
+        if len(notes) > codex.told:
+            items = list(map(developer_message, notes[codex.told :]))
+            await link.call("thread/inject_items", threadId=codex.thread_id, items=items)
+            await seat.record(d.Told(len(notes)))
+        return link
+
+    async def _abandon_thread(self) -> None:
+        seat = self.seat
+        await self.supervisor.retire("The thread was abandoned.")
+        summary = await digest(seat.rt.journal.events(seat.id), seat.options)
+        message = "Continuing in a new thread, which knows only a digest of this session."
+        await seat.record(
+            d.ThreadChanged(None),
+            d.notice("thread_replaced", message, turn_id=seat.turn.id, tell=_NEW_THREAD + summary),
+        )
+
+    def _opening(self) -> tuple[str, dict[str, Any]]:
+        if self.accepted.kind == "compact":
+            return "thread/compact/start", {}
+        if self.accepted.review:
+            return "review/start", {"target": _review_target(self.accepted.review)}
+        return "turn/start", {
+            "input": _codex_input(self.request.input),
+            "clientUserMessageId": self.accepted.turn_id,
+            "outputSchema": self.request.output_schema,
+        }
+
+    async def _attend(self) -> Outcome:
+        seat, link = self.seat, self.supervisor.link
+        while link:
+            alive = link.alive()
+            await link.pump()
+            if seat.turn.outcome:
+                if alive and seat.turn.stop:
+                    await self._end_leftovers(link)
+                if seat.turn.outcome:
+                    return seat.turn.outcome
+            if not alive:
+                raise TurnkeeperError.of("codex_died", link.last_words("Codex exited during the turn."))
+            if seat.turn.stop:
+                await self._interrupt(link)
+            else:
+                await answer_calls(link)
+                await self._send_steers(link)
+                await self._check_limits(link)
+            await seat.pause(link.poll_interval)
+        return seat.turn.outcome or Outcome(
+            "lost", problem("codex_died", seat.turn.codex_gone or "Codex is gone.")
+        )
+
+    async def _send_steers(self, link: Link) -> None:
+        seat = self.seat
+        for steer_id, steer in list(seat.turn.steers.items()):
+            if seat.turn.codex_id and not steer.sent and not seat.turn.outcome:
+                whole = await seat.rt.sealing.unseal(seat.id, steer_id, NewTurn(input=steer.input))
+                await link.post(
+                    "turn/steer",
+                    threadId=seat.state.codex.thread_id,
+                    expectedTurnId=seat.turn.codex_id,
+                    clientUserMessageId=steer_id,
+                    input=_codex_input(whole.input),
+                )
+
+    async def _check_limits(self, link: Link) -> None:
+        if self._limit_passed() is None:
+            return
+        # Codex has been known to finish a turn and never say so.
+        try:
+            thread_id = self.seat.state.codex.thread_id
+            await link.call(
+                "thread/turns/list", timeout=self.settings.interrupt_timeout, threadId=thread_id, limit=1
+            )
+        except TurnkeeperError as error:
+            if not isinstance(error, Refused) and error.code != "codex_unresponsive":
+                raise
+        limit = self._limit_passed()
+        if limit and limit.error and not self.seat.turn.outcome:
+            await self.seat.record(d.StopRequested(self.seat.turn.id, limit.status, limit.error))
+
+    def _limit_passed(self) -> Outcome | None:
+        state, turn = self.seat.state, self.seat.turn
+        spent = over_budget(state, turn, self.request, self.seat.options)
+        return spent or out_of_time(state, turn, self.request, self.settings, time.time())
+
+    async def _interrupt(self, link: Link) -> None:
+        turn, limit = self.seat.turn, self.settings.interrupt_timeout
+        if time.time() - turn.stop_requested_at > limit:
+            raise TurnkeeperError.of(
+                "codex_unresponsive", f"Codex ignored an interrupt for {limit:g} seconds."
+            )
+        # Only once: Codex may never answer a second.
+        if turn.codex_id and not turn.interrupt_sent:
+            await link.post("turn/interrupt", threadId=self.seat.state.codex.thread_id, turnId=turn.codex_id)
+
+    async def _end_leftovers(self, link: Link) -> None:
+        """An interrupt leaves sub-agents and commands running."""
+        codex, limit = self.seat.state.codex, self.settings.interrupt_timeout
+        for thread_id, turn_id in codex.agents.items():
+            await link.post("turn/interrupt", threadId=thread_id, turnId=turn_id)
+        for thread in dict.fromkeys((codex.thread_id, *codex.agents, *codex.token_totals)):
+            with contextlib.suppress(Refused):
+                await link.call("thread/backgroundTerminals/clean", timeout=limit, threadId=thread)

@@ -1,0 +1,158 @@
+"""The session host: one task that does whatever a session's journaled state calls for.
+
+It keeps nothing that matters in memory. After a crash, or on another machine, a new host reads
+the state and goes on.
+"""
+
+import time
+from pathlib import Path
+
+from turnkeeper.codex.spares import Spares
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.options import Options
+from turnkeeper.protocol.state import Outcome, QueuedTurn
+from turnkeeper.sessions.admission import Admission
+from turnkeeper.sessions.answering import answer_calls
+from turnkeeper.sessions.codex_turn import CodexTurn
+from turnkeeper.sessions.link import IDLE_POLL
+from turnkeeper.sessions.reading import partial_text
+from turnkeeper.sessions.runtime import Storage
+from turnkeeper.sessions.seat import Seat
+from turnkeeper.sessions.supervision import Supervisor
+from turnkeeper.sessions.turns import codex_runner
+from turnkeeper.sessions.validation import parse_output
+
+
+async def host_session(
+    rt: Storage, session_id: str, spares: Spares, admission: Admission, *, give_up: str | None = None
+) -> None:
+    """Returns when the session is asleep with nothing to run. If cancelled, it leaves Codex running.
+
+    `give_up` is the fault that earlier hosts kept failing with: the current turn is ended with it.
+    """
+    with rt.journal.changes.watch(session_id) as watch:
+        supervisor = Supervisor(await Seat.take(rt, session_id, watch), spares)
+        host = SessionHost(supervisor, admission)
+        try:
+            await (host.give_up(give_up) if give_up else host.run())
+        finally:
+            supervisor.let_go()
+            admission.rest(session_id, awake=False)
+
+
+class SessionHost:
+    def __init__(self, supervisor: Supervisor, admission: Admission) -> None:
+        self.supervisor, self.seat, self.admission = supervisor, supervisor.seat, admission
+        self._next: d.TurnAccepted | None = None
+        self._said_waiting: str | None = None
+
+    async def run(self) -> None:
+        seat, admission = self.seat, self.admission
+        if seat.state.turn:
+            admission.resume(seat.id, self._folder_written(seat.options))
+        await self.supervisor.adopt()
+        while seat.state.needs_host:
+            await self._tend_codex()
+            if seat.state.turn:
+                await self._see_through()
+                continue
+            queued = None if admission.closed or seat.state.reservation(time.time()) else seat.state.next_turn
+            if queued is None:
+                admission.rest(seat.id, awake=self.supervisor.link is not None)
+            elif await self._start(queued):
+                continue
+            if self.supervisor.link and (reason := self._reason_to_sleep()):
+                await self.supervisor.retire(reason)
+                admission.note_awake(seat.id, False)
+            elif admission.closed:
+                return
+            elif seat.state.needs_host:
+                await seat.pause(self.supervisor.link.poll_interval if self.supervisor.link else IDLE_POLL)
+
+    async def give_up(self, fault: str) -> None:
+        seat = self.seat
+        await self.supervisor.retire(fault)
+        if turn_id := seat.state.current_turn_id:
+            sent = bool(seat.state.turn and seat.state.turn.sent)
+            error = TurnkeeperError.of("internal_error", fault).problem
+            await seat.record(d.TurnEnded(turn_id, "lost" if sent else "failed", error))
+
+    async def _tend_codex(self) -> None:
+        """Between turns, commands finish and sub-agents work on."""
+        link = self.supervisor.link
+        if link is None or self.seat.state.turn:
+            return
+        try:
+            alive = link.alive()
+            await link.pump()
+            if not alive:
+                raise TurnkeeperError.of("codex_died", link.last_words("Codex exited between turns."))
+            await answer_calls(link)
+        except TurnkeeperError as error:
+            if error.problem.layer == "store":
+                raise
+            await self.supervisor.retire(error.problem.detail)
+
+    def _reason_to_sleep(self) -> str | None:
+        state = self.seat.state
+        if state.closed or state.sleep_requested:
+            return "On request."
+        if self.admission.must_sleep(state.session_id):
+            return "To make room, or because the server is leaving."
+        patience = min(self.seat.rt.settings.sleep_after, state.expires_after or float("inf"))
+        if time.time() - state.active_at > patience and not state.pending_approvals:
+            return "It was idle."
+        return None
+
+    def _folder_written(self, options: Options) -> Path | None:
+        return None if options.permissions == "read-only" else self.seat.workspace
+
+    async def _accepted(self, turn: QueuedTurn) -> d.TurnAccepted:
+        if self._next is None or self._next.turn_id != turn.id:
+            self._next = await self.seat.accepted(turn)
+        return self._next
+
+    async def _start(self, queued: QueuedTurn) -> bool:
+        seat = self.seat
+        options = await seat.options_for((await self._accepted(queued)).request)
+        folder = self._folder_written(options)
+        if self.admission.request(seat.id, folder):
+            await seat.record(d.TurnStarted(queued.id, codex_runner(options)))
+            return True
+        if self._said_waiting != queued.id:
+            self._said_waiting = queued.id
+            busy = (
+                "another session's turn in this folder"
+                if self.admission.writer_in(folder)
+                else "a free place"
+            )
+            await seat.record(d.notice("waiting", f"Waiting for {busy}.", turn_id=queued.id))
+        return False
+
+    async def _see_through(self) -> None:
+        seat = self.seat
+        accepted = await self._accepted(seat.turn.queued)
+        self.admission.resume(seat.id, self._folder_written(await seat.options_for(accepted.request)))
+        output = None
+        try:
+            if not seat.turn.sent:
+                await seat.apply_options(accepted.request)
+            outcome = await CodexTurn(self.supervisor, accepted).run()
+            if outcome.status == "completed" and (schema := accepted.request.output_schema) is not None:
+                output = parse_output(seat.turn.message.text if seat.turn.message else "", schema)
+        except TurnkeeperError as error:
+            if error.problem.layer == "store":
+                raise
+            outcome = Outcome("failed", error.problem)
+        await self._end(outcome, output)
+
+    async def _end(self, outcome: Outcome, output: object) -> None:
+        seat, turn = self.seat, self.seat.turn
+        partial = None
+        if outcome.status != "completed":
+            partial = await partial_text(seat.rt, seat.id, turn.id, turn.queued.seq)
+        await seat.record(d.TurnEnded(turn.id, outcome.status, outcome.error, partial, output))
+        self._next = None
+        self.admission.rest(seat.id, awake=self.supervisor.link is not None)
+        await seat.rt.sealing.vault.discard(seat.id, turn.id)

@@ -1,0 +1,222 @@
+"""Creating, changing, forking, closing and removing sessions."""
+
+import asyncio
+import hashlib
+import shutil
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from turnkeeper.files import remove_tree
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.api import NewFork, NewSession, Session
+from turnkeeper.protocol.errors import TurnkeeperError, problem
+from turnkeeper.protocol.events import timestamp
+from turnkeeper.protocol.options import Options, changed, option_fields
+from turnkeeper.protocol.records import Record, decided
+from turnkeeper.protocol.state import State
+from turnkeeper.sessions.ids import new_id
+from turnkeeper.sessions.reading import wait_for_state
+from turnkeeper.sessions.runtime import Runtime, Storage
+from turnkeeper.sessions.validation import checked_options, invalid
+from turnkeeper.store.idempotency import Once, Repeated
+from turnkeeper.store.queries import StoredSession
+from turnkeeper.workspace.folders import usable_folder
+
+LEASE_SECONDS = 30
+
+
+def view(session: StoredSession) -> Session:
+    state = session.state
+    return Session(
+        **option_fields(session.options),
+        id=session.id,
+        name=session.name,
+        workspace=session.workspace,
+        state=state.name,
+        seq=state.seq,
+        turns=state.turns,
+        running_turn=state.turn.id if state.turn else None,
+        queued_turns=[turn.id for turn in state.queue if not turn.held],
+        held_turns=[turn.id for turn in state.queue if turn.held],
+        pending_approvals=state.pending_approvals,
+        usage=state.usage,
+        thread_id=state.thread_id,
+        expired=state.expired(time.time()),
+        created_at=timestamp(session.created_at),
+        updated_at=timestamp(session.updated_at),
+    )
+
+
+def once(scope: str, key: str | None, body: Any) -> Once | None:
+    if key is None:
+        return None
+    return Once(scope, key, hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest())
+
+
+def require_open(state: State) -> None:
+    if state.closed:
+        raise TurnkeeperError.of("session_closed", "It takes no more turns.")
+    if state.expired(time.time()):
+        raise TurnkeeperError.of("session_expired", f"It had no turn for {state.expires_after:g} seconds.")
+
+
+def require_quiet(state: State) -> None:
+    if turn_id := state.current_turn_id:
+        raise TurnkeeperError.of("session_busy", f"Turn {turn_id} is running.", turn_id=turn_id)
+    if reserved := state.reservation(time.time()):
+        raise TurnkeeperError.of("session_busy", f"The session is held for {reserved.purpose}.")
+
+
+async def create(rt: Runtime, new: NewSession, *, key: str | None = None) -> StoredSession:
+    options = checked_options(Options(**option_fields(new)), rt.settings.home)
+    writing = options.permissions != "read-only"
+    workspace = usable_folder(new.workspace, writing=writing, data_folder=rt.settings.home)
+    session_id = new_id("ses")
+    rt.placement.check(session_id, workspace, options)
+    repeat = once("sessions", key, msgspec.structs.replace(new, shell=None))
+    return await establish(rt, session_id, new.name, workspace, options, once=repeat)
+
+
+async def establish(
+    rt: Storage,
+    session_id: str,
+    name: str | None,
+    workspace: Path,
+    options: Options,
+    *,
+    history: Sequence[d.Decision] = (),
+    furnish: Callable[[Path], object] | None = None,
+    once: Once | None = None,
+) -> StoredSession:
+    """Store a session, after `furnish` has filled its folder. If that fails, nothing is left."""
+    if name and name.startswith("ses_"):
+        raise invalid("A name cannot begin with `ses_`, as ids do.")
+    try:
+        if furnish:
+            await asyncio.to_thread(furnish, rt.settings.session_folder(session_id))
+        public = await rt.sealing.seal_options(session_id, options)
+        records = [decided(decision) for decision in (d.Configured(public), *history)]
+        await rt.journal.create(session_id, records, name=name, workspace=str(workspace), once=once)
+    except Exception as error:
+        await _remove_files(rt, session_id)
+        if not isinstance(error, Repeated):
+            raise
+        session_id = error.session_id
+    return await rt.queries.session(session_id)
+
+
+async def configure(rt: Runtime, session: StoredSession, changes: Mapping[str, Any]) -> StoredSession:
+    """The changes apply from the next turn that starts."""
+    require_open(session.state)
+    options = checked_options(changed(await rt.sealing.options(session), changes), rt.settings.home)
+    rt.placement.check(session.id, Path(session.workspace), options)
+    await rt.journal.record(session.id, d.Configured(await rt.sealing.seal_options(session.id, options)))
+    return await rt.queries.session(session.id)
+
+
+async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | None = None) -> StoredSession:
+    """A session with the parent's conversation and options. It gets its own copy of the rollouts."""
+    rollouts = rt.settings.rollouts(parent.id)
+
+    def copy_rollouts(folder: Path) -> None:
+        if rollouts.exists():
+            folder.mkdir(mode=0o700, parents=True)
+            shutil.copytree(rollouts, folder / rollouts.name)
+
+    async with reserved(rt, parent.id, "a fork") as state:
+        history: list[d.Decision] = [
+            d.ThreadChanged(state.thread_id, fork=True),
+            d.notice(
+                "forked",
+                f"Forked from {parent.name or parent.id}.",
+                tell="\n\n".join(state.untold),
+                parent=parent.id,
+            ),
+        ]
+        return await establish(
+            rt,
+            new_id("ses"),
+            new.name,
+            Path(parent.workspace),
+            await rt.sealing.options(parent),
+            history=history,
+            furnish=copy_rollouts,
+            once=once(f"{parent.id}/forks", key, new),
+        )
+
+
+async def sleep(rt: Runtime, session: StoredSession) -> StoredSession:
+    def decide(state: State) -> list[Record]:
+        if state.current_turn_id:
+            require_quiet(state)
+        return [decided(d.SleepRequested())] if state.codex.process else []
+
+    await rt.journal.append(session.id, decide)
+    return await _settled(rt, session.id, lambda state: not state.sleep_requested)
+
+
+async def close(rt: Runtime, session: StoredSession) -> StoredSession:
+    """Interrupt its turn, cancel its queue and end its Codex. The history stays."""
+    reason = "The session was closed."
+
+    def decide(state: State) -> list[Record]:
+        steps: list[d.Decision] = [
+            d.TurnEnded(turn.id, "interrupted", problem("turn_cancelled", reason)) for turn in state.queue
+        ]
+        if state.turn:
+            steps.append(d.StopRequested(state.turn.id, "interrupted", problem("turn_interrupted", reason)))
+        return [] if state.closed else [*map(decided, steps), decided(d.Closed())]
+
+    for event in (await rt.journal.append(session.id, decide)).events:
+        await rt.sealing.vault.discard(session.id, event.turn_id or "")
+    return await _settled(rt, session.id, lambda state: not state.needs_host)
+
+
+async def remove(rt: Runtime, session: StoredSession) -> None:
+    await close(rt, session)
+    await rt.journal.remove(session.id)
+    await _remove_files(rt, session.id)
+
+
+@asynccontextmanager
+async def reserved(rt: Storage, session_id: str, purpose: str) -> AsyncIterator[State]:
+    """Keep turns from starting; they queue meanwhile. Refuses a session that is busy."""
+    holder = new_id("hold")
+
+    def lease(seconds: float) -> d.Reserved:
+        return d.Reserved(holder, purpose, time.time() + seconds)
+
+    def take(state: State) -> list[Record]:
+        require_quiet(state)
+        return [decided(lease(LEASE_SECONDS))]
+
+    async def renew() -> None:
+        while True:
+            await asyncio.sleep(LEASE_SECONDS / 3)
+            await rt.journal.record(session_id, lease(LEASE_SECONDS))
+
+    taken = await rt.journal.append(session_id, take)
+    renewing = asyncio.create_task(renew())
+    try:
+        yield taken.state
+    finally:
+        renewing.cancel()
+        await rt.journal.record(session_id, lease(0))
+
+
+async def _settled(rt: Runtime, session_id: str, done: Callable[[State], bool]) -> StoredSession:
+    if not done(await rt.journal.state(session_id)):
+        await rt.placement.ensure_hosted(session_id)
+        if not done(await wait_for_state(rt, session_id, done, rt.settings.request_timeout)):
+            raise TurnkeeperError.of("session_busy", "Its Codex is still being stopped.", hint="Try again.")
+    return await rt.queries.session(session_id)
+
+
+async def _remove_files(rt: Storage, session_id: str) -> None:
+    await rt.sealing.vault.clear(session_id)
+    await asyncio.to_thread(remove_tree, rt.settings.session_folder(session_id))

@@ -1,0 +1,138 @@
+"""The journaled conversation with one Codex process."""
+
+import secrets
+import time
+from typing import Any
+
+import msgspec
+
+from turnkeeper.codex.home import Home
+from turnkeeper.codex.pipes import Fifo, Spool, encode_frame
+from turnkeeper.codex.process import Process
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.frames import UNREADABLE, Frame, decode_frame
+from turnkeeper.protocol.records import received, sent
+from turnkeeper.protocol.redaction import error_excerpt
+from turnkeeper.protocol.stream_redaction import StreamRedactor
+from turnkeeper.sessions.seat import Seat
+from turnkeeper.store.commits import SpoolCursor
+
+FASTEST_POLL, SLOWEST_POLL, IDLE_POLL = 0.001, 0.025, 1.0
+
+
+class Refused(TurnkeeperError):
+    """Codex answered a request with an error."""
+
+
+def _request(method: str, params: dict[str, Any]) -> dict[str, Any]:
+    # Random, so that a reply to a dead server's request is never taken for one to ours.
+    return {"id": secrets.token_hex(6), "method": method, "params": params}
+
+
+class Link:
+    """Used by one task only, so that frames are journaled in the order they pass."""
+
+    def __init__(self, seat: Seat, home: Home, process: Process | None) -> None:
+        self.seat, self.home, self.process = seat, home, process
+        self._timeout = seat.rt.settings.request_timeout
+        self._fifo = Fifo(home.fifo)
+        self._spool = Spool(home.spool, seat.cursor.held_from)
+        self._stream = StreamRedactor(seat.redactor)
+        # Rebuilds what redaction was holding back. These lines are in the journal already.
+        self._stream.feed(self._spool.read_lines(until=seat.cursor.offset), seat.cursor.held_from)
+        self._sent_at = time.monotonic()
+        self._replies: dict[str, Frame | None] = {}
+
+    def alive(self) -> bool:
+        return self.process is not None and self.process.alive()
+
+    @property
+    def poll_interval(self) -> float:
+        """Quick after a send, when someone waits for a first token; then slower, which batches."""
+        state = self.seat.state
+        slowest = SLOWEST_POLL if state.turn or state.codex.agents else IDLE_POLL
+        return min(max((time.monotonic() - self._sent_at) / 50, FASTEST_POLL), slowest)
+
+    async def pump(self) -> None:
+        """Journal what Codex has written so far."""
+        end = self._spool.size
+        while (start := self._spool.offset) < end and (lines := self._spool.read_lines()):
+            self._stream.redactor = self.seat.redactor
+            await self._journal(self._stream.feed(lines, start))
+
+    async def drain(self) -> None:
+        """Journal the last words of a Codex that has gone."""
+        await self.pump()
+        if held := self._stream.finish():
+            await self._journal(held)
+
+    async def send(self, frame: dict[str, Any], *, journaled: dict[str, Any] | None = None) -> None:
+        line = encode_frame(frame)
+        await self.seat.append(
+            [sent(self.seat.redactor.line(encode_frame(journaled) if journaled else line))]
+        )
+        await self._write(line)
+
+    async def post(self, method: str, **params: Any) -> None:
+        """Send a request whose reply is left to the reducer."""
+        await self.send(_request(method, params))
+
+    async def call(self, method: str, *, timeout: float | None = None, **params: Any) -> Any:
+        request = _request(method, params)
+        await self.send(request)
+        return await self.reply(request["id"], method, timeout)
+
+    async def reply(self, request_id: str, method: str, timeout: float | None = None) -> Any:
+        limit = timeout or self._timeout
+        deadline = time.monotonic() + limit
+        self._replies[request_id] = None
+        try:
+            while True:
+                # Judged before reading, so that the spool is read to its end first.
+                alive, late = self.alive(), time.monotonic() > deadline
+                await self.pump()
+                if reply := self._replies[request_id]:
+                    break
+                if not alive:
+                    raise TurnkeeperError.of("codex_died", self.last_words(f"Codex exited during {method}."))
+                if late:
+                    raise TurnkeeperError.of(
+                        "codex_unresponsive", f"No reply to {method} in {limit:g} seconds."
+                    )
+                await self.seat.pause(min(self.poll_interval, SLOWEST_POLL))
+        finally:
+            del self._replies[request_id]
+        if reply.error:
+            raise Refused.of("codex_failed", f"{method}: {error_excerpt(reply.error.message)}")
+        return msgspec.json.decode(reply.result)
+
+    async def discard_torn_frame(self) -> None:
+        # A bare newline would run a frame that lacked nothing else.
+        await self._write(b"#")
+
+    def last_words(self, event: str) -> str:
+        return f"{event} {error_excerpt(self.seat.redactor.text(self.home.stderr_tail()))}".strip()
+
+    def close(self) -> None:
+        self._fifo.close()
+        self._spool.close()
+
+    async def _write(self, line: bytes) -> None:
+        try:
+            await self._fifo.write(line, self._timeout, self.alive)
+        except TimeoutError:
+            raise TurnkeeperError.of("codex_unresponsive", "Codex stopped reading its input.") from None
+        self._sent_at = time.monotonic()
+
+    async def _journal(self, lines: list[bytes]) -> None:
+        offset, held_from = self._spool.offset, self._stream.held_from
+        cursor = SpoolCursor(offset, offset if held_from is None else held_from)
+        await self.seat.append(list(map(received, lines)), cursor)
+        self._spool.free(cursor.held_from)
+        for line in lines if self._replies else ():
+            try:
+                frame = decode_frame(line)
+            except UNREADABLE:
+                continue
+            if frame.method is None and frame.id in self._replies:
+                self._replies[str(frame.id)] = frame

@@ -1,0 +1,69 @@
+"""Runs the `notify` command when a turn ends or needs a person."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import subprocess
+
+import msgspec
+
+from turnkeeper.protocol.events import Event
+from turnkeeper.sessions.runtime import Storage
+from turnkeeper.store.commits import Commit
+
+log = logging.getLogger(__name__)
+
+TIMEOUT_SECONDS = 30
+MAX_WAITING = 1000
+
+
+class Notifier:
+    def __init__(self, storage: Storage, command: str) -> None:
+        self._command, self._folder = command, storage.settings.home
+        self._events: asyncio.Queue[Event] = asyncio.Queue(MAX_WAITING)
+        storage.journal.changes.listeners.append(self._listen)
+
+    async def run(self) -> None:
+        while True:
+            event = await self._events.get()
+            try:
+                await asyncio.to_thread(self._notify, event)
+            except (OSError, subprocess.SubprocessError) as error:
+                log.warning("the notify command failed: %s", error, extra={"session_id": event.session_id})
+
+    def _listen(self, commit: Commit) -> None:
+        for event in commit.events:
+            if event.type == "turn.ended" or (
+                event.type == "approval.requested" and event.data["needs_person"]
+            ):
+                if self._events.full():
+                    log.warning("the notify command is too slow; an event was skipped")
+                else:
+                    self._events.put_nowait(event)
+
+    def _notify(self, event: Event) -> None:
+        # The event is input, never part of the command. Not in the workspace, which the agent writes.
+        variables = {
+            "TURNKEEPER_EVENT": event.type,
+            "TURNKEEPER_SESSION": event.session_id,
+            "TURNKEEPER_TURN": event.turn_id or "",
+        }
+        with subprocess.Popen(
+            self._command,
+            shell=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            cwd=self._folder,
+            env={**os.environ, **variables},
+            start_new_session=True,
+        ) as process:
+            try:
+                process.communicate(msgspec.json.encode(event) + b"\n", TIMEOUT_SECONDS)
+            except subprocess.TimeoutExpired:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                raise
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, "notify")

@@ -1,0 +1,49 @@
+"""What the session layer works with."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from turnkeeper.protocol.options import Options
+from turnkeeper.sessions.sealing import Sealing
+from turnkeeper.settings import Settings
+from turnkeeper.store.database import Database, open_engine
+from turnkeeper.store.journal import Journal
+from turnkeeper.store.queries import Queries
+from turnkeeper.store.vault import FileVault
+
+
+@dataclass(frozen=True)
+class Storage:
+    settings: Settings
+    database: Database
+    journal: Journal
+    queries: Queries
+    sealing: Sealing
+
+
+@contextmanager
+def open_storage(settings: Settings) -> Iterator[Storage]:
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    database = Database(open_engine(settings))
+    try:
+        sealing = Sealing(FileVault(settings), own_secrets=[settings.token or ""])
+        yield Storage(settings, database, Journal(database), Queries(database), sealing)
+    finally:
+        database.close()
+
+
+class Placement(Protocol):
+    """Where sessions run. A host learns of all else through the journal."""
+
+    def check(self, session_id: str, workspace: Path, options: Options) -> None:
+        """Raise if it is already plain that Codex could not run such a session."""
+
+    async def ensure_hosted(self, session_id: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Runtime(Storage):
+    placement: Placement

@@ -1,0 +1,131 @@
+"""The life of a session's Codex: waking it, adopting it after a crash, and retiring it."""
+
+import asyncio
+import contextlib
+
+from turnkeeper.codex.home import Home
+from turnkeeper.codex.launch import Launch
+from turnkeeper.codex.process import Process, discard_homes, end_processes
+from turnkeeper.codex.spares import INITIALIZE, INITIALIZE_ID, Spares
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.records import decided, sent
+from turnkeeper.sessions.link import Link, Refused
+from turnkeeper.sessions.seat import Seat
+from turnkeeper.store.commits import SpoolCursor
+
+
+class Supervisor:
+    def __init__(self, seat: Seat, spares: Spares) -> None:
+        self.seat, self._spares = seat, spares
+        self.link: Link | None = None
+
+    async def adopt(self) -> None:
+        """Take over the Codex that an earlier host left, if it is still there."""
+        seat, recorded = self.seat, self.seat.state.codex.process
+        if recorded is None:
+            return
+        home = Home(seat.rt.settings.homes / recorded.home)
+        if not (home.spool.exists() and home.fifo.exists()):
+            await self.retire("Its home is gone.")
+            return
+        link = self.link = Link(seat, home, Process.find(home, recorded.pid, recorded.started))
+        thread_id = seat.state.codex.thread_id
+        if thread_id is None or not link.alive():
+            await self.retire(link.last_words("Codex exited while no server was running."))
+            return
+        try:
+            await link.discard_torn_frame()
+            # Codex answers in order: what has no reply by the time that this has one never arrived.
+            with contextlib.suppress(Refused):
+                await link.call("thread/read", threadId=thread_id)
+        except TurnkeeperError as error:
+            if error.problem.layer == "store":
+                raise
+            await self.retire(error.problem.detail)
+        else:
+            await seat.record(d.Adopted())
+
+    async def ready(self, launch: Launch) -> Link:
+        """A Codex that was started as `launch` says, with the session's thread open."""
+        recorded = self.seat.state.codex.process
+        if self.link and recorded and recorded.fingerprint == launch.fingerprint and self.link.alive():
+            return self.link
+        await self.retire("The session's settings changed.")
+        try:
+            link = await self._start(launch)
+            version = await self._greet(link, launch)
+            await self._open_thread(link, launch, version)
+        except TurnkeeperError as error:
+            if error.problem.layer == "store":
+                raise
+            await self.retire(error.problem.detail)
+            raise _explained(error, launch) from error
+        return link
+
+    async def retire(self, reason: str) -> None:
+        """End Codex and all that it started. Each step can be repeated after a crash."""
+        recorded = self.seat.state.codex.process
+        if recorded is None:
+            return
+        await asyncio.to_thread(end_processes, {recorded.home})
+        if self.link:
+            await self.link.drain()
+        self.let_go()
+        await asyncio.to_thread(Home(self.seat.rt.settings.homes / recorded.home).remove)
+        await self.seat.record(d.CodexStopped(reason))
+
+    def let_go(self) -> None:
+        """Leave Codex running, for the next host."""
+        if self.link:
+            self.link.close()
+            self.link = None
+
+    async def _start(self, launch: Launch) -> Link:
+        started = self._spares.take(launch.program)
+        home, process = started.home, started.process
+        recorded = d.CodexProcess(home.name, process.pid, process.started, launch.fingerprint)
+        try:
+            await self.seat.append([decided(d.CodexStarted(recorded)), sent(INITIALIZE)], SpoolCursor())
+        except BaseException:
+            discard_homes([home.folder])
+            raise
+        self.link = Link(self.seat, home, process)
+        return self.link
+
+    async def _greet(self, link: Link, launch: Launch) -> str:
+        """Finish the handshake, and return Codex's version."""
+        greeting = await link.reply(INITIALIZE_ID, "initialize")
+        link.home.furnish(launch)
+        await link.send({"method": "initialized"})
+        if skills := link.home.skills:
+            await link.call("skills/extraRoots/set", extraRoots=[str(skills)])
+        # "turnkeeper/0.173.0 (Debian ...)"
+        return str(greeting.get("userAgent")).partition("/")[2].partition(" ")[0]
+
+    async def _open_thread(self, link: Link, launch: Launch, version: str) -> None:
+        state = self.seat.state
+        if state.thread_id is None:
+            opened = await link.call("thread/start", **launch.thread)
+        else:
+            method = "thread/fork" if state.fork else "thread/resume"
+            opened = await link.call(method, threadId=state.thread_id, excludeTurns=True, **launch.thread)
+        thread = opened["thread"]
+        profile = link.home.profile if launch.sandbox.profile() else ":danger-full-access"
+        await link.call(
+            "thread/settings/update", threadId=thread["id"], permissions=profile, effort=launch.effort
+        )
+        await self.seat.record(d.ThreadOpened(thread["id"], opened.get("model"), version))
+
+
+def _explained(error: TurnkeeperError, launch: Launch) -> TurnkeeperError:
+    detail = error.problem.detail
+    if "config" in detail.lower():
+        source = launch.program.user_home / "config.toml"
+        return TurnkeeperError.of(
+            "codex_config_invalid", f"Codex refused the config made from {source}. {detail}"
+        )
+    resuming = isinstance(error, Refused) and detail.startswith(("thread/resume", "thread/fork"))
+    if resuming and any(word in detail for word in ("rollout", "thread history", "not found")):
+        return TurnkeeperError.of("thread_lost", detail)
+    return error

@@ -1,0 +1,214 @@
+"""Accepting turns, and the ways in which a caller controls them."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.api import (
+    Approval,
+    NewSteer,
+    NewTurn,
+    Review,
+    Runner,
+    Steer,
+    Turn,
+    TurnKind,
+    Verdict,
+)
+from turnkeeper.protocol.errors import TurnkeeperError, problem
+from turnkeeper.protocol.options import Options, changed
+from turnkeeper.protocol.records import Record, decided
+from turnkeeper.protocol.state import State
+from turnkeeper.sessions.ids import new_id, new_trace_id
+from turnkeeper.sessions.lifecycle import once, require_open, require_quiet
+from turnkeeper.sessions.runtime import Runtime
+from turnkeeper.sessions.sealing import masked
+from turnkeeper.sessions.validation import check_input, check_schema, checked_options, invalid, mismatch
+from turnkeeper.store.idempotency import Repeated
+from turnkeeper.store.projections import queued_turn
+from turnkeeper.store.queries import StoredSession
+
+MAX_QUEUED = 1000
+
+
+def codex_runner(options: Options) -> Runner:
+    return Runner("codex", keeps_thread=True, has_tools=True, can_write=options.permissions != "read-only")
+
+
+async def submit(
+    rt: Runtime,
+    session: StoredSession,
+    request: NewTurn,
+    *,
+    key: str | None = None,
+    trace_id: str | None = None,
+    kind: TurnKind = "prompt",
+    review: Review | None = None,
+) -> Turn:
+    """Once this returns, the turn is on disk. With `if_busy: steer` it may be the running turn."""
+    check_input(request.input)
+    if request.output_schema is not None:
+        check_schema(request.output_schema)
+    # The same request may come again from another shell.
+    repeat = once(
+        session.id, key, (replace(request, options={**request.options, "shell": None}), kind, review)
+    )
+    current = await rt.sealing.options(session)
+    options = checked_options(changed(current, request.options), rt.settings.home)
+    rt.placement.check(session.id, Path(session.workspace), options)
+
+    changes = {**request.options, "shell": options.shell} if "shell" in request.options else request.options
+    whole = replace(request, options=changes, trace_id=request.trace_id or trace_id or new_trace_id())
+    redactor = rt.sealing.redactor(current, options)
+    turn_id = new_id("turn")
+    public = redactor.value(replace(whole, options=masked(changes)))
+    await rt.sealing.seal(session.id, turn_id, whole, public)
+    accepted = d.TurnAccepted(turn_id, public, codex_runner(options), kind, redactor.value(review))
+
+    def decide(state: State) -> list[Record]:
+        require_open(state)
+        if request.if_busy == "steer" and state.turn and not (state.turn.outcome or state.turn.stop):
+            return [decided(d.SteerAccepted(turn_id, public.input))]
+        if request.if_busy == "reject":
+            require_quiet(state)
+        if len(state.queue) >= MAX_QUEUED:
+            raise TurnkeeperError.of("queue_full", f"{MAX_QUEUED} turns are queued already.")
+        return [decided(accepted)]
+
+    try:
+        (event,) = (await rt.journal.append(session.id, decide, once=repeat)).events
+    except (Repeated, TurnkeeperError) as error:
+        await rt.sealing.vault.discard(session.id, turn_id)
+        if not isinstance(error, Repeated):
+            raise
+        return await rt.queries.turn(session.id, error.turn_id or "")
+    await rt.placement.ensure_hosted(session.id)
+    if event.type == "turn.queued":
+        return queued_turn(event)
+    return await rt.queries.turn(session.id, event.turn_id or "")
+
+
+async def start_review(
+    rt: Runtime, session: StoredSession, review: Review, *, key: str | None = None
+) -> Turn:
+    targets = {name: value for name, value in msgspec.structs.asdict(review).items() if value}
+    if len(targets) > 1:
+        raise invalid(f"A review has one target, not {' and '.join(targets)}.")
+    label = next((f"{name}: {value}" for name, value in targets.items()), "the uncommitted changes")
+    return await submit(rt, session, NewTurn(input=f"Review {label}"), key=key, kind="review", review=review)
+
+
+async def start_compaction(rt: Runtime, session: StoredSession, *, key: str | None = None) -> Turn:
+    if not session.state.turns and session.state.thread_id is None:
+        raise invalid("The session has no conversation to compact.")
+    return await submit(rt, session, NewTurn(input="Compact the thread"), key=key, kind="compact")
+
+
+async def steer(rt: Runtime, session: StoredSession, new: NewSteer, *, key: str | None = None) -> Steer:
+    check_input(new.input)
+    repeat = once(f"{session.id}/steers", key, new)
+    # A repeated request must answer with the same id.
+    steer_id = f"steer_{repeat.fingerprint}" if repeat else new_id("steer")
+    whole = NewTurn(input=new.input)
+    redactor = rt.sealing.redactor(await rt.sealing.options(session))
+    public = await rt.sealing.seal(session.id, steer_id, whole, redactor.value(whole))
+
+    def decide(state: State) -> list[Record]:
+        _require_running(state)
+        if state.turn and len(state.turn.steers) >= MAX_QUEUED:
+            raise TurnkeeperError.of("queue_full", f"{MAX_QUEUED} steers are waiting already.")
+        return [decided(d.SteerAccepted(steer_id, public.input))]
+
+    try:
+        turn_id = (await rt.journal.append(session.id, decide, once=repeat)).events[0].turn_id
+    except Repeated as repeated:
+        turn_id = repeated.turn_id
+    except TurnkeeperError:
+        await rt.sealing.vault.discard(session.id, steer_id)
+        raise
+    return Steer(steer_id, turn_id or "")
+
+
+async def interrupt(rt: Runtime, session: StoredSession) -> Turn:
+    """Stop the running turn, or the one that is about to run."""
+    turn_id = session.state.current_turn_id
+    if turn_id is None:
+        raise TurnkeeperError.of("no_running_turn", "There is nothing to interrupt.")
+    return await cancel(rt, session, turn_id, even_if_running=True)
+
+
+async def cancel(rt: Runtime, session: StoredSession, turn_id: str, *, even_if_running: bool = False) -> Turn:
+    await rt.queries.turn(session.id, turn_id)
+
+    def decide(state: State) -> list[Record]:
+        if any(turn.id == turn_id for turn in state.queue):
+            error = problem("turn_cancelled", "It was cancelled before it started.")
+            return [decided(d.TurnEnded(turn_id, "interrupted", error))]
+        if not even_if_running:
+            raise TurnkeeperError.of("turn_not_queued", f"Turn {turn_id} has started or ended.")
+        return [decided(d.StopRequested(turn_id, "interrupted", problem("turn_interrupted", "On request.")))]
+
+    if (await rt.journal.append(session.id, decide)).events:
+        await rt.sealing.vault.discard(session.id, turn_id)
+    return await rt.queries.turn(session.id, turn_id)
+
+
+async def release(rt: Runtime, session: StoredSession, turn_id: str | None = None) -> list[Turn]:
+    """Let one held turn run, or all of them."""
+
+    def decide(state: State) -> list[Record]:
+        require_open(state)
+        held = [turn.id for turn in state.queue if turn.held and turn_id in (None, turn.id)]
+        if turn_id and not held:
+            raise TurnkeeperError.of("turn_not_queued", f"Turn {turn_id} is not held.")
+        return [decided(d.TurnsReleased(held))] if held else []
+
+    events = (await rt.journal.append(session.id, decide)).events
+    await rt.placement.ensure_hosted(session.id)
+    return [await rt.queries.turn(session.id, event.turn_id or "") for event in events]
+
+
+async def answer(rt: Runtime, session: StoredSession, approval_id: str, verdict: Verdict) -> Approval:
+    approval = _pending(session.state, approval_id)
+    if verdict.decision == "approve":
+        _check_answers(approval, verdict)
+    public = rt.sealing.redactor(await rt.sealing.options(session)).value(verdict)
+    private = {question.get("id") for question in approval.questions if question.get("isSecret")}
+    public = replace(
+        public, answers={key: text for key, text in public.answers.items() if key not in private}
+    )
+    await rt.sealing.seal(session.id, approval.id, verdict, public)
+
+    def decide(state: State) -> list[Record]:
+        return [decided(d.Answered(_pending(state, approval_id).id, public))]
+
+    await rt.journal.append(session.id, decide)
+    return approval
+
+
+def _check_answers(approval: Approval, verdict: Verdict) -> None:
+    missing = [
+        str(question.get("id"))
+        for question in approval.questions
+        if question.get("id") not in verdict.answers
+    ]
+    if missing:
+        raise invalid(f"`answers` lacks an answer to {', '.join(missing)}; `turnkeeper answer` gives one.")
+    if approval.schema and (reason := mismatch(verdict.answers, approval.schema)):
+        raise invalid(f"`answers` does not fit what was asked for: {reason}")
+    if verdict.scope == "session" and (approval.questions or verdict.answers):
+        raise invalid("An answer cannot be given for the rest of the session.")
+
+
+def _pending(state: State, approval_id: str) -> Approval:
+    for approval in state.pending_approvals:
+        if approval.id == approval_id:
+            return approval
+    raise TurnkeeperError.of("approval_not_found", f"{approval_id!r} is unknown or has been answered.")
+
+
+def _require_running(state: State) -> None:
+    if state.turn is None:
+        raise TurnkeeperError.of("no_running_turn", "There is nothing to steer.")

@@ -1,0 +1,96 @@
+"""Refuses bad input before anything is stored."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import tomlkit
+
+from turnkeeper.codex.launch import user_codex
+from turnkeeper.protocol.api import ImagePart, Input, parts_of, text_of
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.options import Options
+from turnkeeper.protocol.redaction import MIN_SECRET_LENGTH
+from turnkeeper.workspace.folders import usable_folder
+
+# Codex's own limit.
+MAX_PROMPT_CHARACTERS = 1 << 20
+
+
+def invalid(detail: str) -> TurnkeeperError:
+    return TurnkeeperError.of("invalid_request", detail)
+
+
+def check_input(input: Input) -> None:
+    text = text_of(input)
+    if not text.strip() and not any(isinstance(part, ImagePart) for part in parts_of(input)):
+        raise TurnkeeperError.of("prompt_empty", "The prompt has no text.")
+    if len(text) > MAX_PROMPT_CHARACTERS:
+        detail = f"It has {len(text):,} characters; Codex takes {MAX_PROMPT_CHARACTERS:,}."
+        raise TurnkeeperError.of("prompt_too_long", detail)
+
+
+def checked_options(options: Options, data_folder: Path) -> Options:
+    """The options as they are kept: of the caller's shell, only what Codex may have."""
+    for name, value in options.secrets.items():
+        if len(value) < MIN_SECRET_LENGTH:
+            raise invalid(f"The secret {name} is under {MIN_SECRET_LENGTH} characters, too short to redact.")
+    for prefix in options.allow:
+        try:
+            words = shlex.split(prefix)
+        except ValueError as error:
+            raise invalid(f"The command prefix {prefix!r} cannot be parsed: {error}.") from error
+        if not words:
+            raise invalid("An empty command prefix would approve every command.")
+    for name, server in options.mcp_servers.items():
+        if ("command" in server) == ("url" in server):
+            raise invalid(f"The MCP server {name!r} needs either `command` or `url`.")
+        try:
+            tomlkit.item(server)
+        except (TypeError, ValueError) as error:
+            raise invalid(
+                f"The MCP server {name!r} has a value that TOML cannot hold, such as null."
+            ) from error
+    for folder in options.writable:
+        usable_folder(folder, writing=True, data_folder=data_folder)
+    return (
+        options
+        if options.shell is None
+        else msgspec.structs.replace(options, shell=user_codex(options).shell)
+    )
+
+
+def check_schema(schema: dict[str, Any]) -> None:
+    from jsonschema import SchemaError, validators
+
+    try:
+        validators.validator_for(schema).check_schema(schema)
+    except SchemaError as error:
+        raise invalid(f"The schema is not valid JSON Schema: {error.message}") from error
+
+
+def mismatch(value: Any, schema: dict[str, Any]) -> str | None:
+    """Why a value does not fit a schema; None if it does."""
+    from jsonschema import exceptions, validators
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    # An empty registry: the default one would fetch a `$ref` from the network.
+    validator = validators.validator_for(schema)(schema, registry=Registry())
+    try:
+        error = exceptions.best_match(validator.iter_errors(value))
+    except (Unresolvable, RecursionError) as failure:
+        return f"a reference in the schema cannot be resolved: {failure}"
+    return None if error is None else f"{error.json_path}: {error.message}"[:500]
+
+
+def parse_output(reply: str, schema: dict[str, Any]) -> Any:
+    """Codex passes `output_schema` on to the model, and checks nothing."""
+    try:
+        output = msgspec.json.decode(reply)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise TurnkeeperError.of("output_invalid", f"The reply is not JSON: {error}") from error
+    if reason := mismatch(output, schema):
+        raise TurnkeeperError.of("output_invalid", reason)
+    return output

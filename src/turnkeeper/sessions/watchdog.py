@@ -1,0 +1,54 @@
+"""Judges whether a running turn has passed one of its limits."""
+
+from turnkeeper.protocol.api import NewTurn
+from turnkeeper.protocol.errors import problem
+from turnkeeper.protocol.options import Options
+from turnkeeper.protocol.state import Outcome, RunningTurn, State
+from turnkeeper.settings import Settings
+
+
+def _awaited(state: State, turn: RunningTurn) -> str:
+    if state.pending_approvals:
+        return "a person"
+    if turn.tools:
+        return f"a tool ({', '.join(sorted(set(turn.tools.values())))})"
+    return "the model" if turn.codex_id else "Codex to start the turn"
+
+
+def over_budget(state: State, turn: RunningTurn, request: NewTurn, options: Options) -> Outcome | None:
+    budgets = {"turn": (turn.usage, request.token_budget), "session": (state.usage, options.token_budget)}
+    for scope, (usage, budget) in budgets.items():
+        if budget is not None and usage.total_tokens >= budget:
+            detail = f"The {scope} has used {usage.total_tokens:,} of its {budget:,} tokens."
+            limit = f"{scope}_token_budget"
+            return Outcome("timed_out", problem("token_budget_exceeded", detail, limit=limit, budget=budget))
+    return None
+
+
+def out_of_time(
+    state: State, turn: RunningTurn, request: NewTurn, settings: Settings, now: float
+) -> Outcome | None:
+    idle = now - state.active_at
+
+    def timed_out(code: str, limit: str, seconds: float, awaited: str) -> Outcome:
+        detail = (
+            f"`{limit}` of {seconds:g} s passed while waiting for {awaited}. "
+            f"The last activity, {idle:.1f} s before, was {state.activity}."
+        )
+        facts = {"seconds": seconds, "idle_seconds": round(idle, 3), "last_activity": state.activity}
+        return Outcome("timed_out", problem(code, detail, hint=None, limit=limit, awaited=awaited, **facts))
+
+    hard = request.hard_timeout or settings.hard_timeout
+    if hard is not None and now - turn.started_at > hard:
+        return timed_out("hard_timeout", "hard_timeout", hard, _awaited(state, turn))
+    for call in state.codex.our_calls.values():
+        if call.subject and now - call.sent_at > settings.request_timeout:
+            awaited = f"the reply to {call.method}"
+            return timed_out("codex_unresponsive", "request_timeout", settings.request_timeout, awaited)
+    # A command that prints nothing sends nothing, however hard it works.
+    patience = (request.idle_timeout or settings.idle_timeout) * (
+        settings.command_timeout_factor if turn.tools else 1
+    )
+    if idle > patience and not state.pending_approvals:
+        return timed_out("idle_timeout", "idle_timeout", patience, _awaited(state, turn))
+    return None
