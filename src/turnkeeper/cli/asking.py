@@ -1,0 +1,95 @@
+"""Puts Codex's requests to the person at the terminal."""
+
+import contextlib
+import getpass
+import sys
+from typing import Any, Literal
+
+import click
+import msgspec
+
+from turnkeeper.cli.output import inert
+from turnkeeper.client import Client, TurnkeeperError
+from turnkeeper.protocol.api import Approval
+
+
+def person() -> str:
+    with contextlib.suppress(KeyError, OSError):
+        return getpass.getuser()
+    return "cli"
+
+
+def has_terminal() -> bool:
+    return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def only_approval(client: Client, session: str, approval_id: str | None) -> Approval:
+    """The one that is named, or the only one that is pending."""
+    pending = [item for item in client.session(session).pending_approvals if approval_id in (None, item.id)]
+    if len(pending) > 1:
+        choices = "; ".join(f"{item.id}: {item.summary}" for item in pending)
+        raise click.UsageError(f"Several approvals are pending; name one. {choices}")
+    if not pending:
+        raise TurnkeeperError.of(
+            "approval_not_found", f"{approval_id or 'Nothing'} is not pending in {session}."
+        )
+    return pending[0]
+
+
+def fields_of(approval: Approval) -> dict[str, dict[str, Any]]:
+    """What a question or a form asks for, by name, each as JSON Schema."""
+    if approval.schema:
+        return dict(approval.schema.get("properties", {}))
+    return {
+        question["id"]: {
+            "type": "string",
+            "title": question.get("question"),
+            "examples": [option.get("label") for option in question.get("options") or ()],
+            "writeOnly": question.get("isSecret"),
+        }
+        for question in approval.questions
+    }
+
+
+def typed(text: str, field: dict[str, Any]) -> Any:
+    """Typed text as the value that the field wants. The server says if it does not fit."""
+    if field.get("type", "string") != "string":
+        with contextlib.suppress(msgspec.DecodeError):
+            return msgspec.json.decode(text)
+    return text
+
+
+def ask(client: Client, approval: Approval) -> None:
+    while True:
+        try:
+            _ask_once(client, approval)
+            return
+        except TurnkeeperError as error:
+            if error.code == "approval_not_found":
+                return
+            if error.code != "invalid_request":
+                raise
+            click.echo(inert(error.problem.detail), err=True)
+
+
+def _ask_once(client: Client, approval: Approval) -> None:
+    fields = fields_of(approval)
+    if fields:
+        question, choices = "Answer? yes, no", ["y", "n"]
+    else:
+        question, choices = "Approve? yes, no, always in this session", ["y", "n", "a"]
+    choice = click.prompt(question, type=click.Choice(choices, case_sensitive=False), default="n", err=True)
+    if choice == "n":
+        client.deny(approval.session_id, approval.id, by=person())
+        return
+    answers = {}
+    for name, field in fields.items():
+        offered = ", ".join(map(str, field.get("enum") or field.get("examples") or ()))
+        label = inert(f"{field.get('title') or name}{offered and f' ({offered})'}")
+        text = click.prompt(
+            label, default="", show_default=False, hide_input=bool(field.get("writeOnly")), err=True
+        )
+        if text:
+            answers[name] = typed(text, field)
+    scope: Literal["once", "session"] = "session" if choice == "a" else "once"
+    client.approve(approval.session_id, approval.id, scope=scope, answers=answers, by=person())

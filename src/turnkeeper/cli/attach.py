@@ -1,0 +1,89 @@
+"""Stays with a turn until it ends: shows it, answers its approvals, and interrupts it on Ctrl-C."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from turnkeeper.cli.asking import ask, has_terminal
+from turnkeeper.cli.output import inert, note, print_json, report
+from turnkeeper.cli.screens import open_screen
+from turnkeeper.cli.transcript import Transcript
+from turnkeeper.client import Client, TurnkeeperError
+from turnkeeper.protocol.api import Approval, Turn
+from turnkeeper.protocol.errors import Problem
+from turnkeeper.protocol.events import Event
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def detach_option(command: F) -> F:
+    return click.option("--detach", is_flag=True, help="Return once the turn is stored.")(command)
+
+
+def see_through(client: Client, turn: Turn, *, detach: bool, as_json: bool) -> int:
+    """Returns the exit code."""
+    if detach:
+        report(turn, turn.id, as_json=as_json)
+        if not as_json:
+            note(f"Follow it with: turnkeeper watch {turn.session_id}")
+        return 0
+    on_one_terminal = sys.stdout.isatty() and sys.stderr.isatty()
+    with open_screen(sys.stderr) as screen:
+        attached = _Attached(
+            client, turn, Transcript(screen, prompts=False, final_message=on_one_terminal), as_json
+        )
+        try:
+            ending = attached.follow()
+        except (KeyboardInterrupt, click.Abort):
+            screen.line("Interrupting. Press Ctrl-C again to leave without waiting.", "yellow")
+            client.interrupt(turn.session_id, turn.id)
+            attached.interrupted = True
+            ending = attached.follow()
+    if ending["status"] != "completed":
+        return msgspec.convert(ending["error"], Problem).exit_code if ending["error"] else 1
+    if not as_json and not on_one_terminal:
+        # A program gets the reply as it is.
+        print(inert(ending["reply"]) if sys.stdout.isatty() else ending["reply"])
+    return 0
+
+
+class _Attached:
+    def __init__(self, client: Client, turn: Turn, transcript: Transcript, as_json: bool) -> None:
+        self._client, self._turn, self._transcript, self._as_json = client, turn, transcript, as_json
+        self._seen = 0
+        self.interrupted = False
+
+    def follow(self) -> dict[str, Any]:
+        """The data of `turn.ended`."""
+        for event in self._client.follow(self._turn):
+            if event.seq > self._seen:
+                self._seen = event.seq
+                self._handle(event)
+        return event.data
+
+    def _handle(self, event: Event) -> None:
+        asks = event.type == "approval.requested" and event.data["needs_person"] and not self.interrupted
+        if self._as_json:
+            print_json(event)
+        if not self._as_json or (asks and has_terminal()):
+            self._transcript.show(event)
+        if not asks:
+            return
+        approval = msgspec.convert(event.data, Approval)
+        # It may have been answered long ago, if we joined a turn that was running.
+        if all(
+            pending.id != approval.id
+            for pending in self._client.session(approval.session_id).pending_approvals
+        ):
+            return
+        if has_terminal():
+            with self._transcript.screen.paused():
+                ask(self._client, approval)
+            return
+        note("Denied: there is no terminal to ask. Use --detach and `turnkeeper approve`, or --allow.")
+        with contextlib.suppress(TurnkeeperError):
+            self._client.deny(approval.session_id, approval.id, by="run without a terminal")

@@ -1,0 +1,27 @@
+import click
+
+from turnkeeper.cli.asking import fields_of, only_approval, person, typed
+from turnkeeper.cli.output import json_option, report
+from turnkeeper.client import Client
+
+
+@click.command("answer")
+@click.argument("session")
+@click.argument("answers", nargs=-1, required=True, metavar="[APPROVAL] ANSWER...")
+@json_option
+def command(session: str, answers: tuple[str, ...], as_json: bool) -> None:
+    """Answer Codex's questions or an MCP server's form: in order, or each as NAME=VALUE."""
+    client = Client()
+    named = answers[0] if answers[0].startswith("ap_") else None
+    pending = only_approval(client, session, named)
+    fields, values = fields_of(pending), {}
+    for text in answers[bool(named) :]:
+        name, equals, value = text.partition("=")
+        if not equals or name not in fields:
+            name, value = next((field for field in fields if field not in values), ""), text
+        if not name:
+            raise click.UsageError(f"There are more answers than questions in: {pending.summary}")
+        values[name] = typed(value, fields[name])
+    if not values:
+        raise click.UsageError("There is no answer to send.")
+    report(client.approve(session, pending.id, answers=values, by=person()), "Answered.", as_json=as_json)

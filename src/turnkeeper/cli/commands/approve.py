@@ -1,0 +1,18 @@
+import click
+
+from turnkeeper.cli.asking import only_approval, person
+from turnkeeper.cli.output import json_option, report
+from turnkeeper.client import Client
+
+
+@click.command("approve")
+@click.argument("session")
+@click.argument("approval", required=False)
+@click.option("--always", is_flag=True, help="Also approve the same request for the rest of the session.")
+@json_option
+def command(session: str, approval: str | None, always: bool, as_json: bool) -> None:
+    """Approve what Codex is waiting to do."""
+    client = Client()
+    pending = only_approval(client, session, approval)
+    client.approve(session, pending.id, scope="session" if always else "once", by=person())
+    report(pending, f"Approved: {pending.summary}", as_json=as_json)

@@ -1,0 +1,15 @@
+import click
+
+from turnkeeper.cli.attach import detach_option, see_through
+from turnkeeper.cli.output import json_option
+from turnkeeper.client import Client
+
+
+@click.command("compact")
+@click.argument("session")
+@detach_option
+@json_option
+def command(session: str, detach: bool, as_json: bool) -> int:
+    """Have Codex summarise its thread, to make room in the context."""
+    client = Client()
+    return see_through(client, client.compact(session), detach=detach, as_json=as_json)

@@ -1,0 +1,16 @@
+import click
+
+from turnkeeper.cli.asking import only_approval, person
+from turnkeeper.cli.output import json_option, report
+from turnkeeper.client import Client
+
+
+@click.command("deny")
+@click.argument("session")
+@click.argument("approval", required=False)
+@json_option
+def command(session: str, approval: str | None, as_json: bool) -> None:
+    """Refuse what Codex is waiting to do. The turn goes on."""
+    client = Client()
+    denied = client.deny(session, only_approval(client, session, approval).id, by=person())
+    report(denied, f"Denied: {denied.summary}", as_json=as_json)

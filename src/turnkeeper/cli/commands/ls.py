@@ -1,0 +1,45 @@
+import time
+from datetime import datetime
+from typing import get_args
+
+import click
+
+from turnkeeper.cli.flags import pairs
+from turnkeeper.cli.output import duration, json_option, note, report, table
+from turnkeeper.client import Client
+from turnkeeper.protocol.api import Session, SessionState
+
+
+def _row(session: Session) -> list[str]:
+    state = "expired" if session.expired and session.state != "closed" else session.state
+    ago = time.time() - datetime.fromisoformat(session.updated_at).timestamp()
+    return [
+        session.name or session.id,
+        f"{state}, {len(session.held_turns)} held" if session.held_turns else state,
+        str(session.turns),
+        f"{session.usage.total_tokens:,}",
+        f"{duration(max(ago, 0))} ago",
+        session.workspace,
+    ]
+
+
+@click.command("ls")
+@click.option("--state", type=click.Choice(get_args(SessionState)))
+@click.option("--metadata", multiple=True, metavar="KEY=VALUE", callback=pairs)
+@click.option("-n", "--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
+@click.option("--cursor", help="Where the last page ended.")
+@json_option
+def command(
+    state: SessionState | None, metadata: dict[str, str], limit: int, cursor: str | None, as_json: bool
+) -> None:
+    """List sessions, newest first."""
+    page = Client().sessions(state=state, metadata=metadata, limit=limit, cursor=cursor)
+    header = ["SESSION", "STATE", "TURNS", "TOKENS", "ACTIVE", "WORKSPACE"]
+    empty = 'No sessions. Start one with: turnkeeper run -s NAME "what to do"'
+    report(
+        page,
+        table(header, list(map(_row, page.items))) if page.items and not as_json else empty,
+        as_json=as_json,
+    )
+    if page.next and not as_json:
+        note(f"There are more: add --cursor {page.next}")

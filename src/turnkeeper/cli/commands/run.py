@@ -1,0 +1,104 @@
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from turnkeeper.cli.attach import detach_option, see_through
+from turnkeeper.cli.flags import SECONDS, chosen_options, given, option_flags, read_prompt, read_text
+from turnkeeper.cli.output import json_option, note
+from turnkeeper.client import Client, TurnkeeperError, image
+from turnkeeper.protocol.api import Input, Session, TextPart
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_TURN_FLAGS = (
+    *("if_busy", "on_failure", "idle_timeout", "hard_timeout", "token_budget"),
+    *("output_schema", "trace_id", "key", "new_thread"),
+)
+
+
+def _schema(_: click.Context, __: click.Parameter, path: Path | None) -> Any:
+    try:
+        return path and msgspec.json.decode(read_text(path))
+    except msgspec.DecodeError as error:
+        raise click.BadParameter(f"{path}: {error}") from error
+
+
+@click.command("run")
+@click.argument("prompt")
+@click.option("-s", "--session", "name", help="Continue this session, or create it.")
+@click.option(
+    "-C", "folder", type=click.Path(), help="The workspace of a new session; by default, this folder."
+)
+@click.option("-i", "--image", "images", multiple=True, type=_FILE, help="An image for the model to see.")
+@option_flags
+@click.option("--if-busy", type=click.Choice(["queue", "steer", "reject"]))
+@click.option(
+    "--on-failure", type=click.Choice(["hold", "continue"]), help="If a turn ahead does not complete."
+)
+@click.option("--idle-timeout", type=SECONDS, metavar="SECONDS")
+@click.option("--hard-timeout", type=SECONDS, metavar="SECONDS")
+@click.option("--token-budget", type=click.IntRange(min=1), metavar="TOKENS", help="For this turn.")
+@click.option("--output-schema", type=_FILE, callback=_schema, help="A JSON Schema that the reply must fit.")
+@click.option("--new-thread", is_flag=True, help="Go on in a new thread, from a digest of the session.")
+@click.option("--trace-id")
+@click.option("--idempotency-key", "key", help="With -s: running this again gives the same turn.")
+@detach_option
+@json_option
+def command(
+    prompt: str,
+    name: str | None,
+    folder: str | None,
+    images: tuple[Path, ...],
+    detach: bool,
+    as_json: bool,
+    **flags: Any,
+) -> int:
+    """Give Codex a task; `-` reads it from standard input.
+
+    Progress goes to standard error and the reply to standard output. Closing the terminal leaves
+    the turn running; Ctrl-C interrupts it. Options that you set stay with the session.
+    """
+    request = given({flag: flags.pop(flag) for flag in _TURN_FLAGS})
+    options, text = chosen_options(flags), read_prompt(prompt)
+    input: Input = [TextPart(text=text), *map(image, images)] if images else text
+    if "key" in request and name is None:
+        raise click.UsageError("--idempotency-key needs -s: a key belongs to one session.")
+
+    client = Client()
+    session, created = _find_or_create(client, name, folder, options)
+    try:
+        turn = client.send(session.id, input, **request, options=options)  # type: ignore[arg-type]
+    except TurnkeeperError as error:
+        if created and error.problem.exit_code == 2 and not client.session(session.id).turns:
+            client.remove_session(session.id)
+        raise
+    status = see_through(client, turn, detach=detach, as_json=as_json)
+    if name is None and not (as_json or detach):
+        note(f"Continue with: turnkeeper run -s {session.id} …")
+    return status
+
+
+def _find_or_create(
+    client: Client, name: str | None, folder: str | None, options: dict[str, Any]
+) -> tuple[Session, bool]:
+    try:
+        if name is not None:
+            return _in_folder(client.session(name), folder), False
+    except TurnkeeperError as error:
+        if error.code != "session_not_found" or (name or "").startswith("ses_"):
+            raise
+    try:
+        return client.create_session(folder or ".", name, **options), True
+    except TurnkeeperError as error:
+        if name is None or error.code != "session_exists":
+            raise
+        return _in_folder(client.session(name), folder), False
+
+
+def _in_folder(session: Session, folder: str | None) -> Session:
+    if folder is not None and os.path.realpath(folder) != session.workspace:
+        detail = f"{session.name or session.id} works in {session.workspace}, not in {folder}."
+        raise TurnkeeperError.of("workspace_mismatch", detail)
+    return session

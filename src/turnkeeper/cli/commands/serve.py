@@ -1,0 +1,19 @@
+import click
+
+from turnkeeper.cli.output import json_option
+from turnkeeper.settings import load_settings
+
+
+@click.command("serve")
+@click.option("--host", help="The address to listen on; by default, loopback.")
+@click.option("--port", type=int, help="By default, the one used last.")
+@click.option("--background", is_flag=True, hidden=True)
+@json_option
+def command(host: str | None, port: int | None, background: bool, as_json: bool) -> None:
+    """Run the server in the foreground. Other commands start one when they need it.
+
+    Ctrl-C interrupts the turns; SIGTERM leaves them running for the next server.
+    """
+    from turnkeeper.server.serve import serve
+
+    serve(load_settings(host=host, port=port), background=background)

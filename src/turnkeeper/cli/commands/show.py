@@ -1,0 +1,78 @@
+import click
+import msgspec
+
+from turnkeeper.cli.output import json_option, one_line, print_json, report, shell_word, table
+from turnkeeper.cli.transcript import describe_approval
+from turnkeeper.client import Client
+from turnkeeper.protocol.api import Session, Turn
+
+
+@click.command("show")
+@click.argument("session")
+@click.argument("turn", required=False)
+@click.option(
+    "-n", "--limit", type=click.IntRange(1, 1000), default=10, show_default=True, help="Turns to list."
+)
+@json_option
+def command(session: str, turn: str | None, limit: int, as_json: bool) -> None:
+    """Show a session with its latest turns, or one turn."""
+    client = Client()
+    if turn:
+        found = client.turn(session, turn)
+        report(found, _turn_text(found), as_json=as_json)
+        return
+    shown, turns = client.session(session), client.turns(session, limit=limit).items[::-1]
+    if as_json:
+        print_json({**msgspec.structs.asdict(shown), "latest_turns": turns})
+    else:
+        report(shown, _session_text(shown, turns), as_json=False)
+
+
+def _facts(facts: dict[str, object]) -> list[str]:
+    return [f"{label:<12} {value}" for label, value in facts.items() if value]
+
+
+def _status(turn: Turn) -> str:
+    return "held" if turn.held else turn.status
+
+
+def _turn_text(turn: Turn) -> str:
+    error = turn.error
+    facts: dict[str, object] = {
+        "turn": f"{turn.number} ({turn.id})",
+        "status": _status(turn),
+        "runner": turn.runner.name,
+        "tokens": f"{turn.usage.total_tokens:,}",
+        "trace": turn.trace_id,
+        "error": error and f"{error.title} ({error.code}): {error.detail}",
+        "hint": error and error.hint,
+    }
+    return "\n".join([*_facts(facts), "", f"> {turn.input}", "", turn.reply or turn.partial or ""]).rstrip()
+
+
+def _session_text(session: Session, turns: list[Turn]) -> str:
+    name = shell_word(session.name or session.id)
+    lines = _facts(
+        {
+            "session": f"{session.name} ({session.id})" if session.name else session.id,
+            "state": f"{session.state}, expired" if session.expired else session.state,
+            "workspace": session.workspace,
+            "permissions": session.permissions + ", with the network" * session.network,
+            "model": session.model,
+            "tokens": f"{session.usage.total_tokens:,}",
+            "metadata": ", ".join(f"{key}={value}" for key, value in session.metadata.items()),
+        }
+    )
+    rows = [[str(turn.number), turn.id, _status(turn), one_line(turn.input, 60)] for turn in turns]
+    lines += ["", table(["#", "TURN", "STATUS", "INPUT"], rows)] if rows else []
+    if turns and turns[-1].error:
+        lines += ["", f"{turns[-1].error.title}: {turns[-1].error.detail}", f"hint: {turns[-1].error.hint}"]
+    if session.held_turns:
+        lines += ["", f"Held turns wait for `turnkeeper release {name}` or `turnkeeper cancel {name} TURN`."]
+    for approval in session.pending_approvals:
+        verb = "answer" if approval.questions else "approve"
+        lines += ["", *describe_approval(msgspec.to_builtins(approval))]
+        lines.append(
+            f"Use `turnkeeper {verb} {name} {approval.id}` or `turnkeeper deny {name} {approval.id}`."
+        )
+    return "\n".join(lines)

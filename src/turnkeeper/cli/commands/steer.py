@@ -1,0 +1,25 @@
+import click
+
+from turnkeeper.cli.flags import read_prompt
+from turnkeeper.cli.output import json_option, report
+from turnkeeper.client import Client
+
+
+@click.command("steer")
+@click.argument("session")
+@click.argument("message")
+@click.option("--wait", is_flag=True, help="Wait until Codex has taken it in; exit 1 if it is dropped.")
+@json_option
+def command(session: str, message: str, wait: bool, as_json: bool) -> int:
+    """Tell the running turn something."""
+    client = Client()
+    steer = client.steer(session, read_prompt(message))
+    for event in client.follow(client.turn(session, steer.turn_id)) if wait else ():
+        if event.type in ("steer.applied", "steer.dropped") and event.data["id"] == steer.id:
+            applied = event.type == "steer.applied"
+            report(
+                event, "Codex took it in." if applied else f"Dropped. {event.data['reason']}", as_json=as_json
+            )
+            return 0 if applied else 1
+    report(steer, f"Accepted for turn {steer.turn_id}.", as_json=as_json)
+    return 0

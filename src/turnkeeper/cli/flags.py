@@ -1,0 +1,128 @@
+"""The flags that set a session's options."""
+
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from turnkeeper.protocol.options import Skill
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+SECONDS = click.FloatRange(min=0, min_open=True)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise click.UsageError(f"{path} cannot be read as UTF-8 text: {error}") from error
+
+
+def pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if not all(text.find("=") > 0 for text in given):
+        raise click.BadParameter("expected NAME=VALUE")
+    return dict(text.split("=", 1) for text in given)
+
+
+def _secrets(_: click.Context, __: click.Parameter, names: tuple[str, ...]) -> dict[str, str]:
+    for name in names:
+        if "=" in name:
+            raise click.BadParameter("give the name of a variable: a value here would show in `ps`")
+        if name not in os.environ:
+            raise click.BadParameter(f"the variable {name} is not set")
+    return {name: os.environ[name] for name in names}
+
+
+def _mcp_servers(
+    context: click.Context, parameter: click.Parameter, given: tuple[str, ...]
+) -> dict[str, Any]:
+    servers: dict[str, Any] = {}
+    for name, target in pairs(context, parameter, given).items():
+        try:
+            command, *arguments = shlex.split(target)
+        except ValueError as error:
+            raise click.BadParameter(f"{name} needs a command or a URL") from error
+        is_url = command.startswith(("http://", "https://"))
+        servers[name] = {"url": target} if is_url else {"command": command, "args": arguments}
+    return servers
+
+
+def _skills(_: click.Context, __: click.Parameter, folders: tuple[Path, ...]) -> list[Skill]:
+    skills = []
+    for folder in (path if path.is_dir() else path.parent for path in folders):
+        names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+        shown = (
+            name for name in names if not any(part.startswith((".", "__pycache__")) for part in name.parts)
+        )
+        files = {name.as_posix(): read_text(folder / name) for name in shown if name != Path("SKILL.md")}
+        skills.append(Skill(folder.name, read_text(folder / "SKILL.md"), files=files))
+    return skills
+
+
+_FLAGS = [
+    click.option("-m", "--model", help="The model; by default, the one in your Codex config."),
+    click.option("--effort", help="Reasoning effort, such as low or high."),
+    click.option("--permissions", type=click.Choice(["read-only", "workspace-write", "full-access"])),
+    click.option("--read-only", is_flag=True, help="Short for --permissions read-only."),
+    click.option("--network/--no-network", default=None, help="Let commands use the network."),
+    click.option(
+        "--writable", "--add-dir", multiple=True, type=click.Path(resolve_path=True), help="Another folder."
+    ),
+    click.option("--approvals", type=click.Choice(["ask", "deny"])),
+    click.option("--allow", multiple=True, metavar="PREFIX", help="Approve commands that begin so."),
+    click.option(
+        "--env", multiple=True, metavar="NAME=VALUE", callback=pairs, help="A variable for commands."
+    ),
+    click.option(
+        "--secret", "secrets", multiple=True, metavar="NAME", callback=_secrets, help="Likewise, redacted."
+    ),
+    click.option("--instructions", help="Standing instructions for the model."),
+    click.option("--mcp", "mcp_servers", multiple=True, metavar="NAME=COMMAND|URL", callback=_mcp_servers),
+    click.option(
+        "--skill",
+        "skills",
+        multiple=True,
+        type=click.Path(exists=True, resolve_path=True, path_type=Path),
+        callback=_skills,
+        help="A folder with a SKILL.md.",
+    ),
+    click.option("--metadata", multiple=True, metavar="KEY=VALUE", callback=pairs, help="To filter `ls` by."),
+    click.option(
+        "--expires-after", type=SECONDS, metavar="SECONDS", help="Expire after so long without a turn."
+    ),
+    click.option("--session-token-budget", type=click.IntRange(min=1), metavar="TOKENS"),
+]
+
+
+def option_flags(command: F) -> F:
+    for flag in reversed(_FLAGS):
+        command = flag(command)
+    return command
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """Only what was typed, so that the rest stays as it is."""
+    return {name: value for name, value in flags.items() if value is not None and value not in ((), [], {})}
+
+
+def chosen_options(flags: dict[str, Any]) -> dict[str, Any]:
+    options = given(flags)
+    if options.pop("read_only") and options.setdefault("permissions", "read-only") != "read-only":
+        raise click.UsageError("--read-only contradicts --permissions.")
+    if "session_token_budget" in options:
+        options["token_budget"] = options.pop("session_token_budget")
+    return options
+
+
+def read_prompt(prompt: str) -> str:
+    if prompt != "-":
+        return prompt
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise click.UsageError(f"The prompt is not UTF-8 text: {error}") from error

@@ -1,0 +1,69 @@
+"""Finds the command, runs it, and turns an error into a message and an exit code."""
+
+import importlib
+import keyword
+import os
+import sys
+
+import click
+
+from turnkeeper import __version__
+from turnkeeper.cli import commands
+from turnkeeper.cli.output import print_json, print_problem
+from turnkeeper.protocol.errors import Problem, TurnkeeperError, problem
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        files = os.listdir(commands.__path__[0])
+        return sorted(name.removesuffix(".py").rstrip("_") for name in files if name[0].isalpha())
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
+        command: click.Command = importlib.import_module(f"{commands.__name__}.{module}").command
+        return command
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(__version__, prog_name="turnkeeper")
+def cli() -> None:
+    """Run Codex unattended, and never lose a turn.
+
+    \b
+    Try it with no account:   turnkeeper demo
+    Work in this folder:      turnkeeper run -s fix "make the tests pass"
+    """
+
+
+def _run() -> int | Problem:
+    try:
+        status = cli.main(prog_name="turnkeeper", standalone_mode=False)
+        sys.stdout.flush()
+        return status if isinstance(status, int) else 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        hint = f"See `{context.command_path if context else 'turnkeeper'} --help`."
+        return problem("invalid_request", error.format_message(), hint=hint)
+    except click.Abort:
+        return 1
+    except TurnkeeperError as error:
+        return error.problem
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+
+
+def main() -> None:
+    result = _run()
+    if isinstance(result, int):
+        sys.exit(result)
+    (print_json if "--json" in sys.argv else print_problem)(result)
+    sys.exit(result.exit_code)

@@ -1,0 +1,182 @@
+"""Events as a transcript that a person can read."""
+
+import shlex
+from datetime import datetime
+from typing import Any
+
+from turnkeeper.cli.output import duration, without_colour
+from turnkeeper.cli.screens import Screen
+from turnkeeper.protocol.events import Event
+
+Data = dict[str, Any]
+
+OUTPUT_LINES = 8
+DIFF_LINES = 40
+LINE_WIDTH = 300
+_PLAN_MARKS = {"completed": "[x]", "inProgress": "[>]"}
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def shown_command(command: str) -> str:
+    """Without the `/bin/bash -c` that Codex puts round it."""
+    try:
+        words = shlex.split(command) if len(command) < 10_000 else []
+    except ValueError:
+        return command
+    usual = len(words) == 3 and words[0].startswith(("/bin/", "/usr/bin/")) and words[1] in ("-c", "-lc")
+    return words[2] if usual and words[0].endswith("sh") else command
+
+
+def describe_approval(approval: Data) -> list[str]:
+    """All that a person needs to decide, with nothing left out."""
+    lines = [f"Run: {shown_command(approval['command'])}" if approval["command"] else approval["summary"]]
+    grants = approval["grants"]
+    gets = [f"{access} {path}" for access in ("read", "write") for path in grants.get(access, ())]
+    gets += ["the network"] * bool(grants.get("network")) + ["write anywhere"] * bool(grants.get("escalated"))
+    details = {"in": approval["cwd"], "with": ", ".join(gets), "because": approval["reason"]}
+    lines += [f"  {label}: {text}" for label, text in details.items() if text]
+    for change in approval["changes"]:
+        lines += [f"  {line}" for line in _diff_lines(change)]
+    return lines
+
+
+def _diff_lines(change: Data) -> list[str]:
+    # For a new or a deleted file, Codex gives the content and not a diff.
+    mark = {"add": "+", "delete": "-"}.get(change["kind"], "")
+    return [mark + line for line in str(change["diff"] or "").splitlines()]
+
+
+class Transcript:
+    def __init__(self, screen: Screen, *, prompts: bool = True, final_message: bool = True) -> None:
+        """Without `final_message`, a turn's reply is left for the caller to print."""
+        self.screen, self._prompts, self._final_message = screen, prompts, final_message
+        self._unshown: str | None = None
+        self._started: float | None = None
+        self._tokens = 0
+        self._indent = ""
+        self._last_tool: str | None = None
+
+    def show(self, event: Event) -> None:
+        data, agent = event.data, event.data.get("agent")
+        match event.type:
+            case "message.delta" | "tool.output" | "reasoning.delta":
+                if not agent:
+                    self._flush()
+                    self.screen.stream(data["text"])
+            case "usage":
+                self._tokens += data["total_tokens"]
+                self.screen.status(since=self._started, tokens=self._tokens)
+            case "message.abandoned":
+                self.screen.stream("", fresh=True)
+            case "turn.started":
+                self._started, self._tokens = _seconds(event), 0
+                self.screen.status(since=self._started)
+            case "turn.ended":
+                self._ended(event)
+            case _:
+                self._indent = f"  [agent {agent[-4:]}] " if agent else ""
+                self._describe(event.type, data)
+                self._indent = ""
+
+    def _describe(self, type: str, data: Data) -> None:
+        match type:
+            case "turn.queued" if self._prompts:
+                self._line(f"> {data['input']}", "bold")
+            case "turn.held":
+                self._line("held: a turn ahead of it did not complete. Release it or cancel it.", "yellow")
+            case "message.completed":
+                self._flush()
+                self._clear_foot()
+                if self._final_message or self._indent:
+                    self._line(data["text"])
+                else:
+                    self._unshown = data["text"]
+            case "reasoning.completed":
+                self._clear_foot()
+                self._line(data["text"], "dim italic")
+            case "tool.started" if data["kind"] != "file_change":
+                self._tool_title(data)
+            case "tool.completed":
+                self._tool_completed(data)
+            case "plan.updated":
+                for step in data["plan"]:
+                    self._line(f"{_PLAN_MARKS.get(step.get('status'), '[ ]')} {step.get('step')}", "cyan")
+            case "approval.requested" if data["needs_person"]:
+                self._line("\n".join([f"needs a person ({data['id']}):", *describe_approval(data)]), "yellow")
+            case "approval.resolved":
+                word = "approved" if data["decision"] == "approve" else "denied"
+                self._line(" ".join(filter(None, (f"{word} by {data['by']}.", data["reason"]))), "yellow")
+            case "steer.accepted":
+                self._line(f">> {data['input']}", "bold")
+            case "steer.applied":
+                self._line("Codex took the steer in.", "dim")
+            case "steer.dropped":
+                self._line(f"The steer was dropped. {data['reason']}", "yellow")
+            case "retrying":
+                self._line(f"retrying: {data['message']}", "yellow")
+            case _ if "message" in data:
+                self._line(f"note: {data['message']}", "dim")
+
+    def _tool_title(self, data: Data) -> None:
+        command = data.get("command")
+        self._line(
+            f"$ {shown_command(command)}" if command else f"{data['kind']}: {data['title']}", "bold cyan"
+        )
+        self._last_tool = data["item_id"]
+
+    def _tool_completed(self, data: Data) -> None:
+        self._clear_foot()
+        for change in data.get("changes", ()):
+            self._line(f"{change['kind']} {change['path']}", "bold cyan")
+            lines = _diff_lines(change)
+            for line in lines[:DIFF_LINES]:
+                self._line(f"  {line[:LINE_WIDTH]}", _DIFF_STYLES.get(line[:1], "dim"))
+            if len(lines) > DIFF_LINES:
+                self._line(f"  … {len(lines) - DIFF_LINES} more lines", "dim")
+        if "changes" not in data and self._last_tool != data["item_id"]:
+            self._tool_title(data)
+        output = without_colour(data.get("output", "")).splitlines()
+        if len(output) > OUTPUT_LINES:
+            self._line(f"  … {len(output) - OUTPUT_LINES} earlier lines", "dim")
+        for line in output[-OUTPUT_LINES:]:
+            self._line(f"  {line[:LINE_WIDTH]}", "dim")
+        if data.get("exit_code") or data.get("status") in ("failed", "declined"):
+            self._line(
+                f"  exit {data['exit_code']}" if data.get("exit_code") else f"  {data['status']}", "red"
+            )
+
+    def _ended(self, event: Event) -> None:
+        data = event.data
+        self._clear_foot()
+        self.screen.status(since=None)
+        if data["status"] == "completed":
+            self._unshown = None
+            if self._final_message and data["reply"] and not data["final_message"]:
+                self._line(data["reply"])
+        elif data["partial"]:
+            self._line(f"It had said: {data['partial'].rpartition(chr(10) * 2)[2]}", "dim")
+        facts = [data["status"].replace("_", " "), f"{data['usage']['total_tokens']:,} tokens"]
+        if self._started is not None:
+            facts.insert(1, duration(_seconds(event) - self._started))
+        self._line(" · ".join(facts), "green" if data["status"] == "completed" else "red")
+        if error := data["error"]:
+            self._line(f"{error['title']} ({error['code']}): {error['detail']}\nhint: {error['hint']}", "red")
+        self._started = None
+
+    def _clear_foot(self) -> None:
+        if not self._indent:
+            self.screen.stream("", fresh=True)
+
+    def _flush(self) -> None:
+        """A message turns out not to be the reply once something follows it."""
+        if self._unshown is not None:
+            self.screen.line(self._unshown)
+            self._unshown = None
+
+    def _line(self, text: str, style: str = "") -> None:
+        self._flush()
+        self.screen.line("\n".join(self._indent + line for line in text.split("\n")), style)
+
+
+def _seconds(event: Event) -> float:
+    return datetime.fromisoformat(event.time).timestamp()

@@ -1,0 +1,24 @@
+"""Every operation of the API, which both clients inherit."""
+
+import os
+from collections.abc import Mapping
+
+from turnkeeper.client.endpoint import Endpoint
+from turnkeeper.client.operations import SessionOperations
+
+
+class Api(SessionOperations):
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        patience: float = 60,
+        environ: Mapping[str, str] = os.environ,
+    ) -> None:
+        """With no `url` (or `TURNKEEPER_URL`), it uses this machine's server, and starts it if need be.
+
+        A server that goes away is waited for, `patience` seconds at most. `environ` is the shell
+        that settings are read from and that turns run with.
+        """
+        self.endpoint = Endpoint(url, token, patience, environ)

@@ -1,0 +1,123 @@
+"""The synchronous client. It is built on `http.client` because the CLI has to start quickly."""
+
+import http.client
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import TypeVar, Unpack
+from urllib.parse import urlsplit
+
+from turnkeeper.client.api import Api
+from turnkeeper.client.calls import TIMEOUT, Blocking, Call, refusal, route
+from turnkeeper.client.endpoint import Retries
+from turnkeeper.client.operations import TurnOptions
+from turnkeeper.client.streams import Stream
+from turnkeeper.protocol.api import Input, Turn
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.events import Event
+
+T = TypeVar("T")
+
+_FAULTS = (OSError, http.client.HTTPException, TurnkeeperError)
+
+
+class Client(Api, Blocking):
+    """It holds no connection between calls, so it can be shared among threads."""
+
+    def run(self, session: str, input: Input, **turn: Unpack[TurnOptions]) -> Turn:
+        """Send a turn and wait for its end. Look at `status`: a failed turn is not an exception."""
+        return self.wait(self.send(session, input, **turn))
+
+    def wait(self, turn: Turn) -> Turn:
+        for _ in self.follow(turn):
+            pass
+        return self.turn(turn.session_id, turn.id)
+
+    def follow(self, turn: Turn) -> Iterator[Event]:
+        """One turn's events, from its first to `turn.ended`."""
+        return (event for _, event in self.read(Stream.of_turn(turn)))
+
+    def events(self, session: str, *, after: int = 0, follow: bool = True) -> Iterator[Event]:
+        """Each event once and in order, through any number of lost connections."""
+        return (
+            event for _, event in self.read(Stream("sessions", session, "events", after=after, follow=follow))
+        )
+
+    def feed(self, *, after: int = 0, follow: bool = True) -> Iterator[tuple[int, Event]]:
+        """Turn and approval events of all sessions, each with the position to resume after."""
+        return self.read(Stream("events", after=after, follow=follow))
+
+    def stop_server(self) -> bool:
+        """Interrupt all turns and leave no process. False if there was nothing to stop."""
+        local = self.endpoint.local
+        # A server that crashed has left its Codex processes, which a new one adopts and then ends.
+        if local and local.holder() is None and not any(local.settings.homes.glob("*")):
+            return False
+        self._end_server("stop")
+        return True
+
+    def restart_server(self) -> None:
+        local = self.endpoint.local
+        if local is None or local.holder() is not None:
+            self._end_server("restart")
+        self.perform(Call("GET", "/healthz", bytes))
+
+    def _end_server(self, how: str) -> None:
+        local = self.endpoint.local
+        self.endpoint.locate(waiting=False)
+        leaving = local and local.incarnation()
+        self.perform(Call("POST", route("server", how), type(None)))
+        while local and leaving and local.incarnation() == leaving:
+            time.sleep(0.01)
+
+    def perform(self, call: Call[T]) -> T:
+        retries = Retries(self.endpoint)
+        while True:
+            connected = False
+            try:
+                with closing(self._connect(retries, call.timeout)) as connection:
+                    connected = True
+                    response = self._request(connection, call.method, call.target, call.body, call.headers)
+                    result = call.result(response.status, response.read())
+                retries.heard()
+                return result
+            except _FAULTS as error:
+                time.sleep(retries.delay_after(error, repeatable=call.repeatable or not connected))
+
+    def read(self, stream: Stream) -> Iterator[tuple[int, Event]]:
+        retries = Retries(self.endpoint)
+        while not stream.done:
+            try:
+                with closing(self._connect(retries, TIMEOUT)) as connection:
+                    response = self._request(connection, "GET", stream.reopen(), None, {})
+                    if response.status != 200:
+                        raise refusal(response.status, response.read())
+                    retries.heard()
+                    while not stream.done and (chunk := response.read1(1 << 20)):
+                        yield from stream.feed(chunk)
+                stream.ended()
+            except _FAULTS as error:
+                time.sleep(retries.delay_after(error))
+
+    def _connect(self, retries: Retries, timeout: float | None) -> http.client.HTTPConnection:
+        self.endpoint.locate(waiting=retries.waiting)
+        url = urlsplit(self.endpoint.url)
+        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+        connection = kind(url.netloc, timeout=timeout)
+        connection.connect()
+        return connection
+
+    def _request(
+        self,
+        connection: http.client.HTTPConnection,
+        method: str,
+        target: str,
+        body: bytes | None,
+        headers: dict[str, str],
+    ) -> http.client.HTTPResponse:
+        # A server that refuses a large body may hang up before it is all sent; its answer says why.
+        with suppress(BrokenPipeError, ConnectionResetError):
+            connection.request(
+                method, urlsplit(self.endpoint.url).path + target, body, self.endpoint.headers | headers
+            )
+        return connection.getresponse()

@@ -1,0 +1,98 @@
+"""A call to the API as data, so that each is written once for both clients."""
+
+import os
+from collections.abc import Awaitable, Callable
+from functools import update_wrapper
+from types import MethodType
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
+from urllib.parse import quote, urlencode
+
+import msgspec
+
+from turnkeeper.protocol.errors import Problem, TurnkeeperError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# How long an answer may take. A stream's heartbeats come more often.
+TIMEOUT = 120.0
+
+
+def route(*segments: str, **query: Any) -> str:
+    given = urlencode({name: value for name, value in query.items() if value is not None}, doseq=True)
+    return "/v1/" + "/".join(quote(segment, safe="") for segment in segments) + (given and f"?{given}")
+
+
+def new_key() -> str:
+    return os.urandom(16).hex()
+
+
+class Call(Generic[T]):
+    """`answer` is the type to decode; `bytes` takes the body as it is, as does a `body` of bytes."""
+
+    def __init__(
+        self,
+        method: str,
+        target: str,
+        answer: type[T],
+        body: Any = None,
+        *,
+        key: str | None = None,
+        timeout: float | None = TIMEOUT,
+    ) -> None:
+        self.method, self.target, self.answer, self.timeout = method, target, answer, timeout
+        self.headers = {
+            "Content-Type": "application/octet-stream" if isinstance(body, bytes) else "application/json"
+        }
+        try:
+            self.body = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
+        except UnicodeEncodeError as error:
+            raise TurnkeeperError.of("invalid_request", f"Some text is not valid Unicode: {error}") from error
+        if key is not None:
+            self.headers["Idempotency-Key"] = quote(key, safe="!#$&'()*+,/:;=?@[]")
+        # Whether it is harmless to send it again when its answer was lost.
+        self.repeatable = method == "GET" or key is not None
+
+    def result(self, status: int, body: bytes) -> T:
+        if status >= 300:
+            raise refusal(status, body)
+        return (
+            cast(T, body) if self.answer is bytes else msgspec.json.decode(body or b"null", type=self.answer)
+        )
+
+
+def refusal(status: int, body: bytes) -> TurnkeeperError:
+    try:
+        return TurnkeeperError(msgspec.json.decode(body, type=Problem))
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return TurnkeeperError.of("server_unreachable", f"Something other than Turnkeeper answered {status}.")
+
+
+class Blocking:
+    def perform(self, call: Call[T]) -> T:
+        raise NotImplementedError
+
+
+class Awaiting:
+    async def perform(self, call: Call[T]) -> T:
+        raise NotImplementedError
+
+
+class operation(Generic[P, T]):
+    """Turns a method that describes a call into one that makes it, awaited on an `AsyncClient`."""
+
+    def __init__(self, describe: Callable[Concatenate[Any, P], Call[T]]) -> None:
+        self._describe = describe
+
+    @overload
+    def __get__(self, client: Blocking, owner: type) -> Callable[P, T]: ...
+    @overload
+    def __get__(self, client: Awaiting, owner: type) -> Callable[P, Awaitable[T]]: ...
+    def __get__(self, client: Any, owner: type) -> Any:
+        if client is None:
+            return self._describe
+
+        def perform(self_: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+            return self_.perform(self._describe(self_, *args, **kwargs))
+
+        return MethodType(update_wrapper(perform, self._describe), client)

@@ -1,0 +1,74 @@
+"""Where the server is, and what to do when it does not answer."""
+
+import time
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from turnkeeper.client.local import LocalServer
+from turnkeeper.protocol.errors import TurnkeeperError
+
+
+class Endpoint:
+    """The server that is named, or else this machine's, which is started if need be."""
+
+    def __init__(
+        self, url: str | None, token: str | None, patience: float, environ: Mapping[str, str]
+    ) -> None:
+        self.url = (url or environ.get("TURNKEEPER_URL", "")).rstrip("/")
+        self.token = token or environ.get("TURNKEEPER_TOKEN", "")
+        self.local = None if self.url else LocalServer(environ)
+        self._environ = environ
+        self.patience = patience
+        self.reached = False
+        parts = urlsplit(self.url)
+        if self.url and not (parts.scheme in ("http", "https") and parts.hostname):
+            raise TurnkeeperError.of("settings_invalid", f"{self.url!r} is not an http or https URL.")
+
+    def locate(self, *, waiting: bool) -> None:
+        """It blocks while a server starts. One who was `waiting` does not undo a `stop`."""
+        if self.local:
+            address = self.local.ensure(after_stop=not waiting)
+            self.url, self.token = address.url, address.token
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.token}"}
+
+    @property
+    def shell(self) -> dict[str, str] | None:
+        """Our environment means something only to a server on this machine."""
+        return (
+            {name: value for name, value in self._environ.items() if _is_text(name + value)}
+            if self.local
+            else None
+        )
+
+
+def _is_text(value: str) -> bool:
+    """False for bytes that were not UTF-8, which Python keeps as surrogates."""
+    return value.isascii() or not any("\ud800" <= character <= "\udfff" for character in value)
+
+
+class Retries:
+    """One call's patience with a server that has gone, counted from when it last heard from it."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._failing_since: float | None = None
+        self.waiting = False
+
+    def heard(self) -> None:
+        self._failing_since, self._endpoint.reached, self.waiting = None, True, True
+
+    def delay_after(self, error: Exception, *, repeatable: bool = True) -> float:
+        """How long to wait before the next attempt; raises if there should be none."""
+        endpoint, now = self._endpoint, time.monotonic()
+        if isinstance(error, TurnkeeperError) and error.code != "server_unreachable":
+            raise error
+        self._failing_since, self.waiting = self._failing_since or now, True
+        # A named server that has never answered is more likely a wrong URL than a restart.
+        patience = endpoint.patience if endpoint.reached or endpoint.local else min(endpoint.patience, 2)
+        if not repeatable or now - self._failing_since > patience:
+            doubt = "" if repeatable else " It may or may not have acted on the request."
+            raise TurnkeeperError.of("server_unreachable", f"{endpoint.url}: {error}.{doubt}") from error
+        return min(0.02 + (now - self._failing_since) / 4, 1)

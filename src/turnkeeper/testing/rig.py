@@ -1,0 +1,122 @@
+"""A Turnkeeper of its own in a scratch folder, which touches nothing of the user's and no network."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, Self
+
+import tomlkit
+
+from turnkeeper.client import Client
+from turnkeeper.client.local import LocalServer
+from turnkeeper.codex.process import discard_homes
+from turnkeeper.codex.user import Table, merged
+
+# Has direct tools. Most other bundled models use code mode.
+DIRECT_MODEL = "gpt-5.5"
+PROVIDER_KEY = "scripted-provider-key-0000"
+
+
+def offline_config(model_url: str) -> Table:
+    """A Codex config that reaches only the model, and does not retry unless told to."""
+    provider = {
+        "name": "Scripted",
+        "base_url": model_url,
+        "env_key": "SCRIPTED_API_KEY",
+        "request_max_retries": 0,
+        "stream_max_retries": 0,
+    }
+    return {
+        "model": DIRECT_MODEL,
+        "model_provider": "scripted",
+        "model_providers": {"scripted": provider},
+        "check_for_update_on_startup": False,
+        "analytics": {"enabled": False},
+        "features": {"plugins": False, "apps": False},
+    }
+
+
+class Rig:
+    """The server starts at the first call. Until then, `env` and `configure_codex` can change it."""
+
+    def __init__(self, root: Path, model_url: str) -> None:
+        self.root = root = root.resolve()
+        self.home, self.data = root / "home", root / "data"
+        self.codex_home = self.home / ".codex"
+        self.codex_home.mkdir(parents=True)
+        (self.home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n")
+        self.env = {
+            "PATH": os.pathsep.join((os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath))),
+            "LANG": "C.UTF-8",
+            "HOME": str(self.home),
+            "CODEX_HOME": str(self.codex_home),
+            "TURNKEEPER_HOME": str(self.data),
+            "TURNKEEPER_SPARES": "0",
+            "SCRIPTED_API_KEY": PROVIDER_KEY,
+            **{name: os.environ[name] for name in ("PYTHONPATH", "TURNKEEPER_CODEX") if name in os.environ},
+        }
+        self._config: Table = {}
+        self.configure_codex(**offline_config(model_url))
+        self.workspace = self.repository("workspace")
+
+    @property
+    def client(self) -> Client:
+        return Client(environ=self.env)
+
+    def configure_codex(self, **config: Any) -> None:
+        """Merge into the scratch user's `config.toml`."""
+        self._config = merged(self._config, config)
+        (self.codex_home / "config.toml").write_text(tomlkit.dumps(self._config), encoding="utf-8")
+
+    def repository(self, name: str) -> Path:
+        """A new git repository with one commit."""
+        folder = self.root / name
+        folder.mkdir()
+        (folder / "README.md").write_text("A scratch repository.\n")
+        for arguments in (["init", "-q", "-b", "main"], ["add", "."], ["commit", "-q", "-m", "Start"]):
+            self.git(*arguments, cwd=folder)
+        return folder
+
+    def git(self, *arguments: str, cwd: Path | None = None) -> str:
+        return subprocess.check_output(
+            ["git", *arguments], cwd=cwd or self.workspace, env=self.env, text=True
+        )
+
+    def command(self, *arguments: str) -> list[str]:
+        return [sys.executable, "-P", "-m", "turnkeeper", *arguments]
+
+    def cli(
+        self, *arguments: str, input: str = "", cwd: Path | None = None
+    ) -> subprocess.CompletedProcess[str]:
+        """Run `turnkeeper` in the workspace, with no terminal."""
+        folder = cwd or self.workspace
+        return subprocess.run(
+            self.command(*arguments),
+            input=input,
+            cwd=folder,
+            env=self.env,
+            capture_output=True,
+            encoding="utf-8",
+        )
+
+    def kill_server(self) -> None:
+        """As `kill -9` does. A client's next call starts another."""
+        server = LocalServer(self.env)
+        if killed := server.incarnation():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(killed.split()[0]), signal.SIGKILL)
+            while server.incarnation() == killed:
+                time.sleep(0.005)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.data.exists():
+            (self.data / "stopped").touch()
+            self.kill_server()
+            discard_homes(list((self.data / "homes").glob("*")))

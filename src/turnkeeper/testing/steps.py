@@ -1,0 +1,179 @@
+"""What a scripted model can answer. Each step is one response of the Responses API."""
+
+import json
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    """One call that Codex made to the model."""
+
+    body: Json
+    headers: dict[str, str]
+
+    @property
+    def text(self) -> str:
+        """The whole request as one string, for asking whether the model was told something."""
+        return json.dumps(self.body, ensure_ascii=False)
+
+    @property
+    def prompt(self) -> str:
+        """The latest user message."""
+        messages = [item for item in self.body["input"] if item.get("role") == "user"]
+        return "".join(part.get("text", "") for part in messages[-1]["content"]) if messages else ""
+
+    @property
+    def tool_outputs(self) -> list[str]:
+        outputs = (item.get("output") for item in self.body["input"] if "call_id" in item)
+        return [
+            output if isinstance(output, str) else "".join(part.get("text", "") for part in output)
+            for output in outputs
+            if output is not None
+        ]
+
+
+Step = Callable[[ModelRequest], Iterable[Json]]
+
+
+class HttpFault(Exception):
+    """Raised by a step to answer with an error status instead of a stream."""
+
+    def __init__(self, status: int, error: Json) -> None:
+        self.status, self.error = status, error
+
+
+class Gate:
+    """Holds a response at one point until the test opens it."""
+
+    def __init__(self) -> None:
+        self._reached, self._open = threading.Event(), threading.Event()
+
+    def wait_until_reached(self, timeout: float = 60) -> None:
+        if not self._reached.wait(timeout):
+            raise TimeoutError("the model never reached the gate")
+
+    def open(self) -> None:
+        self._open.set()
+
+    def hold(self) -> None:
+        self._reached.set()
+        self._open.wait()
+
+
+def _new_id(prefix: str) -> str:
+    return f"{prefix}_{uuid.uuid4().hex}"
+
+
+def completed(input_tokens: int = 100, output_tokens: int = 10) -> Json:
+    usage = {
+        "input_tokens": input_tokens,
+        "output_tokens": output_tokens,
+        "total_tokens": input_tokens + output_tokens,
+    }
+    return {"type": "response.completed", "response": {"id": _new_id("resp"), "usage": usage}}
+
+
+def _message(pieces: Iterable[str | Gate], delay: float = 0) -> Iterator[Json]:
+    item = {"type": "message", "role": "assistant", "id": _new_id("msg"), "content": []}
+    yield {"type": "response.output_item.added", "item": item}
+    said = []
+    for piece in pieces:
+        if isinstance(piece, Gate):
+            piece.hold()
+            continue
+        said.append(piece)
+        yield {"type": "response.output_text.delta", "delta": piece}
+        if delay:
+            time.sleep(delay)
+    content = [{"type": "output_text", "text": "".join(said)}]
+    yield {"type": "response.output_item.done", "item": {**item, "content": content}}
+
+
+def say(*pieces: str | Gate, delay: float = 0, input_tokens: int = 100, output_tokens: int = 10) -> Step:
+    """A message, streamed as one delta for each piece, `delay` seconds apart."""
+
+    def step(_: ModelRequest) -> Iterator[Json]:
+        yield from _message(pieces, delay)
+        yield completed(input_tokens, output_tokens)
+
+    return step
+
+
+def items(*output: Json) -> Step:
+    """A response made of these output items, as they are."""
+    return lambda _: [*({"type": "response.output_item.done", "item": item} for item in output), completed()]
+
+
+def together(*steps: Step) -> Step:
+    """Several steps in one response, such as a message and then a tool call."""
+
+    def step(request: ModelRequest) -> Iterator[Json]:
+        for part in steps:
+            yield from (event for event in part(request) if event["type"] != "response.completed")
+        yield completed()
+
+    return step
+
+
+def _tool_call(item: Json) -> Step:
+    return lambda request: items({**item, "call_id": _new_id("call")})(request)
+
+
+def call(name: str, arguments: Json, namespace: str | None = None) -> Step:
+    item = {"type": "function_call", "name": name, "arguments": json.dumps(arguments)}
+    return _tool_call(item if namespace is None else {**item, "namespace": namespace})
+
+
+def shell(command: str, **options: Any) -> Step:
+    """Run a command. Options are those of Codex's `exec_command`, such as `tty=True`."""
+    return call("exec_command", {"cmd": command, **options})
+
+
+def patch(body: str) -> Step:
+    """Apply a patch in Codex's own format, given without its first and last lines."""
+    text = f"*** Begin Patch\n{body.strip()}\n*** End Patch\n"
+    return _tool_call({"type": "custom_tool_call", "name": "apply_patch", "input": text})
+
+
+def mcp(server: str, tool: str, **arguments: Any) -> Step:
+    return call(tool, arguments, namespace=f"mcp__{server}")
+
+
+def code(javascript: str) -> Step:
+    """Code mode, which most Codex models use: `await tools.exec_command({cmd: "ls"})`."""
+    return _tool_call({"type": "custom_tool_call", "name": "exec", "input": javascript})
+
+
+def spawn_agent(message: str) -> Step:
+    return call("spawn_agent", {"message": message}, namespace="multi_agent_v1")
+
+
+def http_error(status: int, message: str = "scripted fault", **fields: Any) -> Step:
+    def step(_: ModelRequest) -> Iterable[Json]:
+        raise HttpFault(status, {"message": message, **fields})
+
+    return step
+
+
+def failed(error_code: str, message: str = "scripted fault") -> Step:
+    """A stream that ends in `response.failed`, as for `context_length_exceeded`."""
+    return lambda _: [
+        {"type": "response.failed", "response": {"error": {"code": error_code, "message": message}}}
+    ]
+
+
+def cut(*pieces: str | Gate) -> Step:
+    """A message whose connection closes before it is complete."""
+    return lambda _: (event for event in _message(pieces) if event["type"] != "response.output_item.done")
+
+
+def stall(*pieces: str) -> Step:
+    """A message that starts and then stays silent for good."""
+    return say(*pieces, Gate())

@@ -1,0 +1,30 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest_plugins = ["turnkeeper.testing.fixtures"]
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def session(rig, client):
+    """A session's id. Asking for it starts the server."""
+    return client.create_session(rig.workspace, "work").id
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    rig = getattr(item, "funcargs", {}).get("rig")
+    if report.failed and rig and (log := rig.data / "server.log").exists():
+        report.sections.append(("server log", log.read_text(errors="replace")[-6000:]))
+    return report
+
+
+def pytest_report_header():
+    return "CI: a missing program fails a test" if os.environ.get("CI") else None

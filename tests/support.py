@@ -1,0 +1,80 @@
+"""What many tests need."""
+
+import os
+import time
+from contextlib import contextmanager
+
+import httpx2
+import psutil
+import pytest
+
+from turnkeeper.client import TurnkeeperError
+from turnkeeper.codex.process import marked_processes
+
+
+def need(thing, reason):
+    """Skip without something from outside PyPI, except in CI, which must have it."""
+    if not thing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return thing
+
+
+def eventually(probe, timeout=60):
+    """For what no event announces."""
+    deadline = time.monotonic() + timeout
+    while not (found := probe()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
+
+
+def until(client, turn, type, **data):
+    """The turn's first event of this type, with this data."""
+    for event in client.follow(turn):
+        if event.type == type and data.items() <= event.data.items():
+            return event
+    pytest.fail(f"the turn ended without {type}: {event.data}")
+
+
+def history(client, session, *types):
+    return [event for event in client.events(session, follow=False) if not types or event.type in types]
+
+
+@contextmanager
+def refused(code):
+    with pytest.raises(TurnkeeperError) as caught:
+        yield caught
+    assert caught.value.code == code, caught.value
+
+
+def http(rig):
+    """A plain HTTP client with the token, as a program in another language would have."""
+    endpoint = rig.client.endpoint
+    endpoint.locate(waiting=False)
+    return httpx2.Client(base_url=endpoint.url, headers=endpoint.headers, timeout=60, trust_env=False)
+
+
+def homes(rig):
+    return sorted((rig.data / "homes").glob("*"))
+
+
+def codex_processes(rig):
+    """The `codex app-server` processes of this rig."""
+    found = []
+    for process in marked_processes({home.name for home in homes(rig)}):
+        try:
+            if process.cmdline()[1:2] == ["app-server"] and os.getsid(process.pid) == process.pid:
+                found.append(process)
+        except (psutil.Error, ProcessLookupError):
+            continue
+    return found
+
+
+def processes_under(root):
+    """Every live process whose HOME is in this folder, found without the product's own marker."""
+    return [
+        process
+        for process in psutil.process_iter(["environ", "status"])
+        if (process.info["environ"] or {}).get("HOME", "").startswith(f"{root}/")
+        and process.info["status"] != psutil.STATUS_ZOMBIE
+    ]
