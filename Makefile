@@ -7,7 +7,7 @@ demo: $(BIN)/.installed
 	$(BIN)/turnkeeper demo
 
 test: $(BIN)/.installed-dev
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n auto --dist loadgroup $(ARGS)
 
 lint: $(BIN)/.installed-dev
 	$(BIN)/ruff check .

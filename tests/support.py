@@ -1,8 +1,10 @@
 """What many tests need."""
 
 import os
+import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx2
 import psutil
@@ -10,6 +12,7 @@ import pytest
 
 from turnkeeper.client import TurnkeeperError
 from turnkeeper.codex.process import marked_processes
+from turnkeeper.testing import shell
 
 
 def need(thing, reason):
@@ -78,3 +81,19 @@ def processes_under(root):
         if (process.info["environ"] or {}).get("HOME", "").startswith(f"{root}/")
         and process.info["status"] != psutil.STATUS_ZOMBIE
     ]
+
+
+def mcp_server(**fields):
+    return {
+        "command": sys.executable,
+        "args": [str(Path(__file__).with_name("mcp_server.py"))],
+        "required": True,
+        **fields,
+    }
+
+
+def outputs(client, model, session, *commands, **turn):
+    """What each command printed when Codex ran it."""
+    model.script(*map(shell, commands))
+    assert client.run(session, "run these", **turn).status == "completed"
+    return [text.partition("Output:\n")[2] for text in model.requests[-1].tool_outputs[-len(commands) :]]

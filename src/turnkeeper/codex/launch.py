@@ -62,6 +62,10 @@ class Launch:
     thread: dict[str, Any]
     effort: str | None
 
+    @property
+    def instructions_digest(self) -> str:
+        return _digest(self.thread["developerInstructions"])[:32]
+
     @cached_property
     def fingerprint(self) -> str:
         return _digest(self)

@@ -85,6 +85,8 @@ class ThreadOpened(_Decision, frozen=True):
     thread_id: str
     model: str | None = None
     version: str | None = None
+    # A digest of the standing instructions that the thread now has.
+    instructions: str | None = None
 
 
 class Adopted(_Decision, frozen=True):

@@ -128,6 +128,7 @@ class State(_State):
     # The thread to resume. Codex writes no rollout before a thread's first message.
     thread_id: str | None = None
     fork: bool = False
+    instructions: str | None = None
     untold: list[str] = []
     # Digests of what a person approved for the rest of the session.
     granted: list[str] = []

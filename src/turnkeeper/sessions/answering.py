@@ -1,7 +1,6 @@
 """Sees that every request from Codex gets an answer."""
 
 import time
-from typing import Any
 
 from turnkeeper.codex.launch import permission_advice, plan_sandbox
 from turnkeeper.protocol.api import Approval
@@ -10,10 +9,6 @@ from turnkeeper.protocol.decisions import PersonAsked
 from turnkeeper.protocol.state import CodexCall
 from turnkeeper.sessions.link import Link
 from turnkeeper.sessions.policy import automatic, danger, standing_answer
-
-
-def developer_message(text: str) -> dict[str, Any]:
-    return {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]}
 
 
 async def answer_calls(link: Link) -> None:
@@ -39,8 +34,8 @@ async def _decide(link: Link, call: CodexCall, approval: Approval) -> None:
     sandbox = plan_sandbox(settings, seat.id, seat.workspace, seat.options)
     if risk := danger(approval, sandbox):
         # A refusal carries no text, so the model is told the reason beside it.
-        advice = developer_message(f"Your request was declined. {risk} {permission_advice(sandbox)}")
-        await link.call("thread/inject_items", threadId=call.params.get("threadId"), items=[advice])
+        advice = f"Your request was declined. {risk} {permission_advice(sandbox)}"
+        await link.tell(call.params.get("threadId"), advice)
         await seat.record(automatic(approval, "deny", "policy", risk))
     else:
         await seat.record(

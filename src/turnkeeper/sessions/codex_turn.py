@@ -12,7 +12,7 @@ from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.api import Input, NewTurn, Review, TextPart, parts_of
 from turnkeeper.protocol.errors import TurnkeeperError, problem
 from turnkeeper.protocol.state import Outcome
-from turnkeeper.sessions.answering import answer_calls, developer_message
+from turnkeeper.sessions.answering import answer_calls
 from turnkeeper.sessions.digest import digest
 from turnkeeper.sessions.link import Link, Refused
 from turnkeeper.sessions.supervision import Supervisor
@@ -95,8 +95,7 @@ class CodexTurn:
         link = await self.supervisor.ready(plan_launch(self.settings, seat.id, seat.workspace, seat.options))
         codex, notes = seat.state.codex, seat.state.untold
         if len(notes) > codex.told:
-            items = list(map(developer_message, notes[codex.told :]))
-            await link.call("thread/inject_items", threadId=codex.thread_id, items=items)
+            await link.tell(codex.thread_id, *notes[codex.told :])
             await seat.record(d.Told(len(notes)))
         return link
 

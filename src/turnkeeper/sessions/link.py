@@ -82,6 +82,14 @@ class Link:
         await self.send(request)
         return await self.reply(request["id"], method, timeout)
 
+    async def tell(self, thread_id: str | None, *notes: str) -> None:
+        """Add to a thread's history, for the model to read at its next request."""
+        items = [
+            {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": note}]}
+            for note in notes
+        ]
+        await self.call("thread/inject_items", threadId=thread_id, items=items)
+
     async def reply(self, request_id: str, method: str, timeout: float | None = None) -> Any:
         limit = timeout or self._timeout
         deadline = time.monotonic() + limit

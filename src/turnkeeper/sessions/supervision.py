@@ -115,7 +115,15 @@ class Supervisor:
         await link.call(
             "thread/settings/update", threadId=thread["id"], permissions=profile, effort=launch.effort
         )
-        await self.seat.record(d.ThreadOpened(thread["id"], opened.get("model"), version))
+        # A resumed thread goes on with the instructions in its history, whatever it is given.
+        if state.thread_id and state.instructions != launch.instructions_digest:
+            instructions = launch.thread["developerInstructions"] or "There are none."
+            await link.tell(
+                thread["id"], f"These replace the earlier standing instructions:\n\n{instructions}"
+            )
+        await self.seat.record(
+            d.ThreadOpened(thread["id"], opened.get("model"), version, launch.instructions_digest)
+        )
 
 
 def _explained(error: TurnkeeperError, launch: Launch) -> TurnkeeperError:

@@ -49,8 +49,8 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
                     state.granted.append(grant_key(call.approval))
         case d.CodexStarted(process):
             state.codex = Connection(process)
-        case d.ThreadOpened(thread_id, model, version):
-            state.codex.thread_id = thread_id
+        case d.ThreadOpened(thread_id, model, version, instructions):
+            state.codex.thread_id, state.instructions = thread_id, instructions
             data = {"thread_id": thread_id, "model": model, "codex_version": version}
             r.emit("session.woke", turn.id if turn else None, data)
         case d.Adopted():

@@ -1,0 +1,185 @@
+"""Kills the server, Codex and readers at random while real Codex turns run, then checks the record.
+
+Run it with `make chaos`. The seed fixes whom the kills aim at and when; the machine does the rest.
+"""
+
+import argparse
+import contextlib
+import json
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+from support import codex_processes, eventually, homes, processes_under
+
+from turnkeeper.client import Client
+from turnkeeper.testing import Rig, ScriptedModel, say
+
+DELTAS = 25
+
+
+def words(prompt):
+    return [f"{prompt}:{number} " for number in range(DELTAS)]
+
+
+def answer(request):
+    return say(*words(request.prompt), delay=0.02)(request)
+
+
+class Reader:
+    """A `turnkeeper watch` that is killed, and started again after the last line that it printed."""
+
+    def __init__(self, rig, session):
+        self.rig, self.session = rig, session
+        self.file = rig.root / f"{session}.jsonl"
+        self.file.touch()
+        self._start()
+
+    def events(self):
+        return [json.loads(line) for line in self.file.read_bytes().split(b"\n")[:-1]]
+
+    def _start(self):
+        whole = self.file.read_bytes().rpartition(b"\n")
+        self.file.write_bytes(whole[0] + whole[1])
+        after = max((event["seq"] for event in self.events()), default=0)
+        with self.file.open("ab") as out:
+            command = self.rig.command("watch", self.session, "--follow", "--json", "--after", str(after))
+            self.process = subprocess.Popen(command, stdout=out, env=self.rig.env)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def replace(self):
+        self.kill()
+        self._start()
+
+
+def check_session(client, session, accepted, asked):
+    """`accepted` has the prompt of each acknowledged turn, by id; `asked` counts the model's requests."""
+    events = list(client.events(session, follow=False))
+    assert [event.seq for event in events] == list(range(1, len(events) + 1)), "a seq is missing or repeated"
+    for type in ("turn.queued", "turn.started", "turn.ended"):
+        assert [event.turn_id for event in events if event.type == type] == list(accepted), (
+            f"{type} of {session}"
+        )
+    statuses = Counter()
+    for turn_id, prompt in accepted.items():
+        turn = client.turn(session, turn_id)
+        streamed = "".join(
+            e.data["text"] for e in events if e.type == "message.delta" and e.turn_id == turn_id
+        )
+        whole = "".join(words(prompt))
+        assert asked[prompt] <= 1, f"{prompt} was run {asked[prompt]} times"
+        if turn.status == "completed":
+            assert (turn.reply, streamed, asked[prompt]) == (whole, whole, 1), turn
+        else:
+            assert turn.error.code == "codex_died", turn
+            assert turn.status == "lost" or not asked[prompt], turn
+            assert (turn.reply, turn.partial or "") == (None, streamed) and whole.startswith(streamed), turn
+        statuses[turn.status] += 1
+    return statuses
+
+
+def chaos(root, *, seed, sessions, kills, readers=3):
+    dice, done = random.Random(seed), threading.Event()
+    with ScriptedModel(answer) as model, Rig(root, model.url) as rig:
+        rig.env["TURNKEEPER_SPARES"] = "1"
+        client = Client(environ=rig.env, patience=300)
+        ids = [client.create_session(rig.repository(f"w{number}")).id for number in range(sessions)]
+        watching = [Reader(rig, session) for session in ids[:readers]]
+
+        def work(session):
+            accepted = {}
+            while not done.is_set():
+                # Two at a time, so that there is always a queue to lose.
+                for _ in range(2):
+                    prompt = f"p{ids.index(session)}-{len(accepted)}"
+                    turn = client.send(session, prompt, on_failure="continue")
+                    accepted[turn.id] = prompt
+                client.wait(turn)
+            return accepted
+
+        killed = Counter()
+        with ThreadPoolExecutor(sessions) as pool:
+            working = [pool.submit(work, session) for session in ids]
+            try:
+                while killed.total() < kills and not any(future.done() for future in working):
+                    time.sleep(dice.uniform(0, 1))
+                    killed.update(kill_one(rig, client, dice, watching))
+            finally:
+                done.set()
+            accepted = {session: future.result() for session, future in zip(ids, working, strict=True)}
+
+        asked = Counter(request.prompt for request in model.requests)
+        statuses = sum(
+            (check_session(client, session, accepted[session], asked) for session in ids), Counter()
+        )
+        for reader in watching:
+            last = client.session(reader.session).seq
+            eventually(lambda reader=reader, last=last: len(reader.events()) >= last)
+            reader.kill()
+            assert [event["seq"] for event in reader.events()] == list(range(1, last + 1)), (
+                "a reader's record"
+            )
+        check_threads(client, model, accepted)
+        assert statuses["completed"], "no turn completed"
+        assert statuses.total() - statuses["completed"] <= killed["codex"], (
+            "more turns failed than Codex was killed"
+        )
+        client.stop_server()
+        eventually(lambda: not processes_under(rig.root))
+        assert homes(rig) == []
+        assert '"level":"error"' not in (rig.data / "server.log").read_text()
+        return killed, statuses
+
+
+def check_threads(client, model, accepted):
+    """Each session's last request to the model has every prompt that completed before it, once."""
+    for session, prompts in accepted.items():
+        completed = [
+            prompt for turn, prompt in prompts.items() if client.turn(session, turn).status == "completed"
+        ]
+        if completed:
+            last = next(request for request in model.requests if request.prompt == completed[-1])
+            remembered = Counter(re.findall(r'"text": "(p\d+-\d+)"', last.text))
+            assert all(remembered[prompt] == 1 for prompt in completed), f"{session} forgot or doubled a turn"
+
+
+def kill_one(rig, client, dice, readers):
+    victim, pick = dice.choice(["server", "codex", "reader"]), dice.random()
+    if victim == "server":
+        # Now and then one that is still starting; otherwise nothing would ever run.
+        if pick > 0.2:
+            client.sessions(limit=1)
+            time.sleep(pick)
+        if client.endpoint.local.holder():
+            rig.kill_server()
+            yield victim
+    elif victim == "reader":
+        readers[int(pick * len(readers))].replace()
+        yield victim
+    elif running := codex_processes(rig):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            running[int(pick * len(running))].kill()
+            yield victim
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--sessions", type=int, default=20)
+    parser.add_argument("--kills", type=int, default=200)
+    scratch = tempfile.mkdtemp(prefix="turnkeeper-chaos-")
+    print(f"Working in {scratch}, which is kept if a check fails.", file=sys.stderr)
+    killed, statuses = chaos(Path(scratch), **vars(parser.parse_args()))
+    subprocess.run(["rm", "-rf", scratch], check=True)
+    print(f"Killed: {dict(killed)}\nTurns: {dict(statuses)}\nEvery check held.")
