@@ -1,0 +1,218 @@
+"""The one way to run git. It runs outside the sandbox, in folders that the agent has written to.
+
+So git starts nothing that a repository names: no hook, fsmonitor, filter, textconv, external diff,
+merge driver, signer, transport or submodule. The user's own drivers are off too, since the agent
+can aim them with a `.gitattributes` or rewrite the script behind one.
+"""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import IO, Self
+
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.redaction import error_excerpt
+
+TIMEOUT = 600.0
+
+# Never the caller's PATH: it may lead through any session's workspace, as `.venv/bin` does.
+_SYSTEM_PATH = os.pathsep.join(
+    (
+        *("/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin", "/opt/local/bin"),
+        *("/run/current-system/sw/bin", "/nix/var/nix/profiles/default/bin"),
+    )
+)
+_SETTINGS = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "",
+    "core.alternateRefsCommand": "true",
+    "safe.bareRepository": "explicit",
+    "submodule.recurse": "false",
+    "status.submoduleSummary": "false",
+    "diff.submodule": "short",
+    # `git diff` would rewrite the index, whatever GIT_OPTIONAL_LOCKS says.
+    "diff.autoRefreshIndex": "false",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    "log.showSignature": "false",
+    "commit.gpgSign": "false",
+    **{f"gpg.{kind}program": "false" for kind in ("", "openpgp.", "x509.", "ssh.")},
+}
+_HARMLESS_DRIVERS = {
+    "filter": {"clean": "", "smudge": "", "process": "", "required": "false"},
+    "diff": {"textconv": "/bin/cat", "cachetextconv": "false"},
+    "merge": {"driver": "false"},
+}
+# A flag, because `.gitmodules` outranks the setting.
+_NO_SUBMODULES = "--ignore-submodules=dirty"
+_FLAGS = {
+    "status": (_NO_SUBMODULES,),
+    **dict.fromkeys(
+        ("diff", "diff-files", "diff-index", "diff-tree", "log", "show", "format-patch"),
+        ("--no-ext-diff", "--no-textconv", _NO_SUBMODULES),
+    ),
+}
+# These run git in each submodule, under its own config, and no flag stops them. Left with no git
+# to find, they fail there instead.
+_ENTER_SUBMODULES = frozenset({"add", "commit", "describe", "mv", "rm", "submodule"})
+# These read no file's content, which saves asking for the drivers' names.
+_NEED_NO_DRIVERS = frozenset({"config", "for-each-ref", "init", "rev-parse", "symbolic-ref", "update-ref"})
+_USERS_CONFIG = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+
+
+@cache
+def find_git() -> str:
+    if found := shutil.which("git", path=_SYSTEM_PATH):
+        return found
+    raise TurnkeeperError.of("git_failed", f"There is no git in {_SYSTEM_PATH}.", hint="Install git there.")
+
+
+def split_paths(output: bytes) -> list[str]:
+    """The fields of `-z` output. A name that is not UTF-8 survives, as it does in `os`."""
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+def join_paths(paths: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{path}\0" for path in paths))
+
+
+def printable(path: str) -> str:
+    """A name as JSON can hold it."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+@dataclass(frozen=True)
+class Git:
+    """Git in one folder. Calls block. Make a new one for each job: it remembers the drivers' names.
+
+    A command that only reads leaves the index alone. Give `index` to one that writes.
+    """
+
+    folder: Path
+    # With it, `folder` is the top of the working tree, and no `.git` there is believed.
+    git_dir: Path | None = None
+    index: Path | None = None
+    # The git folder is one that no agent can write, and no other config is read.
+    ours: bool = False
+    # Added last, such as GIT_ALLOW_PROTOCOL for a clone.
+    env: Mapping[str, str] = field(default_factory=dict)
+    # Held open by git, so that a lock outlasts a server that is killed while git works.
+    locks: tuple[int, ...] = ()
+
+    def run(
+        self, *arguments: str, input: bytes = b"", output: IO[bytes] | None = None, timeout: float = TIMEOUT
+    ) -> bytes:
+        """What it printed, unless that goes to `output`. Raises `git_failed`."""
+        done = self.attempt(*arguments, input=input, output=output, timeout=timeout)
+        if done.returncode:
+            words = error_excerpt(done.stderr.decode(errors="replace")) or f"exit code {done.returncode}"
+            raise TurnkeeperError.of("git_failed", f"git {arguments[0]}: {words}")
+        return done.stdout or b""
+
+    def text(self, *arguments: str, input: bytes = b"") -> str:
+        return os.fsdecode(self.run(*arguments, input=input)).removesuffix("\n")
+
+    def paths(self, *arguments: str) -> list[str]:
+        """For a command that was given `-z`."""
+        return split_paths(self.run(*arguments))
+
+    def attempt(
+        self, *arguments: str, input: bytes = b"", output: IO[bytes] | None = None, timeout: float = TIMEOUT
+    ) -> subprocess.CompletedProcess[bytes]:
+        """For a command whose exit code is an answer. Raises only if git does not start or end."""
+        command, *rest = arguments
+        try:
+            return subprocess.run(
+                [find_git(), "--no-pager", command, *_FLAGS.get(command, ()), *rest],
+                cwd=self.folder,
+                env=self._environment(command),
+                input=input,
+                stdout=output or subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=self.locks,
+                timeout=timeout,
+            )
+        except subprocess.TimeoutExpired:
+            raise TurnkeeperError.of("git_failed", f"git {command} took over {timeout:g} seconds.") from None
+        except OSError as error:
+            raise TurnkeeperError.of("git_failed", f"git {command} did not start: {error}") from error
+
+    def _environment(self, command: str) -> dict[str, str]:
+        env = {
+            "PATH": _SYSTEM_PATH,
+            "LC_ALL": "C",
+            "GIT_OPTIONAL_LOCKS": "0",
+            "GIT_TERMINAL_PROMPT": "0",
+            "GIT_EDITOR": "false",
+            "GIT_NO_REPLACE_OBJECTS": "1",
+            # A partial clone fetches what it lacks, through a command that its config may name.
+            "GIT_NO_LAZY_FETCH": "1",
+            "GIT_ALLOW_PROTOCOL": "",
+        }
+        settings = _SETTINGS
+        if self.ours:
+            env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
+        else:
+            env |= {name: os.environ[name] for name in _USERS_CONFIG if name in os.environ}
+            if command not in _NEED_NO_DRIVERS:
+                settings = settings | self._disarmed_drivers
+        if command in _ENTER_SUBMODULES:
+            env |= {"PATH": os.devnull, "GIT_EXEC_PATH": os.devnull}
+        if self.git_dir:
+            env |= {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(self.folder)}
+        if self.index:
+            env["GIT_INDEX_FILE"] = str(self.index)
+        for number, (key, value) in enumerate(settings.items()):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        return {**env, "GIT_CONFIG_COUNT": str(len(settings)), **self.env}
+
+    @cached_property
+    def config(self) -> dict[str, str]:
+        """As git reads it here. Keys are in lower case, but for a subsection."""
+        entries = (entry.partition("\n") for entry in self.paths("config", "-z", "--list"))
+        return {key: value if has_value else "true" for key, has_value, value in entries}
+
+    @cached_property
+    def _disarmed_drivers(self) -> dict[str, str]:
+        drivers = {key.rpartition(".")[0] for key in self.config if key.count(".") > 1}
+        return {
+            f"{driver}.{key}": value
+            for driver in drivers
+            for key, value in _HARMLESS_DRIVERS.get(driver.partition(".")[0], {}).items()
+        }
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+    git_dir: Path
+    # Differs from `git_dir` in a linked worktree; objects and branches are here.
+    common_dir: Path
+
+    @classmethod
+    def find(cls, folder: Path) -> Self | None:
+        """The repository that the folder is in, if any. Raises if git cannot or will not read it."""
+        if not any(_has_git(parent) for parent in (folder, *folder.parents)):
+            return None
+        git, questions = Git(folder), ("--show-toplevel", "--git-dir", "--git-common-dir")
+        answers = git.text("rev-parse", "--path-format=absolute", *questions).split("\n")
+        if len(answers) != len(questions):
+            # A folder's name has a line break.
+            answers = [git.text("rev-parse", "--path-format=absolute", question) for question in questions]
+        found = cls(*(Path(answer).resolve() for answer in answers))
+        if not folder.resolve().is_relative_to(found.root):
+            raise TurnkeeperError.of("git_failed", f"core.worktree points from {folder} to {found.root}.")
+        return found
+
+    def git(self, index: Path | None = None) -> Git:
+        return Git(self.root, self.git_dir, index)
+
+
+def _has_git(folder: Path) -> bool:
+    # While a command runs, Codex's sandbox puts an empty `.git` in a workspace that has none.
+    marker = folder / ".git"
+    return os.path.isfile(marker / "HEAD") or (os.path.isfile(marker) and os.path.getsize(marker) > 0)
