@@ -114,6 +114,31 @@ CATALOGUE: dict[str, Entry] = {
         "The reply does not fit `output_schema`",
         "The text is in `partial`. Ask again, or use a model with structured output.",
     ),
+    "git_failed": Entry("session", 500, "Git failed", "Run `turnkeeper doctor` in the workspace."),
+    "no_checkpoints": Entry(
+        "session", 409, "There is no checkpoint", "Checkpoints need a workspace in a git repository."
+    ),
+    "nothing_to_undo": Entry(
+        "session", 409, "There is nothing to undo", "Name an earlier turn with `--turn`."
+    ),
+    "changes_conflict": Entry(
+        "session",
+        409,
+        "The changes conflict with other edits",
+        "No file was changed. Take back the other edits, or merge by hand from `turnkeeper diff`.",
+    ),
+    "no_worktree": _bad_input(
+        "session", 409, "The session has no worktree", "Start a session with `--worktree`."
+    ),
+    "setup_failed": Entry(
+        "session", 424, "The set-up command failed", "No session was made. Correct the command."
+    ),
+    "work_unsaved": Entry(
+        "session",
+        409,
+        "The worktree has work that is saved nowhere else",
+        "Keep it with `turnkeeper apply`, or discard it with `turnkeeper rm --force`.",
+    ),
     "thread_lost": Entry("session", 410, "Codex's thread is gone", _NEW_THREAD),
     "thread_stuck": Entry("session", 409, "The thread is full and cannot be compacted", _NEW_THREAD),
     "codex_not_found": _bad_input(
