@@ -1,0 +1,52 @@
+"""Reads and places a session's rollouts, the files from which Codex resumes a thread."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from turnkeeper.files import sync
+from turnkeeper.protocol.redaction import MIN_SECRET_LENGTH, REDACTED, Redactor
+
+# Relative to Codex's `sessions/`, such as 2027/01/04/rollout-TIME-THREAD.jsonl.
+ROLLOUT_NAME = re.compile(r"(?:[\w-]{1,32}/){0,4}[\w-]{1,200}\.jsonl", re.ASCII)
+
+_SHORT_MARK = b"[hidden]".ljust(MIN_SECRET_LENGTH)
+
+
+def rollout_names(folder: Path) -> list[str]:
+    """Its ancestors' and sub-agents' too. Links are not followed."""
+    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    names = (path.relative_to(folder).as_posix() for path in paths if not path.is_symlink())
+    return sorted(filter(ROLLOUT_NAME.fullmatch, names))
+
+
+def redacted_lines(rollout: IO[bytes], redactor: Redactor) -> Iterator[bytes]:
+    """Each as long as it was, because a fork names its place in its parent by a byte offset.
+
+    A last line that is cut short is left out: it could end inside a secret.
+    """
+    for line in rollout:
+        if not line.endswith(b"\n"):
+            return
+        if redactor.finds(line):
+            room, redacted = len(line) - 1, redactor.line(line[:-1])
+            if len(redacted) > room:
+                redacted = redacted.replace(REDACTED.encode(), _SHORT_MARK)
+            line = redacted.ljust(room) + b"\n"
+        yield line
+
+
+def place_rollout(folder: Path, name: str, content: IO[bytes]) -> None:
+    """Write a rollout, durably, where a Codex whose `sessions/` is `folder` will find it."""
+    if not ROLLOUT_NAME.fullmatch(name):
+        raise ValueError(f"{name!r} is not the name of a rollout")
+    path = folder / name
+    for parent in (folder.parent, folder, path.parent):
+        parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        shutil.copyfileobj(content, file)
+    for written in (path, *(parent for parent in path.parents if parent.is_relative_to(folder.parent))):
+        sync(written)
