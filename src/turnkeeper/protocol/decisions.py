@@ -126,6 +126,10 @@ class Closed(_Decision, frozen=True):
     pass
 
 
+class Inherited(_Decision, frozen=True):
+    """The records before this one were written elsewhere. They are history, and grant nothing."""
+
+
 class Noted(_Decision, frozen=True):
     """An event that needs no state of its own. Codex hears `tell` before its next turn."""
 
@@ -154,6 +158,7 @@ Decision = (
     | SleepRequested
     | Reserved
     | Closed
+    | Inherited
     | Noted
 )
 

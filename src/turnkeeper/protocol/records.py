@@ -3,11 +3,15 @@
 A line from Codex is kept even if it is not JSON, so the journal holds bytes.
 """
 
+from collections.abc import Callable, Iterable, Sequence
+
 import msgspec
 
 from turnkeeper.protocol.decisions import Decision
 
 Record = bytes
+# A journal from elsewhere, as batches with their times. Each call reads it from its beginning.
+Past = Callable[[], Iterable[tuple[float, Sequence[Record]]]]
 
 RECEIVED = b"<"
 SENT = b">"

@@ -142,6 +142,8 @@ class State(_State):
     sleep_requested: bool = False
     reserved: Reserved | None = None
     closed: bool = False
+    # Events up to this `seq` came from a file: never act on a path, an id or a grant in them.
+    inherited: int = 0
 
     @property
     def next_turn(self) -> QueuedTurn | None:

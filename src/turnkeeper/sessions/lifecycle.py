@@ -17,7 +17,7 @@ from turnkeeper.protocol.api import NewFork, NewSession, Session
 from turnkeeper.protocol.errors import TurnkeeperError, problem
 from turnkeeper.protocol.events import timestamp
 from turnkeeper.protocol.options import Options, changed, option_fields
-from turnkeeper.protocol.records import Record, decided
+from turnkeeper.protocol.records import Past, Record, decided
 from turnkeeper.protocol.state import State
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.reading import wait_for_state
@@ -92,6 +92,7 @@ async def establish(
     history: Sequence[d.Decision] = (),
     furnish: Callable[[Path], object] | None = None,
     once: Once | None = None,
+    past: Past = tuple,
 ) -> StoredSession:
     """Store a session, after `furnish` has filled its folder. If that fails, nothing is left."""
     if name and name.startswith("ses_"):
@@ -101,7 +102,9 @@ async def establish(
             await asyncio.to_thread(furnish, rt.settings.session_folder(session_id))
         public = await rt.sealing.seal_options(session_id, options)
         records = [decided(decision) for decision in (d.Configured(public), *history)]
-        await rt.journal.create(session_id, records, name=name, workspace=str(workspace), once=once)
+        await rt.journal.create(
+            session_id, records, name=name, workspace=str(workspace), once=once, past=past
+        )
     except Exception as error:
         await _remove_files(rt, session_id)
         if not isinstance(error, Repeated):

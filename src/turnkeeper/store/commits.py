@@ -64,8 +64,13 @@ def commit(
     records: Sequence[Record],
     now: float,
     cursor: SpoolCursor | None = None,
+    *,
+    news: bool = True,
 ) -> Commit:
-    """Add records to the session whose `state` was locked in this transaction."""
+    """Add records to the session whose `state` was locked in this transaction.
+
+    What is not `news` stays out of the feed.
+    """
     first_record, configured = state.records + 1, state.configured
     events = reduce(state, records, now)
     lines = encode_events(events)
@@ -96,5 +101,5 @@ def commit(
         connection.execute(_SAVE, row)
     if state.configured != configured:
         projections.project_options(connection, state.session_id, records[state.configured - first_record])
-    projections.project_events(connection, events)
+    projections.project_events(connection, events, news=news)
     return Commit(state, events, lines)

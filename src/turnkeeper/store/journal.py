@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 from turnkeeper.protocol.decisions import Decision
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.events import Event, decode_events
-from turnkeeper.protocol.records import Record, decided
+from turnkeeper.protocol.records import Past, Record, decided
 from turnkeeper.protocol.state import State
 from turnkeeper.store.changes import Changes
 from turnkeeper.store.commits import (
@@ -80,6 +80,7 @@ class Journal:
         workspace: str,
         owner: str | None = None,
         once: Once | None = None,
+        past: Past = tuple,
     ) -> Commit:
         def job(connection: Connection) -> Commit:
             now, state = time.time(), State(session_id)
@@ -102,6 +103,8 @@ class Journal:
             connection.execute(insert(sessions), row)
             if once:
                 remember(connection, once, session_id, None)
+            for then, earlier in past():
+                commit(connection, state, earlier, then, news=False)
             return commit(connection, state, records, now)
 
         return self._published(await self.database.write(job))

@@ -37,13 +37,13 @@ def project_options(connection: Connection, session_id: str, record: Record) -> 
         connection.execute(insert(labels), rows)
 
 
-def project_events(connection: Connection, events: list[Event]) -> None:
+def project_events(connection: Connection, events: list[Event], *, news: bool) -> None:
     notable = list(filter(in_feed, events))
-    if not notable:
-        return
     for event in notable:
         if event.type.startswith("turn."):
             _project_turn(connection, event)
+    if not (notable and news):
+        return
     last = connection.execute(_ADVANCE_FEED, {"count": len(notable)}).scalar_one()
     rows = [
         {"position": position, "session_id": event.session_id, "event": msgspec.json.encode(event)}

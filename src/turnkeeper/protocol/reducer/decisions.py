@@ -71,6 +71,11 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             state.reserved = decision
         case d.Closed():
             state.closed = True
+        case d.Inherited():
+            state.codex, state.granted, state.reserved = Connection(), [], None
+            state.closed = state.sleep_requested = False
+            state.inherited = state.seq
+            r.touch("inherited")
         case d.Noted(type, data, turn_id, tell):
             r.emit(type, turn_id, data)
             if tell:
