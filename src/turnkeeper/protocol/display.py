@@ -1,0 +1,64 @@
+"""How things read to a person, in the terminal and in the console alike."""
+
+import re
+import shlex
+from typing import Any
+
+from turnkeeper.protocol.api import Approval
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# Control characters, and those that reverse the direction of text, are shown as their codes.
+_ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_WIDE_GRANTS = {"network": "the network", "escalated": "write anywhere"}
+
+
+def inert(text: str) -> str:
+    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def without_colour(text: str) -> str:
+    return _COLOUR.sub("", text)
+
+
+def duration(seconds: float) -> str:
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+
+
+def shown_command(command: str) -> str:
+    """Without the `/bin/bash -c` that Codex puts round it."""
+    try:
+        words = shlex.split(command) if len(command) < 10_000 else []
+    except ValueError:
+        return command
+    usual = len(words) == 3 and words[0].startswith(("/bin/", "/usr/bin/")) and words[1] in ("-c", "-lc")
+    return words[2] if usual and words[0].endswith("sh") else command
+
+
+def diff_lines(change: dict[str, Any]) -> list[str]:
+    # For a new or a deleted file, Codex gives the content and not a diff.
+    mark = {"add": "+", "delete": "-"}.get(change["kind"], "")
+    return [mark + line for line in str(change["diff"] or "").splitlines()]
+
+
+def fields_of(approval: Approval) -> dict[str, dict[str, Any]]:
+    """What a question or a form asks for, by name, each as JSON Schema."""
+    if approval.schema:
+        return dict(approval.schema.get("properties", {}))
+    return {
+        question["id"]: {
+            "type": "string",
+            "title": question.get("question"),
+            "examples": [option.get("label") for option in question.get("options") or ()],
+            "writeOnly": question.get("isSecret"),
+        }
+        for question in approval.questions
+    }
+
+
+def granted(grants: dict[str, Any]) -> list[str]:
+    """What approving gives, in words."""
+    paths = [f"{access} {path}" for access in ("read", "write") for path in grants.get(access, ())]
+    return paths + [words for name, words in _WIDE_GRANTS.items() if grants.get(name)]

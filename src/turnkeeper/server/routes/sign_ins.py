@@ -1,0 +1,45 @@
+"""Signing a browser in and out."""
+
+from urllib.parse import urlencode
+
+from fastapi import Request, Response
+
+from turnkeeper.protocol.api import Body
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.sign_ins import NewSignIn, SignInLink
+from turnkeeper.server.context import Rt
+from turnkeeper.server.routing import Router, json_response, read_body
+from turnkeeper.store import sign_ins
+
+router = Router(prefix="")
+
+MAX_TRADE_BYTES = 1024
+
+
+class Trade(Body, frozen=True):
+    code: str
+
+
+@router.route("POST", "/v1/sign-ins", 201)
+async def create_sign_in(request: Request, rt: Rt, body: NewSignIn) -> SignInLink:
+    """A link that signs one browser in to the console, with the caller's rights."""
+    code = await sign_ins.issue_code(rt.database, request.state.token_digest)
+    query = urlencode({"code": code} if body.next == "/" else {"code": code, "next": body.next})
+    return SignInLink(f"/sign-in?{query}", sign_ins.CODE_SECONDS)
+
+
+@router.route("DELETE", "/v1/sign-ins/current", 204)
+async def sign_out(request: Request, rt: Rt) -> None:
+    """End the sign-in whose secret this request carries."""
+    await sign_ins.sign_out(rt.database, request.headers["authorization"].partition(" ")[2])
+
+
+@router.api.post("/sign-in", include_in_schema=False)
+async def trade_code(request: Request, rt: Rt) -> Response:
+    """The link's page calls this. Fetching the link, as a chat's preview does, does not spend it."""
+    trade = await read_body(request, Trade, MAX_TRADE_BYTES)
+    secret = await sign_ins.trade_code(rt.database, trade.code)
+    if secret is None:
+        detail = "This sign-in link has been used, or has expired."
+        raise TurnkeeperError.of("unauthorized", detail, hint="Run `turnkeeper ui` for a new one.")
+    return json_response({"secret": secret})
