@@ -11,6 +11,7 @@ import msgspec
 from turnkeeper.cli.output import inert
 from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.protocol.api import Approval
+from turnkeeper.protocol.display import fields_of
 
 
 def person() -> str:
@@ -34,21 +35,6 @@ def only_approval(client: Client, session: str, approval_id: str | None) -> Appr
             "approval_not_found", f"{approval_id or 'Nothing'} is not pending in {session}."
         )
     return pending[0]
-
-
-def fields_of(approval: Approval) -> dict[str, dict[str, Any]]:
-    """What a question or a form asks for, by name, each as JSON Schema."""
-    if approval.schema:
-        return dict(approval.schema.get("properties", {}))
-    return {
-        question["id"]: {
-            "type": "string",
-            "title": question.get("question"),
-            "examples": [option.get("label") for option in question.get("options") or ()],
-            "writeOnly": question.get("isSecret"),
-        }
-        for question in approval.questions
-    }
 
 
 def typed(text: str, field: dict[str, Any]) -> Any:

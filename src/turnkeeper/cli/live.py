@@ -10,8 +10,8 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from turnkeeper.cli.output import duration, inert, without_colour
 from turnkeeper.cli.screens import Screen
+from turnkeeper.protocol.display import duration, inert, without_colour
 
 TAIL_CHARACTERS = 4000
 

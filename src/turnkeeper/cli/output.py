@@ -1,6 +1,5 @@
 """Writes to the terminal. Text from a model, a command or a user never acts on it."""
 
-import re
 import shlex
 import sys
 from collections.abc import Callable, Sequence
@@ -9,25 +8,15 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
+from turnkeeper.protocol.display import duration as duration
+from turnkeeper.protocol.display import inert as inert
 from turnkeeper.protocol.errors import Problem
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-# Control characters, and those that reverse the direction of text, are shown as their codes.
-_ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
 
 def json_option(command: F) -> F:
     return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
-
-
-def inert(text: str) -> str:
-    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
-
-
-def without_colour(text: str) -> str:
-    return _COLOUR.sub("", text)
 
 
 def one_line(text: str, width: int = 80) -> str:
@@ -72,10 +61,3 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
         for row in cells
     )
     return "\n".join("  ".join(row).rstrip() for row in padded)
-
-
-def duration(seconds: float) -> str:
-    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"

@@ -1,11 +1,10 @@
 """Events as a transcript that a person can read."""
 
-import shlex
 from datetime import datetime
 from typing import Any
 
-from turnkeeper.cli.output import duration, without_colour
 from turnkeeper.cli.screens import Screen
+from turnkeeper.protocol.display import diff_lines, duration, granted, shown_command, without_colour
 from turnkeeper.protocol.events import Event
 
 Data = dict[str, Any]
@@ -17,33 +16,18 @@ _PLAN_MARKS = {"completed": "[x]", "inProgress": "[>]"}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def shown_command(command: str) -> str:
-    """Without the `/bin/bash -c` that Codex puts round it."""
-    try:
-        words = shlex.split(command) if len(command) < 10_000 else []
-    except ValueError:
-        return command
-    usual = len(words) == 3 and words[0].startswith(("/bin/", "/usr/bin/")) and words[1] in ("-c", "-lc")
-    return words[2] if usual and words[0].endswith("sh") else command
-
-
 def describe_approval(approval: Data) -> list[str]:
     """All that a person needs to decide, with nothing left out."""
     lines = [f"Run: {shown_command(approval['command'])}" if approval["command"] else approval["summary"]]
-    grants = approval["grants"]
-    gets = [f"{access} {path}" for access in ("read", "write") for path in grants.get(access, ())]
-    gets += ["the network"] * bool(grants.get("network")) + ["write anywhere"] * bool(grants.get("escalated"))
-    details = {"in": approval["cwd"], "with": ", ".join(gets), "because": approval["reason"]}
+    details = {
+        "in": approval["cwd"],
+        "with": ", ".join(granted(approval["grants"])),
+        "because": approval["reason"],
+    }
     lines += [f"  {label}: {text}" for label, text in details.items() if text]
     for change in approval["changes"]:
-        lines += [f"  {line}" for line in _diff_lines(change)]
+        lines += [f"  {line}" for line in diff_lines(change)]
     return lines
-
-
-def _diff_lines(change: Data) -> list[str]:
-    # For a new or a deleted file, Codex gives the content and not a diff.
-    mark = {"add": "+", "delete": "-"}.get(change["kind"], "")
-    return [mark + line for line in str(change["diff"] or "").splitlines()]
 
 
 class Transcript:
@@ -128,7 +112,7 @@ class Transcript:
         self._clear_foot()
         for change in data.get("changes", ()):
             self._line(f"{change['kind']} {change['path']}", "bold cyan")
-            lines = _diff_lines(change)
+            lines = diff_lines(change)
             for line in lines[:DIFF_LINES]:
                 self._line(f"  {line[:LINE_WIDTH]}", _DIFF_STYLES.get(line[:1], "dim"))
             if len(lines) > DIFF_LINES:

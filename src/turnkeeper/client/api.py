@@ -3,11 +3,12 @@
 import os
 from collections.abc import Mapping
 
+from turnkeeper.client.console import ConsoleOperations
 from turnkeeper.client.endpoint import Endpoint
 from turnkeeper.client.operations import SessionOperations
 
 
-class Api(SessionOperations):
+class Api(ConsoleOperations, SessionOperations):
     def __init__(
         self,
         url: str | None = None,

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from turnkeeper.protocol.errors import Problem, TurnkeeperError, problem
 from turnkeeper.server.context import Service
 from turnkeeper.sessions.ids import new_trace_id
+from turnkeeper.store import sign_ins
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ def _problem_for(error: Exception, trace_id: str) -> Problem:
 class Gate:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
-        self._token = (service.rt.settings.token or "").encode()
+        self._token_digest = sign_ins.digest(service.rt.settings.token or "")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, service = Headers(scope=scope), self._service
@@ -73,7 +74,10 @@ class Gate:
 
     async def _authenticate(self, scope: Scope, headers: Headers) -> None:
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not token or not hmac.compare_digest(token.encode(), self._token):
+        digest = scope["state"]["token_digest"] = await sign_ins.acting_digest(
+            self._service.rt.database, token
+        )
+        if scheme.lower() != "bearer" or not token or not hmac.compare_digest(digest, self._token_digest):
             raise TurnkeeperError.of("unauthorized", "This route needs the server's token.")
 
     def _refusal(self, fault: Problem) -> Response:

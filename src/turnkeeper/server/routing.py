@@ -29,14 +29,14 @@ def json_response(value: Any, status: int = 200) -> Response:
     return Response(msgspec.json.encode(value), status, media_type="application/json")
 
 
-async def read_body(request: Request, type: Any) -> Any:
-    too_large = TurnkeeperError.of("body_too_large", f"The limit is {MAX_BODY_BYTES >> 20} MiB.")
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+async def read_body(request: Request, type: Any, limit: int = MAX_BODY_BYTES) -> Any:
+    too_large = TurnkeeperError.of("body_too_large", f"The limit is {limit:,} bytes.")
+    if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > MAX_BODY_BYTES:
+        if len(body) > limit:
             raise too_large
     try:
         return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf") or b"{}", type=type)

@@ -35,6 +35,7 @@ sessions = Table(
     required("created_at", Double),
     required("updated_at", Double),
     Index("sessions_by_state", "state_name", "id"),
+    Index("sessions_by_activity", "updated_at", "id"),
     Index("sessions_by_need", "needs_host"),
 )
 
