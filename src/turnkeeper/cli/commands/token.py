@@ -1,0 +1,91 @@
+from typing import Any
+
+import click
+
+from turnkeeper.cli.flags import F, given
+from turnkeeper.cli.output import json_option, note, report, table
+from turnkeeper.client import Client
+from turnkeeper.protocol.tokens import Token
+
+_GRANT_FLAGS = [
+    click.option("--max-sessions", type=click.IntRange(min=0), metavar="N", help="That are not closed."),
+    click.option(
+        "--max-model-tokens", type=click.IntRange(min=0), metavar="N", help="Over all its sessions."
+    ),
+    click.option(
+        "--repository", "repositories", multiple=True, metavar="URL", help="One that a member may work on."
+    ),
+    click.option("--action", "actions", multiple=True, metavar="NAME", help="One that a member may use."),
+]
+
+
+def _grant_flags(command: F) -> F:
+    for flag in reversed(_GRANT_FLAGS):
+        command = flag(command)
+    return command
+
+
+def _used(amount: int, limit: int | None) -> str:
+    return f"{amount:,}" if limit is None else f"{amount:,} of {limit:,}"
+
+
+def _table(tokens: list[Token]) -> str:
+    rows = [
+        [
+            token.name,
+            f"{token.role}, revoked" if token.revoked_at else token.role,
+            _used(token.sessions, token.max_sessions),
+            _used(token.model_tokens, token.max_model_tokens),
+            " ".join(token.actions),
+            " ".join(token.repositories),
+        ]
+        for token in tokens
+    ]
+    return table(["NAME", "ROLE", "SESSIONS", "MODEL TOKENS", "ACTIONS", "REPOSITORIES"], rows)
+
+
+@click.group("token")
+def command() -> None:
+    """Give people and programs tokens of their own."""
+
+
+@command.command("create")
+@click.argument("name")
+@click.option("--admin", is_flag=True, help="It sees and may do everything.")
+@_grant_flags
+@json_option
+def create(name: str, admin: bool, as_json: bool, **grants: Any) -> None:
+    """Print a new token. A member's sees only its own sessions."""
+    issued = Client().create_token(name, "admin" if admin else "member", **given(grants))
+    report(issued, issued.token, as_json=as_json)
+    if not as_json:
+        note("It is not shown again. Use it as TURNKEEPER_TOKEN, with TURNKEEPER_URL set.")
+        if not (admin or issued.repositories):
+            note(f"To let it start sessions: turnkeeper token update {issued.name} --repository URL")
+
+
+@command.command("list")
+@json_option
+def list_(as_json: bool) -> None:
+    """List the tokens, with what each has used."""
+    page = Client().tokens()
+    empty = "No named tokens. Make one with: turnkeeper token create NAME"
+    report(page, _table(page.items) if page.items else empty, as_json=as_json)
+
+
+@command.command("update")
+@click.argument("name")
+@_grant_flags
+@json_option
+def update(name: str, as_json: bool, **grants: Any) -> None:
+    """Change a token's limits. A list that is given replaces the old one."""
+    token = Client().update_token(name, **given(grants))
+    report(token, _table([token]), as_json=as_json)
+
+
+@command.command("revoke")
+@click.argument("name")
+@json_option
+def revoke(name: str, as_json: bool) -> None:
+    """End a token. Its sessions stay, and go to the next token of that name."""
+    report(Client().revoke_token(name), f"Revoked {name}.", as_json=as_json)

@@ -1,0 +1,58 @@
+"""Named tokens, and who a request acts as."""
+
+from typing import Annotated, Literal, TypedDict
+
+from msgspec import Meta, Struct
+
+Role = Literal["admin", "member"]
+TokenName = Annotated[str, Meta(pattern=r"^\w[\w.@-]*\Z", max_length=64)]
+Cap = Annotated[int, Meta(ge=0, le=2**62)]
+
+
+class Grants(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What a token may use. A limit of null is no limit."""
+
+    max_sessions: Annotated[Cap, Meta(description="That are not closed")] | None = None
+    max_model_tokens: Annotated[Cap, Meta(description="In all, removed sessions included")] | None = None
+    repositories: Annotated[list[str], Meta(description="The URLs that a member may work on")] = []
+    actions: Annotated[list[str], Meta(description="The actions that a member may give a session")] = []
+
+
+class GrantChanges(TypedDict, total=False):
+    """The fields of `Grants`, as keyword arguments."""
+
+    max_sessions: int | None
+    max_model_tokens: int | None
+    repositories: list[str]
+    actions: list[str]
+
+
+class NewToken(Grants, frozen=True, kw_only=True):
+    name: TokenName
+    role: Role = "member"
+
+
+class Token(NewToken, frozen=True, kw_only=True, forbid_unknown_fields=False):
+    sessions: int
+    model_tokens: int
+    created_at: str
+    revoked_at: str | None
+
+
+class IssuedToken(Token, frozen=True, kw_only=True):
+    token: Annotated[str, Meta(description="Shown this once")]
+
+
+class Caller(Struct, frozen=True):
+    # None for the server's own token.
+    name: str | None = None
+    admin: bool = True
+    grants: Grants = Grants()
+
+    @property
+    def owner(self) -> str | None:
+        """Whose sessions it sees; None for everyone's."""
+        return None if self.admin else self.name
+
+
+SERVER = Caller()

@@ -1,0 +1,69 @@
+"""Counts what a token's sessions use, in the transactions that use it."""
+
+import msgspec
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ColumnElement,
+    Connection,
+    Double,
+    LargeBinary,
+    Select,
+    Table,
+    Text,
+    func,
+    select,
+    update,
+)
+
+from turnkeeper.protocol.errors import Problem, TurnkeeperError, problem
+from turnkeeper.protocol.tokens import Grants
+from turnkeeper.store.tables import metadata, required, sessions
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("digest", Text, nullable=False, unique=True),
+    required("role", Text),
+    required("grants", LargeBinary),
+    required("model_tokens", BigInteger),
+    required("created_at", Double),
+    Column("revoked_at", Double),
+)
+
+decode_grants = msgspec.json.Decoder(Grants).decode
+
+
+def open_sessions(owner: str | ColumnElement[str]) -> Select[int]:
+    return select(func.count()).where(sessions.c.owner == owner, sessions.c.state_name != "closed")
+
+
+def require_room(connection: Connection, owner: str) -> None:
+    """Refuse one more session. The token's row lock keeps two requests from taking the last place."""
+    grants = connection.scalar(select(tokens.c.grants).where(tokens.c.name == owner).with_for_update())
+    limit = decode_grants(grants).max_sessions if grants else None
+    if limit is not None and connection.execute(open_sessions(owner)).scalar_one() >= limit:
+        detail = f"The token {owner!r} may have {limit:,} open sessions."
+        raise TurnkeeperError.of("quota_exceeded", detail, limit="max_sessions")
+
+
+def charge(connection: Connection, session_id: str, model_tokens: int) -> None:
+    owner = select(sessions.c.owner).where(sessions.c.id == session_id).scalar_subquery()
+    total = tokens.c.model_tokens + model_tokens
+    connection.execute(update(tokens).where(tokens.c.name == owner).values(model_tokens=total))
+
+
+def overdraft(connection: Connection, owner: str) -> Problem | None:
+    """Why the owner's sessions may not call the model any more."""
+    row = connection.execute(
+        select(*tokens.c["grants", "model_tokens"]).where(tokens.c.name == owner)
+    ).first()
+    if (
+        row is None
+        or (limit := decode_grants(row.grants).max_model_tokens) is None
+        or row.model_tokens < limit
+    ):
+        return None
+    detail = f"The token {owner!r} has used {row.model_tokens:,} of its {limit:,} model tokens."
+    return problem("quota_exceeded", detail, hint="An admin can raise the limit.", limit="max_model_tokens")

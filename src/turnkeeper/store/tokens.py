@@ -1,0 +1,103 @@
+"""Named tokens, kept as digests, and what each has used.
+
+A name owns sessions and spending. Both outlive a revocation, so that a token can be replaced.
+"""
+
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
+
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.events import timestamp
+from turnkeeper.protocol.tokens import Caller, Grants, IssuedToken, NewToken, Token
+from turnkeeper.store.database import Database
+from turnkeeper.store.quotas import decode_grants, open_sessions, tokens
+from turnkeeper.store.sign_ins import digest
+
+_BY_DIGEST = select(*tokens.c["name", "role", "grants"]).where(
+    tokens.c.digest == bindparam("digest"), tokens.c.revoked_at.is_(None)
+)
+
+
+async def issue(database: Database, new: NewToken) -> IssuedToken:
+    # 256 random bits: a slow hash would add nothing.
+    secret = f"tk_{secrets.token_urlsafe(32)}"
+    grants = Grants(**{name: getattr(new, name) for name in Grants.__struct_fields__})
+    row = {"digest": digest(secret), "role": new.role, "grants": msgspec.json.encode(grants)}
+
+    def job(connection: Connection) -> Token:
+        named = tokens.c.name == new.name
+        earlier = connection.execute(select(tokens.c.revoked_at).where(named).with_for_update()).first()
+        issued = {**row, "created_at": time.time(), "revoked_at": None}
+        if earlier is None:
+            connection.execute(insert(tokens), {**issued, "name": new.name, "model_tokens": 0})
+        elif earlier.revoked_at is None:
+            raise TurnkeeperError.of("token_exists", f"There is already a token {new.name!r}.")
+        else:
+            connection.execute(update(tokens).where(named), issued)
+        return _one(connection, new.name)
+
+    return IssuedToken(**msgspec.structs.asdict(await database.write(job)), token=secret)
+
+
+async def regrant(database: Database, name: str, changes: Mapping[str, Any]) -> Token:
+    def job(connection: Connection) -> Token:
+        _one(connection, name)
+        named = tokens.c.name == name
+        saved = connection.execute(select(tokens.c.grants).where(named).with_for_update()).scalar_one()
+        try:
+            grants = msgspec.convert({**msgspec.json.decode(saved), **changes}, Grants)
+        except msgspec.ValidationError as error:
+            raise TurnkeeperError.of("invalid_request", f"The body: {error}") from error
+        connection.execute(update(tokens).where(named), {"grants": msgspec.json.encode(grants)})
+        return _one(connection, name)
+
+    return await database.write(job)
+
+
+async def revoke(database: Database, name: str) -> Token:
+    def job(connection: Connection) -> Token:
+        _one(connection, name)
+        first_time = func.coalesce(tokens.c.revoked_at, time.time())
+        connection.execute(update(tokens).where(tokens.c.name == name).values(revoked_at=first_time))
+        return _one(connection, name)
+
+    return await database.write(job)
+
+
+async def listed(database: Database) -> list[Token]:
+    return await database.read(_matching)
+
+
+async def holder(database: Database, token_digest: str) -> Caller | None:
+    row = await database.read(
+        lambda connection: connection.execute(_BY_DIGEST, {"digest": token_digest}).first()
+    )
+    return None if row is None else Caller(row.name, row.role == "admin", decode_grants(row.grants))
+
+
+def _one(connection: Connection, name: str) -> Token:
+    found = [] if "\0" in name else _matching(connection, tokens.c.name == name)
+    if not found:
+        raise TurnkeeperError.of("token_not_found", f"There is no token {name!r}.")
+    return found[0]
+
+
+def _matching(connection: Connection, *conditions: ColumnElement[bool]) -> list[Token]:
+    query = select(tokens, open_sessions(tokens.c.name).scalar_subquery().label("sessions"))
+    return [
+        Token(
+            **msgspec.structs.asdict(decode_grants(row.grants)),
+            name=row.name,
+            role=row.role,
+            sessions=row.sessions,
+            model_tokens=row.model_tokens,
+            created_at=timestamp(row.created_at),
+            revoked_at=row.revoked_at and timestamp(row.revoked_at),
+        )
+        for row in connection.execute(query.where(*conditions).order_by(tokens.c.name))
+    ]
