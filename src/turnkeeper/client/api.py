@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from turnkeeper.client.console import ConsoleOperations
 from turnkeeper.client.endpoint import Endpoint
 from turnkeeper.client.operations import SessionOperations
+from turnkeeper.client.tokens import TokenOperations
 
 
-class Api(ConsoleOperations, SessionOperations):
+class Api(ConsoleOperations, SessionOperations, TokenOperations):
     def __init__(
         self,
         url: str | None = None,

@@ -167,6 +167,7 @@ class Turn(Struct, kw_only=True):
 class Session(Options, frozen=True, kw_only=True, forbid_unknown_fields=False):
     id: str
     name: str | None
+    owner: Annotated[str | None, Meta(description="The named token that made it")]
     workspace: str
     state: SessionState
     seq: int

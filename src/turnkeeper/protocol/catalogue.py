@@ -71,6 +71,17 @@ CATALOGUE: dict[str, Entry] = {
         "The token is missing or wrong",
         "Send `Authorization: Bearer TOKEN`; the token is in server.json in the data folder.",
     ),
+    "forbidden": _bad_input("security", 403, "The token may not do this", "Ask an admin."),
+    "quota_exceeded": Entry(
+        "security",
+        429,
+        "The token's limit is reached",
+        "Close a session, or ask an admin to raise the limit.",
+    ),
+    "token_exists": _bad_input(
+        "security", 409, "The name is taken", "Pick another, or revoke that token first."
+    ),
+    "token_not_found": _bad_input("security", 404, "No such token", "`turnkeeper token list` lists them."),
     "session_not_found": _bad_input("session", 404, "No such session", "`turnkeeper ls` lists the sessions."),
     "session_exists": _bad_input(
         "session", 409, "The name is taken", "Pick another name, or remove that session first."

@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 
 from fastapi import Depends, Header, Path, Query, Request
 
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.tokens import Caller
 from turnkeeper.server.metrics import Metrics
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.store.queries import StoredSession
@@ -36,14 +38,22 @@ async def _runtime(request: Request) -> Runtime:
     return (await _service(request)).rt
 
 
+async def _caller(request: Request) -> Caller:
+    caller: Caller | None = getattr(request.state, "caller", None)
+    if caller is None:
+        raise TurnkeeperError.of("unauthorized", "This route needs a token.")
+    return caller
+
+
 async def _session(
     request: Request, session: Annotated[str, Path(description="Its id or name")]
 ) -> StoredSession:
-    return await (await _runtime(request)).queries.session(session)
+    return await (await _runtime(request)).queries.session(session, await _caller(request))
 
 
 TheService = Annotated[Service, Depends(_service)]
 Rt = Annotated[Runtime, Depends(_runtime)]
+TheCaller = Annotated[Caller, Depends(_caller)]
 TheSession = Annotated[StoredSession, Depends(_session)]
 IdempotencyKey = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=255)]
 Limit = Annotated[int, Query(ge=1, le=1000)]

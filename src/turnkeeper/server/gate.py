@@ -4,6 +4,7 @@ import errno
 import hmac
 import logging
 import re
+import time
 
 import msgspec
 from starlette.datastructures import Headers
@@ -12,9 +13,10 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from turnkeeper.protocol.errors import Problem, TurnkeeperError, problem
+from turnkeeper.protocol.tokens import SERVER
 from turnkeeper.server.context import Service
 from turnkeeper.sessions.ids import new_trace_id
-from turnkeeper.store import sign_ins
+from turnkeeper.store import sign_ins, tokens
 
 log = logging.getLogger(__name__)
 
@@ -46,10 +48,15 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, service = Headers(scope=scope), self._service
         trace_id = scope.setdefault("state", {})["trace_id"] = _trace_id(headers)
-        started = False
+        guarded = scope["path"].startswith(("/v1", "/metrics"))
+        started, checked_at = False, time.monotonic()
 
         async def send_traced(message: Message) -> None:
-            nonlocal started
+            nonlocal started, checked_at
+            # A stream must not outlive its token.
+            if guarded and started and time.monotonic() - checked_at > service.rt.settings.heartbeat:
+                await self._authenticate(scope, headers)
+                checked_at = time.monotonic()
             if message["type"] == "http.response.start":
                 started = True
                 message["headers"] = [*message["headers"], (b"x-trace-id", trace_id.encode())]
@@ -59,7 +66,7 @@ class Gate:
         service.requests += 1
         service.open_requests += 1
         try:
-            if scope["path"].startswith(("/v1", "/metrics")):
+            if guarded:
                 await self._authenticate(scope, headers)
             await self._app(scope, receive, send_traced)
         except ClientDisconnect:
@@ -74,11 +81,15 @@ class Gate:
 
     async def _authenticate(self, scope: Scope, headers: Headers) -> None:
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        digest = scope["state"]["token_digest"] = await sign_ins.acting_digest(
-            self._service.rt.database, token
-        )
-        if scheme.lower() != "bearer" or not token or not hmac.compare_digest(digest, self._token_digest):
-            raise TurnkeeperError.of("unauthorized", "This route needs the server's token.")
+        if scheme.lower() != "bearer" or not token:
+            raise TurnkeeperError.of("unauthorized", "This route needs a token.")
+        database = self._service.rt.database
+        digest = await sign_ins.acting_digest(database, token)
+        ours = hmac.compare_digest(digest, self._token_digest)
+        caller = SERVER if ours else await tokens.holder(database, digest)
+        if caller is None:
+            raise TurnkeeperError.of("unauthorized", "The token is unknown, or has been revoked.")
+        scope["state"] |= {"token_digest": digest, "caller": caller}
 
     def _refusal(self, fault: Problem) -> Response:
         body = self._service.rt.sealing.redactor().line(msgspec.json.encode(fault))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, get_type_hints
 
 import msgspec
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.frames import UNREADABLE
@@ -44,10 +44,18 @@ async def read_body(request: Request, type: Any, limit: int = MAX_BODY_BYTES) ->
         raise TurnkeeperError.of("invalid_request", f"The body: {error}") from error
 
 
+async def _admins_only(request: Request) -> None:
+    # A route that needs no token has no caller.
+    caller = getattr(request.state, "caller", None)
+    if caller and not caller.admin:
+        raise TurnkeeperError.of("forbidden", f"Only an admin may {request.method} {request.url.path}.")
+
+
 class Router:
     """A handler's `body` parameter is decoded from the request, and what it returns is encoded.
 
-    A handler that returns a `Response` names its `media_type`.
+    A handler that returns a `Response` names its `media_type`. A route that needs a token is for
+    admins, unless it says `members`.
     """
 
     def __init__(self, prefix: str = "/v1") -> None:
@@ -55,7 +63,13 @@ class Router:
         self.shapes: list[Shape] = []
 
     def route(
-        self, method: str, path: str, status: int = 200, media_type: str | None = None
+        self,
+        method: str,
+        path: str,
+        status: int = 200,
+        media_type: str | None = None,
+        *,
+        members: bool = False,
     ) -> Callable[[F], F]:
         def register(handler: F) -> F:
             hints, signature = get_type_hints(handler), inspect.signature(handler)
@@ -84,6 +98,7 @@ class Router:
                 name=handler.__name__,
                 operation_id=handler.__name__,
                 description=inspect.getdoc(handler),
+                dependencies=[] if members else [Depends(_admins_only)],
                 response_class=Response,
                 responses={status: {"content": {media_type: {}}}} if media_type else None,
             )

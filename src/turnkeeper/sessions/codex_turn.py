@@ -12,6 +12,7 @@ from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.api import Input, NewTurn, Review, TextPart, parts_of
 from turnkeeper.protocol.errors import TurnkeeperError, problem
 from turnkeeper.protocol.state import Outcome
+from turnkeeper.sessions.allowance import Allowance
 from turnkeeper.sessions.answering import answer_calls
 from turnkeeper.sessions.digest import digest
 from turnkeeper.sessions.link import Link, Refused
@@ -55,6 +56,7 @@ class CodexTurn:
         self.supervisor, self.seat = supervisor, supervisor.seat
         self.accepted, self.request = accepted, accepted.request
         self.settings = self.seat.rt.settings
+        self._allowance = Allowance(self.seat.rt, self.seat.owner)
 
     async def run(self) -> Outcome:
         """Returns once Codex is done with the turn and its rollout is on disk."""
@@ -73,7 +75,7 @@ class CodexTurn:
     async def _begin(self) -> Outcome | None:
         """Send the turn, or say why it must not be sent."""
         seat = self.seat
-        if refusal := seat.turn.stop or over_budget(seat.state, seat.turn, self.request, seat.options):
+        if refusal := seat.turn.stop or await self._overspent():
             return refusal
         if self.request.new_thread and seat.state.thread_id:
             await self._abandon_thread()
@@ -157,7 +159,7 @@ class CodexTurn:
                 )
 
     async def _check_limits(self, link: Link) -> None:
-        if self._limit_passed() is None:
+        if await self._limit_passed() is None:
             return
         # Codex has been known to finish a turn and never say so.
         try:
@@ -168,14 +170,18 @@ class CodexTurn:
         except TurnkeeperError as error:
             if not isinstance(error, Refused) and error.code != "codex_unresponsive":
                 raise
-        limit = self._limit_passed()
+        limit = await self._limit_passed()
         if limit and limit.error and not self.seat.turn.outcome:
             await self.seat.record(d.StopRequested(self.seat.turn.id, limit.status, limit.error))
 
-    def _limit_passed(self) -> Outcome | None:
-        state, turn = self.seat.state, self.seat.turn
-        spent = over_budget(state, turn, self.request, self.seat.options)
-        return spent or out_of_time(state, turn, self.request, self.settings, time.time())
+    async def _overspent(self) -> Outcome | None:
+        seat = self.seat
+        spent = over_budget(seat.state, seat.turn, self.request, seat.options)
+        return spent or await self._allowance.spent(seat.state)
+
+    async def _limit_passed(self) -> Outcome | None:
+        seat, spent = self.seat, await self._overspent()
+        return spent or out_of_time(seat.state, seat.turn, self.request, self.settings, time.time())
 
     async def _interrupt(self, link: Link) -> None:
         turn, limit = self.seat.turn, self.settings.interrupt_timeout

@@ -36,6 +36,7 @@ def view(session: StoredSession) -> Session:
         **option_fields(session.options),
         id=session.id,
         name=session.name,
+        owner=session.owner,
         workspace=session.workspace,
         state=state.name,
         seq=state.seq,
@@ -72,14 +73,16 @@ def require_quiet(state: State) -> None:
         raise TurnkeeperError.of("session_busy", f"The session is held for {reserved.purpose}.")
 
 
-async def create(rt: Runtime, new: NewSession, *, key: str | None = None) -> StoredSession:
+async def create(
+    rt: Runtime, new: NewSession, *, key: str | None = None, owner: str | None = None
+) -> StoredSession:
     options = checked_options(Options(**option_fields(new)), rt.settings.home)
     writing = options.permissions != "read-only"
     workspace = usable_folder(new.workspace, writing=writing, data_folder=rt.settings.home)
     session_id = new_id("ses")
     rt.placement.check(session_id, workspace, options)
-    repeat = once("sessions", key, msgspec.structs.replace(new, shell=None))
-    return await establish(rt, session_id, new.name, workspace, options, once=repeat)
+    repeat = once(f"{owner or ''}/sessions", key, msgspec.structs.replace(new, shell=None))
+    return await establish(rt, session_id, new.name, workspace, options, owner=owner, once=repeat)
 
 
 async def establish(
@@ -89,6 +92,7 @@ async def establish(
     workspace: Path,
     options: Options,
     *,
+    owner: str | None = None,
     history: Sequence[d.Decision] = (),
     furnish: Callable[[Path], object] | None = None,
     once: Once | None = None,
@@ -103,7 +107,7 @@ async def establish(
         public = await rt.sealing.seal_options(session_id, options)
         records = [decided(decision) for decision in (d.Configured(public), *history)]
         await rt.journal.create(
-            session_id, records, name=name, workspace=str(workspace), once=once, past=past
+            session_id, records, name=name, workspace=str(workspace), owner=owner, once=once, past=past
         )
     except Exception as error:
         await _remove_files(rt, session_id)
@@ -147,6 +151,7 @@ async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | N
             new.name,
             Path(parent.workspace),
             await rt.sealing.options(parent),
+            owner=parent.owner,
             history=history,
             furnish=copy_rollouts,
             once=once(f"{parent.id}/forks", key, new),

@@ -24,7 +24,7 @@ class Seat:
         self, rt: Storage, session: StoredSession, options: Options, claim: Claim, watch: Watch
     ) -> None:
         self.rt = rt
-        self.id, self.workspace = session.id, Path(session.workspace)
+        self.id, self.owner, self.workspace = session.id, session.owner, Path(session.workspace)
         # Replaced at every commit: read it anew after each `await`.
         self.state: State = claim.state
         self.cursor, self.epoch = claim.cursor, claim.epoch

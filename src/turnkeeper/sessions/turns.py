@@ -21,6 +21,7 @@ from turnkeeper.protocol.errors import TurnkeeperError, problem
 from turnkeeper.protocol.options import Options, changed
 from turnkeeper.protocol.records import Record, decided
 from turnkeeper.protocol.state import State
+from turnkeeper.sessions.allowance import overdraft
 from turnkeeper.sessions.ids import new_id, new_trace_id
 from turnkeeper.sessions.lifecycle import once, require_open, require_quiet
 from turnkeeper.sessions.runtime import Runtime
@@ -66,9 +67,12 @@ async def submit(
     public = redactor.value(replace(whole, options=masked(changes)))
     await rt.sealing.seal(session.id, turn_id, whole, public)
     accepted = d.TurnAccepted(turn_id, public, codex_runner(options), kind, redactor.value(review))
+    spent = await overdraft(rt, session.owner)
 
     def decide(state: State) -> list[Record]:
         require_open(state)
+        if spent:
+            raise TurnkeeperError(spent)
         if request.if_busy == "steer" and state.turn and not (state.turn.outcome or state.turn.stop):
             return [decided(d.SteerAccepted(turn_id, public.input))]
         if request.if_busy == "reject":
@@ -171,7 +175,7 @@ async def release(rt: Runtime, session: StoredSession, turn_id: str | None = Non
 
 
 async def answer(rt: Runtime, session: StoredSession, approval_id: str, verdict: Verdict) -> Approval:
-    approval = _pending(session.state, approval_id)
+    approval = pending(session.state, approval_id)
     if verdict.decision == "approve":
         _check_answers(approval, verdict)
     public = rt.sealing.redactor(await rt.sealing.options(session)).value(verdict)
@@ -182,7 +186,7 @@ async def answer(rt: Runtime, session: StoredSession, approval_id: str, verdict:
     await rt.sealing.seal(session.id, approval.id, verdict, public)
 
     def decide(state: State) -> list[Record]:
-        return [decided(d.Answered(_pending(state, approval_id).id, public))]
+        return [decided(d.Answered(pending(state, approval_id).id, public))]
 
     await rt.journal.append(session.id, decide)
     return approval
@@ -202,7 +206,7 @@ def _check_answers(approval: Approval, verdict: Verdict) -> None:
         raise invalid("An answer cannot be given for the rest of the session.")
 
 
-def _pending(state: State, approval_id: str) -> Approval:
+def pending(state: State, approval_id: str) -> Approval:
     for approval in state.pending_approvals:
         if approval.id == approval_id:
             return approval

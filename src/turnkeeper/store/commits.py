@@ -12,7 +12,7 @@ from turnkeeper.protocol.events import Event, encode_events
 from turnkeeper.protocol.records import Record
 from turnkeeper.protocol.reducer import REDUCER_VERSION, reduce
 from turnkeeper.protocol.state import State
-from turnkeeper.store import projections
+from turnkeeper.store import projections, quotas
 from turnkeeper.store.tables import batches, sessions
 
 # Looks at the state under the session's lock. It returns the records to add, or raises to refuse.
@@ -71,7 +71,7 @@ def commit(
 
     What is not `news` stays out of the feed.
     """
-    first_record, configured = state.records + 1, state.configured
+    first_record, configured, used = state.records + 1, state.configured, state.usage.total_tokens
     events = reduce(state, records, now)
     lines = encode_events(events)
     if records:
@@ -101,5 +101,7 @@ def commit(
         connection.execute(_SAVE, row)
     if state.configured != configured:
         projections.project_options(connection, state.session_id, records[state.configured - first_record])
+    if state.usage.total_tokens != used:
+        quotas.charge(connection, state.session_id, state.usage.total_tokens - used)
     projections.project_events(connection, events, news=news)
     return Commit(state, events, lines)

@@ -13,6 +13,7 @@ from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.events import Event, decode_events
 from turnkeeper.protocol.records import Past, Record, decided
 from turnkeeper.protocol.state import State
+from turnkeeper.store import quotas
 from turnkeeper.store.changes import Changes
 from turnkeeper.store.commits import (
     Commit,
@@ -86,8 +87,11 @@ class Journal:
             now, state = time.time(), State(session_id)
             if once:
                 once.refuse_repeat(connection)
-            if name and connection.scalar(select(sessions.c.id).where(sessions.c.name == name)):
+            namesake = select(sessions.c.id).where(sessions.c.name == name, sessions.c.owner == owner)
+            if name and connection.scalar(namesake):
                 raise TurnkeeperError.of("session_exists", f"There is already a session {name!r}.")
+            if owner:
+                quotas.require_room(connection, owner)
             row = {
                 **dict.fromkeys(("needs_host", "records", "spool_offset", "spool_held_from", "epoch"), 0),
                 "id": session_id,

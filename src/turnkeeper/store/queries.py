@@ -11,6 +11,7 @@ from turnkeeper.protocol.api import Turn
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options
 from turnkeeper.protocol.state import State
+from turnkeeper.protocol.tokens import SERVER, Caller
 from turnkeeper.store.commits import decode_state, session_not_found
 from turnkeeper.store.database import Database
 from turnkeeper.store.projections import LOAD_TURN, decode_turn
@@ -48,11 +49,15 @@ class Queries:
     def __init__(self, database: Database) -> None:
         self.database = database
 
-    async def session(self, ref: str) -> StoredSession:
-        """By id or name."""
+    async def session(self, ref: str, caller: Caller = SERVER) -> StoredSession:
+        """By id or name, among those that the caller sees. Its own name outranks another owner's."""
         rows = [] if "\0" in ref else await self.rows(_BY_REF, ref=ref)
+        rows = [row for row in rows if row.owner == caller.name] or (rows if caller.admin else [])
         if not rows:
             raise session_not_found(ref)
+        if len(rows) > 1:
+            owned = ", ".join(f"{row.id} ({row.owner or 'the server token'})" for row in rows[:10])
+            raise TurnkeeperError.of("invalid_request", f"Several sessions are named {ref!r}: {owned}.")
         return stored_session(rows[0])
 
     async def sessions(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, LargeBinary, MetaData, Table, Text, text
 
 metadata = MetaData()
 
@@ -19,7 +19,7 @@ sessions = Table(
     "sessions",
     metadata,
     Column("id", Text, primary_key=True),
-    Column("name", Text, unique=True),
+    Column("name", Text),
     Column("owner", Text),
     required("workspace", Text),
     required("options", LargeBinary),
@@ -37,6 +37,9 @@ sessions = Table(
     Index("sessions_by_state", "state_name", "id"),
     Index("sessions_by_activity", "updated_at", "id"),
     Index("sessions_by_need", "needs_host"),
+    Index("sessions_by_owner", "owner", "id"),
+    # Each owner has names of its own.
+    Index("sessions_by_name", "name", text("coalesce(owner, '')"), unique=True),
 )
 
 labels = Table(

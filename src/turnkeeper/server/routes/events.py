@@ -8,7 +8,7 @@ from fastapi import Header, Query, Response
 from fastapi.responses import StreamingResponse
 
 from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.server.context import MAX_CURSOR, Service, TheService, TheSession
+from turnkeeper.server.context import MAX_CURSOR, Service, TheCaller, TheService, TheSession
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import reading
 
@@ -41,7 +41,7 @@ def _stream(service: Service, source: AsyncGenerator[reading.Numbered]) -> Respo
     )
 
 
-@router.route("GET", "/sessions/{session}/events", media_type=SSE)
+@router.route("GET", "/sessions/{session}/events", media_type=SSE, members=True)
 async def session_events(
     service: TheService, stored: TheSession, after: After = 0, last: LastEventId = None, follow: Follow = True
 ) -> Response:
@@ -51,9 +51,10 @@ async def session_events(
     )
 
 
-@router.route("GET", "/events", media_type=SSE)
+@router.route("GET", "/events", media_type=SSE, members=True)
 async def all_events(
-    service: TheService, after: After = 0, last: LastEventId = None, follow: Follow = True
+    service: TheService, caller: TheCaller, after: After = 0, last: LastEventId = None, follow: Follow = True
 ) -> Response:
     """Turn and approval events of all sessions. `id` is the position in this feed."""
-    return _stream(service, reading.follow_feed(service.rt, after if last is None else last, forever=follow))
+    position = after if last is None else last
+    return _stream(service, reading.follow_feed(service.rt, position, forever=follow, owner=caller.owner))

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from fastapi import Query
 
 from turnkeeper.protocol.api import NewFork, NewSession, Page, Session, SessionState
-from turnkeeper.server.context import IdempotencyKey, Limit, Rt, TheSession
+from turnkeeper.server import members
+from turnkeeper.server.context import IdempotencyKey, Limit, Rt, TheCaller, TheSession
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import lifecycle
 from turnkeeper.sessions.lifecycle import view
@@ -14,14 +15,15 @@ from turnkeeper.sessions.validation import invalid
 router = Router()
 
 
-@router.route("POST", "/sessions", 201)
-async def create_session(rt: Rt, body: NewSession, key: IdempotencyKey = None) -> Session:
-    return view(await lifecycle.create(rt, body, key=key))
+@router.route("POST", "/sessions", 201, members=True)
+async def create_session(rt: Rt, caller: TheCaller, body: NewSession, key: IdempotencyKey = None) -> Session:
+    return view(await lifecycle.create(rt, members.vet_session(caller, body), key=key, owner=caller.name))
 
 
-@router.route("GET", "/sessions")
+@router.route("GET", "/sessions", members=True)
 async def list_sessions(
     rt: Rt,
+    caller: TheCaller,
     limit: Limit = 50,
     cursor: Annotated[str | None, Query(pattern=r"^\w+$")] = None,
     state: SessionState | None = None,
@@ -31,37 +33,40 @@ async def list_sessions(
     if any("=" not in pair or "\0" in pair for pair in metadata or ()):
         raise invalid("A `metadata` filter is KEY=VALUE.")
     labels = dict(pair.split("=", 1) for pair in metadata or ())
-    found = await rt.queries.sessions(limit=limit + 1, before=cursor, state=state, metadata=labels)
+    found = await rt.queries.sessions(
+        limit=limit + 1, before=cursor, state=state, metadata=labels, owner=caller.owner
+    )
     return Page(list(map(view, found[:limit])), found[limit - 1].id if len(found) > limit else None)
 
 
-@router.route("GET", "/sessions/{session}")
+@router.route("GET", "/sessions/{session}", members=True)
 async def get_session(stored: TheSession) -> Session:
     return view(stored)
 
 
-@router.route("PATCH", "/sessions/{session}")
-async def update_session(rt: Rt, stored: TheSession, body: dict[str, Any]) -> Session:
+@router.route("PATCH", "/sessions/{session}", members=True)
+async def update_session(rt: Rt, caller: TheCaller, stored: TheSession, body: dict[str, Any]) -> Session:
     """Change any of the options that a session is created with, from its next turn on."""
+    members.vet_options(caller, body)
     return view(await lifecycle.configure(rt, stored, body))
 
 
-@router.route("DELETE", "/sessions/{session}", 204)
+@router.route("DELETE", "/sessions/{session}", 204, members=True)
 async def remove_session(rt: Rt, stored: TheSession) -> None:
     """Close the session and delete its history."""
     await lifecycle.remove(rt, stored)
 
 
-@router.route("POST", "/sessions/{session}/close")
+@router.route("POST", "/sessions/{session}/close", members=True)
 async def close_session(rt: Rt, stored: TheSession) -> Session:
     return view(await lifecycle.close(rt, stored))
 
 
-@router.route("POST", "/sessions/{session}/sleep")
+@router.route("POST", "/sessions/{session}/sleep", members=True)
 async def sleep_session(rt: Rt, stored: TheSession) -> Session:
     return view(await lifecycle.sleep(rt, stored))
 
 
-@router.route("POST", "/sessions/{session}/fork", 201)
+@router.route("POST", "/sessions/{session}/fork", 201, members=True)
 async def fork_session(rt: Rt, stored: TheSession, body: NewFork, key: IdempotencyKey = None) -> Session:
     return view(await lifecycle.fork(rt, stored, body, key=key))

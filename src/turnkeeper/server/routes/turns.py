@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
-import msgspec
 from fastapi import Query, Request
 
 from turnkeeper.protocol.api import Approval, NewSteer, NewTurn, Page, Review, Steer, Turn, Verdict
-from turnkeeper.server.context import MAX_CURSOR, IdempotencyKey, Limit, Rt, TheSession
+from turnkeeper.server import members
+from turnkeeper.server.context import MAX_CURSOR, IdempotencyKey, Limit, Rt, TheCaller, TheSession
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import turns
 from turnkeeper.sessions.reading import read_turn
@@ -14,15 +14,16 @@ from turnkeeper.sessions.reading import read_turn
 router = Router()
 
 
-@router.route("POST", "/sessions/{session}/turns", 202)
+@router.route("POST", "/sessions/{session}/turns", 202, members=True)
 async def create_turn(
-    request: Request, rt: Rt, stored: TheSession, body: NewTurn, key: IdempotencyKey = None
+    request: Request, rt: Rt, caller: TheCaller, stored: TheSession, body: NewTurn, key: IdempotencyKey = None
 ) -> Turn:
     """The turn is on disk when this answers."""
+    members.vet_turn(caller, body)
     return await turns.submit(rt, stored, body, key=key, trace_id=request.state.trace_id)
 
 
-@router.route("GET", "/sessions/{session}/turns")
+@router.route("GET", "/sessions/{session}/turns", members=True)
 async def list_turns(
     rt: Rt,
     stored: TheSession,
@@ -34,7 +35,7 @@ async def list_turns(
     return Page(found[:limit], str(found[limit - 1].number) if len(found) > limit else None)
 
 
-@router.route("GET", "/sessions/{session}/turns/{turn}")
+@router.route("GET", "/sessions/{session}/turns/{turn}", members=True)
 async def get_turn(
     rt: Rt,
     stored: TheSession,
@@ -44,25 +45,25 @@ async def get_turn(
     return await read_turn(rt, stored.id, turn, wait)
 
 
-@router.route("POST", "/sessions/{session}/turns/{turn}/cancel")
+@router.route("POST", "/sessions/{session}/turns/{turn}/cancel", members=True)
 async def cancel_turn(rt: Rt, stored: TheSession, turn: str) -> Turn:
     """End a turn that has not started."""
     return await turns.cancel(rt, stored, turn)
 
 
-@router.route("POST", "/sessions/{session}/release")
+@router.route("POST", "/sessions/{session}/release", members=True)
 async def release_turns(rt: Rt, stored: TheSession, turn: str | None = None) -> Page[Turn]:
     """Let the held turns run, or just one."""
     return Page(await turns.release(rt, stored, turn))
 
 
-@router.route("POST", "/sessions/{session}/steer", 202)
+@router.route("POST", "/sessions/{session}/steer", 202, members=True)
 async def steer_turn(rt: Rt, stored: TheSession, body: NewSteer, key: IdempotencyKey = None) -> Steer:
     """`steer.applied` or `steer.dropped` follows, with the same id."""
     return await turns.steer(rt, stored, body, key=key)
 
 
-@router.route("POST", "/sessions/{session}/interrupt", 202)
+@router.route("POST", "/sessions/{session}/interrupt", 202, members=True)
 async def interrupt_turn(rt: Rt, stored: TheSession, turn: str | None = None) -> Turn:
     """Stop the current turn and its commands. With `turn`, stop that one, queued or running, and no other."""
     return await (
@@ -70,23 +71,26 @@ async def interrupt_turn(rt: Rt, stored: TheSession, turn: str | None = None) ->
     )
 
 
-@router.route("POST", "/sessions/{session}/review", 202)
+@router.route("POST", "/sessions/{session}/review", 202, members=True)
 async def start_review(rt: Rt, stored: TheSession, body: Review, key: IdempotencyKey = None) -> Turn:
     return await turns.start_review(rt, stored, body, key=key)
 
 
-@router.route("POST", "/sessions/{session}/compact", 202)
+@router.route("POST", "/sessions/{session}/compact", 202, members=True)
 async def start_compaction(rt: Rt, stored: TheSession, key: IdempotencyKey = None) -> Turn:
     return await turns.start_compaction(rt, stored, key=key)
 
 
-@router.route("GET", "/approvals")
-async def list_approvals(rt: Rt) -> Page[Approval]:
+@router.route("GET", "/approvals", members=True)
+async def list_approvals(rt: Rt, caller: TheCaller) -> Page[Approval]:
     """All that wait for a person."""
-    waiting = await rt.queries.sessions(state="waiting")
+    waiting = await rt.queries.sessions(state="waiting", owner=caller.owner)
     return Page([approval for session in waiting for approval in session.state.pending_approvals])
 
 
-@router.route("POST", "/sessions/{session}/approvals/{approval}")
-async def answer_approval(rt: Rt, stored: TheSession, approval: str, body: Verdict) -> Approval:
-    return await turns.answer(rt, stored, approval, msgspec.structs.replace(body, by=body.by or "api"))
+@router.route("POST", "/sessions/{session}/approvals/{approval}", members=True)
+async def answer_approval(
+    rt: Rt, caller: TheCaller, stored: TheSession, approval: str, body: Verdict
+) -> Approval:
+    verdict = members.vet_verdict(caller, turns.pending(stored.state, approval), body)
+    return await turns.answer(rt, stored, approval, verdict)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, Double, ForeignKey, LargeBinary, Text
+from sqlalchemy import BigInteger, Column, Double, ForeignKey, LargeBinary, Text, text
 
 revision = "0001"
 down_revision = None
@@ -23,7 +23,7 @@ def upgrade() -> None:
     op.create_table(
         "sessions",
         Column("id", Text, primary_key=True),
-        Column("name", Text, unique=True),
+        Column("name", Text),
         Column("owner", Text),
         *_required(Text, "workspace", "state_name"),
         *_required(BigInteger, "needs_host", "records", "spool_offset", "spool_held_from", "epoch"),
@@ -31,6 +31,7 @@ def upgrade() -> None:
         *_required(LargeBinary, "state", "options"),
     )
     op.create_index("sessions_by_state", "sessions", ["state_name", "id"])
+    op.create_index("sessions_by_name", "sessions", ["name", text("coalesce(owner, '')")], unique=True)
     op.create_index("sessions_by_need", "sessions", ["needs_host"])
     op.create_table(
         "labels",
