@@ -1,0 +1,1 @@
+"""Diagnosis: checks of this machine, and support reports. Nothing here calls a model."""

@@ -1,0 +1,189 @@
+"""Gathers the evidence. All that it writes is in a scratch folder, which it removes."""
+
+import dataclasses
+import os
+import platform
+import shutil
+import tempfile
+import time
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import msgspec
+
+from turnkeeper import __version__
+from turnkeeper.codex.binary import find_codex
+from turnkeeper.codex.config import trusted_path
+from turnkeeper.codex.launch import Program, user_codex
+from turnkeeper.codex.user import UserCodex
+from turnkeeper.doctor import facts, trial
+from turnkeeper.doctor.findings import CUT, concluded
+from turnkeeper.doctor.observing import decoded, failed, inspect, run_program
+from turnkeeper.protocol.diagnosis import CHECKS, MAX_OUTPUT, Check, Diagnosis, Observation
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.events import timestamp
+from turnkeeper.protocol.options import Options
+from turnkeeper.protocol.redaction import Redactor
+from turnkeeper.settings import Settings
+from turnkeeper.workspace.git import Git
+
+LIMIT_SECONDS = 20
+
+_CODEX_COMMANDS: dict[Check, tuple[str, ...]] = {
+    "codex": ("--version",),
+    "resume": ("resume", "--help"),
+    "fork": ("fork", "--help"),
+    "review": ("review", "--help"),
+}
+_GIT_COMMANDS: dict[Check, tuple[str, ...]] = {
+    "git_root": ("rev-parse", "--show-toplevel"),
+    "git_branch": ("branch", "--show-current"),
+    "git_state": ("status", "--porcelain=v1", "--untracked-files=normal"),
+}
+
+
+def diagnose(
+    settings: Settings,
+    workspace: Path | None = None,
+    options: Options = Options(),  # noqa: B008
+    *,
+    only: Collection[Check] = CHECKS,
+    limit: float = LIMIT_SECONDS,
+) -> Diagnosis:
+    """Run the checks, each within `limit` seconds. It blocks. With no workspace, its checks are left out."""
+    checks = [check for check in CHECKS if check in only and (workspace or not _about_workspace(check))]
+    with tempfile.TemporaryDirectory(prefix="turnkeeper-doctor-") as scratch:
+        examination = _Examination(settings, workspace, options, checks, limit, Path(scratch).resolve())
+        seen = {observation.check: observation for observation in examination.observations()}
+    redactor = Redactor({settings.token or "", *options.secrets.values(), *examination.secrets()})
+    unreached = "It depends on a check that did not pass."
+    diagnosis = Diagnosis(
+        schema="turnkeeper.doctor.v1",
+        label="real",
+        time=timestamp(time.time()),
+        turnkeeper=__version__,
+        platform=platform.platform(),
+        evidence=[
+            _fit_to_keep(seen.get(check) or failed(check, "", "not_run", unreached), redactor)
+            for check in checks
+        ],
+    )
+    return concluded(diagnosis, checks)
+
+
+def _about_workspace(check: Check) -> bool:
+    return check == "workspace" or check in _GIT_COMMANDS
+
+
+def _fit_to_keep(seen: Observation, redactor: Redactor) -> Observation:
+    def fit(text: str) -> str:
+        # A path need not be UTF-8, but JSON must.
+        text = redactor.text(text.encode(errors="backslashreplace").decode())
+        if len(text) <= MAX_OUTPUT:
+            return text
+        kept = text[: MAX_OUTPUT - len(CUT) - 1]
+        return f"{kept.rpartition(chr(10))[0] or kept}\n{CUT}"
+
+    return msgspec.structs.replace(
+        seen, command=fit(seen.command), stdout=fit(seen.stdout), stderr=fit(seen.stderr)
+    )
+
+
+@dataclasses.dataclass
+class _Examination:
+    settings: Settings
+    workspace: Path | None
+    options: Options
+    checks: list[Check]
+    limit: float
+    scratch: Path
+    # Set once the config has been read.
+    user: UserCodex | None = None
+
+    def secrets(self) -> set[str]:
+        return self.user.secrets() if self.user else set()
+
+    def observations(self) -> Iterator[Observation]:
+        yield inspect("config", "read config.toml", self._read_config, self.limit)
+        if user := self.user:
+            yield inspect("login", "look for credentials", lambda: facts.login(user), self.limit)
+        if "disk" in self.checks:
+            yield inspect("disk", "measure free space", lambda: facts.disk(self.settings), self.limit)
+        if "processes" in self.checks:
+            yield inspect("processes", "list processes", lambda: facts.processes(self.settings), self.limit)
+        if self.workspace:
+            yield from self._workspace(self.workspace)
+        if "codex_on_path" in self.checks:
+            yield self._codex_on_path()
+        try:
+            binary = find_codex(self.settings.codex)
+        except TurnkeeperError as error:
+            yield failed("codex", "", "not_found", error.problem.detail)
+            return
+        for check, arguments in _CODEX_COMMANDS.items():
+            if check in self.checks:
+                yield self._run_codex(check, binary, *arguments)
+        if user and any(check in trial.COMMANDS for check in self.checks):
+            yield from self._trial(binary, user)
+
+    def _read_config(self) -> facts.Config:
+        self.user = user_codex(self.options)
+        return facts.config(self.user)
+
+    def _workspace(self, folder: Path) -> Iterator[Observation]:
+        writing = self.options.permissions != "read-only"
+        yield inspect(
+            "workspace",
+            "look at the folder",
+            lambda: facts.workspace(folder, self.settings, writing=writing),
+            self.limit,
+        )
+        git = Git(folder)
+        for check, arguments in _GIT_COMMANDS.items():
+            if check in self.checks:
+                command, began = f"git {' '.join(arguments)}", time.monotonic()
+                try:
+                    done = git.attempt(*arguments, timeout=self.limit)
+                    yield decoded(check, command, done.returncode, done.stdout, done.stderr)
+                except TurnkeeperError as error:
+                    late = time.monotonic() - began >= self.limit
+                    yield failed(check, command, "timeout" if late else "not_run", error.problem.detail)
+
+    @property
+    def _given_path(self) -> str:
+        return (self.options.shell or os.environ).get("PATH", os.defpath)
+
+    @property
+    def _environment(self) -> dict[str, str]:
+        written = (*([self.workspace] if self.workspace else []), *map(Path, self.options.writable))
+        path = trusted_path(self._given_path, tuple(Path(os.path.realpath(root)) for root in written))
+        return {**(self.user.shell if self.user else {}), "PATH": path}
+
+    def _codex_on_path(self) -> Observation:
+        found = shutil.which("codex", path=self._given_path)
+        if found is None:
+            return failed("codex_on_path", "", "not_found", "There is no codex on PATH.")
+        if found != shutil.which("codex", path=self._environment["PATH"]):
+            reason = f"{found} is in the workspace, where an agent could have put it. Use -C for another."
+            return failed("codex_on_path", "", "not_run", reason)
+        return self._run_codex("codex_on_path", Path(found), "--version")
+
+    def _run_codex(self, check: Check, binary: Path, *arguments: str) -> Observation:
+        # Even `--version` writes in Codex's home.
+        environment = {**self._environment, "CODEX_HOME": str(self.scratch), "NO_COLOR": "1"}
+        seen = run_program(check, [str(binary), *arguments], environment, self.scratch, self.limit)
+        # This one is about our scratch home being temporary, not about the user's set-up.
+        kept = (line for line in seen.stderr.splitlines() if "PATH aliases" not in line)
+        return msgspec.structs.replace(seen, stderr="\n".join(kept))
+
+    def _trial(self, binary: Path, user: UserCodex) -> Iterator[Observation]:
+        # Not the user's home: given their login, Codex might renew it.
+        program = Program(binary, self._environment, {}, self.scratch / "nobody", login_digest="")
+        candidates = (user.home / "auth.json", user.home / "config.toml", self.settings.server_file)
+        private = [path for path in candidates if os.path.isfile(path)]
+        workspace = self.workspace if self.workspace and os.path.isdir(self.workspace) else None
+        try:
+            launch = trial.plan_trial(self.settings, user, self.options, program, self.scratch)
+            yield from trial.try_codex(launch, self.checks, private, workspace, self.limit)
+        except (OSError, TurnkeeperError) as error:
+            yield failed("handshake", trial.COMMANDS["handshake"], "not_run", str(error))

@@ -1,0 +1,102 @@
+"""The checks that need no other program. Each returns facts, or raises the error that a turn would get."""
+
+import shutil
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from turnkeeper.codex.census import census
+from turnkeeper.codex.user import UserCodex, table
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.frames import UNREADABLE
+from turnkeeper.settings import Settings
+from turnkeeper.workspace.folders import usable_folder
+
+
+class Config(Struct):
+    path: str
+    model: str | None
+    provider: str
+    mcp_servers: list[str]
+
+
+class Login(Struct):
+    # Where the credentials come from; None if the provider needs none.
+    source: str | None
+
+
+class Workspace(Struct):
+    path: str
+
+
+class Disk(Struct):
+    path: str
+    free_bytes: int
+
+
+class Processes(Struct):
+    running: int
+    # What a Codex that has gone left behind, or a Codex whose home has gone.
+    stray: list[int]
+    # Codex processes that wait for a server to adopt them.
+    unattended: list[int]
+
+
+class _AuthFile(Struct):
+    OPENAI_API_KEY: str | None = None
+    tokens: dict[str, object] | None = None
+
+
+def config(user: UserCodex) -> Config:
+    model = user.config.get("model")
+    return Config(
+        str(user.home / "config.toml"),
+        None if model is None else str(model),
+        user.provider_name,
+        sorted(table(user.config, "mcp_servers")),
+    )
+
+
+def login(user: UserCodex) -> Login:
+    user.require_login()
+    if key := user.provider.get("env_key"):
+        return Login(f"the variable {key}")
+    if not user.uses_login:
+        return Login(None)
+    path = user.home / "auth.json"
+    try:
+        saved = msgspec.json.decode(user.login or b"", type=_AuthFile)
+    except UNREADABLE as error:
+        raise TurnkeeperError.of("not_logged_in", f"{path} cannot be read: {error}") from error
+    if not (saved.OPENAI_API_KEY or saved.tokens):
+        raise TurnkeeperError.of("not_logged_in", f"{path} holds neither a key nor tokens.")
+    return Login(str(path))
+
+
+def workspace(folder: Path, settings: Settings, *, writing: bool) -> Workspace:
+    managed = folder.is_relative_to(settings.home / "sessions") and folder.is_dir()
+    usable = folder if managed else usable_folder(str(folder), writing=writing, data_folder=settings.home)
+    return Workspace(str(usable))
+
+
+def disk(settings: Settings) -> Disk:
+    # The data folder may not have been made yet.
+    nearest = next(folder for folder in (settings.home, *settings.home.parents) if folder.exists())
+    try:
+        usable_folder(str(nearest), writing=True, data_folder=settings.homes)
+    except TurnkeeperError as error:
+        hint = "Set TURNKEEPER_HOME to a folder that you can write to."
+        raise TurnkeeperError.of("settings_invalid", error.problem.detail, hint=hint) from error
+    return Disk(str(settings.home), shutil.disk_usage(nearest).free)
+
+
+def processes(settings: Settings) -> Processes:
+    found = census(settings)
+    tended = [group.codex for group in found if group.codex and not group.stray]
+    return Processes(
+        running=len(tended),
+        stray=sorted(pid for group in found if group.stray for pid in group.pids),
+        # A cluster's workers write no server.json.
+        unattended=[] if settings.database_url or settings.server_incarnation() else sorted(tended),
+    )

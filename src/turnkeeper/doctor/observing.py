@@ -1,0 +1,87 @@
+"""Runs one check within a time limit, and records what happened without judging it."""
+
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+
+import msgspec
+
+from turnkeeper.protocol.diagnosis import Check, Fault, Observation
+from turnkeeper.protocol.errors import TurnkeeperError
+
+MAX_READ = 1 << 20
+
+
+def failed(check: Check, command: str, fault: Fault, reason: str) -> Observation:
+    return Observation(check, command, None, stderr=reason, fault=fault)
+
+
+def decoded(check: Check, command: str, exit_code: int, stdout: bytes, stderr: bytes) -> Observation:
+    try:
+        return Observation(check, command, exit_code, stdout.decode(), stderr.decode())
+    except UnicodeDecodeError as error:
+        return Observation(check, command, exit_code, stderr=str(error), fault="undecodable")
+
+
+def run_program(
+    check: Check, words: Sequence[str], environment: Mapping[str, str], folder: Path, limit: float
+) -> Observation:
+    command = shlex.join(words)
+    # Files, not pipes: a child that the program leaves behind cannot keep us waiting.
+    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        try:
+            process = subprocess.Popen(
+                words,
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=folder,
+                env=environment,
+                start_new_session=True,
+            )
+        except OSError as error:
+            return failed(check, command, "not_run", str(error))
+        try:
+            exit_code = process.wait(limit)
+        except subprocess.TimeoutExpired:
+            return failed(check, command, "timeout", f"No result in {limit:g} seconds.")
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        return decoded(
+            check, command, exit_code, *(os.pread(f.fileno(), MAX_READ, 0) for f in (stdout, stderr))
+        )
+
+
+def inspect(check: Check, command: str, look: Callable[[], object], limit: float) -> Observation:
+    """A check made in this process. Its output is JSON: the facts, or with exit code 1 a `Problem`."""
+    result: Future[object] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(look())
+        except Exception as error:
+            result.set_exception(error)
+
+    # A daemon, so that a file system that hangs cannot keep the command from exiting.
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        try:
+            exit_code, output = 0, result.result(limit)
+        except TurnkeeperError as error:
+            exit_code, output = 1, error.problem
+        return Observation(check, command, exit_code, msgspec.json.encode(output).decode())
+    except TimeoutError:
+        return failed(check, command, "timeout", f"No result in {limit:g} seconds.")
+    except UnicodeError as error:
+        return failed(check, command, "undecodable", str(error))
+    except OSError as error:
+        return failed(check, command, "not_run", str(error))
