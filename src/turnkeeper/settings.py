@@ -1,5 +1,6 @@
 """Turnkeeper's own settings: `config.toml` in the data folder, each also a `TURNKEEPER_*` variable."""
 
+import fcntl
 import os
 import tomllib
 from collections.abc import Mapping
@@ -59,6 +60,18 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def server_lock(self) -> Path:
         return self.home / "server.lock"
+
+    def server_incarnation(self) -> str | None:
+        """What the server that holds the lock wrote in it, which differs even if a restart keeps the pid."""
+        try:
+            with self.server_lock.open() as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return lock.read()
+        except FileNotFoundError:
+            pass
+        return None
 
     @property
     def server_log(self) -> Path:

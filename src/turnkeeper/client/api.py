@@ -7,9 +7,15 @@ from turnkeeper.client.console import ConsoleOperations
 from turnkeeper.client.endpoint import Endpoint
 from turnkeeper.client.operations import SessionOperations
 from turnkeeper.client.tokens import TokenOperations
+from turnkeeper.client.upkeep import UpkeepOperations
 
 
-class Api(ConsoleOperations, SessionOperations, TokenOperations):
+class Api(
+    ConsoleOperations,
+    SessionOperations,
+    TokenOperations,
+    UpkeepOperations,
+):
     def __init__(
         self,
         url: str | None = None,

@@ -26,16 +26,7 @@ class LocalServer:
         return incarnation and incarnation.partition(" ")[0]
 
     def incarnation(self) -> str | None:
-        """What the server that holds the lock wrote in it, which differs even if a restart keeps the pid."""
-        try:
-            with self.settings.server_lock.open() as lock:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    return lock.read()
-        except FileNotFoundError:
-            pass
-        return None
+        return self.settings.server_incarnation()
 
     def running(self) -> ServerAddress | None:
         holder, address = self.holder(), self.settings.last_server()

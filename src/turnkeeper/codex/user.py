@@ -88,12 +88,16 @@ class UserCodex:
     def provider(self) -> Table:
         return table(table(self.config, "model_providers"), self.provider_name)
 
+    @property
+    def uses_login(self) -> bool:
+        return bool(self.provider.get("requires_openai_auth", self.provider_name == "openai"))
+
     def require_login(self) -> None:
         if key := self.provider.get("env_key"):
             if not self.shell.get(key):
                 detail = f"The provider {self.provider_name!r} needs the variable {key}, which is not set."
                 raise TurnkeeperError.of("not_logged_in", detail, hint=f"Export {key} and try again.")
-        elif self.provider.get("requires_openai_auth", self.provider_name == "openai") and not self.login:
+        elif self.uses_login and not self.login:
             raise TurnkeeperError.of("not_logged_in", f"There is no login in {self.home / 'auth.json'}.")
 
     def secrets(self) -> set[str]:

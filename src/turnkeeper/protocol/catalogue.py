@@ -51,6 +51,9 @@ CATALOGUE: dict[str, Entry] = {
     "settings_invalid": _bad_input(
         "request", 400, "A Turnkeeper setting is not valid", "Correct the setting that `detail` names."
     ),
+    "evidence_invalid": _bad_input(
+        "request", 400, "The saved evidence is not valid", "Save it again with `turnkeeper doctor --json`."
+    ),
     "extra_missing": _bad_input(
         "request", 501, "An optional part is not installed", "Install the extra that `detail` names."
     ),

@@ -11,6 +11,7 @@ from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.records import decided, sent
 from turnkeeper.sessions.link import Link, Refused
+from turnkeeper.sessions.sandbox_check import require_sandbox
 from turnkeeper.sessions.seat import Seat
 from turnkeeper.store.commits import SpoolCursor
 
@@ -55,6 +56,7 @@ class Supervisor:
         try:
             link = await self._start(launch)
             version = await self._greet(link, launch)
+            await require_sandbox(link, launch)
             await self._open_thread(link, launch, version)
         except TurnkeeperError as error:
             if error.problem.layer == "store":
@@ -128,7 +130,7 @@ class Supervisor:
 
 def _explained(error: TurnkeeperError, launch: Launch) -> TurnkeeperError:
     detail = error.problem.detail
-    if "config" in detail.lower():
+    if "config" in detail.lower() and error.code != "sandbox_unavailable":
         source = launch.program.user_home / "config.toml"
         return TurnkeeperError.of(
             "codex_config_invalid", f"Codex refused the config made from {source}. {detail}"
