@@ -1,0 +1,1 @@
+"""Carries the state of a work tree to another machine: `capture` here, `restore` there."""

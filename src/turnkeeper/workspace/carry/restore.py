@@ -1,0 +1,276 @@
+"""Puts a captured state into a clone or an empty folder. It overwrites nothing that is saved nowhere else."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from turnkeeper.files import remove_tree, sync
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.workspace.carry.blobs import Blobs
+from turnkeeper.workspace.carry.capture import repository_of
+from turnkeeper.workspace.carry.disk import look, read_file, remove_file, write_file
+from turnkeeper.workspace.carry.objects import as_lines, streamed
+from turnkeeper.workspace.carry.state import GITLINK, History, TreeState, WorkFile, native, parents, spelled
+from turnkeeper.workspace.carry.status import (
+    Indexed,
+    answer,
+    commit_id,
+    current_branch,
+    read_index,
+    read_status,
+)
+from turnkeeper.workspace.git import Git, Repository, join_paths
+
+MAX_CHECKED_OUT = 1_000_000
+_NAMED_IN_A_REFUSAL = 10
+
+
+def restore(
+    state: TreeState, blobs: Blobs, folder: Path, *, branch: str | None = None, limit: int | None = None
+) -> Path:
+    """Returns the folder to work in. `branch` replaces the state's own.
+
+    A state that is there already is left alone, so this can be repeated. `limit` bounds the bytes
+    that are checked out.
+    """
+    if state.history is None:
+        missing = [file for file in state.files if not _is_there(folder, file)]
+        _refuse_local_work(_in_the_way(folder, [file.path for file in missing], {}), "would be overwritten")
+        with contextlib.ExitStack() as undo:
+            _write_files(folder, missing, blobs, undo)
+            undo.pop_all()
+        return folder
+    history = msgspec.structs.replace(state.history, branch=branch or state.history.branch)
+    with contextlib.ExitStack() as undo:
+        repository = _repository_for(folder, history, state.subfolder, undo)
+        _Restoration(repository, state, history, blobs, limit).run()
+        undo.pop_all()
+    workspace = repository.root / native(state.subfolder)
+    if workspace.resolve() != workspace:
+        raise _unfit(f"{workspace}, where the work was done, leads through a link.")
+    workspace.mkdir(parents=True, exist_ok=True)
+    return workspace
+
+
+def _unfit(detail: str, hint: str | None = None) -> TurnkeeperError:
+    return TurnkeeperError.of("handoff_wrong_repository", detail, hint=hint)
+
+
+def _refuse_local_work(found: Iterable[str], what: str) -> None:
+    if paths := sorted(set(found)):
+        more = len(paths) - _NAMED_IN_A_REFUSAL
+        named = ", ".join(paths[:_NAMED_IN_A_REFUSAL]) + (f" and {more:,} more" if more > 0 else "")
+        raise TurnkeeperError.of("handoff_conflict", f"Local work {what}: {named}.", paths=paths)
+
+
+def _repository_for(folder: Path, history: History, subfolder: str, undo: contextlib.ExitStack) -> Repository:
+    repository = repository_of(folder)
+    if repository and folder in (repository.root, repository.root / native(subfolder)):
+        return repository
+    if history.bases or any(folder.iterdir()):
+        raise _unfit(f"{folder} is not the top of a git repository.")
+    undo.callback(remove_tree, folder / ".git")
+    Git(folder).run("init", "--quiet", f"--object-format={history.object_format}")
+    return Repository(folder, folder / ".git", folder / ".git")
+
+
+def _sha256(content: Any) -> str:
+    return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def _is_there(root: Path, file: WorkFile) -> bool:
+    return read_file(root, file.path, _sha256) == msgspec.structs.replace(file, intent_to_add=False)
+
+
+def _in_the_way(root: Path, paths: Iterable[str], index: dict[str, Indexed]) -> Iterator[str]:
+    """What writing these paths would destroy, and git could not give back: ignored files too."""
+
+    def saved(path: str) -> bool:
+        return path in index and not index[path].unwatched
+
+    for path in paths:
+        for place in (*parents(path), path):
+            found = look(root, place)
+            if found is None:
+                break
+            if not stat.S_ISDIR(found.st_mode):
+                yield from () if saved(place) else (place,)
+            elif place == path:
+                yield from (name for name in _files_under(root, path) if not saved(name))
+
+
+def _files_under(root: Path, path: str) -> Iterator[str]:
+    for parent, folders, files in os.walk(root / native(path)):
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        yield from (spelled(os.path.relpath(os.path.join(parent, name), root)) for name in files + links)
+
+
+def _write_files(root: Path, files: list[WorkFile], blobs: Blobs, undo: contextlib.ExitStack) -> None:
+    # All removals first: a file may take the place of a folder, or the other way round.
+    for file in files:
+        remove_file(root, file.path)
+    for file in files:
+        if file.blob:
+            try:
+                with blobs.path(file.blob).open("rb") as content:
+                    write_file(root, file, content)
+            except (OSError, ValueError) as error:
+                # Where case does not count, the name may be taken by a file that is not ours.
+                if not isinstance(error, FileExistsError):
+                    with contextlib.suppress(OSError):
+                        remove_file(root, file.path)
+                detail = f"{file.path} cannot be written in {root}: {error}."
+                raise TurnkeeperError.of("workspace_invalid", detail) from error
+            undo.callback(remove_file, root, file.path)
+
+
+def _entries(listing: IO[bytes]) -> Iterator[str]:
+    rest = b""
+    while chunk := listing.read(1 << 16):
+        *entries, rest = (rest + chunk).split(b"\0")
+        yield from map(os.fsdecode, entries)
+
+
+class _Restoration:
+    def __init__(
+        self, repository: Repository, state: TreeState, history: History, blobs: Blobs, limit: int | None
+    ) -> None:
+        self.repository, self.root, self.git = repository, repository.root, repository.git()
+        self.state, self.history, self.blobs, self.limit = state, history, blobs, limit
+        self.ref = history.branch and f"refs/heads/{native(history.branch)}"
+        self.old_head = commit_id(self.git, "HEAD")
+
+    def run(self) -> None:
+        """Everything is checked before the first file is touched, and the branch moves last."""
+        if not self._needed():
+            return
+        self._load_objects()
+        self._check_branches()
+        index = read_index(self.git)
+        paths = [*self._checked_out(index), *(file.path for file in self.state.files)]
+        _refuse_local_work(_in_the_way(self.root, paths, index), "would be overwritten")
+        with contextlib.ExitStack() as undo:
+            self._write(undo)
+            self._move_head()
+            undo.pop_all()
+
+    def _needed(self) -> bool:
+        # A submodule that is not at its recorded commit is not touched, so it is in nobody's way.
+        edits = [e for e in read_status(self.git) if e.tracked and (e.staged or not e.submodule)]
+        state, history = self.state, self.history
+        if (
+            (self.old_head, current_branch(self.git)) == (history.head, history.branch)
+            and [item for entry in edits for item in entry.staged] == state.staged
+            and {entry.path for entry in edits if not entry.submodule} <= {file.path for file in state.files}
+            and all(_is_there(self.root, file) for file in state.files)
+        ):
+            return False
+        _refuse_local_work((entry.path for entry in edits), "is not committed")
+        for name in ("MERGE_HEAD", "rebase-merge", "rebase-apply"):
+            if (self.repository.git_dir / name).exists():
+                raise TurnkeeperError.of(
+                    "handoff_conflict", f"A merge or rebase is under way in {self.root}."
+                )
+        return True
+
+    def _load_objects(self) -> None:
+        git, history = self.git, self.history
+        for base in history.bases:
+            if not commit_id(git, base):
+                raise _unfit(f"{self.root} lacks the commit {base}, which the work builds on.")
+        if git.text("rev-parse", "--show-object-format") != history.object_format:
+            raise _unfit(f"{self.root} does not name its objects by {history.object_format}.")
+        for name in history.packs:
+            self._load_pack(name)
+        if self.old_head and not (history.head and answer(git, "merge-base", self.old_head, history.head)):
+            hint = None if history.bases else "Resume into an empty folder."
+            raise _unfit(f"{self.root} has no commit in common with the work.", hint)
+
+    def _load_pack(self, blob: str) -> None:
+        """Git sees a pack only once it has an index, which it gets only if every object is sound."""
+        pack = self.repository.common_dir / "objects" / "pack" / f"pack-{blob}.pack"
+        if not pack.with_suffix(".idx").exists():
+            with contextlib.ExitStack() as undo:
+                undo.callback(pack.unlink, missing_ok=True)
+                pack.parent.mkdir(exist_ok=True)
+                sync(shutil.copyfile(self.blobs.path(blob), pack))
+                self.git.run("index-pack", "--strict", str(pack))
+                undo.pop_all()
+
+    def _check_branches(self) -> None:
+        git, name = self.git, self.history.branch
+        elsewhere = "Resume on a new branch with --branch NAME, or in a fresh clone."
+        if self.ref and git.attempt("check-ref-format", self.ref).returncode:
+            raise TurnkeeperError.of("invalid_request", f"{name!r} cannot be the name of a branch.")
+        if self.ref and commit_id(git, self.ref):
+            if self._has_own_commits(self.ref, "--remotes"):
+                detail = f"The branch {name} has commits that are neither pushed nor in the handoff."
+                raise TurnkeeperError.of("handoff_conflict", detail, hint=elsewhere)
+            if name != current_branch(git) and git.text("for-each-ref", "--format=%(worktreepath)", self.ref):
+                detail = f"The branch {name} is checked out in another worktree."
+                raise TurnkeeperError.of("handoff_conflict", detail, hint=elsewhere)
+        if self.old_head and self._has_own_commits(self.old_head, "--remotes", "--branches", "--tags"):
+            detail = "HEAD is detached, at commits that no branch holds."
+            raise TurnkeeperError.of("handoff_conflict", detail, hint="Give them a branch first.")
+
+    def _has_own_commits(self, tip: str, *kept_in: str) -> bool:
+        arriving = [self.history.head] if self.history.head else []
+        return bool(self.git.run("rev-list", "-1", tip, "--not", *arriving, *kept_in, "--"))
+
+    def _checked_out(self, index: dict[str, Indexed]) -> list[str]:
+        """The paths that moving to the new HEAD writes or removes. A tiny tree can list billions."""
+        if self.history.head in (None, self.old_head):
+            return []
+        gone, written, total = {path for path in index if index[path].mode != GITLINK}, [], 0
+        with streamed(self.git, "ls-tree", "-r", "-l", "-z", self.history.head or "") as listing:
+            for entry in _entries(listing):
+                details, _, name = entry.partition("\t")
+                (mode, _, id, size), path = details.split(), spelled(name)
+                gone.discard(path)
+                old = index.get(path)
+                if old is None or (old[:2] != (mode, id) and not old.mode == mode == GITLINK):
+                    written.append(path)
+                    total += int(size) if size.isdigit() else 0
+                if len(written) > MAX_CHECKED_OUT or (self.limit and total > self.limit):
+                    detail = f"Its commits check out more than {len(written):,} files or {total:,} bytes."
+                    raise TurnkeeperError.of("handoff_too_large", detail)
+        return [*written, *gone]
+
+    def _write(self, undo: contextlib.ExitStack) -> None:
+        git, state, head = self.git, self.state, self.history.head
+        before = self.old_head or git.text("hash-object", "-t", "tree", "--stdin")
+        # `read-tree` takes a file whose time has changed for an edited one.
+        git.attempt("update-index", "-q", "--ignore-submodules", "--refresh")
+        git.run("read-tree", "-m", "-u", before, head or before)
+        undo.callback(git.attempt, "read-tree", "--reset", "-u", before)
+        undo.callback(git.attempt, "read-tree", "--reset", head or before)
+        # Mode 0 clears every stage of a path. What is only meant to be added gets a new entry too.
+        nothing = "0" * len(before)
+        meant = [native(file.path) for file in state.files if file.intent_to_add]
+        cleared = [f"0 {nothing}\t{path}" for path in (*(native(item.path) for item in state.staged), *meant)]
+        added = [f"{item.mode} {item.object} {item.stage}\t{native(item.path)}" for item in state.staged]
+        git.run("update-index", "-z", "--index-info", input=join_paths([*cleared, *added]))
+        _write_files(self.root, state.files, self.blobs, undo)
+        if meant:
+            literal = join_paths(f":(literal){path}" for path in meant)
+            git.run("add", "-N", "--force", "--pathspec-from-file=-", "--pathspec-file-nul", input=literal)
+
+    def _move_head(self) -> None:
+        git, history = self.git, self.history
+        if history.head:
+            git.run("update-ref", "-m", "turnkeeper: handoff", "--no-deref", self.ref or "HEAD", history.head)
+        if self.ref:
+            git.run("symbolic-ref", "-m", "turnkeeper: handoff", "HEAD", self.ref)
+        own_branch = self.state.history and self.state.history.branch == history.branch
+        if own_branch and history.upstream and not answer(git, "rev-parse", "@{upstream}"):
+            # It fails, harmlessly, where this clone has no such remote branch.
+            git.attempt("branch", f"--set-upstream-to={native(history.upstream)}")
+        if history.merge_heads:
+            (self.repository.git_dir / "MERGE_HEAD").write_bytes(as_lines(history.merge_heads))

@@ -1,0 +1,79 @@
+"""What git says of a work tree and its index. Asking changes neither."""
+
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from turnkeeper.workspace.carry.state import ABSENT, GITLINK, Staged, spelled
+from turnkeeper.workspace.git import Git
+
+UNTRACKED, IGNORED = "??", "!!"
+
+
+class Entry(Struct, frozen=True):
+    """A line of `git status`. A rename is a deletion and an addition; a folder ends in a slash."""
+
+    path: str
+    # As in `git status --short`.
+    code: str
+    # Whether a file or a link lies there.
+    present: bool = True
+    submodule: bool = False
+    staged: tuple[Staged, ...] = ()
+    object_in_head: str | None = None
+
+    @property
+    def tracked(self) -> bool:
+        return self.code not in (UNTRACKED, IGNORED)
+
+
+class Indexed(NamedTuple):
+    mode: str
+    object: str
+    # It is assume-unchanged or skip-worktree, so `git status` would not show a change to it.
+    unwatched: bool
+
+
+def read_status(git: Git) -> list[Entry]:
+    flags = ("--porcelain=v2", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching")
+    return [_entry(line) for line in git.paths("status", *flags) if not line.startswith("#")]
+
+
+def _entry(line: str) -> Entry:
+    if line[0] in "?!":
+        return Entry(spelled(line[2:]), line[0] * 2)
+    fields: list[Any] = line.split(" ", 8 if line[0] == "1" else 10)
+    code, path = fields[1].replace(".", " "), spelled(fields[-1])
+    staged: tuple[Staged, ...]
+    if line[0] == "1":
+        _, index_mode, work_mode, in_head, in_index = fields[3:8]
+        staged = () if code[0] == " " else (Staged(path, index_mode, in_index),)
+    else:
+        work_mode, in_head = fields[6], None
+        sides: Any = enumerate(zip(fields[3:6], fields[7:10], strict=True), 1)
+        staged = tuple(Staged(path, mode, id, stage) for stage, (mode, id) in sides if mode != ABSENT)
+    return Entry(path, code, work_mode not in (ABSENT, GITLINK), work_mode == GITLINK, staged, in_head)
+
+
+def read_index(git: Git) -> dict[str, Indexed]:
+    index = {}
+    for line in git.paths("ls-files", "-z", "--stage", "-v"):
+        details, _, path = line.partition("\t")
+        tag, mode, id, _ = details.split(" ")
+        index[spelled(path)] = Indexed(mode, id, tag == "S" or tag.islower())
+    return index
+
+
+def answer(git: Git, *arguments: str) -> str | None:
+    """For a question to which git may say no."""
+    done = git.attempt(*arguments)
+    return None if done.returncode else spelled(done.stdout.decode(errors="surrogateescape").strip())
+
+
+def commit_id(git: Git, name: str) -> str | None:
+    return answer(git, "rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
+
+
+def current_branch(git: Git) -> str | None:
+    ref = answer(git, "symbolic-ref", "--quiet", "HEAD")
+    return ref and ref.removeprefix("refs/heads/")
