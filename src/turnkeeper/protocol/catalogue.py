@@ -155,6 +155,36 @@ CATALOGUE: dict[str, Entry] = {
     ),
     "thread_lost": Entry("session", 410, "Codex's thread is gone", _NEW_THREAD),
     "thread_stuck": Entry("session", 409, "The thread is full and cannot be compacted", _NEW_THREAD),
+    "handoff_invalid": Entry(
+        "security", 422, "The handoff is damaged or unsafe", "Copy it again, or have it made again."
+    ),
+    "handoff_too_new": _bad_input(
+        "request", 400, "The handoff was written by a newer Turnkeeper", "Upgrade Turnkeeper."
+    ),
+    "handoff_too_large": Entry(
+        "request",
+        413,
+        "The handoff is too large",
+        "Leave files out with --exclude, or raise `max_handoff_bytes`.",
+    ),
+    "handoff_secret": Entry(
+        "security",
+        409,
+        "A file seems to hold a secret",
+        "Leave it behind with --exclude PATH, or send it with --include PATH.",
+    ),
+    "handoff_conflict": Entry(
+        "session", 409, "Local work is in the way", "Commit, stash or move it, or use a fresh clone."
+    ),
+    "handoff_wrong_repository": _bad_input(
+        "request",
+        409,
+        "The folder is not a clone that fits the handoff",
+        "Name a clone of the same repository with -C, and run `git fetch` there.",
+    ),
+    "workspace_changing": _passing(
+        "session", 409, "The workspace is being written to", "Try again once it has settled."
+    ),
     "codex_not_found": _bad_input(
         "runner",
         424,
