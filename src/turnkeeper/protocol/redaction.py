@@ -45,10 +45,34 @@ _GUESS = re2.compile(
 )
 
 
+def _without_guesses(text: str) -> str:
+    """`TOKEN=value` is taken for a secret only in error text and stderr: code is full of it."""
+    guessed: str = _GUESS.sub(rf"\1{REDACTED}", text)
+    return guessed
+
+
 def error_excerpt(text: str) -> str:
-    """Error text or stderr, shortened. Only here is `TOKEN=value` taken for a secret."""
-    guessed: str = _GUESS.sub(rf"\1{REDACTED}", text[: 2 * MAX_EXCERPT])
-    return guessed[:MAX_EXCERPT].strip()
+    return _without_guesses(text[: 2 * MAX_EXCERPT])[:MAX_EXCERPT].strip()
+
+
+def with_errors_redacted(line: bytes) -> bytes:
+    """A frame without what looks like a secret in its `error` fields."""
+
+    def clean(value: Any, in_error: bool) -> Any:
+        if isinstance(value, dict):
+            return {key: clean(item, in_error or key == "error") for key, item in value.items()}
+        if isinstance(value, list):
+            return [clean(item, in_error) for item in value]
+        return _without_guesses(value) if in_error and isinstance(value, str) else value
+
+    if b'"error":{' not in line and b'"error":"' not in line:
+        return line
+    try:
+        frame = msgspec.json.decode(line)
+        cleaned = clean(frame, False)
+    except UNREADABLE:
+        return line
+    return line if cleaned == frame else msgspec.json.encode(cleaned)
 
 
 def _spellings(secret: str) -> set[str]:

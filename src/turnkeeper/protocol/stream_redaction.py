@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from turnkeeper.protocol.frames import UNREADABLE, Delta
-from turnkeeper.protocol.redaction import MIN_SECRET_LENGTH, REDACTED, Redactor
+from turnkeeper.protocol.redaction import MIN_SECRET_LENGTH, REDACTED, Redactor, with_errors_redacted
 
 # So many first characters tell nothing ("sk-"), and holding them would delay every word in "s".
 _HARMLESS = 3
@@ -81,12 +81,14 @@ class StreamRedactor:
             try:
                 frame = _decode(line)
             except UNREADABLE:
-                out.append(line)
+                out.append(with_errors_redacted(line))
                 continue
             method, params = frame.method, frame.params
             if params.delta:
                 deltas[method, params.item_id].append((len(out), params))
-            elif method in ("item/completed", "turn/completed", "error"):
+                out.append(line)
+                continue
+            if method in ("item/completed", "turn/completed", "error"):
                 self._rewrite(deltas, out, offset)
                 item_id = params.item.id if params.item else None
                 for stream, tail in list(self._tails.items()):
@@ -94,7 +96,7 @@ class StreamRedactor:
                     cut_off = tail.thread_id == params.thread_id and "outputDelta" not in stream[0]
                     if stream[1] == item_id or (item_id is None and cut_off):
                         out += self._release(stream, whole=item_id is not None)
-            out.append(line)
+            out.append(with_errors_redacted(line))
         self._rewrite(deltas, out, offset)
         return list(map(self.redactor.line, out)) if self.redactor.finds(b"\n".join(out)) else out
 
