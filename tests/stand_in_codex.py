@@ -68,5 +68,7 @@ while line := sys.stdin.readline():
     request = json.loads(line)
     if request["method"] == "turn/start":
         run_turn(request["id"], request["params"]["input"][0]["text"])
+    elif request["method"] == "command/exec":
+        send(id=request["id"], result={"exitCode": 0, "stdout": "sandboxed\n", "stderr": ""})
     elif "id" in request and not (request["method"] == "initialize" and "--mute" in sys.argv):
         send(id=request["id"], result={"thread": {"id": "thread"}, "data": turns[-1:]})

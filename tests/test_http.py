@@ -79,20 +79,25 @@ def test_the_openapi_document_is_valid_and_every_route_in_it_needs_the_token(rig
 
 def test_bad_input_gets_the_one_error_shape_and_stores_nothing(rig, client, session):
     api, turns, workspace = http(rig), f"/v1/sessions/{session}/turns", str(rig.workspace)
+    escaping_skill = {"name": "s", "instructions": "---", "files": {"../x": ""}}
     bad_sessions = [
         ({"workspace": "/nonexistent"}, "workspace_invalid", "does not exist"),
         ({"workspace": "relative"}, "workspace_invalid", "absolute"),
         ({"workspace": "/a\0b"}, "workspace_invalid", "does not exist"),
         ({"workspace": str(rig.data)}, "workspace_invalid", "data folder"),
-        ({"workspace": workspace, "writable": [str(rig.data / "sessions" / "..")]}, "workspace_invalid", "data"),
+        (
+            {"workspace": workspace, "writable": [str(rig.data / "sessions" / "..")]},
+            "workspace_invalid",
+            "data",
+        ),
         ({"workspace": workspace, "permission": "read-only"}, "invalid_request", "permission"),
         ({"workspace": workspace, "name": "a/b"}, "invalid_request", "name"),
         ({"workspace": workspace, "name": "work"}, "session_exists", "work"),
         ({"workspace": workspace, "secrets": {"PIN": "123"}}, "invalid_request", "PIN"),
         ({"workspace": workspace, "allow": [""]}, "invalid_request", "prefix"),
         ({"workspace": workspace, "mcp_servers": {"m": {}}}, "invalid_request", "command"),
-        ({"workspace": workspace, "skills": [{"name": "s", "instructions": "---", "files": {"../x": ""}}]}, "invalid_request", "../x"),
-    ]  # fmt: skip
+        ({"workspace": workspace, "skills": [escaping_skill]}, "invalid_request", "../x"),
+    ]
     bad_turns = [
         ({"input": " \n"}, "prompt_empty", "no text"),
         ({"input": "x" * (2**20 + 1)}, "prompt_too_long", "1,048,576"),
@@ -139,6 +144,14 @@ def test_a_broken_codex_set_up_is_named_and_stores_nothing(rig, client):
     client.restart_server()
     assert "/nonexistent/codex" in refusal("codex_not_found")
     assert client.sessions().items == []
+
+
+def test_a_key_in_the_codex_homes_env_file_counts_and_is_redacted(rig, client, model):
+    del rig.env["SCRIPTED_API_KEY"]
+    (rig.codex_home / ".env").write_text('SCRIPTED_API_KEY="from-the-env-file"\n')
+    model.script(say("it is from-the-env-file"))
+    assert client.run(client.create_session(rig.workspace).id, "go").reply == "it is [redacted]"
+    assert model.requests[0].headers["authorization"] == "Bearer from-the-env-file"
 
 
 def test_a_config_that_only_codex_can_fault_is_named_by_file_and_line(rig, client):

@@ -67,7 +67,7 @@ class Client(Api, Blocking):
         self.endpoint.locate(waiting=False)
         leaving = local and local.incarnation()
         self.perform(Call("POST", route("server", how), type(None)))
-        while local and leaving and local.incarnation() == leaving:
+        while local and leaving and (local.incarnation() or "").startswith(leaving):
             time.sleep(0.01)
 
     def perform(self, call: Call[T]) -> T:

@@ -13,6 +13,7 @@ from turnkeeper.protocol.errors import Problem, TurnkeeperError
 from turnkeeper.settings import ServerAddress, load_settings
 
 START_PATIENCE = 60
+RESTART_PATIENCE = 30
 MAX_LOG_BYTES = 16 << 20
 
 
@@ -61,7 +62,7 @@ class LocalServer:
         while (address := self.running()) is None:
             # One that was killed as it started is started again; one that gave up has said why.
             status = child.poll() if child else -1
-            if self.holder() is None and status is not None:
+            if self.holder() is None and status is not None and not self._restarting():
                 if status > 0:
                     raise self._failure()
                 with open(self._log_descriptor(), "ab") as log:
@@ -82,6 +83,13 @@ class LocalServer:
             # It outlives us on purpose; without this, Python warns that it is still running.
             child.returncode = 0
         return address
+
+    def _restarting(self) -> bool:
+        """Whether `turnkeeper serve` has let go of the lock only to start again."""
+        lock = self.settings.server_lock
+        if not lock.exists() or time.time() - lock.stat().st_mtime > RESTART_PATIENCE:
+            return False
+        return lock.read_text().endswith("restarting\n")
 
     def _log_descriptor(self) -> int:
         log = self.settings.server_log

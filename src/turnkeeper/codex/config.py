@@ -8,7 +8,7 @@ from turnkeeper.codex.user import Table, UserCodex, merged, subtables, table
 
 # Ours to decide, or they would point a private home at shared state.
 _DROPPED = (
-    *("sandbox_mode", "sandbox_workspace_write", "permissions", "default_permissions", "profiles"),
+    *("sandbox_mode", "sandbox_workspace_write", "permissions", "default_permissions"),
     *("approval_policy", "approvals_reviewer", "shell_environment_policy", "sqlite_home", "log_dir"),
 )
 _PATH_KEYS = ("model_instructions_file", "model_catalog_json", "experimental_compact_prompt_file")
@@ -40,6 +40,8 @@ ENFORCED = {
 def base_config(user: UserCodex) -> Table:
     """What Codex starts with, before it belongs to a session."""
     config = copy.deepcopy({key: value for key, value in user.config.items() if key not in _DROPPED})
+    # These are read when a thread starts, so a spare can serve a session that has its own.
+    config.pop("mcp_servers", None)
     places = [(config, key) for key in _PATH_KEYS]
     places += [(role, "config_file") for role in subtables(config, "agents")]
     listed = table(config, "skills").get("config")
@@ -54,16 +56,16 @@ def base_config(user: UserCodex) -> Table:
 
 
 def session_config(
-    base: Table, *, variables: dict[str, str], profiles: Table, marker: dict[str, str]
+    base: Table, *, variables: dict[str, str], mcp_servers: Table, profiles: Table, marker: dict[str, str]
 ) -> Table:
-    config = merged(
-        base, {"shell_environment_policy": {"set": {**variables, **marker}}, "permissions": profiles}
-    )
     # Codex gives MCP servers a fresh environment; the marker lets us find one that outlives it.
-    commands = {
-        name: {"env": marker} for name, entry in table(base, "mcp_servers").items() if _is_command(entry)
+    marked = {name: {"env": marker} for name, server in mcp_servers.items() if _is_command(server)}
+    return {
+        **base,
+        "shell_environment_policy": {"set": {**variables, **marker}},
+        "mcp_servers": merged(mcp_servers, marked),
+        "permissions": profiles,
     }
-    return merged(config, {"mcp_servers": commands})
 
 
 def _is_command(server: object) -> bool:

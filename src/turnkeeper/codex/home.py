@@ -96,7 +96,11 @@ class Home:
         profiles = {self.profile: profile} if profile else {}
         self._write_config(
             session_config(
-                launch.program.config, variables=launch.variables, profiles=profiles, marker=self.marker
+                launch.program.config,
+                variables=launch.variables,
+                mcp_servers=launch.mcp_servers,
+                profiles=profiles,
+                marker=self.marker,
             )
         )
 

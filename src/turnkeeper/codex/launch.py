@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from turnkeeper.codex.binary import find_codex
 from turnkeeper.codex.config import base_config, trusted_path, user_variables
 from turnkeeper.codex.sandbox import Sandbox, own_code, private_paths
 from turnkeeper.codex.skills import SkillSet, choose_skills
-from turnkeeper.codex.user import COMMAND_VARIABLES, PROXY_VARIABLES, Table, UserCodex
+from turnkeeper.codex.user import COMMAND_VARIABLES, PROXY_VARIABLES, Table, UserCodex, table
 from turnkeeper.protocol.options import Options
 from turnkeeper.settings import Settings
 
@@ -61,6 +61,7 @@ class Launch:
     # For `thread/start`, `thread/resume` and `thread/fork`.
     thread: dict[str, Any]
     effort: str | None
+    mcp_servers: Table = field(default_factory=dict)
 
     @property
     def instructions_digest(self) -> str:
@@ -138,6 +139,7 @@ def plan_launch(settings: Settings, session_id: str, workspace: Path, options: O
         skills=choose_skills(options.skills, user.home),
         skills_parent=_skills_parent(),
         variables=variables,
+        mcp_servers=table(user.config, "mcp_servers"),
         thread=thread,
         effort=options.effort or user.config.get("model_reasoning_effort"),
     )

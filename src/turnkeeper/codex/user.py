@@ -69,12 +69,16 @@ class UserCodex:
         default = Path(environ.get("HOME") or Path.home(), ".codex")
         home = Path(environ.get("CODEX_HOME") or default).expanduser().resolve()
         config = read_toml(home / "config.toml", "codex_config_invalid")
-        profile = table(table(config, "profiles"), str(config.pop("profile", "")))
-        config = merged(config, profile)
         if mcp_servers:
             config["mcp_servers"] = {**table(config, "mcp_servers"), **mcp_servers}
         allowed = COMMAND_VARIABLES | PROXY_VARIABLES | _CODEX_VARIABLES | set(_variables_named(config))
         shell = {name: environ[name] for name in sorted(allowed) if name in environ}
+        if (home / ".env").is_file():
+            from dotenv import dotenv_values
+
+            # Codex reads this file itself; we need to know of the keys in it.
+            saved = dotenv_values(home / ".env", interpolate=False)
+            shell |= {name: saved[name] or "" for name in _variables_named(config) if name in saved}
         login = None
         with contextlib.suppress(OSError):
             login = (home / "auth.json").read_bytes()

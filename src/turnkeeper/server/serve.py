@@ -40,15 +40,16 @@ class _HttpServer(uvicorn.Server):
 
 def serve(settings: Settings, *, background: bool = False) -> None:
     """A `background` server is one that a command started. It leaves when it is not needed."""
-    with lock_data_folder(settings, background=background):
+    with lock_data_folder(settings, background=background) as lock:
         _allow_many_files()
         previous = settings.last_server()
         settings = msgspec.structs.replace(settings, token=choose_token(settings, previous))
         with listen(settings, previous) as listener, open_storage(settings) as storage:
             configure_logging(storage.sealing.redactor(Options()))
             how = uvloop.run(_serve(storage, listener, background))
-    if how == "restart" and not background:
-        os.execv(sys.executable, sys.orig_argv)
+        if how == "restart" and not background:
+            print("restarting", file=lock, flush=True)
+            os.execv(sys.executable, sys.orig_argv)
 
 
 def _allow_many_files() -> None:

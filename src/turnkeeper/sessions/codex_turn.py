@@ -44,10 +44,12 @@ def _review_target(review: Review) -> dict[str, str]:
     return {"type": "uncommittedChanges"}
 
 
-def _sync_rollouts(folder: Path, since: float) -> None:
+def _secure_rollouts(folder: Path, since: float) -> None:
     for path in (folder, *folder.rglob("*")) if folder.exists() else ():
         # File times are coarser than the clock.
         if path.stat().st_mtime > since - 2:
+            # A umask for Codex would also apply to the files that it writes in the workspace.
+            path.chmod(0o700 if path.is_dir() else 0o600)
             sync(path)
 
 
@@ -69,7 +71,7 @@ class CodexTurn:
                 raise
             await self.supervisor.retire(error.problem.detail)
             outcome = seat.turn.outcome or seat.turn.stop or Outcome("lost", error.problem)
-        await asyncio.to_thread(_sync_rollouts, self.settings.rollouts(seat.id), seat.turn.started_at)
+        await asyncio.to_thread(_secure_rollouts, self.settings.rollouts(seat.id), seat.turn.started_at)
         return outcome
 
     async def _begin(self) -> Outcome | None:

@@ -155,4 +155,3 @@ class SessionHost:
         await seat.record(d.TurnEnded(turn.id, outcome.status, outcome.error, partial, output))
         self._next = None
         self.admission.rest(seat.id, awake=self.supervisor.link is not None)
-        await seat.rt.sealing.vault.discard(seat.id, turn.id)

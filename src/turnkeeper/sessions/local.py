@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from turnkeeper.codex.config_check import require_valid_config
 from turnkeeper.codex.launch import plan_launch
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.spares import Spares
@@ -38,7 +39,7 @@ class LocalHosts:
         if not workspace.is_relative_to(self._settings.session_folder(session_id)):
             writing = options.permissions != "read-only"
             usable_folder(str(workspace), writing=writing, data_folder=self._settings.home)
-        plan_launch(self._settings, session_id, workspace, options)
+        require_valid_config(plan_launch(self._settings, session_id, workspace, options).program)
 
     async def ensure_hosted(self, session_id: str) -> None:
         self._wanted.add(session_id)

@@ -19,6 +19,12 @@ from turnkeeper.store.journal import Claim
 from turnkeeper.store.queries import StoredSession
 
 
+def _sealed_keys(state: State) -> set[str]:
+    """What may have a whole copy in the vault: the running turn, its steers, and answers."""
+    turn = state.turn
+    return {*state.codex.codex_calls, *((turn.id, *turn.steers) if turn else ())}
+
+
 class Seat:
     def __init__(
         self, rt: Storage, session: StoredSession, options: Options, claim: Claim, watch: Watch
@@ -51,7 +57,10 @@ class Seat:
     async def append(self, records: Sequence[Record], cursor: SpoolCursor | None = None) -> None:
         """The records must be redacted already."""
         commit = await self.rt.journal.append(self.id, lambda _: records, cursor=cursor, epoch=self.epoch)
+        done_with = _sealed_keys(self.state) - _sealed_keys(commit.state)
         self.state, self.cursor = commit.state, cursor or self.cursor
+        for key in done_with:
+            await self.rt.sealing.vault.discard(self.id, key)
 
     async def pause(self, timeout: float) -> None:
         """Wait until someone else writes to the journal, or the time is up."""
