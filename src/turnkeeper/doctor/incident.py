@@ -1,0 +1,127 @@
+"""Reads a journal for the facts of a support report."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+import msgspec
+
+from turnkeeper.codex.spares import INITIALIZE_ID
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.catalogue import CATALOGUE
+from turnkeeper.protocol.events import Event
+from turnkeeper.protocol.records import DECIDED, Record, decode_decision, received
+from turnkeeper.protocol.upkeep import ReportedAction, ReportedTurn, Retries
+from turnkeeper.store.journal import Batch
+
+_GREETING = received(b'{"id":' + msgspec.json.encode(INITIALIZE_ID))
+_USER_AGENT = re.compile(r'"userAgent":"[^/"]*/(\S+) \(([^)"]*)\)')
+_KIND = re.compile(r"[a-z_]{1,20}")
+
+
+@dataclass(frozen=True)
+class Ran:
+    """What a Codex process said of itself."""
+
+    version: str | None = None
+    platform: str | None = None
+    model: str | None = None
+    thread_id: str | None = None
+
+
+@dataclass
+class TurnFacts:
+    id: str
+    seq: int
+    trace_id: str | None
+    prompt_hash: int
+    reported: ReportedTurn
+    ran: Ran = Ran()
+    last_action: ReportedAction | None = None
+    error_detail: str | None = None
+
+
+@dataclass
+class Incident:
+    retries: Retries = field(default_factory=Retries)
+    _turns: dict[str | None, TurnFacts] = field(default_factory=dict)
+    _running: TurnFacts | None = None
+    _latest: TurnFacts | None = None
+    _latest_wrong: TurnFacts | None = None
+    _ran: Ran = Ran()
+    _last_action: ReportedAction | None = None
+
+    @property
+    def turn(self) -> TurnFacts | None:
+        """The latest turn that went wrong, or else the latest."""
+        return self._latest_wrong or self._latest or next(reversed(self._turns.values()), None)
+
+    def read(self, batch: Batch) -> None:
+        caused: dict[int, list[Event]] = {}
+        for event in batch.events():
+            caused.setdefault(event.record, []).append(event)
+        for number, record in enumerate(batch.records(), batch.first_record):
+            self._on_record(record)
+            for event in caused.get(number, ()):
+                self._on_event(event)
+
+    def _on_record(self, record: Record) -> None:
+        if record.startswith(_GREETING) and (agent := _USER_AGENT.search(record.decode(errors="replace"))):
+            self._ran = Ran(*agent.groups())
+        elif record.startswith(DECIDED):
+            match decode_decision(record[1:]):
+                case d.ThreadOpened(thread_id, model, version):
+                    self._ran = replace(self._ran, version=version, model=model, thread_id=thread_id)
+                case d.CodexStarted():
+                    self._ran = Ran()
+                case d.CodexStopped():
+                    # The running turn keeps what ran it.
+                    self._ran = Ran()
+                    return
+                case _:
+                    return
+        else:
+            return
+        if self._running:
+            self._running.ran = self._ran
+
+    def _on_event(self, event: Event) -> None:
+        data, turn = event.data, self._turns.get(event.turn_id)
+        if event.type == "turn.queued":
+            self._queued(event)
+        elif event.type == "turn.started" and turn:
+            turn.reported.status, turn.reported.started_at = "running", event.time
+            turn.ran, turn.last_action = self._ran, self._last_action
+            self._running = self._latest = turn
+        elif event.type == "turn.ended" and turn:
+            self._ended(turn, event)
+        elif event.type == "retrying":
+            self.retries.automatic = (self.retries.automatic or 0) + 1
+        elif event.type == "tool.completed" and data.get("status") != "declined":
+            kind, code = str(data.get("kind")), data.get("exit_code")
+            self._last_action = ReportedAction(
+                kind if _KIND.fullmatch(kind) else "tool", event.time, code if isinstance(code, int) else None
+            )
+            if self._running:
+                self._running.last_action = self._last_action
+
+    def _queued(self, event: Event) -> None:
+        data = event.data
+        reported = ReportedTurn(number=data["number"], queued_at=event.time)
+        prompt_hash = hash((data["kind"], data["input"]))
+        self._turns[event.turn_id] = TurnFacts(
+            event.turn_id or "", event.seq, data["trace_id"], prompt_hash, reported
+        )
+        if self._latest and self._latest is self._latest_wrong:
+            self.retries.manual += 1
+            self.retries.manual_with_same_prompt += prompt_hash == self._latest.prompt_hash
+
+    def _ended(self, turn: TurnFacts, event: Event) -> None:
+        status, error = event.data["status"], event.data["error"]
+        turn.reported.status, turn.reported.ended_at = status, event.time
+        if error:
+            turn.reported.error_code = error["code"] if error["code"] in CATALOGUE else None
+            turn.error_detail = error["detail"]
+        if turn is self._running:
+            self._running = None
+            if status != "completed":
+                self._latest_wrong = turn

@@ -1,0 +1,16 @@
+"""Support reports."""
+
+from turnkeeper.doctor.report import draft_report
+from turnkeeper.protocol.upkeep import Report
+from turnkeeper.server.context import Rt, TheSession
+from turnkeeper.server.routing import Router
+
+router = Router()
+
+
+@router.route("GET", "/sessions/{session}/report")
+async def get_report(rt: Rt, stored: TheSession, private: bool = False) -> Report:
+    """A draft with no prompts, source, paths, account or secrets. `private` adds ids."""
+    return await draft_report(
+        rt.settings, rt.journal, stored, await rt.sealing.options(stored), private=private
+    )
