@@ -1,0 +1,69 @@
+"""The variables that hold a service's address and credentials."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from turnkeeper.actions.declaration import Service
+from turnkeeper.actions.library import granted
+from turnkeeper.actions.templates import fits_header
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.options import Options
+from turnkeeper.settings import Settings
+
+
+def _names(service: Service) -> list[str]:
+    return [service.base_url_env, *(credential.env for credential in service.credentials.values())]
+
+
+def variables(service: Service, shell: Mapping[str, str] | None) -> dict[str, str]:
+    """The caller's, over the server's. An address of the caller's never gets the server's credentials."""
+    theirs = shell or {}
+    sources = [theirs] if theirs.get(service.base_url_env) else [os.environ, theirs]
+    return {name: source[name] for source in sources for name in _names(service) if source.get(name)}
+
+
+def missing(service: Service, found: Mapping[str, str]) -> list[str]:
+    needed = (credential.env for credential in service.credentials.values() if not credential.optional)
+    return [name for name in (service.base_url_env, *needed) if name not in found]
+
+
+def require_configured(service: Service, found: Mapping[str, str]) -> None:
+    if absent := missing(service, found):
+        raise _not_configured(absent, "Not set")
+    if not _is_base_url(found[service.base_url_env]):
+        raise _not_configured([service.base_url_env], "Not an http or https URL without a query")
+    if unfit := [name for name in _names(service)[1:] if not fits_header(found.get(name, ""))]:
+        raise _not_configured(unfit, "Not fit for a header (look for a space or a line break)")
+
+
+def _not_configured(names: list[str], fault: str) -> TurnkeeperError:
+    return TurnkeeperError.of("action_not_configured", f"{fault}: {', '.join(names)}.", variables=names)
+
+
+def _is_base_url(text: str) -> bool:
+    try:
+        parts = urlsplit(text)
+        plain = text.isprintable() and not set(text) & set("?# ")
+        return plain and parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+def shell_for_actions(settings: Settings, options: Options) -> dict[str, str]:
+    """The part of the caller's shell that the session's actions need. Codex never gets it."""
+    shell = options.shell or {}
+    services = [action.service for action in granted(settings, options.actions)]
+    return {name: shell[name] for service in services for name in _names(service) if name in shell}
+
+
+def action_secrets(settings: Settings, options: Options) -> set[str]:
+    found = set()
+    for grant in options.actions:
+        # A broken file stops its actions; it must not stop a steer or a clean-up.
+        with contextlib.suppress(TurnkeeperError):
+            for action in granted(settings, [grant]):
+                values = variables(action.service, options.shell)
+                found |= {value for name, value in values.items() if name != action.service.base_url_env}
+    return found

@@ -1,0 +1,141 @@
+"""Reads the files in `actions/`, and picks out what a session was granted."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from turnkeeper.actions.declaration import MAX_NAME, NAME_PATTERN, AnswerFields, Declaration, Service
+from turnkeeper.actions.parameters import fault_in, json_schema, regex
+from turnkeeper.actions.phrases import Phrase
+from turnkeeper.actions.templates import placeholders
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.settings import Settings, read_toml
+
+MAX_FILE_BYTES = 1 << 20
+# Set from the call itself, or by the HTTP client.
+_OUR_HEADERS = {"host", "content-length", "transfer-encoding", "idempotency-key", "x-trace-id", "traceparent"}
+
+
+@dataclass(frozen=True)
+class Action:
+    """A declaration, checked and compiled. Its `name` is `FILE.ACTION`."""
+
+    name: str
+    service: Service
+    declared: Declaration
+    answer: AnswerFields
+    phrases: list[Phrase]
+    topics: list[Any]
+    forbidden: list[Any]
+
+    @property
+    def tool(self) -> dict[str, Any]:
+        """For Codex's `dynamicTools`."""
+        declared = self.declared
+        effect = "It changes a real system." if declared.changes else "It changes nothing."
+        return {
+            "type": "function",
+            "name": self.name.replace(".", "__"),
+            "description": f"{declared.description} {effect}",
+            "inputSchema": json_schema(declared.parameters),
+        }
+
+
+def name_of_tool(tool: str) -> str:
+    return tool.replace("__", ".")
+
+
+def declared_files(settings: Settings) -> list[str]:
+    """Hidden files, such as an editor's, are not declarations."""
+    return sorted(path.stem for path in settings.actions.glob("[!.]*.toml"))
+
+
+def granted(settings: Settings, grants: Iterable[str]) -> list[Action]:
+    """A grant is a file's name, or `FILE.ACTION`."""
+    actions: dict[str, Action] = {}
+    for grant in grants:
+        file, _, single = grant.partition(".")
+        if file not in (files := declared_files(settings)):
+            detail = f"There is no {file}.toml in {settings.actions}; it has {', '.join(files) or 'none'}."
+            raise TurnkeeperError.of("action_not_found", detail)
+        declared = read_file(settings.actions / f"{file}.toml")
+        if single and grant not in declared:
+            raise TurnkeeperError.of("action_not_found", f"{file} has {', '.join(declared)}, not {grant}.")
+        actions |= {grant: declared[grant]} if single else declared
+    return list(actions.values())
+
+
+def find(actions: Sequence[Action], name: str) -> Action:
+    """By its full name, or by its own if only one has that."""
+    found = [action for action in actions if name in (action.name, action.name.partition(".")[2])]
+    if len(found) != 1:
+        choices = ", ".join(action.name for action in found or actions) or "none"
+        fault = "is ambiguous among" if found else "is not among the session's actions:"
+        raise TurnkeeperError.of("action_not_granted", f"{name[:100]!r} {fault} {choices}.")
+    return found[0]
+
+
+def read_file(path: Path) -> dict[str, Action]:
+    try:
+        status = path.stat()
+        if status.st_size > MAX_FILE_BYTES:
+            raise ValueError(f"it is over {MAX_FILE_BYTES >> 20} MiB")
+        return _compiled(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+    except (OSError, ValueError, RecursionError) as error:
+        raise TurnkeeperError.of("actions_invalid", f"{path}: {error}") from error
+
+
+@lru_cache(maxsize=256)
+def _compiled(path: Path, _revision: object) -> dict[str, Action]:
+    service = msgspec.convert(read_toml(path, "actions_invalid"), Service)
+    for name in (path.stem, *service.actions):
+        if not re.match(NAME_PATTERN, name) or len(name) > MAX_NAME:
+            raise ValueError(f"{name!r} is not a name: up to {MAX_NAME} letters, digits, single `_` or `-`")
+    forbidden = [regex(source, any_case=True) for source in service.forbidden]
+    actions = []
+    for name, table in service.actions.items():
+        try:
+            declared = msgspec.convert(table, Declaration)
+            _check_parameters(declared)
+            _check_request(declared, service)
+            phrases = [Phrase(pattern, declared.parameters) for pattern in declared.patterns]
+            topics = [regex(source, any_case=True) for source in declared.topics]
+        except ValueError as error:
+            raise ValueError(f"actions.{name}: {error}") from error
+        answer = _answer_fields(service.answer, declared.answer)
+        actions.append(Action(f"{path.stem}.{name}", service, declared, answer, phrases, topics, forbidden))
+    return {action.name: action for action in actions}
+
+
+def _answer_fields(shared: AnswerFields, own: AnswerFields) -> AnswerFields:
+    chosen = {name: value for name, value in msgspec.structs.asdict(own).items() if value is not None}
+    return msgspec.structs.replace(shared, **chosen | {"evidence": shared.evidence | own.evidence})
+
+
+def _check_parameters(declared: Declaration) -> None:
+    for name, parameter in declared.parameters.items():
+        if parameter.pattern is not None:
+            regex(parameter.pattern)
+        for value in (*(parameter.enum or ()), *parameter.words.values(), parameter.default):
+            if value is not None and (fault := fault_in(value, parameter)):
+                raise ValueError(f"the value {value!r} of `{name}` {fault}")
+
+
+def _check_request(declared: Declaration, service: Service) -> None:
+    used = set(placeholders([declared.route, declared.query, declared.headers, declared.body]))
+    if unknown := used - declared.parameters.keys():
+        raise ValueError(f"{{{min(unknown)}}} is not a parameter")
+    if unused := declared.parameters.keys() - used:
+        raise ValueError(f"the request does not use the parameter `{min(unused)}`")
+    for name in placeholders(declared.route):
+        if declared.parameters[name].optional:
+            raise ValueError(f"`{name}` is part of the route, so it cannot be optional")
+    names = [name.lower() for name in (*declared.headers, *service.credentials)]
+    for name in names:
+        if name in _OUR_HEADERS or names.count(name) > 1:
+            raise ValueError(f"the header {name} is set already")

@@ -1,0 +1,128 @@
+"""Tells a call's outcomes apart. In doubt, a change is `unknown` and a read is `unavailable`."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from turnkeeper.actions.declaration import AnswerFields
+from turnkeeper.actions.request import Exchange, Request
+from turnkeeper.actions.templates import plain
+from turnkeeper.protocol.actions import ActionCall, ActionOutcome, ActionRecord, Dispatch
+from turnkeeper.protocol.errors import Problem, problem
+from turnkeeper.protocol.frames import UNREADABLE
+from turnkeeper.protocol.redaction import Redactor, error_excerpt
+
+_ABSENT: Any = object()
+_OUTCOMES: dict[str, ActionOutcome] = {
+    "action_refused": "refused",
+    "action_unavailable": "unavailable",
+    "action_not_configured": "not_configured",
+    "action_outcome_unknown": "unknown",
+}
+# By these a server says that it did not take the request on.
+_TRY_LATER = (408, 429, 503)
+# A common way to answer a change that has been made.
+_SEE_ELSEWHERE = (302, 303)
+
+
+def record_of(
+    call: ActionCall, error: Problem | None, dispatch: Dispatch | None = None, **answer: Any
+) -> ActionRecord:
+    return ActionRecord(
+        **asdict(call),
+        **(asdict(dispatch) if dispatch else {}),
+        **answer,
+        outcome=_OUTCOMES.get(error.code, "rejected") if error else "succeeded",
+        error=error and replace(error, trace_id=call.trace_id),
+    )
+
+
+def in_doubt(call: ActionCall, dispatch: Dispatch, reason: str) -> Problem:
+    if dispatch.changes:
+        detail = f"{call.action} was sent, but {reason}. It may or may not have taken effect."
+        return problem("action_outcome_unknown", detail, idempotency_key=call.id)
+    return problem("action_unavailable", f"{call.action} was sent, but {reason}.")
+
+
+def judge(call: ActionCall, request: Request, exchange: Exchange) -> ActionRecord:
+    fields, document = request.action.answer, _document(request, exchange)
+    error = _error(call, request, exchange, document)
+    evidence = {name: _at(document, path) for name, path in fields.evidence.items()}
+    warning = _at(document, fields.warning)
+    return record_of(
+        call,
+        error,
+        request.dispatch,
+        http_status=exchange.status,
+        result=None if error else _present(_at(document, fields.result or "")),
+        evidence={name: value for name, value in evidence.items() if _present(value) is not None},
+        warning=None if warning in ("", [], {}) else _present(warning),
+    )
+
+
+def _document(request: Request, exchange: Exchange) -> Any:
+    """The answer's JSON, without the service's address, which it may well repeat."""
+    address = Redactor([request.base_url, urlsplit(request.base_url).netloc])
+    try:
+        return msgspec.json.decode(address.line((exchange.body or b"").decode("utf-8-sig").encode()))
+    except UNREADABLE:
+        return _ABSENT
+
+
+def _at(document: Any, path: str | None) -> Any:
+    if path is None:
+        return _ABSENT
+    for key in path.split(".") if path else ():
+        if isinstance(document, list) and key.isdecimal() and int(key) < len(document):
+            document = document[int(key)]
+        else:
+            document = document.get(key, _ABSENT) if isinstance(document, dict) else _ABSENT
+    return document
+
+
+def _present(value: Any) -> Any:
+    return None if value is _ABSENT else value
+
+
+def _same(found: Any, expected: Any) -> bool:
+    # To `==`, false is 0.
+    return bool(found == expected) and isinstance(found, bool) == isinstance(expected, bool)
+
+
+def _says_no(fields: AnswerFields, document: Any) -> bool:
+    if not fields.success:
+        return _present(_at(document, fields.code)) is not None
+    found = ((_at(document, path), expected) for path, expected in fields.success.items())
+    return any(value is not _ABSENT and not _same(value, expected) for value, expected in found)
+
+
+def _error(call: ActionCall, request: Request, exchange: Exchange, document: Any) -> Problem | None:
+    fields, status, dispatch = request.action.answer, exchange.status, request.dispatch
+    if not exchange.sent:
+        detail = f"{call.action} was not sent to {request.action.service.base_url_env}: {exchange.fault}."
+        return problem("action_unavailable", detail)
+    if status is None:
+        return in_doubt(call, dispatch, exchange.fault)
+    code, message = (_present(_at(document, path)) for path in (fields.code, fields.message))
+    said = "".join(f": {error_excerpt(plain(part))}" for part in (code, message) if part is not None)
+    theirs = {"service_code": code, "service_message": message, "http_status": status}
+    if status in _TRY_LATER:
+        return problem("action_unavailable", f"{call.action} got HTTP {status}{said}", **theirs)
+    if 300 <= status < 400:
+        if dispatch.changes and status in _SEE_ELSEWHERE:
+            return in_doubt(call, dispatch, f"the answer is a redirect ({status}), which is not followed")
+        said = ": a redirect, which is not followed"
+    if status >= 500 and code is None:
+        return in_doubt(call, dispatch, f"the answer is HTTP {status}, with no code of the service's own")
+    if status >= 300 or _says_no(fields, document):
+        return problem("action_refused", f"{call.action} got HTTP {status}{said}", **theirs)
+    if exchange.body is None:
+        return in_doubt(call, dispatch, exchange.fault)
+    if exchange.body and document is _ABSENT:
+        return in_doubt(call, dispatch, "the answer is not JSON")
+    for path in filter(None, (*(fields.success or ()), fields.result)):
+        if _at(document, path) is _ABSENT:
+            return in_doubt(call, dispatch, f"the answer has no `{path}`")
+    return None

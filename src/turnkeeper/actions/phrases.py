@@ -1,0 +1,132 @@
+"""Message patterns, such as `[please] (set|turn) {port} to {value}`.
+
+A pattern and a message are cut into the same tokens, so spacing and case do not matter. Every token
+of the message must be accounted for, which is why a "not" or a quotation mark spoils a match.
+"""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+import re2
+
+from turnkeeper.actions.declaration import Parameter, Scalar
+from turnkeeper.actions.parameters import regex
+from turnkeeper.actions.templates import plain
+
+# Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words: each character is a token.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+)
+_LETTER = rf"[^\W{_UNSPACED}]"
+_TOKEN = re.compile(rf"(?:-(?=[0-9]))?{_LETTER}+(?:[.:/@+-]{_LETTER}+)*|\S")
+_SYNTAX = re.compile(r"(\{\w+\}|[][()|])")
+_GLUED = re.compile(rf"{_LETTER}\{{|\}}{_LETTER}|\}}[.:/@+-]?\{{")
+_OPERATORS = {"(": "(?:", "[": "(?:", ")": ")", "]": ")?", "|": "|"}
+# Not NFKC, which would read 1² as 12.
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_FULL_STOPS = ".!。।"
+_FREE_VALUES = {
+    "integer": r"-?[0-9]{1,18} ",
+    "number": r"-?[0-9]{1,18}(?:\.[0-9]{1,18})? ",
+    "string": r"[A-Za-z0-9][!-~]* ",
+}
+
+
+def folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).translate(_FULL_WIDTH)
+
+
+def spaced(text: str) -> str:
+    """Each token followed by one space."""
+    return "".join(f"{token} " for token in _TOKEN.findall(folded(text)))
+
+
+def sentence(text: str) -> str:
+    """Without a closing full stop. A question mark stays: a question is not a command."""
+    return spaced(folded(text).rstrip().rstrip(_FULL_STOPS))
+
+
+class Slot:
+    """The ways in which a message can give one parameter."""
+
+    def __init__(self, parameter: Parameter) -> None:
+        listed = parameter.enum or ([True, False] if parameter.type == "boolean" else [])
+        sayings = {**{plain(value): value for value in listed}, **parameter.words}
+        self._type = parameter.type
+        self._exact = {spaced(saying): value for saying, value in sayings.items()}
+        self._any_case = {saying.casefold(): value for saying, value in self._exact.items()}
+        self.takes_any_word = parameter.type == "string" and not listed
+        free = [] if listed else [_FREE_VALUES[parameter.type]]
+        self.source = "|".join([*map(re2.escape, self._exact), *free])
+
+    def value(self, said: str) -> Scalar:
+        known = self._exact.get(said, self._any_case.get(said.casefold()))
+        if known is not None:
+            return known
+        if self._type == "string":
+            return said.rstrip()
+        return float(said) if "." in said else int(said)
+
+    def is_mentioned(self, tokens: str) -> bool:
+        return not self.takes_any_word and bool(
+            regex(f"(?:^| )(?:{self.source})", any_case=True).search(tokens)
+        )
+
+
+class Phrase:
+    def __init__(self, pattern: str, parameters: Mapping[str, Parameter]) -> None:
+        self._slots: list[tuple[str, Slot]] = []
+        if _GLUED.search(pattern):
+            raise ValueError(f"in {pattern!r}, a placeholder must be a word of its own")
+        pieces = _SYNTAX.split(pattern.strip().rstrip(_FULL_STOPS))
+        source = "".join(self._source(piece, pattern, parameters) for piece in pieces)
+        try:
+            self._regex = regex(source, any_case=True)
+        except ValueError as error:
+            raise ValueError(f"the brackets in {pattern!r} do not pair up") from error
+        self._refuse_open_start(pieces, pattern)
+        given = {name for name, _ in self._slots}
+        if missing := [name for name, value in parameters.items() if value.required and name not in given]:
+            raise ValueError(f"{pattern!r} does not give {', '.join(missing)}")
+
+    def _source(self, piece: str, pattern: str, parameters: Mapping[str, Parameter]) -> str:
+        if piece in _OPERATORS:
+            return _OPERATORS[piece]
+        if not _SYNTAX.fullmatch(piece):
+            return str(re2.escape(spaced(piece)))
+        name = piece[1:-1]
+        if name not in parameters:
+            raise ValueError(f"{piece} in {pattern!r} is not a parameter")
+        self._slots.append((name, slot := Slot(parameters[name])))
+        return f"({slot.source})"
+
+    def _refuse_open_start(self, pieces: list[str], pattern: str) -> None:
+        """`{name} restart` would take "never restart" for a command."""
+        slots = dict(self._slots)
+        # Whether the message could still be empty: here, and for each open group at its start and end.
+        empty, groups = True, []
+        for piece in filter(str.strip, pieces):
+            if piece in "([":
+                groups.append([empty, empty and piece == "["])
+            elif piece == "|":
+                start, end = groups[-1] if groups else (True, False)
+                groups[-1:] = [[start, end or empty]] if groups else []
+                empty = start
+            elif piece in ")]":
+                empty = groups.pop()[1] or empty
+            elif empty and _SYNTAX.fullmatch(piece) and slots[piece[1:-1]].takes_any_word:
+                raise ValueError(f"{pattern!r} can begin with any word, even a negation; give it an `enum`")
+            else:
+                empty = False
+
+    def match(self, tokens: str) -> dict[str, Any] | None:
+        found = self._regex.fullmatch(tokens) if tokens else None
+        if found is None:
+            return None
+        values: dict[str, Any] = {}
+        for (name, slot), said in zip(self._slots, found.groups(), strict=True):
+            if said is not None and values.setdefault(name, slot.value(said)) != slot.value(said):
+                return None
+        return values

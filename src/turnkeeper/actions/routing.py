@@ -1,0 +1,93 @@
+"""What a message means to a session's actions, with no model to ask."""
+
+from collections.abc import Sequence
+
+import re2
+
+from turnkeeper.actions.library import Action
+from turnkeeper.actions.parameters import checked, regex
+from turnkeeper.actions.phrases import Slot, folded, sentence, spaced
+from turnkeeper.actions.templates import plain
+from turnkeeper.protocol.actions import Command, Routed
+from turnkeeper.protocol.errors import Problem, TurnkeeperError, problem
+
+MAX_COMMAND_CHARACTERS = 2000
+MAX_COMMANDS = 16
+
+
+def blocked(actions: Sequence[Action], message: str) -> Problem | None:
+    text = " ".join(folded(message).split()) if actions else ""
+    by_file = {action.name.partition(".")[0]: action.forbidden for action in actions}
+    for file, patterns in by_file.items():
+        if any(pattern.search(text) for pattern in patterns):
+            detail = f"The message asks for something that {file}.toml forbids. No request was made."
+            return problem("security_blocked", detail)
+    return None
+
+
+def matched(actions: Sequence[Action], message: str) -> Routed | None:
+    """None unless the whole message is a command, or commands joined by a declared `then`."""
+    if not actions or len(message) > MAX_COMMAND_CHARACTERS:
+        return None
+    tokens = sentence(message)
+    readings = [_readings(actions, tokens)]
+    if not readings[0]:
+        readings = [_readings(actions, clause) for clause in _clauses(actions, tokens)]
+    if not all(readings):
+        return None
+    try:
+        if len(readings) > MAX_COMMANDS:
+            raise TurnkeeperError.of("action_unclear", f"A message holds {MAX_COMMANDS} commands at most.")
+        # All are checked now, so that a fault in the last does not come after the first has acted.
+        return Routed(list(map(_only_command, readings)))
+    except TurnkeeperError as error:
+        return Routed(refusal=error.problem)
+
+
+def _clauses(actions: Sequence[Action], tokens: str) -> list[str]:
+    joints = {spaced(joint) for action in actions for joint in action.service.then}
+    if not joints:
+        return [tokens]
+    longest_first = "|".join(map(re2.escape, sorted(joints, key=len, reverse=True)))
+    clauses = regex(f" (?:{longest_first})", any_case=True).split(tokens)
+    return [f"{clause.rstrip()} " for clause in clauses]
+
+
+def _readings(actions: Sequence[Action], tokens: str) -> list[tuple[Action, Command]]:
+    found = ((action, phrase.match(tokens)) for action in actions for phrase in action.phrases)
+    return [(action, Command(action.name, values)) for action, values in found if values is not None]
+
+
+def _only_command(readings: list[tuple[Action, Command]]) -> Command:
+    action, command = readings[0]
+    if other := next((other for _, other in readings if other != command), None):
+        detail = f"The message can be read in two ways, as {command.action} and as {other.action}."
+        raise TurnkeeperError.of("action_unclear", detail)
+    checked(command.parameters, action.declared.parameters)
+    return command
+
+
+def on_topic(actions: Sequence[Action], message: str) -> list[Action]:
+    text = folded(message) if actions else ""
+    return [action for action in actions if any(topic.search(text) for topic in action.topics)]
+
+
+def unclear(actions: Sequence[Action], message: str) -> Problem:
+    """Says what each of these actions would still need."""
+    tokens = spaced(message[:MAX_COMMAND_CHARACTERS])
+    lacking = {action.name: _lacking(action, tokens) for action in actions}
+    lines = ["The message is not exactly a command, so no request was made."]
+    for action in actions:
+        wants = " and ".join(lacking[action.name].values()) or "its own wording, with nothing added"
+        say = " or ".join(f'"{pattern}"' for pattern in action.declared.patterns[:1])
+        lines.append(f"{action.name} needs {wants}" + (f": say {say}." if say else "."))
+    missing = {name: list(parameters) for name, parameters in lacking.items()}
+    return problem("action_unclear", " ".join(lines), missing=missing)
+
+
+def _lacking(action: Action, tokens: str) -> dict[str, str]:
+    return {
+        name: f"`{name}` ({', '.join(map(plain, parameter.enum or [parameter.type]))})"
+        for name, parameter in action.declared.parameters.items()
+        if parameter.required and not Slot(parameter).is_mentioned(tokens)
+    }

@@ -1,0 +1,67 @@
+"""`{name}` in a declaration's route, query, headers and body. Values stay data in each."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import quote
+
+from turnkeeper.actions.declaration import Scalar
+from turnkeeper.actions.parameters import invalid_parameters
+from turnkeeper.protocol.actions import as_text
+
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+Values = Mapping[str, Scalar]
+
+
+def plain(value: Any) -> str:
+    """A string as it is; anything else as JSON writes it."""
+    return value if isinstance(value, str) else as_text(value)
+
+
+def placeholders(template: Any) -> Iterator[str]:
+    if isinstance(template, str):
+        yield from _PLACEHOLDER.findall(template)
+    elif isinstance(template, dict | list):
+        for item in template.values() if isinstance(template, dict) else template:
+            yield from placeholders(item)
+
+
+def filled(template: Any, values: Values) -> Any:
+    """A lone placeholder keeps its value's type. An entry that needs an absent value is left out."""
+
+    def complete(item: Any) -> bool:
+        return not isinstance(item, str) or all(name in values for name in placeholders(item))
+
+    if isinstance(template, dict):
+        return {key: filled(item, values) for key, item in template.items() if complete(item)}
+    if isinstance(template, list):
+        return [filled(item, values) for item in template if complete(item)]
+    if not isinstance(template, str):
+        return template
+    if lone := _PLACEHOLDER.fullmatch(template):
+        return values[lone[1]]
+    return _PLACEHOLDER.sub(lambda found: plain(values[found[1]]), template)
+
+
+def filled_route(route: str, values: Values) -> str:
+    def segment(template: str) -> str:
+        text = _PLACEHOLDER.sub(lambda found: quote(plain(values[found[1]]), safe=""), template)
+        # Escaping does not help here: servers resolve `%2E%2E` as they do `..`.
+        if text != template and text in ("", ".", ".."):
+            raise invalid_parameters(f"{text!r} in place of {template} would name another route.")
+        return text
+
+    return "/".join(map(segment, route.split("/")))
+
+
+def filled_headers(headers: Mapping[str, str], values: Values) -> dict[str, str]:
+    texts = {name: plain(value) for name, value in filled(dict(headers), values).items()}
+    for name, text in texts.items():
+        if not fits_header(text):
+            raise invalid_parameters(f"The header {name} takes only printable ASCII, with no outer spaces.")
+    return texts
+
+
+def fits_header(text: str) -> bool:
+    return text.isascii() and text.isprintable() and text == text.strip()
