@@ -1,0 +1,33 @@
+"""Declared actions."""
+
+from typing import Any
+
+from fastapi import Request
+
+from turnkeeper.actions.library import declared_files
+from turnkeeper.protocol.actions import ActionInfo, ActionRecord
+from turnkeeper.protocol.api import Page
+from turnkeeper.protocol.options import Options
+from turnkeeper.server.context import IdempotencyKey, Rt, TheSession
+from turnkeeper.server.routing import Router
+from turnkeeper.sessions import action_calls
+
+router = Router()
+
+
+@router.route("GET", "/actions")
+async def list_declared_actions(rt: Rt) -> Page[ActionInfo]:
+    return Page(action_calls.listing(rt.settings, Options(actions=declared_files(rt.settings))))
+
+
+@router.route("GET", "/sessions/{session}/actions")
+async def list_granted_actions(rt: Rt, stored: TheSession) -> Page[ActionInfo]:
+    return Page(action_calls.listing(rt.settings, await rt.sealing.options(stored)))
+
+
+@router.route("POST", "/sessions/{session}/actions/{name}")
+async def call_action(
+    request: Request, rt: Rt, stored: TheSession, name: str, body: dict[str, Any], key: IdempotencyKey = None
+) -> ActionRecord:
+    """The body is the parameters. Any outcome but a success is an error, with the record in its `context`."""
+    return await action_calls.call_action(rt, stored, name, body, key, request.state.trace_id)

@@ -1,0 +1,84 @@
+"""A program's way to declared actions. Its call does not queue behind the session's turns."""
+
+from contextlib import aclosing
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from turnkeeper.actions.environment import missing, variables
+from turnkeeper.actions.library import granted
+from turnkeeper.actions.parameters import check_size, json_schema
+from turnkeeper.protocol.actions import ActionCall, ActionInfo, ActionRecord
+from turnkeeper.protocol.decisions import ActionRequested
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.events import Event
+from turnkeeper.protocol.options import Options
+from turnkeeper.protocol.records import Record, decided
+from turnkeeper.protocol.state import State
+from turnkeeper.sessions.ids import new_id
+from turnkeeper.sessions.lifecycle import once, require_open
+from turnkeeper.sessions.reading import follow
+from turnkeeper.sessions.runtime import Runtime
+from turnkeeper.settings import Settings
+from turnkeeper.store.idempotency import Repeated
+from turnkeeper.store.queries import StoredSession
+
+MAX_PENDING = 64
+
+
+def listing(settings: Settings, options: Options) -> list[ActionInfo]:
+    return [
+        ActionInfo(
+            name=action.name,
+            description=action.declared.description,
+            parameters=json_schema(action.declared.parameters),
+            method=action.declared.method,
+            route=action.declared.route,
+            changes=action.declared.changes,
+            needs_approval=action.declared.needs_approval,
+            patterns=action.declared.patterns,
+            missing_variables=missing(action.service, variables(action.service, options.shell)),
+        )
+        for action in granted(settings, options.actions)
+    ]
+
+
+async def call_action(
+    rt: Runtime, session: StoredSession, name: str, parameters: dict[str, Any], key: str | None, trace_id: str
+) -> ActionRecord:
+    """Raises unless it succeeded. With the same key, the first call's outcome is given again."""
+    check_size(parameters)
+    repeat = once(f"{session.id}/actions", key, (name, parameters))
+    call_id = f"act_{repeat.fingerprint}" if repeat else new_id("act")
+    call = ActionCall(id=call_id, action=name, parameters=parameters, via="api", trace_id=trace_id)
+    requested = rt.sealing.redactor(await rt.sealing.options(session)).value(ActionRequested(call))
+
+    def decide(state: State) -> list[Record]:
+        require_open(state)
+        if len(state.actions) >= MAX_PENDING:
+            raise TurnkeeperError.of("queue_full", f"{MAX_PENDING} action calls are under way already.")
+        return [decided(requested)]
+
+    try:
+        after = (await rt.journal.append(session.id, decide, once=repeat)).state.seq
+    except Repeated:
+        after = session.state.inherited
+    await rt.placement.ensure_hosted(session.id)
+    record = await _outcome(rt, session.id, call_id, after)
+    if error := record.error:
+        shown = msgspec.to_builtins(replace(record, error=None))
+        raise TurnkeeperError(replace(error, context={**error.context, "call": shown}))
+    return record
+
+
+async def _outcome(rt: Runtime, session_id: str, call_id: str, after: int) -> ActionRecord:
+    mark = call_id.encode()
+    async with aclosing(follow(rt, session_id, after)) as batches:
+        async for batch in batches:
+            for event in (msgspec.json.decode(line, type=Event) for _, line in batch if mark in line):
+                if event.type == "action.completed" and event.data["id"] == call_id:
+                    return msgspec.convert(event.data, ActionRecord)
+    hint = "Repeat the request with the same Idempotency-Key, or look for its `action.completed` event."
+    detail = f"The server is leaving, and the call {call_id} may have been sent."
+    raise TurnkeeperError.of("server_unreachable", detail, hint=hint, call_id=call_id)

@@ -1,0 +1,144 @@
+"""Makes a session's calls to declared actions, whichever way they came in.
+
+Each call is a task beside the host, which goes on reading Codex and honouring interrupts. `ActionSent`
+is journaled first, under the host's epoch. So a change that is marked as sent, and that this host did
+not send, was in flight when its own host died: it is `unknown`, and is never sent again.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from turnkeeper.actions.library import find, granted, name_of_tool
+from turnkeeper.actions.outcomes import in_doubt, judge, record_of
+from turnkeeper.actions.request import Request, prepare, send
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.actions import ActionCall, ActionRecord
+from turnkeeper.protocol.errors import Problem, TurnkeeperError, problem
+from turnkeeper.protocol.records import Record, decided
+from turnkeeper.protocol.state import CodexCall, PendingAction, State
+from turnkeeper.sessions.ids import new_id
+from turnkeeper.sessions.seat import Seat
+
+log = logging.getLogger(__name__)
+
+
+def requested_by_codex(state: State, call_id: str, call: CodexCall) -> d.ActionRequested:
+    action_call = ActionCall(
+        id=new_id("act"),
+        action=name_of_tool(str(call.params.get("tool"))),
+        parameters=call.params.get("arguments"),
+        via="codex",
+        turn_id=call.turn_id,
+        trace_id=state.turn.queued.trace_id if state.turn else None,
+    )
+    return d.ActionRequested(action_call, call_id)
+
+
+def _awaits_verdict(state: State, pending: PendingAction) -> bool:
+    waiting = state.tool_call_for(pending)
+    return bool(waiting and waiting.approval and not waiting.verdict)
+
+
+def _objection(state: State, pending: PendingAction) -> Problem | None:
+    """Why a call must not be sent after all."""
+    call, turn, waiting = pending.call, state.turn, state.tool_call_for(pending)
+    if waiting and waiting.verdict and waiting.verdict.decision == "deny":
+        return problem("action_denied", f"{call.action} was denied by {waiting.verdict.by}.")
+    in_turn = turn if turn and turn.id == call.turn_id else None
+    caller_left = {"api": False, "codex": waiting is None, "message": in_turn is None}[call.via]
+    if state.closed or caller_left or (in_turn and in_turn.stop):
+        return problem("action_cancelled", f"{call.action} was not sent: its turn or session had ended.")
+    return None
+
+
+class ActionDesk:
+    def __init__(self, seat: Seat) -> None:
+        self._seat = seat
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+
+    def tend(self) -> None:
+        """Start the calls that are due. A fault of the store, or a lost epoch, is raised to the host."""
+        for call_id in [call_id for call_id, task in self._tasks.items() if task.done()]:
+            self._tasks.pop(call_id).result()
+        state = self._seat.state
+        for call_id, pending in state.actions.items():
+            if call_id not in self._tasks and not _awaits_verdict(state, pending):
+                task = self._tasks[call_id] = asyncio.create_task(self._advance(pending))
+                task.add_done_callback(lambda _: self._seat.rt.journal.changes.poke(self._seat.id))
+
+    async def close(self) -> None:
+        """A restart waits a little for answers that are on their way, rather than make them unknown."""
+        deadline = time.monotonic() + self._seat.rt.settings.interrupt_timeout
+        tasks = self._tasks.values()
+        while not all(task.done() for task in tasks) and (left := deadline - time.monotonic()) > 0:
+            # A server that is leaving cancels its hosts again and again.
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait(tasks, timeout=left)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _advance(self, pending: PendingAction) -> None:
+        rt, call = self._seat.rt, pending.call
+        if pending.sent and pending.sent.changes:
+            error = in_doubt(call, pending.sent, "Turnkeeper stopped before the answer was recorded")
+            await self._record(d.ActionEnded(record_of(call, error, pending.sent)))
+            return
+        # Not the seat's: a grant that is taken back counts at once, even during a turn.
+        options = await rt.sealing.options(await rt.queries.session(self._seat.id))
+        try:
+            action = find(granted(rt.settings, options.actions), call.action)
+            request = prepare(action, call, options.shell)
+        except TurnkeeperError as refusal:
+            await self._record(d.ActionEnded(record_of(call, refusal.problem)))
+            return
+        if await self._clear_to_send(call, request):
+            record = await _exchange(call, request)
+            await self._record(d.ActionEnded(rt.sealing.redactor(options).value(record)))
+
+    async def _clear_to_send(self, call: ActionCall, request: Request) -> bool:
+        """Decided under the session's lock, so that an interrupt is either before it or after it."""
+        declared = request.action.declared
+
+        def decide(state: State) -> list[Record]:
+            pending = state.actions.get(call.id)
+            if pending is None or (pending.sent and pending.sent.changes):
+                return []
+            if objection := _objection(state, pending):
+                return [decided(d.ActionEnded(record_of(call, objection, request.dispatch)))]
+            waiting = state.tool_call_for(pending)
+            if waiting and declared.needs_approval and not waiting.verdict:
+                return [decided(d.ActionHeld(call.id, declared.description))]
+            return [decided(d.ActionSent(call.id, request.dispatch))]
+
+        commit = await self._seat.rt.journal.append(self._seat.id, decide, epoch=self._seat.epoch)
+        return any(event.type == "action.started" for event in commit.events)
+
+    async def _record(self, decision: d.Decision) -> None:
+        await self._seat.rt.journal.append(
+            self._seat.id, lambda _: [decided(decision)], epoch=self._seat.epoch
+        )
+
+
+async def _exchange(call: ActionCall, request: Request) -> ActionRecord:
+    try:
+        return judge(call, request, await send(request))
+    except Exception as error:
+        # Left pending, a read that fails so would be sent again by every later host.
+        log.exception("an action call failed")
+        reason = f"Turnkeeper failed on it ({type(error).__name__})"
+        return record_of(call, in_doubt(call, request.dispatch, reason), request.dispatch)
+
+
+@asynccontextmanager
+async def making_action_calls(seat: Seat) -> AsyncIterator[None]:
+    desk = ActionDesk(seat)
+    seat.before_waiting = desk.tend
+    try:
+        yield
+    finally:
+        await desk.close()
