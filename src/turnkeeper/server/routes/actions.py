@@ -20,12 +20,12 @@ async def list_declared_actions(rt: Rt) -> Page[ActionInfo]:
     return Page(action_calls.listing(rt.settings, Options(actions=declared_files(rt.settings))))
 
 
-@router.route("GET", "/sessions/{session}/actions")
+@router.route("GET", "/sessions/{session}/actions", members=True)
 async def list_granted_actions(rt: Rt, stored: TheSession) -> Page[ActionInfo]:
     return Page(action_calls.listing(rt.settings, await rt.sealing.options(stored)))
 
 
-@router.route("POST", "/sessions/{session}/actions/{name}")
+@router.route("POST", "/sessions/{session}/actions/{name}", members=True)
 async def call_action(
     request: Request, rt: Rt, stored: TheSession, name: str, body: dict[str, Any], key: IdempotencyKey = None
 ) -> ActionRecord:
