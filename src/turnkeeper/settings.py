@@ -86,6 +86,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def homes(self) -> Path:
         return self.home / "homes"
 
+    @property
+    def actions(self) -> Path:
+        return self.home / "actions"
+
     def session_folder(self, session_id: str) -> Path:
         return self.home / "sessions" / session_id
 

@@ -91,6 +91,10 @@ _FLAGS = [
         callback=_skills,
         help="A folder with a SKILL.md.",
     ),
+    click.option("--actions", multiple=True, metavar="FILE[.ACTION]", help="Grant declared actions."),
+    click.option(
+        "--text-fallback/--no-text-fallback", default=None, help="Let a plain model call stand in for Codex."
+    ),
     click.option("--metadata", multiple=True, metavar="KEY=VALUE", callback=pairs, help="To filter `ls` by."),
     click.option(
         "--expires-after", type=SECONDS, metavar="SECONDS", help="Expire after so long without a turn."

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from turnkeeper.cli.runners import action_lines, answered_by
 from turnkeeper.cli.screens import Screen
 from turnkeeper.protocol.display import diff_lines, duration, granted, shown_command, without_colour
 from turnkeeper.protocol.events import Event
@@ -55,6 +56,7 @@ class Transcript:
             case "turn.started":
                 self._started, self._tokens = _seconds(event), 0
                 self.screen.status(since=self._started)
+                self._describe(event.type, data)
             case "turn.ended":
                 self._ended(event)
             case _:
@@ -82,6 +84,11 @@ class Transcript:
                 self._tool_title(data)
             case "tool.completed":
                 self._tool_completed(data)
+            case "turn.started" | "turn.fell_back" if data["runner"]["name"] != "codex":
+                self._line(*answered_by(data["runner"]))
+            case "action.started" | "action.completed":
+                for line in action_lines(type, data):
+                    self._line(*line)
             case "plan.updated":
                 for step in data["plan"]:
                     self._line(f"{_PLAN_MARKS.get(step.get('status'), '[ ]')} {step.get('step')}", "cyan")

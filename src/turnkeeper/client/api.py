@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 
+from turnkeeper.client.actions import ActionOperations
 from turnkeeper.client.console import ConsoleOperations
 from turnkeeper.client.endpoint import Endpoint
 from turnkeeper.client.operations import SessionOperations
@@ -11,6 +12,7 @@ from turnkeeper.client.upkeep import UpkeepOperations
 
 
 class Api(
+    ActionOperations,
     ConsoleOperations,
     SessionOperations,
     TokenOperations,

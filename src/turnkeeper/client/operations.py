@@ -8,10 +8,12 @@ from turnkeeper.client.calls import TIMEOUT, Call, new_key, operation, route
 from turnkeeper.client.endpoint import Endpoint
 from turnkeeper.protocol.api import (
     Approval,
+    Capability,
     Input,
     NewFork,
     Page,
     Review,
+    RunnerName,
     Session,
     SessionState,
     Steer,
@@ -30,6 +32,8 @@ class TurnOptions(TypedDict, total=False):
     output_schema: dict[str, Any]
     trace_id: str
     new_thread: bool
+    runner: RunnerName
+    requires: list[Capability]
     options: OptionChanges
     key: str
 

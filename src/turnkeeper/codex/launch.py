@@ -62,6 +62,8 @@ class Launch:
     thread: dict[str, Any]
     effort: str | None
     mcp_servers: Table = field(default_factory=dict)
+    # The `dynamicTools` that we answer.
+    tools: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def instructions_digest(self) -> str:

@@ -13,7 +13,9 @@ SessionState = Literal["idle", "running", "waiting", "asleep", "closed"]
 Ending = Literal["completed", "failed", "interrupted", "timed_out", "lost"]
 TurnStatus = Literal["queued", "running", "completed", "failed", "interrupted", "timed_out", "lost"]
 TurnKind = Literal["prompt", "review", "compact"]
-ApprovalKind = Literal["command", "file", "permissions", "question", "elicitation"]
+ApprovalKind = Literal["command", "file", "permissions", "question", "elicitation", "action"]
+RunnerName = Literal["codex", "action", "inspect", "text"]
+Capability = Literal["keeps_thread", "has_tools", "can_write"]
 
 # A name is a segment of a URL and is printed in terminals.
 SessionName = Annotated[str, Meta(pattern=r"^(?!\.\.?\Z)[^/\x00-\x1f\x7f-\x9f]+\Z", max_length=128)]
@@ -48,6 +50,8 @@ class Runner(Struct, frozen=True):
     has_tools: bool = False
     can_write: bool = False
     fallback: bool = False
+    # For a fallback: why Codex did not answer.
+    reason: str | None = None
 
 
 class TextPart(Body, frozen=True, tag="text"):
@@ -98,6 +102,8 @@ class NewTurn(Body, frozen=True):
     output_schema: dict[str, Any] | None = None
     trace_id: TraceId | None = None
     new_thread: bool = False
+    runner: Annotated[RunnerName | None, Meta(description="This runner, or an error")] = None
+    requires: Annotated[list[Capability], Meta(description="A runner that has these, or an error")] = []
     options: Annotated[dict[str, Any], Meta(description="Session options, changed as this turn starts")] = {}
 
 

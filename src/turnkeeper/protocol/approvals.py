@@ -70,6 +70,9 @@ def grant_key(approval: Approval) -> str:
 
 
 def answer_frame(call: CodexCall, verdict: Verdict | None) -> dict[str, Any]:
+    if record := call.record:
+        content = [{"type": "inputText", "text": record.for_model()}]
+        return {"id": call.rpc_id, "result": {"success": record.error is None, "contentItems": content}}
     if call.approval is None or verdict is None:
         error = {"code": METHOD_NOT_FOUND, "message": f"Turnkeeper does not handle {call.method}"}
         return {"id": call.rpc_id, "error": error}
@@ -77,7 +80,7 @@ def answer_frame(call: CodexCall, verdict: Verdict | None) -> dict[str, Any]:
     answers = verdict.answers if approved else {}
     result: dict[str, Any]
     match call.approval.kind:
-        case "command" | "file":
+        case "command" | "file" | "action":
             result = {"decision": "accept" if approved else "decline"}
         case "permissions":
             result = {"permissions": call.params.get("permissions", {}) if approved else {}, "scope": "turn"}

@@ -85,6 +85,15 @@ CATALOGUE: dict[str, Entry] = {
         "security", 409, "The name is taken", "Pick another, or revoke that token first."
     ),
     "token_not_found": _bad_input("security", 404, "No such token", "`turnkeeper token list` lists them."),
+    "action_not_granted": _bad_input(
+        "security", 403, "The session has no such action", "Grant it with `--actions` (`actions`)."
+    ),
+    "security_blocked": _bad_input(
+        "security", 403, "The message asks for something forbidden", "Use the declared actions instead."
+    ),
+    "outside_workspace": _bad_input(
+        "security", 403, "The path is outside the workspace", "Name a path inside the workspace."
+    ),
     "session_not_found": _bad_input("session", 404, "No such session", "`turnkeeper ls` lists the sessions."),
     "session_exists": _bad_input(
         "session", 409, "The name is taken", "Pick another name, or remove that session first."
@@ -210,6 +219,13 @@ CATALOGUE: dict[str, Entry] = {
         "Codex's sandbox cannot start",
         "Allow unprivileged user namespaces; `turnkeeper doctor` shows the cause.",
     ),
+    "runner_unavailable": _bad_input(
+        "runner",
+        409,
+        "No fitting runner can answer",
+        "Name another `runner`, or require less; `GET /v1/readiness` lists the runners.",
+    ),
+    "inspect_failed": _bad_input("runner", 400, "The path cannot be shown", "`/ls` lists the workspace."),
     "not_logged_in": _bad_input(
         "provider",
         424,
@@ -241,6 +257,38 @@ CATALOGUE: dict[str, Entry] = {
         413,
         "The model's context is full",
         "Send another turn, which compacts first, or use `--new-thread`.",
+    ),
+    "actions_invalid": _bad_input(
+        "action", 424, "A declaration is not valid", "Correct the file at the place that `detail` names."
+    ),
+    "action_not_found": _bad_input(
+        "action", 404, "No such action is declared", "`turnkeeper action list` shows what is declared."
+    ),
+    "action_parameters_invalid": _bad_input(
+        "action", 400, "The action's parameters are not valid", "Nothing was sent. Correct them."
+    ),
+    "action_unclear": _bad_input(
+        "action",
+        400,
+        "The message names no clear action",
+        "Send one exact command, or ask Codex with `--runner codex`.",
+    ),
+    "action_denied": Entry("action", 403, "The action was not approved", "Nothing was sent."),
+    "action_cancelled": Entry("action", 409, "The action was cancelled", "Nothing was sent."),
+    "action_not_configured": _bad_input(
+        "action", 424, "The action is not configured", "Nothing was sent. Set the variables in `detail`."
+    ),
+    "action_refused": Entry(
+        "action", 422, "The service refused the action", "Its own code and message say why."
+    ),
+    "action_unavailable": _passing(
+        "action", 503, "The service is unavailable", "Nothing was changed. Check the service and try again."
+    ),
+    "action_outcome_unknown": Entry(
+        "action",
+        504,
+        "Whether the change was made is unknown",
+        "Do not send it again before you have read the service's state, or looked up the call's id there.",
     ),
     "store_full": _passing("store", 507, "The disk is full", "Free some space; nothing stored was harmed."),
     "store_unavailable": _passing("store", 503, "The database failed", "Check the database, then try again."),

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from turnkeeper.protocol.actions import ActionCall, ActionRecord, Dispatch, Routed
 from turnkeeper.protocol.api import Ending, Input, NewTurn, Review, Runner, TurnKind, Usage, Verdict
 from turnkeeper.protocol.errors import Problem
 from turnkeeper.protocol.options import Options
@@ -23,6 +24,7 @@ class TurnAccepted(_Decision, frozen=True):
     runner: Runner
     kind: TurnKind = "prompt"
     review: Review | None = None
+    routed: Routed | None = None
 
 
 class TurnsReleased(_Decision, frozen=True):
@@ -30,6 +32,13 @@ class TurnsReleased(_Decision, frozen=True):
 
 
 class TurnStarted(_Decision, frozen=True):
+    turn_id: str
+    runner: Runner
+
+
+class FellBack(_Decision, frozen=True):
+    """Codex could not be started for the running turn, which another runner takes over."""
+
     turn_id: str
     runner: Runner
 
@@ -51,6 +60,7 @@ class TurnEnded(_Decision, frozen=True):
     # Set by runners other than Codex, whose reply and usage come in no frame.
     reply: str | None = None
     usage: Usage | None = None
+    tell: str | None = None
 
 
 class SteerAccepted(_Decision, frozen=True):
@@ -66,6 +76,30 @@ class Answered(_Decision, frozen=True):
     approval_id: str
     verdict: Verdict
     reason: str | None = None
+
+
+class ActionRequested(_Decision, frozen=True):
+    call: ActionCall
+    # The request of Codex's that waits for it.
+    codex_call: str | None = None
+
+
+class ActionHeld(_Decision, frozen=True):
+    """It needs an approval first."""
+
+    call_id: str
+    description: str
+
+
+class ActionSent(_Decision, frozen=True):
+    """Journaled before the request: from here on, it may have acted."""
+
+    call_id: str
+    dispatch: Dispatch
+
+
+class ActionEnded(_Decision, frozen=True):
+    record: ActionRecord
 
 
 class CodexProcess(Struct, frozen=True):
@@ -144,11 +178,16 @@ Decision = (
     | TurnAccepted
     | TurnsReleased
     | TurnStarted
+    | FellBack
     | StopRequested
     | TurnEnded
     | SteerAccepted
     | PersonAsked
     | Answered
+    | ActionRequested
+    | ActionHeld
+    | ActionSent
+    | ActionEnded
     | CodexStarted
     | ThreadOpened
     | Adopted

@@ -44,6 +44,10 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     instructions: str | None = None
     mcp_servers: Annotated[dict[str, dict[str, Any]], Meta(description="As in Codex's config.toml")] = {}
     skills: list[Skill] = []
+    actions: Annotated[
+        list[str], Meta(description="Declared actions: FILE, or FILE.ACTION", max_length=256)
+    ] = []
+    text_fallback: Annotated[bool, Meta(description="A plain model call may stand in for Codex")] = False
     metadata: Annotated[dict[Label, Label], Meta(max_length=64)] = {}
     expires_after: Annotated[Seconds, Meta(description="Seconds without a turn")] | None = None
     token_budget: Tokens | None = None
@@ -65,6 +69,8 @@ class OptionChanges(TypedDict, total=False):
     instructions: str | None
     mcp_servers: Mapping[str, dict[str, Any] | None]
     skills: list[Skill]
+    actions: list[str]
+    text_fallback: bool
     metadata: Mapping[str, str | None]
     expires_after: float | None
     token_budget: int | None

@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from turnkeeper.protocol.actions import ActionCall, ActionRecord, Dispatch
 from turnkeeper.protocol.api import Approval, Ending, Input, SessionState, TurnKind, Usage, Verdict
 from turnkeeper.protocol.decisions import CodexProcess, Reserved
 from turnkeeper.protocol.errors import Problem
@@ -53,6 +54,7 @@ class PendingSteer(_State):
 class RunningTurn(_State):
     queued: QueuedTurn
     started_at: float
+    runner: str = "codex"
     sent: bool = False
     codex_id: str | None = None
     stop: Outcome | None = None
@@ -68,6 +70,8 @@ class RunningTurn(_State):
     # Tools in progress: their kind, by item id.
     tools: dict[str, str] = {}
     steers: dict[str, PendingSteer] = {}
+    # The calls that the `action` runner has finished.
+    actions: list[ActionRecord] = []
     usage: Usage = Usage()
 
     @property
@@ -96,7 +100,20 @@ class CodexCall(_State):
     approval: Approval | None = None
     asked: bool = False
     verdict: Verdict | None = None
+    # For a call to a declared action: its id, and in the end its answer.
+    action_id: str | None = None
+    record: ActionRecord | None = None
     sent: bool = False
+
+    @property
+    def answerable(self) -> bool:
+        return bool(self.record if self.action_id else self.verdict or self.approval is None)
+
+
+class PendingAction(_State):
+    call: ActionCall
+    codex_call: str | None = None
+    sent: Dispatch | None = None
 
 
 class Connection(_State):
@@ -125,6 +142,8 @@ class State(_State):
     queue: list[QueuedTurn] = []
     turn: RunningTurn | None = None
     codex: Connection = field(default_factory=Connection)
+    # A call outlives the turn and the Codex that asked for it.
+    actions: dict[str, PendingAction] = {}
     # The thread to resume. Codex writes no rollout before a thread's first message.
     thread_id: str | None = None
     fork: bool = False
@@ -162,7 +181,7 @@ class State(_State):
 
     @property
     def needs_host(self) -> bool:
-        return bool(self.current_turn_id or self.codex.process)
+        return bool(self.current_turn_id or self.codex.process or self.actions)
 
     @property
     def name(self) -> SessionState:
@@ -173,6 +192,9 @@ class State(_State):
         if self.closed:
             return "closed"
         return "idle" if self.codex.process else "asleep"
+
+    def tool_call_for(self, action: PendingAction) -> CodexCall | None:
+        return self.codex.codex_calls.get(action.codex_call or "")
 
     def reservation(self, now: float) -> Reserved | None:
         return self.reserved if self.reserved and self.reserved.until > now else None

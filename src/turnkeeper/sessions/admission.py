@@ -21,15 +21,17 @@ class Admission:
         self._running: dict[str, Path | None] = {}
         self._idle: dict[str, None] = {}
         self._evicted: set[str] = set()
+        # Running a turn that needs no Codex, and so no place and no folder.
+        self._aside: set[str] = set()
         # Set when the process is leaving: no turn starts, and idle sessions go to sleep.
         self.closed = False
 
     @property
     def busy(self) -> bool:
-        return bool(self._running or self._waiting)
+        return bool(self._running or self._waiting or self._aside)
 
     def is_running(self, session_id: str) -> bool:
-        return session_id in self._running
+        return session_id in self._running or session_id in self._aside
 
     def request(self, session_id: str, folder: Path | None) -> bool:
         """Whether the session may start a turn. If not, it is woken when it may."""
@@ -46,8 +48,13 @@ class Admission:
         self._waiting.pop(session_id, None)
         self._running[session_id] = folder
 
+    def run_aside(self, session_id: str, *, awake: bool) -> None:
+        self.rest(session_id, awake=awake)
+        self._aside.add(session_id)
+
     def rest(self, session_id: str, *, awake: bool) -> None:
         """The session has no turn to run."""
+        self._aside.discard(session_id)
         if session_id in self._running or session_id in self._waiting or awake != (session_id in self._idle):
             self._running.pop(session_id, None)
             self._waiting.pop(session_id, None)

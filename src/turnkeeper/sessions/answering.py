@@ -3,10 +3,12 @@
 import time
 
 from turnkeeper.codex.launch import permission_advice, plan_sandbox
+from turnkeeper.protocol.actions import TOOL_CALL
 from turnkeeper.protocol.api import Approval
 from turnkeeper.protocol.approvals import answer_frame
 from turnkeeper.protocol.decisions import PersonAsked
 from turnkeeper.protocol.state import CodexCall
+from turnkeeper.sessions.action_desk import requested_by_codex
 from turnkeeper.sessions.link import Link
 from turnkeeper.sessions.policy import automatic, danger, standing_answer
 
@@ -15,10 +17,13 @@ async def answer_calls(link: Link) -> None:
     seat = link.seat
     for call_id in list(seat.state.codex.codex_calls):
         call = seat.state.codex.codex_calls.get(call_id)
+        if call and call.method == TOOL_CALL and call.action_id is None:
+            await seat.record(requested_by_codex(seat.state, call_id, call))
+            continue
         if call and call.approval and call.verdict is None:
             await _decide(link, call, call.approval)
             call = seat.state.codex.codex_calls.get(call_id)
-        if call and not call.sent and (call.verdict or call.approval is None):
+        if call and not call.sent and call.answerable:
             verdict = call.verdict and await seat.rt.sealing.unseal(seat.id, call_id, call.verdict)
             # A secret answer stays out of the journal, which gets the public verdict's frame.
             await link.send(answer_frame(call, verdict), journaled=answer_frame(call, call.verdict))

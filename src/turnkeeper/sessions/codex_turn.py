@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from turnkeeper.actions.library import granted
 from turnkeeper.codex.launch import plan_launch
 from turnkeeper.files import sync
 from turnkeeper.protocol import decisions as d
@@ -96,7 +98,9 @@ class CodexTurn:
 
     async def _prepared_link(self) -> Link:
         seat = self.seat
-        link = await self.supervisor.ready(plan_launch(self.settings, seat.id, seat.workspace, seat.options))
+        launch = plan_launch(self.settings, seat.id, seat.workspace, seat.options)
+        tools = [action.tool for action in granted(self.settings, seat.options.actions)]
+        link = await self.supervisor.ready(replace(launch, tools=tools))
         codex, notes = seat.state.codex, seat.state.untold
         if len(notes) > codex.told:
             await link.tell(codex.thread_id, *notes[codex.told :])

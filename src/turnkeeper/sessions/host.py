@@ -12,15 +12,17 @@ from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options
 from turnkeeper.protocol.state import Outcome, QueuedTurn
+from turnkeeper.sessions.action_desk import making_action_calls
 from turnkeeper.sessions.admission import Admission
 from turnkeeper.sessions.answering import answer_calls
 from turnkeeper.sessions.codex_turn import CodexTurn
 from turnkeeper.sessions.link import IDLE_POLL
 from turnkeeper.sessions.reading import partial_text
+from turnkeeper.sessions.runners.choice import codex_runner, fallback
+from turnkeeper.sessions.runners.other_turn import OtherTurn
 from turnkeeper.sessions.runtime import Storage
 from turnkeeper.sessions.seat import Seat
 from turnkeeper.sessions.supervision import Supervisor
-from turnkeeper.sessions.turns import codex_runner
 from turnkeeper.sessions.validation import parse_output
 
 
@@ -35,7 +37,8 @@ async def host_session(
         supervisor = Supervisor(await Seat.take(rt, session_id, watch), spares)
         host = SessionHost(supervisor, admission)
         try:
-            await (host.give_up(give_up) if give_up else host.run())
+            async with making_action_calls(supervisor.seat):
+                await (host.give_up(give_up) if give_up else host.run())
         finally:
             supervisor.let_go()
             admission.rest(session_id, awake=False)
@@ -55,7 +58,7 @@ class SessionHost:
         while seat.state.needs_host:
             await self._tend_codex()
             if seat.state.turn:
-                await self._see_through()
+                await (self._see_through() if seat.turn.runner == "codex" else self._answer_without_codex())
                 continue
             queued = None if admission.closed or seat.state.reservation(time.time()) else seat.state.next_turn
             if queued is None:
@@ -115,7 +118,11 @@ class SessionHost:
 
     async def _start(self, queued: QueuedTurn) -> bool:
         seat = self.seat
-        options = await seat.options_for((await self._accepted(queued)).request)
+        accepted = await self._accepted(queued)
+        if accepted.runner.name != "codex":
+            await seat.record(d.TurnStarted(queued.id, accepted.runner))
+            return True
+        options = await seat.options_for(accepted.request)
         folder = self._folder_written(options)
         if self.admission.request(seat.id, folder):
             await seat.record(d.TurnStarted(queued.id, codex_runner(options)))
@@ -144,14 +151,28 @@ class SessionHost:
         except TurnkeeperError as error:
             if error.problem.layer == "store":
                 raise
+            stand_in = fallback(seat.options, accepted.request, accepted.kind, error.problem)
+            if stand_in and not seat.turn.sent:
+                await seat.record(d.FellBack(seat.turn.id, stand_in))
+                return
             outcome = Outcome("failed", error.problem)
         await self._end(outcome, output)
+
+    async def _answer_without_codex(self) -> None:
+        self.admission.run_aside(self.seat.id, awake=self.supervisor.link is not None)
+        await self._record_ending(
+            await OtherTurn(self.seat, await self._accepted(self.seat.turn.queued)).run()
+        )
 
     async def _end(self, outcome: Outcome, output: object) -> None:
         seat, turn = self.seat, self.seat.turn
         partial = None
         if outcome.status != "completed":
             partial = await partial_text(seat.rt, seat.id, turn.id, turn.queued.seq)
-        await seat.record(d.TurnEnded(turn.id, outcome.status, outcome.error, partial, output))
+        await self._record_ending(d.TurnEnded(turn.id, outcome.status, outcome.error, partial, output))
+
+    async def _record_ending(self, ended: d.TurnEnded) -> None:
+        seat = self.seat
+        await seat.record(ended)
         self._next = None
         self.admission.rest(seat.id, awake=self.supervisor.link is not None)

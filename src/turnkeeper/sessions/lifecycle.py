@@ -21,6 +21,7 @@ from turnkeeper.protocol.records import Past, Record, decided
 from turnkeeper.protocol.state import State
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.reading import wait_for_state
+from turnkeeper.sessions.runners.choice import check_session
 from turnkeeper.sessions.runtime import Runtime, Storage
 from turnkeeper.sessions.validation import checked_options, invalid
 from turnkeeper.store.idempotency import Once, Repeated
@@ -76,11 +77,11 @@ def require_quiet(state: State) -> None:
 async def create(
     rt: Runtime, new: NewSession, *, key: str | None = None, owner: str | None = None
 ) -> StoredSession:
-    options = checked_options(Options(**option_fields(new)), rt.settings.home)
+    options = checked_options(Options(**option_fields(new)), rt.settings)
     writing = options.permissions != "read-only"
     workspace = usable_folder(new.workspace, writing=writing, data_folder=rt.settings.home)
     session_id = new_id("ses")
-    rt.placement.check(session_id, workspace, options)
+    check_session(rt, session_id, workspace, options)
     repeat = once(f"{owner or ''}/sessions", key, msgspec.structs.replace(new, shell=None))
     return await establish(rt, session_id, new.name, workspace, options, owner=owner, once=repeat)
 
@@ -120,8 +121,8 @@ async def establish(
 async def configure(rt: Runtime, session: StoredSession, changes: Mapping[str, Any]) -> StoredSession:
     """The changes apply from the next turn that starts."""
     require_open(session.state)
-    options = checked_options(changed(await rt.sealing.options(session), changes), rt.settings.home)
-    rt.placement.check(session.id, Path(session.workspace), options)
+    options = checked_options(changed(await rt.sealing.options(session), changes), rt.settings)
+    check_session(rt, session.id, Path(session.workspace), options)
     await rt.journal.record(session.id, d.Configured(await rt.sealing.seal_options(session.id, options)))
     return await rt.queries.session(session.id)
 

@@ -29,7 +29,7 @@ def open_storage(settings: Settings) -> Iterator[Storage]:
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     database = Database(open_engine(settings))
     try:
-        sealing = Sealing(FileVault(settings), own_secrets=[settings.token or ""])
+        sealing = Sealing(FileVault(settings), settings)
         yield Storage(settings, database, Journal(database), Queries(database), sealing)
     finally:
         database.close()

@@ -1,16 +1,18 @@
 """Keeps secrets out of the database: it gets a redacted copy, and the vault keeps the whole value."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
 
+from turnkeeper.actions.environment import action_secrets
 from turnkeeper.codex.launch import user_codex
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options
 from turnkeeper.protocol.redaction import REDACTED, Redactor
+from turnkeeper.settings import Settings
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.store.vault import Vault
 
@@ -43,14 +45,13 @@ def _masked_server(server: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Sealing:
-    def __init__(self, vault: Vault, own_secrets: Iterable[str]) -> None:
-        self.vault = vault
-        self._own_secrets = frozenset(own_secrets)
+    def __init__(self, vault: Vault, settings: Settings) -> None:
+        self.vault, self._settings = vault, settings
 
     def redactor(self, *all_options: Options) -> Redactor:
-        secrets = set(self._own_secrets)
+        secrets = {self._settings.token or ""}
         for options in all_options:
-            secrets.update(options.secrets.values())
+            secrets.update(options.secrets.values(), action_secrets(self._settings, options))
             # A broken config stops Codex from starting; it must not stop a steer or a clean-up.
             with contextlib.suppress(TurnkeeperError):
                 secrets |= user_codex(options).secrets()

@@ -1,6 +1,6 @@
 """A host's hold on its session: the latest state, and writes that are redacted and fenced."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -11,8 +11,8 @@ from turnkeeper.protocol.decisions import Configured, Decision, TurnAccepted
 from turnkeeper.protocol.options import Options, changed
 from turnkeeper.protocol.records import Record, decided
 from turnkeeper.protocol.state import QueuedTurn, RunningTurn, State
+from turnkeeper.sessions.runners.choice import codex_runner
 from turnkeeper.sessions.runtime import Storage
-from turnkeeper.sessions.turns import codex_runner
 from turnkeeper.store.changes import Watch
 from turnkeeper.store.commits import SpoolCursor
 from turnkeeper.store.journal import Claim
@@ -39,6 +39,8 @@ class Seat:
         self.redactor = rt.sealing.redactor(options)
         self._configured = session.state.configured
         self._watch = watch
+        # Starts the work that goes on beside the host, wherever the host happens to wait.
+        self.before_waiting: Callable[[], None] = lambda: None
 
     @classmethod
     async def take(cls, rt: Storage, session_id: str, watch: Watch) -> Self:
@@ -66,6 +68,7 @@ class Seat:
         """Wait until someone else writes to the journal, or the time is up."""
         known = self.state.records
         poked = await self._catch_up()
+        self.before_waiting()
         if self.state.records == known and not poked:
             await self._watch.wait(timeout)
             await self._catch_up()

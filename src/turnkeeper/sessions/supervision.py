@@ -7,6 +7,7 @@ from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.process import Process, discard_homes, end_processes
 from turnkeeper.codex.spares import INITIALIZE, INITIALIZE_ID, Spares
+from turnkeeper.codex.thread_tools import set_thread_tools
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.records import decided, sent
@@ -108,8 +109,9 @@ class Supervisor:
     async def _open_thread(self, link: Link, launch: Launch, version: str) -> None:
         state = self.seat.state
         if state.thread_id is None:
-            opened = await link.call("thread/start", **launch.thread)
+            opened = await link.call("thread/start", dynamicTools=launch.tools, **launch.thread)
         else:
+            await asyncio.to_thread(set_thread_tools, launch.rollouts, state.thread_id, launch.tools)
             method = "thread/fork" if state.fork else "thread/resume"
             opened = await link.call(method, threadId=state.thread_id, excludeTurns=True, **launch.thread)
         thread = opened["thread"]

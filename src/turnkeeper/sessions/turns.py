@@ -11,19 +11,20 @@ from turnkeeper.protocol.api import (
     NewSteer,
     NewTurn,
     Review,
-    Runner,
     Steer,
     Turn,
     TurnKind,
     Verdict,
+    text_of,
 )
 from turnkeeper.protocol.errors import TurnkeeperError, problem
-from turnkeeper.protocol.options import Options, changed
+from turnkeeper.protocol.options import changed
 from turnkeeper.protocol.records import Record, decided
 from turnkeeper.protocol.state import State
 from turnkeeper.sessions.allowance import overdraft
 from turnkeeper.sessions.ids import new_id, new_trace_id
 from turnkeeper.sessions.lifecycle import once, require_open, require_quiet
+from turnkeeper.sessions.runners.choice import choose, refuse_forbidden
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.sessions.sealing import masked
 from turnkeeper.sessions.validation import check_input, check_schema, checked_options, invalid, mismatch
@@ -32,10 +33,6 @@ from turnkeeper.store.projections import queued_turn
 from turnkeeper.store.queries import StoredSession
 
 MAX_QUEUED = 1000
-
-
-def codex_runner(options: Options) -> Runner:
-    return Runner("codex", keeps_thread=True, has_tools=True, can_write=options.permissions != "read-only")
 
 
 async def submit(
@@ -57,8 +54,8 @@ async def submit(
         session.id, key, (replace(request, options={**request.options, "shell": None}), kind, review)
     )
     current = await rt.sealing.options(session)
-    options = checked_options(changed(current, request.options), rt.settings.home)
-    rt.placement.check(session.id, Path(session.workspace), options)
+    options = checked_options(changed(current, request.options), rt.settings)
+    choice = choose(rt, session.id, Path(session.workspace), options, request, kind)
 
     changes = {**request.options, "shell": options.shell} if "shell" in request.options else request.options
     whole = replace(request, options=changes, trace_id=request.trace_id or trace_id or new_trace_id())
@@ -66,14 +63,14 @@ async def submit(
     turn_id = new_id("turn")
     public = redactor.value(replace(whole, options=masked(changes)))
     await rt.sealing.seal(session.id, turn_id, whole, public)
-    accepted = d.TurnAccepted(turn_id, public, codex_runner(options), kind, redactor.value(review))
+    accepted = redactor.value(d.TurnAccepted(turn_id, public, choice.runner, kind, review, choice.routed))
     spent = await overdraft(rt, session.owner)
 
     def decide(state: State) -> list[Record]:
         require_open(state)
         if spent:
             raise TurnkeeperError(spent)
-        if request.if_busy == "steer" and state.turn and not (state.turn.outcome or state.turn.stop):
+        if request.if_busy == "steer" and choice.runner.name == "codex" and _takes_steers(state):
             return [decided(d.SteerAccepted(turn_id, public.input))]
         if request.if_busy == "reject":
             require_quiet(state)
@@ -116,7 +113,9 @@ async def steer(rt: Runtime, session: StoredSession, new: NewSteer, *, key: str 
     # A repeated request must answer with the same id.
     steer_id = f"steer_{repeat.fingerprint}" if repeat else new_id("steer")
     whole = NewTurn(input=new.input)
-    redactor = rt.sealing.redactor(await rt.sealing.options(session))
+    options = await rt.sealing.options(session)
+    refuse_forbidden(rt.settings, options, text_of(new.input))
+    redactor = rt.sealing.redactor(options)
     public = await rt.sealing.seal(session.id, steer_id, whole, redactor.value(whole))
 
     def decide(state: State) -> list[Record]:
@@ -213,6 +212,11 @@ def pending(state: State, approval_id: str) -> Approval:
     raise TurnkeeperError.of("approval_not_found", f"{approval_id!r} is unknown or has been answered.")
 
 
+def _takes_steers(state: State) -> bool:
+    turn = state.turn
+    return turn is not None and turn.runner == "codex" and not (turn.outcome or turn.stop)
+
+
 def _require_running(state: State) -> None:
-    if state.turn is None:
+    if state.turn is None or state.turn.runner != "codex":
         raise TurnkeeperError.of("no_running_turn", "There is nothing to steer.")

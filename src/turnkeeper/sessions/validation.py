@@ -1,17 +1,18 @@
 """Refuses bad input before anything is stored."""
 
 import shlex
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import tomlkit
 
+from turnkeeper.actions.environment import shell_for_actions
 from turnkeeper.codex.launch import user_codex
 from turnkeeper.protocol.api import ImagePart, Input, parts_of, text_of
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options
 from turnkeeper.protocol.redaction import MIN_SECRET_LENGTH
+from turnkeeper.settings import Settings
 from turnkeeper.workspace.folders import usable_folder
 
 # Codex's own limit.
@@ -31,8 +32,8 @@ def check_input(input: Input) -> None:
         raise TurnkeeperError.of("prompt_too_long", detail)
 
 
-def checked_options(options: Options, data_folder: Path) -> Options:
-    """The options as they are kept: of the caller's shell, only what Codex may have."""
+def checked_options(options: Options, settings: Settings) -> Options:
+    """The options as they are kept: of the caller's shell, only what Codex or an action needs."""
     for name, value in options.secrets.items():
         if len(value) < MIN_SECRET_LENGTH:
             raise invalid(f"The secret {name} is under {MIN_SECRET_LENGTH} characters, too short to redact.")
@@ -53,11 +54,12 @@ def checked_options(options: Options, data_folder: Path) -> Options:
                 f"The MCP server {name!r} has a value that TOML cannot hold, such as null."
             ) from error
     for folder in options.writable:
-        usable_folder(folder, writing=True, data_folder=data_folder)
+        usable_folder(folder, writing=True, data_folder=settings.home)
+    for_actions = shell_for_actions(settings, options)
     return (
         options
         if options.shell is None
-        else msgspec.structs.replace(options, shell=user_codex(options).shell)
+        else msgspec.structs.replace(options, shell=user_codex(options).shell | for_actions)
     )
 
 

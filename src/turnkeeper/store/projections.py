@@ -80,6 +80,7 @@ def _project_turn(connection: Connection, event: Event) -> None:
     turn.held = event.type == "turn.held"
     if event.type == "turn.started":
         turn.status, turn.started_at = "running", event.time
+    if event.type in ("turn.started", "turn.fell_back"):
         turn.runner = msgspec.convert(data["runner"], Runner)
     elif event.type == "turn.ended":
         turn.status, turn.ended_at, turn.ended_seq = data["status"], event.time, event.seq

@@ -1,6 +1,6 @@
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 import msgspec
@@ -9,12 +9,12 @@ from turnkeeper.cli.attach import detach_option, see_through
 from turnkeeper.cli.flags import SECONDS, chosen_options, given, option_flags, read_prompt, read_text
 from turnkeeper.cli.output import json_option, note
 from turnkeeper.client import Client, TurnkeeperError, image
-from turnkeeper.protocol.api import Input, Session, TextPart
+from turnkeeper.protocol.api import Capability, Input, RunnerName, Session, TextPart
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _TURN_FLAGS = (
     *("if_busy", "on_failure", "idle_timeout", "hard_timeout", "token_budget"),
-    *("output_schema", "trace_id", "key", "new_thread"),
+    *("output_schema", "trace_id", "key", "new_thread", "runner", "requires"),
 )
 
 
@@ -42,6 +42,8 @@ def _schema(_: click.Context, __: click.Parameter, path: Path | None) -> Any:
 @click.option("--token-budget", type=click.IntRange(min=1), metavar="TOKENS", help="For this turn.")
 @click.option("--output-schema", type=_FILE, callback=_schema, help="A JSON Schema that the reply must fit.")
 @click.option("--new-thread", is_flag=True, help="Go on in a new thread, from a digest of the session.")
+@click.option("--runner", type=click.Choice(get_args(RunnerName)), help="This runner, or an error.")
+@click.option("--require", "requires", multiple=True, type=click.Choice(get_args(Capability)))
 @click.option("--trace-id")
 @click.option("--idempotency-key", "key", help="With -s: running this again gives the same turn.")
 @detach_option

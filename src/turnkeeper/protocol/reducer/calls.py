@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Raw
 
 from turnkeeper.protocol import approvals
+from turnkeeper.protocol.actions import TOOL_CALL
 from turnkeeper.protocol.api import Approval
 from turnkeeper.protocol.errors import problem
 from turnkeeper.protocol.frames import CodexRequest, Frame, OurRequest, RequestId, TurnList
@@ -43,7 +44,7 @@ def _on_our_answer(r: Reduction, frame: Frame) -> None:
             r.resolve(call, approvals.verdict_in(msgspec.json.decode(frame.result)))
             call.sent = True
             # Codex confirms only approvals, with `serverRequest/resolved`.
-            if call.approval is None and call.method != "item/tool/call":
+            if call.approval is None and call.method != TOOL_CALL:
                 del calls[call_id]
 
 

@@ -8,10 +8,9 @@ import msgspec
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.api import ImagePart, NewTurn, Runner, Usage, parts_of, text_of
 from turnkeeper.protocol.approvals import grant_key
+from turnkeeper.protocol.reducer import actions
 from turnkeeper.protocol.reducer.reduction import Reduction
 from turnkeeper.protocol.state import Connection, Message, Outcome, PendingSteer, QueuedTurn, RunningTurn
-
-MAX_UNTOLD = 50
 
 
 def on_decision(r: Reduction, decision: d.Decision) -> None:
@@ -29,6 +28,10 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
                     r.emit("turn.released", queued.id, {})
         case d.TurnStarted():
             _start(r, decision)
+        case d.FellBack(turn_id, runner):
+            if turn and turn.id == turn_id:
+                turn.runner = runner.name
+                r.emit("turn.fell_back", turn.id, {"runner": msgspec.to_builtins(runner)})
         case d.StopRequested(turn_id, status, error):
             if turn and turn.id == turn_id and turn.stop is None:
                 turn.stop, turn.stop_requested_at = Outcome(status, error), r.now
@@ -47,6 +50,14 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
                 r.resolve(call, verdict, reason)
                 if verdict.decision == "approve" and verdict.scope == "session":
                     state.granted.append(grant_key(call.approval))
+        case d.ActionRequested():
+            actions.on_requested(r, decision)
+        case d.ActionHeld():
+            actions.on_held(r, decision)
+        case d.ActionSent():
+            actions.on_sent(r, decision)
+        case d.ActionEnded():
+            actions.on_ended(r, decision)
         case d.CodexStarted(process):
             state.codex = Connection(process)
         case d.ThreadOpened(thread_id, model, version, instructions):
@@ -74,15 +85,11 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
         case d.Inherited():
             state.codex, state.granted, state.reserved = Connection(), [], None
             state.closed = state.sleep_requested = False
-            state.inherited = state.seq
+            state.actions, state.inherited = {}, state.seq
             r.touch("inherited")
         case d.Noted(type, data, turn_id, tell):
             r.emit(type, turn_id, data)
-            if tell:
-                state.untold.append(tell)
-            if len(state.untold) > MAX_UNTOLD:
-                del state.untold[0]
-                state.codex.told = max(state.codex.told - 1, 0)
+            r.tell(tell)
         case _:
             assert_never(decision)
 
@@ -130,7 +137,7 @@ def _start(r: Reduction, started: d.TurnStarted) -> None:
 
 def _run(r: Reduction, queued: QueuedTurn, runner: Runner) -> RunningTurn:
     r.state.queue.remove(queued)
-    r.state.turn = turn = RunningTurn(queued, r.now)
+    r.state.turn = turn = RunningTurn(queued, r.now, runner.name)
     r.emit("turn.started", turn.id, {"number": queued.number, "runner": msgspec.to_builtins(runner)})
     r.touch("turn.started")
     return turn
@@ -149,6 +156,7 @@ def _end(r: Reduction, ended: d.TurnEnded) -> None:
         # A sub-agent can outlive a turn that completed, and still wants its answer.
         if ended.status != "completed" or not (call.approval and call.approval.agent):
             r.withdraw(call_id, "The turn ended")
+    r.tell(ended.tell)
     if ended.usage:
         turn.usage += ended.usage
         state.usage += ended.usage

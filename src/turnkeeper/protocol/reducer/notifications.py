@@ -128,7 +128,7 @@ def _item_completed(r: Reduction, completed: f.ItemChanged) -> None:
         codex.patches.pop(item.id, None)
         for call_id, call in list(codex.codex_calls.items()):
             if call.params.get("callId") == item.id:
-                del codex.codex_calls[call_id]
+                r.withdraw(call_id, "Codex withdrew the request")
         r.report("tool.completed", completed, data)
     elif item.type == "agentMessage":
         if own:
