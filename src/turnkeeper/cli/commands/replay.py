@@ -1,0 +1,119 @@
+import io
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import click
+import msgspec
+
+from turnkeeper.cli.output import inert, shell_word
+from turnkeeper.cli.replaying import destination, next_after_file, output_options, print_replay
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.rebuilt import Selection, Verification
+from turnkeeper.replay.files import lines_of, open_source
+from turnkeeper.replay.rebuild import Replay
+
+if TYPE_CHECKING:
+    from turnkeeper.client import Client
+
+RECORDS_PER_CALL = 5000
+_FILE_ENDINGS = (".jsonl", ".ndjson", ".json", ".log", ".txt", ".zst", ".gz")
+
+
+@click.command("replay")
+@click.argument("source", metavar="SESSION|FILE")
+@click.option("--session", metavar="ID", help="Only this session, or Codex thread, of a file.")
+@click.option("--turn", metavar="ID|NUMBER", help="Only this turn.")
+@click.option("--trace", metavar="ID", help="Only the turns with this trace id.")
+@click.option("--verify", is_flag=True, help="Check that the journal gives the stored events.")
+@click.option("--frames", is_flag=True, help="Export the raw frames as JSON Lines.")
+@output_options
+def command(
+    source: str,
+    session: str | None,
+    turn: str | None,
+    trace: str | None,
+    verify: bool,
+    frames: bool,
+    **how: Any,
+) -> int:
+    """Rebuild what happened in a session, or from a file; `-` reads standard input.
+
+    A file can be a Codex rollout, the output of `codex exec --json`, an app-server transcript, or
+    Turnkeeper's frames or events, plain or compressed. Reading one starts no server.
+    """
+    selection = Selection(session, turn, trace)
+    if (verify or frames) and (selection != Selection() or how["markdown"] or (verify and frames)):
+        raise click.UsageError("--verify and --frames cover a whole session, and take only --json and -o.")
+    if not _is_file(source):
+        return _replay_session(source, selection, verify, frames, how)
+    if verify or frames:
+        raise click.UsageError(f"--verify and --frames need a session, and {source} is a file.")
+    if how["output"] and how["output"].exists() and os.path.exists(source) and how["output"].samefile(source):
+        raise click.UsageError("-o would replace the file that is being read.")
+    stdin = nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
+    with stdin if source == "-" else open_source(Path(source)) as file:
+        replay = Replay(click.format_filename(source), selection)
+        print_replay(replay, replay.read(enumerate(lines_of(file), 1)), next_command=next_after_file, **how)
+    return 0
+
+
+def _is_file(source: str) -> bool:
+    """A session may share its name with a folder, but a name cannot have a slash."""
+    exists = os.path.exists(source) and not os.path.isdir(source)
+    return exists or source == "-" or os.sep in source or source.endswith(_FILE_ENDINGS)
+
+
+def _replay_session(name: str, selection: Selection, verify: bool, frames: bool, how: dict[str, Any]) -> int:
+    from turnkeeper.client import Client
+
+    client = Client()
+    try:
+        session = client.session(name)
+    except TurnkeeperError as error:
+        if error.code != "session_not_found":
+            raise
+        raise TurnkeeperError.of(error.code, f"There is no session or file {name!r}.") from error
+    if verify:
+        result = client.verify(session.id)
+        with destination(how["output"]) as file:
+            print(msgspec.json.encode(result).decode() if how["as_json"] else _verdict(result), file=file)
+        return 0 if result.equal else 1
+    if frames:
+        with destination(how["output"]) as file:
+            file.buffer.writelines(_frames(client, session.id))
+        return 0
+    word = shell_word(session.name or session.id)
+    busy = session.running_turn or session.queued_turns
+    suggestion = f"turnkeeper watch {word}" if busy else f"turnkeeper replay {word} --verify"
+    replay = Replay(session.id, selection)
+    batches = replay.read(enumerate(_frames(client, session.id), 1))
+    print_replay(replay, batches, next_command=lambda _: suggestion, **how)
+    return 0
+
+
+def _frames(client: "Client", session_id: str) -> Iterator[bytes]:
+    after = 0
+    while lines := io.BytesIO(client.frames(session_id, after=after, limit=RECORDS_PER_CALL)).readlines():
+        yield from lines
+        after = msgspec.json.decode(lines[-1])["record"]
+
+
+def _verdict(result: Verification) -> str:
+    found = result.difference
+    if found is None:
+        return (
+            f"The {result.records:,} records of the journal give exactly the {result.events:,} stored events."
+        )
+    lines = [f"They first differ at event {found.seq} (record {found.record}). {found.reason}"]
+    for label, event in (("stored: ", found.stored), ("rebuilt:", found.rebuilt)):
+        if event:
+            lines.append(f"  {label} {msgspec.json.encode(event).decode()}")
+    if found.stored_reducer_version != result.reducer_version:
+        lines.append(
+            f"Reducer {found.stored_reducer_version} stored it, and this is reducer {result.reducer_version}."
+        )
+    return inert("\n".join(lines))

@@ -1,0 +1,184 @@
+"""Prints a replay: as a transcript, as Markdown or as JSON Lines, and then how the reading went."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import IO, Any, TextIO, TypeVar
+
+import click
+import msgspec
+
+from turnkeeper.cli.markdown import Markdown
+from turnkeeper.cli.output import json_option, note, shell_word
+from turnkeeper.cli.screens import Screen, open_screen
+from turnkeeper.cli.transcript import Transcript
+from turnkeeper.protocol.frames import DELTA_EVENTS
+from turnkeeper.protocol.rebuilt import PassedOver, RebuiltEvent, Summary
+from turnkeeper.replay.rebuild import Replay
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+LISTED = 12
+_STREAMED = frozenset(DELTA_EVENTS.values())
+
+
+def output_options(command: F) -> F:
+    target = click.Path(dir_okay=False, path_type=Path)
+    command = click.option("-o", "--output", type=target, metavar="FILE", help="Write to this file.")(command)
+    return json_option(click.option("--markdown", is_flag=True, help="Print Markdown.")(command))
+
+
+@contextmanager
+def destination(path: Path | None) -> Iterator[TextIO]:
+    """A file appears whole or not at all, and only its owner can read it."""
+    if path is None:
+        yield sys.stdout
+        return
+    path = path.resolve() if path.is_file() else path
+    special = path.exists() and not path.is_file()
+    try:
+        draft = path if special else _draft_beside(path)
+        file = draft.open("w", encoding="utf-8")
+    except OSError as error:
+        raise click.UsageError(f"{path} cannot be written: {error.strerror}.") from error
+    try:
+        with file:
+            yield file
+        draft.replace(path)
+    finally:
+        if not special:
+            draft.unlink(missing_ok=True)
+
+
+def _draft_beside(path: Path) -> Path:
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".")
+    os.close(descriptor)
+    return Path(name)
+
+
+def print_replay(
+    replay: Replay,
+    batches: Iterable[list[RebuiltEvent]],
+    *,
+    as_json: bool,
+    markdown: bool,
+    output: Path | None,
+    next_command: Callable[[Summary], str | None] = lambda _: None,
+) -> Summary:
+    """Under `--json` the summary goes to standard error, so that standard output has only events."""
+    if as_json and markdown:
+        raise click.UsageError("Choose one of --json and --markdown.")
+    with destination(output) as file:
+        if as_json:
+            encode = msgspec.json.Encoder().encode_lines
+            for batch in batches:
+                file.buffer.write(encode(batch))
+                file.buffer.flush()
+        elif markdown:
+            page = Markdown(file, replay.ledger.source)
+            _show(batches, page.show, page.section)
+            page.close(describe(replay.summary()))
+        else:
+            _print_transcript(file, replay, batches)
+    summary = replay.summary()
+    if as_json:
+        click.echo(msgspec.json.encode(summary), err=True)
+        return summary
+    if output:
+        note("\n".join([*describe(summary), f"Written to {output}."]))
+    if command := next_command(summary):
+        (click.echo if output is None and not markdown else note)(f"Next: {command}")
+    return summary
+
+
+def _print_transcript(file: IO[str], replay: Replay, batches: Iterable[list[RebuiltEvent]]) -> None:
+    with open_screen(file) as screen:
+        transcripts: dict[str | None, Transcript] = {}
+
+        def show(event: RebuiltEvent) -> None:
+            transcript = transcripts.setdefault(event.identity, Transcript(screen))
+            transcript.show(_for_reading(event).as_event())
+            if event.type == "turn.ended":
+                _turn_foot(screen, event)
+
+        _show(batches, show, lambda identity: screen.line(f"== {identity} ==", "bold magenta"))
+        summary = replay.summary()
+        for line in describe(summary):
+            screen.line(line, "dim" if summary.complete else "yellow")
+
+
+def _for_reading(event: RebuiltEvent) -> RebuiltEvent:
+    """A transcript has words for what is known, so what is not is put as a note."""
+    data = event.data
+    if event.type == "turn.queued" and data["input"] is None:
+        return msgspec.structs.replace(event, data={**data, "input": "(the prompt is not in the source)"})
+    if event.type == "approval.resolved" and data["decision"] is None:
+        message = "Codex asked for approval; the answer is not in the source."
+        return msgspec.structs.replace(event, type="notice", data={"message": message})
+    return event
+
+
+def _turn_foot(screen: Screen, ended: RebuiltEvent) -> None:
+    if ended.provenance.complete is False:
+        screen.line(f"The record of turn {ended.provenance.turn} is incomplete.", "yellow")
+    screen.line("")
+
+
+def _show(
+    batches: Iterable[list[RebuiltEvent]], show: Callable[[RebuiltEvent], None], head: Callable[[str], None]
+) -> None:
+    identity = None
+    for batch in batches:
+        for event in [event for event in batch if event.type not in _STREAMED]:
+            if event.identity not in (None, identity):
+                head(identity := event.identity or "")
+            try:
+                show(event)
+            except (LookupError, TypeError, AttributeError, ValueError):
+                # Saved events come back with whatever data their file has.
+                note(f"The {event.type} event at {event.provenance.position} lacks its usual data.")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _places(passed: PassedOver) -> str:
+    runs = [[at for _, at in run] for _, run in groupby(enumerate(passed.positions), lambda p: p[1] - p[0])]
+    spans = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs[:LISTED]]
+    more = len(runs) > LISTED or passed.count > len(passed.positions)
+    return f"line{'' if passed.count == 1 else 's'} {', '.join(spans)}{', …' * more}"
+
+
+def describe(summary: Summary) -> list[str]:
+    tokens = _count(summary.usage.total_tokens, "token") if summary.usage else "tokens unknown"
+    facts = (summary.format, _count(summary.turns, "turn"), _count(summary.events, "event"), tokens)
+    lines = [" · ".join((*facts, "complete" if summary.complete else "partial"))]
+    lines += [f"Partial: {why}." for why in summary.partial[:LISTED]]
+    for turn in summary.incomplete_turns[:LISTED]:
+        whose = f" of {turn.identity}" if len(summary.identities) > 1 else ""
+        lines.append(f"Turn {turn.turn}{whose} is incomplete: {turn.reason}.")
+    if len(summary.incomplete_turns) > LISTED:
+        lines.append(f"… and {len(summary.incomplete_turns) - LISTED:,} more incomplete turns.")
+    for reason, passed in summary.passed_over.items():
+        lines.append(f"Passed over, {reason.replace('_', ' ')}: {passed.count:,} ({_places(passed)}).")
+    return lines
+
+
+def next_after_file(summary: Summary) -> str | None:
+    """What a reader of this file is likely to want."""
+    if summary.source == "-":
+        return None
+    file = shell_word(summary.source if not summary.source.startswith("-") else f"./{summary.source}")
+    identity = shell_word(summary.identities[0]) if summary.identities else None
+    if len(summary.identities) > 1:
+        return f"turnkeeper replay {file} --session {identity}"
+    if summary.format == "rollout":
+        return f"turnkeeper import {file}"
+    if summary.format == "exec" and identity:
+        return f"turnkeeper import {identity}"
+    return f"turnkeeper replay {file} --json"

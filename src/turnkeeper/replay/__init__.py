@@ -1,0 +1,1 @@
+"""Rebuilds events from any record of Codex's work, with the reducer that serves live turns."""

@@ -1,0 +1,33 @@
+"""One adapter for each kind of record. An adapter only turns lines into journal records."""
+
+from typing import Any, Protocol
+
+from turnkeeper.replay.formats.app_server import BareFrames, WrappedFrames
+from turnkeeper.replay.formats.exec_json import ExecJson
+from turnkeeper.replay.formats.journal import JournalLines, SavedEvents
+from turnkeeper.replay.formats.rollout import Rollout
+from turnkeeper.replay.ledger import Ledger
+
+
+class Adapter(Protocol):
+    name: str
+
+    def __init__(self, ledger: Ledger) -> None: ...
+
+    @staticmethod
+    def recognises(line: dict[str, Any]) -> bool: ...
+
+    def take(self, line: bytes) -> None:
+        """Raises what msgspec does for a line that cannot be read."""
+
+    def finish(self) -> None: ...
+
+
+ADAPTERS: tuple[type[Adapter], ...] = (
+    JournalLines,
+    SavedEvents,
+    WrappedFrames,
+    BareFrames,
+    ExecJson,
+    Rollout,
+)

@@ -1,0 +1,271 @@
+"""Other tools' transcripts of `codex app-server`: bare frames, or frames wrapped with a direction."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from turnkeeper.protocol.approvals import KINDS
+from turnkeeper.protocol.frames import DELTA_EVENTS, Item, RequestId, RpcError
+from turnkeeper.protocol.records import RECEIVED, SENT
+from turnkeeper.protocol.redaction import error_excerpt
+from turnkeeper.replay.formats.content import text_in
+from turnkeeper.replay.ledger import Ledger
+from turnkeeper.replay.narrator import Narrator
+from turnkeeper.replay.times import seconds
+
+_NOTIFICATIONS = (
+    *("item/", "turn/", "thread/", "hook/", "serverRequest/", "mcpServer/", "account/", "model/"),
+    *("skills/", "app/", "remoteControl/", "rawResponse", "codex/event/"),
+    *("error", "warning", "configWarning", "deprecationNotice"),
+)
+_CODEX_REQUESTS = ("item/", "account/chatgptAuthTokens/", "execCommandApproval", "applyPatchApproval", *KINDS)
+
+# As the client sees it.
+_FROM_CODEX = {
+    **dict.fromkeys(("in", "inbound", "incoming", "recv", "receive", "received", "rx", "stdout"), True),
+    **dict.fromkeys(("server", "server_to_client", "server->client", "s2c", "<", "<-"), True),
+    **dict.fromkeys(("out", "outbound", "outgoing", "send", "sent", "tx", "stdin"), False),
+    **dict.fromkeys(("client", "client_to_server", "client->server", "c2s", ">", "->"), False),
+}
+_FRAME_KEYS = frozenset({"msg", "message", "frame", "payload", "data", "line", "raw"})
+
+
+class _Wire(Struct, rename="camel", gc=False):
+    pass
+
+
+class _Scope(_Wire):
+    thread_id: str | None = None
+    turn_id: str | None = None
+
+
+class _Head(_Wire):
+    """As little of a frame as tells whose it is."""
+
+    id: RequestId | None = None
+    method: str | None = None
+    params: _Scope | None = None
+    emitted_at_ms: float | None = None
+
+
+class _Named(_Wire):
+    id: str
+    parent_thread_id: str | None = None
+
+
+class _Body(_Wire):
+    thread: _Named | None = None
+    turn: _Named | None = None
+    item: Raw = Raw()
+    input: Any = None
+    model: Any = None
+    user_agent: str | None = None
+
+
+class _Details(_Wire):
+    params: _Body | None = None
+    result: Raw = Raw()
+    error: RpcError | None = None
+
+
+class _Review(_Wire):
+    review: str = ""
+
+
+class _Wrapped(Struct, gc=False):
+    dir: str = ""
+    direction: str = ""
+    ts: Any = None
+    time: Any = None
+    timestamp: Any = None
+    msg: Raw = Raw()
+    message: Raw = Raw()
+    frame: Raw = Raw()
+    payload: Raw = Raw()
+    data: Raw = Raw()
+    line: Raw = Raw()
+    raw: Raw = Raw()
+
+
+_decode_head = msgspec.json.Decoder(_Head).decode
+_decode_details = msgspec.json.Decoder(_Details).decode
+_decode_item = msgspec.json.Decoder(Item).decode
+_decode_wrapped = msgspec.json.Decoder(_Wrapped).decode
+
+
+class BareFrames:
+    name = "app-server"
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        # A sub-agent's thread has its parent's narrator.
+        self._narrators: dict[str | None, Narrator] = {}
+        self._spawner: Narrator | None = None
+        self._version: str | None = None
+        self._client_calls: dict[RequestId, tuple[str, Narrator | None]] = {}
+        self._codex_calls: dict[RequestId, Narrator] = {}
+        self._asked: dict[Narrator, str] = {}
+        self._prompt_items: dict[Narrator, str] = {}
+        self._hears_client = False
+
+    @staticmethod
+    def recognises(line: dict[str, Any]) -> bool:
+        method = line.get("method")
+        if isinstance(method, str):
+            return method.startswith(("initialize", *_NOTIFICATIONS))
+        return isinstance(result := line.get("result"), dict) and "id" in line and "userAgent" in result
+
+    def take(self, line: bytes) -> None:
+        self._ledger.time = None
+        self._frame(line, None)
+
+    def finish(self) -> None:
+        for narrator in self._narrators.values():
+            narrator.close()
+
+    def _frame(self, frame: bytes, from_codex: bool | None) -> None:
+        head, ledger = _decode_head(frame), self._ledger
+        method, scope = head.method, head.params or _Scope()
+        if head.emitted_at_ms:
+            ledger.time = seconds(head.emitted_at_ms)
+        # Nearly all frames are deltas of a running turn.
+        if method in DELTA_EVENTS and from_codex is not False:
+            narrator = self._narrators.get(scope.thread_id)
+            if narrator and narrator.state.turn:
+                narrator.strand.feed(RECEIVED + frame)
+                return
+        if method is None:
+            self._reply(frame, head.id, from_codex)
+            return
+        codex_sends = method.startswith(_CODEX_REQUESTS) if head.id is not None else method != "initialized"
+        if head.id is None and codex_sends and not method.startswith(_NOTIFICATIONS):
+            ledger.pass_over("unknown_record")
+        elif from_codex not in (None, codex_sends):
+            ledger.pass_over("wrong_direction")
+        elif codex_sends:
+            self._from_codex(frame, method, head.id, scope)
+        else:
+            self._from_client(frame, method, head.id, scope)
+
+    def _from_client(self, frame: bytes, method: str, rpc_id: RequestId | None, scope: _Scope) -> None:
+        self._hears_client, narrator = True, None
+        if method == "turn/start":
+            narrator = self._narrator(scope.thread_id, main=True)
+            self._asked[narrator] = text_in((_decode_details(frame).params or _Body()).input)
+        if rpc_id is not None:
+            self._client_calls[rpc_id] = (method, narrator)
+
+    def _reply(self, frame: bytes, rpc_id: RequestId | None, from_codex: bool | None) -> None:
+        if rpc_id is None:
+            self._ledger.pass_over("unknown_record")
+            return
+        details = _decode_details(frame)
+        if not details.result and not details.error:
+            self._ledger.pass_over("unknown_record")
+        elif not from_codex and rpc_id in self._codex_calls:
+            strand = self._codex_calls.pop(rpc_id).strand
+            strand.knows_answers = True
+            strand.feed(SENT + frame)
+        elif from_codex is False:
+            self._ledger.pass_over("wrong_direction")
+        else:
+            self._codex_reply(rpc_id, details)
+
+    def _codex_reply(self, rpc_id: RequestId, details: _Details) -> None:
+        method, asker = self._client_calls.pop(rpc_id, ("", None))
+        if details.error:
+            if asker:
+                self._asked.pop(asker, None)
+                asker.notice("codex_refused", error_excerpt(f"{method}: {details.error.message}"))
+            return
+        result = msgspec.json.decode(details.result, type=_Body | None) or _Body()
+        if result.user_agent:
+            self._version = result.user_agent.partition("/")[2].partition(" ")[0]
+        if result.thread and isinstance(result.model, str):
+            self._narrator(result.thread.id, main=not result.thread.parent_thread_id).model = result.model
+
+    def _from_codex(self, frame: bytes, method: str, rpc_id: RequestId | None, scope: _Scope) -> None:
+        body = _Body()
+        if method in ("thread/started", "turn/started", "turn/completed", "item/started", "item/completed"):
+            body = _decode_details(frame).params or body
+        if body.thread:
+            self._narrator(body.thread.id, main=not body.thread.parent_thread_id)
+            return
+        narrator = self._narrator(scope.thread_id)
+        narrator.strand.knows_answers |= self._hears_client
+        own = scope.thread_id == narrator.thread_id
+        turn_id = body.turn.id if body.turn else scope.turn_id
+        if own and method == "turn/started":
+            narrator.start(turn_id)
+            return
+        if body.item and self._told_as_prompt(narrator, body.item, turn_id, own):
+            return
+        is_work = method.startswith(("item/", "turn/", "error")) or rpc_id is not None
+        if own and is_work and (narrator.coming or turn_id not in narrator.strand.turns):
+            if narrator.coming and narrator in self._asked:
+                narrator.prompt(self._asked.pop(narrator))
+                self._prompt_items.pop(narrator, None)
+            if turn_id:
+                narrator.open(turn_id)
+        if rpc_id is not None:
+            self._codex_calls[rpc_id] = narrator
+        narrator.strand.feed(RECEIVED + frame)
+        if narrator.state.turn and narrator.state.turn.outcome:
+            narrator.close()
+
+    def _told_as_prompt(self, narrator: Narrator, raw: Raw, turn_id: str | None, own: bool) -> bool:
+        item = _decode_item(raw)
+        if item.type in ("collabAgentToolCall", "subAgentActivity"):
+            self._spawner = narrator
+            for thread_id in item.receiver_thread_ids:
+                self._narrators.setdefault(thread_id, narrator)
+        elif own and item.type == "enteredReviewMode":
+            narrator.review(msgspec.json.decode(raw, type=_Review).review, turn_id)
+        elif own and item.type == "userMessage":
+            # It comes twice: as it starts and as it completes.
+            known = self._prompt_items.get(narrator)
+            if known != item.id and (known is not None or narrator.state.turn is None):
+                narrator.prompt(text_in(item.content), turn_id)
+            self._prompt_items[narrator] = item.id
+            self._asked.pop(narrator, None)
+            return True
+        return False
+
+    def _narrator(self, thread_id: str | None, *, main: bool = False) -> Narrator:
+        """Codex does not announce a sub-agent's thread, and may speak of it before it names the parent."""
+        if thread_id not in self._narrators:
+            parent = None if main or thread_id is None else self._spawner
+            self._narrators[thread_id] = parent or Narrator(self._ledger, thread_id)
+        narrator = self._narrators[thread_id]
+        narrator.version = self._version
+        return narrator
+
+
+class WrappedFrames(BareFrames):
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self._from_codex_by_word: dict[str, bool] = _FROM_CODEX
+        self._began = False
+
+    @staticmethod
+    def recognises(line: dict[str, Any]) -> bool:
+        return ("dir" in line or "direction" in line) and not _FRAME_KEYS.isdisjoint(line)
+
+    def take(self, line: bytes) -> None:
+        w = _decode_wrapped(line)
+        word = (w.dir or w.direction).lower()
+        frame = bytes(w.msg or w.message or w.frame or w.payload or w.data or w.line or w.raw)
+        if frame.startswith(b'"'):
+            frame = msgspec.json.decode(frame, type=str).encode()
+        if not word or not frame.startswith(b"{"):
+            self._ledger.pass_over("unknown_record")
+            return
+        if not self._began:
+            self._began = True
+            # Only a client says `initialize`: if that came in, the log was kept on Codex's side.
+            if _decode_head(frame).method == "initialize" and _FROM_CODEX.get(word):
+                self._from_codex_by_word = {name: not value for name, value in _FROM_CODEX.items()}
+        time = w.ts or w.time or w.timestamp
+        self._ledger.time = time and seconds(time)
+        self._frame(frame, self._from_codex_by_word.get(word))

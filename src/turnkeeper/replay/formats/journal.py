@@ -1,0 +1,166 @@
+"""Turnkeeper's own output: exported frames and saved events, of one session or many, from Kafka or not."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.api import Runner
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.frames import Scoped
+from turnkeeper.protocol.rebuilt import Provenance
+from turnkeeper.protocol.records import decode_decision
+from turnkeeper.replay.journal_lines import MARKS, SCHEMA, JournalLine
+from turnkeeper.replay.ledger import NO_START, UNNAMED, Ledger, Strand
+from turnkeeper.replay.narrator import unfinished
+from turnkeeper.replay.times import seconds
+
+
+class _Frame(Struct):
+    method: str = ""
+    params: Scoped | None = None
+
+
+class _SavedEvent(Struct, gc=False):
+    type: str
+    turn_id: str | None
+    data: dict[str, Any]
+    seq: int | None = None
+    session_id: str | None = None
+    time: str | None = None
+    record: int | None = None
+    provenance: Provenance | None = None
+
+
+_decode_line = msgspec.json.Decoder(JournalLine).decode
+_decode_frame = msgspec.json.Decoder(_Frame).decode
+_decode_event = msgspec.json.Decoder(_SavedEvent).decode
+
+
+class JournalLines:
+    name = "journal"
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._strands: dict[str, Strand] = {}
+        # The number of each session's latest record. The reducer's count includes our repairs.
+        self._latest: dict[str, int] = {}
+        self._time = 0.0
+
+    @staticmethod
+    def recognises(line: dict[str, Any]) -> bool:
+        schema = line.get("schema")
+        if schema != SCHEMA and str(schema).startswith(SCHEMA.rstrip("0123456789")):
+            detail = f"The frames are {schema!r}, and this Turnkeeper reads {SCHEMA!r}."
+            raise TurnkeeperError.of("format_unknown", detail, hint="Upgrade Turnkeeper.")
+        return schema == SCHEMA
+
+    def take(self, line: bytes) -> None:
+        ledger, entry = self._ledger, _decode_line(line)
+        session_id = entry.session_id
+        strand = self._strands.get(session_id)
+        if strand is None:
+            strand = self._strands[session_id] = Strand(ledger, session_id=session_id)
+        latest = self._latest.get(session_id, 0)
+        if not strand.selected or entry.record <= latest:
+            ledger.pass_over("duplicate" if strand.selected else "another_identity")
+            return
+        if not entry.frame and entry.text is None:
+            ledger.bad_line()
+            return
+        self._latest[session_id] = entry.record
+        if entry.time != self._time:
+            self._time, ledger.time = entry.time, seconds(entry.time)
+        if entry.record != latest + 1:
+            strand.knows_seq = False
+            strand.gap(f"some records of {session_id} are missing")
+        if entry.text is not None:
+            ledger.pass_over("unknown_record")
+            return
+        if not strand.knows_seq:
+            _bridge(strand, entry)
+        strand.state.records = entry.record - 1
+        strand.feed(MARKS[entry.kind] + entry.frame)
+
+    def finish(self) -> None:
+        """A turn that has not ended may still be running, so it is given no ending."""
+
+
+def _bridge(strand: Strand, entry: JournalLine) -> None:
+    """After a gap, put in the decisions that this record shows to have been in it."""
+    state = strand.state
+
+    def supply(decision: d.Decision | None) -> None:
+        if decision:
+            state.records = entry.record - 1
+            strand.decide(decision)
+
+    def find(turn_id: str) -> None:
+        supply(d.TurnFound(turn_id, ""))
+        strand.doubt(turn_id, NO_START)
+
+    if entry.kind == "decided":
+        decision = decode_decision(entry.frame)
+        if isinstance(decision, d.TurnStarted):
+            supply(unfinished(strand))
+            state.reserved = None
+            if decision.turn_id not in strand.turns:
+                find(decision.turn_id)
+            # Those ahead of it were cancelled, held or run in the gap.
+            state.queue.sort(key=lambda queued: queued.id != decision.turn_id)
+        elif isinstance(decision, d.TurnEnded) and state.turn and decision.turn_id not in strand.turns:
+            supply(msgspec.structs.replace(decision, turn_id=state.turn.id))
+        return
+    frame = _decode_frame(entry.frame)
+    scope = frame.params
+    if not (frame.method.startswith(("item/", "turn/")) and scope):
+        return
+    if state.turn is None and scope.turn_id not in state.codex.turn_ids:
+        if queued := state.next_turn:
+            supply(d.TurnStarted(queued.id, Runner("codex")))
+        elif scope.turn_id and scope.turn_id not in strand.turns:
+            find(scope.turn_id)
+    if (turn := state.turn) and turn.codex_id is None and scope.turn_id:
+        turn.sent, turn.codex_id = True, scope.turn_id
+
+
+class SavedEvents:
+    """They have been through the reducer already."""
+
+    name = "events"
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._strands: dict[tuple[str | None, str | None], Strand] = {}
+
+    @staticmethod
+    def recognises(line: dict[str, Any]) -> bool:
+        return line.keys() >= {"seq", "session_id", "turn_id", "type", "data"}
+
+    def take(self, line: bytes) -> None:
+        ledger, event = self._ledger, _decode_event(line)
+        earlier = event.provenance
+        identity = (event.session_id, earlier.thread_id if earlier else None)
+        if identity not in self._strands:
+            self._strands[identity] = Strand(ledger, session_id=identity[0], thread_id=identity[1])
+            self._strands[identity].knows_answers = True
+        strand = self._strands[identity]
+        state = strand.state
+        if event.seq is not None:
+            if event.seq <= state.seq:
+                ledger.pass_over("duplicate")
+                return
+            # The output of one `run` begins anywhere, and leaves out what is not of its turn.
+            if state.seq and event.seq > state.seq + 1 and not earlier:
+                strand.gap(f"some events of {event.session_id} are missing")
+            state.seq = event.seq - 1
+        strand.knows_seq, strand.knows_record = event.seq is not None, event.record is not None
+        state.records, ledger.time = event.record or 0, seconds(event.time)
+        turn_id = event.turn_id or (f"{UNNAMED}{earlier.turn}" if earlier and earlier.turn else None)
+        if earlier and earlier.complete is False and turn_id in strand.turns:
+            strand.doubt(turn_id, "it was incomplete when it was first rebuilt")
+        strand.emit(event.type, turn_id, event.data)
+
+    def finish(self) -> None:
+        pass

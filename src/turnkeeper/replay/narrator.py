@@ -1,0 +1,186 @@
+"""Supplies what a foreign record lacks: the decisions that begin and end its turns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.errors import problem
+from turnkeeper.protocol.frames import TokenCounts, TokenUsage
+from turnkeeper.protocol.records import Record, received
+from turnkeeper.protocol.state import Outcome
+from turnkeeper.replay.ledger import NO_END, NO_START, UNNAMED, Ledger, Strand
+
+Json = dict[str, Any]
+
+_encode = msgspec.json.Encoder().encode
+_CUT_OFF = Outcome("lost", problem("record_incomplete", "The record does not say how the turn ended."))
+
+
+def unfinished(strand: Strand) -> d.TurnEnded | None:
+    """The ending of the running turn: Codex's, if the source has it."""
+    turn = strand.state.turn
+    if turn is None:
+        return None
+    outcome = turn.outcome or (Outcome("failed", turn.fault) if turn.fault else _CUT_OFF)
+    if turn.outcome is None:
+        strand.doubt(turn.id, NO_END)
+    partial = None if outcome.status == "completed" else strand.said(turn.id)
+    return d.TurnEnded(turn.id, outcome.status, outcome.error, partial)
+
+
+@dataclass
+class _Coming:
+    """A turn is put to the reducer with its prompt, which most sources give only after its start."""
+
+    position: int
+    time: float | None
+    id: str | None = None
+    announced: bool = False
+    prompt: str | None = None
+    asides: list[tuple[str, Json]] = field(default_factory=list)
+
+
+class Narrator:
+    """Tells one thread's story in the app-server's words."""
+
+    def __init__(self, ledger: Ledger, thread_id: str | None) -> None:
+        self.ledger, self.thread_id = ledger, thread_id
+        self.strand = Strand(ledger, thread_id=thread_id)
+        self.state = self.strand.state
+        self.version: str | None = None
+        self.model: str | None = None
+        self.coming: _Coming | None = None
+        # The running turn, or the last.
+        self.turn_id: str | None = None
+        self.announces_turns = False
+        self._announced = self._reviewing = False
+        self._ended_at = 0
+        self._total_tokens: int | None = None
+
+    def start(self, turn_id: str | None) -> None:
+        """The source says that a turn has begun."""
+        self.announces_turns = True
+        if self._reviewing and not self._announced:
+            # A review works under a second id.
+            self._announced = True
+            return
+        if self.coming is None or self.coming.announced:
+            self.close()
+        coming = self._expect(turn_id)
+        coming.announced = True
+        if coming.prompt is not None:
+            self.open()
+
+    def prompt(self, text: str, turn_id: str | None = None) -> None:
+        if self._reviewing:
+            return
+        if self.state.turn and self._announced:
+            steer_id = f"steer-{self.ledger.position}"
+            self.strand.decide(d.SteerAccepted(steer_id, text))
+            self.item({"type": "userMessage", "clientId": steer_id})
+            return
+        if self.coming is None or self.coming.prompt is not None:
+            self.close()
+        coming = self._expect(turn_id)
+        coming.prompt = text
+        if coming.announced:
+            self.open()
+
+    def review(self, subject: str, turn_id: str | None) -> None:
+        """Codex enters a review just before it announces the turn; older ones did so just after."""
+        if not self._reviewing:
+            if self.state.turn:
+                self.close()
+            self._expect(turn_id).prompt = f"Review {subject}"
+            self.open()
+            self._reviewing = True
+
+    def open(self, turn_id: str | None = None) -> None:
+        """What follows is a turn's work, so one must be running."""
+        if self.state.turn:
+            return
+        ledger, strand, coming = self.ledger, self.strand, self._expect(turn_id)
+        here, self.coming = (ledger.position, ledger.time), None
+        ledger.position, ledger.time = coming.position, coming.time
+        if self.thread_id and not self.state.codex.thread_id:
+            strand.decide(d.ThreadOpened(self.thread_id, self.model, self.version))
+        unnamed = f"{UNNAMED}{len(strand.turns) + 1}"
+        self.turn_id = coming.id if coming.id and coming.id not in strand.turns else unnamed
+        self._announced = coming.announced
+        strand.decide(d.TurnFound(self.turn_id, coming.prompt or ""))
+        self.notify("turn/started", {"turn": {"id": self.turn_id}})
+        if not coming.announced:
+            # Its announcement may be in a damaged line since the last turn.
+            strand.turns[self.turn_id].started_at = self._ended_at
+            if coming.prompt is None:
+                strand.doubt(self.turn_id, NO_START)
+        ledger.position, ledger.time = here
+        for method, params in coming.asides:
+            self.notify(method, params)
+
+    def item(self, item: Json, *, done: bool = True) -> None:
+        self.notify("item/completed" if done else "item/started", {"item": item})
+
+    def aside(self, method: str, params: Json) -> None:
+        """What can come between a turn's start and its prompt, as a compaction does."""
+        if self.coming:
+            self.coming.asides.append((method, params))
+        else:
+            self.notify(method, params)
+
+    def notice(self, code: str, message: str) -> None:
+        self.strand.decide(d.notice(code, message, turn_id=self.state.current_turn_id))
+
+    def count(self, usage: TokenUsage) -> None:
+        """Codex repeats its last count at will; only a new total is news."""
+        repeated, self._total_tokens = (
+            self._total_tokens == usage.total.total_tokens,
+            usage.total.total_tokens,
+        )
+        # With no input, it is an estimate of the context's size, not something that was spent.
+        if repeated or not (usage.last.input_tokens or usage.last.output_tokens):
+            return
+        if self.state.turn or self.coming:
+            self.aside("thread/tokenUsage/updated", {"tokenUsage": usage})
+        elif self.turn_id:
+            late = {**msgspec.to_builtins(usage.last.usage()), "context_window": usage.model_context_window}
+            self.strand.decide(d.Noted("usage", late, self.turn_id))
+
+    def spend(self, spent: TokenCounts) -> None:
+        total = TokenCounts(total_tokens=(self._total_tokens or 0) + spent.total_tokens)
+        self.count(TokenUsage(total, spent))
+
+    def end(self, status: str, error: Json | None = None, turn_id: str | None = None) -> None:
+        """The source says that the turn is over."""
+        if self.state.turn or self.coming or turn_id not in self.strand.turns:
+            self.open(turn_id)
+            self.notify("turn/completed", {"turn": {"id": self.turn_id, "status": status, "error": error}})
+            self.close()
+
+    def infer_end(self) -> None:
+        """The source marks no turn's end, and this one has stopped at an answer."""
+        self.strand.doubt(self.turn_id or "", "the source marks no ends, so its end is inferred")
+        self.end("completed")
+
+    def close(self) -> None:
+        """Nothing more belongs to the turn, whether the source has said so or not."""
+        if self.coming:
+            self.open()
+        if ending := unfinished(self.strand):
+            self.strand.decide(ending)
+            self._ended_at = self.ledger.position + 1
+        self._announced = self._reviewing = False
+
+    def notify(self, method: str, params: Json) -> None:
+        self.strand.feed(self._frame(method, params))
+
+    def _frame(self, method: str, params: Json) -> Record:
+        scoped = {"threadId": self.thread_id, "turnId": self.turn_id, **params}
+        return received(_encode({"method": method, "params": scoped}))
+
+    def _expect(self, turn_id: str | None) -> _Coming:
+        self.coming = self.coming or _Coming(self.ledger.position, self.ledger.time)
+        self.coming.id = self.coming.id or turn_id
+        return self.coming

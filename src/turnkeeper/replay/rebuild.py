@@ -1,0 +1,149 @@
+"""A replay: lines in any known format go in, and events come out."""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from turnkeeper.protocol.api import Usage
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.frames import UNREADABLE
+from turnkeeper.protocol.rebuilt import IncompleteTurn, RebuiltEvent, Selection, Summary
+from turnkeeper.replay.formats import ADAPTERS, Adapter
+from turnkeeper.replay.ledger import Ledger, Tap
+
+# A turn's events wait for its end, to be marked complete or not, but for no more input than this.
+HELD_BYTES = 8 << 20
+
+# A time or a level at its start, or plain words throughout. Anything else may be a record's remains.
+_LOG_LINE = re.compile(
+    rb"(?:\x1b\[[0-9;]*m|[\[ ])*(?:\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d|(?i:trace|debug|info|warn|error)\w*\b[^\"])"
+    rb"|[A-Za-z\[#$][^\x00{}\"]*$"
+)
+
+
+class Replay:
+    def __init__(self, source: str, selection: Selection | None = None, *, tap: Tap | None = None) -> None:
+        self.ledger = Ledger(source, selection or Selection(), tap)
+        self._adapter: Adapter | None = None
+        self._events = self._unreleased = 0
+
+    def use(self, adapter: Adapter) -> None:
+        """For a source whose format is known; otherwise the first line that has one decides."""
+        self._adapter, self.ledger.format = adapter, adapter.name
+
+    def read(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[list[RebuiltEvent]]:
+        """The whole source, each line with its position."""
+        yield from self.feed(lines)
+        yield self.finish()
+
+    def feed(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[list[RebuiltEvent]]:
+        ledger = self.ledger
+        for ledger.position, line in lines:
+            try:
+                if self._adapter:
+                    self._adapter.take(line)
+                else:
+                    self._recognise(line)
+            except UNREADABLE as error:
+                self._unreadable(line, error)
+            self._unreleased += len(line)
+            if ledger.settled or self._unreleased > HELD_BYTES:
+                yield self._release()
+
+    def finish(self) -> list[RebuiltEvent]:
+        if self._adapter:
+            self._adapter.finish()
+        if not self.ledger.strands:
+            what = "is empty" if not self.ledger.passed_over else "has no record of a kind that we read"
+            raise TurnkeeperError.of(
+                "format_unknown", f"{self.ledger.source} is in no known format: it {what}."
+            )
+        for strand in self.ledger.strands:
+            strand.close()
+        events = self._release()
+        self._require_match()
+        return events
+
+    def cut_short(self, why: str) -> None:
+        """The source has more than was read."""
+        self.ledger.partial[why] = None
+
+    def summary(self) -> Summary:
+        ledger = self.ledger
+        strands = [(s.session_id or s.thread_id, s) for s in ledger.strands if s.selected]
+        turns = [(name, turn) for name, s in strands for turn in s.turns.values() if turn.selected]
+        counted = [turn.usage for _, turn in turns if turn.usage]
+        incomplete = [IncompleteTurn(name, t.number, t.id, t.flaw) for name, t in turns if t.flaw]
+        named = [name for name, _ in (turns or strands) if name]
+        return Summary(
+            source=ledger.source,
+            format=ledger.format,
+            identities=list(dict.fromkeys(named)),
+            events=self._events,
+            turns=len(turns),
+            usage=sum(counted, Usage()) if counted else None,
+            complete=not incomplete and not ledger.partial,
+            incomplete_turns=incomplete,
+            partial=list(ledger.partial),
+            passed_over=ledger.passed_over,
+        )
+
+    def _release(self) -> list[RebuiltEvent]:
+        events, self._unreleased = self.ledger.release(), 0
+        self._events += len(events)
+        return events
+
+    def _recognise(self, line: bytes) -> None:
+        value = msgspec.json.decode(line)
+        kind = next((kind for kind in ADAPTERS if isinstance(value, dict) and kind.recognises(value)), None)
+        if kind is None:
+            self.ledger.pass_over("unknown_record")
+        else:
+            self.use(adapter := kind(self.ledger))
+            adapter.take(line)
+
+    def _unreadable(self, line: bytes, error: Exception) -> None:
+        ledger = self.ledger
+        if line.startswith(codecs.BOM_UTF8):
+            try:
+                (self._adapter.take if self._adapter else self._recognise)(line.lstrip(codecs.BOM_UTF8))
+            except UNREADABLE as again:
+                self._unreadable(line.lstrip(codecs.BOM_UTF8), again)
+        elif isinstance(error, msgspec.ValidationError) and self._is_other_json(line):
+            ledger.pass_over("unknown_record")
+        elif _LOG_LINE.match(line):
+            ledger.pass_over("bad_line")
+        elif line.strip():
+            ledger.bad_line()
+
+    def _is_other_json(self, line: bytes) -> bool:
+        """Whole JSON, such as another program's log entry, that does not even look like a record."""
+        try:
+            value = msgspec.json.decode(line)
+        except UNREADABLE:
+            return False
+        return not (self._adapter and isinstance(value, dict) and self._adapter.recognises(value))
+
+    def _require_match(self) -> None:
+        wanted, strands = self.ledger.selection, self.ledger.strands
+        if not any(strand.selected for strand in strands):
+            names = ", ".join(filter(None, (s.session_id or s.thread_id for s in strands[:10]))) or "none"
+            detail = f"{self.ledger.source} has no session or thread {wanted.session!r}."
+            raise TurnkeeperError.of("session_not_found", detail, hint=f"It names these: {names}.")
+        if (wanted.turn or wanted.trace) and not self._events:
+            which = f"{wanted.turn!r}" if wanted.turn else f"with the trace id {wanted.trace!r}"
+            hint = "Replay it whole, with --json, to see its turns."
+            raise TurnkeeperError.of(
+                "turn_not_found", f"{self.ledger.source} has no turn {which}.", hint=hint
+            )
+
+
+def rebuild(
+    lines: Iterable[bytes], source: str, selection: Selection | None = None
+) -> tuple[list[RebuiltEvent], Summary]:
+    """All at once, for a source that is known to be small."""
+    replay = Replay(source, selection)
+    events = [event for batch in replay.read(enumerate(lines, 1)) for event in batch]
+    return events, replay.summary()
