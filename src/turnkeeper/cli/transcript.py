@@ -146,9 +146,11 @@ class Transcript:
                 self._line(data["reply"])
         elif data["partial"]:
             self._line(f"It had said: {data['partial'].rpartition(chr(10) * 2)[2]}", "dim")
-        facts = [data["status"].replace("_", " "), f"{data['usage']['total_tokens']:,} tokens"]
-        if self._started is not None:
-            facts.insert(1, duration(_seconds(event) - self._started))
+        facts = [data["status"].replace("_", " ")]
+        if self._started and (ended := _seconds(event)):
+            facts.append(duration(ended - self._started))
+        if data["usage"]:
+            facts.append(f"{data['usage']['total_tokens']:,} tokens")
         self._line(" · ".join(facts), "green" if data["status"] == "completed" else "red")
         if error := data["error"]:
             self._line(f"{error['title']} ({error['code']}): {error['detail']}\nhint: {error['hint']}", "red")
@@ -169,5 +171,6 @@ class Transcript:
         self.screen.line("\n".join(self._indent + line for line in text.split("\n")), style)
 
 
-def _seconds(event: Event) -> float:
-    return datetime.fromisoformat(event.time).timestamp()
+def _seconds(event: Event) -> float | None:
+    """None for a replayed event whose source has no times."""
+    return datetime.fromisoformat(event.time).timestamp() if event.time else None

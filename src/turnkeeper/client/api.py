@@ -7,6 +7,7 @@ from turnkeeper.client.actions import ActionOperations
 from turnkeeper.client.console import ConsoleOperations
 from turnkeeper.client.endpoint import Endpoint
 from turnkeeper.client.operations import SessionOperations
+from turnkeeper.client.replay import ReplayOperations
 from turnkeeper.client.tokens import TokenOperations
 from turnkeeper.client.upkeep import UpkeepOperations
 
@@ -14,6 +15,7 @@ from turnkeeper.client.upkeep import UpkeepOperations
 class Api(
     ActionOperations,
     ConsoleOperations,
+    ReplayOperations,
     SessionOperations,
     TokenOperations,
     UpkeepOperations,

@@ -54,6 +54,16 @@ CATALOGUE: dict[str, Entry] = {
     "evidence_invalid": _bad_input(
         "request", 400, "The saved evidence is not valid", "Save it again with `turnkeeper doctor --json`."
     ),
+    "format_unknown": _bad_input(
+        "request",
+        400,
+        "The file is in no known format",
+        "Give a Codex rollout, `codex exec --json` output, an app-server transcript or Turnkeeper's "
+        "frames, as JSON Lines in UTF-8.",
+    ),
+    "thread_not_found": _bad_input(
+        "request", 404, "No such Codex thread", "Name its rollout file, or set CODEX_HOME to where it is."
+    ),
     "extra_missing": _bad_input(
         "request", 501, "An optional part is not installed", "Install the extra that `detail` names."
     ),
@@ -161,6 +171,12 @@ CATALOGUE: dict[str, Entry] = {
         409,
         "The worktree has work that is saved nowhere else",
         "Keep it with `turnkeeper apply`, or discard it with `turnkeeper rm --force`.",
+    ),
+    "record_incomplete": Entry(
+        "session",
+        502,
+        "The turn's record is cut off",
+        "Codex was killed, or is still at work. Check the workspace before you go on.",
     ),
     "thread_lost": Entry("session", 410, "Codex's thread is gone", _NEW_THREAD),
     "thread_stuck": Entry("session", 409, "The thread is full and cannot be compacted", _NEW_THREAD),

@@ -43,6 +43,13 @@ class FellBack(_Decision, frozen=True):
     runner: Runner
 
 
+class TurnFound(_Decision, frozen=True):
+    """A turn that Codex ran outside Turnkeeper. It starts at once, whatever is queued."""
+
+    turn_id: str
+    input: str
+
+
 class StopRequested(_Decision, frozen=True):
     turn_id: str
     status: Ending
@@ -179,6 +186,7 @@ Decision = (
     | TurnsReleased
     | TurnStarted
     | FellBack
+    | TurnFound
     | StopRequested
     | TurnEnded
     | SteerAccepted

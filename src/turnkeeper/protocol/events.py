@@ -32,7 +32,7 @@ def in_feed(event: Event) -> bool:
     return event.type.startswith(("turn.", "approval."))
 
 
-def said(events: Iterable[Event], turn_id: str) -> str:
+def said(events: Iterable[Event], turn_id: str | None) -> str:
     """What the main agent has said in a turn, without the attempts that a retry replaced."""
     messages: dict[str, list[str]] = {}
     replaced = None

@@ -24,21 +24,27 @@ def reduce(state: State, records: Iterable[Record], now: float) -> list[Event]:
     """Advance `state`, in place, over records that were journaled at `now`."""
     reduction = Reduction(state, now)
     for record in records:
-        state.records += 1
-        mark, body = record[:1], record[1:]
-        try:
-            if mark == RECEIVED:
-                frame = decode_frame(body)
-                if frame.method is None:
-                    on_reply(reduction, frame)
-                elif frame.id is None:
-                    on_notification(reduction, frame.method, frame.params)
-                else:
-                    on_codex_call(reduction, frame.id, frame.method, frame.params)
-            elif mark == SENT:
-                on_sent(reduction, decode_frame(body))
-            else:
-                on_decision(reduction, decode_decision(body))
-        except UNREADABLE:
-            continue
+        reduce_one(reduction, record)
     return reduction.events
+
+
+def reduce_one(reduction: Reduction, record: Record) -> bool:
+    """False if the record cannot be read."""
+    reduction.state.records += 1
+    mark, body = record[:1], record[1:]
+    try:
+        if mark == RECEIVED:
+            frame = decode_frame(body)
+            if frame.method is None:
+                on_reply(reduction, frame)
+            elif frame.id is None:
+                on_notification(reduction, frame.method, frame.params)
+            else:
+                on_codex_call(reduction, frame.id, frame.method, frame.params)
+        elif mark == SENT:
+            on_sent(reduction, decode_frame(body))
+        else:
+            on_decision(reduction, decode_decision(body))
+    except UNREADABLE:
+        return False
+    return True

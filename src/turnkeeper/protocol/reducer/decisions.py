@@ -32,6 +32,9 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             if turn and turn.id == turn_id:
                 turn.runner = runner.name
                 r.emit("turn.fell_back", turn.id, {"runner": msgspec.to_builtins(runner)})
+        case d.TurnFound(turn_id, input):
+            if turn is None:
+                begin_unrequested_turn(r, turn_id, input)
         case d.StopRequested(turn_id, status, error):
             if turn and turn.id == turn_id and turn.stop is None:
                 turn.stop, turn.stop_requested_at = Outcome(status, error), r.now
@@ -94,10 +97,10 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             assert_never(decision)
 
 
-def begin_unrequested_turn(r: Reduction, turn_id: str) -> RunningTurn:
+def begin_unrequested_turn(r: Reduction, turn_id: str, input: str = "") -> RunningTurn:
     """Record a turn that Codex began by itself, or that another client asked for."""
     runner = Runner("codex", keeps_thread=True, has_tools=True, can_write=True)
-    queued = _accept(r, d.TurnAccepted(turn_id, NewTurn(input=""), runner))
+    queued = _accept(r, d.TurnAccepted(turn_id, NewTurn(input=input), runner))
     queued.record = 0
     turn = _run(r, queued, runner)
     turn.sent = True
