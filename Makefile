@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint chaos
+.PHONY: demo test lint chaos bench
 
 demo: $(BIN)/.installed
 	$(BIN)/turnkeeper demo
@@ -17,6 +17,10 @@ lint: $(BIN)/.installed-dev
 
 chaos: $(BIN)/.installed-dev
 	$(BIN)/python tests/chaos.py $(ARGS)
+
+bench: $(BIN)/.installed-dev
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[bench]'
+	$(BIN)/python bench/run.py $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,50 @@
+"""The instant scripted model, in a process of its own so that it shares no lock with the driver.
+
+The prompt `deltas N` gets N deltas at once. `paced N` gets 50 a second, each holding its own time.
+"""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from turnkeeper.testing import ModelRequest, ScriptedModel, say
+
+PACE = 0.02
+
+
+def _paced(request: ModelRequest, count: int) -> Iterator[dict[str, Any]]:
+    for event in say(*["x"] * count, delay=PACE)(request):
+        yield {**event, "delta": f"@{time.time():.6f} "} if "delta" in event else event
+
+
+def _answer(request: ModelRequest) -> Iterable[dict[str, Any]]:
+    match request.prompt.split():
+        case ["deltas", count]:
+            return say(*(f"word{number % 97} " for number in range(int(count))))(request)
+        case ["paced", count]:
+            return _paced(request, int(count))
+    return say("Hello.")(request)
+
+
+class _Forgetful(ScriptedModel):
+    def next_step(self, request: ModelRequest) -> Any:
+        return _answer
+
+
+@contextmanager
+def instant_model() -> Iterator[str]:
+    """Yields its URL."""
+    with subprocess.Popen(
+        [sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as child:
+        assert child.stdout
+        yield child.stdout.readline().strip()
+
+
+if __name__ == "__main__":
+    with _Forgetful() as model:
+        print(model.url, flush=True)
+        sys.stdin.read()

@@ -1,0 +1,195 @@
+"""Many sessions at once, many sessions asleep, and sessions that have grown old."""
+
+import asyncio
+import re
+import selectors
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from figures import interleaved, percentile, report, timed
+from subjects import Floor, Ours, server_of
+from turns import TURNKEEPER, first_token
+
+from turnkeeper.sessions.runtime import Storage, open_storage
+from turnkeeper.settings import load_settings
+from turnkeeper.testing import Rig
+
+STREAMING_SESSIONS, STREAMED_DELTAS = 100, 1000
+_SENT_AT = re.compile(rb'"(?:text|delta)":"@(\d+\.\d{6}) "')
+
+
+def disk_use(folder: Path) -> int:
+    return sum(path.lstat().st_blocks * 512 for path in folder.rglob("*"))
+
+
+def sibling(rig: Rig, name: str) -> Rig:
+    """Another Turnkeeper, with the same config."""
+    other = Rig(rig.root / name, "")
+    (other.codex_home / "config.toml").write_bytes((rig.codex_home / "config.toml").read_bytes())
+    del other.env["TURNKEEPER_SPARES"]
+    return other
+
+
+def _delays(streams: list[Any], end: bytes) -> list[float]:
+    """From the model's writing of each delta to our reading it, while all the streams run."""
+    seen: list[tuple[float, float]] = []
+    begun, first_end = {}, 0.0
+    with selectors.DefaultSelector() as selector:
+        for stream in streams:
+            selector.register(stream, selectors.EVENT_READ)
+        while selector.get_map():
+            for key, _ in selector.select():
+                chunk, now = key.fileobj.read1(1 << 20), time.time()
+                if times := _SENT_AT.findall(chunk):
+                    begun.setdefault(key.fd, now)
+                    seen += [(float(sent), now) for sent in times]
+                if end in chunk:
+                    first_end = first_end or now
+                    selector.unregister(key.fileobj)
+    return [read - sent for sent, read in seen if max(begun.values()) < sent < first_end]
+
+
+def many_streams(rig: Rig, rounds: int) -> None:
+    folders = [rig.repository(f"w{number}") for number in range(STREAMING_SESSIONS)]
+    prompt, delays = f"paced {STREAMED_DELTAS}", {}
+    api, server = server_of(rig)
+    with closing(Ours(api, rig.workspace)) as warm:
+        warm.turn("hi")
+    before = server.memory_info().rss
+    with ExitStack() as stack:
+        sessions = [stack.enter_context(closing(Ours(api, folder))) for folder in folders]
+        readers = []
+        for session in sessions:
+            session.turn("hi")
+            session.events.close()
+            seq = api.call("GET", session.path)["seq"]
+            # Read below the chunked encoding, whose buffer would hide data from the selector.
+            readers += [
+                stack.enter_context(api.stream(f"{session.path}/events?after={seq}")) for _ in range(2)
+            ]
+        cpu = sum(server.cpu_times()[:2])
+        with ThreadPoolExecutor() as pool:
+            reading = pool.submit(_delays, [reader.fp for reader in readers], b'"turn.ended"')
+            for session in sessions:
+                api.call("POST", f"{session.path}/turns", {"input": prompt})
+            delays["Turnkeeper"] = reading.result()
+        memory, cpu = server.memory_info().rss - before, sum(server.cpu_times()[:2]) - cpu
+    with ExitStack() as stack:
+        floors = [stack.enter_context(closing(Floor(rig))).open(folder) for folder in folders]
+        for floor in floors:
+            floor.turn("hi")
+        for floor in floors:
+            floor.start_turn(prompt)
+        delays["bare Codex"] = _delays([floor.output for floor in floors], b'"turn/completed"')
+    print(
+        f"\n{STREAMING_SESSIONS} sessions, 50 deltas a second each, two readers each: delay from model to reader"
+    )
+    for name, values in delays.items():
+        median, p99 = statistics.median(values) * 1000, percentile(values, 0.99) * 1000
+        print(f"  {name:<44}median {median:8.1f} ms   p99 {p99:8.1f} ms   n={len(values)}")
+    print(
+        f"  The server grew by {memory / STREAMING_SESSIONS / 1e6:.2f} MB a session, and used {cpu:.1f} s of CPU."
+    )
+
+
+def with_storage(rig: Rig, work: Callable[[Storage], Any]) -> None:
+    with open_storage(load_settings(rig.env)) as storage:
+        asyncio.run(work(storage))
+
+
+def many_asleep(rig: Rig, rounds: int) -> None:
+    """Each session is a copy of the journal of one real turn. Its files are measured once."""
+
+    def fill(target: Rig, count: int) -> int:
+        session = target.client.create_session(target.workspace).id
+        target.client.run(session, "hi")
+        target.client.stop_server()
+
+        async def copy(storage: Storage) -> None:
+            past = [(batch.time, batch.records()) async for batch in storage.journal.batches(session)]
+            for start in range(1, count, 100):
+                names = (f"ses_{number:021x}" for number in range(start, min(start + 100, count)))
+                where = {"name": None, "workspace": str(target.workspace), "past": lambda: past}
+                await asyncio.gather(*(storage.journal.create(name, [], **where) for name in names))
+
+        with_storage(target, copy)
+        return disk_use(target.data / "sessions" / session)
+
+    def start_up(target: Rig) -> float:
+        target.client.stop_server()
+        return timed(lambda: target.client.sessions(limit=1))
+
+    def ls(target: Rig) -> float:
+        return timed(
+            lambda: subprocess.run([TURNKEEPER, "ls"], env=target.env, check=True, capture_output=True)
+        )
+
+    with sibling(rig, "many") as many, sibling(rig, "few") as few:
+        files = fill(many, 10_000)
+        fill(few, 10)
+        rows = (many.data / "turnkeeper.db").stat().st_size / 10_000
+        both = {"10,000 sleeping sessions": many, "10 sleeping sessions": few}
+        for title, measure in (("Start-up", start_up), ("`turnkeeper ls`", ls)):
+            report(
+                title,
+                interleaved({name: lambda t=target, m=measure: m(t) for name, target in both.items()}, 5),
+            )
+        print(
+            f"  A sleeping session of one turn takes {rows / 1000:.0f} KB of rows and {files / 1000:.0f} KB of files."
+        )
+
+
+def old_session(rig: Rig, rounds: int) -> None:
+    """Codex slows as its thread grows. Our share is our time less bare Codex's at the same turn."""
+    api = server_of(rig)[0]
+    with ExitStack() as stack:
+        subjects = {}
+        for age in (1000, 10):
+            subjects[f"Turnkeeper, turn {age}"] = ours = stack.enter_context(
+                closing(Ours(api, rig.workspace))
+            )
+            subjects[f"bare Codex, turn {age}"] = floor = stack.enter_context(closing(Floor(rig))).open(
+                rig.workspace
+            )
+            with ThreadPoolExecutor() as pool:
+                list(
+                    pool.map(lambda subject, age=age: [subject.turn("hi") for _ in range(age)], (ours, floor))
+                )
+        firsts = {name: lambda subject=subject: first_token(subject) for name, subject in subjects.items()}
+        report("An old session, to first token", interleaved(firsts, rounds, settle=0.1))
+
+
+def recovery(rig: Rig, rounds: int) -> None:
+    frame = {"method": "item/agentMessage/delta", "params": {"itemId": "m", "delta": "word "}}
+    thousand = [b"<" + msgspec.json.encode(frame)] * 1000
+
+    def prepare(target: Rig, frames: int) -> None:
+        session = target.client.create_session(target.workspace, "s").id
+        target.client.stop_server()
+
+        async def grow(storage: Storage) -> None:
+            for _ in range(frames // 1000):
+                await storage.journal.append(session, lambda _: thousand)
+
+        with_storage(target, grow)
+        target.client.run("s", "hi")
+
+    def recover(target: Rig) -> float:
+        target.kill_server()
+        return timed(lambda: target.client.run("s", "hi"))
+
+    with sibling(rig, "long") as long, sibling(rig, "short") as short:
+        prepare(long, 1_000_000)
+        prepare(short, 0)
+        subjects = {"a million frames": lambda: recover(long), "a short session": lambda: recover(short)}
+        report("From `kill -9` to the end of the next turn", interleaved(subjects, 5))
+
+
+SECTIONS = [many_streams, many_asleep, old_session, recovery]
