@@ -5,10 +5,12 @@ merge driver, signer, transport or submodule. The user's own drivers are off too
 can aim them with a `.gitattributes` or rewrite the script behind one.
 """
 
+import fcntl
 import os
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -71,6 +73,17 @@ def find_git() -> str:
     raise TurnkeeperError.of("git_failed", f"There is no git in {_SYSTEM_PATH}.", hint="Install git there.")
 
 
+@contextmanager
+def locked(folder: Path) -> Iterator[int]:
+    """Wait for sole use of a folder, among threads and processes. It leaves no file behind."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 def split_paths(output: bytes) -> list[str]:
     """The fields of `-z` output. A name that is not UTF-8 survives, as it does in `os`."""
     return os.fsdecode(output).split("\0")[:-1]
@@ -104,7 +117,11 @@ class Git:
     locks: tuple[int, ...] = ()
 
     def run(
-        self, *arguments: str, input: bytes = b"", output: IO[bytes] | None = None, timeout: float = TIMEOUT
+        self,
+        *arguments: str,
+        input: bytes | IO[bytes] = b"",
+        output: IO[bytes] | None = None,
+        timeout: float = TIMEOUT,
     ) -> bytes:
         """What it printed, unless that goes to `output`. Raises `git_failed`."""
         done = self.attempt(*arguments, input=input, output=output, timeout=timeout)
@@ -121,7 +138,11 @@ class Git:
         return split_paths(self.run(*arguments))
 
     def attempt(
-        self, *arguments: str, input: bytes = b"", output: IO[bytes] | None = None, timeout: float = TIMEOUT
+        self,
+        *arguments: str,
+        input: bytes | IO[bytes] = b"",
+        output: IO[bytes] | None = None,
+        timeout: float = TIMEOUT,
     ) -> subprocess.CompletedProcess[bytes]:
         """For a command whose exit code is an answer. Raises only if git does not start or end."""
         command, *rest = arguments
@@ -130,7 +151,8 @@ class Git:
                 [find_git(), "--no-pager", command, *_FLAGS.get(command, ()), *rest],
                 cwd=self.folder,
                 env=self._environment(command),
-                input=input,
+                input=input if isinstance(input, bytes) else None,
+                stdin=None if isinstance(input, bytes) else input,
                 stdout=output or subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 pass_fds=self.locks,

@@ -1,0 +1,252 @@
+"""A session's checkpoints: commits in a git folder of its own, which has its own index and objects.
+
+HEAD is the latest one, and `marks` says, a line each, which one came before and after each turn.
+Objects are written before HEAD, and HEAD before a mark, so a crash leaves only work to redo.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from turnkeeper.files import remove_tree, write_private
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.workspace.git import Git, locked
+from turnkeeper.workspace.objects import read_commits, scratch_folder
+from turnkeeper.workspace.scanning import Scan
+from turnkeeper.workspace.scope import Gaps, Scope
+from turnkeeper.workspace.seeding import seed, share_objects
+
+START = "start"
+
+_AUTHOR = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "Turnkeeper"), ("EMAIL", "checkpoint@turnkeeper.invalid"))
+}
+
+
+class Mark(Struct, frozen=True, omit_defaults=True):
+    # A turn's id or an undo's; with `at`, the name of a point such as START.
+    name: str
+    side: Literal["before", "after", "at"]
+    commit: str
+    # For an undo: the step that it takes back, and the turn that had run last.
+    undoes: str | None = None
+    follows: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """A turn or an undo."""
+
+    id: str
+    before: str
+    after: str | None
+    undoes: str | None
+    follows: str | None
+
+    @property
+    def span(self) -> tuple[str, str]:
+        return self.before, self.after or self.before
+
+    @property
+    def changed(self) -> bool:
+        return self.after not in (None, self.before)
+
+
+class Checkpoint(Struct, frozen=True):
+    commit: str
+    gaps: Gaps
+    # Of the user's index, to tell when it has changed.
+    index_time: int = 0
+
+
+def _encode(value: Struct) -> bytes:
+    # Unlike msgspec, it carries a file name that is not UTF-8.
+    return json.dumps(msgspec.to_builtins(value)).encode()
+
+
+class Checkpoints:
+    """Calls block. One object serves one thread; any number of them may work on one folder."""
+
+    def __init__(self, session_folder: Path) -> None:
+        self.folder = session_folder / "checkpoints"
+        self._lock: int | None = None
+
+    @property
+    def exists(self) -> bool:
+        return (self.folder / "scope.json").exists()
+
+    @cached_property
+    def scope(self) -> Scope:
+        return msgspec.json.decode((self.folder / "scope.json").read_bytes(), type=Scope)
+
+    @property
+    def git(self) -> Git:
+        """For objects only: it works when the workspace has gone."""
+        return Git(self.folder, self.folder, ours=True, locks=() if self._lock is None else (self._lock,))
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep everyone else from writing here."""
+        if self._lock is not None:
+            yield
+            return
+        self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            with locked(self.folder.parent) as self._lock:
+                # Git shares our lock, so whatever made this has died.
+                (self.folder / "index.lock").unlink(missing_ok=True)
+                yield
+        finally:
+            self._lock = None
+
+    def create(self, scope: Scope) -> None:
+        with self.held():
+            if self.exists:
+                return
+            remove_tree(self.folder)
+            self.scope = scope
+            seed(self._working, scope.repository)
+            self._commit(Gaps(), parent=None)
+            self._save_scope()
+
+    def take(self) -> Checkpoint:
+        """The files as they are now; the same commit as last time if none has changed."""
+        with self.held():
+            try:
+                return self._take()
+            except TurnkeeperError:
+                # A file changed as git read it, or a power cut spoiled the index, which is only a cache.
+                if self._working.attempt("ls-files", "--unmerged").returncode:
+                    (self.folder / "index").unlink(missing_ok=True)
+                    self._working.run("read-tree", "HEAD")
+                return self._take()
+
+    def latest(self) -> Checkpoint | None:
+        """What `take` last returned, unless a crash lost that."""
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            found = msgspec.convert(json.loads((self.folder / "latest.json").read_bytes()), Checkpoint)
+            return found if found.commit == self.head() else None
+        return None
+
+    def head(self) -> str:
+        return (self.folder / "HEAD").read_text().strip()
+
+    def set_head(self, commit: str) -> None:
+        write_private(self.folder / "HEAD", f"{commit}\n".encode())
+
+    def gaps(self, commits: set[str]) -> dict[str, Gaps]:
+        messages = read_commits(self.git, commits)
+        return {commit: msgspec.convert(json.loads(message), Gaps) for commit, message in messages}
+
+    def mark(self, mark: Mark, *, durable: bool = True) -> None:
+        with open(self.folder / "marks", "ab") as file:
+            # The line break comes first, to end a line that a crash cut short.
+            file.write(b"\n" + msgspec.json.encode(mark))
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
+
+    def replace_marks(self, marks: list[Mark]) -> None:
+        write_private(self.folder / "marks", msgspec.json.Encoder().encode_lines(marks))
+
+    def marks(self, name: str | None = None) -> list[Mark]:
+        """Oldest first."""
+        marks, wanted = [], (name or "").encode()
+        with contextlib.suppress(FileNotFoundError):
+            for line in (self.folder / "marks").read_bytes().split(b"\n"):
+                if wanted in line:
+                    with contextlib.suppress(msgspec.DecodeError):
+                        marks.append(msgspec.json.decode(line, type=Mark))
+        return [mark for mark in marks if name in (None, mark.name)]
+
+    def point(self, name: str) -> str | None:
+        return next((mark.commit for mark in reversed(self.marks(name))), None)
+
+    def start(self) -> str | None:
+        """The files as the session found them."""
+        return self.point(START) or next((step.before for step in self.steps()), None)
+
+    def steps(self, name: str | None = None) -> list[Step]:
+        """In the order in which they ran."""
+        steps: dict[str, Step] = {}
+        for mark in self.marks(name):
+            if mark.side == "before":
+                steps[mark.name] = Step(mark.name, mark.commit, None, mark.undoes, mark.follows)
+            elif mark.side == "after" and mark.name in steps:
+                steps[mark.name] = replace(steps[mark.name], after=mark.commit)
+        return list(steps.values())
+
+    def extract(self, commit: str, folder: Path) -> None:
+        """Write a checkpoint's files, from the top of the repository, into an empty folder."""
+        with scratch_folder(self.git) as scratch:
+            replace(self.git, folder=folder, index=scratch / "index").run(
+                "read-tree", "-u", "--reset", commit
+            )
+
+    def move_to(self, scope: Scope) -> None:
+        """Write the latest checkpoint into an empty working tree, and watch that one from now on."""
+        with self.held():
+            self.scope = scope
+            self._working.run("checkout-index", "--all", "--force", "--index")
+            self._save_scope()
+
+    def share(self, other: "Checkpoints") -> None:
+        """Make another session's checkpoints readable here, for good."""
+        source, target = other.folder / "objects", self.folder / "objects"
+        with other.held():
+            if not share_objects(source, target) and not share_objects(source, target, _copy_new):
+                raise TurnkeeperError.of("git_failed", f"The checkpoints in {source} cannot be copied.")
+
+    def remove(self) -> None:
+        if self.folder.exists():
+            with self.held():
+                (self.folder / "scope.json").unlink(missing_ok=True)
+                remove_tree(self.folder)
+
+    @property
+    def _working(self) -> Git:
+        return replace(self.git, folder=Path(self.scope.root))
+
+    def _save_scope(self) -> None:
+        write_private(self.folder / "scope.json", msgspec.json.encode(self.scope))
+
+    def _take(self) -> Checkpoint:
+        latest, index_time = self.latest(), 0
+        with contextlib.suppress(FileNotFoundError):
+            index_time = os.stat(f"{self.scope.git_dir}/index").st_mtime_ns
+        scan = Scan(self._working, self.scope)
+        gaps = scan.run(newly_tracked=latest is None or latest.index_time != index_time)
+        if latest and not scan.changed and gaps == latest.gaps:
+            taken = Checkpoint(latest.commit, gaps, index_time)
+        else:
+            taken = Checkpoint(self._commit(gaps, parent=self.head()), gaps, index_time)
+        if taken != latest:
+            self._remember(taken)
+        return taken
+
+    def _commit(self, gaps: Gaps, parent: str | None) -> str:
+        git, parents = replace(self.git, env=_AUTHOR), ["-p", parent] if parent else []
+        commit = git.text("commit-tree", *parents, git.text("write-tree"), input=_encode(gaps))
+        self.set_head(commit)
+        self._remember(Checkpoint(commit, gaps))
+        return commit
+
+    def _remember(self, checkpoint: Checkpoint) -> None:
+        write_private(self.folder / "latest.json", _encode(checkpoint), durable=False)
+
+
+def _copy_new(source: str, target: str) -> None:
+    if not os.path.exists(target):
+        shutil.copyfile(source, target)

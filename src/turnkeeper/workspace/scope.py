@@ -1,0 +1,58 @@
+"""What a session's checkpoints cover, and what one of them left out."""
+
+from collections.abc import Container, Iterator
+from pathlib import Path
+from typing import Literal, Self
+
+from msgspec import Struct
+
+from turnkeeper.workspace.git import Repository
+
+
+def folders_of(path: str) -> Iterator[str]:
+    """`a/` and `a/b/` for `a/b/c`."""
+    end = 0
+    while end := path.find("/", end) + 1:
+        yield path[:end]
+
+
+def is_among(path: str, names: Container[str]) -> bool:
+    """As in git's listings, a folder's name ends in a slash and stands for all that it holds."""
+    return path in names or any(folder in names for folder in folders_of(path))
+
+
+class Scope(Struct, frozen=True):
+    root: str
+    git_dir: str
+    common_dir: str
+    # The workspace within the repository: empty, or a folder's name.
+    prefix: str
+    # Places in the repository that a session must not see, such as our data folder.
+    private: list[str]
+    max_untracked_bytes: int
+    version: Literal[1] = 1
+
+    @classmethod
+    def of(
+        cls, repository: Repository, folder: Path, private: tuple[Path, ...], max_untracked_bytes: int
+    ) -> Self:
+        root = repository.root
+        inside = [path.relative_to(root).as_posix() for path in private if root in path.parents]
+        return cls(
+            str(root),
+            str(repository.git_dir),
+            str(repository.common_dir),
+            prefix="" if folder == root else f"{folder.relative_to(root).as_posix()}/",
+            private=[name for path in inside for name in (path, f"{path}/")],
+            max_untracked_bytes=max_untracked_bytes,
+        )
+
+    @property
+    def repository(self) -> Repository:
+        return Repository(Path(self.root), Path(self.git_dir), Path(self.common_dir))
+
+
+class Gaps(Struct, frozen=True):
+    # With the reason for each.
+    skipped: dict[str, str] = {}
+    ignored: list[str] = []

@@ -1,0 +1,16 @@
+"""Threads for git's work. It can take long, and must not use up those that the rest of the server shares."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar, TypeVarTuple
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+_THREADS = ThreadPoolExecutor(32, thread_name_prefix="git")
+
+
+def in_thread(job: Callable[[*Arguments], T], *arguments: *Arguments) -> asyncio.Future[T]:
+    """The job starts now, not when it is awaited."""
+    return asyncio.get_running_loop().run_in_executor(_THREADS, job, *arguments)
