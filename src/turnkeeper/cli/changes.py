@@ -1,0 +1,49 @@
+"""What `diff`, `undo`, `apply` and `run` share."""
+
+import click
+
+from turnkeeper.cli.output import inert, note, print_json
+from turnkeeper.client import Client, TurnkeeperError
+from turnkeeper.protocol.api import Session
+from turnkeeper.protocol.changes import Rewritten, Skipped, WorktreeInfo, described
+
+turn_option = click.option("--turn", metavar="TURN", help="A turn's id or number, or `last`.")
+
+
+def turn_id(client: Client, session: str, turn: str | None) -> str | None:
+    if turn is None or not (turn == "last" or (turn.isdecimal() and len(turn) < 10)):
+        return turn
+    found = client.turns(session, limit=1, cursor=None if turn == "last" else str(int(turn) + 1)).items
+    if not found or (turn != "last" and found[0].number != int(turn)):
+        raise TurnkeeperError.of("turn_not_found", f"The session has no turn {turn!r}.")
+    return found[0].id
+
+
+def worktree_of(client: Client, session: Session) -> WorktreeInfo | None:
+    try:
+        return client.worktree(session.id)
+    except TurnkeeperError as error:
+        if error.code != "no_worktree":
+            raise
+        return None
+
+
+def file_name(path: str) -> str:
+    return inert(path.replace("\n", "\\n"))
+
+
+def note_skipped(skipped: list[Skipped]) -> None:
+    if skipped:
+        note(f"Not covered: {described(skipped)}.")
+
+
+def report_rewritten(result: Rewritten, *, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
+    click.echo(
+        "\n".join(
+            [inert(result.message), *(f"  {file.status:<9}{file_name(file.path)}" for file in result.files)]
+        )
+    )
+    note_skipped(result.skipped)

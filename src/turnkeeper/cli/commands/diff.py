@@ -1,0 +1,51 @@
+import sys
+
+import click
+
+from turnkeeper.cli.changes import file_name, note_skipped, turn_id, turn_option
+from turnkeeper.cli.output import inert, json_option, note, print_json, table
+from turnkeeper.client import Client
+from turnkeeper.protocol.changes import Diff, FileDiff, listed
+
+_COLOURS = {"+": "green", "-": "red", "@": "cyan", "d": "yellow"}
+
+
+@click.command("diff")
+@click.argument("session")
+@turn_option
+@click.option("--stat", is_flag=True, help="List the files only.")
+@json_option
+def command(session: str, turn: str | None, stat: bool, as_json: bool) -> None:
+    """Show what a session or a turn changed, apart from your own edits.
+
+    Sent to a file or a pipe, it is a patch for `git apply`.
+    """
+    client = Client()
+    turn = turn_id(client, session, turn)
+    diff = client.diff(session, turn)
+    if as_json:
+        print_json(diff)
+        return
+    if not diff.files:
+        note("No changes.")
+    elif stat:
+        click.echo(table(["FILE", "STATUS", "LINES"], list(map(_row, diff.files))))
+    elif sys.stdout.isatty():
+        _show(diff)
+    else:
+        sys.stdout.buffer.write(client.patch(session, turn))
+    note_skipped(diff.skipped)
+    if diff.unknown_turns:
+        note(f"What these turns changed is unknown, for want of a checkpoint: {listed(diff.unknown_turns)}.")
+
+
+def _row(file: FileDiff) -> list[str]:
+    lines = "binary" if file.additions is None else f"+{file.additions} -{file.deletions}"
+    return [file_name(file.path), file.status, lines]
+
+
+def _show(diff: Diff) -> None:
+    lines = inert(diff.patch).removesuffix("\n").split("\n")
+    click.echo("\n".join(click.style(line, fg=_COLOURS.get(line[:1])) for line in lines))
+    if diff.truncated:
+        note("There is more: send it to a file or a pager to see it all.")

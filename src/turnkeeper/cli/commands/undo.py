@@ -1,0 +1,18 @@
+import click
+
+from turnkeeper.cli.changes import report_rewritten, turn_id, turn_option
+from turnkeeper.cli.output import json_option
+from turnkeeper.client import Client
+
+
+@click.command("undo")
+@click.argument("session")
+@turn_option
+@json_option
+def command(session: str, turn: str | None, as_json: bool) -> None:
+    """Take back what changed during the last turn.
+
+    Later edits are kept; if one conflicts, no file is changed. Run it again to undo the undo.
+    """
+    client = Client()
+    report_rewritten(client.undo(session, turn_id(client, session, turn)), as_json=as_json)

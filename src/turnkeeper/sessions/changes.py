@@ -1,0 +1,130 @@
+"""What a session changed: showing it, taking it back, and bringing it into the user's checkout."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.changes import MAX_NAMED, Diff, FileChange, Rewritten, counted, listed
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.sessions.lifecycle import reserved
+from turnkeeper.sessions.runtime import Runtime, Storage
+from turnkeeper.sessions.worktrees import worktree_of
+from turnkeeper.settings import Settings
+from turnkeeper.store.queries import StoredSession
+from turnkeeper.workspace import undoing
+from turnkeeper.workspace.checkpoints import Checkpoints, Step
+from turnkeeper.workspace.git import Repository, printable
+from turnkeeper.workspace.history import Changes, Patch, changes_during
+from turnkeeper.workspace.threads import in_thread
+
+MAX_PATCH_BYTES = 2 << 20
+
+
+def session_changes(settings: Settings, session_id: str) -> list[FileChange] | None:
+    """What its ended turns changed; None without checkpoints. It blocks."""
+    store = Checkpoints(settings.session_folder(session_id))
+    if not store.exists:
+        return None
+    changes = changes_during(store, (step.span for step in store.steps() if step.changed))
+    return [FileChange(printable(change.path), change.status) for change in changes.files]
+
+
+async def diff(rt: Storage, session: StoredSession, turn_id: str | None) -> Diff:
+    store, changes, unknown = await _changes(rt, session, turn_id)
+
+    def describe() -> Diff:
+        if not changes.files:
+            return Diff([], "", False, changes.skipped, unknown)
+        patch = Patch(store.git, changes.files)
+        return Diff(patch.files(), *patch.readable(MAX_PATCH_BYTES), changes.skipped, unknown)
+
+    return await in_thread(describe)
+
+
+async def exact_patch(rt: Storage, session: StoredSession, turn_id: str | None) -> bytes:
+    store, changes, _ = await _changes(rt, session, turn_id)
+    return await in_thread(lambda: Patch(store.git, changes.files).exact()) if changes.files else b""
+
+
+async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewritten:
+    store = await _checkpoints(rt, session)
+    async with _alone_in(rt, session, Path(session.workspace), "an undo"):
+        started = [turn for turn in await rt.queries.turns(session.id) if turn.started_at]
+        if turn_id:
+            await rt.queries.turn(session.id, turn_id)
+        if not started:
+            raise TurnkeeperError.of("nothing_to_undo", "No turn has run.", hint="Run a turn first.")
+        last = max(started, key=lambda turn: turn.ended_seq or 0)
+        undone = await in_thread(undoing.undo, store, last.id, turn_id)
+        number = (await rt.queries.turn(session.id, undone.turn_id)).number
+        paths = [file.path for file in undone.files]
+        verb = "Brought back" if undone.redone else "Took back"
+        message = f"{verb} the changes of turn {number} in {counted(len(paths), 'file')}."
+        tell = (
+            f"The user {verb.lower()} the changes of turn {number} to these files: {listed(paths, 100)}. "
+            "Read them again before you rely on what they hold."
+        )
+        data = {"turn": undone.turn_id, "redone": undone.redone, **_named(paths), "message": message}
+        await rt.journal.record(session.id, d.Noted("files.undone", data, tell=tell))
+        await in_thread(undoing.finish, store, undone)
+    return Rewritten(undone.files, undone.skipped, message)
+
+
+async def apply(rt: Runtime, session: StoredSession, *, everything: bool) -> Rewritten:
+    worktree = worktree_of(rt.settings, session)
+    async with _alone_in(rt, session, worktree.checkout, "an apply"):
+        files, skipped = await in_thread(lambda: worktree.apply(everything=everything))
+        if not files:
+            return Rewritten([], skipped, f"There is nothing new to apply to {worktree.checkout}.")
+        message = f"Applied the changes to {counted(len(files), 'file')} in {worktree.checkout}."
+        data = {**_named([file.path for file in files]), "message": message}
+        await rt.journal.record(session.id, d.Noted("files.applied", data))
+    return Rewritten(files, skipped, message)
+
+
+@asynccontextmanager
+async def _alone_in(rt: Runtime, session: StoredSession, folder: Path, purpose: str) -> AsyncIterator[None]:
+    async with reserved(rt, session.id, purpose):
+        with rt.placement.hold(folder):
+            try:
+                yield
+            except OSError as error:
+                detail = f"Some files in {folder} may not have been changed: {printable(str(error))}"
+                raise TurnkeeperError.of("files_unwritable", detail) from error
+
+
+async def _checkpoints(rt: Storage, session: StoredSession) -> Checkpoints:
+    store = Checkpoints(rt.settings.session_folder(session.id))
+    if store.exists:
+        return store
+    if session.state.closed and session.state.turns:
+        raise TurnkeeperError.of("no_checkpoints", "The closed session has none; `gc` may have removed them.")
+    if await in_thread(Repository.find, Path(session.workspace)) is None:
+        raise TurnkeeperError.of("no_checkpoints", f"{session.workspace} is not in a git repository.")
+    return store
+
+
+async def _changes(
+    rt: Storage, session: StoredSession, turn_id: str | None
+) -> tuple[Checkpoints, Changes, list[str]]:
+    """With the turns that could write but are not covered. A running turn counts up to now."""
+    store, running = await _checkpoints(rt, session), session.state.turn
+    turns = [await rt.queries.turn(session.id, turn_id)] if turn_id else await rt.queries.turns(session.id)
+
+    def span(step: Step) -> tuple[str, str] | None:
+        if step.after:
+            return step.span
+        return (step.before, store.take().commit) if running and running.id == step.id else None
+
+    def collect() -> tuple[Changes, set[str]]:
+        spans = {step.id: found for step in store.steps(turn_id) if (found := span(step))}
+        return changes_during(store, spans.values()), set(spans)
+
+    changes, covered = await in_thread(collect)
+    wrote = (turn for turn in turns[::-1] if turn.ended and turn.started_at and turn.runner.can_write)
+    return store, changes, [turn.id for turn in wrote if turn.id not in covered]
+
+
+def _named(paths: list[str]) -> dict[str, object]:
+    return {"paths": paths[:MAX_NAMED], "count": len(paths)}

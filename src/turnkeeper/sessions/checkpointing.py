@@ -1,0 +1,127 @@
+"""Takes a turn's checkpoints. One that fails is a notice; the turn goes on."""
+
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Literal
+
+from turnkeeper.codex.launch import plan_sandbox
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.changes import MAX_NAMED, Skipped, described
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.options import Options
+from turnkeeper.sessions.seat import Seat
+from turnkeeper.settings import Settings
+from turnkeeper.workspace.checkpoints import START, Checkpoints, Mark
+from turnkeeper.workspace.git import Repository, printable
+from turnkeeper.workspace.history import changes_during
+from turnkeeper.workspace.scope import Scope
+from turnkeeper.workspace.threads import in_thread
+
+log = logging.getLogger(__name__)
+
+
+def scope_for(settings: Settings, session_id: str, workspace: Path, options: Options) -> Scope | None:
+    """None outside a repository."""
+    repository = Repository.find(workspace)
+    if repository is None:
+        return None
+    private = plan_sandbox(settings, session_id, workspace, options).hidden
+    return Scope.of(repository, workspace, private, settings.max_untracked_bytes)
+
+
+@asynccontextmanager
+async def checkpoint_before(seat: Seat) -> AsyncIterator[None]:
+    """It is taken while the body wakes Codex, and is complete before Codex hears of the turn.
+
+    Nothing holds back a sandboxed write, so it cannot overlap the model's answer.
+    """
+    turn = _Turn(seat)
+    taking = in_thread(turn.guarded, turn.start if seat.options.permissions == "read-only" else turn.before)
+    try:
+        yield
+    finally:
+        notices = await taking
+    if notices:
+        await seat.record(*notices)
+    # An interrupt may have come meanwhile.
+    await seat.catch_up()
+
+
+async def checkpoint_before_approved(seat: Seat) -> None:
+    """A read-only turn gets checkpoints only once it may write: until then, changes are someone else's."""
+    if seat.state.turn and seat.options.permissions == "read-only":
+        turn = _Turn(seat)
+        if notices := await in_thread(turn.guarded, turn.before_unless_taken):
+            await seat.record(*notices)
+
+
+async def checkpoint_after(seat: Seat) -> list[d.Noted]:
+    """What to record together with the turn's ending, so that it is recorded once."""
+    turn = _Turn(seat)
+    return await in_thread(turn.guarded, turn.after)
+
+
+class _Turn:
+    """Its methods block."""
+
+    def __init__(self, seat: Seat) -> None:
+        self._seat, self._id = seat, seat.turn.id
+        self._first = seat.state.thread_id is None or seat.turn.queued.number == 1
+        self._store = Checkpoints(seat.rt.settings.session_folder(seat.id))
+
+    def guarded(self, job: Callable[[], list[d.Noted]]) -> list[d.Noted]:
+        try:
+            return job()
+        except Exception as error:
+            log.exception("a checkpoint failed", extra={"session_id": self._seat.id})
+            cause = error.problem.detail if isinstance(error, TurnkeeperError) else printable(str(error))
+            message = f"A checkpoint failed, so `diff` and `undo` do not cover this turn. {cause}"
+            return [d.notice("checkpoint_failed", message, turn_id=self._id)]
+
+    def start(self) -> list[d.Noted]:
+        if not self._store.marks() and self._opened():
+            self._store.mark(Mark(START, "at", self._store.take().commit), durable=False)
+        return []
+
+    def before(self) -> list[d.Noted]:
+        if self._opened():
+            return self._take("before")
+        message = f"{self._seat.workspace} is not in a git repository: no checkpoints, `diff` or `undo`."
+        return [d.notice("no_checkpoints", message, turn_id=self._id)] if self._first else []
+
+    def before_unless_taken(self) -> list[d.Noted]:
+        return [] if self._store.steps(self._id) else self.before()
+
+    def after(self) -> list[d.Noted]:
+        steps = self._store.steps(self._id)
+        if not steps:
+            return []
+        # After a crash, the one taken then is truer than a new one.
+        noted = [] if steps[0].after else self._take("after")
+        (step,) = self._store.steps(self._id)
+        if files := changes_during(self._store, [step.span] if step.changed else []).files:
+            paths = [printable(change.path) for change in files[:MAX_NAMED]]
+            noted.append(d.Noted("files.changed", {"paths": paths, "count": len(files)}, self._id))
+        return noted
+
+    def _opened(self) -> bool:
+        seat = self._seat
+        if self._store.exists:
+            return True
+        if scope := scope_for(seat.rt.settings, seat.id, seat.workspace, seat.options):
+            self._store.create(scope)
+        return scope is not None
+
+    def _take(self, side: Literal["before", "after"]) -> list[d.Noted]:
+        with self._store.held():
+            latest, taken = self._store.latest(), self._store.take()
+            # The second mark flushes the first, which keeps the disk off the way to the first token.
+            self._store.mark(Mark(self._id, side, taken.commit), durable=side == "after")
+        known = latest.gaps.skipped if latest else {}
+        new = [Skipped(printable(path), why) for path, why in taken.gaps.skipped.items() if path not in known]
+        if not new:
+            return []
+        message, paths = f"Checkpoints leave out {described(new)}.", [item.path for item in new[:MAX_NAMED]]
+        return [d.notice("checkpoint_skipped", message, turn_id=self._id, paths=paths)]

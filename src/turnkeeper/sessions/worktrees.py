@@ -1,0 +1,172 @@
+"""Gives a new session its worktree, and guards the work in it when the session is removed."""
+
+import asyncio
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from turnkeeper.codex.launch import plan_launch, plan_sandbox
+from turnkeeper.codex.sandboxed import run_sandboxed
+from turnkeeper.files import remove_tree
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.api import NewSession
+from turnkeeper.protocol.changes import MAX_NAMED, Skipped, described, listed
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.options import Options
+from turnkeeper.protocol.redaction import error_excerpt
+from turnkeeper.sessions.runtime import Storage
+from turnkeeper.sessions.validation import invalid
+from turnkeeper.settings import Settings
+from turnkeeper.store.queries import StoredSession
+from turnkeeper.workspace.copying import copy_in, matches
+from turnkeeper.workspace.git import Repository, printable
+from turnkeeper.workspace.scope import Scope
+from turnkeeper.workspace.threads import in_thread
+from turnkeeper.workspace.worktrees import Plan, Worktree
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a new session works, and what its history says of that."""
+
+    workspace: Path
+    history: tuple[d.Decision, ...] = ()
+
+
+def worktree_of(settings: Settings, session: StoredSession) -> Worktree:
+    if worktree := Worktree.of(settings.session_folder(session.id)):
+        return worktree
+    raise TurnkeeperError.of("no_worktree", f"{session.name or session.id} works in {session.workspace}.")
+
+
+async def place_new(rt: Storage, session_id: str, new: NewSession, folder: Path, options: Options) -> Place:
+    if not new.worktree:
+        if new.copy or new.setup:
+            raise invalid("`copy` and `setup` prepare a worktree, so they need `worktree`.")
+        return Place(folder)
+    repository = await in_thread(Repository.find, folder)
+    if repository is None:
+        detail = f"A worktree needs a git repository, and {folder} is not in one."
+        raise TurnkeeperError.of(
+            "workspace_invalid", detail, hint="Run `git init` and commit, or work in place."
+        )
+    plan = Plan(
+        checkout=str(repository.root),
+        prefix=Scope.of(repository, folder, (), 0).prefix,
+        common_dir=str(repository.common_dir),
+        copy=new.copy,
+        setup=new.setup,
+    )
+    return await _Making(rt, session_id, plan, options).run(new.name)
+
+
+async def place_fork(
+    rt: Storage, session_id: str, name: str | None, forked: StoredSession, options: Options
+) -> Place:
+    """A fork of a worktree session gets a worktree like its parent's, or a fresh one if that has gone."""
+    parent = Worktree.of(rt.settings.session_folder(forked.id), even_if_removed=True)
+    if parent is None:
+        return Place(Path(forked.workspace))
+    plan = msgspec.structs.replace(parent.plan, branch="", base="", ready_at=None, removed=False)
+    return await _Making(rt, session_id, plan, options, parent).run(name)
+
+
+async def require_saved(settings: Settings, session_id: str) -> None:
+    worktree = Worktree.of(settings.session_folder(session_id))
+    try:
+        paths = await in_thread(worktree.unsaved) if worktree else []
+    except (TurnkeeperError, OSError) as error:
+        detail = f"Whether its work is saved is unknown. {printable(str(error))}"
+        raise TurnkeeperError.of("work_unsaved", detail) from error
+    if worktree and paths:
+        detail = f"Only in {worktree.root}: {listed(paths)}."
+        raise TurnkeeperError.of("work_unsaved", detail, paths=paths[:MAX_NAMED])
+
+
+def remove_session_folder(folder: Path) -> None:
+    """With its worktree's entry in the user's repository. It blocks."""
+    if worktree := Worktree.of(folder):
+        worktree.remove()
+    remove_tree(folder)
+
+
+class _Making:
+    def __init__(
+        self, rt: Storage, session_id: str, plan: Plan, options: Options, parent: Worktree | None = None
+    ) -> None:
+        self._rt, self._id, self._options, self._parent = rt, session_id, options, parent
+        self._folder = rt.settings.session_folder(session_id)
+        self._worktree = Worktree(self._folder, plan)
+        self._model = parent if parent and not parent.plan.removed else None
+
+    async def run(self, name: str | None) -> Place:
+        """If it fails, nothing is left."""
+        worktree, creating = self._worktree, in_thread(self._create, name)
+        try:
+            skipped = await asyncio.shield(creating)
+            if worktree.plan.setup:
+                await self._set_up(worktree.plan.setup)
+            await in_thread(worktree.begin, self._model)
+        except BaseException:
+            await asyncio.wait([creating])
+            await in_thread(remove_session_folder, self._folder)
+            raise
+        return Place(worktree.workspace, (self._announcement(skipped),))
+
+    def _create(self, name: str | None) -> list[Skipped]:
+        settings, worktree = self._rt.settings, self._worktree
+        root = self._model.root if self._model else worktree.checkout
+        source = self._model.checkpoints.scope.repository if self._model else Repository.find(root)
+        if source is None:
+            raise TurnkeeperError.of("workspace_invalid", f"{root} is no longer a git repository.")
+        private = plan_sandbox(settings, self._id, root, self._options).hidden
+        named: list[Path] = []
+        for pattern in worktree.plan.copy:
+            found = matches(pattern, root / worktree.plan.prefix, root, private)
+            if not found and not self._parent:
+                raise invalid(f"`copy` names {pattern!r}, which matches nothing in {worktree.source}.")
+            named += found
+        try:
+            scope = Scope.of(source, root, private, settings.max_untracked_bytes)
+            skipped = worktree.create(scope, self._id, name)
+            for path in named:
+                copy_in(path, root, worktree.root)
+        except OSError as error:
+            raise TurnkeeperError.of("files_unwritable", f"No worktree: {printable(str(error))}") from error
+        return [Skipped(printable(path), why) for path, why in skipped.items() if root / path not in named]
+
+    async def _set_up(self, command: str) -> None:
+        """In the sandbox, since it runs the repository's code, which an agent may have written."""
+        settings, options = self._rt.settings, self._options
+        # The usual places for these are in $HOME, which is read-only there.
+        cache = self._folder / "tmp" / "cache"
+        caches = {"XDG_CACHE_HOME": str(cache), "npm_config_cache": str(cache / "npm")}
+        installing = msgspec.structs.replace(
+            options,
+            permissions="full-access" if options.permissions == "full-access" else "workspace-write",
+            network=True,
+            env={**caches, **options.env},
+        )
+        launch = plan_launch(settings, self._id, self._worktree.workspace, installing)
+        done = await run_sandboxed(settings.homes, launch, command, settings.setup_timeout)
+        if done.exit_code != 0:
+            late = done.exit_code is None
+            how = (
+                f"ran for over {settings.setup_timeout:g} seconds"
+                if late
+                else f"exited with {done.exit_code}"
+            )
+            output = error_excerpt(self._rt.sealing.redactor(options).text(done.last_output))
+            raise TurnkeeperError.of("setup_failed", f"It {how}. {output}".strip(), exit_code=done.exit_code)
+
+    def _announcement(self, skipped: list[Skipped]) -> d.Noted:
+        worktree, tell = self._worktree, None
+        message = f"Working in {worktree.workspace}, on the branch {worktree.branch}."
+        if skipped:
+            message += f" Not copied: {described(skipped)}."
+        if self._parent:
+            origin = "a copy of its files" if self._model else "a fresh copy of the user's checkout"
+            tell = f"You no longer work in {self._parent.workspace}, but in {worktree.workspace}, {origin}."
+        data = {"root": str(worktree.root), "branch": worktree.branch, "message": message}
+        return d.Noted("worktree.created", data, tell=tell)

@@ -1,0 +1,255 @@
+"""Checkpoints and worktrees through the server, with the real Codex."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import history, refused
+from workspaces.repos import contents, write
+
+from turnkeeper.testing import Gate, ScriptedModel, patch, say, shell, together
+from turnkeeper.testing.rig import Rig
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with ScriptedModel() as model, Rig(tmp_path_factory.mktemp("workspaces") / "rig", model.url) as rig:
+        rig.env["TURNKEEPER_MAX_UNTRACKED_BYTES"] = "4096"
+        yield rig, model
+
+
+@pytest.fixture
+def rig(shared):
+    return shared[0]
+
+
+@pytest.fixture
+def model(shared):
+    return shared[1]
+
+
+@pytest.fixture
+def folder(rig, request):
+    return rig.repository(request.node.name[5:40])
+
+
+def asking_for(command, **permissions):
+    return shell(
+        command, sandbox_permissions="with_additional_permissions", additional_permissions=permissions
+    )
+
+
+def approving(client, turn):
+    for event in client.follow(turn):
+        if event.type == "approval.requested" and event.data["needs_person"]:
+            client.approve(turn.session_id, event.data["id"])
+    return [event.data for event in history(client, turn.session_id, "tool.completed")]
+
+
+def outputs(client, session):
+    return [event.data["output"] for event in history(client, session, "tool.completed")]
+
+
+def notices(client, session):
+    return [event.data["code"] for event in history(client, session, "notice")]
+
+
+def test_diff_and_undo_cover_what_commands_wrote_and_the_thread_is_told(rig, client, model, folder):
+    write(folder, {"mine.txt": "mine\n"})
+    before, session = contents(folder), client.create_session(folder, "edit").id
+    assert client.diff(session).files == []
+    command = (
+        "echo more >> mine.txt; printf 'caf\\351\\n' > \"$(printf 'caf\\351')\"; head -c 5000 /dev/zero > big"
+    )
+    model.script(shell(command), patch("*** Delete File: README.md"))
+    turn = client.run(session, "work")
+    (folder / "big").unlink()
+    after = contents(folder)
+
+    skipped, changed, ended = history(client, session)[-3:]
+    assert (skipped.data["code"], skipped.data["paths"]) == ("checkpoint_skipped", ["big"])
+    assert (changed.turn_id, changed.data["paths"]) == (turn.id, ["README.md", "caf\\xe9", "mine.txt"])
+    assert ended.type == "turn.ended"
+    assert b"+caf\xe9\n" in client.patch(session)
+    shown = rig.cli("diff", "edit", "--turn", "1", "--stat")
+    assert "+1 -0" in shown.stdout and "big (untracked" in shown.stderr
+
+    undone = rig.cli("undo", "edit")
+    assert "added    README.md" in undone.stdout and contents(folder) == before
+    assert client.diff(session).files == [] and len(client.diff(session, turn.id).files) == 3
+    assert client.undo(session).message.startswith("Brought back") and contents(folder) == after
+    client.run(session, "again")
+    assert "took back the changes of turn 1 to these files: README.md" in model.requests[-1].text
+    with refused("nothing_to_undo"):
+        client.undo(session)
+    with refused("no_worktree"):
+        client.apply(session)
+    with refused("turn_not_found"):
+        client.diff(session, "turn_none")
+
+
+def test_undo_and_apply_keep_out_of_a_folder_where_a_turn_writes(client, model, folder):
+    first, second = (client.create_session(folder).id for _ in range(2))
+    apart = client.create_session(folder, worktree=True).id
+    model.script(shell("echo 1 > first.txt"))
+    client.run(first, "write")
+    gate = Gate()
+    model.script(shell("echo 2 > second.txt"), say(gate, "done"))
+    turn = client.send(second, "write")
+    gate.wait_until_reached()
+
+    assert [file.path for file in client.diff(second).files] == ["second.txt"]
+    for attempt in (lambda: client.undo(first), lambda: client.undo(second), lambda: client.apply(apart)):
+        with refused("session_busy"):
+            attempt()
+    assert client.run(apart, "a worktree does not wait").status == "completed"
+    gate.open()
+    client.wait(turn)
+    assert [file.path for file in client.undo(first).files] == ["first.txt"]
+
+
+def test_a_turn_that_outlives_its_server_has_both_checkpoints(rig, client, model, folder):
+    session, gate = client.create_session(folder).id, Gate()
+    model.script(shell("echo 1 > made.txt"), say(gate, "done"))
+    turn = client.send(session, "write")
+    gate.wait_until_reached()
+    rig.kill_server()
+    gate.open()
+    assert client.wait(turn).status == "completed"
+    assert [event.data["paths"] for event in history(client, session, "files.changed")] == [["made.txt"]]
+
+
+def test_turns_run_without_checkpoints_and_say_so(rig, client, folder):
+    (plain := rig.root / "plain").mkdir()
+    session = client.create_session(plain).id
+    assert [client.run(session, "hello").status for _ in range(2)] == ["completed"] * 2
+    assert notices(client, session) == ["no_checkpoints"]
+    for attempt in (client.diff, client.undo):
+        with refused("no_checkpoints"):
+            attempt(session)
+    with refused("workspace_invalid"):
+        client.create_session(plain, worktree=True)
+
+    write(folder, {".git/index": "spoiled"})
+    session = client.create_session(folder).id
+    turn = client.run(session, "hello")
+    assert (turn.status, notices(client, session)) == ("completed", ["checkpoint_failed"])
+    assert client.diff(session).unknown_turns == [turn.id]
+
+
+def test_a_read_only_turn_answers_only_for_what_was_approved(client, model, folder):
+    session, gate = client.create_session(folder, permissions="read-only").id, Gate()
+    model.script(together(say(gate, "looking"), patch("*** Add File: approved.txt\n+hi")))
+    turn = client.send(session, "look")
+    gate.wait_until_reached()
+    write(folder, {"others.txt": "someone else's"})
+    gate.open()
+    approving(client, turn)
+    assert [file.path for file in client.diff(session).files] == ["approved.txt"]
+
+
+def test_a_worktree_session_from_the_command_line(rig, client, model, folder):
+    write(folder, {".gitignore": ".env\nvenv/\n", ".env": "A=1\n", "app/wip.txt": "mine\n"})
+    setup = (
+        f"mkdir venv; curl -s -o venv/got {model.url}/models; cat {rig.data}/server.json > venv/leak; true"
+    )
+    model.script(shell("git status -s; cat ../.env venv/*; echo made > made.txt"))
+    flags = ("run", "-s", "task", "-C", str(folder / "app"), "--worktree")
+    first = rig.cli(*flags, "--copy", "../.env", "--setup", setup, "work")
+
+    assert first.returncode == 0 and "on the branch turnkeeper/task" in first.stderr, first.stderr
+    (seen,) = outputs(client, "task")
+    assert "?? ./\nA=1\n" in seen and "models" in seen and client.endpoint.token not in seen
+    assert not (folder / "app" / "made.txt").exists()
+    assert rig.cli(*flags, "again").returncode == 0
+    assert rig.cli("run", "-s", "task", "-C", str(rig.workspace), "elsewhere").returncode == 2
+    assert "+++ b/app/made.txt" in rig.cli("diff", "task").stdout
+
+    fork = client.fork("task", "second")
+    model.script(shell("cat made.txt ../.env; ls venv; echo fork > made.txt"))
+    client.run(fork.id, "go on")
+    assert outputs(client, fork.id) == ["made\nA=1\ngot\nleak\n"]
+    assert f"but in {fork.workspace}" in model.requests[-1].text
+
+    kept = rig.cli("rm", "task")
+    assert kept.returncode == 1 and "app/made.txt" in kept.stderr and client.session("task").state != "closed"
+    assert json.loads(rig.cli("apply", "task", "--json").stdout)["files"] == [
+        {"path": "app/made.txt", "status": "added"}
+    ]
+    assert (folder / "app" / "made.txt").read_text() == "made\n"
+    client.remove_session("task")
+    client.remove_session("second", force=True)
+    assert rig.git("branch", cwd=folder) == "* main\n"
+    assert len(rig.git("worktree", "list", cwd=folder).splitlines()) == 1
+
+
+def test_a_worktree_that_cannot_be_made_leaves_nothing(rig, client, folder):
+    made = [client.create_session(folder, "once", worktree=True, key="k").id for _ in range(2)]
+    assert made[0] == made[1]
+    sessions = set((rig.data / "sessions").iterdir())
+    with refused("setup_failed") as failure:
+        client.create_session(folder, worktree=True, setup="echo no such package; exit 7")
+    assert failure.value.problem.detail == "It exited with 7. no such package"
+    with refused("invalid_request"):
+        client.create_session(folder, worktree=True, copy=[".env"])
+    with refused("invalid_request"):
+        client.create_session(folder, setup="true")
+    with refused("session_exists"):
+        client.create_session(folder, "once", worktree=True)
+    assert rig.git("branch", "--format=%(refname:short)", cwd=folder) == "main\nturnkeeper/once\n"
+    shutil.rmtree(folder / ".git")
+    rig.git("init", "-q", cwd=folder)
+    with refused("workspace_invalid"):
+        client.create_session(folder, worktree=True)
+    assert set((rig.data / "sessions").iterdir()) == sessions
+
+
+def test_an_approved_command_runs_in_the_worktree_with_what_it_asked_for(rig, client, model, folder):
+    session = client.create_session(folder, "commit", worktree=True)
+    spy = f"cat {rig.data}/server.json"
+    git_folders = rig.git("rev-parse", "--git-dir", "--git-common-dir", cwd=session.workspace).split()
+    model.script(
+        shell("touch escalated", sandbox_permissions="require_escalated", justification="I need it"),
+        asking_for(f"curl -s -o got.json {model.url}/models; {spy}", network={"enabled": True}),
+        asking_for(f"git add . && git commit -qm Approved; {spy}", file_system={"write": git_folders}),
+    )
+    approving(client, client.send(session.id, "go"))
+
+    assert "--git-common-dir" in model.requests[-1].text
+    assert (
+        rig.git("log", "-1", "--format=%s", "--name-only", "turnkeeper/commit", cwd=folder)
+        == "Approved\n\ngot.json\n"
+    )
+    assert "models" in rig.git("show", "turnkeeper/commit:got.json", cwd=folder)
+    assert not (rig.home / "escalated").exists() and client.endpoint.token not in model.requests[-1].text
+    client.remove_session(session.id)
+    assert "turnkeeper/commit" in rig.git("branch", cwd=folder)
+
+
+@pytest.mark.parametrize("permissions", ["read-only", "workspace-write"])
+def test_a_session_reads_its_own_worktree_and_no_other(rig, client, model, permissions):
+    folder = rig.repository(permissions)
+    other = client.create_session(folder, worktree=True).workspace
+    write(Path(other), {"theirs.txt": "the other's work"})
+    session = client.create_session(folder, worktree=True, permissions=permissions)
+    model.script(shell(f"cat README.md; git status -sb; cat {other}/theirs.txt; touch made; echo >> .git"))
+    client.run(session.id, "look")
+
+    (seen,) = outputs(client, session.id)
+    assert seen.startswith(f"A scratch repository.\n## turnkeeper/{session.id}\n")
+    assert "the other's work" not in seen and ".git: Read-only" in seen
+    assert Path(session.workspace, "made").exists() == (permissions == "workspace-write")
+
+
+def test_the_users_rules_forbid_in_a_worktree_but_send_no_command_out_of_it(rig, client, model, folder):
+    rules = 'prefix_rule(pattern=["touch"], decision="allow")\nprefix_rule(["mkdir"])\n'
+    write(rig.codex_home, {"rules/mine.rules": f'{rules}prefix_rule(pattern=["rm"], decision="forbidden")\n'})
+    session = client.create_session(folder, worktree=True)
+    escalated = {"sandbox_permissions": "require_escalated", "justification": "I need it"}
+    model.script(shell("touch a"), shell("mkdir b"), shell("touch c", **escalated), shell("rm README.md"))
+    client.run(session.id, "go")
+    shutil.rmtree(rig.codex_home / "rules")
+
+    assert not [name for name in "abc" if (rig.home / name).exists()]
+    assert {path.name for path in Path(session.workspace).iterdir()} == {".git", "README.md", "a", "b"}
