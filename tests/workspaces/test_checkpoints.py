@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from workspaces.repos import LIMIT, POEM, commit, contents, edit, git, new_repository, write
 
-from turnkeeper.workspace import moving, seeding
+from turnkeeper.workspace import seeding
 from turnkeeper.workspace.checkpoints import Checkpoints
 from turnkeeper.workspace.history import Patch
 
@@ -224,21 +224,3 @@ def test_checkpoints_go_on_after_a_crash(repo, watch, tmp_path, crash):
         write(repo, {"made.txt": "made"})
     assert session.changed() == {"made.txt": "added"}
     assert extracted(session.store, session.store.start(), tmp_path / "out") == files
-
-
-def test_checkpoints_move_to_a_fresh_clone_in_parts(repo, watch, tmp_path):
-    session, since = watch(), None
-    for number in (1, 2):
-        with session.turn():
-            write(repo, {f"made{number}.txt": "made", "poem.txt": f"version {number}"})
-        since = moving.export(session.store, tmp_path / f"part{number}", since)
-    git(tmp_path, "clone", "-q", str(repo), "clone")
-    moved = watch(tmp_path / "clone", "moved")
-    for number in (1, 2):
-        moving.load(moved.store, tmp_path / f"part{number}")
-    moving.restore(moved.store, moved.store.head())
-
-    assert contents(tmp_path / "clone") == contents(repo)
-    moved.turns = 2
-    moved.undo()
-    assert (tmp_path / "clone" / "poem.txt").read_text() == "version 1"

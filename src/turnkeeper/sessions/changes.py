@@ -50,11 +50,12 @@ async def exact_patch(rt: Storage, session: StoredSession, turn_id: str | None) 
 async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewritten:
     store = await _checkpoints(rt, session)
     async with _alone_in(rt, session, Path(session.workspace), "an undo"):
-        started = [turn for turn in await rt.queries.turns(session.id) if turn.started_at]
+        turns = await rt.queries.turns(session.id)
+        started = [turn for turn in turns if turn.started_at and turn.runner.name == "codex"]
         if turn_id:
             await rt.queries.turn(session.id, turn_id)
         if not started:
-            raise TurnkeeperError.of("nothing_to_undo", "No turn has run.", hint="Run a turn first.")
+            raise TurnkeeperError.of("nothing_to_undo", "Codex has run no turn.", hint="Run a turn first.")
         last = max(started, key=lambda turn: turn.ended_seq or 0)
         undone = await in_thread(undoing.undo, store, last.id, turn_id)
         number = (await rt.queries.turn(session.id, undone.turn_id)).number

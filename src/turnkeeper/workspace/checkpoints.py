@@ -158,9 +158,6 @@ class Checkpoints:
             if durable:
                 os.fsync(file.fileno())
 
-    def replace_marks(self, marks: list[Mark]) -> None:
-        write_private(self.folder / "marks", msgspec.json.Encoder().encode_lines(marks))
-
     def marks(self, name: str | None = None) -> list[Mark]:
         """Oldest first."""
         marks, wanted = [], (name or "").encode()
