@@ -42,6 +42,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     approval_timeout: Seconds = 3600
     request_timeout: Seconds = 60
     interrupt_timeout: Seconds = 10
+    setup_timeout: Seconds = 1800
+    max_untracked_bytes: Count = 20 << 20
     heartbeat: Seconds = 15
     notify: str | None = None
     database_url: str | None = None

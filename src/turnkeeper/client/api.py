@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 
 from turnkeeper.client.actions import ActionOperations
+from turnkeeper.client.changes import ChangeOperations
 from turnkeeper.client.console import ConsoleOperations
 from turnkeeper.client.endpoint import Endpoint
 from turnkeeper.client.operations import SessionOperations
@@ -14,6 +15,7 @@ from turnkeeper.client.upkeep import UpkeepOperations
 
 class Api(
     ActionOperations,
+    ChangeOperations,
     ConsoleOperations,
     ReplayOperations,
     SessionOperations,

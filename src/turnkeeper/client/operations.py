@@ -1,7 +1,7 @@
 """The API's operations on sessions and turns. A `session` is an id or a name."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
 from turnkeeper.client.calls import TIMEOUT, Call, new_key, operation, route
@@ -53,11 +53,17 @@ class SessionOperations:
         workspace: str | os.PathLike[str],
         name: str | None = None,
         *,
+        worktree: bool = False,
+        copy: Sequence[str] = (),
+        setup: str | None = None,
         key: str | None = None,
         **options: Unpack[OptionChanges],
     ) -> Call[Session]:
         body = {"workspace": os.path.abspath(workspace), "name": name, **self._with_shell(options)}
-        return Call("POST", route("sessions"), Session, body, key=key or new_key())
+        body |= {"worktree": worktree, "copy": copy, "setup": setup}
+        # The server limits a worktree's set-up, here and in a fork.
+        timeout = None if worktree else TIMEOUT
+        return Call("POST", route("sessions"), Session, body, key=key or new_key(), timeout=timeout)
 
     @operation
     def session(self, session: str) -> Call[Session]:
@@ -90,14 +96,14 @@ class SessionOperations:
         return Call("POST", route("sessions", session, "close"), Session)
 
     @operation
-    def remove_session(self, session: str) -> Call[None]:
-        return Call("DELETE", route("sessions", session), type(None))
+    def remove_session(self, session: str, *, force: bool = False) -> Call[None]:
+        """Without `force`, it refuses a worktree with work that is saved nowhere else."""
+        return Call("DELETE", route("sessions", session, force=force or None), type(None))
 
     @operation
     def fork(self, session: str, name: str | None = None, *, key: str | None = None) -> Call[Session]:
-        return Call(
-            "POST", route("sessions", session, "fork"), Session, NewFork(name=name), key=key or new_key()
-        )
+        target = route("sessions", session, "fork")
+        return Call("POST", target, Session, NewFork(name=name), key=key or new_key(), timeout=None)
 
     @operation
     def send(self, session: str, input: Input, **turn: Unpack[TurnOptions]) -> Call[Turn]:

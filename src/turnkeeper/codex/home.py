@@ -14,6 +14,7 @@ import tomlkit
 
 from turnkeeper.codex.config import session_config
 from turnkeeper.codex.launch import Launch, Program
+from turnkeeper.codex.rules import copy_without_allowing
 from turnkeeper.codex.skills import lay_out
 from turnkeeper.codex.user import Table
 from turnkeeper.files import remove_tree, write_private
@@ -88,6 +89,8 @@ class Home:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         remove_tree(self.codex_home / "sessions")
         (self.codex_home / "sessions").symlink_to(launch.rollouts)
+        if not launch.sandbox.escalation_is_safe:
+            copy_without_allowing(launch.program.user_home / "rules", self.codex_home / "rules")
         if launch.skills:
             folder = launch.skills_parent / secrets.token_hex(16)
             self._skills_link.symlink_to(folder)

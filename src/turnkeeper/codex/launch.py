@@ -25,6 +25,10 @@ _ASKING_FOR_MORE = (
     'sandbox_permissions "with_additional_permissions" and additional_permissions such as '
     '{"network": {"enabled": true}} or {"file_system": {"write": ["/absolute/path"]}}.'
 )
+_ASKING_FOR_GIT = (
+    "For `git add`, `git commit` and the like, ask to write both folders that "
+    "`git rev-parse --path-format=absolute --git-dir --git-common-dir` prints."
+)
 _ESCALATION_HAS_NO_NETWORK = 'An approved "require_escalated" command has no network here.'
 _NO_ESCALATION = '"require_escalated" is always declined here.'
 
@@ -78,7 +82,7 @@ def permission_advice(sandbox: Sandbox) -> str:
     if sandbox.permissions == "full-access":
         return ""
     if not sandbox.escalation_is_safe:
-        return f"{_NO_ESCALATION} {_ASKING_FOR_MORE}"
+        return f"{_NO_ESCALATION} {_ASKING_FOR_MORE} {_ASKING_FOR_GIT}"
     return "" if sandbox.network else f"{_ESCALATION_HAS_NO_NETWORK} {_ASKING_FOR_MORE}"
 
 
@@ -94,6 +98,7 @@ def plan_sandbox(
     settings: Settings, session_id: str, workspace: Path, options: Options, user: UserCodex | None = None
 ) -> Sandbox:
     user, binary = user or user_codex(options), find_codex(settings.codex)
+    own = settings.session_folder(session_id) / "worktree"
     return Sandbox(
         options.permissions,
         options.network,
@@ -102,6 +107,7 @@ def plan_sandbox(
         writable=tuple(Path(path).resolve() for path in options.writable),
         hidden=(settings.home, *private_paths(user, needed=(workspace, binary, settings.home))),
         protected=(*own_code(binary), user.home, _skills_parent()),
+        worktree=next((path for path in (workspace, *workspace.parents) if path.parent == own), None),
     )
 
 

@@ -31,10 +31,12 @@ class Sandbox:
     hidden: tuple[Path, ...]
     # What is run or trusted outside the sandbox, so must not be changed from inside it.
     protected: tuple[Path, ...]
+    # The top of the session's own working tree, if the workspace is in one.
+    worktree: Path | None = None
 
     @property
     def write_roots(self) -> tuple[Path, ...]:
-        return (self.workspace, *self.writable) if self.permissions != "read-only" else ()
+        return (self.worktree or self.workspace, *self.writable) if self.permissions != "read-only" else ()
 
     @property
     def escalation_is_safe(self) -> bool:
@@ -47,7 +49,7 @@ class Sandbox:
     def may_grant(self, path: Path) -> bool:
         """Whether a person may give a command this path."""
         return not self.hides(path) or any(
-            path.is_relative_to(own) for own in (self.workspace, self.temporary)
+            path.is_relative_to(own) for own in (self.worktree or self.workspace, self.temporary)
         )
 
     def profile(self) -> Table | None:
@@ -56,8 +58,11 @@ class Sandbox:
             return None
         # /tmp is shared among sessions, so none may leave anything there.
         access = {":slash_tmp": "read", str(self.temporary): "write"}
+        if self.worktree and self.permissions == "read-only":
+            # A `read` does take effect beneath a `write`. This folder holds nothing but the worktree.
+            access |= {str(self.worktree.parent): "write", str(self.worktree): "read"}
         if self.permissions == "workspace-write":
-            access |= {str(path): "write" for path in self.writable}
+            access |= {str(path): "write" for path in (self.worktree, *self.writable) if path}
         for path in self.protected:
             if any(path.is_relative_to(root) and path != root for root in self.write_roots) and path.exists():
                 access[str(path)] = "read"

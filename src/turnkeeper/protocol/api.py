@@ -19,6 +19,7 @@ Capability = Literal["keeps_thread", "has_tools", "can_write"]
 
 # A name is a segment of a URL and is printed in terminals.
 SessionName = Annotated[str, Meta(pattern=r"^(?!\.\.?\Z)[^/\x00-\x1f\x7f-\x9f]+\Z", max_length=128)]
+Words = Annotated[str, Meta(pattern=r"^[^\x00]+\Z", max_length=32768)]
 TraceId = Annotated[str, Meta(pattern=r"^[!-~]+\Z", max_length=128)]
 
 
@@ -76,6 +77,9 @@ def text_of(input: Input) -> str:
 class NewSession(Options, frozen=True, kw_only=True, omit_defaults=True):
     workspace: str
     name: SessionName | None = None
+    worktree: Annotated[bool, Meta(description="Work in a git worktree and branch of its own")] = False
+    copy: Annotated[tuple[Words, ...], Meta(description="Ignored files, or globs, to copy into it")] = ()
+    setup: Annotated[Words, Meta(description="A shell command that prepares it")] | None = None
 
 
 class NewFork(Body, frozen=True):

@@ -160,6 +160,12 @@ CATALOGUE: dict[str, Entry] = {
         "The changes conflict with other edits",
         "No file was changed. Take back the other edits, or merge by hand from `turnkeeper diff`.",
     ),
+    "files_unwritable": Entry(
+        "session",
+        500,
+        "A file could not be written",
+        "Remove the cause and repeat the command, which is safe.",
+    ),
     "no_worktree": _bad_input(
         "session", 409, "The session has no worktree", "Start a session with `--worktree`."
     ),

@@ -9,6 +9,7 @@ from turnkeeper.protocol.approvals import answer_frame
 from turnkeeper.protocol.decisions import PersonAsked
 from turnkeeper.protocol.state import CodexCall
 from turnkeeper.sessions.action_desk import requested_by_codex
+from turnkeeper.sessions.checkpointing import checkpoint_before_approved
 from turnkeeper.sessions.link import Link
 from turnkeeper.sessions.policy import automatic, danger, standing_answer
 
@@ -25,6 +26,8 @@ async def answer_calls(link: Link) -> None:
             call = seat.state.codex.codex_calls.get(call_id)
         if call and not call.sent and call.answerable:
             verdict = call.verdict and await seat.rt.sealing.unseal(seat.id, call_id, call.verdict)
+            if verdict and verdict.decision == "approve":
+                await checkpoint_before_approved(seat)
             # A secret answer stays out of the journal, which gets the public verdict's frame.
             await link.send(answer_frame(call, verdict), journaled=answer_frame(call, call.verdict))
 

@@ -16,6 +16,7 @@ from turnkeeper.protocol.errors import TurnkeeperError, problem
 from turnkeeper.protocol.state import Outcome
 from turnkeeper.sessions.allowance import Allowance
 from turnkeeper.sessions.answering import answer_calls
+from turnkeeper.sessions.checkpointing import checkpoint_before
 from turnkeeper.sessions.digest import digest
 from turnkeeper.sessions.link import Link, Refused
 from turnkeeper.sessions.supervision import Supervisor
@@ -83,13 +84,14 @@ class CodexTurn:
             return refusal
         if self.request.new_thread and seat.state.thread_id:
             await self._abandon_thread()
-        try:
-            link = await self._prepared_link()
-        except TurnkeeperError as error:
-            if error.code != "codex_died":
-                raise
-            # Nothing has been sent, so nothing can be done twice.
-            link = await self._prepared_link()
+        async with checkpoint_before(seat):
+            try:
+                link = await self._prepared_link()
+            except TurnkeeperError as error:
+                if error.code != "codex_died":
+                    raise
+                # Nothing has been sent, so nothing can be done twice.
+                link = await self._prepared_link()
         if seat.turn.stop:
             return seat.turn.stop
         method, params = self._opening()

@@ -15,6 +15,7 @@ from turnkeeper.protocol.state import Outcome, QueuedTurn
 from turnkeeper.sessions.action_desk import making_action_calls
 from turnkeeper.sessions.admission import Admission
 from turnkeeper.sessions.answering import answer_calls
+from turnkeeper.sessions.checkpointing import checkpoint_after
 from turnkeeper.sessions.codex_turn import CodexTurn
 from turnkeeper.sessions.link import IDLE_POLL
 from turnkeeper.sessions.reading import partial_text
@@ -79,7 +80,8 @@ class SessionHost:
         if turn_id := seat.state.current_turn_id:
             sent = bool(seat.state.turn and seat.state.turn.sent)
             error = TurnkeeperError.of("internal_error", fault).problem
-            await seat.record(d.TurnEnded(turn_id, "lost" if sent else "failed", error))
+            changes = await checkpoint_after(seat) if seat.state.turn else []
+            await seat.record(*changes, d.TurnEnded(turn_id, "lost" if sent else "failed", error))
 
     async def _tend_codex(self) -> None:
         """Between turns, commands finish and sub-agents work on."""
@@ -173,6 +175,6 @@ class SessionHost:
 
     async def _record_ending(self, ended: d.TurnEnded) -> None:
         seat = self.seat
-        await seat.record(ended)
+        await seat.record(*await checkpoint_after(seat), ended)
         self._next = None
         self.admission.rest(seat.id, awake=self.supervisor.link is not None)

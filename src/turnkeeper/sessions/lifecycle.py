@@ -11,7 +11,6 @@ from typing import Any
 
 import msgspec
 
-from turnkeeper.files import remove_tree
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.api import NewFork, NewSession, Session
 from turnkeeper.protocol.errors import TurnkeeperError, problem
@@ -24,6 +23,7 @@ from turnkeeper.sessions.reading import wait_for_state
 from turnkeeper.sessions.runners.choice import check_session
 from turnkeeper.sessions.runtime import Runtime, Storage
 from turnkeeper.sessions.validation import checked_options, invalid
+from turnkeeper.sessions.worktrees import place_fork, place_new, remove_session_folder, require_saved
 from turnkeeper.store.idempotency import Once, Repeated
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.folders import usable_folder
@@ -83,7 +83,10 @@ async def create(
     session_id = new_id("ses")
     check_session(rt, session_id, workspace, options)
     repeat = once(f"{owner or ''}/sessions", key, msgspec.structs.replace(new, shell=None))
-    return await establish(rt, session_id, new.name, workspace, options, owner=owner, once=repeat)
+    place = await place_new(rt, session_id, new, workspace, options)
+    return await establish(
+        rt, session_id, new.name, place.workspace, options, owner=owner, history=place.history, once=repeat
+    )
 
 
 async def establish(
@@ -129,14 +132,16 @@ async def configure(rt: Runtime, session: StoredSession, changes: Mapping[str, A
 
 async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | None = None) -> StoredSession:
     """A session with the parent's conversation and options. It gets its own copy of the rollouts."""
-    rollouts = rt.settings.rollouts(parent.id)
+    session_id, rollouts = new_id("ses"), rt.settings.rollouts(parent.id)
 
     def copy_rollouts(folder: Path) -> None:
         if rollouts.exists():
-            folder.mkdir(mode=0o700, parents=True)
-            shutil.copytree(rollouts, folder / rollouts.name)
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            shutil.copytree(rollouts, folder / rollouts.name, dirs_exist_ok=True)
 
     async with reserved(rt, parent.id, "a fork") as state:
+        options = await rt.sealing.options(parent)
+        place = await place_fork(rt, session_id, new.name, parent, options)
         history: list[d.Decision] = [
             d.ThreadChanged(state.thread_id, fork=True),
             d.notice(
@@ -145,13 +150,14 @@ async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | N
                 tell="\n\n".join(state.untold),
                 parent=parent.id,
             ),
+            *place.history,
         ]
         return await establish(
             rt,
-            new_id("ses"),
+            session_id,
             new.name,
-            Path(parent.workspace),
-            await rt.sealing.options(parent),
+            place.workspace,
+            options,
             owner=parent.owner,
             history=history,
             furnish=copy_rollouts,
@@ -186,8 +192,14 @@ async def close(rt: Runtime, session: StoredSession) -> StoredSession:
     return await _settled(rt, session.id, lambda state: not state.needs_host)
 
 
-async def remove(rt: Runtime, session: StoredSession) -> None:
+async def remove(rt: Runtime, session: StoredSession, *, force: bool = False) -> None:
+    """Without `force`, it refuses a worktree with work that is saved nowhere else."""
+    if not force:
+        await require_saved(rt.settings, session.id)
     await close(rt, session)
+    if not force and session.state.needs_host:
+        # Its turn, or a command in the background, worked on until now.
+        await require_saved(rt.settings, session.id)
     await rt.journal.remove(session.id)
     await _remove_files(rt, session.id)
 
@@ -228,4 +240,4 @@ async def _settled(rt: Runtime, session_id: str, done: Callable[[State], bool]) 
 
 async def _remove_files(rt: Storage, session_id: str) -> None:
     await rt.sealing.vault.clear(session_id)
-    await asyncio.to_thread(remove_tree, rt.settings.session_folder(session_id))
+    await asyncio.to_thread(remove_session_folder, rt.settings.session_folder(session_id))

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from turnkeeper.protocol.errors import TurnkeeperError, problem
 from turnkeeper.protocol.options import Options
 from turnkeeper.sessions.admission import Admission
 from turnkeeper.sessions.host import host_session
+from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.runtime import Runtime, Storage
 from turnkeeper.store.commits import Fenced
 from turnkeeper.workspace.folders import usable_folder
@@ -45,6 +46,17 @@ class LocalHosts:
         self._wanted.add(session_id)
         if session_id not in self._hosts and not self.admission.closed:
             self._hosts[session_id] = self._tasks.create_task(self._keep_hosted(session_id))
+
+    @contextlib.contextmanager
+    def hold(self, folder: Path) -> Iterator[None]:
+        if writer := self.admission.writer_in(folder):
+            raise TurnkeeperError.of("session_busy", f"{writer} is writing in {folder}.")
+        holder = new_id("hold")
+        self.admission.resume(holder, folder)
+        try:
+            yield
+        finally:
+            self.admission.rest(holder, awake=False)
 
     async def recover(self) -> None:
         """Adopt what the last server left, and end what belongs to no session."""

@@ -1,7 +1,7 @@
 """What the session layer works with."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -42,6 +42,9 @@ class Placement(Protocol):
         """Raise if it is already plain that Codex could not run such a session."""
 
     async def ensure_hosted(self, session_id: str) -> None: ...
+
+    def hold(self, folder: Path) -> AbstractContextManager[None]:
+        """Keep turns that write out of a folder. Refuses if one is at work there."""
 
 
 @dataclass(frozen=True)

@@ -67,13 +67,14 @@ class Seat:
     async def pause(self, timeout: float) -> None:
         """Wait until someone else writes to the journal, or the time is up."""
         known = self.state.records
-        poked = await self._catch_up()
+        poked = await self.catch_up()
         self.before_waiting()
         if self.state.records == known and not poked:
             await self._watch.wait(timeout)
-            await self._catch_up()
+            await self.catch_up()
 
-    async def _catch_up(self) -> bool:
+    async def catch_up(self) -> bool:
+        """Take in what others have written. True if the host was poked."""
         commits = self._watch.take()
         for commit in commits:
             state = commit.state if commit else await self.rt.journal.state(self.id)

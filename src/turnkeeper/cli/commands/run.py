@@ -6,6 +6,7 @@ import click
 import msgspec
 
 from turnkeeper.cli.attach import detach_option, see_through
+from turnkeeper.cli.changes import worktree_of
 from turnkeeper.cli.flags import SECONDS, chosen_options, given, option_flags, read_prompt, read_text
 from turnkeeper.cli.output import json_option, note
 from turnkeeper.client import Client, TurnkeeperError, image
@@ -32,6 +33,9 @@ def _schema(_: click.Context, __: click.Parameter, path: Path | None) -> Any:
     "-C", "folder", type=click.Path(), help="The workspace of a new session; by default, this folder."
 )
 @click.option("-i", "--image", "images", multiple=True, type=_FILE, help="An image for the model to see.")
+@click.option("--worktree", is_flag=True, help="Give a new session a git worktree and branch of its own.")
+@click.option("--copy", multiple=True, metavar="GLOB", help="Ignored files to copy into it, such as .env.")
+@click.option("--setup", metavar="COMMAND", help="Run once in it, in the sandbox, with the network.")
 @option_flags
 @click.option("--if-busy", type=click.Choice(["queue", "steer", "reject"]))
 @click.option(
@@ -63,13 +67,18 @@ def command(
     the turn running; Ctrl-C interrupts it. Options that you set stay with the session.
     """
     request = given({flag: flags.pop(flag) for flag in _TURN_FLAGS})
+    place = given({flag: flags.pop(flag) for flag in ("worktree", "copy", "setup")})
     options, text = chosen_options(flags), read_prompt(prompt)
     input: Input = [TextPart(text=text), *map(image, images)] if images else text
     if "key" in request and name is None:
         raise click.UsageError("--idempotency-key needs -s: a key belongs to one session.")
 
     client = Client()
-    session, created = _find_or_create(client, name, folder, options)
+    session, created = _find_or_create(client, name, folder, {**options, **place})
+    if not created:
+        _require_place(client, session, folder, wants_worktree=any(place.values()))
+    elif place["worktree"] and not as_json:
+        note(f"Working in {session.workspace}, on the branch {client.worktree(session.id).branch}.")
     try:
         turn = client.send(session.id, input, **request, options=options)  # type: ignore[arg-type]
     except TurnkeeperError as error:
@@ -87,7 +96,7 @@ def _find_or_create(
 ) -> tuple[Session, bool]:
     try:
         if name is not None:
-            return _in_folder(client.session(name), folder), False
+            return client.session(name), False
     except TurnkeeperError as error:
         if error.code != "session_not_found" or (name or "").startswith("ses_"):
             raise
@@ -96,11 +105,15 @@ def _find_or_create(
     except TurnkeeperError as error:
         if name is None or error.code != "session_exists":
             raise
-        return _in_folder(client.session(name), folder), False
+        return client.session(name), False
 
 
-def _in_folder(session: Session, folder: str | None) -> Session:
-    if folder is not None and os.path.realpath(folder) != session.workspace:
-        detail = f"{session.name or session.id} works in {session.workspace}, not in {folder}."
-        raise TurnkeeperError.of("workspace_mismatch", detail)
-    return session
+def _require_place(client: Client, session: Session, folder: str | None, *, wants_worktree: bool) -> None:
+    elsewhere = folder is not None and os.path.realpath(folder) != session.workspace
+    worktree = worktree_of(client, session) if elsewhere or wants_worktree else None
+    where = f"{session.name or session.id} works in {session.workspace}"
+    if elsewhere and not (worktree and os.path.realpath(folder or ".") == worktree.source):
+        raise TurnkeeperError.of("workspace_mismatch", f"{where}, not in {folder}.")
+    if wants_worktree and worktree is None:
+        hint = "Pick another session name, or leave out --worktree."
+        raise TurnkeeperError.of("workspace_mismatch", f"{where}, not in a worktree.", hint=hint)

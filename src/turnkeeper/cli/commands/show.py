@@ -1,10 +1,12 @@
 import click
 import msgspec
 
+from turnkeeper.cli.changes import worktree_of
 from turnkeeper.cli.output import json_option, one_line, print_json, report, shell_word, table
 from turnkeeper.cli.transcript import describe_approval
 from turnkeeper.client import Client
 from turnkeeper.protocol.api import Session, Turn
+from turnkeeper.protocol.changes import WorktreeInfo
 
 
 @click.command("show")
@@ -22,10 +24,11 @@ def command(session: str, turn: str | None, limit: int, as_json: bool) -> None:
         report(found, _turn_text(found), as_json=as_json)
         return
     shown, turns = client.session(session), client.turns(session, limit=limit).items[::-1]
+    worktree = worktree_of(client, shown)
     if as_json:
-        print_json({**msgspec.structs.asdict(shown), "latest_turns": turns})
+        print_json({**msgspec.structs.asdict(shown), "worktree": worktree, "latest_turns": turns})
     else:
-        report(shown, _session_text(shown, turns), as_json=False)
+        report(shown, _session_text(shown, worktree, turns), as_json=False)
 
 
 def _facts(facts: dict[str, object]) -> list[str]:
@@ -50,13 +53,14 @@ def _turn_text(turn: Turn) -> str:
     return "\n".join([*_facts(facts), "", f"> {turn.input}", "", turn.reply or turn.partial or ""]).rstrip()
 
 
-def _session_text(session: Session, turns: list[Turn]) -> str:
+def _session_text(session: Session, worktree: WorktreeInfo | None, turns: list[Turn]) -> str:
     name = shell_word(session.name or session.id)
     lines = _facts(
         {
             "session": f"{session.name} ({session.id})" if session.name else session.id,
             "state": f"{session.state}, expired" if session.expired else session.state,
             "workspace": session.workspace,
+            "worktree": worktree and f"of {worktree.source}, on the branch {worktree.branch}",
             "permissions": session.permissions + ", with the network" * session.network,
             "model": session.model,
             "tokens": f"{session.usage.total_tokens:,}",

@@ -52,9 +52,9 @@ async def update_session(rt: Rt, caller: TheCaller, stored: TheSession, body: di
 
 
 @router.route("DELETE", "/sessions/{session}", 204, members=True)
-async def remove_session(rt: Rt, stored: TheSession) -> None:
-    """Close the session and delete its history."""
-    await lifecycle.remove(rt, stored)
+async def remove_session(rt: Rt, stored: TheSession, force: bool = False) -> None:
+    """Close the session and delete its history and worktree; with `force`, even unsaved work in it."""
+    await lifecycle.remove(rt, stored, force=force)
 
 
 @router.route("POST", "/sessions/{session}/close", members=True)
