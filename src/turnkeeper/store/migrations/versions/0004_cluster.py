@@ -1,0 +1,65 @@
+"""Repository sessions, their places in a cluster, and what is saved of them."""
+
+from typing import Any
+
+from alembic import op
+from sqlalchemy import BigInteger, Column, Double, ForeignKey, LargeBinary, Text
+
+revision = "0004"
+down_revision = "0003"
+
+# A trigger costs a commit no round trip, and no writer can forget it. A worker's connections carry
+# its id as their application name, and it listens on a channel of that name.
+_ANNOUNCE = """
+CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    origin text := current_setting('application_name');
+BEGIN
+    IF TG_TABLE_NAME = 'feed_head' THEN
+        PERFORM pg_notify('turnkeeper', 'feed ' || origin);
+        RETURN NULL;
+    END IF;
+    PERFORM pg_notify('turnkeeper', OLD.id || ' ' || origin);
+    IF OLD.worker <> origin THEN
+        PERFORM pg_notify(OLD.worker, OLD.id || ' ' || origin);
+    END IF;
+    RETURN NULL;
+END $$
+"""
+_ANNOUNCED = {"sessions": "UPDATE OF records, worker OR DELETE", "feed_head": "UPDATE"}
+
+
+def _session_id() -> Column[Any]:
+    return Column("session_id", Text, ForeignKey("sessions.id", ondelete="CASCADE"), primary_key=True)
+
+
+def upgrade() -> None:
+    op.add_column("sessions", Column("source", LargeBinary))
+    op.add_column("sessions", Column("worker", Text))
+    op.add_column("sessions", Column("placed_at", Double))
+    op.add_column("sessions", Column("moves", BigInteger, nullable=False, server_default="0"))
+    op.create_table(
+        "sealed",
+        Column("session_id", Text, primary_key=True),
+        Column("key", Text, primary_key=True),
+        Column("value", LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "saves",
+        _session_id(),
+        Column("number", BigInteger, nullable=False),
+        Column("manifest", LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "saved_pieces",
+        _session_id(),
+        Column("name", Text, primary_key=True),
+        Column("start", BigInteger, primary_key=True, autoincrement=False),
+        Column("data", LargeBinary, nullable=False),
+    )
+    if op.get_bind().dialect.name == "postgresql":
+        op.execute(_ANNOUNCE)
+        for table, change in _ANNOUNCED.items():
+            op.execute(
+                f"CREATE TRIGGER announce AFTER {change} ON {table} FOR EACH ROW EXECUTE FUNCTION announce()"
+            )

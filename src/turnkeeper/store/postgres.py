@@ -1,0 +1,47 @@
+"""What the store needs to know of PostgreSQL."""
+
+import secrets
+
+from sqlalchemy import Engine, create_engine, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.settings import Settings
+
+WRITERS = 4
+MAX_IDLE_IN_TRANSACTION = 10
+# A duplicate key, which a second try sees and names; and a deadlock.
+_RACES = ("23505", "40P01")
+# So that a database which has gone silent is an error in half a minute, not in a quarter of an hour.
+_DEFAULTS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "15",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "30000",
+}
+
+
+def open_engine(settings: Settings, worker: str | None, connections: int) -> Engine:
+    try:
+        url = make_url(settings.database_url or "").set(drivername="postgresql+psycopg")
+    except (ArgumentError, ValueError):
+        raise TurnkeeperError.of("settings_invalid", "`database_url` is not a URL.") from None
+    # A process that freezes inside a transaction must not keep its locks.
+    patience = round(min(settings.failover_after, MAX_IDLE_IN_TRANSACTION) * 1000)
+    ours = {
+        # The `announce` trigger tells by this name whose commit it is.
+        "application_name": worker or f"turnkeeper-server-{secrets.token_hex(4)}",
+        "options": f"-c idle_in_transaction_session_timeout={patience} {url.query.get('options', '')}",
+    }
+    try:
+        return create_engine(
+            url.set(query={**_DEFAULTS, **url.query, **ours}), hide_parameters=True, pool_size=connections
+        )
+    except ImportError as error:
+        detail = "PostgreSQL needs psycopg, from the extra `cluster`."
+        raise TurnkeeperError.of("extra_missing", detail, hint="pip install 'turnkeeper[cluster]'") from error
+
+
+def worth_another_try(error: DBAPIError) -> bool:
+    """After a restart, each pooled connection fails once."""
+    return error.connection_invalidated or getattr(error.orig, "sqlstate", None) in _RACES
