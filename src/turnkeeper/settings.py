@@ -46,7 +46,19 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_untracked_bytes: Count = 20 << 20
     heartbeat: Seconds = 15
     notify: str | None = None
-    database_url: str | None = None
+    database_url: Annotated[str, Meta(pattern=r"^postgres(ql)?://")] | None = None
+    temporal: Annotated[str, Meta(pattern=r"^[^/\s]+:\d+\Z")] | None = None
+    failover_after: Annotated[float, Meta(ge=1, le=86400)] = 30
+    vault_key: Annotated[str, Meta(min_length=32)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.temporal and not self.database_url:
+            raise ValueError("`temporal` needs `database_url`, since a cluster shares one PostgreSQL")
+
+    @property
+    def secrets(self) -> set[str]:
+        """Not the database's password alone, which may be an ordinary word such as "postgres"."""
+        return {self.token or "", self.vault_key or "", self.database_url or ""}
 
     @property
     def server_file(self) -> Path:

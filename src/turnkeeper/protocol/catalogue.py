@@ -45,6 +45,30 @@ CATALOGUE: dict[str, Entry] = {
     "workspace_invalid": _bad_input(
         "request", 400, "The workspace cannot be used", "Name an existing folder that you can write to."
     ),
+    "repository_invalid": _bad_input(
+        "request",
+        400,
+        "The repository cannot be used",
+        "Give a git URL, and a branch, tag or whole commit id.",
+    ),
+    "repository_unreachable": _passing(
+        "session",
+        502,
+        "The repository cannot be fetched",
+        "Check the URL, and the credentials in the data folder's git/.",
+    ),
+    "save_failed": Entry(
+        "session",
+        500,
+        "The session's files were not saved",
+        "They are still on its worker; the next turn saves them again.",
+    ),
+    "worker_lost": Entry(
+        "runner",
+        502,
+        "The turn's worker was lost",
+        "Its edits are gone, and what else it did is unknown. The next turn goes on without it.",
+    ),
     "workspace_mismatch": _bad_input(
         "request", 409, "The session works in another folder", "Leave out -C, or pick another session name."
     ),

@@ -49,7 +49,7 @@ class Sealing:
         self.vault, self._settings = vault, settings
 
     def redactor(self, *all_options: Options) -> Redactor:
-        secrets = {self._settings.token or ""}
+        secrets = self._settings.secrets
         for options in all_options:
             secrets.update(options.secrets.values(), action_secrets(self._settings, options))
             # A broken config stops Codex from starting; it must not stop a steer or a clean-up.

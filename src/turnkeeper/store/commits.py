@@ -40,7 +40,8 @@ class Commit:
     lines: bytes
 
 
-_LOCK = select(sessions.c.state, sessions.c.epoch).where(sessions.c.id == bindparam("key")).with_for_update()
+_READ = select(sessions.c.state, sessions.c.epoch).where(sessions.c.id == bindparam("key"))
+_LOCK = _READ.with_for_update()
 _SAVE = update(sessions).where(sessions.c.id == bindparam("key"))
 _ADD_BATCH = insert(batches)
 
@@ -50,7 +51,11 @@ def session_not_found(ref: str) -> TurnkeeperError:
 
 
 def lock_state(connection: Connection, session_id: str, epoch: int | None = None) -> State:
-    row = connection.execute(_LOCK, {"key": session_id}).first()
+    return read_state(connection, session_id, epoch, lock=True)
+
+
+def read_state(connection: Connection, session_id: str, epoch: int | None, *, lock: bool = False) -> State:
+    row = connection.execute(_LOCK if lock else _READ, {"key": session_id}).first()
     if row is None:
         raise session_not_found(session_id)
     if epoch is not None and epoch != row.epoch:

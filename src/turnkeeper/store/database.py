@@ -1,4 +1,4 @@
-"""Runs synchronous SQL for asynchronous callers: writes on one thread, reads on a few."""
+"""Runs synchronous SQL for asynchronous callers: on a few threads, but SQLite's writes on one."""
 
 import asyncio
 import queue
@@ -9,11 +9,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.settings import Settings
+from turnkeeper.store import postgres
 from turnkeeper.store.migrations import migrate
 
 T = TypeVar("T")
@@ -27,12 +28,9 @@ def database_file(home: Path) -> Path:
     return home / "turnkeeper.db"
 
 
-def open_engine(settings: Settings) -> Engine:
+def open_engine(settings: Settings, worker: str | None = None) -> Engine:
     if settings.database_url:
-        url = make_url(settings.database_url)
-        if url.drivername in ("postgres", "postgresql"):
-            url = url.set(drivername="postgresql+psycopg")
-        return create_engine(url, hide_parameters=True, pool_size=READERS + 1)
+        return postgres.open_engine(settings, worker, READERS + postgres.WRITERS)
     path = database_file(settings.home)
     # Not on an existing file: closing any descriptor of it would drop SQLite's locks in this process.
     if not path.exists():
@@ -62,18 +60,26 @@ def _store_error(error: DBAPIError) -> TurnkeeperError:
 
 
 class Database:
-    """Writes that arrive together share one transaction, and so one fsync.
+    """A write may be run again, so it must be repeatable, and have no effect outside the database.
 
-    If one of them raises, each is run again by itself. So a write must be repeatable, and must
-    have no effect outside the database.
+    On SQLite, writes that arrive together share one transaction, and so one fsync; if one raises,
+    each is run again by itself. PostgreSQL shares fsyncs on its own, and two machines' batches would
+    deadlock, so there each write is a transaction, and what it reads and then changes needs a lock.
     """
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self._transact([migrate])
+        self._batching = engine.dialect.name == "sqlite"
+        # Saves a read two round trips.
+        self._reading = engine if self._batching else engine.execution_options(isolation_level="AUTOCOMMIT")
+        self.write_now(migrate)
         self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
-        self._writer = threading.Thread(target=self._write_until_closed, name="store-writer", daemon=True)
-        self._writer.start()
+        self._writers = [
+            threading.Thread(target=self._write_until_closed, name="store-writer", daemon=True)
+            for _ in range(1 if self._batching else postgres.WRITERS)
+        ]
+        for writer in self._writers:
+            writer.start()
         self._readers = ThreadPoolExecutor(READERS, "store-reader")
 
     async def write(self, job: Job[T]) -> T:
@@ -82,36 +88,49 @@ class Database:
         self._writes.put((job, done))
         return await asyncio.wrap_future(done)
 
+    def write_now(self, job: Job[object]) -> None:
+        """It blocks, so it is for start-up."""
+        self._transact([job])
+
     async def read(self, job: Job[T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._readers, self._read, job)
 
     def close(self) -> None:
-        self._writes.put(None)
-        self._writer.join()
+        for _ in self._writers:
+            self._writes.put(None)
+        for writer in self._writers:
+            writer.join()
         self._readers.shutdown()
         self.engine.dispose()
 
-    def _read(self, job: Job[T]) -> T:
+    def _read(self, job: Job[T], *, again: bool = True) -> T:
         try:
-            with self.engine.connect() as connection:
+            with self._reading.connect() as connection:
                 return job(connection)
         except DBAPIError as error:
+            if again and error.connection_invalidated:
+                return self._read(job, again=False)
             raise _store_error(error) from error
 
-    def _transact(self, jobs: list[Job[Any]]) -> list[Any]:
+    def _transact(self, jobs: list[Job[Any]], *, again: bool = True) -> list[Any]:
+        results = None
         try:
             with self.engine.begin() as connection:
                 if connection.dialect.name == "sqlite":
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
-                return [job(connection) for job in jobs]
+                results = [job(connection) for job in jobs]
+            return results
         except DBAPIError as error:
+            # Never once the commit has been sent: it may have happened.
+            if again and results is None and postgres.worth_another_try(error):
+                return self._transact(jobs, again=False)
             raise _store_error(error) from error
 
     def _write_until_closed(self) -> None:
         closed = False
         while not closed:
             waiting = [self._writes.get()]
-            waiting += [self._writes.get() for _ in range(self._writes.qsize())]
+            waiting += [self._writes.get() for _ in range(self._writes.qsize() if self._batching else 0)]
             closed = None in waiting
             if writes := [write for write in waiting if write and write[1].set_running_or_notify_cancel()]:
                 self._commit(writes)
@@ -120,10 +139,8 @@ class Database:
         try:
             results = self._transact([job for job, _ in writes])
         except Exception as error:
-            # With the connection gone, the commit may have happened: running it again could double it.
-            lost_connection = getattr(error.__cause__, "connection_invalidated", False)
             for write in writes:
-                if len(writes) == 1 or lost_connection:
+                if len(writes) == 1:
                     write[1].set_exception(error)
                 else:
                     self._commit([write])

@@ -12,19 +12,21 @@ from turnkeeper.protocol.decisions import Decision
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.events import Event, decode_events
 from turnkeeper.protocol.records import Past, Record, decided
+from turnkeeper.protocol.sources import Source
 from turnkeeper.protocol.state import State
 from turnkeeper.store import quotas
 from turnkeeper.store.changes import Changes
 from turnkeeper.store.commits import (
     Commit,
     Decide,
+    Fenced,
     SpoolCursor,
     commit,
     decode_state,
     lock_state,
-    session_not_found,
+    read_state,
 )
-from turnkeeper.store.database import Database
+from turnkeeper.store.database import Database, Job
 from turnkeeper.store.idempotency import Once, remember
 from turnkeeper.store.tables import batches, sessions
 
@@ -68,8 +70,8 @@ class Claim:
 
 
 class Journal:
-    def __init__(self, database: Database) -> None:
-        self.database = database
+    def __init__(self, database: Database, worker: str | None = None) -> None:
+        self.database, self._worker = database, worker
         self.changes = Changes()
 
     async def create(
@@ -79,9 +81,11 @@ class Journal:
         *,
         name: str | None,
         workspace: str,
+        source: Source | None = None,
         owner: str | None = None,
         once: Once | None = None,
         past: Past = tuple,
+        also: Job[None] | None = None,
     ) -> Commit:
         def job(connection: Connection) -> Commit:
             now, state = time.time(), State(session_id)
@@ -98,6 +102,7 @@ class Journal:
                 "name": name,
                 "owner": owner,
                 "workspace": workspace,
+                "source": msgspec.json.encode(source) if source else None,
                 "options": b"{}",
                 "state": msgspec.json.encode(state),
                 "state_name": state.name,
@@ -107,6 +112,8 @@ class Journal:
             connection.execute(insert(sessions), row)
             if once:
                 remember(connection, once, session_id, None)
+            if also:
+                also(connection)
             for then, earlier in past():
                 commit(connection, state, earlier, then, news=False)
             return commit(connection, state, records, now)
@@ -122,13 +129,16 @@ class Journal:
         epoch: int | None = None,
         once: Once | None = None,
         at: float | None = None,
+        also: Job[None] | None = None,
     ) -> Commit:
-        """`at` gives history that is copied in its own time."""
+        """`at` gives history that is copied in its own time. `also` runs in the same transaction."""
 
         def job(connection: Connection) -> Commit:
             state = lock_state(connection, session_id, epoch)
             if once:
                 once.refuse_repeat(connection)
+            if also:
+                also(connection)
             done = commit(connection, state, decide(state), at or time.time(), cursor)
             if once:
                 remember(connection, once, session_id, done.events[-1].turn_id if done.events else None)
@@ -140,24 +150,21 @@ class Journal:
         return await self.append(session_id, lambda _: list(map(decided, decisions)))
 
     async def claim(self, session_id: str) -> Claim:
-        """Become the session's only host."""
+        """Become the session's only host, unless it has been placed on another worker."""
         raise_epoch = (
             update(sessions)
-            .where(sessions.c.id == session_id)
+            .where(sessions.c.id == session_id, sessions.c.worker == self._worker)
             .values(epoch=sessions.c.epoch + 1)
             .returning(*sessions.c["state", "spool_offset", "spool_held_from", "epoch"])
         )
         row = await self.database.write(lambda connection: connection.execute(raise_epoch).first())
         if row is None:
-            raise session_not_found(session_id)
+            await self.state(session_id)
+            raise Fenced(session_id)
         return Claim(decode_state(row.state), SpoolCursor(row.spool_offset, row.spool_held_from), row.epoch)
 
-    async def state(self, session_id: str) -> State:
-        query = select(sessions.c.state).where(sessions.c.id == session_id)
-        saved = await self.database.read(lambda connection: connection.scalar(query))
-        if saved is None:
-            raise session_not_found(session_id)
-        return decode_state(saved)
+    async def state(self, session_id: str, epoch: int | None = None) -> State:
+        return await self.database.read(lambda connection: read_state(connection, session_id, epoch))
 
     async def remove(self, session_id: str) -> None:
         statement = delete(sessions).where(sessions.c.id == session_id)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from sqlalchemy import Row, Select, bindparam, func, or_, select
 from turnkeeper.protocol.api import Turn
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options
+from turnkeeper.protocol.sources import Source
 from turnkeeper.protocol.state import State
 from turnkeeper.protocol.tokens import SERVER, Caller
 from turnkeeper.store.commits import decode_state, session_not_found
@@ -29,25 +31,37 @@ class StoredSession:
     state: State
     created_at: float
     updated_at: float
+    source: Source | None = None
+    worker: str | None = None
 
 
 SESSIONS = select(
-    *sessions.c["id", "name", "owner", "workspace", "options", "state", "created_at", "updated_at"]
+    *sessions.c["id", "name", "owner", "workspace", "options", "state", "created_at", "updated_at"],
+    *sessions.c["source", "worker"],
 )
 _BY_REF = SESSIONS.where(or_(sessions.c.id == bindparam("ref"), sessions.c.name == bindparam("ref")))
 _decode_options = msgspec.json.Decoder(Options).decode
 
 
-def stored_session(row: Row[*tuple[Any, ...]]) -> StoredSession:
-    id, name, owner, workspace, options, state, created_at, updated_at = row
+def stored_session(row: Row[*tuple[Any, ...]], data_folder: Path = Path()) -> StoredSession:
+    id, name, owner, workspace, options, state, created_at, updated_at, source, worker = row
     return StoredSession(
-        id, name, owner, workspace, _decode_options(options), decode_state(state), created_at, updated_at
+        id,
+        name,
+        owner,
+        str(data_folder / workspace) if source else workspace,
+        _decode_options(options),
+        decode_state(state),
+        created_at,
+        updated_at,
+        source and msgspec.json.decode(source, type=Source),
+        worker,
     )
 
 
 class Queries:
-    def __init__(self, database: Database) -> None:
-        self.database = database
+    def __init__(self, database: Database, data_folder: Path = Path(), worker: str | None = None) -> None:
+        self.database, self._data_folder, self._worker = database, data_folder, worker
 
     async def session(self, ref: str, caller: Caller = SERVER) -> StoredSession:
         """By id or name, among those that the caller sees. Its own name outranks another owner's."""
@@ -58,7 +72,7 @@ class Queries:
         if len(rows) > 1:
             owned = ", ".join(f"{row.id} ({row.owner or 'the server token'})" for row in rows[:10])
             raise TurnkeeperError.of("invalid_request", f"Several sessions are named {ref!r}: {owned}.")
-        return stored_session(rows[0])
+        return stored_session(rows[0], self._data_folder)
 
     async def sessions(
         self,
@@ -80,10 +94,13 @@ class Queries:
         for key, value in metadata.items():
             labelled = select(labels.c.session_id).where(labels.c.key == key, labels.c.value == value)
             query = query.where(sessions.c.id.in_(labelled))
-        return list(map(stored_session, await self.rows(query)))
+        return await self._found(query)
 
     async def needing_host(self) -> list[StoredSession]:
-        return list(map(stored_session, await self.rows(SESSIONS.where(sessions.c.needs_host == 1))))
+        """Of those that this machine may host."""
+        return await self._found(
+            SESSIONS.where(sessions.c.needs_host == 1, sessions.c.worker == self._worker)
+        )
 
     async def count_by_state(self) -> dict[str, int]:
         query = select(sessions.c.state_name, func.count()).group_by(sessions.c.state_name)
@@ -121,3 +138,6 @@ class Queries:
 
     async def rows(self, query: Select[*tuple[Any, ...]], **parameters: Any) -> list[Row[*tuple[Any, ...]]]:
         return await self.database.read(lambda connection: list(connection.execute(query, parameters)))
+
+    async def _found(self, query: Select[*tuple[Any, ...]]) -> list[StoredSession]:
+        return [stored_session(row, self._data_folder) for row in await self.rows(query)]

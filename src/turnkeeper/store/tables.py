@@ -21,7 +21,9 @@ sessions = Table(
     Column("id", Text, primary_key=True),
     Column("name", Text),
     Column("owner", Text),
+    # Relative to the data folder if the session has a `source`, since each machine clones that.
     required("workspace", Text),
+    Column("source", LargeBinary),
     required("options", LargeBinary),
     required("state", LargeBinary),
     # The rest of `state` that queries need.
@@ -32,6 +34,10 @@ sessions = Table(
     required("spool_held_from", BigInteger),
     # Raised by each new host; a write that names an older one is refused.
     required("epoch", BigInteger),
+    # In a cluster: who may host it, when Temporal chose them, and how often that has changed.
+    Column("worker", Text),
+    Column("placed_at", Double),
+    Column("moves", BigInteger, nullable=False, server_default="0"),
     required("created_at", Double),
     required("updated_at", Double),
     Index("sessions_by_state", "state_name", "id"),

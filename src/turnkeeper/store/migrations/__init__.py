@@ -13,6 +13,7 @@ REVISIONS = sorted(path.name[:4] for path in (FOLDER / "versions").glob("[0-9]*.
 
 def migrate(connection: Connection) -> None:
     if connection.dialect.name == "postgresql":
+        connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
         connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('turnkeeper migrations'))"))
     if inspect(connection).has_table("alembic_version"):
         revision = connection.scalar(text("SELECT version_num FROM alembic_version"))
