@@ -180,7 +180,7 @@ def test_sizes_are_those_after_unpacking(tmp_path, blobs):
         source, f"printf '%s\\n' {' '.join(found.objects)} | git cat-file --batch-check='%(objectsize)'"
     )
     with blobs.path(found.state.history.packs[0]).open("rb") as pack:
-        assert unpacked_size(pack, 20, 10**9) == sum(map(int, sizes.split()))
+        assert unpacked_size(pack, "sha1", 10**9) == sum(map(int, sizes.split()))
     with refused("handoff_too_large"):
         restore(found.state, blobs, target, limit=700_000)
 

@@ -4,14 +4,16 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from turnkeeper.protocol.api import Body, Session
-from turnkeeper.protocol.options import Seconds, VariableValue
+from turnkeeper.protocol.api import Body, Session, SessionName
+from turnkeeper.protocol.options import Options, Seconds, VariableValue
 
-Words = Annotated[str, Meta(max_length=20_000)]
+Words = Annotated[str, Meta(max_length=10_000)]
 Argument = Annotated[str, Meta(pattern=r"^[^\x00]+\Z", max_length=20_000)]
 Author = Literal["user", "agent", "both", "unknown"]
 
 MEDIA_TYPE = "application/zip"
+
+_CHANGES = {"A": "added", "M": "modified", "D": "deleted"}
 
 
 class Check(Body, frozen=True):
@@ -19,9 +21,6 @@ class Check(Body, frozen=True):
 
     command: Argument
     timeout: Annotated[Seconds, Meta(le=86_400)] = 1800
-
-
-class NewCheck(Check, frozen=True):
     shell: Annotated[dict[str, VariableValue] | None, Meta(description="The caller's environment")] = None
 
 
@@ -39,14 +38,22 @@ class CheckResult(Struct, frozen=True):
 class NewHandoff(Body, frozen=True):
     goal: Words | None = None
     next: Words | None = None
-    notes: Annotated[tuple[Words, ...], Meta(max_length=100)] = ()
+    notes: Annotated[tuple[Words, ...], Meta(max_length=20)] = ()
     history: Annotated[bool, Meta(description="Whether the conversation goes along")] = True
     include: Annotated[tuple[Argument, ...], Meta(description="Paths or globs to send despite a secret")] = ()
     exclude: Annotated[tuple[Argument, ...], Meta(description="Paths or globs to leave behind")] = ()
     base: Annotated[Argument, Meta(description="A commit that the receiver has")] | None = None
     all_commits: Annotated[bool, Meta(description="Assume that the receiver has none")] = False
     wait: Annotated[float, Meta(ge=0, le=86_400, description="Seconds, for a running turn to end")] = 5
-    check: NewCheck | None = None
+    check: Check | None = None
+
+
+class NewResume(Options, frozen=True, kw_only=True, omit_defaults=True):
+    workspace: str
+    name: SessionName | None = None
+    fresh: Annotated[bool, Meta(description="Start a new thread from HANDOFF.md")] = False
+    branch: Annotated[Argument, Meta(description="Instead of the handoff's own")] | None = None
+    check: Check | None = None
 
 
 class Change(Struct, frozen=True):
@@ -54,6 +61,15 @@ class Change(Struct, frozen=True):
     # As in `git status --short`.
     status: str
     author: Author
+
+    @property
+    def wording(self) -> str:
+        if self.status == "??":
+            return "untracked"
+        if "U" in self.status or self.status in ("AA", "DD"):
+            return "in conflict"
+        sides = zip(self.status, ("staged", "not staged"), strict=False)
+        return ", ".join(f"{_CHANGES.get(code, 'changed')} ({side})" for code, side in sides if code != " ")
 
 
 class Commit(Struct, frozen=True):
@@ -91,6 +107,7 @@ class Contents(Struct, frozen=True, kw_only=True):
     # Whether the journal and the rollouts are there.
     history: bool
     goal: str | None
+    repository: bool
     branch: str | None
     head: str | None
     bases: list[str]
@@ -100,12 +117,17 @@ class Contents(Struct, frozen=True, kw_only=True):
     check: CheckResult | None = None
 
 
-class Preview(Struct, frozen=True):
+class Summary(Struct, frozen=True):
     contents: Contents
-    # Each of these would stop the handoff.
-    secrets: list[Suspect]
     unpacked_bytes: int
     brief: Annotated[str, Meta(description="HANDOFF.md")]
+    # Only in a preview: each of these would stop the handoff.
+    secrets: list[Suspect] = []
+
+
+class Upload(Struct, frozen=True):
+    id: str
+    summary: Summary
 
 
 class Resumed(Struct, frozen=True):
@@ -114,3 +136,4 @@ class Resumed(Struct, frozen=True):
     same_thread: bool
     # Paths that `git status` shows otherwise than where the handoff was made.
     status_differs: list[str]
+    check: CheckResult | None

@@ -7,7 +7,7 @@ transaction with the decisions that undo all that, so no host ever sees the stat
 import asyncio
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from pathlib import Path
 
 from turnkeeper.protocol import decisions as d
@@ -69,7 +69,8 @@ def loose_ends(past: Past) -> list[d.Decision]:
             elif event.type.startswith("message."):
                 messages.append(event)
         codex = state.codex
-        if len(state.queue) + len(state.granted) + len(codex.our_calls) + len(codex.codex_calls) > MAX_OPEN:
+        lists: list[Sized] = [state.queue, state.granted, state.actions, codex.our_calls, codex.codex_calls]
+        if sum(map(len, lists)) > MAX_OPEN:
             raise invalid(f"The journal has more than {MAX_OPEN:,} turns or requests open at once.")
     cancelled = problem("turn_cancelled", "It was still queued where this history was recorded.")
     endings: list[d.Decision] = [d.TurnEnded(turn.id, "interrupted", cancelled) for turn in state.queue]

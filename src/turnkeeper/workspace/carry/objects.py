@@ -1,7 +1,7 @@
 """Git's objects in bulk, as streams."""
 
+import hashlib
 import os
-import struct
 import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -33,26 +33,26 @@ def streamed(git: Git, *arguments: str, input: bytes = b"") -> Iterator[IO[bytes
         running.result()
 
 
-def read_objects(git: Git, ids: Iterable[str]) -> Iterator[tuple[str, bytes]]:
-    """Each object's content, in pieces, with its id."""
+def read_objects(git: Git, ids: Iterable[str]) -> Iterator[tuple[str, str, bytes]]:
+    """Each object's content, in pieces, with its id and its kind."""
     with streamed(git, "cat-file", "--batch", input=as_lines(ids)) as stream:
         while header := stream.readline():
-            id, _, size = header.decode().split()
+            id, kind, size = header.decode().split()
             for left in range(int(size), 0, -CHUNK):
-                yield id, stream.read(min(left, CHUNK))
+                yield id, kind, stream.read(min(left, CHUNK))
             stream.read(1)
 
 
-def unpacked_size(pack: IO[bytes], id_bytes: int, limit: int) -> int:
+def unpacked_size(pack: IO[bytes], object_format: str, limit: int) -> int:
     """Of all objects in a pack, or some number above `limit`. Raises ValueError if it is no pack.
 
     Git has no such limit: it would build whatever a few bytes of delta describe.
     """
     reader, total = _PackReader(pack), 0
-    signature, _, count = struct.unpack(">4sII", reader.take(12))
-    if signature != b"PACK":
+    header = reader.take(12)
+    if not header.startswith(b"PACK"):
         raise ValueError("it is not a git pack")
-    for _ in range(count):
+    for _ in range(int.from_bytes(header[8:])):
         first, *rest = reader.number()
         kind, size = first >> 4 & 7, first & 15 | _little_endian(rest) << 4
         if total + size > limit:
@@ -60,7 +60,7 @@ def unpacked_size(pack: IO[bytes], id_bytes: int, limit: int) -> int:
         if kind == _OFFSET_DELTA:
             reader.number()
         elif kind == _NAMED_DELTA:
-            reader.take(id_bytes)
+            reader.take(hashlib.new(object_format).digest_size)
         beginning = reader.inflate(size)
         if kind in (_OFFSET_DELTA, _NAMED_DELTA):
             # A delta opens with the size of its base, then of its result.

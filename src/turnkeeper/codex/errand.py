@@ -1,0 +1,63 @@
+"""Runs one command as a session's own commands run: in its sandbox, with its variables. No model is asked."""
+
+import dataclasses
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from turnkeeper.codex.config import ENFORCED
+from turnkeeper.codex.home import Home
+from turnkeeper.codex.launch import Launch
+from turnkeeper.codex.process import discard_homes
+from turnkeeper.codex.skills import choose_skills
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.redaction import error_excerpt
+
+# Printed from inside the sandbox, which tells a command that failed from one that never ran.
+_BEGUN = "turnkeeper-errand"
+_TAIL = 4000
+
+
+@dataclass(frozen=True)
+class Errand:
+    # None if it ran out of time.
+    exit_code: int | None
+    # How its output ends, standard error included. It is not redacted.
+    tail: str
+
+
+def run_errand(homes: Path, launch: Launch, command: str, timeout: float) -> Errand:
+    """It blocks, and leaves no process behind."""
+    return run_errand_in(Home.create(homes, launch.program), launch, command, timeout)
+
+
+def run_errand_in(home: Home, launch: Launch, command: str, timeout: float) -> Errand:
+    """In a new home, which it removes. To cut it short, end the home's processes."""
+    program = launch.program
+    try:
+        home.furnish(dataclasses.replace(launch, skills=choose_skills([], home.folder)))
+        profile = home.profile if launch.sandbox.profile() else ":danger-full-access"
+        overrides = [word for key, value in ENFORCED.items() for word in ("-c", f"{key}={value}")]
+        place = ("--permission-profile", profile, "--cd", str(launch.sandbox.workspace))
+        script = ("/bin/sh", "-c", f'echo {_BEGUN}; exec /bin/sh -c "$0" >&2', command)
+        with home.spool.open("wb") as stdout, home.stderr.open("wb") as stderr:
+            try:
+                exit_code: int | None = subprocess.call(
+                    [program.binary, "sandbox", *overrides, *place, "--", *script],
+                    stdin=subprocess.DEVNULL,
+                    stdout=stdout,
+                    stderr=stderr,
+                    cwd=home.codex_home,
+                    env={**program.environment, **home.marker, "CODEX_HOME": os.fspath(home.codex_home)},
+                    start_new_session=True,
+                    timeout=timeout,
+                )
+            except subprocess.TimeoutExpired:
+                exit_code = None
+        if exit_code is not None and _BEGUN.encode() not in home.spool.read_bytes():
+            detail = f"The command did not start. {error_excerpt(home.stderr_tail())}"
+            raise TurnkeeperError.of("sandbox_unavailable", detail)
+        return Errand(exit_code, home.stderr_tail(_TAIL))
+    finally:
+        discard_homes([home.folder])

@@ -1,0 +1,46 @@
+"""Private folders for work in progress, in the data folder, where no session's commands can read."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from turnkeeper.codex.process import discard_homes
+from turnkeeper.files import remove_tree
+from turnkeeper.sessions.ids import new_id
+from turnkeeper.settings import Settings
+
+# Longer than any wait and check together. What a crash left is removed after it.
+KEPT_SECONDS = 3 * 86_400
+
+
+def scratch_root(settings: Settings) -> Path:
+    return settings.home / "handoffs"
+
+
+def new_scratch(settings: Settings) -> Path:
+    root = scratch_root(settings)
+    for folder in (settings.home, root):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for old in root.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if os.lstat(old).st_mtime < time.time() - KEPT_SECONDS:
+                discard_scratch(old)
+    (folder := root / new_id("hof")).mkdir(mode=0o700)
+    return folder
+
+
+def discard_scratch(folder: Path) -> None:
+    """It also ends a check that still runs there."""
+    discard_homes(list((folder / "homes").glob("*")))
+    remove_tree(folder)
+
+
+@contextlib.contextmanager
+def scratch(settings: Settings) -> Iterator[Path]:
+    folder = new_scratch(settings)
+    try:
+        yield folder
+    finally:
+        discard_scratch(folder)

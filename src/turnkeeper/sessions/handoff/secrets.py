@@ -1,0 +1,66 @@
+"""Finds likely secrets in the work that a handoff would carry."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+import re2
+
+from turnkeeper.protocol.handoff import Suspect
+from turnkeeper.protocol.redaction import Redactor
+from turnkeeper.workspace.carry.blobs import CHUNK, Blobs
+from turnkeeper.workspace.carry.capture import Capture
+from turnkeeper.workspace.carry.objects import read_objects
+
+_TELLING_NAMES = (
+    *(".env", ".env.*", "*.env", ".netrc", ".pgpass", ".pypirc", ".git-credentials", ".credentials.json"),
+    *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.tfstate"),
+)
+_SAMPLE_WORDS = ("example", "sample", "template", "dist")
+_SETTING = r"(?:SECRET|TOKEN|PASSWORD|PASSWD|API_?KEY|ACCESS_KEY)(?:_KEY)?"
+# A literal with a digit in it, alone on its line: code that only reads a secret does not match.
+_ASSIGNED = re2.compile(
+    rf"""(?im){_SETTING}["']?[ \t]*[=:][ \t]*["']?([A-Za-z0-9+/=_-]{{20,}})["']?[,;]?\r?$""".encode()
+)
+# Also one with headers, as an encrypted or a PGP key has, which redaction does not know.
+_PRIVATE_KEY = re2.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----\r?\n")
+# Longer than any key, so that one which spans two pieces is seen whole.
+_OVERLAP = 1 << 14
+
+
+def find_secrets(found: Capture, blobs: Blobs, redactor: Redactor) -> list[Suspect]:
+    """In changed files, in what is staged, and in commits that were never pushed."""
+    reasons: dict[str, str] = {}
+    staged = {item.object for item in found.state.staged}
+    source, tail = None, b""
+    for path, id, piece in _pieces(found, blobs):
+        window = (tail if source == (path, id) else b"") + piece
+        source, tail = (path, id), window[-_OVERLAP:]
+        if path not in reasons and (reason := _suspicion(path, window, redactor)):
+            place = "" if id is None else ", as staged" if id in staged else ", in a commit never pushed"
+            reasons[path] = reason + place
+    return [Suspect(path, reason) for path, reason in sorted(reasons.items())]
+
+
+def _pieces(found: Capture, blobs: Blobs) -> Iterator[tuple[str, str | None, bytes]]:
+    for file in found.state.files:
+        if file.blob and not file.link:
+            with blobs.path(file.blob).open("rb") as content:
+                while piece := content.read(CHUNK):
+                    yield file.path, None, piece
+    if found.repository and found.objects:
+        for id, kind, piece in read_objects(found.repository.git(), found.objects):
+            if kind != "tree":
+                yield found.objects[id] or f"commit:{id[:12]}", id, piece
+
+
+def _suspicion(path: str, content: bytes, redactor: Redactor) -> str | None:
+    if redactor.finds(content) or _PRIVATE_KEY.search(content):
+        return "it holds a key or a known secret"
+    name = path.rpartition("/")[2].lower()
+    if any(word in name.split(".") for word in _SAMPLE_WORDS):
+        return None
+    if any(fnmatchcase(name, pattern) for pattern in _TELLING_NAMES):
+        return "files of this name hold secrets"
+    if any(set(match[1]) & set(b"0123456789") for match in _ASSIGNED.finditer(content)):
+        return "it sets a password or a token"
+    return None
