@@ -3,7 +3,10 @@
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 
 def sync(path: Path) -> None:
@@ -15,22 +18,27 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def write_private(path: Path, data: bytes, *, durable: bool = True) -> None:
-    """Replace a file at once, with mode 0600. A link in its place is replaced, not followed."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
+    """A draft of mode 0600 that takes the path's place once it is whole. A link there is not followed."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as draft:
+        try:
+            yield draft
+            draft.flush()
             if durable:
-                os.fsync(descriptor)
-        os.replace(draft, path)
-    except OSError:
-        os.unlink(draft)
-        raise
+                os.fsync(draft.fileno())
+            os.replace(draft.name, path)
+        except BaseException:
+            os.unlink(draft.name)
+            raise
     if durable:
         sync(path.parent)
+
+
+def write_private(path: Path, data: bytes, *, durable: bool = True) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with replacing(path, durable=durable) as file:
+        file.write(data)
 
 
 def remove_tree(path: Path) -> None:

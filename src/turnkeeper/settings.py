@@ -45,6 +45,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     setup_timeout: Seconds = 1800
     max_untracked_bytes: Count = 20 << 20
     heartbeat: Seconds = 15
+    max_handoff_bytes: Annotated[int, Meta(ge=1)] = 4 << 30
     notify: str | None = None
     database_url: Annotated[str, Meta(pattern=r"^postgres(ql)?://")] | None = None
     temporal: Annotated[str, Meta(pattern=r"^[^/\s]+:\d+\Z")] | None = None

@@ -7,6 +7,7 @@ from turnkeeper.client.actions import ActionOperations
 from turnkeeper.client.changes import ChangeOperations
 from turnkeeper.client.console import ConsoleOperations
 from turnkeeper.client.endpoint import Endpoint
+from turnkeeper.client.handoffs import HandoffOperations
 from turnkeeper.client.operations import SessionOperations
 from turnkeeper.client.replay import ReplayOperations
 from turnkeeper.client.tokens import TokenOperations
@@ -17,6 +18,7 @@ class Api(
     ActionOperations,
     ChangeOperations,
     ConsoleOperations,
+    HandoffOperations,
     ReplayOperations,
     SessionOperations,
     TokenOperations,

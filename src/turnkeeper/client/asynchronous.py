@@ -4,15 +4,17 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from functools import cached_property
+from pathlib import Path
 from typing import Self, TypeVar, Unpack
 
 import httpx2
 
 from turnkeeper.client.api import Api
-from turnkeeper.client.calls import TIMEOUT, Awaiting, Call, refusal
+from turnkeeper.client.calls import TIMEOUT, Awaiting, Call, file_chunks, refusal
 from turnkeeper.client.endpoint import Retries
 from turnkeeper.client.operations import TurnOptions
 from turnkeeper.client.streams import Stream
+from turnkeeper.files import replacing
 from turnkeeper.protocol.api import Input, Turn
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.events import Event
@@ -20,6 +22,20 @@ from turnkeeper.protocol.events import Event
 T = TypeVar("T")
 
 _FAULTS = (httpx2.TransportError, ConnectionError, TurnkeeperError)
+
+
+async def _streamed(path: Path) -> AsyncIterator[bytes]:
+    for chunk in file_chunks(path):
+        yield chunk
+
+
+async def _received(response: httpx2.Response, save_as: Path | None) -> bytes:
+    if save_as is None or response.status_code != 200:
+        return await response.aread()
+    with replacing(save_as) as file:
+        async for chunk in response.aiter_bytes():
+            file.write(chunk)
+    return b""
 
 
 class AsyncClient(Api, Awaiting):
@@ -46,14 +62,14 @@ class AsyncClient(Api, Awaiting):
         retries = Retries(self.endpoint)
         while True:
             try:
-                response = await self._http.request(
+                async with self._http.stream(
                     call.method,
                     await self._url(retries) + call.target,
-                    content=call.body,
+                    content=_streamed(call.body) if isinstance(call.body, Path) else call.body,
                     headers=self.endpoint.headers | call.headers,
                     timeout=call.timeout,
-                )
-                result = call.result(response.status_code, response.content)
+                ) as response:
+                    result = call.result(response.status_code, await _received(response, call.save_as))
                 retries.heard()
                 return result
             except _FAULTS as error:

@@ -4,11 +4,12 @@ import http.client
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import TypeVar, Unpack
 from urllib.parse import urlsplit
 
 from turnkeeper.client.api import Api
-from turnkeeper.client.calls import TIMEOUT, Blocking, Call, refusal, route
+from turnkeeper.client.calls import TIMEOUT, Blocking, Call, file_chunks, refusal, route
 from turnkeeper.client.endpoint import Retries
 from turnkeeper.client.operations import TurnOptions
 from turnkeeper.client.streams import Stream
@@ -19,6 +20,19 @@ from turnkeeper.protocol.events import Event
 T = TypeVar("T")
 
 _FAULTS = (OSError, http.client.HTTPException, TurnkeeperError)
+
+
+def _received(response: http.client.HTTPResponse, save_as: Path | None) -> bytes:
+    if save_as is None or response.status != 200:
+        return response.read()
+    from turnkeeper.files import replacing
+
+    with replacing(save_as) as file:
+        while chunk := response.read(1 << 20):
+            file.write(chunk)
+        if response.length:
+            raise http.client.IncompleteRead(b"", response.length)
+    return b""
 
 
 class Client(Api, Blocking):
@@ -78,7 +92,7 @@ class Client(Api, Blocking):
                 with closing(self._connect(retries, call.timeout)) as connection:
                     connected = True
                     response = self._request(connection, call.method, call.target, call.body, call.headers)
-                    result = call.result(response.status, response.read())
+                    result = call.result(response.status, _received(response, call.save_as))
                 retries.heard()
                 return result
             except _FAULTS as error:
@@ -112,12 +126,13 @@ class Client(Api, Blocking):
         connection: http.client.HTTPConnection,
         method: str,
         target: str,
-        body: bytes | None,
+        body: bytes | Path | None,
         headers: dict[str, str],
     ) -> http.client.HTTPResponse:
         # A server that refuses a large body may hang up before it is all sent; its answer says why.
         with suppress(BrokenPipeError, ConnectionResetError):
+            content = file_chunks(body) if isinstance(body, Path) else body
             connection.request(
-                method, urlsplit(self.endpoint.url).path + target, body, self.endpoint.headers | headers
+                method, urlsplit(self.endpoint.url).path + target, content, self.endpoint.headers | headers
             )
         return connection.getresponse()

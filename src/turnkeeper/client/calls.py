@@ -1,8 +1,9 @@
 """A call to the API as data, so that each is written once for both clients."""
 
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import update_wrapper
+from pathlib import Path
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
 from urllib.parse import quote, urlencode
@@ -28,7 +29,10 @@ def new_key() -> str:
 
 
 class Call(Generic[T]):
-    """`answer` is the type to decode; `bytes` takes the body as it is, as does a `body` of bytes."""
+    """`answer` is the type to decode; `bytes` takes the body as it is, as does a `body` of bytes.
+
+    A `body` that is a path is streamed from that file, and an answer is streamed to `save_as`.
+    """
 
     def __init__(
         self,
@@ -39,13 +43,15 @@ class Call(Generic[T]):
         *,
         key: str | None = None,
         timeout: float | None = TIMEOUT,
+        save_as: Path | None = None,
     ) -> None:
         self.method, self.target, self.answer, self.timeout = method, target, answer, timeout
-        self.headers = {
-            "Content-Type": "application/octet-stream" if isinstance(body, bytes) else "application/json"
-        }
+        self.save_as, raw = save_as, isinstance(body, bytes | Path)
+        self.headers = {"Content-Type": "application/octet-stream" if raw else "application/json"}
+        if isinstance(body, Path):
+            self.headers["Content-Length"] = str(body.stat().st_size)
         try:
-            self.body = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
+            self.body: bytes | Path | None = body if body is None or raw else msgspec.json.encode(body)
         except UnicodeEncodeError as error:
             raise TurnkeeperError.of("invalid_request", f"Some text is not valid Unicode: {error}") from error
         if key is not None:
@@ -59,6 +65,12 @@ class Call(Generic[T]):
         return (
             cast(T, body) if self.answer is bytes else msgspec.json.decode(body or b"null", type=self.answer)
         )
+
+
+def file_chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            yield chunk
 
 
 def refusal(status: int, body: bytes) -> TurnkeeperError:

@@ -111,9 +111,12 @@ def plan_sandbox(
     )
 
 
-def plan_launch(settings: Settings, session_id: str, workspace: Path, options: Options) -> Launch:
+def plan_launch(
+    settings: Settings, session_id: str, workspace: Path, options: Options, *, needs_model: bool = True
+) -> Launch:
     user, binary = user_codex(options), find_codex(settings.codex)
-    user.require_login()
+    if needs_model:
+        user.require_login()
     sandbox = plan_sandbox(settings, session_id, workspace, options, user)
     shell = _ignoring_proxy_on_loopback(user.shell)
     inherited = COMMAND_VARIABLES | (PROXY_VARIABLES if options.network else frozenset())

@@ -22,7 +22,7 @@ from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.reading import wait_for_state
 from turnkeeper.sessions.runners.choice import check_session
 from turnkeeper.sessions.runtime import Runtime, Storage
-from turnkeeper.sessions.validation import checked_options, invalid
+from turnkeeper.sessions.validation import check_name, checked_options
 from turnkeeper.sessions.worktrees import place_fork, place_new, remove_session_folder, require_saved
 from turnkeeper.store.idempotency import Once, Repeated
 from turnkeeper.store.queries import StoredSession
@@ -103,8 +103,7 @@ async def establish(
     past: Past = tuple,
 ) -> StoredSession:
     """Store a session, after `furnish` has filled its folder. If that fails, nothing is left."""
-    if name and name.startswith("ses_"):
-        raise invalid("A name cannot begin with `ses_`, as ids do.")
+    check_name(name)
     try:
         if furnish:
             await asyncio.to_thread(furnish, rt.settings.session_folder(session_id))

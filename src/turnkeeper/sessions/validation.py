@@ -23,6 +23,11 @@ def invalid(detail: str) -> TurnkeeperError:
     return TurnkeeperError.of("invalid_request", detail)
 
 
+def check_name(name: str | None) -> None:
+    if name and name.startswith("ses_"):
+        raise invalid("A name cannot begin with `ses_`, as ids do.")
+
+
 def check_input(input: Input) -> None:
     text = text_of(input)
     if not text.strip() and not any(isinstance(part, ImagePart) for part in parts_of(input)):
