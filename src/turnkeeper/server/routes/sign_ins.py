@@ -20,7 +20,7 @@ class Trade(Body, frozen=True):
     code: str
 
 
-@router.route("POST", "/v1/sign-ins", 201)
+@router.route("POST", "/v1/sign-ins", 201, members=True)
 async def create_sign_in(request: Request, rt: Rt, body: NewSignIn) -> SignInLink:
     """A link that signs one browser in to the console, with the caller's rights."""
     code = await sign_ins.issue_code(rt.database, request.state.token_digest)
@@ -28,7 +28,7 @@ async def create_sign_in(request: Request, rt: Rt, body: NewSignIn) -> SignInLin
     return SignInLink(f"/sign-in?{query}", sign_ins.CODE_SECONDS)
 
 
-@router.route("DELETE", "/v1/sign-ins/current", 204)
+@router.route("DELETE", "/v1/sign-ins/current", 204, members=True)
 async def sign_out(request: Request, rt: Rt) -> None:
     """End the sign-in whose secret this request carries."""
     await sign_ins.sign_out(rt.database, request.headers["authorization"].partition(" ")[2])

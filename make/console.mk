@@ -1,0 +1,5 @@
+.PHONY: screenshot
+
+# With ARGS="--every-page FOLDER", every page in both themes and at both widths instead.
+screenshot: $(BIN)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m console.screenshot $(ARGS)

@@ -1,0 +1,147 @@
+"""A run of events as the blocks of a conversation.
+
+Any run can be folded by itself, so a long session is read a leaf at a time, from its end. A block
+that spans two leaves has the same key in both, and `static/conversation.js` joins its halves.
+"""
+
+from collections.abc import Iterable
+from contextlib import aclosing
+from dataclasses import dataclass, field
+
+from sqlalchemy import select
+
+from turnkeeper.protocol.api import Turn
+from turnkeeper.protocol.events import Event, decode_events
+from turnkeeper.sessions import reading
+from turnkeeper.sessions.runtime import Storage
+from turnkeeper.store.projections import decode_turn
+from turnkeeper.store.tables import turns
+
+LEAF_BLOCKS = 60
+LEAF_EVENTS = 4000
+FIRST_READ = 250
+
+STREAMED = ("message.delta", "reasoning.delta", "tool.output", "tool.input")
+_WHOLE = ("message.completed", "message.abandoned", "reasoning.completed", "tool.started", "tool.completed")
+# Shown from the session's state, or only in the timeline.
+_UNSHOWN = (
+    "turn.queued",
+    "turn.held",
+    "turn.released",
+    "usage",
+    "session.woke",
+    "diff.updated",
+    "agent.started",
+)
+
+
+@dataclass(eq=False)
+class Block:
+    key: str
+    # The latest event that describes it whole; failing that, its first.
+    event: Event
+    streamed: list[str] = field(default_factory=list)
+    # What a sub-agent did; None for any other block.
+    children: list["Block"] | None = None
+
+    @property
+    def continues(self) -> bool:
+        """Whether it only adds to what an earlier leaf may hold."""
+        return self.children is not None or self.event.type in STREAMED
+
+    @property
+    def moves(self) -> bool:
+        """Whether it belongs where it last changed, and not where it began."""
+        return self.children is None and self.event.type == "plan.updated"
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """The events after one `seq`, up to and including another."""
+
+    after: int
+    upto: int
+    blocks: list[Block]
+    turns: dict[str, Turn]
+
+
+def _key(event: Event) -> str | None:
+    data, family = event.data, event.type.partition(".")[0]
+    scope = f"{event.turn_id}/{data.get('agent', '')}"
+    # What a steer cut short was really said. Only an attempt that is made again gives way.
+    if event.type in _UNSHOWN or (event.type == "message.abandoned" and data["reason"] != "retry"):
+        return None
+    if event.type in (*STREAMED, *_WHOLE):
+        return f"{scope}/{family}/{data['item_id']}"
+    if event.type in ("action.started", "action.completed"):
+        return f"action/{data['id']}"
+    return f"{scope}/plan" if event.type == "plan.updated" else str(event.seq)
+
+
+def fold(events: Iterable[Event]) -> list[Block]:
+    top: list[Block] = []
+    known: dict[str, Block] = {}
+    agents: dict[str, list[Block]] = {}
+
+    def siblings(event: Event) -> list[Block]:
+        if not (agent := event.data.get("agent")):
+            return top
+        key = f"{event.turn_id}/{agent}"
+        if key not in agents:
+            agents[key] = []
+            top.append(Block(key, event, children=agents[key]))
+        return agents[key]
+
+    for event in events:
+        if (key := _key(event)) is None:
+            continue
+        if (block := known.get(key)) is None:
+            block = known[key] = Block(key, event)
+            siblings(event).append(block)
+        elif block.moves:
+            siblings(event).remove(block)
+            siblings(event).append(block)
+        if event.type in STREAMED:
+            block.streamed.append(event.data["text"])
+        else:
+            block.event, block.streamed = event, []
+    return top
+
+
+async def events_between(rt: Storage, session_id: str, after: int, upto: int) -> list[Event]:
+    lines: list[bytes] = []
+    if after < upto:
+        async with aclosing(reading.follow(rt, session_id, after, forever=False)) as batches:
+            async for batch in batches:
+                lines += [line for _, line in batch[: upto - after - len(lines)]]
+                if len(lines) == upto - after:
+                    break
+    return decode_events(b"\n".join(lines))
+
+
+async def leaf_ending_at(rt: Storage, session_id: str, upto: int) -> Leaf:
+    """Reads backwards, in growing steps, until there is a screenful or more."""
+    after, step = upto, FIRST_READ
+    events: list[Event] = []
+    while after > 0 and len(events) < LEAF_EVENTS and len(fold(events)) < LEAF_BLOCKS:
+        start = max(after - step, 0)
+        events = await events_between(rt, session_id, start, after) + events
+        after, step = start, len(events)
+    return await _leaf(rt, session_id, after, upto, events)
+
+
+async def leaf_after(rt: Storage, session_id: str, after: int, latest: int) -> Leaf:
+    upto = min(latest, after + LEAF_EVENTS)
+    return await _leaf(rt, session_id, after, upto, await events_between(rt, session_id, after, upto))
+
+
+async def turns_by_id(rt: Storage, session_id: str, ids: Iterable[str | None]) -> dict[str, Turn]:
+    if not (wanted := set(ids)):
+        return {}
+    query = select(turns.c.turn).where(turns.c.session_id == session_id, turns.c.id.in_(wanted))
+    return {turn.id: turn for turn in (decode_turn(row.turn) for row in await rt.queries.rows(query))}
+
+
+async def _leaf(rt: Storage, session_id: str, after: int, upto: int, events: list[Event]) -> Leaf:
+    ids = (event.turn_id for event in events if event.type in ("turn.started", "turn.ended"))
+    return Leaf(after, upto, fold(events), await turns_by_id(rt, session_id, ids))

@@ -1,0 +1,90 @@
+"""Turns untrusted text into HTML in which it is still only text."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import PurePosixPath
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.renderer import RendererHTML
+from markdown_it.token import Token
+from markupsafe import Markup, escape
+from pygments import highlight, lexers
+from pygments.formatters import HtmlFormatter
+from pygments.lexer import Lexer
+from pygments.util import ClassNotFound
+
+from turnkeeper.protocol.display import inert
+
+# Lexers are regular expressions, some of them slow on odd text. Past these limits code stays plain.
+MAX_LEXED = 20_000
+MAX_LEXED_LINE = 400
+
+_WEB_LINK = re.compile(r"(https?://|mailto:)", re.IGNORECASE)
+_SPANS = HtmlFormatter(nowrap=True, classprefix="t-")
+
+
+@lru_cache(256)
+def lexer_named(language: str) -> Lexer | None:
+    try:
+        return lexers.get_lexer_by_name(language, stripnl=False)
+    except ClassNotFound:
+        return None
+
+
+def lexer_for_path(path: str) -> Lexer | None:
+    file = PurePosixPath(path)
+    return _lexer_for_file(f"file{file.suffix}" if file.suffix else file.name)
+
+
+@lru_cache(256)
+def _lexer_for_file(name: str) -> Lexer | None:
+    try:
+        return lexers.get_lexer_for_filename(name, stripnl=False)
+    except ClassNotFound:
+        return None
+
+
+def highlighted(lines: Sequence[str], lexer: Lexer | None) -> list[Markup]:
+    """One piece of HTML for each line."""
+    lines = list(map(inert, lines))
+    sizes = list(map(len, lines))
+    if lexer and lines and sum(sizes) <= MAX_LEXED and max(sizes) <= MAX_LEXED_LINE:
+        coloured = highlight("\n".join(lines) + "\n", lexer, _SPANS).split("\n")[:-1]
+        # A few lexers add or drop lines.
+        if len(coloured) == len(lines):
+            return list(map(Markup, coloured))
+    return list(map(escape, lines))
+
+
+def code(text: str, language: str) -> Markup:
+    return Markup("\n").join(highlighted(text.removesuffix("\n").split("\n"), lexer_named(language)))
+
+
+def _link_open(self: RendererHTML, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    target = str(tokens[index].attrs["href"])
+    if _WEB_LINK.match(target):
+        return f'<a href="{escape(target)}" rel="noreferrer" target="_blank">'
+    # Codex links to files by their paths, which mean nothing on this site.
+    return f'<a title="{escape(target)}">'
+
+
+def _cell_open(self: RendererHTML, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    # The content security policy forbids the `style` that aligns a column.
+    if style := tokens[index].attrs.pop("style", None):
+        tokens[index].attrs["class"] = str(style).replace("text-align:", "align-")
+    return self.renderToken(tokens, index, options, env)
+
+
+_markdown = MarkdownIt(
+    "js-default", {"html": False, "highlight": lambda text, language, _: str(code(text, language))}
+).disable("image")
+_markdown.add_render_rule("link_open", _link_open)
+_markdown.add_render_rule("th_open", _cell_open)
+_markdown.add_render_rule("td_open", _cell_open)
+
+
+def markdown(text: str) -> Markup:
+    """With no HTML of the text's own, no image, and no link but to the web."""
+    return Markup(_markdown.render(inert(text)))

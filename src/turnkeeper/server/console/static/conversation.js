@@ -1,0 +1,157 @@
+// The conversation, as a stack of leaves: earlier ones are added above as the reader scrolls up,
+// and what happens next is added below. server/console/conversation.py makes them.
+
+import { call, sleep } from "./api.js";
+import { $, $$, parse, showTimes } from "./dom.js";
+
+const BLOCKS_PER_LEAF = 100;
+// A page that only follows the end starts afresh after so many blocks. The rest is a scroll away.
+const MAX_FOLLOWED_BLOCKS = 2000;
+const MAX_STREAMED_OUTPUT = 20_000;
+const NEAR_END_PX = 40;
+const NEAR_START_PX = 1500;
+
+const [scroller, stack, earlier, latest] = ["#scroller", "#conversation", "#earlier", "#latest"].map((id) => $(id));
+
+export class Conversation {
+  #blocks = new Map();
+  #following = true;
+  #loading = false;
+  #lastTop = 0;
+  #formatting = new WeakSet();
+  #runningTurn = null;
+
+  constructor(sessionId) {
+    this.sessionId = sessionId;
+    scroller.addEventListener("scroll", () => this.#onScroll(), { passive: true });
+    earlier.addEventListener("click", () => this.#loadEarlier());
+    latest.addEventListener("click", () => this.follow());
+    // What the reader unfolds must stay in view, and not be scrolled away as new content is.
+    stack.addEventListener("click", ({ target }) => target.closest("summary") && this.#setFollowing(false));
+    const resizes = new ResizeObserver(() => (this.#following ? this.follow() : this.#onScroll()));
+    resizes.observe(stack);
+    resizes.observe(scroller);
+  }
+
+  get overgrown() {
+    return this.#following && this.#blocks.size > MAX_FOLLOWED_BLOCKS;
+  }
+
+  follow() {
+    this.#setFollowing(true);
+    scroller.scrollTop = scroller.scrollHeight;
+    this.#lastTop = scroller.scrollTop;
+  }
+
+  /** A `fresh` leaf takes the place of all others. */
+  append(html, { fresh, runningTurn }) {
+    if (fresh) {
+      this.#blocks.clear();
+      stack.replaceChildren();
+    }
+    const last = stack.lastElementChild;
+    const leaf = this.#join(html, (leaf) => stack.append(leaf), { isEarlier: false });
+    if (last && last.childElementCount + leaf.childElementCount < BLOCKS_PER_LEAF) {
+      last.append(...leaf.children);
+      leaf.remove();
+    } else if (last && !leaf.childElementCount) {
+      leaf.remove();
+    }
+    this.#runningTurn = runningTurn;
+    this.#settle();
+  }
+
+  /** Adds a leaf, and makes one block of any two that share a key. */
+  #join(html, insert, { isEarlier }) {
+    const leaf = parse(html).firstElementChild;
+    showTimes(leaf);
+    insert(leaf);
+    // Backwards, so that a sub-agent's blocks are joined before the block that holds them.
+    for (const block of $$(".block", leaf).reverse()) {
+      const twin = this.#blocks.get(block.dataset.key);
+      const joined = !twin ? block : isEarlier ? joinBlocks(block, twin) : joinBlocks(twin, block);
+      this.#blocks.set(block.dataset.key, joined);
+      const source = $(":scope > [data-markdown], :scope > .reasoning > [data-markdown]", joined);
+      if (source) this.#format(source);
+    }
+    return leaf;
+  }
+
+  /** Has the server render an unfinished message, until what is shown is all that has come. */
+  async #format(source) {
+    if (this.#formatting.has(source)) return;
+    this.#formatting.add(source);
+    for (let shown = ""; source.isConnected && shown !== source.textContent; ) {
+      const text = source.textContent;
+      try {
+        const html = await call("POST", "/v1/console/markdown", { body: { text }, read: "text" });
+        source.nextElementSibling.replaceChildren(parse(html));
+        shown = text;
+      } catch ({ problem }) {
+        source.nextElementSibling.textContent = text;
+        if (!problem.retryable) break;
+        await sleep(1000);
+      }
+      // The longer the message, the less often it is rendered again.
+      await sleep(Math.min(text.length / 40, 2000));
+    }
+    this.#formatting.delete(source);
+  }
+
+  #settle() {
+    const held = $$(".approval").map((approval) => approval.dataset.item);
+    for (const mark of $$(".progress", stack)) {
+      const { item, turn } = mark.dataset;
+      mark.dataset.state = held.includes(item) ? "waiting" : turn === this.#runningTurn ? "running" : "no result yet";
+    }
+    earlier.hidden = stack.firstElementChild.dataset.after === "0";
+    if (this.#following) this.follow();
+    if (scroller.scrollTop < NEAR_START_PX) this.#loadEarlier();
+  }
+
+  #setFollowing(following) {
+    this.#following = following;
+    latest.hidden = following;
+  }
+
+  #onScroll() {
+    const top = scroller.scrollTop;
+    // Content that grows moves the end away too, but only the reader moves up.
+    if (scroller.scrollHeight - top - scroller.clientHeight < NEAR_END_PX) this.#setFollowing(true);
+    else if (top < this.#lastTop) this.#setFollowing(false);
+    this.#lastTop = top;
+    if (top < NEAR_START_PX) this.#loadEarlier();
+  }
+
+  async #loadEarlier() {
+    const first = stack.firstElementChild;
+    if (this.#loading || earlier.hidden) return;
+    this.#loading = true;
+    const path = `/v1/console/sessions/${this.sessionId}/leaf?upto=${first.dataset.after}`;
+    // If it fails, the next update of the page tries again.
+    const html = await call("GET", path, { read: "text" }).catch(() => null);
+    this.#loading = false;
+    if (html === null || first !== stack.firstElementChild) return;
+    const fromEnd = scroller.scrollHeight - scroller.scrollTop;
+    this.#join(html, (leaf) => stack.prepend(leaf), { isEarlier: true });
+    scroller.scrollTop = scroller.scrollHeight - fromEnd;
+    this.#settle();
+  }
+}
+
+/** Leaves one block on the page in place of two, and returns it. */
+function joinBlocks(before, after) {
+  if ("moves" in after.dataset) {
+    before.remove();
+    return after;
+  }
+  if (!("continues" in after.dataset)) {
+    before.replaceWith(after);
+    return after;
+  }
+  const slot = $("[data-slot]", before);
+  slot?.append(...$("[data-slot]", after).childNodes);
+  if (slot?.matches(".streaming")) slot.textContent = slot.textContent.slice(-MAX_STREAMED_OUTPUT);
+  after.remove();
+  return before;
+}

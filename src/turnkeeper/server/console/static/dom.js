@@ -1,0 +1,90 @@
+// Puts the server's HTML, and problems, on the page.
+
+export const $ = (selector, root = document) => root.querySelector(selector);
+export const $$ = (selector, root = document) => [...root.querySelectorAll(selector)];
+export const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+
+// The content security policy lets markup in through this one door.
+const views = globalThis.trustedTypes?.createPolicy("views", { createHTML: (html) => html });
+
+/** Only for HTML that the server's templates made. */
+export function parse(html) {
+  const template = document.createElement("template");
+  template.innerHTML = views ? views.createHTML(html) : html;
+  return template.content;
+}
+
+const sources = new WeakMap();
+
+/** Changes only the children that differ, so focus, a selection and half-typed answers stay. */
+export function patch(region, html) {
+  if (sources.get(region) === html) return;
+  sources.set(region, html);
+  const focusedKey = region.contains(document.activeElement) && document.activeElement.closest("[data-key]")?.dataset.key;
+  const present = new Map([...region.children].map((child) => [sources.get(child), child]));
+  const wanted = [...parse(html).children].map((child) => {
+    const source = child.outerHTML;
+    sources.set(child, source);
+    const kept = present.get(source) ?? child;
+    present.delete(source);
+    return kept;
+  });
+  const staying = new Set(wanted);
+  for (const child of [...region.children]) if (!staying.has(child)) child.remove();
+  wanted.forEach((child, index) => region.children[index] === child || region.insertBefore(child, region.children[index] ?? null));
+  if (focusedKey && !region.contains(document.activeElement)) {
+    wanted.find((child) => child.dataset.key === focusedKey)?.focus({ preventScroll: true });
+  }
+  showTimes(region);
+}
+
+const UNITS = [[86400, "d"], [3600, "h"], [60, "min"]];
+
+export function showTimes(root = document) {
+  for (const time of $$("time", root)) {
+    const then = new Date(time.dateTime);
+    const seconds = (Date.now() - then) / 1000;
+    const [size, unit] = UNITS.find(([size]) => seconds >= size) ?? [];
+    const text = unit ? `${Math.floor(seconds / size)} ${unit} ago` : "just now";
+    if (time.textContent !== text) time.textContent = text;
+    time.title ||= then.toString();
+  }
+}
+
+/** Text between backticks is code, as in the catalogue's hints. */
+function ticked(text) {
+  return text.split("`").map((part, index) => (index % 2 ? element("code", { textContent: part }) : part));
+}
+
+function fill(box, problem) {
+  for (const field of $$("[data-field]", box)) field.replaceChildren(...ticked(problem[field.dataset.field] ?? ""));
+  box.hidden = false;
+}
+
+const toast = $("#toast");
+$("button", toast).addEventListener("click", hideProblem);
+
+export function problemBox(problem) {
+  const box = element("div", { className: "problem" });
+  box.append(...$$("[data-field]", toast).map((field) => field.cloneNode()));
+  fill(box, problem);
+  return box;
+}
+
+export function showProblem(problem) {
+  // Nothing outside an open dialog can be read or clicked.
+  ($("dialog[open]") ?? document.body).append(toast);
+  fill(toast, problem);
+}
+
+export function hideProblem() {
+  toast.hidden = true;
+}
+
+/** In place of the page. */
+export function showDeadEnd(problem) {
+  $("main").remove();
+  document.title = `${problem.title} · Turnkeeper`;
+  document.body.classList.toggle("signed-out", problem.code === "unauthorized");
+  fill($("#dead-end"), problem);
+}

@@ -1,0 +1,32 @@
+// The list of sessions.
+
+import { postOnce } from "./api.js";
+import { moveAmongRows, onSubmit } from "./controls.js";
+import { $ } from "./dom.js";
+import { Live } from "./live.js";
+
+const live = new Live(`/overview${location.search}`, { pause: 500 });
+const search = $("#search");
+
+search.value = new URLSearchParams(location.search).get("q") ?? "";
+search.addEventListener("input", () => {
+  const url = new URL(location);
+  url.searchParams.delete("page");
+  if (search.value) url.searchParams.set("q", search.value);
+  else url.searchParams.delete("q");
+  history.replaceState(null, "", url);
+  live.path = `/overview${url.search}`;
+  live.restart();
+});
+search.addEventListener("keydown", (event) => {
+  if (event.isComposing || !["Enter", "ArrowDown"].includes(event.key)) return;
+  event.preventDefault();
+  moveAmongRows(1);
+});
+
+onSubmit("create", async ({ values: { input, ...options } }) => {
+  const { id } = await postOnce("/v1/sessions", options);
+  // The session's page sends it, so that a refused message is still there to correct.
+  if (input?.trim()) sessionStorage.setItem(`first.${id}`, input);
+  location.assign(`/sessions/${id}`);
+});

@@ -1,0 +1,72 @@
+"""The Jinja environment. It escapes every value, and shows control characters as their codes."""
+
+import json
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from turnkeeper import __version__
+from turnkeeper.protocol import display
+from turnkeeper.protocol.frames import UNREADABLE
+from turnkeeper.server.console import diffs, markup
+
+
+def _shown(value: Any) -> Any:
+    # Markup is made of parts that have been through this already.
+    return display.inert(value) if type(value) is str else value
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else display.duration(seconds)
+
+
+def _compact(count: float, units: tuple[str, ...] = ("", "k", "M", "B")) -> str:
+    if count < 999.5 or len(units) == 1:
+        return f"{count:.3g}{units[0]}"
+    return _compact(count / 1000, units[1:])
+
+
+def _last_lines(text: str, lines: int, characters: int) -> tuple[str, str]:
+    """What comes before a text's end, and that end."""
+    end = "\n".join(text[-characters:].split("\n")[-lines:])
+    return text[: len(text) - len(end)], end
+
+
+def _frame(record: bytes) -> str:
+    """Indented, if Codex wrote JSON."""
+    with suppress(*UNREADABLE):
+        record = record[:1] + msgspec.json.format(record[1:])
+    return record[1:].decode(errors="replace")
+
+
+environment = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    finalize=_shown,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+environment.globals["version"] = __version__
+environment.filters |= {
+    "code": markup.code,
+    "compact": _compact,
+    "diff_of_change": diffs.of_change,
+    "diffs_of_patch": diffs.of_patch,
+    "duration": _duration,
+    "fields": display.fields_of,
+    "frame": _frame,
+    "granted": display.granted,
+    "grouped": "{:,}".format,
+    "last_lines": _last_lines,
+    "markdown": markup.markdown,
+    "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
+    "seconds": lambda time: datetime.fromisoformat(time).timestamp(),
+    "shown_command": display.shown_command,
+    "without_colour": display.without_colour,
+}
+environment.globals["ui"] = environment.get_template("parts.html").module

@@ -1,0 +1,187 @@
+"""Where a turn's time went, and the list of its events."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime
+from heapq import nlargest
+from itertools import pairwise
+from typing import Literal, get_args
+
+from turnkeeper.protocol.api import Turn
+from turnkeeper.protocol.display import shown_command
+from turnkeeper.protocol.events import Event
+from turnkeeper.protocol.records import RECEIVED
+from turnkeeper.server.console.conversation import STREAMED
+from turnkeeper.sessions.runtime import Storage
+
+# A moment that several spans cover is counted for the one that comes first here.
+Kind = Literal["queue", "approval", "tool", "retry", "start", "model"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+DELTAS_PER_ENTRY = 50
+SUMMARY_LENGTH = 160
+_SUMMARY_FIELDS = ("title", "action", "summary", "message", "text", "input", "decision", "status", "reason")
+_SIGNS_OF_THE_MODEL = ("message.", "reasoning.", "tool.started", "plan.", "usage", "retrying")
+
+
+@dataclass
+class Span:
+    kind: Kind
+    label: str
+    start: float
+    # None while it lasts.
+    end: float | None = None
+
+    @property
+    def length(self) -> float:
+        return (self.end or self.start) - self.start
+
+
+@dataclass
+class Entry:
+    """One event, or a run of deltas of one item."""
+
+    seq: int
+    type: str
+    item_id: str | None
+    time: float
+    summary: str
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Timeline:
+    start: float
+    length: float
+    spans: list[Span]
+    # Seconds by kind. They add up to `length`.
+    totals: dict[Kind, float]
+    entries: list[Entry]
+
+    def longest(self, count: int) -> list[Span]:
+        """In the order in which they began."""
+        kept = set(map(id, nlargest(count, self.spans, key=lambda span: span.length)))
+        return [span for span in self.spans if id(span) in kept]
+
+
+def _seconds(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp()
+
+
+@dataclass
+class Tracer:
+    """Is shown a turn's events in order."""
+
+    spans: list[Span] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    _open: dict[str, Span] = field(default_factory=dict)
+
+    def see(self, event: Event) -> None:
+        data, now = event.data, _seconds(event.time)
+        self._list(event, now)
+        retry = f"retry {data.get('agent')}"
+        if event.type.startswith(_SIGNS_OF_THE_MODEL):
+            self._end(retry, now)
+        match event.type:
+            case "turn.queued":
+                self._begin("queue", Span("queue", "In the queue", now))
+            case "turn.started":
+                self._end("queue", now)
+            case "tool.started":
+                self._begin(f"tool {data['item_id']}", Span("tool", shown_command(data["title"]), now))
+            case "tool.completed":
+                self._end(f"tool {data['item_id']}", now)
+            # A call by Codex is a tool's span already.
+            case "action.started" if data["via"] != "codex":
+                self._begin(f"action {data['id']}", Span("tool", data["action"], now))
+            case "action.completed":
+                self._end(f"action {data['id']}", now)
+            case "approval.requested":
+                label = f"Run {shown_command(data['command'])}" if data["command"] else data["summary"]
+                self._begin(f"approval {data['id']}", Span("approval", label, now))
+            case "approval.resolved":
+                self._end(f"approval {data['id']}", now)
+            case "retrying":
+                self._begin(retry, Span("retry", data["message"], now))
+
+    def timeline(self, turn: Turn, codex_began: float | None, now: float) -> Timeline:
+        """`codex_began` is when Codex took the turn up, if it did."""
+        start = _seconds(turn.created_at)
+        end = max(_seconds(turn.ended_at) if turn.ended_at else now, start)
+        spans = list(self.spans)
+        if turn.started_at and turn.runner.name == "codex":
+            spans.append(Span("start", "Starting Codex", _seconds(turn.started_at), codex_began))
+        elif turn.started_at and turn.runner.name != "text":
+            spans.append(Span("tool", f"The {turn.runner.name} runner", _seconds(turn.started_at)))
+        for span in spans:
+            span.start = min(max(span.start, start), end)
+            span.end = end if span.end is None else min(max(span.end, span.start), end)
+        totals, gaps = _apportion(spans, start, end)
+        spans = sorted(spans + gaps, key=lambda span: span.start)
+        return Timeline(start, end - start, spans, totals, self.entries)
+
+    def _begin(self, key: str, span: Span) -> None:
+        self._open[key] = span
+        self.spans.append(span)
+
+    def _end(self, key: str, now: float) -> None:
+        if span := self._open.pop(key, None):
+            span.end = now
+
+    def _list(self, event: Event, now: float) -> None:
+        data, last = event.data, self.entries[-1] if self.entries else None
+        summary = next((str(data[name]) for name in _SUMMARY_FIELDS if data.get(name)), "")
+        follows = last and (last.type, last.item_id, last.seq + last.count) == (
+            event.type,
+            data.get("item_id"),
+            event.seq,
+        )
+        if last and follows and event.type in STREAMED and last.count < DELTAS_PER_ENTRY:
+            last.count, last.summary = last.count + 1, (last.summary + summary)[:SUMMARY_LENGTH]
+        else:
+            self.entries.append(
+                Entry(event.seq, event.type, data.get("item_id"), now, summary[:SUMMARY_LENGTH])
+            )
+
+
+def _apportion(spans: list[Span], start: float, end: float) -> tuple[dict[Kind, float], list[Span]]:
+    """Seconds by kind, and the stretches that no span covers: in those, Codex waited for the model."""
+    edges: list[tuple[float, Kind, int]] = [(start, "model", 1), (end, "model", 0)]
+    for span in spans:
+        edges += [(span.start, span.kind, 1), (span.end or end, span.kind, -1)]
+    totals, gaps = dict.fromkeys(KINDS, 0.0), []
+    active: Counter[Kind] = Counter()
+    for (moment, kind, step), (until, _, _) in pairwise(sorted(edges)):
+        active[kind] += step
+        if until > moment:
+            owner = next(kind for kind in KINDS if active[kind] > 0)
+            totals[owner] += until - moment
+            if owner == "model":
+                gaps.append(Span("model", "Model", moment, until))
+    return totals, gaps
+
+
+async def read_timeline(rt: Storage, turn: Turn) -> Timeline:
+    tracer, started, answered = Tracer(), None, None
+    async for event in rt.journal.events(turn.session_id, turn.seq - 1):
+        if event.turn_id == turn.id:
+            tracer.see(event)
+            if event.type == "turn.started":
+                started = event
+            elif answered is None and event.type.startswith((*_SIGNS_OF_THE_MODEL, "turn.ended")):
+                answered = event
+        if event.seq == turn.ended_seq:
+            break
+    began = await _codex_began(rt, started, answered) if started else None
+    return tracer.timeline(turn, began, time.time())
+
+
+async def _codex_began(rt: Storage, started: Event, answered: Event | None) -> float | None:
+    """No event marks it, so it is looked for among the frames before the first answer."""
+    async for batch in rt.journal.batches(started.session_id, started.record - 1):
+        records = batch.records()[max(started.record - batch.first_record, 0) :]
+        found = any(record.startswith(RECEIVED) and b'"turn/started"' in record for record in records)
+        if found or (answered and batch.last_record >= answered.record):
+            return batch.time
+    return None

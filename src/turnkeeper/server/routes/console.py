@@ -1,0 +1,164 @@
+"""What the console's pages show, as HTML. They change things only through the other routes."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import msgspec
+from fastapi import Path, Query, Response
+from fastapi.responses import HTMLResponse
+from msgspec import Struct
+
+from turnkeeper.protocol.api import Body, SessionState
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.server.console import conversation
+from turnkeeper.server.console.overview import count_waiting, read_overview
+from turnkeeper.server.console.rendering import render, render_regions
+from turnkeeper.server.console.timeline import DELTAS_PER_ENTRY, read_timeline
+from turnkeeper.server.context import MAX_CURSOR, Rt, TheCaller, TheSession
+from turnkeeper.server.routes.doctor import check_server
+from turnkeeper.server.routing import Router
+from turnkeeper.sessions.lifecycle import view
+from turnkeeper.sessions.reading import wait_for_state
+from turnkeeper.store.changes import FEED
+
+router = Router(prefix="/v1/console")
+
+# Not every change wakes a waiting request (tokens, sleep, another session's approval), so it is short.
+WAIT_SECONDS = 3
+HTML = "text/html"
+
+Cursor = Annotated[int | None, Query(ge=0, le=MAX_CURSOR, description="From the last answer")]
+Wait = Annotated[bool, Query(description="Wait a few seconds for something after `cursor`")]
+PageNumber = Annotated[int, Query(ge=1, le=10**9)]
+
+
+class View(Struct, kw_only=True):
+    title: str
+    # How many sessions wait for a person.
+    waiting: int
+    cursor: int = 0
+    # HTML for the page's regions, by name. One that is left out stays as it is.
+    regions: dict[str, str] = {}
+
+
+class SessionView(View, kw_only=True):
+    session_id: str
+    running_turn: str | None
+    # The conversation after the request's `cursor`; with none, its end.
+    leaf: str
+
+
+class Text(Body, frozen=True):
+    text: str
+
+
+@router.route("GET", "/overview", members=True)
+async def overview_view(
+    rt: Rt,
+    caller: TheCaller,
+    q: Annotated[str, Query(max_length=200, pattern=r"^[^\x00]*$")] = "",
+    state: SessionState | None = None,
+    page: PageNumber = 1,
+    cursor: Cursor = None,
+    wait: Wait = False,
+) -> View:
+    with rt.journal.changes.watch(FEED) as watch:
+        if wait and cursor == await rt.queries.feed_position():
+            await watch.wait(WAIT_SECONDS)
+    position = await rt.queries.feed_position()
+    overview = await read_overview(rt, caller.owner, search=q, state=state, page=page)
+    regions = await render_regions("views/overview", overview=overview, search=q, state=state)
+    return View(
+        title="Sessions", waiting=await count_waiting(rt, caller.owner), cursor=position, regions=regions
+    )
+
+
+@router.route("GET", "/sessions/{session}", members=True)
+async def session_view(
+    rt: Rt, caller: TheCaller, stored: TheSession, cursor: Cursor = None, wait: Wait = False
+) -> SessionView:
+    if cursor is None:
+        leaf = await conversation.leaf_ending_at(rt, stored.id, stored.state.seq)
+    else:
+        if wait:
+            state = await wait_for_state(rt, stored.id, lambda state: state.seq != cursor, WAIT_SECONDS)
+            stored = replace(stored, state=state)
+        leaf = await conversation.leaf_after(rt, stored.id, cursor, stored.state.seq)
+    session = view(stored)
+    queue = await conversation.turns_by_id(rt, stored.id, (turn.id for turn in stored.state.queue))
+    return SessionView(
+        title=session.name or session.id,
+        waiting=await count_waiting(rt, caller.owner),
+        cursor=leaf.upto,
+        regions=await render_regions("views/session", session=session, queue=list(queue.values())),
+        session_id=session.id,
+        running_turn=session.running_turn,
+        leaf=await render("views/leaf", leaf=leaf, workspace=stored.workspace),
+    )
+
+
+@router.route("GET", "/sessions/{session}/leaf", media_type=HTML, members=True)
+async def earlier_leaf(rt: Rt, stored: TheSession, upto: Annotated[int, Query(ge=0)]) -> Response:
+    leaf = await conversation.leaf_ending_at(rt, stored.id, min(upto, stored.state.seq))
+    return HTMLResponse(await render("views/leaf", leaf=leaf, workspace=stored.workspace))
+
+
+@router.route("POST", "/markdown", media_type=HTML, members=True)
+async def message_so_far(body: Text) -> Response:
+    """For a message that is still streaming, whose pieces only the page has put together."""
+    return HTMLResponse(await render("views/message", text=body.text))
+
+
+@router.route("GET", "/sessions/{session}/turns/{turn}", members=True)
+async def turn_view(
+    rt: Rt,
+    caller: TheCaller,
+    stored: TheSession,
+    turn: str,
+    page: PageNumber = 1,
+    cursor: Cursor = None,
+    wait: Wait = False,
+) -> View:
+    found = await rt.queries.turn(stored.id, turn)
+    if wait and cursor is not None:
+        await wait_for_state(
+            rt, stored.id, lambda state: not found.ended and state.seq != cursor, WAIT_SECONDS
+        )
+        found = await rt.queries.turn(stored.id, turn)
+    title = f"Turn {found.number} of {stored.name or stored.id}"
+    answer = View(title=title, waiting=await count_waiting(rt, caller.owner), cursor=stored.state.seq)
+    if found.ended_seq is not None:
+        answer.cursor = found.ended_seq
+    if not found.ended or cursor != answer.cursor:
+        timeline = await read_timeline(rt, found)
+        answer.regions = await render_regions(
+            "views/turn", session=view(stored), turn=found, timeline=timeline, page=page
+        )
+    return answer
+
+
+@router.route("GET", "/sessions/{session}/events/{seq}", media_type=HTML, members=True)
+async def event_frames(
+    rt: Rt,
+    stored: TheSession,
+    seq: Annotated[int, Path(ge=1, le=MAX_CURSOR)],
+    count: Annotated[int, Query(ge=1, le=DELTAS_PER_ENTRY)] = 1,
+) -> Response:
+    """Events, each beside the journal record that caused it."""
+    events = await conversation.events_between(rt, stored.id, seq - 1, seq - 1 + count)
+    if not events:
+        raise TurnkeeperError.of("invalid_request", f"The session has no event {seq}.")
+    pairs = [
+        (msgspec.to_builtins(event), await rt.journal.record_at(stored.id, event.record)) for event in events
+    ]
+    return HTMLResponse(await render("views/frames", pairs=pairs))
+
+
+@router.route("GET", "/health")
+async def health_view(rt: Rt) -> View:
+    return View(title="Health", waiting=await count_waiting(rt, None))
+
+
+@router.route("GET", "/health/checks", media_type=HTML)
+async def health_checks(rt: Rt) -> Response:
+    return HTMLResponse(await render("views/checks", diagnosis=await check_server(rt)))
