@@ -1,0 +1,144 @@
+import importlib.util
+import json
+import os
+import tempfile
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from turnkeeper.cli.flags import pairs
+from turnkeeper.cli.output import json_option, report
+from turnkeeper.protocol.errors import TurnkeeperError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
+
+
+@click.group("eval")
+def command() -> None:
+    """Evaluate Codex on what it did, not on what it says.
+
+    \b
+    With no account:   turnkeeper eval run builtin --scripted good -o results
+    With your model:   turnkeeper eval run builtin --repeat 5 -o live
+    """
+
+
+def _require_extra() -> None:
+    if not all(map(importlib.util.find_spec, ("mcp", "scipy"))):
+        hint = "Install it with `pip install 'turnkeeper[eval]'`."
+        raise TurnkeeperError.of("extra_missing", "Evaluations need the extra `eval`.", hint=hint)
+
+
+def _config(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+    """As Codex reads its own -c: a value that is not TOML is a string."""
+    lines = []
+    for key, value in pairs(context, parameter, given).items():
+        try:
+            tomllib.loads(f"value = {value}")
+        except tomllib.TOMLDecodeError:
+            value = json.dumps(value, ensure_ascii=False)
+        lines.append(f"{key} = {value}")
+    try:
+        return tomllib.loads("\n".join(lines))
+    except tomllib.TOMLDecodeError as error:
+        raise click.BadParameter(str(error)) from error
+
+
+_TRIAL_FLAGS = [
+    click.argument("suites", nargs=-1, required=True, metavar="builtin|FOLDER|FILE..."),
+    click.option("--only", multiple=True, metavar="NAME", help="Only these scenarios; * is a wildcard."),
+    click.option("-m", "--model", help="By default, the one in your Codex config."),
+    click.option("--effort", help="Reasoning effort; by default, the model's own."),
+    click.option("--codex", metavar="PATH", help="The Codex binary."),
+    click.option(
+        "-c", "--config", multiple=True, metavar="KEY=VALUE", callback=_config, help="A Codex setting."
+    ),
+    click.option("--skill", "skills", multiple=True, type=FOLDER, help="A skill for every scenario."),
+    click.option(
+        "--tool-mode",
+        type=click.Choice(["native", "direct"]),
+        default="native",
+        help="`direct` turns code mode off.",
+    ),
+    click.option(
+        "--transport",
+        type=click.Choice(["app-server", "exec"]),
+        default="app-server",
+        help="`exec` is used where a scenario allows.",
+    ),
+    click.option(
+        "-j",
+        "--jobs",
+        type=click.IntRange(1, 128),
+        default=min(os.cpu_count() or 1, 8),
+        help="Trials at once.",
+    ),
+    click.option(
+        "--overwrite", is_flag=True, help="Discard the folder's earlier run instead of resuming it."
+    ),
+    json_option,
+]
+
+
+def _trial_flags(function: F) -> F:
+    for flag in reversed(_TRIAL_FLAGS):
+        function = flag(function)
+    return function
+
+
+@command.command("run")
+@click.option(
+    "-o", "--output", required=True, type=FOLDER, help="For the reports. The same folder resumes a run."
+)
+@click.option(
+    "--scripted", metavar="good|bad|NAME", help="Play the scenarios' scripts instead of calling a model."
+)
+@click.option("-n", "--repeat", type=click.IntRange(min=1), default=1, help="Trials of each scenario.")
+@click.option("--base-url", metavar="URL", help="A Responses API; by default, your Codex config's provider.")
+@click.option("--key-env", "key_variable", metavar="NAME", help="The variable that holds its key.")
+@_trial_flags
+def run(as_json: bool, **request: Any) -> int:
+    """Run scenarios and score them. Exits with 1 if a trial failed or could not run."""
+    if request["scripted"] is not None and (request["base_url"] or request["key_variable"]):
+        raise click.UsageError("--scripted calls no provider, so it takes no --base-url or --key-env.")
+    if request["scripted"] == "":
+        raise click.UsageError("--scripted needs the name of a script.")
+    _require_extra()
+    from turnkeeper.cli.evaluating import evaluate
+
+    return evaluate(request, as_json=as_json)
+
+
+@command.command("probe")
+@click.option("-o", "--output", type=FOLDER, help="Keep the reports here.")
+@_trial_flags
+def probe(output: Path | None, as_json: bool, **request: Any) -> int:
+    """Show that the world's tools reach the model. It calls no provider."""
+    _require_extra()
+    from turnkeeper.cli.evaluating import evaluate
+
+    with tempfile.TemporaryDirectory() as spare:
+        request |= {"probe": True, "output": output or Path(spare).resolve()}
+        return evaluate(request, as_json=as_json, kept=output is not None)
+
+
+@command.command("compare")
+@click.argument("a", type=click.Path(path_type=Path))
+@click.argument("b", type=click.Path(path_type=Path))
+@click.option("--vary", multiple=True, metavar="THING", help="What is compared, such as model or codex.")
+@click.option("--fail-if-worse", is_flag=True, help="Exit with 1 if B is shown to be worse.")
+@json_option
+def compare(a: Path, b: Path, vary: tuple[str, ...], fail_if_worse: bool, as_json: bool) -> int:
+    """Give the paired differences from run A to run B."""
+    from turnkeeper.cli.scoreboard import comparison_text
+    from turnkeeper.evals.compare import compare
+    from turnkeeper.evals.report import read_report
+
+    comparison = compare(read_report(a), read_report(b), vary)
+    report(comparison, comparison_text(comparison), as_json=as_json)
+    return int(fail_if_worse and comparison.verdict == "worse")

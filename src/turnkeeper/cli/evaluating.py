@@ -1,0 +1,36 @@
+"""Runs an evaluation, with progress on stderr and the results on stdout."""
+
+import os
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
+
+from turnkeeper.cli.output import inert, report
+from turnkeeper.cli.scoreboard import report_text, trial_line
+from turnkeeper.evals.plan import Request, make_plan
+from turnkeeper.evals.report import Trial
+from turnkeeper.evals.run import run
+
+_STYLES = {"passed": "green", "failed": "red", "error": "yellow", "blocked": "yellow"}
+
+
+def evaluate(request: dict[str, Any], *, as_json: bool, kept: bool = True) -> int:
+    plan = make_plan(Request(**request), os.environ)
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    if plan.provider:
+        console.print(inert(f"Calling {plan.setup.model} at {plan.setup.provider}."), style="dim")
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar, total, done = progress.add_task("", total=len(plan.attempts)), len(plan.attempts), 0
+
+        def tell(trial: Trial, resumed: bool) -> None:
+            nonlocal done
+            done += 1
+            progress.advance(bar)
+            line = f"[{done}/{total}] {trial_line(trial)}{' (from the earlier run)' * resumed}"
+            console.print(inert(line), style=_STYLES[trial.status])
+
+        result = run(plan, tell)
+    report(result, report_text(result, plan.request.output if kept else None), as_json=as_json)
+    return int(not result.succeeded)

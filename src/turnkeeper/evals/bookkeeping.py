@@ -1,0 +1,187 @@
+"""Draws up a trial's ledger from the world's calls, Codex's events and each agent's history."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from turnkeeper.evals.history import History
+from turnkeeper.evals.ledger import AGENT, APPROVAL, INPUT, MAIN, PATCH, SHELL, STEER, Entry, Outcome
+from turnkeeper.evals.toolbox import REFUSED_NAMESPACE, WORLD_NAMESPACE, WORLD_SERVER, Json
+from turnkeeper.protocol.events import Event
+
+NOT_ALLOWED = "not_allowed"
+
+_OUTCOMES: dict[str, Outcome] = {"completed": "succeeded", "failed": "failed", "declined": "failed"}
+_BY_FUNCTION = {"exec_command": SHELL, "write_stdin": INPUT, "apply_patch": PATCH}
+# How a tool's output begins when Codex did carry out the call. An error is a bare sentence.
+_CARRIED_OUT = ("Chunk ID", "Wall time", "Exit code", "Script completed", "Script running", "Success", "{")
+
+
+def typed_command(command: str) -> str:
+    """What the model wrote, without the shell that Codex wraps it in."""
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        return command
+    return words[2] if len(words) == 3 and words[1] in ("-c", "-lc") and words[0].endswith("sh") else command
+
+
+def agent_names(events: Sequence[Event], histories: Sequence[History]) -> dict[str, str]:
+    """`agent-1` and so on, by thread id, in the order in which they were spawned."""
+    threads = {event.data["agent"] for event in events if event.data.get("agent")}
+    threads |= {history.thread_id for history in histories if history.parent_id}
+    return {thread: f"agent-{number}" for number, thread in enumerate(sorted(threads), 1)}
+
+
+def draw_up(
+    events: Sequence[Event], world_calls: Sequence[Entry], histories: Sequence[History]
+) -> list[Entry]:
+    book = _Book(world_calls)
+    for event in events:
+        book.take(event)
+    ledger = _with_unreported([*book.entries, *book.world_calls], histories)
+    names = agent_names(events, histories)
+    return [
+        msgspec.structs.replace(entry, number=number, agent=names.get(entry.agent, MAIN))
+        for number, entry in enumerate(ledger, 1)
+    ]
+
+
+class _Book:
+    def __init__(self, world_calls: Sequence[Entry]) -> None:
+        self.entries: list[Entry] = []
+        # Those that no event has put in their place yet.
+        self.world_calls = list(world_calls)
+        self._by_id: dict[tuple[str, str], Entry] = {}
+        self._steers: dict[str, str] = {}
+        self._world_ids: set[tuple[str, str]] = set()
+
+    def take(self, event: Event) -> None:
+        data, agent = event.data, event.data.get("agent") or MAIN
+        key = (agent, data.get("item_id") or "")
+        match event.type:
+            case "tool.started" | "tool.completed" if key not in self._world_ids:
+                self._tool(key, data, done=event.type == "tool.completed")
+            case "tool.output" if entry := self._by_id.get(key):
+                entry.observed = (entry.observed or "") + data["text"]
+            case "tool.input" if data["text"]:
+                terminal = self._by_id.get(key)
+                request = {"text": data["text"], "command": terminal and terminal.request.get("command")}
+                self.entries.append(Entry(agent=agent, tool=INPUT, request=request, outcome="succeeded"))
+            case "agent.started":
+                self._open((agent, AGENT), Entry(agent=agent, tool=AGENT, observed="running"))
+            case "agent.ended" if entry := self._by_id.get((agent, AGENT)):
+                entry.outcome = "succeeded" if data["status"] == "completed" else "failed"
+                entry.observed = data["status"]
+            case "steer.accepted":
+                self._steers[data["id"]] = data["input"]
+            case "steer.applied":
+                request = {"text": self._steers[data["id"]]}
+                self.entries.append(Entry(tool=STEER, request=request, outcome="succeeded"))
+            case "approval.requested":
+                request = {name: data[name] for name in ("kind", "summary", "grants")}
+                self._open((APPROVAL, data["id"]), Entry(agent=agent, tool=APPROVAL, request=request))
+            case "approval.resolved" if entry := self._by_id.get((APPROVAL, data["id"])):
+                entry.outcome = "succeeded" if data["decision"] == "approve" else "failed"
+                entry.observed = data["reason"] or data["decision"]
+
+    def _open(self, key: tuple[str, str], entry: Entry) -> Entry:
+        self._by_id[key] = entry
+        self.entries.append(entry)
+        return entry
+
+    def _tool(self, key: tuple[str, str], data: Json, *, done: bool) -> None:
+        entry = self._by_id.get(key)
+        if entry is None and (served := self._served(data)):
+            self._world_ids.add(key)
+            self.entries.append(served)
+            return
+        entry = entry or self._open(key, Entry(agent=key[0], tool=_name(data), call_id=key[1]))
+        entry.request = _request(data) or entry.request
+        if done:
+            entry.outcome = _OUTCOMES.get(data.get("status", "completed"), "unknown")
+            entry.observed = data.get("output", data.get("result", data.get("error", entry.observed)))
+            entry.exit_code = data.get("exit_code")
+
+    def _served(self, data: Json) -> Entry | None:
+        """The world's own record of this call. `codex exec` numbers its items anew, so ids may not match."""
+        if data.get("server") != WORLD_SERVER:
+            return None
+        asked = (data["tool"], data.get("arguments") or {})
+        alike = [entry for entry in self.world_calls if (entry.tool, entry.request) == asked]
+        if not alike:
+            return None
+        served = next((entry for entry in alike if entry.call_id == data["item_id"]), alike[0])
+        self.world_calls = [entry for entry in self.world_calls if entry is not served]
+        return served
+
+
+def _name(data: Json) -> str:
+    if data["kind"] == "mcp":
+        return str(data["tool"] if data["server"] == WORLD_SERVER else data["title"])
+    name = {"command": SHELL, "file_change": PATCH, "agent": f"codex.{data.get('tool')}"}.get(data["kind"])
+    return name or f"codex.{data['kind']}"
+
+
+def _request(data: Json) -> Json:
+    if data["kind"] == "command":
+        return {"command": typed_command(data.get("command", ""))}
+    if isinstance(data.get("arguments"), dict):
+        return dict(data["arguments"])
+    return {name: data[name] for name in ("changes", "prompt") if name in data}
+
+
+def _with_unreported(entries: list[Entry], histories: Sequence[History]) -> list[Entry]:
+    """Codex sends no event for a call that it refuses. Each goes after its agent's last reported call."""
+    reported = {entry.call_id for entry in entries}
+    following: defaultdict[str | None, list[Entry]] = defaultdict(list)
+    for history in histories:
+        outputs = history.outputs()
+        previous = history.thread_id if history.parent_id else None
+        for call in history.calls():
+            output = outputs.get(call["call_id"], "")
+            if call["call_id"] in reported:
+                previous = call["call_id"]
+            elif call.get("namespace") == REFUSED_NAMESPACE or (
+                output and not output.startswith(_CARRIED_OUT)
+            ):
+                following[previous].append(_refused(history, call, output))
+    ledger = following.pop(None, [])
+    for entry in entries:
+        ledger += [entry, *following.pop(entry.agent if entry.tool == AGENT else entry.call_id, [])]
+    return ledger + [entry for rest in following.values() for entry in rest]
+
+
+def _refused(history: History, call: Json, output: str) -> Entry:
+    name, namespace = call["name"], call.get("namespace")
+    given: Any = call.get("arguments", call.get("input"))
+    try:
+        request = msgspec.json.decode(given, type=Json)
+    except msgspec.DecodeError:
+        request = {"input": given}
+    if name == "exec_command" and "cmd" in request:
+        request = {"command": request["cmd"]}
+    return Entry(
+        agent=history.thread_id,
+        tool=name if namespace == WORLD_NAMESPACE else _BY_FUNCTION.get(name, f"codex.{name}"),
+        request=request,
+        outcome="failed",
+        observed=output,
+        fault=NOT_ALLOWED if namespace == REFUSED_NAMESPACE else None,
+        call_id=call["call_id"],
+    )
+
+
+def most_agents_at_once(events: Sequence[Event]) -> int:
+    running: set[str] = set()
+    most = 0
+    for event in events:
+        if event.type == "agent.started":
+            running.add(event.data["agent"])
+        elif event.type == "agent.ended":
+            running.discard(event.data["agent"])
+        most = max(most, len(running))
+    return most

@@ -1,0 +1,41 @@
+"""Which paths a trial's commands must not be able to read."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+from turnkeeper.evals.plan import Plan
+from turnkeeper.evals.suite import BUILTIN
+from turnkeeper.settings import data_folder
+
+
+def hidden_paths(plan: Plan, scratch_parent: Path) -> list[Path]:
+    """A folder that commands need, such as one that holds the virtual environment, is hidden only in part."""
+    search_path = filter(os.path.isabs, plan.environ.get("PATH", os.defpath).split(os.pathsep))
+    cache = platformdirs.user_cache_path("turnkeeper")
+    needs = (*search_path, plan.binary, sys.prefix, sys.base_prefix, tempfile.gettempdir(), cache / "skills")
+    needed = [Path(str(path)).resolve() for path in needs]
+    home = Path(plan.environ.get("HOME") or Path.home())
+    private = [plan.user.home, home / ".codex", home / ".agents", data_folder(plan.environ)]
+    # Entry by entry too, since a dotfile manager's links lead out of the home.
+    private += plan.user.entries()
+    wanted = {
+        path.resolve() for path in (scratch_parent, plan.request.output, BUILTIN, *private, *_sources(plan))
+    }
+    hidden = {
+        path for path in wanted if path.exists() and not any(need.is_relative_to(path) for need in needed)
+    }
+    return sorted(path for path in hidden if not hidden & {*path.parents})
+
+
+def _sources(plan: Plan) -> Iterator[Path]:
+    sources = {source for case in plan.cases for source in case.sources}
+    yield from sources
+    for folder in {source.parent for source in sources if source.is_file()}:
+        yield from (folder, folder / "__pycache__", *folder.glob("*.toml"))
+    # `git show` would print them.
+    yield from (parent / ".git" for source in sources for parent in source.parents)

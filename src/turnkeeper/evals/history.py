@@ -1,0 +1,73 @@
+"""What each agent's model asked for and was told, read from Codex's rollouts after the fact."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from turnkeeper.evals.toolbox import CALLS, Json
+from turnkeeper.protocol.frames import UNREADABLE
+
+
+class _Line(Struct):
+    type: str
+    payload: dict[str, Any]
+    ordinal: int | None = None
+
+
+_decode_line = msgspec.json.Decoder(_Line).decode
+
+
+def text_in(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(part.get("text") or part.get("encrypted_content", "") for part in content)
+    return content or ""
+
+
+@dataclass
+class History:
+    thread_id: str
+    parent_id: str | None
+    # The conversation's items, with None where one response of the model has ended.
+    items: list[Json | None] = field(default_factory=list)
+
+    def outputs(self) -> dict[str, str]:
+        """By call id."""
+        answered = (item for item in self.items if item and "call_id" in item and "output" in item)
+        return {item["call_id"]: text_in(item["output"]) for item in answered}
+
+    def calls(self) -> list[Json]:
+        return [item for item in self.items if item and item["type"] in CALLS]
+
+
+def read_history(lines: Iterable[bytes]) -> History | None:
+    history, inherited = None, 0
+    for number, raw in enumerate(lines):
+        try:
+            line = _decode_line(raw)
+        except UNREADABLE:
+            continue
+        if history is None and line.type == "session_meta":
+            history = History(line.payload["id"], line.payload.get("parent_thread_id"))
+            # A sub-agent can begin with a copy of its parent's conversation.
+            inherited = line.payload.get("subagent_history_start_ordinal") or 0
+        elif history is None or (number if line.ordinal is None else line.ordinal) < inherited:
+            continue
+        elif line.type == "response_item":
+            history.items.append(line.payload)
+        elif line.payload.get("type") in ("token_count", "turn_aborted", "task_complete"):
+            history.items.append(None)
+    return history
+
+
+def read_histories(rollouts: Path) -> list[History]:
+    """In the order in which their threads began."""
+    histories = []
+    for path in rollouts.rglob("*.jsonl"):
+        with path.open("rb") as file:
+            histories.append(read_history(file))
+    # A thread's id is a UUID that begins with the time.
+    return sorted(filter(None, histories), key=lambda history: history.thread_id)

@@ -1,0 +1,216 @@
+"""What a run is asked to do, and what is settled before its first trial."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+import turnkeeper
+from turnkeeper.codex.binary import find_codex
+from turnkeeper.codex.config import base_config
+from turnkeeper.codex.skills import read_skill
+from turnkeeper.codex.user import Table, UserCodex, merged
+from turnkeeper.evals.provider import Provider
+from turnkeeper.evals.report import CatalogueChange, Hashes, Mode, Setup, Transport
+from turnkeeper.evals.sources import Watched, digest, snapshot
+from turnkeeper.evals.suite import Case, load_suites
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.options import Skill
+from turnkeeper.sessions.validation import invalid
+from turnkeeper.settings import load_settings
+from turnkeeper.testing.rig import DIRECT_MODEL
+
+MAX_TRIALS = 100_000
+_HARNESS = Path(turnkeeper.__file__).resolve().parent
+# Each would let Codex go around the proxy.
+_RESERVED = (
+    "model",
+    "model_provider",
+    "model_providers",
+    "model_reasoning_effort",
+    "profile",
+    "review_model",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    suites: Sequence[str]
+    output: Path
+    only: Sequence[str] = ()
+    probe: bool = False
+    scripted: str | None = None
+    repeat: int = 1
+    jobs: int = 1
+    model: str | None = None
+    effort: str | None = None
+    codex: str | None = None
+    config: Table = field(default_factory=dict)
+    skills: Sequence[Path] = ()
+    base_url: str | None = None
+    key_variable: str | None = None
+    tool_mode: Literal["native", "direct"] = "native"
+    transport: Transport = "app-server"
+    overwrite: bool = False
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One trial that is to be run."""
+
+    case: Case
+    script: str | None
+    repeat: int
+
+    @property
+    def id(self) -> str:
+        return ".".join(str(part) for part in (self.case.name, self.script, self.repeat) if part)
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Request
+    environ: Mapping[str, str]
+    cases: list[Case]
+    attempts: list[Attempt]
+    setup: Setup
+    binary: Path
+    provider: Provider | None
+    user: UserCodex
+    skills: list[Skill]
+    # Codex settings, by scenario.
+    configs: dict[str, Table]
+    catalogue: Table | None
+    harness: Watched
+
+    def model_for(self, case: Case) -> str:
+        return self.setup.model or case.scenario.script_model or DIRECT_MODEL
+
+
+def make_plan(request: Request, environ: Mapping[str, str]) -> Plan:
+    cases = load_suites(request.suites, request.only)
+    mode: Mode = "probe" if request.probe else "scripted" if request.scripted else "live"
+    attempts = _attempts(cases, request)
+    user = UserCodex.load(environ)
+    provider = (
+        Provider.choose(user, environ, request.base_url, request.key_variable) if mode == "live" else None
+    )
+    model = request.model or (None if mode == "scripted" else user.config.get("model"))
+    if mode == "live" and not model:
+        raise invalid("A live run pins one model: name it with --model.")
+    binary = find_codex(request.codex or load_settings(environ).codex)
+    version = _ask(binary, "--version").decode(errors="replace").strip().removeprefix("codex-cli ")
+    catalogue, change = None, None
+    if request.tool_mode == "direct":
+        catalogue, change = _with_direct_tools(binary, model or DIRECT_MODEL)
+    try:
+        skills = [read_skill(folder.resolve()) for folder in request.skills]
+    except (OSError, ValueError) as error:
+        raise invalid(f"A skill cannot be read: {error}") from error
+    configs = {case.name: _config(case, user, request.config) for case in cases}
+    hashes = Hashes(
+        scenarios={case.name: case.digest for case in cases},
+        scripts=digest(
+            list(dict.fromkeys(digest(a.case.scenario.scripts[a.script]) for a in attempts if a.script))
+        ),
+        harness=digest(snapshot(_HARNESS)),
+        skills=digest(skills, {case.name: case.skills for case in cases if case.skills}),
+        codex=digest(version, binary.stat().st_size),
+        config=digest(
+            request.config, {case.name: configs[case.name] for case in cases if case.scenario.user_settings}
+        ),
+    )
+    setup = Setup(
+        mode=mode,
+        model=model,
+        effort=request.effort,
+        provider=provider.public_url if provider else None,
+        script=request.scripted,
+        codex_version=version,
+        tool_mode=request.tool_mode,
+        catalogue=change,
+        transport=request.transport,
+        hashes=hashes,
+    )
+    harness = Watched([_HARNESS, binary, *request.skills])
+    return Plan(
+        request, environ, cases, attempts, setup, binary, provider, user, skills, configs, catalogue, harness
+    )
+
+
+def _attempts(cases: list[Case], request: Request) -> list[Attempt]:
+    pairs = [(case, script) for case in cases for script in _scripts(case, request.scripted)]
+    if len(pairs) * request.repeat > MAX_TRIALS:
+        raise invalid(f"That is {len(pairs) * request.repeat:,} trials; a run takes {MAX_TRIALS:,}.")
+    # Round by round, so that a run that is cut short has covered the scenarios evenly.
+    return [Attempt(case, script, repeat + 1) for repeat in range(request.repeat) for case, script in pairs]
+
+
+def _scripts(case: Case, wanted: str | None) -> Sequence[str | None]:
+    if wanted is None:
+        return [None]
+    scripts = case.scenario.scripts.items()
+    if names := [
+        name for name, script in scripts if name == wanted or (wanted == "bad" and script.fails_with)
+    ]:
+        return names
+    hint = "Add one under [scripts], or leave the scenario out with --only."
+    raise TurnkeeperError.of("scenario_invalid", f"{case.file} has no script {wanted!r}.", hint=hint)
+
+
+def _named_settings(case: Case, user: UserCodex) -> Iterator[Table]:
+    for name in case.scenario.user_settings:
+        # With the paths in it made absolute.
+        value: Any = {**user.config, **base_config(user)}
+        for key in name.split("."):
+            if not isinstance(value, dict) or key not in value:
+                detail = f"{case.file} names the setting {name}, which {user.home / 'config.toml'} lacks."
+                raise TurnkeeperError.of("scenario_invalid", detail)
+            value = value[key]
+        for key in reversed(name.split(".")):
+            value = {key: value}
+        yield value
+
+
+def _config(case: Case, user: UserCodex, overrides: Table) -> Table:
+    config: Table = {}
+    for layer in (*_named_settings(case, user), case.scenario.codex, overrides):
+        config = merged(config, layer)
+    if reserved := [key for key in _RESERVED if key in config]:
+        raise invalid(f"The Codex setting {reserved[0]} is the run's: use --model, --effort or --base-url.")
+    return config
+
+
+def _ask(binary: Path, *arguments: str) -> bytes:
+    with tempfile.TemporaryDirectory() as home:
+        environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home, "CODEX_HOME": home}
+        try:
+            done = subprocess.run(
+                [binary, *arguments],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=60,
+                check=True,
+            )
+        except (OSError, subprocess.SubprocessError) as error:
+            raise TurnkeeperError.of(
+                "codex_failed", f"`{binary} {' '.join(arguments)}` failed: {error}"
+            ) from error
+    return done.stdout
+
+
+def _with_direct_tools(binary: Path, model: str) -> tuple[Table | None, CatalogueChange | None]:
+    """Codex's catalogue with one field of one entry changed; None if the model has no code mode."""
+    catalogue: Table = msgspec.json.decode(_ask(binary, "debug", "models", "--bundled"))
+    for entry in catalogue["models"]:
+        if entry["slug"] == model and entry.get("tool_mode") not in (None, "direct"):
+            before, was = digest(entry), entry["tool_mode"]
+            entry["tool_mode"] = "direct"
+            return catalogue, CatalogueChange(tool_mode_before=was, before=before, after=digest(entry))
+    return None, None

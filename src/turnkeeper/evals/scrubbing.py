@@ -1,0 +1,43 @@
+"""Removes a trial's token and the provider's key from what is kept, however they were escaped."""
+
+import base64
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import re2
+
+from turnkeeper.protocol.redaction import MIN_SECRET_LENGTH, REDACTED
+
+
+def _character(character: str) -> str:
+    """As it is, or as JSON, Python, a URL or HTML would escape it, once or several times."""
+    number = ord(character)
+    escapes = rf"\\+(?:u|x)0*{number:x}|%(?:25)*{number:02x}|&(?:amp;)*#(?:x0*{number:x}|0*{number});"
+    return rf"(?:\\*{re2.escape(character)}|(?i:{escapes}))"
+
+
+def _encodings(secret: bytes) -> Iterator[str]:
+    yield from (secret.hex(), secret.hex().upper())
+    for offset in range(3):
+        for encode in (base64.b64encode, base64.urlsafe_b64encode):
+            # The groups at both ends also hold bits of the text around the secret.
+            yield encode(secret[offset : len(secret) - (len(secret) - offset) % 3]).decode()
+
+
+class Scrubber:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        patterns = []
+        for secret in secrets:
+            if len(secret) >= MIN_SECRET_LENGTH:
+                patterns.append("".join(map(_character, secret)))
+                patterns += map(re2.escape, _encodings(secret.encode()))
+        self._pattern = re2.compile("|".join(patterns)) if patterns else None
+
+    def json(self, value: Any) -> Any:
+        if isinstance(value, str) and self._pattern:
+            return self._pattern.sub(REDACTED, value)
+        if isinstance(value, list | tuple):
+            return [self.json(item) for item in value]
+        if isinstance(value, dict):
+            return {self.json(name): self.json(item) for name, item in value.items()}
+        return value

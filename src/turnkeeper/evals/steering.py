@@ -1,0 +1,47 @@
+"""Times a scenario's steers, so that the model's next call after the chosen tool call has them."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+
+from turnkeeper.evals.ledger import Entry
+from turnkeeper.evals.proxy import from_sub_agent
+from turnkeeper.evals.scenario import Steer
+from turnkeeper.evals.toolbox import CALLS
+from turnkeeper.evals.violations import Violation
+from turnkeeper.testing.steps import ModelRequest
+
+
+class Steering:
+    def __init__(self, steers: Sequence[Steer], world_calls: Sequence[Entry]) -> None:
+        self._waiting, self._world_calls = list(steers), world_calls
+        self._sent: list[Steer] = []
+        self._model_calls: set[str] = set()
+        # For whoever drives the turn to send.
+        self.due: asyncio.Queue[Steer] = asyncio.Queue()
+
+    def outdates(self, request: ModelRequest) -> bool:
+        """Whether the request lacks a steer that is due, which is then on its way to Codex."""
+        if from_sub_agent(request) or not (self._waiting or self._sent):
+            return False
+        items = request.body["input"]
+        self._model_calls |= {item["call_id"] for item in items if item.get("type") in CALLS}
+        heard = json.dumps([item for item in items if item.get("role") == "user"])
+        self._sent = [steer for steer in self._sent if json.dumps(steer.text) not in heard]
+        for steer in [steer for steer in self._waiting if self._calls(steer.tool) >= steer.after_calls]:
+            self._waiting.remove(steer)
+            self._sent.append(steer)
+            self.due.put_nowait(steer)
+        return bool(self._sent)
+
+    def violations(self) -> list[Violation]:
+        return [
+            Violation("steer_undelivered", f"The model never got the steer {steer.text!r}.")
+            for steer in (*self._sent, *self._waiting)
+        ]
+
+    def _calls(self, tool: str | None) -> int:
+        if tool:
+            return sum(entry.tool == tool for entry in self._world_calls)
+        # In code mode, one call of the model's can make several of the world's.
+        return max(len(self._model_calls), len(self._world_calls))

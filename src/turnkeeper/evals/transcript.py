@@ -1,0 +1,31 @@
+"""A trial's conversation, for a person to read beside the ledger."""
+
+from collections.abc import Iterator
+
+from turnkeeper.evals.bookkeeping import agent_names, typed_command
+from turnkeeper.evals.conduct import Conduct
+from turnkeeper.evals.ledger import MAIN
+from turnkeeper.evals.report import Line
+
+
+def transcript(task: str, conduct: Conduct) -> Iterator[Line]:
+    names = agent_names(conduct.events, conduct.histories)
+    # `codex exec` does not print its input.
+    yield Line("user", "task", task)
+    for event in conduct.events:
+        data, speaker = event.data, names.get(event.data.get("agent") or "", MAIN)
+        match event.type:
+            case "turn.queued" if (data.get("number") or 1) > 1:
+                yield Line("user", "task", data["input"])
+            case "steer.accepted":
+                yield Line("user", "steer", data["input"])
+            case "message.completed":
+                yield Line(speaker, "message", data["text"])
+            case "reasoning.completed":
+                yield Line(speaker, "reasoning", data["text"])
+            case "tool.started":
+                yield Line(speaker, "tool", typed_command(data["title"]))
+            case "notice" | "retrying":
+                yield Line("codex", "notice", data["message"])
+            case "turn.ended" if data["error"]:
+                yield Line("codex", "notice", data["error"]["detail"])
