@@ -32,6 +32,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     port: Annotated[int, Meta(ge=0, le=65535)] | None = None
     token: Annotated[str, Meta(pattern=r"^[!-~]{8,}\Z")] | None = None
     codex: str | None = None
+    strict_config: bool = False
+    hidden: list[Annotated[str, Meta(pattern="^/")]] = []
     spares: Count = 2
     max_awake: Annotated[int, Meta(ge=1)] = 128
     sleep_after: Seconds = 300

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from turnkeeper.codex.skills import read_skill
 from turnkeeper.protocol.options import Skill
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -53,15 +54,10 @@ def _mcp_servers(
 
 
 def _skills(_: click.Context, __: click.Parameter, folders: tuple[Path, ...]) -> list[Skill]:
-    skills = []
-    for folder in (path if path.is_dir() else path.parent for path in folders):
-        names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
-        shown = (
-            name for name in names if not any(part.startswith((".", "__pycache__")) for part in name.parts)
-        )
-        files = {name.as_posix(): read_text(folder / name) for name in shown if name != Path("SKILL.md")}
-        skills.append(Skill(folder.name, read_text(folder / "SKILL.md"), files=files))
-    return skills
+    try:
+        return [read_skill(path if path.is_dir() else path.parent) for path in folders]
+    except (OSError, ValueError) as error:
+        raise click.BadParameter(str(error)) from error
 
 
 _FLAGS = [

@@ -105,7 +105,11 @@ def plan_sandbox(
         workspace,
         temporary=settings.session_folder(session_id) / "tmp",
         writable=tuple(Path(path).resolve() for path in options.writable),
-        hidden=(settings.home, *private_paths(user, needed=(workspace, binary, settings.home))),
+        hidden=(
+            settings.home,
+            *(Path(path).resolve() for path in settings.hidden),
+            *private_paths(user, needed=(workspace, binary, settings.home)),
+        ),
         protected=(*own_code(binary), user.home, _skills_parent()),
         worktree=next((path for path in (workspace, *workspace.parents) if path.parent == own), None),
     )
@@ -143,8 +147,9 @@ def plan_launch(
         # A thread that starts writable trusts its repository, and runs the commands in its config.
         "permissions": ":read-only",
     }
+    arguments = ("--strict-config",) if settings.strict_config else ()
     return Launch(
-        Program(binary, environment, base_config(user), user.home, _digest(user.login)),
+        Program(binary, environment, base_config(user), user.home, _digest(user.login), arguments),
         sandbox,
         rollouts=settings.rollouts(session_id),
         skills=choose_skills(options.skills, user.home),

@@ -66,7 +66,11 @@ class Sandbox:
         for path in self.protected:
             if any(path.is_relative_to(root) and path != root for root in self.write_roots) and path.exists():
                 access[str(path)] = "read"
-        access |= {str(path): "deny" for path in self.hidden}
+        # The sandbox does not start with a `deny` inside another, unless a `write` lies between them.
+        for path in self.hidden:
+            above = next((root for root in path.parents if root in (*self.hidden, *self.write_roots)), None)
+            if above not in self.hidden:
+                access[str(path)] = "deny"
         base = ":read-only" if self.permissions == "read-only" else ":workspace"
         return {"extends": base, "filesystem": access, "network": {"enabled": self.network}}
 

@@ -24,6 +24,23 @@ class SkillSet:
         return bool(self.inline or self.linked)
 
 
+def read_skill(folder: Path) -> Skill:
+    """Raises `OSError`, or `ValueError` for a file that is not text."""
+
+    def text(name: Path) -> str:
+        try:
+            return (folder / name).read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{folder / name} cannot be read as UTF-8 text: {error}") from error
+
+    main = Path("SKILL.md")
+    names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+    shown = (name for name in names if not any(part.startswith((".", "__pycache__")) for part in name.parts))
+    return Skill(
+        folder.name, text(main), files={name.as_posix(): text(name) for name in shown if name != main}
+    )
+
+
 def _user_skills(user_home: Path) -> list[Path]:
     roots = (user_home / "skills", user_home / "skills" / ".system")
     entries = (entry for root in roots if root.is_dir() for entry in sorted(root.iterdir()))

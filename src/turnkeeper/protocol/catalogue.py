@@ -88,6 +88,18 @@ CATALOGUE: dict[str, Entry] = {
     "thread_not_found": _bad_input(
         "request", 404, "No such Codex thread", "Name its rollout file, or set CODEX_HOME to where it is."
     ),
+    "scenario_invalid": _bad_input(
+        "request", 400, "The scenario cannot be used", "Correct what `detail` names; see docs/scenarios.md."
+    ),
+    "output_taken": _bad_input(
+        "request", 409, "The output folder cannot be used", "Name another folder, or add --overwrite."
+    ),
+    "report_invalid": _bad_input(
+        "request", 400, "The report cannot be read", "Name a folder that `turnkeeper eval run` wrote."
+    ),
+    "runs_not_comparable": _bad_input(
+        "request", 409, "The runs cannot be compared", "Change one thing at a time, or name each with --vary."
+    ),
     "extra_missing": _bad_input(
         "request", 501, "An optional part is not installed", "Install the extra that `detail` names."
     ),
@@ -277,6 +289,12 @@ CATALOGUE: dict[str, Entry] = {
         424,
         "Codex has no login",
         'Run `codex login`, with cli_auth_credentials_store = "file", or set the provider\'s key.',
+    ),
+    "login_unsupported": _bad_input(
+        "provider",
+        424,
+        "An evaluation cannot use this kind of login",
+        "Export an API key, and name its variable with --key-env.",
     ),
     "provider_unauthorized": Entry(
         "provider", 502, "The provider refused the credentials", "Run `codex login`, or renew the key."

@@ -12,6 +12,9 @@ import msgspec
 
 from turnkeeper.testing.steps import HttpFault, Json, ModelRequest, Step, say
 
+# On every answer, so that an evaluation never takes this for a real provider.
+SCRIPTED_HEADER = "X-Turnkeeper-Scripted"
+
 
 class ScriptedModel:
     """Answers each request with the next scripted step, or with `fallback` when none is left."""
@@ -81,6 +84,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _begin(self, status: int, content_type: str) -> None:
         self.send_response(status)
         self.send_header("Content-Type", content_type)
+        self.send_header(SCRIPTED_HEADER, "true")
         self.end_headers()
 
     def _answer(self, status: int, body: Json) -> None:
