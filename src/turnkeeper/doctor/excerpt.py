@@ -1,4 +1,4 @@
-"""Cuts an error down to what a stranger may see. An error can quote anything, so words are let in, not out."""
+"""Cuts an error down to what a stranger may see. It can quote anything, so only plain words are let in."""
 
 import re
 from collections.abc import Iterable
