@@ -1,0 +1,1 @@
+"""Kafka: the outbox publisher, and readers of what it published. Needs the extra `kafka`."""

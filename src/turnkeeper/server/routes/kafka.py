@@ -1,0 +1,13 @@
+"""How far publishing to Kafka has come."""
+
+from turnkeeper.protocol.upkeep import KafkaStatus
+from turnkeeper.server.context import TheService
+from turnkeeper.server.routing import Router
+
+router = Router()
+
+
+@router.route("GET", "/kafka")
+async def kafka_status(service: TheService) -> KafkaStatus:
+    """`lag` counts the journal records that no broker has acknowledged."""
+    return await service.publishing.status()
