@@ -14,6 +14,8 @@ from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Seconds
 
 Count = Annotated[int, Meta(ge=0)]
+TOPIC_PATTERN = r"^(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}\Z"
+Topic = Annotated[str, Meta(pattern=TOPIC_PATTERN)]
 
 
 class ServerAddress(Struct, frozen=True):
@@ -49,6 +51,14 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     heartbeat: Seconds = 15
     max_handoff_bytes: Annotated[int, Meta(ge=1)] = 4 << 30
     notify: str | None = None
+    kafka_brokers: str | None = None
+    kafka_frames_topic: Topic = "turnkeeper.frames.v1"
+    kafka_events_topic: Topic = "turnkeeper.events.v1"
+    kafka_debug_topic: Topic = "turnkeeper.debug.v1"
+    kafka_options: dict[str, Any] = {}
+    gc_interval: Annotated[float, Meta(ge=0)] = 3600
+    gc_after: Annotated[float, Meta(ge=0)] = 3 * 86400
+    retention_days: Annotated[float, Meta(gt=0)] | None = None
     database_url: Annotated[str, Meta(pattern=r"^postgres(ql)?://")] | None = None
     temporal: Annotated[str, Meta(pattern=r"^[^/\s]+:\d+\Z")] | None = None
     failover_after: Annotated[float, Meta(ge=1, le=86400)] = 30

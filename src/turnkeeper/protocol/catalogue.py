@@ -356,6 +356,21 @@ CATALOGUE: dict[str, Entry] = {
     ),
     "store_full": _passing("store", 507, "The disk is full", "Free some space; nothing stored was harmed."),
     "store_unavailable": _passing("store", 503, "The database failed", "Check the database, then try again."),
+    "unpublished": _passing(
+        "store", 409, "Kafka does not have all of the session yet", "Bring the broker back, then try again."
+    ),
+    "kafka_unavailable": _passing(
+        "store", 503, "Kafka failed", "Check the brokers, and the SASL and TLS settings."
+    ),
+    "kafka_limit_reached": Entry(
+        "store", 504, "A limit ended the reading of the topic", "Raise --limit or --timeout."
+    ),
+    "topic_not_found": _bad_input(
+        "store", 404, "No such Kafka topic", "Check its name; a topic may not exist until it has a message."
+    ),
+    "live_topic": _bad_input(
+        "security", 409, "Rebuilt events never go to a live topic", "Publish them to a debug topic."
+    ),
     "store_too_new": _bad_input(
         "store", 500, "The database was written by a newer Turnkeeper", "Upgrade Turnkeeper."
     ),

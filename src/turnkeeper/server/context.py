@@ -9,6 +9,7 @@ from fastapi import Depends, Header, Path, Query, Request
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.tokens import Caller
 from turnkeeper.server.metrics import Metrics
+from turnkeeper.server.publishing import Publishing
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.store.queries import StoredSession
 
@@ -20,6 +21,7 @@ Exit = Literal["stop", "leave", "restart", "idle"]
 class Service:
     rt: Runtime
     metrics: Metrics
+    publishing: Publishing
     exit: asyncio.Future[Exit] = field(default_factory=asyncio.Future)
     open_requests: int = 0
     requests: int = 0

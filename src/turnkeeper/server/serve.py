@@ -21,6 +21,7 @@ from turnkeeper.server.app import create_app
 from turnkeeper.server.context import Exit, Service
 from turnkeeper.server.logs import configure_logging
 from turnkeeper.server.metrics import Metrics
+from turnkeeper.server.publishing import Publishing
 from turnkeeper.sessions.local import local_runtime
 from turnkeeper.sessions.notifier import Notifier
 from turnkeeper.sessions.runtime import Storage, open_storage
@@ -62,16 +63,17 @@ def _allow_many_files() -> None:
 async def _serve(storage: Storage, listener: socket.socket, background: bool) -> Exit:
     settings, metrics = storage.settings, Metrics()
     storage.journal.changes.listeners.append(metrics.observe)
+    publishing = Publishing(storage, metrics.registry)
     chores = [Notifier(storage, settings.notify).run] if settings.notify else []
     async with local_runtime(storage) as (rt, hosts), asyncio.TaskGroup() as tasks:
-        service = Service(rt, metrics)
+        service = Service(rt, metrics, publishing)
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, service.request_exit, "stop")
         for number in (signal.SIGTERM, signal.SIGHUP):
             loop.add_signal_handler(number, service.request_exit, "leave")
         http = _http_server(service)
         serving = tasks.create_task(http.serve([listener]))
-        running = [tasks.create_task(chore()) for chore in chores]
+        running = [tasks.create_task(chore()) for chore in (*chores, publishing.run)]
         if background:
             running.append(tasks.create_task(_leave_when_idle(service, lambda: hosts.admission.busy)))
         log.info("serving", extra={"url": publish(settings, listener).url})
@@ -85,6 +87,7 @@ async def _serve(storage: Storage, listener: socket.socket, background: bool) ->
         storage.journal.changes.close()
         http.should_exit = True
         await serving
+        await publishing.catch_up(GRACEFUL_SECONDS)
         for chore in running:
             chore.cancel()
     return how
@@ -110,6 +113,7 @@ async def _leave_when_idle(service: Service, busy: Callable[[], bool]) -> None:
     while time.monotonic() - needed_at < patience:
         await asyncio.sleep(min(patience / 10, 5))
         waiting = await service.rt.queries.sessions(state="waiting", limit=1)
-        if busy() or waiting or service.open_requests or service.requests != requests:
+        unpublished = (await service.publishing.status()).lag
+        if busy() or waiting or unpublished or service.open_requests or service.requests != requests:
             needed_at, requests = time.monotonic(), service.requests
     service.request_exit("idle")

@@ -18,6 +18,7 @@ from turnkeeper.protocol.events import timestamp
 from turnkeeper.protocol.options import Options, changed, option_fields
 from turnkeeper.protocol.records import Past, Record, decided
 from turnkeeper.protocol.state import State
+from turnkeeper.sessions.erasing import erase_journal
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.reading import wait_for_state
 from turnkeeper.sessions.runners.choice import check_session
@@ -199,7 +200,7 @@ async def remove(rt: Runtime, session: StoredSession, *, force: bool = False) ->
     if not force and session.state.needs_host:
         # Its turn, or a command in the background, worked on until now.
         await require_saved(rt.settings, session.id)
-    await rt.journal.remove(session.id)
+    await erase_journal(rt, session.id, force=force)
     await _remove_files(rt, session.id)
 
 

@@ -166,9 +166,15 @@ class Journal:
     async def state(self, session_id: str, epoch: int | None = None) -> State:
         return await self.database.read(lambda connection: read_state(connection, session_id, epoch))
 
-    async def remove(self, session_id: str) -> None:
-        statement = delete(sessions).where(sessions.c.id == session_id)
-        await self.database.write(lambda connection: connection.execute(statement).close())
+    async def remove(self, session_id: str, guard: Job[None] = lambda _: None) -> None:
+        """`guard` runs under the session's lock, and raises to refuse."""
+
+        def job(connection: Connection) -> None:
+            connection.execute(select(sessions.c.id).where(sessions.c.id == session_id).with_for_update())
+            guard(connection)
+            connection.execute(delete(sessions).where(sessions.c.id == session_id))
+
+        await self.database.write(job)
         self.changes.poke(session_id)
 
     def batches(self, session_id: str, after_record: int = 0) -> AsyncIterator[Batch]:

@@ -23,6 +23,7 @@ async def metrics(service: TheService) -> Response:
     counts = await service.rt.queries.count_by_state()
     for state in get_args(SessionState):
         service.metrics.sessions.labels(state).set(counts.get(state, 0))
+    await service.publishing.status()
     return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
