@@ -1,4 +1,4 @@
-"""Declared actions."""
+"""Declared actions, and the runners' readiness."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from turnkeeper.client.calls import Call, new_key, operation, route
 from turnkeeper.protocol.actions import ActionInfo, ActionRecord
 from turnkeeper.protocol.api import Page
+from turnkeeper.protocol.readiness import Readiness
 
 
 class ActionOperations:
@@ -23,3 +24,9 @@ class ActionOperations:
         target = route("sessions", session, "actions", name)
         # The action's own timeout bounds the wait.
         return Call("POST", target, ActionRecord, dict(parameters or {}), key=key or new_key(), timeout=None)
+
+    @operation
+    def readiness(self, session: str | None = None) -> Call[Readiness]:
+        """With `session`, as that session would find the runners."""
+        target = route("readiness") if session is None else route("sessions", session, "readiness")
+        return Call("GET", target, Readiness)

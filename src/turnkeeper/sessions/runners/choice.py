@@ -17,7 +17,7 @@ from turnkeeper.settings import Settings
 
 # Said before a turn is sent, these mean that there is no Codex to send it to.
 CODEX_UNAVAILABLE = (
-    *("codex_not_found", "codex_died", "codex_unresponsive"),
+    *("codex_not_found", "codex_died", "codex_unresponsive", "sandbox_unavailable"),
     *("codex_config_invalid", "not_logged_in"),
 )
 
@@ -30,6 +30,10 @@ class Choice:
 
 def codex_runner(options: Options) -> Runner:
     return Runner("codex", keeps_thread=True, has_tools=True, can_write=options.permissions != "read-only")
+
+
+def action_runner(*, changes: bool) -> Runner:
+    return Runner("action", has_tools=True, can_write=changes)
 
 
 def _codex_blocker(rt: Runtime, session_id: str, workspace: Path, options: Options) -> Problem | None:
@@ -96,7 +100,7 @@ def _by_message(actions: list[Action], request: NewTurn) -> Choice | None:
         return None
     if routed := routing.matched(actions, message):
         changes = any(find(actions, command.action).declared.changes for command in routed.commands)
-        runner = Runner("action", has_tools=True, can_write=changes)
+        runner = action_runner(changes=changes)
         return _refusing(routed.refusal) if routed.refusal else Choice(_fit(runner, request), routed)
     if named and not actions:
         raise _unfit("The session was granted no actions.")
@@ -106,7 +110,7 @@ def _by_message(actions: list[Action], request: NewTurn) -> Choice | None:
 
 def _refusing(refusal: Problem) -> Choice:
     """A turn that fails, not an error to the caller alone, so that the journal shows the attempt."""
-    return Choice(Runner("action", has_tools=True), Routed(refusal=refusal))
+    return Choice(action_runner(changes=False), Routed(refusal=refusal))
 
 
 def _shortfall(runner: Runner, request: NewTurn) -> list[str]:

@@ -1,0 +1,24 @@
+"""Which runners could answer a turn now."""
+
+import asyncio
+from pathlib import Path
+
+from turnkeeper.protocol.readiness import Readiness
+from turnkeeper.server.context import Rt, TheSession
+from turnkeeper.server.routing import Router
+from turnkeeper.sessions.runners.readiness import readiness, server_readiness
+
+router = Router()
+
+
+@router.route("GET", "/readiness")
+async def get_readiness(rt: Rt) -> Readiness:
+    """In the server's own environment. It starts a Codex and shakes hands with it, but calls no model."""
+    return await asyncio.to_thread(server_readiness, rt.settings)
+
+
+@router.route("GET", "/sessions/{session}/readiness")
+async def get_session_readiness(rt: Rt, stored: TheSession) -> Readiness:
+    """With the session's environment, grants and workspace."""
+    options = await rt.sealing.options(stored)
+    return await asyncio.to_thread(readiness, rt.settings, Path(stored.workspace), options)
