@@ -33,7 +33,7 @@ def require_configured(service: Service, found: Mapping[str, str]) -> None:
     if absent := missing(service, found):
         raise _not_configured(absent, "Not set")
     if not _is_base_url(found[service.base_url_env]):
-        raise _not_configured([service.base_url_env], "Not an http or https URL without a query")
+        raise _not_configured([service.base_url_env], "Not an http or https URL with no user and no query")
     if unfit := [name for name in _names(service)[1:] if not fits_header(found.get(name, ""))]:
         raise _not_configured(unfit, "Not fit for a header (look for a space or a line break)")
 
@@ -45,7 +45,7 @@ def _not_configured(names: list[str], fault: str) -> TurnkeeperError:
 def _is_base_url(text: str) -> bool:
     try:
         parts = urlsplit(text)
-        plain = text.isprintable() and not set(text) & set("?# ")
+        plain = text.isprintable() and not set(text) & set("?# ") and "@" not in parts.netloc
         return plain and parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False

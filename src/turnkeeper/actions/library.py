@@ -13,6 +13,7 @@ from turnkeeper.actions.declaration import MAX_NAME, NAME_PATTERN, AnswerFields,
 from turnkeeper.actions.parameters import fault_in, json_schema, regex
 from turnkeeper.actions.phrases import Phrase
 from turnkeeper.actions.templates import placeholders
+from turnkeeper.protocol.actions import answers_to
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.settings import Settings, read_toml
 
@@ -59,20 +60,21 @@ def granted(settings: Settings, grants: Iterable[str]) -> list[Action]:
     """A grant is a file's name, or `FILE.ACTION`."""
     actions: dict[str, Action] = {}
     for grant in grants:
-        file, _, single = grant.partition(".")
-        if file not in (files := declared_files(settings)):
+        files = declared_files(settings)
+        file = grant if grant in files else grant.partition(".")[0]
+        if file not in files:
             detail = f"There is no {file}.toml in {settings.actions}; it has {', '.join(files) or 'none'}."
             raise TurnkeeperError.of("action_not_found", detail)
         declared = read_file(settings.actions / f"{file}.toml")
-        if single and grant not in declared:
+        if grant != file and grant not in declared:
             raise TurnkeeperError.of("action_not_found", f"{file} has {', '.join(declared)}, not {grant}.")
-        actions |= {grant: declared[grant]} if single else declared
+        actions |= declared if grant == file else {grant: declared[grant]}
     return list(actions.values())
 
 
 def find(actions: Sequence[Action], name: str) -> Action:
     """By its full name, or by its own if only one has that."""
-    found = [action for action in actions if name in (action.name, action.name.partition(".")[2])]
+    found = [action for action in actions if answers_to(action.name, name)]
     if len(found) != 1:
         choices = ", ".join(action.name for action in found or actions) or "none"
         fault = "is ambiguous among" if found else "is not among the session's actions:"
@@ -96,6 +98,8 @@ def _compiled(path: Path, _revision: object) -> dict[str, Action]:
     for name in (path.stem, *service.actions):
         if not re.match(NAME_PATTERN, name) or len(name) > MAX_NAME:
             raise ValueError(f"{name!r} is not a name: up to {MAX_NAME} letters, digits, single `_` or `-`")
+    if path.stem == "mcp":
+        raise ValueError("Codex keeps tool names that begin with `mcp` for itself; rename the file")
     forbidden = [regex(source, any_case=True) for source in service.forbidden]
     actions = []
     for name, table in service.actions.items():

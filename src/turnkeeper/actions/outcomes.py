@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from turnkeeper.actions.declaration import AnswerFields
+from turnkeeper.actions.parameters import too_deep
 from turnkeeper.actions.request import Exchange, Request
 from turnkeeper.actions.templates import plain
 from turnkeeper.protocol.actions import ActionCall, ActionOutcome, ActionRecord, Dispatch
@@ -31,8 +32,7 @@ def record_of(
     call: ActionCall, error: Problem | None, dispatch: Dispatch | None = None, **answer: Any
 ) -> ActionRecord:
     return ActionRecord(
-        **asdict(call),
-        **(asdict(dispatch) if dispatch else {}),
+        **asdict(call) | (asdict(dispatch) if dispatch else {}),
         **answer,
         outcome=_OUTCOMES.get(error.code, "rejected") if error else "succeeded",
         error=error and replace(error, trace_id=call.trace_id),
@@ -66,9 +66,10 @@ def _document(request: Request, exchange: Exchange) -> Any:
     """The answer's JSON, without the service's address, which it may well repeat."""
     address = Redactor([request.base_url, urlsplit(request.base_url).netloc])
     try:
-        return msgspec.json.decode(address.line((exchange.body or b"").decode("utf-8-sig").encode()))
+        document = msgspec.json.decode(address.line((exchange.body or b"").decode("utf-8-sig").encode()))
     except UNREADABLE:
         return _ABSENT
+    return _ABSENT if too_deep(document) else document
 
 
 def _at(document: Any, path: str | None) -> Any:
@@ -121,7 +122,7 @@ def _error(call: ActionCall, request: Request, exchange: Exchange, document: Any
     if exchange.body is None:
         return in_doubt(call, dispatch, exchange.fault)
     if exchange.body and document is _ABSENT:
-        return in_doubt(call, dispatch, "the answer is not JSON")
+        return in_doubt(call, dispatch, "the answer cannot be read as JSON")
     for path in filter(None, (*(fields.success or ()), fields.result)):
         if _at(document, path) is _ABSENT:
             return in_doubt(call, dispatch, f"the answer has no `{path}`")

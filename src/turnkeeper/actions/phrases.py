@@ -16,8 +16,10 @@ from turnkeeper.actions.parameters import regex
 from turnkeeper.actions.templates import plain
 
 # Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words: each character is a token.
+# So is each Hangul syllable, since Korean joins its particles to a value.
 _UNSPACED = (
-    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+    "\uac00-\ud7a3\uf900-\ufaff\U00020000-\U0003ffff"
 )
 _LETTER = rf"[^\W{_UNSPACED}]"
 _TOKEN = re.compile(rf"(?:-(?=[0-9]))?{_LETTER}+(?:[.:/@+-]{_LETTER}+)*|\S")

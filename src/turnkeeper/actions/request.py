@@ -63,7 +63,7 @@ def prepare(action: Action, call: ActionCall, shell: Mapping[str, str] | None) -
         "Idempotency-Key": call.id,
         **_trace_headers(call.trace_id),
     }
-    dispatch = Dispatch(declared.method, route, declared.changes)
+    dispatch = Dispatch(declared.method, route, declared.changes, values)
     lowered = {name.lower(): value for name, value in headers.items()}
     return Request(action, dispatch, found[service.base_url_env].rstrip("/"), lowered, body)
 

@@ -42,6 +42,8 @@ class Dispatch(Struct, frozen=True):
     method: str
     route: str
     changes: bool
+    # With their defaults.
+    parameters: dict[str, Any]
 
 
 class ActionRecord(ActionCall, frozen=True, kw_only=True):
@@ -83,6 +85,11 @@ class ActionInfo(Struct, frozen=True, kw_only=True):
     needs_approval: bool
     patterns: list[str]
     missing_variables: list[str]
+
+
+def answers_to(action: str, name: str) -> bool:
+    """A caller may leave out the `FILE.` of `FILE.ACTION`."""
+    return name in (action, action.partition(".")[2])
 
 
 def as_text(value: Any) -> str:

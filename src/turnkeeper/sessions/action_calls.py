@@ -1,13 +1,13 @@
 """A program's way to declared actions. Its call does not queue behind the session's turns."""
 
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from turnkeeper.actions.environment import missing, variables
-from turnkeeper.actions.library import granted
+from turnkeeper.actions.library import find, granted
 from turnkeeper.actions.parameters import check_size, json_schema
 from turnkeeper.protocol.actions import ActionCall, ActionInfo, ActionRecord
 from turnkeeper.protocol.decisions import ActionRequested
@@ -51,8 +51,12 @@ async def call_action(
     check_size(parameters)
     repeat = once(f"{session.id}/actions", key, (name, parameters))
     call_id = f"act_{repeat.fingerprint}" if repeat else new_id("act")
+    options = await rt.sealing.options(session)
+    # A call that is not granted is journaled too, and the host refuses it.
+    with suppress(TurnkeeperError):
+        name = find(granted(rt.settings, options.actions), name).name
     call = ActionCall(id=call_id, action=name, parameters=parameters, via="api", trace_id=trace_id)
-    requested = rt.sealing.redactor(await rt.sealing.options(session)).value(ActionRequested(call))
+    requested = rt.sealing.redactor(options).value(ActionRequested(call))
 
     def decide(state: State) -> list[Record]:
         require_open(state)

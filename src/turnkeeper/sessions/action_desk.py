@@ -16,14 +16,17 @@ from turnkeeper.actions.library import find, granted, name_of_tool
 from turnkeeper.actions.outcomes import in_doubt, judge, record_of
 from turnkeeper.actions.request import Request, prepare, send
 from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.actions import ActionCall, ActionRecord
+from turnkeeper.protocol.actions import ActionCall, ActionRecord, spelled
 from turnkeeper.protocol.errors import Problem, TurnkeeperError, problem
 from turnkeeper.protocol.records import Record, decided
 from turnkeeper.protocol.state import CodexCall, PendingAction, State
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.seat import Seat
+from turnkeeper.store.commits import Commit, Decide, Fenced
 
 log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 0.5
 
 
 def requested_by_codex(state: State, call_id: str, call: CodexCall) -> d.ActionRequested:
@@ -67,7 +70,7 @@ class ActionDesk:
         state = self._seat.state
         for call_id, pending in state.actions.items():
             if call_id not in self._tasks and not _awaits_verdict(state, pending):
-                task = self._tasks[call_id] = asyncio.create_task(self._advance(pending))
+                task = self._tasks[call_id] = asyncio.create_task(self._attempt(pending))
                 task.add_done_callback(lambda _: self._seat.rt.journal.changes.poke(self._seat.id))
 
     async def close(self) -> None:
@@ -82,23 +85,37 @@ class ActionDesk:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
+    async def _attempt(self, pending: PendingAction) -> None:
+        try:
+            await self._advance(pending)
+        except (Fenced, TurnkeeperError):
+            raise
+        except Exception as error:
+            # Left pending, a call that fails so would fail every later host too.
+            log.exception("an action call failed", extra={"session_id": self._seat.id})
+            call, reason = pending.call, f"Turnkeeper failed on it ({type(error).__name__})"
+            sent = (await self._seat.rt.journal.state(self._seat.id)).actions.get(call.id, pending).sent
+            fault = in_doubt(call, sent, reason) if sent else problem("internal_error", f"{reason}.")
+            await self._end(record_of(call, fault, sent))
+
     async def _advance(self, pending: PendingAction) -> None:
         rt, call = self._seat.rt, pending.call
         if pending.sent and pending.sent.changes:
             error = in_doubt(call, pending.sent, "Turnkeeper stopped before the answer was recorded")
-            await self._record(d.ActionEnded(record_of(call, error, pending.sent)))
+            await self._end(record_of(call, error, pending.sent))
             return
         # Not the seat's: a grant that is taken back counts at once, even during a turn.
         options = await rt.sealing.options(await rt.queries.session(self._seat.id))
+        redactor = rt.sealing.redactor(options)
         try:
             action = find(granted(rt.settings, options.actions), call.action)
             request = prepare(action, call, options.shell)
         except TurnkeeperError as refusal:
-            await self._record(d.ActionEnded(record_of(call, refusal.problem)))
+            await self._end(record_of(call, refusal.problem))
             return
         if await self._clear_to_send(call, request):
-            record = await _exchange(call, request)
-            await self._record(d.ActionEnded(rt.sealing.redactor(options).value(record)))
+            record = judge(call, request, await send(request))
+            await self._end(redactor.value(record))
 
     async def _clear_to_send(self, call: ActionCall, request: Request) -> bool:
         """Decided under the session's lock, so that an interrupt is either before it or after it."""
@@ -112,26 +129,27 @@ class ActionDesk:
                 return [decided(d.ActionEnded(record_of(call, objection, request.dispatch)))]
             waiting = state.tool_call_for(pending)
             if waiting and declared.needs_approval and not waiting.verdict:
-                return [decided(d.ActionHeld(call.id, declared.description))]
+                summary = f"Call {spelled(call.action, request.dispatch.parameters)}"
+                return [decided(d.ActionHeld(call.id, summary, declared.description))]
             return [decided(d.ActionSent(call.id, request.dispatch))]
 
-        commit = await self._seat.rt.journal.append(self._seat.id, decide, epoch=self._seat.epoch)
+        commit = await self._append(decide)
         return any(event.type == "action.started" for event in commit.events)
 
-    async def _record(self, decision: d.Decision) -> None:
-        await self._seat.rt.journal.append(
-            self._seat.id, lambda _: [decided(decision)], epoch=self._seat.epoch
-        )
+    async def _end(self, record: ActionRecord) -> None:
+        """Only this task knows the answer, so it outwaits a fault of the store."""
+        ended = [decided(d.ActionEnded(record))]
+        while True:
+            try:
+                await self._append(lambda _: ended)
+                return
+            except TurnkeeperError as error:
+                if not error.problem.retryable:
+                    raise
+            await asyncio.sleep(RETRY_SECONDS)
 
-
-async def _exchange(call: ActionCall, request: Request) -> ActionRecord:
-    try:
-        return judge(call, request, await send(request))
-    except Exception as error:
-        # Left pending, a read that fails so would be sent again by every later host.
-        log.exception("an action call failed")
-        reason = f"Turnkeeper failed on it ({type(error).__name__})"
-        return record_of(call, in_doubt(call, request.dispatch, reason), request.dispatch)
+    async def _append(self, decide: Decide) -> Commit:
+        return await self._seat.rt.journal.append(self._seat.id, decide, epoch=self._seat.epoch)
 
 
 @asynccontextmanager

@@ -7,7 +7,7 @@ from turnkeeper.cli.asking import typed
 from turnkeeper.cli.flags import pairs, read_prompt
 from turnkeeper.cli.output import json_option, one_line, report, table
 from turnkeeper.client import Client
-from turnkeeper.protocol.actions import ActionInfo
+from turnkeeper.protocol.actions import ActionInfo, answers_to
 from turnkeeper.protocol.frames import UNREADABLE
 
 
@@ -69,7 +69,7 @@ def call_action(
         client.update_session(session, shell=shell)
     fields: dict[str, Any] = {}
     for action in client.actions(session).items:
-        if name in (action.name, action.name.partition(".")[2]):
+        if answers_to(action.name, name):
             fields = action.parameters["properties"]
     given = {field: typed(text, fields.get(field, {})) for field, text in values.items()}
     record = client.call_action(session, name, parameters | given, key=key)

@@ -3,7 +3,6 @@
 import msgspec
 
 from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.actions import spelled
 from turnkeeper.protocol.api import Approval
 from turnkeeper.protocol.frames import Scoped
 from turnkeeper.protocol.reducer.reduction import Reduction
@@ -26,7 +25,7 @@ def on_held(r: Reduction, held: d.ActionHeld) -> None:
             session_id=r.state.session_id,
             turn_id=waiting.turn_id,
             kind="action",
-            summary=f"Call {spelled(pending.call.action, pending.call.parameters)}",
+            summary=held.summary,
             item_id=waiting.params.get("callId"),
             agent=r.agent(msgspec.convert(waiting.params, Scoped)),
             reason=held.description,
