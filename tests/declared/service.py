@@ -7,6 +7,8 @@ from collections import deque
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from support import history
+
 TOKEN = "shop-credential-5f2c91"
 
 SHOP = """
@@ -60,6 +62,10 @@ def declare(data_folder, text=SHOP, name="shop"):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")
     return path
+
+
+def records(client, session):
+    return [event.data for event in history(client, session, "action.completed")]
 
 
 @dataclass

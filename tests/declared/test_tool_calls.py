@@ -2,16 +2,12 @@
 
 import json
 
-from declared.service import TOKEN, ok, refusal
+from declared.service import TOKEN, ok, records, refusal
 from support import eventually, history, until
 
 from turnkeeper.testing import Gate, call, code, say, shell
 
 STOCK = {"item": "bolt", "count": 0}
-
-
-def records(client, session):
-    return [event.data for event in history(client, session, "action.completed")]
 
 
 def offered(model):
@@ -22,7 +18,9 @@ def told(model):
     return json.loads(model.requests[-1].tool_outputs[-1])
 
 
-def test_a_change_waits_for_approval_and_a_read_or_a_waived_change_does_not(client, model, service, session):
+def test_a_change_waits_for_approval_and_a_read_or_a_waived_change_does_not(
+    rig, client, model, service, session
+):
     service.script(ok(7), ok(), ok(False, audit={"id": "a-1"}))
     model.script(call("shop__count", {}), call("shop__ring", {}), call("shop__stock", STOCK), say("done"))
     turn = client.send(session, "go", trace_id="trace-7")
@@ -31,6 +29,7 @@ def test_a_change_waits_for_approval_and_a_read_or_a_waived_change_does_not(clie
     assert (asked["kind"], asked["summary"]) == ("action", 'Call shop.stock {"item":"bolt","count":0}')
     assert client.session(session).state == "waiting"
     assert [seen.path for seen in service.seen] == ["/count", "/bell"]
+    rig.kill_server()
     client.approve(session, asked["id"])
 
     assert client.wait(turn).reply == "done"
