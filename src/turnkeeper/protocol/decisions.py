@@ -95,6 +95,7 @@ class ActionHeld(_Decision, frozen=True):
     """It needs an approval first."""
 
     call_id: str
+    summary: str
     description: str
 
 

@@ -64,7 +64,7 @@ async def submit(
     public = redactor.value(replace(whole, options=masked(changes)))
     await rt.sealing.seal(session.id, turn_id, whole, public)
     accepted = redactor.value(d.TurnAccepted(turn_id, public, choice.runner, kind, review, choice.routed))
-    spent = await overdraft(rt, session.owner)
+    spent = await overdraft(rt, session.owner) if choice.runner.name in ("codex", "text") else None
 
     def decide(state: State) -> list[Record]:
         require_open(state)

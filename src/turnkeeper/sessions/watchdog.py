@@ -49,6 +49,8 @@ def out_of_time(
     patience = (request.idle_timeout or settings.idle_timeout) * (
         settings.command_timeout_factor if turn.tools else 1
     )
-    if idle > patience and not state.pending_approvals:
+    # An action has a timeout of its own.
+    in_action = any(map(state.tool_call_for, state.actions.values()))
+    if idle > patience and not (state.pending_approvals or in_action):
         return timed_out("idle_timeout", "idle_timeout", patience, _awaited(state, turn))
     return None
