@@ -14,8 +14,11 @@ _HOME_NAME = re.compile(r"[0-9a-f]{32}")
 
 @dataclass
 class Group:
+    """One home's processes."""
+
     home: Path
     pids: list[int] = field(default_factory=list)
+    parents: set[int] = field(default_factory=set)
     codex: int | None = None
 
     @property
@@ -26,25 +29,25 @@ class Group:
 def census(settings: Settings) -> list[Group]:
     groups: dict[str, Group] = {}
     ours = set()
-    for process in psutil.process_iter():
+    for pid in psutil.pids():
         try:
-            environ = process.environ()
-            name = environ.get(MARKER, "")
-            if not _HOME_NAME.fullmatch(name):
-                continue
-            is_codex = "app-server" in process.cmdline()
+            process = psutil.Process(pid)
+            environ, parent = process.environ(), process.ppid()
         except (psutil.Error, OSError):
             continue
+        if not _HOME_NAME.fullmatch(name := environ.get(MARKER, "")):
+            continue
         group = groups.setdefault(name, Group(settings.homes / name))
-        group.pids.append(process.pid)
-        if is_codex and group.codex is None:
-            group.codex = process.pid
-        # Codex has the first of these, and its commands the second. Another data folder's have neither.
-        places = (Path(environ.get(variable, "")) for variable in ("CODEX_HOME", "TMPDIR"))
-        if group.home.exists() or any(_managed(place, settings) for place in places):
+        group.pids.append(pid)
+        group.parents.add(parent)
+        # Only Codex has a CODEX_HOME. Some homes, such as that of `open`, are not among the others.
+        home, temporary = (Path(environ.get(variable, "")).parent for variable in ("CODEX_HOME", "TMPDIR"))
+        if home.name == name and group.codex is None:
+            group.codex, group.home = pid, home
+        if (
+            (home.name == name and home.is_relative_to(settings.home))
+            or temporary == settings.session_folder(temporary.name)
+            or (settings.homes / name).exists()
+        ):
             ours.add(name)
     return [groups[name] for name in sorted(ours)]
-
-
-def _managed(place: Path, settings: Settings) -> bool:
-    return place.parent.parent in (settings.homes, settings.home / "sessions")

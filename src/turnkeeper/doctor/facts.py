@@ -75,7 +75,7 @@ def login(user: UserCodex) -> Login:
 
 
 def workspace(folder: Path, settings: Settings, *, writing: bool) -> Workspace:
-    managed = folder.is_relative_to(settings.home / "sessions") and folder.is_dir()
+    managed = folder.is_relative_to(settings.sessions) and folder.is_dir()
     usable = folder if managed else usable_folder(str(folder), writing=writing, data_folder=settings.home)
     return Workspace(str(usable))
 
@@ -93,7 +93,8 @@ def disk(settings: Settings) -> Disk:
 
 def processes(settings: Settings) -> Processes:
     found = census(settings)
-    tended = [group.codex for group in found if group.codex and not group.stray]
+    hosted = (group for group in found if group.home.parent == settings.homes)
+    tended = [group.codex for group in hosted if group.codex and not group.stray]
     return Processes(
         running=len(tended),
         stray=sorted(pid for group in found if group.stray for pid in group.pids),

@@ -8,7 +8,7 @@ from turnkeeper.server.routing import Router
 router = Router()
 
 
-@router.route("GET", "/sessions/{session}/report")
+@router.route("GET", "/sessions/{session}/report", members=True)
 async def get_report(rt: Rt, stored: TheSession, private: bool = False) -> Report:
     """A draft with no prompts, source, paths, account or secrets. `private` adds ids."""
     return await draft_report(

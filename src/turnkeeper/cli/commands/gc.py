@@ -1,0 +1,33 @@
+import click
+
+from turnkeeper.cli.output import json_option, report, table
+from turnkeeper.client import Client
+from turnkeeper.protocol.sizes import size_text
+from turnkeeper.protocol.upkeep import CleanUp
+
+
+@click.command("gc")
+@click.option("-n", "--dry-run", is_flag=True, help="Only list what would go.")
+@click.option(
+    "--idle",
+    type=click.FloatRange(min=0),
+    default=0,
+    metavar="SECONDS",
+    help="Spare sessions used so lately.",
+)
+@json_option
+def command(dry_run: bool, idle: float, as_json: bool) -> int:
+    """Free disk space. Running sessions, your own folders and unsaved work are never touched."""
+    done = Client().gc(dry_run=dry_run, idle=idle)
+    report(done, _text(done), as_json=as_json)
+    return 1 if any(kept.failed for kept in done.kept) else 0
+
+
+def _text(done: CleanUp) -> str:
+    largest_first = sorted(done.removed, key=lambda item: -item.bytes)
+    rows = [[size_text(item.bytes), item.kind, item.path] for item in largest_first]
+    lines = [table(["SIZE", "KIND", "PATH"], rows), ""] if rows else []
+    for kept in done.kept:
+        lines += [f"{'Could not remove' if kept.failed else 'Kept'} {kept.path}", f"  {kept.reason}"]
+    total = f"{'Would free' if done.dry_run else 'Freed'} {size_text(done.bytes)}."
+    return "\n".join([*lines, total if rows else "Nothing to remove."])

@@ -1,0 +1,83 @@
+"""Runs the clean-up, on request and as a chore of the server."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+
+from turnkeeper.protocol.sizes import size_text
+from turnkeeper.protocol.upkeep import CleanUp
+from turnkeeper.sessions.cleanup.leftovers import remove_leftovers
+from turnkeeper.sessions.cleanup.orphans import remove_orphan_folders, remove_orphan_homes
+from turnkeeper.sessions.cleanup.retention import give_space_back, remove_history
+from turnkeeper.sessions.cleanup.sweep import Sweep
+from turnkeeper.sessions.runtime import Runtime
+from turnkeeper.store.queries import StoredSession
+
+log = logging.getLogger(__name__)
+
+PAGE = 200
+# Soon enough for a background server, which may live ten minutes, but not while its first turn starts.
+FIRST_RUN_SECONDS = 120
+
+
+class Collector:
+    def __init__(self, rt: Runtime) -> None:
+        self._rt = rt
+        self._one_at_a_time = asyncio.Lock()
+
+    async def collect(self, *, dry_run: bool, idle: float) -> CleanUp:
+        """Sessions that were used in the last `idle` seconds are left alone, unless retention ends them."""
+        async with self._one_at_a_time:
+            sweep, session_ids = Sweep(self._rt, dry_run), set()
+            await remove_orphan_homes(sweep)
+            async for session in self._sessions():
+                session_ids.add(session.id)
+                await self._tidy(sweep, session, idle)
+            if self._keeps_files:
+                await remove_orphan_folders(sweep, session_ids)
+            if not dry_run:
+                await give_space_back(self._rt.database)
+            return sweep.result()
+
+    async def run(self) -> None:
+        settings = self._rt.settings
+        pause = min(FIRST_RUN_SECONDS, settings.gc_interval)
+        while pause:
+            await asyncio.sleep(pause)
+            pause = settings.gc_interval
+            try:
+                done = await self.collect(dry_run=False, idle=settings.gc_after)
+            except Exception:
+                # Turns must go on, whatever happens here.
+                log.exception("the clean-up failed")
+                continue
+            for item in done.removed:
+                log.info("removed %s %s (%s)", item.kind, item.path, size_text(item.bytes))
+            for kept in done.kept:
+                if kept.failed:
+                    log.warning("could not remove %s: %s", kept.path, kept.reason)
+
+    @property
+    def _keeps_files(self) -> bool:
+        """In a cluster a session's folder is only a copy, which the shelf sweeps."""
+        return not self._rt.settings.temporal
+
+    async def _tidy(self, sweep: Sweep, session: StoredSession, idle: float) -> None:
+        state, now = session.state, time.time()
+        stopping = state.closed and state.needs_host
+        if state.current_turn_id or state.codex.agents or state.reservation(now) or stopping:
+            return
+        # An imported session's last turn can be much older than the session.
+        unused, days = now - max(state.used_at, session.created_at), self._rt.settings.retention_days
+        if days and unused > days * 86400 and not state.needs_host and await remove_history(sweep, session):
+            return
+        if unused >= idle and self._keeps_files:
+            await remove_leftovers(sweep, session)
+
+    async def _sessions(self) -> AsyncIterator[StoredSession]:
+        before = None
+        while page := await self._rt.queries.sessions(limit=PAGE, before=before):
+            for session in page:
+                yield session
+            before = page[-1].id

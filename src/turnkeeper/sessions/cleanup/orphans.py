@@ -1,0 +1,70 @@
+"""Homes, processes and folders that belong to no session."""
+
+import contextlib
+import os
+import time
+from collections.abc import Collection
+from functools import partial
+from pathlib import Path
+
+from turnkeeper.codex.census import census
+from turnkeeper.codex.process import discard_homes, end_processes
+from turnkeeper.sessions.cleanup.sweep import Sweep, require_unused
+from turnkeeper.sessions.cleanup.usage import folders_in
+from turnkeeper.sessions.worktrees import remove_session_folder, require_saved
+from turnkeeper.workspace.threads import in_thread
+
+# A home is made a moment before its process starts.
+NEW_HOME_SECONDS = 60
+# A session's folder is filled before the session is stored. This is on top of its set-up command's time.
+NEW_FOLDER_SECONDS = 3600
+
+
+def _older(folder: Path, seconds: float) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        return time.time() - folder.lstat().st_mtime > seconds
+    return False
+
+
+async def remove_orphan_homes(sweep: Sweep) -> None:
+    """With the spools in them."""
+    settings = sweep.rt.settings
+    homes = [home for home in folders_in(settings.homes) if _older(home, NEW_HOME_SECONDS)]
+    groups = await in_thread(census, settings)
+    # Asked last, so that a session that woke meanwhile is in the answer.
+    hosted = await sweep.rt.queries.needing_host()
+    wanted = {process.home for session in hosted if (process := session.state.codex.process)}
+    # A spare, a set-up command, or the Codex of a session that has yet to record it.
+    wanted |= {group.home.name for group in groups if os.getpid() in group.parents and not group.stray}
+    for home in homes:
+        if home.name not in wanted:
+            with sweep.considering("home", home):
+                await sweep.remove("home", home, None, partial(discard_homes, [home]))
+    for group in groups:
+        if (
+            group.stray
+            and not group.home.exists()
+            and group.home not in homes
+            and group.home.name not in wanted
+        ):
+            if not sweep.dry_run:
+                await in_thread(end_processes, {group.home.name})
+            sweep.count("processes", group.home, None, 0)
+
+
+async def remove_orphan_folders(sweep: Sweep, session_ids: Collection[str]) -> None:
+    """What a crash left of a session that was being made or removed."""
+    settings = sweep.rt.settings
+    for folder in folders_in(settings.sessions):
+        if folder.name in session_ids or not folder.name.startswith("ses_"):
+            continue
+        if not _older(folder, settings.setup_timeout + NEW_FOLDER_SECONDS):
+            continue
+        with sweep.considering("session_folder", folder):
+            # If it is the database that was lost or changed, these are all that is left.
+            if any(settings.rollouts(folder.name).rglob("*.jsonl*")):
+                sweep.keep("session_folder", folder, None, "It has rollouts, which `import` can take in.")
+                continue
+            await in_thread(require_unused, folder)
+            await require_saved(settings, folder.name)
+            await sweep.remove("session_folder", folder, None, partial(remove_session_folder, folder))
