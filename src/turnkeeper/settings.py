@@ -117,8 +117,12 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def actions(self) -> Path:
         return self.home / "actions"
 
+    @property
+    def sessions(self) -> Path:
+        return self.home / "sessions"
+
     def session_folder(self, session_id: str) -> Path:
-        return self.home / "sessions" / session_id
+        return self.sessions / session_id
 
     def rollouts(self, session_id: str) -> Path:
         return self.session_folder(session_id) / "rollouts"

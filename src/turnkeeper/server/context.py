@@ -10,6 +10,7 @@ from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.tokens import Caller
 from turnkeeper.server.metrics import Metrics
 from turnkeeper.server.publishing import Publishing
+from turnkeeper.sessions.cleanup.collector import Collector
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.store.queries import StoredSession
 
@@ -22,6 +23,7 @@ class Service:
     rt: Runtime
     metrics: Metrics
     publishing: Publishing
+    collector: Collector
     exit: asyncio.Future[Exit] = field(default_factory=asyncio.Future)
     open_requests: int = 0
     requests: int = 0

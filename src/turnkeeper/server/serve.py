@@ -22,6 +22,7 @@ from turnkeeper.server.context import Exit, Service
 from turnkeeper.server.logs import configure_logging
 from turnkeeper.server.metrics import Metrics
 from turnkeeper.server.publishing import Publishing
+from turnkeeper.sessions.cleanup.collector import Collector
 from turnkeeper.sessions.local import local_runtime
 from turnkeeper.sessions.notifier import Notifier
 from turnkeeper.sessions.runtime import Storage, open_storage
@@ -66,14 +67,14 @@ async def _serve(storage: Storage, listener: socket.socket, background: bool) ->
     publishing = Publishing(storage, metrics.registry)
     chores = [Notifier(storage, settings.notify).run] if settings.notify else []
     async with local_runtime(storage) as (rt, hosts), asyncio.TaskGroup() as tasks:
-        service = Service(rt, metrics, publishing)
+        service = Service(rt, metrics, publishing, Collector(rt))
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, service.request_exit, "stop")
         for number in (signal.SIGTERM, signal.SIGHUP):
             loop.add_signal_handler(number, service.request_exit, "leave")
         http = _http_server(service)
         serving = tasks.create_task(http.serve([listener]))
-        running = [tasks.create_task(chore()) for chore in (*chores, publishing.run)]
+        running = [tasks.create_task(chore()) for chore in (*chores, publishing.run, service.collector.run)]
         if background:
             running.append(tasks.create_task(_leave_when_idle(service, lambda: hosts.admission.busy)))
         log.info("serving", extra={"url": publish(settings, listener).url})
