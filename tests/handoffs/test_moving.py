@@ -11,6 +11,7 @@ from turnkeeper.testing import Gate, Rig, http_error, say, shell
 from turnkeeper.testing.rig import PROVIDER_KEY
 
 SECRET = "hunter2-hunter2-hunter2-hunter2"
+AUTHORS = {"deep/kept": "agent", "new.txt": "agent", "edited": "both", "shared": "both"}
 
 
 @pytest.fixture
@@ -34,11 +35,12 @@ def test_a_session_continues_on_an_empty_machine_with_its_thread_and_its_work(
     client.create_session(
         source, "work", secrets={"PASS": SECRET}, allow=["make"], network=True, effort="low"
     )
-    work = "echo $PASS; echo agent > new.txt; echo agent >> edited"
+    work = "echo $PASS; for file in new.txt edited deep/kept shared; do echo agent >> $file; done"
     model.script(shell(work), shell("./no_such_test.sh"), say("Half done"), http_error(400))
     client.run("work", f"my colour is blue, and my key {PROVIDER_KEY}")
     assert client.run("work", "finish the parser").status == "failed"
     client.stop_server()
+    sh(source, "echo user >> shared")
     before = on_disk(source, skip=())
 
     words = ("--next", "Mend the lexer", "--note", "Ask Ops first", "--check", "echo 1 > litter; exit 3")
@@ -56,6 +58,10 @@ def test_a_session_continues_on_an_empty_machine_with_its_thread_and_its_work(
     assert "Turn 2 failed" in sections["Not done"]
     assert "`./no_such_test.sh`: exit code 127" in sections["Tests"]
     assert "`ignored.log`: ignored" in sections["Not in this file"]
+
+    changes = json.loads(files["handoff.json"])["contents"]["changes"]
+    assert {change["path"]: change["author"] for change in changes if change["author"] != "user"} == AUTHORS
+    assert "turns)\n\n- `deep/kept`: modified (not staged)\n- `new.txt`: untracked\n" in sections["Changes"]
 
     assert "Half done" in succeeded(elsewhere.cli("handoff", "verify", str(file), "--brief"))
     assert not elsewhere.data.exists()
@@ -81,6 +87,9 @@ def test_a_session_continues_on_an_empty_machine_with_its_thread_and_its_work(
     assert elsewhere.client.session("moved").thread_id == moved.thread_id
     events = history(elsewhere.client, "moved")
     assert [event.seq for event in events] == list(range(1, len(events) + 1))
+    succeeded(elsewhere.cli("replay", "moved", "--verify"))
+    changes = elsewhere.client.preview_handoff("moved").contents.changes
+    assert {c.path: c.author for c in changes if c.author != "user"} == {**AUTHORS, "here": "agent"}
 
 
 def test_a_fork_moves_with_its_parents_redacted_rollout_or_starts_afresh_from_the_brief(
@@ -145,7 +154,9 @@ def test_settings_in_a_rollout_grant_nothing(rig, client, model, session, tmp_pa
     upload = client.upload_handoff(packed(file, with_new_manifest(files)))
     client.resume_handoff(upload, tmp_path / "target", "moved")
 
-    escalated = shell(f"touch {outside}/escalated", sandbox_permissions="require_escalated", justification="x")
+    escalated = shell(
+        f"touch {outside}/escalated", sandbox_permissions="require_escalated", justification="x"
+    )
     model.script(shell(f"touch inside {outside}/plain"), escalated, say("refused"))
     turn = client.send("moved", "try")
     client.deny("moved", until(client, turn, "approval.requested", needs_person=True).data["id"])

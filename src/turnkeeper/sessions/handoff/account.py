@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import msgspec
 from msgspec import Struct, field
 
+from turnkeeper.protocol.api import Runner
 from turnkeeper.protocol.events import Event
 from turnkeeper.protocol.handoff import Author, CheckResult
 
@@ -65,6 +66,7 @@ class _Data(Struct):
     status: str = ""
     reply: str | None = None
     error: _Error | None = None
+    runner: Runner | None = None
     item_id: str = ""
     command: str = ""
     exit_code: int | None = None
@@ -84,6 +86,10 @@ class Account(Struct):
     plan: list[PlanItem] = []
     tests: dict[str, CommandRun] = {}
     arrival: Arrival = field(default_factory=Arrival)
+    # The turns that could have written files since the session began here.
+    writers: set[str | None] = set()
+    # False for a fork, which found its parent's work in the folder.
+    from_the_start: bool = True
 
     @property
     def goal(self) -> str | None:
@@ -94,6 +100,9 @@ class Account(Struct):
             with contextlib.suppress(msgspec.ValidationError):
                 if event.type == RESUMED:
                     self.arrival = msgspec.convert(event.data, Arrival)
+                    self.writers, self.from_the_start = set(), True
+                elif event.type == "notice" and event.data.get("code") == "forked":
+                    self.from_the_start = False
                 elif event.type == CHECKED:
                     check = msgspec.convert(event.data, CheckResult)
                     self.tests[str(event.seq)] = CommandRun(_cut(check.command), check.outcome)
@@ -104,6 +113,8 @@ class Account(Struct):
         step = self.steps.get(event.turn_id)
         if event.type == "turn.queued" and data.kind != "compact":
             self.steps[event.turn_id] = Step(data.number, _cut(data.input))
+        elif event.type == "turn.started" and data.runner and data.runner.can_write:
+            self.writers.add(event.turn_id)
         elif event.type == "turn.ended" and step:
             step.status, step.outcome = (
                 data.status,

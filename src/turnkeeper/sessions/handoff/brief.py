@@ -12,7 +12,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 _AUTHORS: dict[Author, str] = {
     "agent": "The agent's (changed during its turns)",
-    "user": "The user's",
+    "user": "The user's (changed outside the session's turns)",
     "both": "Changed by both",
     "unknown": "Author unknown",
 }

@@ -1,6 +1,5 @@
 """Puts a handoff together, for a session or for a folder by itself."""
 
-import asyncio
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -18,6 +17,7 @@ from turnkeeper.codex.rollout_files import redacted_lines, rollout_names
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.events import timestamp
 from turnkeeper.protocol.handoff import (
+    Author,
     Change,
     Commit,
     Contents,
@@ -34,7 +34,7 @@ from turnkeeper.sessions.handoff.archive import MAX_LISTING_BYTES, require_withi
 from turnkeeper.sessions.handoff.authors import find_authors
 from turnkeeper.sessions.handoff.brief import write_brief
 from turnkeeper.sessions.handoff.checks import run_check
-from turnkeeper.sessions.handoff.scratch import scratch
+from turnkeeper.sessions.handoff.scratch import discard_scratch, new_scratch, scratch
 from turnkeeper.sessions.handoff.secrets import find_secrets
 from turnkeeper.sessions.lifecycle import reserved
 from turnkeeper.sessions.reading import wait_for_state
@@ -51,6 +51,7 @@ from turnkeeper.workspace.carry.objects import as_lines, unpacked_size
 from turnkeeper.workspace.carry.state import native, parents
 from turnkeeper.workspace.carry.status import commit_id
 from turnkeeper.workspace.folders import usable_folder
+from turnkeeper.workspace.threads import in_thread
 
 # Opened only after the work is captured, since the file may lie in the workspace.
 Output = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -64,9 +65,13 @@ def hand_off_folder(settings: Settings, folder: str, new: NewHandoff, output: Ou
     if server := settings.last_server():
         settings = msgspec.structs.replace(settings, token=server.token)
     sealing = Sealing(FileVault(settings), settings)
-    with scratch(settings) as staging:
-        draft = _Draft(settings, staging, workspace, Options(), sealing.redactor(Options()), new)
-        return draft.finish(output)
+    staging = new_scratch(settings)
+    try:
+        return _Draft(settings, staging, workspace, Options(), sealing.redactor(Options()), new).finish(
+            output
+        )
+    finally:
+        discard_scratch(staging)
 
 
 async def hand_off(rt: Storage, session: StoredSession, new: NewHandoff, output: Output | None) -> Summary:
@@ -84,14 +89,14 @@ async def hand_off(rt: Storage, session: StoredSession, new: NewHandoff, output:
             raise TurnkeeperError.of("workspace_invalid", f"{session.workspace} is gone.")
         options = await rt.sealing.options(session)
         origin = Origin(session.id, session.name, options.model, options.effort, state.turns)
-        with scratch(rt.settings) as staging:
+        async with scratch(rt.settings) as staging:
             redactor = rt.sealing.redactor(options)
             draft = _Draft(rt.settings, staging, Path(session.workspace), options, redactor, new, origin)
             async for batch in rt.journal.batches(session.id):
                 draft.add_batch(batch)
             if new.history:
-                await asyncio.to_thread(draft.add_rollouts, rt.settings.rollouts(session.id), state.thread_id)
-            return await asyncio.to_thread(draft.finish, output)
+                await in_thread(draft.add_rollouts, rt.settings.rollouts(session.id), state.thread_id)
+            return await in_thread(draft.finish, output)
 
 
 def _matches(root: Path, path: str, patterns: Sequence[str]) -> bool:
@@ -148,7 +153,7 @@ class _Draft:
         if output and secrets:
             named = "; ".join(f"{item.path} ({item.reason})" for item in secrets[:20])
             raise TurnkeeperError.of("handoff_secret", f"{named}.", paths=[item.path for item in secrets])
-        contents = self._contents(found)
+        contents = self._contents(found, blobs)
         # Last, so that what the tests write is not handed off.
         if output and new.check:
             check = run_check(self.settings, self.staging, self.workspace, self.options, new.check)
@@ -196,10 +201,11 @@ class _Draft:
             return [commit]
         raise invalid(f"The base {base!r} names no commit in {self.workspace}.")
 
-    def _contents(self, found: Capture) -> Contents:
+    def _contents(self, found: Capture, blobs: Blobs) -> Contents:
         history, with_history = found.state.history, self.new.history and self.origin is not None
-        folder = self.settings.session_folder(self.origin.id) if self.origin else None
-        authors = find_authors(found, folder, self.account.arrival.authors)
+        authors: dict[str, Author] = {}
+        if self.origin:
+            authors = find_authors(found, blobs, self.settings.session_folder(self.origin.id), self.account)
         return Contents(
             created_at=timestamp(time.time()),
             turnkeeper_version=__version__,
@@ -211,7 +217,9 @@ class _Draft:
             head=history.head if history else None,
             bases=history.bases if history else [],
             commits=_commits(found),
-            changes=[Change(entry.path, entry.code, authors[entry.path]) for entry in found.changes],
+            changes=[
+                Change(entry.path, entry.code, authors.get(entry.path, "unknown")) for entry in found.changes
+            ],
             left_out=found.left_out,
         )
 

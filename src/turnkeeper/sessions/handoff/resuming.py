@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import re
+import zipfile
 from collections.abc import AsyncIterable, Iterator
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from turnkeeper.protocol.records import Past, Record
 from turnkeeper.protocol.redaction import Redactor
 from turnkeeper.sessions.handoff import layout
 from turnkeeper.sessions.handoff.account import CHECKED, RESUMED, Arrival
-from turnkeeper.sessions.handoff.archive import Archive, open_archive
+from turnkeeper.sessions.handoff.archive import Archive
 from turnkeeper.sessions.handoff.checks import run_check
 from turnkeeper.sessions.handoff.scratch import discard_scratch, new_scratch, scratch_root
 from turnkeeper.sessions.handoff.verifying import read_description, rollouts_in, verify
@@ -35,6 +36,7 @@ from turnkeeper.workspace.carry.capture import repository_of
 from turnkeeper.workspace.carry.restore import restore
 from turnkeeper.workspace.carry.status import IGNORED, read_status
 from turnkeeper.workspace.folders import usable_folder
+from turnkeeper.workspace.threads import in_thread
 
 _UPLOAD_ID = re.compile(r"hof_[0-9a-f]+")
 _VERIFIED = "verified.zip"
@@ -82,7 +84,8 @@ async def resume(rt: Runtime, upload_id: str, new: NewResume) -> Resumed:
             "not_found", f"There is no upload {upload_id!r}.", hint="Upload it again."
         ) from None
     try:
-        with open_archive(file, rt.settings.max_handoff_bytes) as archive:
+        with await asyncio.to_thread(zipfile.ZipFile, file) as verified:
+            archive = await asyncio.to_thread(Archive, verified, rt.settings.max_handoff_bytes)
             return await _resume(rt, folder, archive, new)
     finally:
         await asyncio.to_thread(discard_scratch, folder)
@@ -94,7 +97,7 @@ async def _resume(rt: Runtime, staging: Path, archive: Archive, new: NewResume) 
     contents, same_thread = description.contents, description.thread_id is not None and not new.fresh
     options = checked_options(_options(new, contents), settings)
     await _require_free_name(rt, new.name)
-    with _target(new.workspace, settings) as target:
+    with _target(new.workspace, settings) as target, rt.placement.hold(target):
         check_session(rt, session_id, target, options)
         workspace = await asyncio.to_thread(
             restore,
@@ -201,7 +204,7 @@ async def _check(rt: Runtime, session: StoredSession, staging: Path, new: NewRes
     async with reserved(rt, session.id, "a check"):
         options, workspace = await rt.sealing.options(session), Path(session.workspace)
         try:
-            result = await asyncio.to_thread(run_check, rt.settings, staging, workspace, options, new.check)
+            result = await in_thread(run_check, rt.settings, staging, workspace, options, new.check)
         except TurnkeeperError as error:
             detail = f"The session {session.name or session.id} was resumed, but its check did not run. "
             raise TurnkeeperError.of(error.code, detail + error.problem.detail) from error

@@ -1,9 +1,10 @@
 """Private folders for work in progress, in the data folder, where no session's commands can read."""
 
+import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from turnkeeper.codex.process import discard_homes
@@ -37,10 +38,10 @@ def discard_scratch(folder: Path) -> None:
     remove_tree(folder)
 
 
-@contextlib.contextmanager
-def scratch(settings: Settings) -> Iterator[Path]:
+@contextlib.asynccontextmanager
+async def scratch(settings: Settings) -> AsyncIterator[Path]:
     folder = new_scratch(settings)
     try:
         yield folder
     finally:
-        discard_scratch(folder)
+        await asyncio.to_thread(discard_scratch, folder)

@@ -30,27 +30,34 @@ _OVERLAP = 1 << 14
 def find_secrets(found: Capture, blobs: Blobs, redactor: Redactor) -> list[Suspect]:
     """In changed files, in what is staged, and in commits that were never pushed."""
     reasons: dict[str, str] = {}
-    staged = {item.object for item in found.state.staged}
+    staged = {(item.path, item.object) for item in found.state.staged}
     source, tail = None, b""
-    for path, id, piece in _pieces(found, blobs):
-        window = (tail if source == (path, id) else b"") + piece
-        source, tail = (path, id), window[-_OVERLAP:]
-        if path not in reasons and (reason := _suspicion(path, window, redactor)):
-            place = "" if id is None else ", as staged" if id in staged else ", in a commit never pushed"
-            reasons[path] = reason + place
+    for paths, id, piece in _pieces(found, blobs):
+        window = (tail if source == (paths, id) else b"") + piece
+        source, tail = (paths, id), window[-_OVERLAP:]
+        for path in paths:
+            if path not in reasons and (reason := _suspicion(path, window, redactor)):
+                place = (
+                    "" if id is None else ", as staged" if (path, id) in staged else ", in an unpushed commit"
+                )
+                reasons[path] = reason + place
     return [Suspect(path, reason) for path, reason in sorted(reasons.items())]
 
 
-def _pieces(found: Capture, blobs: Blobs) -> Iterator[tuple[str, str | None, bytes]]:
+def _pieces(found: Capture, blobs: Blobs) -> Iterator[tuple[set[str], str | None, bytes]]:
+    """Each with the paths that hold it, and with its id if git has it."""
     for file in found.state.files:
         if file.blob and not file.link:
             with blobs.path(file.blob).open("rb") as content:
                 while piece := content.read(CHUNK):
-                    yield file.path, None, piece
+                    yield {file.path}, None, piece
     if found.repository and found.objects:
+        paths = {id: {path or f"commit:{id[:12]}"} for id, path in found.objects.items()}
+        for item in found.state.staged:
+            paths.get(item.object, set()).add(item.path)
         for id, kind, piece in read_objects(found.repository.git(), found.objects):
             if kind != "tree":
-                yield found.objects[id] or f"commit:{id[:12]}", id, piece
+                yield paths[id], id, piece
 
 
 def _suspicion(path: str, content: bytes, redactor: Redactor) -> str | None:

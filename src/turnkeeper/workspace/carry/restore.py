@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import IO, Any
 
 import msgspec
 
-from turnkeeper.files import remove_tree, sync
+from turnkeeper.files import remove_tree
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.workspace.carry.blobs import Blobs
 from turnkeeper.workspace.carry.capture import repository_of
@@ -188,21 +187,11 @@ class _Restoration:
         if git.text("rev-parse", "--show-object-format") != history.object_format:
             raise _unfit(f"{self.root} does not name its objects by {history.object_format}.")
         for name in history.packs:
-            self._load_pack(name)
+            with self.blobs.path(name).open("rb") as pack:
+                git.run("index-pack", "--stdin", "--strict", input=pack)
         if self.old_head and not (history.head and answer(git, "merge-base", self.old_head, history.head)):
             hint = None if history.bases else "Resume into an empty folder."
             raise _unfit(f"{self.root} has no commit in common with the work.", hint)
-
-    def _load_pack(self, blob: str) -> None:
-        """Git sees a pack only once it has an index, which it gets only if every object is sound."""
-        pack = self.repository.common_dir / "objects" / "pack" / f"pack-{blob}.pack"
-        if not pack.with_suffix(".idx").exists():
-            with contextlib.ExitStack() as undo:
-                undo.callback(pack.unlink, missing_ok=True)
-                pack.parent.mkdir(exist_ok=True)
-                sync(shutil.copyfile(self.blobs.path(blob), pack))
-                self.git.run("index-pack", "--strict", str(pack))
-                undo.pop_all()
 
     def _check_branches(self) -> None:
         git, name = self.git, self.history.branch
