@@ -143,6 +143,8 @@ def plan_launch(
         "model": options.model or user.config.get("model"),
         "modelProvider": user.provider_name,
         "approvalPolicy": "on-request",
+        # Left out, it is read back from the rollout, which may have come from elsewhere.
+        "approvalsReviewer": "user",
         "developerInstructions": "\n\n".join(str(text) for text in advice if text) or None,
         # A thread that starts writable trusts its repository, and runs the commands in its config.
         "permissions": ":read-only",
