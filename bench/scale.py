@@ -88,15 +88,11 @@ def many_streams(rig: Rig, rounds: int) -> None:
         for floor in floors:
             floor.start_turn(prompt)
         delays["bare Codex"] = _delays([floor.output for floor in floors], b'"turn/completed"')
-    print(
-        f"\n{STREAMING_SESSIONS} sessions, 50 deltas a second each, two readers each: delay from model to reader"
-    )
+    print(f"\n{STREAMING_SESSIONS} sessions, each with 50 deltas a second and two readers: model to reader")
     for name, values in delays.items():
         median, p99 = statistics.median(values) * 1000, percentile(values, 0.99) * 1000
         print(f"  {name:<44}median {median:8.1f} ms   p99 {p99:8.1f} ms   n={len(values)}")
-    print(
-        f"  The server grew by {memory / STREAMING_SESSIONS / 1e6:.2f} MB a session, and used {cpu:.1f} s of CPU."
-    )
+    print(f"  The server grew by {memory / STREAMING_SESSIONS / 1e6:.2f} MB a session; CPU {cpu:.1f} s.")
 
 
 def with_storage(rig: Rig, work: Callable[[Storage], Any]) -> None:
@@ -141,9 +137,7 @@ def many_asleep(rig: Rig, rounds: int) -> None:
                 title,
                 interleaved({name: lambda t=target, m=measure: m(t) for name, target in both.items()}, 5),
             )
-        print(
-            f"  A sleeping session of one turn takes {rows / 1000:.0f} KB of rows and {files / 1000:.0f} KB of files."
-        )
+        print(f"  Each, after one turn: {rows / 1000:.0f} KB of rows and {files / 1000:.0f} KB of files.")
 
 
 def old_session(rig: Rig, rounds: int) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from functools import cache
 from pathlib import Path
 
 from turnkeeper.protocol.errors import TurnkeeperError
@@ -16,6 +17,11 @@ def find_codex(chosen: str | None) -> Path:
         if found is None:
             raise TurnkeeperError.of("codex_not_found", f"{chosen} is not an executable file.")
         return Path(found).resolve()
+    return _bundled()
+
+
+@cache
+def _bundled() -> Path:
     try:
         from codex_cli_bin import bundled_codex_path
 

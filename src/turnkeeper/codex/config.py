@@ -83,5 +83,7 @@ def trusted_path(search_path: str, untrusted: tuple[Path, ...]) -> str:
     return os.pathsep.join(
         folder
         for folder in folders
-        if not any(Path(folder).resolve().is_relative_to(root) for root in untrusted)
+        if not any(
+            path.is_relative_to(root) for path in (Path(folder), Path(folder).resolve()) for root in untrusted
+        )
     )

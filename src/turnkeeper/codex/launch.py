@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import msgspec
 import platformdirs
@@ -31,6 +32,9 @@ _ASKING_FOR_GIT = (
 )
 _ESCALATION_HAS_NO_NETWORK = 'An approved "require_escalated" command has no network here.'
 _NO_ESCALATION = '"require_escalated" is always declined here.'
+
+MAX_PLANS = 256
+_PLANS: WeakKeyDictionary[UserCodex, dict[str, "Launch"]] = WeakKeyDictionary()
 
 
 def _digest(*parts: Any) -> str:
@@ -121,6 +125,18 @@ def plan_launch(
     user, binary = user_codex(options), find_codex(settings.codex)
     if needs_model:
         user.require_login()
+    # Each turn needs it twice, and working it out takes milliseconds.
+    key, plans = _digest(settings, session_id, workspace, options, binary), _PLANS.setdefault(user, {})
+    if key not in plans:
+        if len(plans) >= MAX_PLANS:
+            plans.clear()
+        plans[key] = _plan(settings, session_id, workspace, options, user, binary)
+    return plans[key]
+
+
+def _plan(
+    settings: Settings, session_id: str, workspace: Path, options: Options, user: UserCodex, binary: Path
+) -> Launch:
     sandbox = plan_sandbox(settings, session_id, workspace, options, user)
     shell = _ignoring_proxy_on_loopback(user.shell)
     inherited = COMMAND_VARIABLES | (PROXY_VARIABLES if options.network else frozenset())

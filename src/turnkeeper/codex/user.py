@@ -3,10 +3,14 @@
 import contextlib
 import json
 import os
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
+
+import msgspec
 
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.settings import read_toml
@@ -28,6 +32,7 @@ _CODEX_VARIABLES = frozenset(
     {"CODEX_HOME", "CODEX_CA_CERTIFICATE", "OPENAI_ORGANIZATION", "OPENAI_PROJECT", "OPENAI_BASE_URL"}
 )
 _OPENAI_KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
+_SETTLED_SECONDS = 2
 _SECRET_WORDS = ("TOKEN", "KEY", "SECRET", "PASS", "AUTH", "CREDENTIAL", "COOKIE")
 
 
@@ -55,7 +60,24 @@ def _named_like_secrets(values: Mapping[str, Any]) -> Iterator[str]:
             yield value.removeprefix("Bearer ")
 
 
-@dataclass(frozen=True)
+def _stamp(home: str) -> object:
+    """Differs whenever something that we read in a Codex home may have changed."""
+    found = []
+    for name in ("", "config.toml", "auth.json", ".env", "skills", "skills/.system"):
+        with contextlib.suppress(OSError):
+            status = os.stat(f"{home}/{name}")
+            found.append((status.st_ctime, status.st_ino, name))
+    # File times are coarse: a second change, just after the first, could leave them as they are.
+    settled = all(time.time() - changed > _SETTLED_SECONDS for changed, *_ in found)
+    return tuple(found) if settled else object()
+
+
+@lru_cache(maxsize=256)
+def _loaded(_: object, home: str, environ: tuple[tuple[str, str], ...], mcp_servers: bytes) -> "UserCodex":
+    return UserCodex.read(Path(home).resolve(), dict(environ), json.loads(mcp_servers))
+
+
+@dataclass(frozen=True, eq=False)
 class UserCodex:
     home: Path
     config: Table
@@ -64,10 +86,16 @@ class UserCodex:
     login: bytes | None
 
     @classmethod
-    def load(cls, environ: Mapping[str, str], mcp_servers: Mapping[str, Table] = {}) -> Self:
-        """`mcp_servers` are a session's own; they replace the user's of the same name."""
-        default = Path(environ.get("HOME") or Path.home(), ".codex")
-        home = Path(environ.get("CODEX_HOME") or default).expanduser().resolve()
+    def load(cls, environ: Mapping[str, str], mcp_servers: Mapping[str, Table] = {}) -> "UserCodex":
+        """`mcp_servers` are a session's own; they replace the user's of the same name.
+
+        While nothing has changed it returns the same object, which must not be changed either.
+        """
+        home = os.path.expanduser(environ.get("CODEX_HOME") or f"{environ.get('HOME') or '~'}/.codex")
+        return _loaded(_stamp(home), home, tuple(environ.items()), msgspec.json.encode(mcp_servers))
+
+    @classmethod
+    def read(cls, home: Path, environ: Mapping[str, str], mcp_servers: Mapping[str, Table]) -> Self:
         config = read_toml(home / "config.toml", "codex_config_invalid")
         if mcp_servers:
             config["mcp_servers"] = {**table(config, "mcp_servers"), **mcp_servers}
@@ -106,6 +134,10 @@ class UserCodex:
 
     def secrets(self) -> set[str]:
         """Provider keys, MCP tokens, proxy passwords and the login."""
+        return set(self._secrets)
+
+    @cached_property
+    def _secrets(self) -> set[str]:
         found = {self.shell[name] for name in _credential_variables(self.config) if name in self.shell}
         found.update(_named_like_secrets(self.shell))
         for entry in (*subtables(self.config, "model_providers"), *subtables(self.config, "mcp_servers")):

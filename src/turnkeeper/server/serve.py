@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import resource
@@ -54,6 +55,14 @@ def serve(settings: Settings, *, background: bool = False) -> None:
             os.execv(sys.executable, sys.orig_argv)
 
 
+def tune_interpreter() -> None:
+    """Call it once everything is imported."""
+    # The collector would otherwise walk every module's objects in the middle of a stream.
+    gc.freeze()
+    # SQLite lets go of the interpreter lock at each statement, and would wait 5 ms to get it back.
+    sys.setswitchinterval(0.0005)
+
+
 def _allow_many_files() -> None:
     """Each awake session and each reader takes descriptors, and macOS starts with 256."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -77,6 +86,7 @@ async def _serve(storage: Storage, listener: socket.socket, background: bool) ->
         running = [tasks.create_task(chore()) for chore in (*chores, publishing.run, service.collector.run)]
         if background:
             running.append(tasks.create_task(_leave_when_idle(service, lambda: hosts.admission.busy)))
+        tune_interpreter()
         log.info("serving", extra={"url": publish(settings, listener).url})
 
         how = await service.exit

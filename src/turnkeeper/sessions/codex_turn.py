@@ -102,7 +102,7 @@ class CodexTurn:
         seat = self.seat
         launch = plan_launch(self.settings, seat.id, seat.workspace, seat.options)
         tools = [action.tool for action in granted(self.settings, seat.options.actions)]
-        link = await self.supervisor.ready(replace(launch, tools=tools))
+        link = await self.supervisor.ready(replace(launch, tools=tools) if tools else launch)
         codex, notes = seat.state.codex, seat.state.untold
         if len(notes) > codex.told:
             await link.tell(codex.thread_id, *notes[codex.told :])
@@ -178,6 +178,7 @@ class CodexTurn:
         except TurnkeeperError as error:
             if not isinstance(error, Refused) and error.code != "codex_unresponsive":
                 raise
+        await link.flush()
         limit = await self._limit_passed()
         if limit and limit.error and not self.seat.turn.outcome:
             await self.seat.record(d.StopRequested(self.seat.turn.id, limit.status, limit.error))

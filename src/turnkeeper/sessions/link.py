@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from turnkeeper.codex.home import Home
-from turnkeeper.codex.pipes import Fifo, Spool, encode_frame
+from turnkeeper.codex.pipes import READ_SIZE, Fifo, Spool, encode_frame
 from turnkeeper.codex.process import Process
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.frames import UNREADABLE, Frame, decode_frame
@@ -18,6 +18,8 @@ from turnkeeper.sessions.seat import Seat
 from turnkeeper.store.commits import SpoolCursor
 
 FASTEST_POLL, SLOWEST_POLL, IDLE_POLL = 0.001, 0.025, 1.0
+# How long output may wait for a commit to share. Before a first token, none of it is worth showing.
+COMMIT_INTERVAL, QUIET_COMMIT_INTERVAL = 0.02, 0.1
 
 
 class Refused(TurnkeeperError):
@@ -40,7 +42,8 @@ class Link:
         self._stream = StreamRedactor(seat.redactor)
         # Rebuilds what redaction was holding back. These lines are in the journal already.
         self._stream.feed(self._spool.read_lines(until=seat.cursor.offset), seat.cursor.held_from)
-        self._sent_at = time.monotonic()
+        self._sent_at = self._committed_at = time.monotonic()
+        self._token_awaited = False
         self._replies: dict[str, Frame | None] = {}
 
     def alive(self) -> bool:
@@ -50,21 +53,37 @@ class Link:
     def poll_interval(self) -> float:
         """Quick after a send, when someone waits for a first token; then slower, which batches."""
         state = self.seat.state
-        slowest = SLOWEST_POLL if state.turn or state.codex.agents else IDLE_POLL
+        slowest = SLOWEST_POLL if state.turn or state.codex.agents or self.seat.has_deferred else IDLE_POLL
         return min(max((time.monotonic() - self._sent_at) / 50, FASTEST_POLL), slowest)
 
     async def pump(self) -> None:
-        """Journal what Codex has written so far."""
-        end = self._spool.size
+        """Read what Codex has written so far. A first token and an ending are journaled at once."""
+        end, urgent = self._spool.size, False
         while (start := self._spool.offset) < end and (lines := self._spool.read_lines()):
             self._stream.redactor = self.seat.redactor
-            await self._journal(self._stream.feed(lines, start))
+            self._take_in(self._stream.feed(lines, start))
+            data = b"".join(lines)
+            if self._token_awaited and b'"delta":' in data:
+                self._token_awaited, urgent = False, True
+            urgent = urgent or b'"turn/completed"' in data
+            if self._spool.offset - self.seat.cursor.offset > READ_SIZE // 2:
+                await self.flush()
+        patience = QUIET_COMMIT_INTERVAL if self._token_awaited else COMMIT_INTERVAL
+        if urgent or time.monotonic() - self._committed_at > patience:
+            await self.flush()
+
+    async def flush(self) -> None:
+        if self.seat.has_deferred:
+            self._committed_at = time.monotonic()
+            await self.seat.append([])
+        self._spool.free(self.seat.cursor.held_from)
 
     async def drain(self) -> None:
         """Journal the last words of a Codex that has gone."""
         await self.pump()
         if held := self._stream.finish():
-            await self._journal(held)
+            self._take_in(held)
+        await self.flush()
 
     async def send(self, frame: dict[str, Any], *, journaled: dict[str, Any] | None = None) -> None:
         line = encode_frame(frame)
@@ -72,6 +91,7 @@ class Link:
             [sent(self.seat.redactor.line(encode_frame(journaled) if journaled else line))]
         )
         await self._write(line)
+        self._committed_at, self._token_awaited = self._sent_at, True
 
     async def post(self, method: str, **params: Any) -> None:
         """Send a request whose reply is left to the reducer."""
@@ -132,11 +152,10 @@ class Link:
             raise TurnkeeperError.of("codex_unresponsive", "Codex stopped reading its input.") from None
         self._sent_at = time.monotonic()
 
-    async def _journal(self, lines: list[bytes]) -> None:
+    def _take_in(self, lines: list[bytes]) -> None:
         offset, held_from = self._spool.offset, self._stream.held_from
         cursor = SpoolCursor(offset, offset if held_from is None else held_from)
-        await self.seat.append(list(map(received, lines)), cursor)
-        self._spool.free(cursor.held_from)
+        self.seat.defer(map(received, lines), cursor)
         for line in lines if self._replies else ():
             try:
                 frame = decode_frame(line)

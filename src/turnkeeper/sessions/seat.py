@@ -1,6 +1,7 @@
 """A host's hold on its session: the latest state, and writes that are redacted and fenced."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -8,13 +9,14 @@ import msgspec
 
 from turnkeeper.protocol.api import NewTurn
 from turnkeeper.protocol.decisions import Configured, Decision, TurnAccepted
+from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options, changed
 from turnkeeper.protocol.records import Record, decided
 from turnkeeper.protocol.state import QueuedTurn, RunningTurn, State
 from turnkeeper.sessions.runners.choice import codex_runner
 from turnkeeper.sessions.runtime import Storage
 from turnkeeper.store.changes import Watch
-from turnkeeper.store.commits import SpoolCursor
+from turnkeeper.store.commits import Commit, SpoolCursor
 from turnkeeper.store.journal import Claim
 from turnkeeper.store.queries import StoredSession
 
@@ -39,6 +41,11 @@ class Seat:
         self.redactor = rt.sealing.redactor(options)
         self._configured = session.state.configured
         self._watch = watch
+        self._appending = asyncio.Lock()
+        self._deferred: list[Record] = []
+        self._deferred_cursor: SpoolCursor | None = None
+        self._in_doubt = False
+        self._news: Commit | None = None
         # Starts the work that goes on beside the host, wherever the host happens to wait.
         self.before_waiting: Callable[[], None] = lambda: None
 
@@ -57,12 +64,27 @@ class Seat:
         await self.append([decided(self.redactor.value(decision)) for decision in decisions])
 
     async def append(self, records: Sequence[Record], cursor: SpoolCursor | None = None) -> None:
-        """The records must be redacted already."""
-        commit = await self.rt.journal.append(self.id, lambda _: records, cursor=cursor, epoch=self.epoch)
-        done_with = _sealed_keys(self.state) - _sealed_keys(commit.state)
-        self.state, self.cursor = commit.state, cursor or self.cursor
+        """Commit what was deferred, and then these records, which must be redacted already."""
+        async with self._appending:
+            if self._in_doubt:
+                raise TurnkeeperError.of("store_unavailable", "A commit of Codex's output failed.")
+            batch, cursor = [*self._deferred, *records], cursor or self._deferred_cursor
+            # If this fails, going on would skip those frames. A new host reads them from the spool.
+            self._in_doubt, self._deferred, self._deferred_cursor = bool(self._deferred), [], None
+            commit = await self.rt.journal.append(self.id, lambda _: batch, cursor=cursor, epoch=self.epoch)
+            done_with = _sealed_keys(self.state) - _sealed_keys(commit.state)
+            self._in_doubt, self.state, self.cursor = False, commit.state, cursor or self.cursor
         for key in done_with:
             await self.rt.sealing.vault.discard(self.id, key)
+
+    def defer(self, records: Iterable[Record], cursor: SpoolCursor) -> None:
+        """Let Codex's output go with the next commit. Until then the spool keeps it safe."""
+        self._deferred += records
+        self._deferred_cursor = cursor
+
+    @property
+    def has_deferred(self) -> bool:
+        return self._deferred_cursor is not None
 
     async def pause(self, timeout: float) -> None:
         """Wait until someone else writes to the journal, or the time is up."""
@@ -79,14 +101,17 @@ class Seat:
         for commit in commits:
             state = commit.state if commit else await self.rt.journal.state(self.id)
             if state.records > self.state.records:
-                self.state = state
+                self.state, self._news = state, commit
         return None in commits
 
     async def accepted(self, turn: QueuedTurn) -> TurnAccepted:
         """What was asked for, with its secrets back in place."""
         if not turn.record:
             return TurnAccepted(turn.id, NewTurn(input=""), codex_runner(self.options))
-        record = await self.rt.journal.record_at(self.id, turn.record)
+        if self._news and self._news.last_record and self._news.state.records == turn.record:
+            record = self._news.last_record
+        else:
+            record = await self.rt.journal.record_at(self.id, turn.record)
         accepted = msgspec.json.decode(record[1:], type=TurnAccepted)
         whole = await self.rt.sealing.unseal(self.id, turn.id, accepted.request)
         return msgspec.structs.replace(accepted, request=whole)

@@ -38,6 +38,7 @@ class Commit:
     events: list[Event]
     # The events as JSON Lines, encoded once for the store and for every reader.
     lines: bytes
+    last_record: Record
 
 
 _READ = select(sessions.c.state, sessions.c.epoch).where(sessions.c.id == bindparam("key"))
@@ -109,4 +110,4 @@ def commit(
     if state.usage.total_tokens != used:
         quotas.charge(connection, state.session_id, state.usage.total_tokens - used)
     projections.project_events(connection, events, news=news)
-    return Commit(state, events, lines)
+    return Commit(state, events, lines, records[-1] if records else b"")
