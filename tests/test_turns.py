@@ -119,6 +119,16 @@ def test_options_change_between_turns_and_never_reach_back_to_a_queued_one(rig, 
     assert model.requests[-1].body["model"] == "gpt-5.5"
 
 
+def test_a_conversation_goes_on_when_the_user_changes_provider(rig, client, model, session):
+    client.run(session, "my colour is blue")
+    rig.configure_codex(
+        model_provider="other", model_providers={"other": {"name": "Other", "base_url": model.url}}
+    )
+    assert client.run(session, "which colour?").status == "completed"
+    assert "my colour is blue" in model.requests[-1].text
+    assert "authorization" not in model.requests[-1].headers
+
+
 def test_an_image_reaches_the_model(client, model, session, tmp_path):
     (tmp_path / "dot.png").write_bytes(base64.b64decode(PNG))
     client.run(session, [TextPart(text="see"), image(tmp_path / "dot.png")])

@@ -112,8 +112,14 @@ class Supervisor:
             opened = await link.call("thread/start", dynamicTools=launch.tools, **launch.thread)
         else:
             await asyncio.to_thread(set_thread_tools, launch.rollouts, state.thread_id, launch.tools)
-            method = "thread/fork" if state.fork else "thread/resume"
-            opened = await link.call(method, threadId=state.thread_id, excludeTurns=True, **launch.thread)
+            params = {"threadId": state.thread_id, "excludeTurns": True, **launch.thread}
+            try:
+                opened = await link.call("thread/fork" if state.fork else "thread/resume", **params)
+            except Refused as refusal:
+                # Codex will not resume a thread with another provider, but it will fork it.
+                if "model provider" not in refusal.problem.detail:
+                    raise
+                opened = await link.call("thread/fork", **params)
         thread = opened["thread"]
         profile = link.home.profile if launch.sandbox.profile() else ":danger-full-access"
         await link.call(

@@ -119,7 +119,7 @@ class Database:
                 if connection.dialect.name == "sqlite":
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
                 results = [job(connection) for job in jobs]
-            return results
+            return results  # noqa: RET504 (it also tells the handler below how far we got)
         except DBAPIError as error:
             # Never once the commit has been sent: it may have happened.
             if again and results is None and postgres.worth_another_try(error):
