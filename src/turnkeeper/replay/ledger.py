@@ -19,12 +19,21 @@ LISTED_POSITIONS = 1000
 # The reducer needs an id for every turn. One that we had to make up is never shown.
 UNNAMED = "unnamed-"
 
+INCOMPLETE = "record_incomplete"
 NO_START = "its start is not in the source"
 NO_END = "its end is not in the source"
 DAMAGED = "a part of it is damaged or missing"
 
 _BOOKED = frozenset(
-    {"turn.queued", "turn.started", "turn.ended", "usage", "approval.requested", "approval.resolved"}
+    {
+        "notice",
+        "turn.queued",
+        "turn.started",
+        "turn.ended",
+        "usage",
+        "approval.requested",
+        "approval.resolved",
+    }
 )
 
 # Hears of each record before the reducer does, with its time if the source has one.
@@ -152,6 +161,10 @@ class Strand(Reduction):
         turn = self.turns[turn_id]
         turn.flaw = turn.flaw or flaw
 
+    def flaw(self, turn: TurnAccount) -> str | None:
+        """Why a turn that ends here is not complete."""
+        return DAMAGED if max(self.ledger.damaged_at, self._gap_at) >= turn.started_at else turn.flaw
+
     def said(self, turn_id: str) -> str | None:
         events = (event.as_event() for event in self.turns[turn_id].held)
         return said(events, self.turns[turn_id].id) or None
@@ -170,7 +183,7 @@ class Strand(Reduction):
             and wanted.turn in (None, turn_id, str(number))
             and wanted.trace in (None, data.get("trace_id"))
         )
-        shown_id = None if turn_id.startswith(UNNAMED) else turn_id
+        shown_id = None if self.session_id is None and turn_id.startswith(UNNAMED) else turn_id
         turn = self.turns[turn_id] = TurnAccount(shown_id, number, selected, self.ledger.position)
         if type != "turn.queued":
             turn.flaw = NO_START
@@ -180,6 +193,8 @@ class Strand(Reduction):
     def _book(self, turn: TurnAccount, type: str, data: dict[str, Any]) -> None:
         if type == "usage":
             turn.usage = (turn.usage or Usage()) + msgspec.convert(data, Usage)
+        elif type == "notice" and data.get("code") == INCOMPLETE:
+            turn.flaw = str(data.get("reason"))
         elif type == "turn.started":
             turn.started_at = self.ledger.position
         elif type == "turn.ended" and turn.complete is None:
@@ -205,8 +220,7 @@ class Strand(Reduction):
 
     def _judge(self, turn: TurnAccount) -> None:
         ledger = self.ledger
-        if max(ledger.damaged_at, self._gap_at) >= turn.started_at:
-            turn.flaw = DAMAGED
+        turn.flaw = self.flaw(turn)
         turn.complete = turn.flaw is None
         for event in turn.held:
             event.provenance.complete = turn.complete

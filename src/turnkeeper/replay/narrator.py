@@ -1,5 +1,6 @@
 """Supplies what a foreign record lacks: the decisions that begin and end its turns."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,12 +11,13 @@ from turnkeeper.protocol.errors import problem
 from turnkeeper.protocol.frames import TokenCounts, TokenUsage
 from turnkeeper.protocol.records import Record, received
 from turnkeeper.protocol.state import Outcome
-from turnkeeper.replay.ledger import NO_END, NO_START, UNNAMED, Ledger, Strand
+from turnkeeper.replay.ledger import INCOMPLETE, NO_END, NO_START, UNNAMED, Ledger, Strand
 
 Json = dict[str, Any]
 
 _encode = msgspec.json.Encoder().encode
-_CUT_OFF = Outcome("lost", problem("record_incomplete", "The record does not say how the turn ended."))
+_ID = re.compile(r"[!-~]{1,200}")
+_CUT_OFF = Outcome("lost", problem(INCOMPLETE, "The record does not say how the turn ended."))
 
 
 def unfinished(strand: Strand) -> d.TurnEnded | None:
@@ -107,7 +109,8 @@ class Narrator:
         if self.thread_id and not self.state.codex.thread_id:
             strand.decide(d.ThreadOpened(self.thread_id, self.model, self.version))
         unnamed = f"{UNNAMED}{len(strand.turns) + 1}"
-        self.turn_id = coming.id if coming.id and coming.id not in strand.turns else unnamed
+        usable = coming.id and _ID.fullmatch(coming.id) and coming.id not in strand.turns
+        self.turn_id = coming.id if coming.id and usable else unnamed
         self._announced = coming.announced
         strand.decide(d.TurnFound(self.turn_id, coming.prompt or ""))
         self.notify("turn/started", {"turn": {"id": self.turn_id}})
@@ -169,6 +172,10 @@ class Narrator:
         if self.coming:
             self.open()
         if ending := unfinished(self.strand):
+            # A journal that is made from this source must remember what the source lacked.
+            if self.ledger.tap and (flaw := self.strand.flaw(self.strand.turns[ending.turn_id])):
+                message = f"This turn's record is incomplete: {flaw}."
+                self.strand.decide(d.notice(INCOMPLETE, message, turn_id=ending.turn_id, reason=flaw))
             self.strand.decide(ending)
             self._ended_at = self.ledger.position + 1
         self._announced = self._reviewing = False

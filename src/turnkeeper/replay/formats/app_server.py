@@ -117,18 +117,20 @@ class BareFrames:
         return isinstance(result := line.get("result"), dict) and "id" in line and "userAgent" in result
 
     def take(self, line: bytes) -> None:
-        self._ledger.time = None
-        self._frame(line, None)
+        self._frame(line, None, None)
 
     def finish(self) -> None:
         for narrator in self._narrators.values():
             narrator.close()
 
-    def _frame(self, frame: bytes, from_codex: bool | None) -> None:
+    def _frame(self, frame: bytes, from_codex: bool | None, time: object) -> None:
         head, ledger = _decode_head(frame), self._ledger
         method, scope = head.method, head.params or _Scope()
-        if head.emitted_at_ms:
-            ledger.time = seconds(head.emitted_at_ms)
+        if method is None and head.id is None:
+            ledger.pass_over("unknown_record")
+            return
+        time = head.emitted_at_ms or time
+        ledger.time = seconds(time) if time else None
         # Nearly all frames are deltas of a running turn.
         if method in DELTA_EVENTS and from_codex is not False:
             narrator = self._narrators.get(scope.thread_id)
@@ -136,7 +138,7 @@ class BareFrames:
                 narrator.strand.feed(RECEIVED + frame)
                 return
         if method is None:
-            self._reply(frame, head.id, from_codex)
+            self._reply(frame, head.id or 0, from_codex)
             return
         codex_sends = method.startswith(_CODEX_REQUESTS) if head.id is not None else method != "initialized"
         if head.id is None and codex_sends and not method.startswith(_NOTIFICATIONS):
@@ -156,10 +158,7 @@ class BareFrames:
         if rpc_id is not None:
             self._client_calls[rpc_id] = (method, narrator)
 
-    def _reply(self, frame: bytes, rpc_id: RequestId | None, from_codex: bool | None) -> None:
-        if rpc_id is None:
-            self._ledger.pass_over("unknown_record")
-            return
+    def _reply(self, frame: bytes, rpc_id: RequestId, from_codex: bool | None) -> None:
         details = _decode_details(frame)
         if not details.result and not details.error:
             self._ledger.pass_over("unknown_record")
@@ -266,6 +265,4 @@ class WrappedFrames(BareFrames):
             # Only a client says `initialize`: if that came in, the log was kept on Codex's side.
             if _decode_head(frame).method == "initialize" and _FROM_CODEX.get(word):
                 self._from_codex_by_word = {name: not value for name, value in _FROM_CODEX.items()}
-        time = w.ts or w.time or w.timestamp
-        self._ledger.time = time and seconds(time)
-        self._frame(frame, self._from_codex_by_word.get(word))
+        self._frame(frame, self._from_codex_by_word.get(word), w.ts or w.time or w.timestamp)

@@ -53,11 +53,24 @@ class SessionMeta(Struct):
     timestamp: Any = None
     cwd: str | None = None
     cli_version: str | None = None
+    model_provider: str | None = None
     source: Any = None
     history_mode: str | None = None
     history_base: HistoryBase | None = None
     forked_from_id: str | None = None
     parent_thread_id: str | None = None
+
+    @property
+    def is_subagent(self) -> bool:
+        return isinstance(self.source, dict) and "subagent" in self.source
+
+    @property
+    def parent(self) -> object:
+        """The thread that started a sub-agent. Older rollouts name it only within `source`."""
+        place = self.source
+        for key in ("subagent", "thread_spawn", "parent_thread_id"):
+            place = place.get(key) if isinstance(place, dict) else None
+        return self.parent_thread_id or place
 
 
 class _Line(Struct):
@@ -162,20 +175,20 @@ class Rollout:
 
     def take(self, line: bytes) -> None:
         entry, ledger = _decode_line(line), self._ledger
+        meta, kind = _meta(entry, line), entry.type or entry.record_type
+        if not (meta or kind):
+            ledger.pass_over("unknown_record")
+            return
         ledger.time = seconds(entry.timestamp)
-        if meta := _meta(entry, line):
+        if meta:
             self._begin(meta)
-        elif entry.type or entry.record_type:
+        else:
             self._thread = self._thread or _Thread(Narrator(ledger, self._pinned))
             if entry.ordinal and self._ordinal is not None and entry.ordinal > self._ordinal + 1:
                 self._thread.narrator.strand.gap("some of the rollout's numbered lines are missing")
-            kind = entry.type or entry.record_type
             wrapped = bool(entry.payload) or kind in _QUIET
             if not self._thread.take(kind if wrapped else "response_item", entry.payload or Raw(line)):
                 ledger.pass_over("unknown_record")
-        else:
-            ledger.pass_over("unknown_record")
-            return
         self._ordinal = entry.ordinal
 
     def finish(self) -> None:

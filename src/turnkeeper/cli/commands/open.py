@@ -1,0 +1,54 @@
+import os
+import signal
+import subprocess
+import sys
+
+import click
+
+from turnkeeper.cli import terminal_keeper
+from turnkeeper.cli.output import json_option, report, shell_word
+from turnkeeper.client import Client, TurnkeeperError
+from turnkeeper.protocol.threads import Terminal
+
+
+@click.command("open")
+@click.argument("session")
+@json_option
+def command(session: str, as_json: bool) -> int:
+    """Continue a session in Codex's own terminal interface.
+
+    Turns that others send wait meanwhile. When you leave Codex, your turns become part of the session.
+    """
+    client, word = Client(), shell_word(session)
+    if client.endpoint.local is None:
+        raise click.UsageError(
+            "`open` runs Codex here, so it needs this machine's server: unset TURNKEEPER_URL."
+        )
+    client.session(session)
+    # Codex draws on standard error if a program is reading standard output.
+    screen = next((stream for stream in (sys.stdout, sys.stderr) if stream.isatty()), None)
+    if screen is None or not sys.stdin.isatty():
+        raise TurnkeeperError.of(
+            "invalid_request",
+            "Codex's interface needs a terminal, and there is none.",
+            hint=f"Without one, use `turnkeeper run -s {word} PROMPT`.",
+        )
+    terminal = client.open_terminal(session)
+    with terminal_keeper.keeping(terminal):
+        status = _run_codex(terminal, screen.fileno())
+        taken = client.close_terminal(terminal.session_id, terminal.id)
+    count = f"{len(taken.turn_ids)} new turn{'' if len(taken.turn_ids) == 1 else 's'}"
+    report(taken, f"Took {count} into {word}. To go on there: turnkeeper open {word}", as_json=as_json)
+    return 1 if status else 0
+
+
+def _run_codex(terminal: Terminal, screen: int) -> int:
+    # Ctrl-C is Codex's to handle. A handler, unlike ignoring it, is not inherited.
+    usual = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        environment = {**os.environ, **terminal.environment}
+        return subprocess.call(terminal.command, cwd=terminal.workspace, env=environment, stdout=screen)
+    except OSError as error:
+        raise TurnkeeperError.of("codex_failed", f"{terminal.command[0]} did not start: {error}") from error
+    finally:
+        signal.signal(signal.SIGINT, usual)

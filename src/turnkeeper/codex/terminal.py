@@ -1,0 +1,28 @@
+"""Codex's own terminal interface, with a session's config, sandbox and thread."""
+
+import tomlkit
+
+from turnkeeper.codex.config import ENFORCED
+from turnkeeper.codex.home import Home
+from turnkeeper.codex.launch import Launch
+
+
+def terminal_command(launch: Launch, home: Home, thread_id: str | None, *, fork: bool) -> list[str]:
+    thread = launch.thread
+    chosen = {
+        "default_permissions": home.profile if launch.sandbox.profile() else ":danger-full-access",
+        "approval_policy": thread["approvalPolicy"],
+        "model": thread["model"],
+        "model_provider": thread["modelProvider"],
+        "model_reasoning_effort": launch.effort,
+        "developer_instructions": thread["developerInstructions"],
+    }
+    settings = ENFORCED | {key: tomlkit.item(value).as_string() for key, value in chosen.items() if value}
+    return [
+        str(launch.program.binary),
+        *(["fork" if fork else "resume", thread_id] if thread_id else []),
+        # Otherwise it starts a shared server that outlives it.
+        "--no-daemon",
+        *("--cd", thread["cwd"]),
+        *(word for key, value in settings.items() for word in ("-c", f"{key}={value}")),
+    ]

@@ -1,0 +1,33 @@
+"""Threads that come from Codex's own interface, and sessions that go there for a while."""
+
+from turnkeeper.protocol.api import Session
+from turnkeeper.protocol.threads import NewImport, NewTerminal, TakenIn, Terminal
+from turnkeeper.server.context import IdempotencyKey, Rt, TheSession
+from turnkeeper.server.routing import Router
+from turnkeeper.sessions import importing, terminal
+from turnkeeper.sessions.lifecycle import view
+
+router = Router()
+
+
+@router.route("POST", "/imports", 201)
+async def import_thread(rt: Rt, body: NewImport, key: IdempotencyKey = None) -> Session:
+    """Make a session from a Codex thread, with its history. The thread's own files are only read."""
+    return view(await importing.import_thread(rt, body, key=key))
+
+
+@router.route("POST", "/sessions/{session}/terminals", 201)
+async def open_terminal(rt: Rt, stored: TheSession, body: NewTerminal) -> Terminal:
+    """Hold the session, for the caller to run `command` on the server's machine. Turns queue meanwhile."""
+    return await terminal.lend(rt, stored, body)
+
+
+@router.route("POST", "/sessions/{session}/terminals/{terminal_id}/renew", 204)
+async def renew_terminal(rt: Rt, stored: TheSession, terminal_id: str) -> None:
+    await terminal.renew(rt, stored, terminal_id)
+
+
+@router.route("POST", "/sessions/{session}/terminals/{terminal_id}/close")
+async def close_terminal(rt: Rt, stored: TheSession, terminal_id: str) -> TakenIn:
+    """End the terminal's Codex, take its turns into the session, and let queued turns start."""
+    return await terminal.take_back(rt, stored, terminal_id)

@@ -1,0 +1,126 @@
+"""Makes a session from a thread that Codex ran by itself. The thread's own files are only read."""
+
+import asyncio
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from turnkeeper.codex.launch import user_codex
+from turnkeeper.files import remove_tree
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.options import Options, option_fields
+from turnkeeper.protocol.rebuilt import Summary
+from turnkeeper.protocol.redaction import Redactor
+from turnkeeper.protocol.threads import NewImport
+from turnkeeper.replay.history import History, Stretch, copied
+from turnkeeper.replay.threads import RolloutFile, Shelf, read_rollout
+from turnkeeper.sessions.digest import digest
+from turnkeeper.sessions.ids import new_id
+from turnkeeper.sessions.inheritance import inherit
+from turnkeeper.sessions.lifecycle import once
+from turnkeeper.sessions.runtime import Runtime
+from turnkeeper.sessions.validation import checked_options, invalid
+from turnkeeper.store.queries import StoredSession
+from turnkeeper.workspace.folders import usable_folder
+
+_FROM_A_DIGEST = "You have only this digest of the conversation so far.\n\n"
+_TOO_OLD = "The rollout is too old for Codex to resume, so a new thread goes on from a digest of it."
+
+
+@dataclass(frozen=True)
+class _Found:
+    shelf: Shelf
+    # The thread's own rollout is the last.
+    lineage: list[RolloutFile]
+
+
+async def import_thread(rt: Runtime, new: NewImport, *, key: str | None = None) -> StoredSession:
+    options = checked_options(Options(**option_fields(new)), rt.settings)
+    user = user_codex(options)
+    found = await asyncio.to_thread(_find, new, user.home)
+    rollout, session_id = found.lineage[-1], new_id("ses")
+    workspace = _workspace(rt, new, rollout)
+    rt.placement.check(session_id, workspace, options)
+    redactor = rt.sealing.redactor(options)
+
+    folder, resumable = rt.settings.session_folder(session_id), rollout.meta.cli_version is not None
+    # Codex will not resume a thread with another provider, but it will fork it.
+    moves_provider = rollout.meta.model_provider not in (None, user.provider_name)
+    try:
+        stretch = Stretch(folder / "imported-records")
+        summary = await asyncio.to_thread(_stage, found, stretch, rt.settings.rollouts(session_id), redactor)
+        history: list[d.Decision] = [
+            d.ThreadChanged(rollout.meta.id, fork=moves_provider) if resumable else d.ThreadChanged(None),
+            redactor.value(_notice(rollout, workspace, summary)),
+        ]
+        repeat = once("imports", key, msgspec.structs.replace(new, shell=None))
+        session = await inherit(
+            rt, session_id, new.name, workspace, options, stretch.batches, history=history, once=repeat
+        )
+    except Exception:
+        await asyncio.to_thread(remove_tree, folder)
+        raise
+    stretch.discard()
+    if not resumable and session.id == session_id:
+        told = _FROM_A_DIGEST + await digest(rt.journal.events(session_id), options)
+        await rt.journal.record(session_id, d.notice("thread_replaced", _TOO_OLD, tell=told))
+    return await rt.queries.session(session.id)
+
+
+def _find(new: NewImport, codex_home: Path) -> _Found:
+    if sum(given is not None for given in (new.file, new.thread, new.last_in)) != 1:
+        raise invalid("Give exactly one of `file`, `thread` and `last_in`.")
+    shelf = Shelf.of(codex_home, Path(new.file) if new.file else None)
+    if new.file:
+        rollout = read_rollout(Path(new.file))
+    else:
+        rollout = shelf.last_in(Path(new.last_in)) if new.last_in else shelf.thread(new.thread or "")
+    return _Found(shelf, shelf.lineage(rollout))
+
+
+def _workspace(rt: Runtime, new: NewImport, rollout: RolloutFile) -> Path:
+    writing, hint = new.permissions != "read-only", "Name the folder to go on in with -C (`workspace`)."
+    if new.workspace is not None:
+        return usable_folder(new.workspace, writing=writing, data_folder=rt.settings.home)
+    if rollout.meta.cwd is None:
+        raise TurnkeeperError.of("workspace_invalid", "The rollout does not name its folder.", hint=hint)
+    try:
+        return usable_folder(rollout.meta.cwd, writing=writing, data_folder=rt.settings.home)
+    except TurnkeeperError as error:
+        raise TurnkeeperError.of(
+            error.code, f"The thread's folder {error.problem.detail}", hint=hint
+        ) from error
+
+
+def _stage(found: _Found, stretch: Stretch, rollouts: Path, redactor: Redactor) -> Summary:
+    """The rollout may still be growing, so the history and Codex's copy come from one reading of it."""
+    history = History(found.lineage[-1])
+    stretch.add(history.steps(line for file in found.lineage for line in copied(file, rollouts)), redactor)
+    for subagent in found.shelf.subagents(found.lineage):
+        deque(copied(subagent, rollouts), maxlen=0)
+    return history.summary()
+
+
+def _notice(rollout: RolloutFile, workspace: Path, summary: Summary) -> d.Noted:
+    meta, incomplete = rollout.meta, [turn.turn for turn in summary.incomplete_turns]
+    message = f"Imported from {rollout.path}."
+    if incomplete:
+        message += f" Turns whose record is incomplete: {', '.join(map(str, incomplete[:20]))}."
+    if bad := summary.passed_over.get("bad_line"):
+        message += f" Lines that could not be read: {bad.count:,}."
+    moved = meta.cwd is not None and Path(meta.cwd).resolve() != workspace
+    return d.notice(
+        "imported",
+        message,
+        tell=f"The work has moved from {meta.cwd} to {workspace}. Look before you rely on a file."
+        if moved
+        else None,
+        source=str(rollout.path),
+        thread_id=meta.id,
+        codex_version=meta.cli_version,
+        complete=summary.complete,
+        incomplete_turns=incomplete,
+    )

@@ -1,0 +1,218 @@
+"""Lends a session to Codex's terminal interface, and takes the turns made there back in.
+
+The loan outlives a server, so it is a lease in the journal and a ticket in the session's folder. A
+ticket that was never returned is settled before the next loan.
+"""
+
+import asyncio
+import re
+import time
+from collections.abc import Iterator
+from itertools import accumulate, takewhile
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+import msgspec
+from msgspec import Struct
+
+from turnkeeper.codex.home import Home
+from turnkeeper.codex.launch import plan_launch
+from turnkeeper.codex.process import discard_homes
+from turnkeeper.codex.rollout_files import rollout_names
+from turnkeeper.codex.terminal import terminal_command
+from turnkeeper.files import remove_tree, sync, write_private
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.options import changed
+from turnkeeper.protocol.records import DECIDED, Record, decided, decode_decision
+from turnkeeper.protocol.redaction import Redactor
+from turnkeeper.protocol.state import State
+from turnkeeper.protocol.threads import NewTerminal, TakenIn, Terminal
+from turnkeeper.replay.history import History, Step, Stretch
+from turnkeeper.replay.ledger import UNNAMED
+from turnkeeper.replay.threads import RolloutFile, readable
+from turnkeeper.sessions.ids import new_id
+from turnkeeper.sessions.lifecycle import LEASE_SECONDS, require_open, require_quiet, settled
+from turnkeeper.sessions.runtime import Runtime
+from turnkeeper.sessions.validation import checked_options
+from turnkeeper.store.queries import StoredSession
+
+PURPOSE = "Codex's terminal interface"
+
+_CODEX_TURN_ID = re.compile(rb'"(?:turnId":|turn":\{"id":)"([^"]+)"')
+_RETURNING: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+
+class _Ticket(Struct):
+    version: int
+    id: str
+    # The size of each rollout when the session was lent.
+    sizes: dict[str, int]
+
+
+def _folder(rt: Runtime, session_id: str) -> Path:
+    """Not among the other homes, where a new server would sweep it away."""
+    return rt.settings.session_folder(session_id) / "terminal"
+
+
+def _ticket(rt: Runtime, session_id: str) -> _Ticket | None:
+    try:
+        return msgspec.json.decode((_folder(rt, session_id) / "ticket.json").read_bytes(), type=_Ticket)
+    except FileNotFoundError:
+        return None
+
+
+def _lease(loan_id: str, seconds: float = LEASE_SECONDS) -> d.Reserved:
+    return d.Reserved(loan_id, PURPOSE, time.time() + seconds)
+
+
+def _overtaken() -> TurnkeeperError:
+    hint = "The terminal's turns are kept in the thread, and the next `open` takes them in."
+    return TurnkeeperError.of("session_busy", "The hold ran out, and the session is in use.", hint=hint)
+
+
+async def lend(rt: Runtime, session: StoredSession, new: NewTerminal) -> Terminal:
+    options = await rt.sealing.options(session)
+    if new.shell is not None:
+        options = checked_options(changed(options, {"shell": new.shell}), rt.settings)
+    workspace, loan_id = Path(session.workspace), new_id("term")
+    rt.placement.check(session.id, workspace, options)
+    launch = plan_launch(rt.settings, session.id, workspace, options)
+
+    def take(state: State) -> list[Record]:
+        require_open(state)
+        require_quiet(state)
+        return [decided(_lease(loan_id)), decided(d.SleepRequested())]
+
+    await rt.journal.append(session.id, take)
+    folder, rollouts = _folder(rt, session.id), launch.rollouts
+    try:
+        await _settle(rt, session)
+        sizes = {name: (rollouts / name).stat().st_size for name in rollout_names(rollouts)}
+        write_private(folder / "ticket.json", msgspec.json.encode(_Ticket(1, loan_id, sizes)))
+        home = Home.create(folder / "homes", launch.program)
+        home.furnish(launch)
+        state = (await rt.journal.record(session.id, d.notice("opened", f"Opened in {PURPOSE}."))).state
+    except BaseException:
+        await rt.journal.record(session.id, _lease(loan_id, 0))
+        raise
+    return Terminal(
+        loan_id,
+        session.id,
+        terminal_command(launch, home, state.thread_id, fork=state.fork),
+        {**home.marker, "CODEX_HOME": str(home.codex_home), "PATH": launch.program.environment["PATH"]},
+        session.workspace,
+        renew_every=LEASE_SECONDS / 3,
+    )
+
+
+async def renew(rt: Runtime, session: StoredSession, loan_id: str) -> None:
+    """Refused once the lease has run out and something else has had the session."""
+
+    def extend(state: State) -> list[Record]:
+        require_open(state)
+        if state.turn or state.codex.process or not state.reserved or state.reserved.holder != loan_id:
+            raise TurnkeeperError.of("session_busy", "The session is no longer held for this terminal.")
+        return [decided(_lease(loan_id))]
+
+    if (ticket := _ticket(rt, session.id)) is None or ticket.id != loan_id:
+        raise TurnkeeperError.of("session_busy", "This terminal has given the session back.")
+    await rt.journal.append(session.id, extend)
+
+
+async def take_back(rt: Runtime, session: StoredSession, loan_id: str) -> TakenIn:
+    """End the terminal's Codex if it still runs. Repeating this takes nothing in twice."""
+    # Both `open` and its keeper may ask at once.
+    async with _RETURNING.setdefault(session.id, asyncio.Lock()):
+        return await _take_back(rt, await rt.queries.session(session.id), loan_id)
+
+
+async def _take_back(rt: Runtime, session: StoredSession, loan_id: str) -> TakenIn:
+    ticket = _ticket(rt, session.id)
+    if ticket is None or ticket.id != loan_id:
+        return TakenIn(session.id, session.state.thread_id, [])
+    await _end_terminal(rt, session.id)
+
+    def take(state: State) -> list[Record]:
+        reserved = state.reservation(time.time())
+        if state.turn or (reserved and reserved.holder != loan_id):
+            raise _overtaken()
+        return [decided(_lease(loan_id)), decided(d.SleepRequested())]
+
+    await rt.journal.append(session.id, take)
+    try:
+        return await _settle(rt, session)
+    finally:
+        if (await rt.journal.record(session.id, _lease(loan_id, 0))).state.needs_host:
+            await rt.placement.ensure_hosted(session.id)
+
+
+async def _end_terminal(rt: Runtime, session_id: str) -> None:
+    await asyncio.to_thread(discard_homes, list(_folder(rt, session_id).glob("homes/*")))
+
+
+async def _settle(rt: Runtime, session: StoredSession) -> TakenIn:
+    """With the session held: leave no Codex on its thread, and no turn outside its journal."""
+    state = (await settled(rt, session.id, lambda state: state.codex.process is None)).state
+    ticket, folder = _ticket(rt, session.id), _folder(rt, session.id)
+    if ticket is None:
+        return TakenIn(session.id, state.thread_id, [])
+    await _end_terminal(rt, session.id)
+    known: set[str] = set()
+    async for batch in rt.journal.batches(session.id):
+        known.update(found.decode() for found in _CODEX_TURN_ID.findall(b"\n".join(batch.records())))
+    stretch = Stretch(folder / new_id("records"))
+    redactor = rt.sealing.redactor(await rt.sealing.options(session))
+    rollouts = rt.settings.rollouts(session.id)
+    taken = await asyncio.to_thread(_gather, rollouts, ticket, known, stretch, redactor)
+
+    message = f"Back from {PURPOSE}, with {len(taken)} new turn{'' if len(taken) == 1 else 's'}."
+    closing: list[d.Decision] = [d.notice("returned", message, turn_ids=list(taken))]
+    if taken:
+        closing += [d.CodexStopped("The terminal was closed."), d.ThreadChanged([*taken.values()][-1])]
+
+    def close(state: State) -> list[Record]:
+        if state.turn or state.codex.process:
+            raise _overtaken()
+        return list(map(decided, closing))
+
+    state = (await rt.journal.append(session.id, close, past=stretch.batches)).state
+    await asyncio.to_thread(remove_tree, folder)
+    return TakenIn(session.id, state.thread_id, list(taken))
+
+
+def _gather(
+    rollouts: Path, ticket: _Ticket, known: set[str], stretch: Stretch, redactor: Redactor
+) -> dict[str, str]:
+    """The thread of each new turn. In the terminal, a person can fork a thread or begin another."""
+    taken: dict[str, str] = {}
+    paths = {rollouts / name: ticket.sizes.get(name, 0) for name in rollout_names(rollouts)}
+    grown = [path for path, size in paths.items() if path.stat().st_size != size]
+    for rollout in readable(sorted(grown, key=lambda path: path.stat().st_mtime)):
+        sync(rollout.path)
+        if not rollout.meta.is_subagent:
+            stretch.add(_new_steps(rollout, paths[rollout.path], known, taken), redactor)
+    return taken
+
+
+def _new_steps(rollout: RolloutFile, size: int, known: set[str], taken: dict[str, str]) -> Iterator[Step]:
+    old_lines = sum(1 for _ in takewhile(lambda end: end <= size, accumulate(map(len, rollout.lines()))))
+    opening: Step | None = None
+    is_new = False
+    for step in History(rollout).steps(rollout.lines()):
+        decision = decode_decision(step.record[1:]) if step.record.startswith(DECIDED) else None
+        if isinstance(decision, d.ThreadOpened):
+            opening = step
+            continue
+        if isinstance(decision, d.TurnFound):
+            turn_id = decision.turn_id
+            # A fork of an older thread begins with a copy of its turns.
+            is_new = step.position > old_lines and not (turn_id in known or turn_id.startswith(UNNAMED))
+            if is_new:
+                known.add(turn_id)
+                taken[turn_id] = rollout.meta.id
+                if opening:
+                    yield opening._replace(time=step.time)
+                    opening = None
+        if is_new:
+            yield step

@@ -1,0 +1,151 @@
+"""`turnkeeper open`, on Codex's real terminal interface."""
+
+import fcntl
+import json
+import os
+import pty
+import re
+import select
+import struct
+import subprocess
+import termios
+import time
+from contextlib import contextmanager
+
+import pytest
+from replays.records import data, story
+from support import eventually, history, processes_under, refused
+
+from turnkeeper.testing import code, say
+
+_CONTROL = re.compile(rb"\x1b\[[0-9;?<>= ]*[a-zA-Z]|\s")
+
+
+class Screen:
+    def __init__(self, descriptor, process):
+        self.descriptor, self.process, self._unread = descriptor, process, b""
+
+    def expect(self, text):
+        wanted, deadline = text.replace(" ", "").encode(), time.monotonic() + 90
+        while wanted not in (shown := _CONTROL.sub(b"", self._unread)):
+            assert time.monotonic() < deadline, shown[-2000:]
+            self._read()
+        self._unread = b""
+
+    def enter(self, text):
+        os.write(self.descriptor, b"\x1b[200~%b\x1b[201~" % text.encode())
+        self.expect(text)
+        os.write(self.descriptor, b"\r")
+
+    def quit(self):
+        self.enter("/quit")
+        while self.process.poll() is None:
+            self._read()
+        return json.loads(self.process.stdout.read())
+
+    def _read(self):
+        if select.select([self.descriptor], [], [], 0.1)[0]:
+            self._unread += (chunk := os.read(self.descriptor, 1 << 16))
+            if b"\x1b[6n" in chunk:
+                os.write(self.descriptor, b"\x1b[1;1R")
+
+
+@contextmanager
+def opened(rig, session):
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
+    streams = {"stdin": theirs, "stdout": subprocess.PIPE, "stderr": theirs}
+    command = rig.command("open", session, "--json")
+    with subprocess.Popen(command, env=rig.env, start_new_session=True, **streams) as process:
+        try:
+            yield Screen(ours, process)
+        finally:
+            process.kill()
+            os.close(ours)
+            os.close(theirs)
+
+
+@pytest.fixture
+def rig(rig, model):
+    # Codex's interface fetches announcements: the scripted model is its proxy, and refuses.
+    rig.env.update(TERM="xterm-256color", HTTPS_PROXY=model.url.removesuffix("/v1"))
+    trusted = {str(rig.workspace): {"trust_level": "trusted"}}
+    rig.configure_codex(
+        model="gpt-6-sol", projects=trusted, tui={"show_tooltips": False, "animations": False}
+    )
+    # It also asks the model for a title, at the same time as for the first reply.
+    model.script(say('{"title": "Herons"}'), when="single-line task title")
+    return rig
+
+
+def files_of(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def others_than_the_server(rig):
+    server = json.loads((rig.data / "server.json").read_text())["pid"]
+    return [process for process in processes_under(rig.root) if process.pid != server]
+
+
+def test_turns_made_in_the_terminal_come_back_and_queued_turns_wait_for_them(rig, client, model, session):
+    model.script(say("noted"))
+    client.run(session, "my bird is the heron")
+    users_home = files_of(rig.codex_home)
+    with opened(rig, "work") as screen:
+        screen.expect("noted")
+        with refused("session_busy"):
+            client.open_terminal(session)
+        queued = client.send(session, "sent meanwhile")
+        rig.kill_server()
+        peek = json.dumps(f"cat {rig.data}/server.json; echo key=$SCRIPTED_API_KEY; touch made")
+        model.script(code(f"text((await tools.exec_command({{cmd: {peek}}})).output)"), say("typed reply"))
+        screen.enter("typed prompt")
+        screen.expect("Worked for")
+        assert client.turn(session, queued.id).status == "queued"
+        taken = screen.quit()
+
+    assert client.wait(queued).status == "completed"
+    assert "typed reply" in model.requests[-1].text
+    (typed,) = (client.turn(session, turn) for turn in taken["turn_ids"])
+    assert (typed.input, typed.status, typed.reply) == ("typed prompt", "completed", "typed reply")
+    (command,) = data(history(client, session), "tool.completed")
+    assert ("token" in command["output"], command["output"].endswith("key=\n")) == (False, True)
+    assert (rig.workspace / "made").exists()
+    assert (client.sleep(session).usage.total_tokens, client.verify(session).equal) == (440, True)
+    assert (screen.process.returncode, others_than_the_server(rig)) == (0, [])
+    assert files_of(rig.codex_home) == users_home
+    assert not (rig.data / "sessions" / session / "terminal").exists()
+
+
+def test_a_killed_open_still_gives_back_a_fork_with_its_new_thread(rig, client, model, session):
+    model.script(say("noted"), say("typed reply"))
+    client.run(session, "my bird is the heron")
+    parent, fork = client.sleep(session), client.fork(session).id
+    with opened(rig, fork) as screen:
+        screen.expect("noted")
+        screen.enter("typed prompt")
+        screen.expect("typed reply")
+        eventually(
+            lambda: any(
+                b'_message":"typed reply' in path.read_bytes() for path in rig.data.rglob("rollout-*")
+            )
+        )
+        screen.process.kill()
+        eventually(lambda: not others_than_the_server(rig))
+
+    assert story(history(client, fork)) == [("typed prompt", "completed", "typed reply")]
+    assert client.session(fork).thread_id not in (None, parent.thread_id)
+    assert client.run(fork, "go on").status == "completed"
+    assert ("heron" in model.requests[-1].text, "typed reply" in model.requests[-1].text) == (True, True)
+
+
+def test_without_a_terminal_it_is_refused_and_a_closed_hold_cannot_be_renewed(rig, client, session):
+    refusal = rig.cli("open", "work")
+    assert (refusal.returncode, "needs a terminal" in refusal.stderr) == (2, True)
+
+    terminal = client.open_terminal(session)
+    client.renew_terminal(session, terminal.id)
+    assert [client.close_terminal(session, terminal.id).turn_ids for _ in range(2)] == [[], []]
+    with refused("session_busy"):
+        client.renew_terminal(session, terminal.id)
+    assert client.run(session, "hello").status == "completed"
