@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 # No record of Codex's is from before 2001 or after 2286, so the size of a number tells its unit.
 _EARLIEST, _LATEST = 1e9, 1e10
+_EARLIEST_MS, _LATEST_MS = 1e12, 1e13
 
 
 def seconds(given: object) -> float | None:
@@ -14,8 +15,8 @@ def seconds(given: object) -> float | None:
             given = moment.astimezone(UTC).timestamp() if moment.tzinfo else None
         except (ValueError, OverflowError):
             return None
-    if not isinstance(given, int | float):
+    if not isinstance(given, (float, int)):
         return None
-    if _EARLIEST <= given < _LATEST:
-        return given
-    return given / 1000 if _EARLIEST * 1000 <= given < _LATEST * 1000 else None
+    if _EARLIEST_MS <= given < _LATEST_MS:
+        return given / 1000
+    return given if _EARLIEST <= given < _LATEST else None

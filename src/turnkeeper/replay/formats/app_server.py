@@ -88,6 +88,7 @@ class _Wrapped(Struct, gc=False):
     raw: Raw = Raw()
 
 
+_NO_SCOPE = _Scope()
 _decode_head = msgspec.json.Decoder(_Head).decode
 _decode_details = msgspec.json.Decoder(_Details).decode
 _decode_item = msgspec.json.Decoder(Item).decode
@@ -125,7 +126,7 @@ class BareFrames:
 
     def _frame(self, frame: bytes, from_codex: bool | None, time: object) -> None:
         head, ledger = _decode_head(frame), self._ledger
-        method, scope = head.method, head.params or _Scope()
+        method, scope = head.method, head.params or _NO_SCOPE
         if method is None and head.id is None:
             ledger.pass_over("unknown_record")
             return
@@ -244,8 +245,8 @@ class BareFrames:
 class WrappedFrames(BareFrames):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
-        self._from_codex_by_word: dict[str, bool] = _FROM_CODEX
-        self._began = False
+        self._from_codex_by_word: dict[str, bool | None] = {}
+        self._kept_by_codex: bool | None = None
 
     @staticmethod
     def recognises(line: dict[str, Any]) -> bool:
@@ -253,16 +254,20 @@ class WrappedFrames(BareFrames):
 
     def take(self, line: bytes) -> None:
         w = _decode_wrapped(line)
-        word = (w.dir or w.direction).lower()
+        word = w.dir or w.direction
         frame = bytes(w.msg or w.message or w.frame or w.payload or w.data or w.line or w.raw)
-        if frame.startswith(b'"'):
-            frame = msgspec.json.decode(frame, type=str).encode()
-        if not word or not frame.startswith(b"{"):
-            self._ledger.pass_over("unknown_record")
-            return
-        if not self._began:
-            self._began = True
+        if not word or frame[:1] != b"{":
+            frame = msgspec.json.decode(frame, type=str).encode() if frame[:1] == b'"' else b""
+            if not word or frame[:1] != b"{":
+                self._ledger.pass_over("unknown_record")
+                return
+        if word not in self._from_codex_by_word:
+            self._learn(word, frame)
+        self._frame(frame, self._from_codex_by_word[word], w.ts or w.time or w.timestamp)
+
+    def _learn(self, word: str, frame: bytes) -> None:
+        inbound = _FROM_CODEX.get(word.lower())
+        if self._kept_by_codex is None:
             # Only a client says `initialize`: if that came in, the log was kept on Codex's side.
-            if _decode_head(frame).method == "initialize" and _FROM_CODEX.get(word):
-                self._from_codex_by_word = {name: not value for name, value in _FROM_CODEX.items()}
-        self._frame(frame, self._from_codex_by_word.get(word), w.ts or w.time or w.timestamp)
+            self._kept_by_codex = bool(inbound) and _decode_head(frame).method == "initialize"
+        self._from_codex_by_word[word] = None if inbound is None else inbound != self._kept_by_codex
