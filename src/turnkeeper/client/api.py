@@ -10,6 +10,7 @@ from turnkeeper.client.endpoint import Endpoint
 from turnkeeper.client.handoffs import HandoffOperations
 from turnkeeper.client.operations import SessionOperations
 from turnkeeper.client.replay import ReplayOperations
+from turnkeeper.client.threads import ThreadOperations
 from turnkeeper.client.tokens import TokenOperations
 from turnkeeper.client.upkeep import UpkeepOperations
 
@@ -20,6 +21,7 @@ class Api(
     ConsoleOperations,
     HandoffOperations,
     ReplayOperations,
+    ThreadOperations,
     SessionOperations,
     TokenOperations,
     UpkeepOperations,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -24,7 +25,17 @@ decode_events = msgspec.json.Decoder(Event).decode_lines
 
 
 def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    second, micros = divmod(round(seconds * 1e6), 1_000_000)
+    return _second(second) + _MILLIS[micros // 1000]
+
+
+# A replay stamps every frame, and formatting a date costs as much as parsing the frame.
+_MILLIS = [f".{millis:03}Z" for millis in range(1000)]
+
+
+@lru_cache(maxsize=1)
+def _second(second: int) -> str:
+    return datetime.fromtimestamp(second, UTC).isoformat().removesuffix("+00:00")
 
 
 def in_feed(event: Event) -> bool:

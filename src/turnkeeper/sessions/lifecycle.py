@@ -172,7 +172,7 @@ async def sleep(rt: Runtime, session: StoredSession) -> StoredSession:
         return [decided(d.SleepRequested())] if state.codex.process else []
 
     await rt.journal.append(session.id, decide)
-    return await _settled(rt, session.id, lambda state: not state.sleep_requested)
+    return await settled(rt, session.id, lambda state: not state.sleep_requested)
 
 
 async def close(rt: Runtime, session: StoredSession) -> StoredSession:
@@ -189,7 +189,7 @@ async def close(rt: Runtime, session: StoredSession) -> StoredSession:
 
     for event in (await rt.journal.append(session.id, decide)).events:
         await rt.sealing.vault.discard(session.id, event.turn_id or "")
-    return await _settled(rt, session.id, lambda state: not state.needs_host)
+    return await settled(rt, session.id, lambda state: not state.needs_host)
 
 
 async def remove(rt: Runtime, session: StoredSession, *, force: bool = False) -> None:
@@ -230,7 +230,7 @@ async def reserved(rt: Storage, session_id: str, purpose: str) -> AsyncIterator[
         await rt.journal.record(session_id, lease(0))
 
 
-async def _settled(rt: Runtime, session_id: str, done: Callable[[State], bool]) -> StoredSession:
+async def settled(rt: Runtime, session_id: str, done: Callable[[State], bool]) -> StoredSession:
     if not done(await rt.journal.state(session_id)):
         await rt.placement.ensure_hosted(session_id)
         if not done(await wait_for_state(rt, session_id, done, rt.settings.request_timeout)):

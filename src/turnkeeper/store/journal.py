@@ -128,10 +128,10 @@ class Journal:
         cursor: SpoolCursor | None = None,
         epoch: int | None = None,
         once: Once | None = None,
-        at: float | None = None,
+        past: Past = tuple,
         also: Job[None] | None = None,
     ) -> Commit:
-        """`at` gives history that is copied in its own time. `also` runs in the same transaction."""
+        """`past`, history from elsewhere, goes in first. `also` runs in the same transaction."""
 
         def job(connection: Connection) -> Commit:
             state = lock_state(connection, session_id, epoch)
@@ -139,7 +139,10 @@ class Journal:
                 once.refuse_repeat(connection)
             if also:
                 also(connection)
-            done = commit(connection, state, decide(state), at or time.time(), cursor)
+            records = decide(state)
+            for then, earlier in past():
+                commit(connection, state, earlier, then, news=False)
+            done = commit(connection, state, records, time.time(), cursor)
             if once:
                 remember(connection, once, session_id, done.events[-1].turn_id if done.events else None)
             return done
