@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import click
 
-from turnkeeper.codex.skills import read_skill
 from turnkeeper.protocol.options import Skill
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -54,6 +53,10 @@ def _mcp_servers(
 
 
 def _skills(_: click.Context, __: click.Parameter, folders: tuple[Path, ...]) -> list[Skill]:
+    if not folders:
+        return []
+    from turnkeeper.codex.skills import read_skill
+
     try:
         return [read_skill(path if path.is_dir() else path.parent) for path in folders]
     except (OSError, ValueError) as error:

@@ -1,5 +1,6 @@
 """Finds the command, runs it, and turns an error into a message and an exit code."""
 
+import gc
 import importlib
 import keyword
 import os
@@ -63,6 +64,8 @@ def _run() -> int | Problem:
 
 def main() -> None:
     result = _run()
+    # Spares the exit a last collection over every imported module, a tenth of a short command's time.
+    gc.freeze()
     if isinstance(result, int):
         sys.exit(result)
     (print_json if "--json" in sys.argv else print_problem)(result)
