@@ -51,7 +51,7 @@ def test_only_a_success_completes_a_turn_or_lets_its_next_command_run(
         answered = api.post(f"/v1/sessions/{session}/actions/shop.ring")
 
     assert (turn.status, turn.reply, turn.error.code, turn.error.exit_code) == ("failed", None, code, 1)
-    assert turn.partial.startswith("shop.count: succeeded")
+    assert turn.partial == "shop.count: succeeded\n  result: 1"
     assert (answered.status_code, answered.json()["code"]) == (status, code)
     assert answered.json()["context"]["call"]["route"] == "/bell"
     assert ([seen.path for seen in service.seen], model.requests) == (["/count", "/bell", "/bell"], [])

@@ -34,7 +34,10 @@ def _row(action: ActionInfo) -> list[str]:
 def list_actions(session: str | None, as_json: bool) -> None:
     """Show every declared action, or those that SESSION was granted."""
     client = Client()
-    page = client.actions(session)
+    page, shell = client.actions(session), client.endpoint.shell or {}
+    for action in page.items:
+        # `run` and `action call` would send this shell along.
+        action.missing_variables[:] = [name for name in action.missing_variables if not shell.get(name)]
     header = ("NAME", "PARAMETERS", "REQUEST", "EFFECT", "NOT SET", "DESCRIPTION")
     none = "No actions. Declare them in actions/ under the data folder, and grant them with `run --actions`."
     report(page, table(header, list(map(_row, page.items))) if page.items else none, as_json=as_json)

@@ -10,14 +10,14 @@ import msgspec
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.actions import ActionCall, Routed, as_text
 from turnkeeper.protocol.api import Usage, text_of
-from turnkeeper.protocol.errors import Problem, TurnkeeperError, problem
+from turnkeeper.protocol.errors import TurnkeeperError, problem
+from turnkeeper.protocol.reducer.reduction import MAX_TOLD
 from turnkeeper.protocol.state import Outcome
 from turnkeeper.sessions.digest import digest
 from turnkeeper.sessions.runners import inspect, text
 from turnkeeper.sessions.seat import Seat
 from turnkeeper.sessions.watchdog import over_budget
 
-MAX_TOLD = 4000
 LIMIT_POLL = 0.25
 
 
@@ -56,7 +56,8 @@ class OtherTurn:
     def _ending(self, outcome: Outcome, said: str | None) -> d.TurnEnded:
         turn, completed = self.seat.turn, outcome.status == "completed"
         if said is None:
-            said = "\n".join(record.for_person() for record in turn.actions) or self._whole_so_far()
+            done = (record.for_person() for record in turn.actions if not record.error)
+            said = "\n".join(done) or self._without_torn_secret(self._answer.text)
         # Redacted before it is cut, which could leave half a secret.
         asked, said = self.seat.redactor.text(self._message), self.seat.redactor.text(said)
         facts = {
@@ -79,9 +80,6 @@ class OtherTurn:
             ),
         )
 
-    def _whole_so_far(self) -> str:
-        return self._without_torn_secret(self._answer.text)
-
     def _without_torn_secret(self, start: str) -> str:
         return start[: self.seat.redactor.unfinished_from(start)]
 
@@ -101,7 +99,7 @@ class OtherTurn:
         if call is None or outcome.error is None:
             return outcome
         detail = f"{outcome.error.detail} {call.action} may be under way; `action.completed` will tell."
-        error: Problem = msgspec.structs.replace(outcome.error, detail=detail, context={"call_id": call.id})
+        error = msgspec.structs.replace(outcome.error, detail=detail, context={"call_id": call.id})
         return Outcome(outcome.status, error)
 
     async def _run_commands(self, routed: Routed) -> None:
