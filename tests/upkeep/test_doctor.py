@@ -132,6 +132,9 @@ def test_a_codex_in_the_workspace_is_not_run(rig):
     rig.env["PATH"] = f"{rig.workspace / 'bin'}:{rig.env['PATH']}"
     assert examine(rig, "codex_on_path")["codex_on_path"].state == "unknown"
     assert not (rig.root / "ran").exists()
+    stand_in(rig.home / "bin", "echo codex-cli 0.173.0")
+    rig.env["PATH"] = f"{rig.home / 'bin'}:{rig.env['PATH']}"
+    assert examine(rig, "codex_on_path", workspace=rig.home)["codex_on_path"].state == "clean"
 
 
 def test_gits_state_is_clean_only_when_git_said_so(rig):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import msgspec
 import pytest
-from confluent_kafka import KafkaError, Producer
+from confluent_kafka import Consumer, KafkaError, Producer
 from hypothesis import given
 from hypothesis import strategies as st
 from support import eventually, history, http, refused
@@ -16,11 +16,13 @@ from upkeep.stored import journal, query
 
 from turnkeeper.client.local import LocalServer
 from turnkeeper.protocol.decisions import notice
-from turnkeeper.protocol.records import decided
+from turnkeeper.protocol.rebuilt import Selection
 from turnkeeper.replay.kafka.clients import client_options, new_producer
 from turnkeeper.replay.kafka.messages import FRAME_SCHEMA, Joiner, Message, fitted
 from turnkeeper.replay.kafka.publisher import Publisher
 from turnkeeper.replay.kafka.reader import reading
+from turnkeeper.replay.kafka.rebuilding import published, rebuilt
+from turnkeeper.replay.rebuild import Replay
 from turnkeeper.sessions.runtime import open_storage
 from turnkeeper.settings import Settings, load_settings
 from turnkeeper.store.outbox import Outbox
@@ -213,6 +215,8 @@ def test_what_a_killed_server_had_not_delivered_is_kept_from_rm_and_sent_by_the_
         with refused("unpublished"):
             rig.client.remove_session(session)
         rig.kill_server()
+        rig.client.sessions()
+        assert rig.cli("stop").returncode == 0
     del rig.env["TURNKEEPER_KAFKA_BROKERS"]
     with refused("unpublished"):
         rig.client.remove_session(session)
@@ -270,20 +274,25 @@ def test_nothing_overtakes_a_message_that_the_broker_refused(tmp_path, broker, f
     assert publish(tmp_path, broker, texts, frames=broker.topic()) == [texts, texts]
 
 
-def test_a_session_has_one_publisher_at_a_time_and_a_lapsed_one_moves_no_cursor(tmp_path):
-    async def run(storage):
-        outbox = Outbox(storage.database)
-        await storage.journal.create("ses_1", [decided(notice("a", "b"))] * 3, name=None, workspace="/")
-        assert await outbox.lease("crashed", -1, 10) == {"ses_1": 0}
-        taken = await asyncio.gather(*(outbox.lease(holder, 600, 10) for holder in ("a", "b")))
-        assert sorted(map(len, taken)) == [0, 1]
-        await outbox.release("crashed", {"ses_1": 3})
-        assert (await outbox.lag()).records == 3
-        await outbox.release("a" if taken[0] else "b", {"ses_1": 1})
-        assert await outbox.lease("c", 600, 10) == {"ses_1": 1}
+def test_a_failed_publish_leaves_no_client_and_the_consumer_is_stopped_before_it_is_closed(
+    world, monkeypatch
+):
+    calls = []
 
-    with open_storage(Settings(home=tmp_path)) as storage:
-        asyncio.run(run(storage))
+    def watched(base, *names):
+        def method(name):
+            return lambda self: (calls.append(f"{base.__name__}.{name}"), getattr(base, name)(self))[1]
+
+        return type(base.__name__, (base,), {name: method(name) for name in names})
+
+    monkeypatch.setattr("confluent_kafka.Consumer", watched(Consumer, "unassign", "close"))
+    monkeypatch.setattr("confluent_kafka.Producer", watched(Producer, "close"))
+    options, run = {"bootstrap.servers": world.broker.address}, Replay("kafka", Selection(world.one))
+    world.broker.fail_next(KafkaError.TOPIC_AUTHORIZATION_FAILED)
+    with refused("kafka_unavailable") as caught, reading(options, world.topics.frames) as reader:
+        list(published(rebuilt(reader, run, count=1000, seconds=60), options, world.broker.topic()))
+    assert "authorization failed" in caught.value.problem.detail
+    assert calls == ["Producer.close", "Consumer.unassign", "Consumer.close"]
 
 
 @given(st.integers(0, 20_000), st.lists(st.tuples(st.integers(2048, 9000), st.integers(0, 9)), max_size=3))

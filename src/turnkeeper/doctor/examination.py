@@ -81,8 +81,8 @@ def _fit_to_keep(seen: Observation, redactor: Redactor) -> Observation:
         text = redactor.text(text.encode(errors="backslashreplace").decode())
         if len(text) <= MAX_OUTPUT:
             return text
-        kept = text[: MAX_OUTPUT - len(CUT) - 1]
-        return f"{kept.rpartition(chr(10))[0] or kept}\n{CUT}"
+        whole_lines = text[: MAX_OUTPUT - len(CUT) - 1].rsplit("\n", 1)[0]
+        return f"{whole_lines}\n{CUT}"
 
     return msgspec.structs.replace(
         seen, command=fit(seen.command), stdout=fit(seen.stdout), stderr=fit(seen.stderr)
@@ -155,8 +155,13 @@ class _Examination:
 
     @property
     def _environment(self) -> dict[str, str]:
-        written = (*([self.workspace] if self.workspace else []), *map(Path, self.options.writable))
-        path = trusted_path(self._given_path, tuple(Path(os.path.realpath(root)) for root in written))
+        named = (*([self.workspace] if self.workspace else []), *map(Path, self.options.writable))
+        home = Path(os.path.realpath((self.options.shell or os.environ).get("HOME", "/")))
+        # Run in the home folder, we trust the programs there as the user's own shell does.
+        written = (Path(os.path.realpath(root)) for root in named)
+        path = trusted_path(
+            self._given_path, tuple(root for root in written if not home.is_relative_to(root))
+        )
         return {**(self.user.shell if self.user else {}), "PATH": path}
 
     def _codex_on_path(self) -> Observation:

@@ -17,6 +17,8 @@ from turnkeeper.protocol.frames import UNREADABLE
 from turnkeeper.protocol.sizes import size_text
 
 LOW_DISK, FULL_DISK = 2 << 30, 100 << 20
+# The last line of output that was too long to keep.
+CUT = "[cut]"
 
 _VERSION = re.compile(r"codex-cli (\d+\.\d+\.\d+\S*)")
 _USE_BUNDLED = "Unset the `codex` setting, or reinstall Turnkeeper, to use the bundled Codex."
@@ -173,9 +175,6 @@ def _git_state(seen: Observation) -> _Verdict | None:
     fix = "Commit them, or use `--worktree`, to keep the agent's changes apart from yours."
     return _Verdict("warning", f"uncommitted changes: {count}", fix)
 
-
-# The last line of output that was too long to keep.
-CUT = "[cut]"
 
 _INSPECTED: dict[Check, Callable[[Observation], _Verdict]] = {
     "config": _config,

@@ -83,5 +83,6 @@ def inspect(check: Check, command: str, look: Callable[[], object], limit: float
         return failed(check, command, "timeout", f"No result in {limit:g} seconds.")
     except UnicodeError as error:
         return failed(check, command, "undecodable", str(error))
-    except OSError as error:
-        return failed(check, command, "not_run", str(error))
+    except Exception as error:
+        # Whatever is wrong with this part of the set-up, the other checks must still be made.
+        return failed(check, command, "not_run", f"{type(error).__name__}: {error}")

@@ -97,7 +97,6 @@ class Outbox:
 
 def _add_row(connection: Connection, session_id: str) -> None:
     # The session's lock keeps out its removal, and another publisher that would add the same row.
-    if connection.scalar(select(sessions.c.id).where(sessions.c.id == session_id).with_for_update()) and (
-        not connection.scalar(select(outbox.c.session_id).where(outbox.c.session_id == session_id))
-    ):
+    exists = connection.scalar(select(sessions.c.id).where(sessions.c.id == session_id).with_for_update())
+    if exists and not connection.scalar(select(outbox.c.session_id).where(outbox.c.session_id == session_id)):
         connection.execute(insert(outbox), {"session_id": session_id, "published": 0, "lease_until": 0})

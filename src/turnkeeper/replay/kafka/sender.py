@@ -1,5 +1,6 @@
 """Sends messages, and says which of them the broker has acknowledged."""
 
+import contextlib
 import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -51,16 +52,15 @@ class Sender:
         self._abandoned.set()
 
     def close(self) -> None:
-        """Drops what is unsent. The library disconnects as its last reference goes."""
+        """Drops what is unsent."""
         producer, self._producer = self._producer, None
         if producer is not None:
             producer.purge(blocking=False)
-            while True:
-                try:
-                    producer.poll(0)
-                    return
-                except self._kafka.KafkaException:
-                    continue
+            # A fatal error, which is why it is being closed, is raised by the next call that polls.
+            with contextlib.suppress(self._kafka.KafkaException):
+                producer.poll(0)
+            with contextlib.suppress(self._kafka.KafkaException):
+                producer.close()
 
     def _attempt(self, groups: Sequence[Sequence[Message]]) -> list[bool]:
         self._too_large = False
