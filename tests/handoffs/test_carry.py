@@ -198,3 +198,34 @@ def test_a_path_cannot_leave_the_work_tree_or_enter_a_git_folder(path):
 def test_any_name_survives_its_spelling(raw):
     name = raw.decode(errors="surrogateescape")
     assert native(spelled(name).encode().decode()) == name
+
+
+def test_a_submodule_keeps_its_staged_commit_and_its_contents_are_left_alone(tmp_path, blobs):
+    sh(tmp_path / "library", "git init -q; echo 1 > code; git add .; git commit -qm One")
+    git = "git -c protocol.file.allow=always"
+    source, target = clones(tmp_path, f"{START}{git} submodule -q add ../library; git commit -qm Library")
+    sh(tmp_path, f"for clone in source target; do {git} -C $clone submodule -q update --init; done")
+    sh(source, "git -C library commit -qm Two --allow-empty; git add library")
+    sh(target, "echo mine > library/code")
+    carry(source, target, blobs)
+    assert sh(target, "git ls-files -s") == sh(source, "git ls-files -s")
+    assert (target / "library/code").read_text() == "mine\n"
+
+
+def test_no_hook_or_filter_runs_on_either_side(tmp_path, blobs):
+    source, target = clones(tmp_path)
+    sh(source, f"{EVERY_KIND_OF_WORK}\necho '* filter=any' > .gitattributes; git add .gitattributes")
+    sh(source, "git commit -qm Filter .gitattributes")
+    for clone in (source, target):
+        sh(
+            clone,
+            f"""
+            printf '#!/bin/sh\\ntouch {tmp_path}/ran; cat' > .git/run; chmod +x .git/run; mkdir -p .git/hooks
+            for hook in post-index-change reference-transaction; do cp .git/run .git/hooks/$hook; done
+            for side in clean smudge; do git config filter.any.$side "$PWD/.git/run"; done
+            """,
+        )
+    carry(source, target, blobs)
+    assert on_disk(target) == on_disk(source) and not (tmp_path / "ran").exists()
+    sh(target, "git add edited < /dev/null")
+    assert (tmp_path / "ran").exists()

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import refused
 
-from turnkeeper.codex.rollout_files import redacted_lines
+from turnkeeper.codex.rollout_files import place_rollout, redacted_lines
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.api import NewTurn, Runner, Verdict
 from turnkeeper.protocol.options import Options
@@ -99,3 +99,16 @@ def test_a_redacted_rollout_keeps_its_offsets_and_drops_a_torn_line(secret):
     (redacted,) = redacted_lines(io.BytesIO(line + line[:-6]), Redactor([secret]))
     assert len(redacted) == len(line)
     assert json.loads(redacted)["text"] in ("is [redacted].", "is [hidden].")
+
+
+def test_a_placed_rollout_keeps_its_offsets_but_names_no_plugins(tmp_path):
+    head = {"type": "session_meta", "payload": {"id": "t", "selected_capability_roots": [{"id": "p"}]}}
+    given = json.dumps(head).encode() + b'\n{"payload": 1}\ntorn'
+    place_rollout(tmp_path / "rollouts", "2027/rollout-t.jsonl", io.BytesIO(given))
+    placed = (tmp_path / "rollouts/2027/rollout-t.jsonl").read_bytes()
+    first, rest = placed.split(b"\n", 1)
+    assert (json.loads(first)["payload"], rest, len(placed)) == (
+        {"id": "t"},
+        b'{"payload": 1}\ntorn',
+        len(given),
+    )

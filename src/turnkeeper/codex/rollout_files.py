@@ -2,17 +2,20 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+import msgspec
+
 from turnkeeper.files import sync
+from turnkeeper.protocol.frames import UNREADABLE
 from turnkeeper.protocol.redaction import MIN_SECRET_LENGTH, REDACTED, Redactor
 
 # Relative to Codex's `sessions/`, such as 2027/01/04/rollout-TIME-THREAD.jsonl.
 ROLLOUT_NAME = re.compile(r"(?:[\w-]{1,32}/){0,4}[\w-]{1,200}\.jsonl", re.ASCII)
 
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _SHORT_MARK = b"[hidden]".ljust(MIN_SECRET_LENGTH)
 
 
@@ -39,14 +42,26 @@ def redacted_lines(rollout: IO[bytes], redactor: Redactor) -> Iterator[bytes]:
         yield line
 
 
+def _without_plugins(line: bytes) -> bytes:
+    """A thread can name folders of plugins, and a plugin can name commands. No resume can override them."""
+    try:
+        fields = _decode_fields(line)
+        payload = _decode_fields(fields.get("payload", b"{}"))
+    except UNREADABLE:
+        return line
+    if payload.pop("selected_capability_roots", None) is None:
+        return line
+    return msgspec.json.encode({**fields, "payload": payload}).ljust(len(line) - 1) + b"\n"
+
+
 def place_rollout(folder: Path, name: str, content: IO[bytes]) -> None:
-    """Write a rollout, durably, where a Codex whose `sessions/` is `folder` will find it."""
+    """Write a rollout from elsewhere, durably, where a Codex whose `sessions/` is `folder` will find it."""
     if not ROLLOUT_NAME.fullmatch(name):
         raise ValueError(f"{name!r} is not the name of a rollout")
     path = folder / name
     for parent in (folder.parent, folder, path.parent):
         parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with path.open("wb") as file:
-        shutil.copyfileobj(content, file)
+        file.writelines(map(_without_plugins, content))
     for written in (path, *(parent for parent in path.parents if parent.is_relative_to(folder.parent))):
         sync(written)
