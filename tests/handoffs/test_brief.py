@@ -4,7 +4,12 @@ from markdown_it import MarkdownIt
 from turnkeeper.protocol.events import Event
 from turnkeeper.protocol.handoff import Change, Contents, NewHandoff
 from turnkeeper.sessions.handoff.account import Account, runs_tests
+from turnkeeper.sessions.handoff.authors import find_authors
 from turnkeeper.sessions.handoff.brief import write_brief
+from turnkeeper.workspace.carry.blobs import Blobs
+from turnkeeper.workspace.carry.capture import Capture
+from turnkeeper.workspace.carry.state import TreeState
+from turnkeeper.workspace.carry.status import Entry
 
 
 def brief(*events, changes=(), **new):
@@ -42,9 +47,9 @@ def test_what_is_unknown_says_so():
 
 @pytest.mark.parametrize("status", ["failed", "interrupted", "timed_out", "lost", None])
 def test_an_unfinished_turn_is_never_called_done(status):
-    text = brief(*turn(1, status))
+    text = brief(*turn(1, status), *turn(2))
     assert sections(text)["Done"].startswith("Unknown") and sections(text)["Not done"].startswith("- Turn 1")
-    assert "All done" not in text
+    assert "All done" not in text and "Turn 1" in sections(text)["Next step"]
 
 
 def test_a_plan_and_a_test_run_that_never_ended_stay_open():
@@ -88,3 +93,19 @@ def test_text_from_others_cannot_pose_as_part_of_the_brief():
 )
 def test_a_test_run_is_told_from_a_mention_of_one(command, expected):
     assert runs_tests(command) is expected
+
+
+def test_a_change_that_no_checkpoint_covers_has_no_known_author(tmp_path):
+    found = Capture(tmp_path, TreeState(None, [], []), [Entry("file", "??")], [])
+
+    def author(*events):
+        account = Account()
+        account.read(Event(1, "s", "t", type, "", data) for type, data in events)
+        return find_authors(found, Blobs(tmp_path / "blobs"), tmp_path, account)["file"]
+
+    def started(can_write):
+        return "turn.started", {"runner": {"name": "codex", "can_write": can_write}}
+
+    assert author() == author(started(False)) == "user"
+    assert author(started(True)) == author(("notice", {"code": "forked"})) == "unknown"
+    assert author(started(True), ("handoff.resumed", {"authors": {"file": "agent"}})) == "agent"

@@ -229,3 +229,18 @@ def test_no_hook_or_filter_runs_on_either_side(tmp_path, blobs):
     assert on_disk(target) == on_disk(source) and not (tmp_path / "ran").exists()
     sh(target, "git add edited < /dev/null")
     assert (tmp_path / "ran").exists()
+
+
+def test_a_folder_that_its_repository_ignores_goes_by_itself(tmp_path, blobs):
+    source, _ = clones(tmp_path)
+    sh(source, "echo more >> edited; mkdir ignored-notes; echo 1 > ignored-notes/a")
+    state = capture(source / "ignored-notes", blobs).state
+    assert (state.history, [file.path for file in state.files]) == (None, ["a"])
+
+
+def test_a_shallow_clone_names_its_edge_as_the_base(tmp_path, blobs):
+    _, target = clones(tmp_path, f"{START}git commit -qm Second --allow-empty")
+    sh(tmp_path, 'git clone -q --depth 1 "file://$PWD/origin" shallow')
+    sh(tmp_path / "shallow", f"git remote remove origin\n{EVERY_KIND_OF_WORK}")
+    carry(tmp_path / "shallow", target, blobs)
+    assert appearance(target) == appearance(tmp_path / "shallow")

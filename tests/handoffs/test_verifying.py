@@ -87,6 +87,7 @@ DAMAGE = {
     "hook": (lambda f: described(f, b'"path":"new"', b'"path":".git/hooks/post-checkout"'), "escapes"),
     "through a link": (lambda f: described(f, b'"path":"new"', b'"path":"link/new"'), "escapes through"),
     "option as a branch": (lambda f: described(f, b'"branch":"main"', b'"branch":"--force"'), "branch"),
+    "unlisted work": (lambda f: described(f, b'"path":"new","blob"', b'"path":"old","blob"'), "listing"),
     "permissions": (lambda f: described(f, b'"tree"', b'"options":{},"tree"'), "unknown field"),
     "no rollout": (lambda f: described(f, b'"thread_id":null', b'"thread_id":"t"'), "rollout"),
     "no journal": (lambda f: described(f, b'"history":false', b'"history":true'), "journal.log"),

@@ -3,14 +3,11 @@
 from collections.abc import Iterator
 
 from turnkeeper.cli.output import one_line, shell_word
+from turnkeeper.protocol.changes import counted
 from turnkeeper.protocol.handoff import CheckResult, Contents, Resumed, Summary
 from turnkeeper.protocol.sizes import size_text
 
 _LINES_OF_A_FAILURE = 10
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _path(path: str) -> str:
@@ -20,9 +17,9 @@ def _path(path: str) -> str:
 def _work(contents: Contents) -> str:
     paths = len({change.path for change in contents.changes})
     if not contents.repository:
-        return f"{_counted(paths, 'file')} of a folder that is not a repository"
+        return f"{counted(paths, 'file')} of a folder that is not a repository"
     place = contents.branch or "a detached HEAD"
-    return f"{_counted(len(contents.commits), 'commit')} and {_counted(paths, 'changed path')} on {place}"
+    return f"{counted(len(contents.commits), 'commit')} and {counted(paths, 'changed path')} on {place}"
 
 
 def _check(label: str, check: CheckResult | None, *, output: bool = True) -> Iterator[str]:
@@ -35,7 +32,7 @@ def _check(label: str, check: CheckResult | None, *, output: bool = True) -> Ite
 def summary_text(heading: str, summary: Summary, *, every_path: bool = False) -> str:
     contents = summary.contents
     turns = (
-        _counted(contents.session.turns, "turn") if contents.session and contents.history else "not included"
+        counted(contents.session.turns, "turn") if contents.session and contents.history else "not included"
     )
     lines = [
         f"{heading} ({size_text(summary.unpacked_bytes)} unpacked)",
@@ -49,7 +46,7 @@ def summary_text(heading: str, summary: Summary, *, every_path: bool = False) ->
         lines += [f"  {change.status} {change.author:<10}{_path(change.path)}" for change in contents.changes]
         lines += [f"  left out     {_path(item.path)} ({item.reason})" for item in contents.left_out]
     elif contents.left_out:
-        lines.append(f"  left out     {_counted(len(contents.left_out), 'path')}, which HANDOFF.md names")
+        lines.append(f"  left out     {counted(len(contents.left_out), 'path')}, which HANDOFF.md names")
     lines += [f"  STOPPED BY   {_path(item.path)} ({item.reason})" for item in summary.secrets]
     if summary.secrets:
         lines.append("Leave each likely secret behind with --exclude PATH, or send it with --include PATH.")

@@ -1,3 +1,4 @@
+import errno
 import os
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ import msgspec
 from turnkeeper.cli.flags import SECONDS, F, chosen_options, given, option_flags
 from turnkeeper.cli.handoff_text import resumed_text, summary_text
 from turnkeeper.cli.output import json_option, report
-from turnkeeper.client import Client
+from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.files import replacing
 from turnkeeper.protocol.handoff import NewHandoff, Summary
 from turnkeeper.settings import load_settings
@@ -102,7 +103,11 @@ def _from_folder(folder: str, options: dict[str, Any], output: Path | None) -> S
     except ValueError as error:
         raise click.UsageError(str(error)) from error
     opening = partial(replacing, output) if output else None
-    return hand_off_folder(load_settings(), os.path.abspath(folder), new, opening)
+    try:
+        return hand_off_folder(load_settings(), os.path.abspath(folder), new, opening)
+    except OSError as error:
+        code = "store_full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "workspace_invalid"
+        raise TurnkeeperError.of(code, f"The handoff was not written: {error}.") from error
 
 
 @command.command()

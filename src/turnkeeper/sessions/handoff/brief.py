@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
+from turnkeeper.protocol.display import inert
 from turnkeeper.protocol.handoff import Author, Contents, NewHandoff
 from turnkeeper.sessions.handoff.account import Account, Step
 
 MAX_LISTED = 50
 _MAX_SPAN = 600
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 _AUTHORS: dict[Author, str] = {
     "agent": "The agent's (changed during its turns)",
@@ -16,6 +17,7 @@ _AUTHORS: dict[Author, str] = {
     "both": "Changed by both",
     "unknown": "Author unknown",
 }
+_NOTHING_OPEN = "Unknown: no unfinished turn or step is recorded, which does not show that the goal is met."
 _NEVER_HELD = (
     "Logins, keys and environment variables.",
     "Ignored files and the contents of submodules; other branches, tags and git's config.",
@@ -23,20 +25,16 @@ _NEVER_HELD = (
 )
 
 
-def _inert(text: str) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
-
-
 def _span(text: str) -> str:
     """Someone else's text on one line, where it cannot pose as a heading, a link or a step."""
-    line = _inert(text.strip("\n")).replace("\n", "\\n")
+    line = inert(text.strip("\n")).replace("\n", "\\n")
     line = line if len(line) <= _MAX_SPAN else f"{line[:_MAX_SPAN]} [cut]"
     fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
     return f"`{line}`" if fence == "`" else f"{fence} {line} {fence}"
 
 
 def _block(text: str) -> str:
-    return "\n".join(f"    {line}" for line in _inert(text).splitlines())
+    return "\n".join(f"    {line}" for line in inert(text).splitlines())
 
 
 def _bullets(items: Sequence[str], otherwise: str = "", *, latest: bool = False) -> str:
@@ -64,9 +62,6 @@ def write_brief(contents: Contents, account: Account, new: NewHandoff) -> str:
     parts = ["# Handoff", f"Made at {contents.created_at} from {origin}."]
     parts += [f"## {title}\n\n{text}" for title, text in sections.items() if text]
     return "\n\n".join(parts) + "\n"
-
-
-_NOTHING_OPEN = "Unknown: no unfinished turn or step is recorded, which does not show that the goal is met."
 
 
 def _step(step: Step, new: NewHandoff, status: str, label: str) -> str:
@@ -108,9 +103,10 @@ def _next_step(account: Account, new: NewHandoff) -> str:
     open_item = next((item for item in account.plan if item.status != "completed"), None)
     if open_item and new.history:
         return f"None was given. The agent's plan goes on with {_span(open_item.step)}."
-    last = next(reversed(account.steps.values()), None)
-    if last and last.status != "completed":
-        return f"Unknown. Turn {last.number} did not complete: look at what it left first."
+    if unfinished := list(
+        takewhile(lambda step: step.status != "completed", reversed(account.steps.values()))
+    ):
+        return f"Unknown. Turn {unfinished[-1].number} did not complete: look at what it left first."
     return "Unknown."
 
 

@@ -14,6 +14,7 @@ import msgspec
 from turnkeeper import __version__
 from turnkeeper.codex.launch import user_codex
 from turnkeeper.codex.rollout_files import redacted_lines, rollout_names
+from turnkeeper.protocol.changes import listed
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.events import timestamp
 from turnkeeper.protocol.handoff import (
@@ -151,14 +152,13 @@ class _Draft:
         suspects = find_secrets(found, blobs, self.redactor)
         secrets = [item for item in suspects if not _matches(found.root, item.path, new.include)]
         if output and secrets:
-            named = "; ".join(f"{item.path} ({item.reason})" for item in secrets[:20])
+            named = listed([f"{item.path} ({item.reason})" for item in secrets], 20)
             raise TurnkeeperError.of("handoff_secret", f"{named}.", paths=[item.path for item in secrets])
         contents = self._contents(found, blobs)
         # Last, so that what the tests write is not handed off.
         if output and new.check:
             check = run_check(self.settings, self.staging, self.workspace, self.options, new.check)
-            contents = msgspec.structs.replace(contents, check=check)
-        contents = self.redactor.value(contents)
+            contents = msgspec.structs.replace(contents, check=self.redactor.value(check))
         brief = write_brief(contents, self.redactor.value(self.account), self.redactor.value(new))
         description = msgspec.json.encode(layout.Description(contents, found.state, self.thread_id))
         require_within(len(description), MAX_LISTING_BYTES // 2, "The list of its files")
@@ -206,12 +206,13 @@ class _Draft:
         authors: dict[str, Author] = {}
         if self.origin:
             authors = find_authors(found, blobs, self.settings.session_folder(self.origin.id), self.account)
+        goal = self.new.goal or (self.account.goal if with_history else None)
         return Contents(
             created_at=timestamp(time.time()),
             turnkeeper_version=__version__,
             session=self.origin,
             history=with_history,
-            goal=self.new.goal or (self.account.goal if with_history else None),
+            goal=goal and self.redactor.text(goal),
             repository=history is not None,
             branch=history.branch if history else None,
             head=history.head if history else None,

@@ -26,6 +26,7 @@ def verify(path: Path, limit: int, *, blobs: Blobs | None = None) -> Summary:
                 archive.check(name)
         description = read_description(archive)
         _check_names(archive, description)
+        _check_summary(description)
         for blob in dict.fromkeys(description.tree.blobs):
             _check_blob(archive, blob, blobs)
         size = _unpacked(archive, description.tree, limit)
@@ -60,6 +61,17 @@ def _check_names(archive: Archive, description: layout.Description) -> None:
         raise damaged(f"{name!r} is missing." if name in needed else f"{name!r} is an extra file.")
     if description.thread_id and not any(description.thread_id in name for name in rollouts):
         raise damaged(f"The rollout of the thread {description.thread_id!r} is missing.")
+
+
+def _check_summary(description: layout.Description) -> None:
+    """A person decides by `contents`, so it must not hide what `tree` would do."""
+    contents, tree = description.contents, description.tree
+    written = {file.path for file in tree.files} | {item.path for item in tree.staged}
+    for path in sorted(written - {change.path for change in contents.changes}):
+        raise damaged(f"{layout.DESCRIPTION} restores {path!r} without listing it as a change.")
+    place = (tree.history.branch, tree.history.head) if tree.history else (None, None)
+    if place != (contents.branch, contents.head):
+        raise damaged(f"{layout.DESCRIPTION} lists another branch or commit than it restores.")
 
 
 def _check_blob(archive: Archive, blob: str, blobs: Blobs | None) -> None:

@@ -11,6 +11,7 @@ from typing import IO, Any
 import msgspec
 
 from turnkeeper.files import remove_tree
+from turnkeeper.protocol.changes import listed
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.workspace.carry.blobs import Blobs
 from turnkeeper.workspace.carry.capture import repository_of
@@ -28,7 +29,6 @@ from turnkeeper.workspace.carry.status import (
 from turnkeeper.workspace.git import Git, Repository, join_paths
 
 MAX_CHECKED_OUT = 1_000_000
-_NAMED_IN_A_REFUSAL = 10
 
 
 def restore(
@@ -64,9 +64,7 @@ def _unfit(detail: str, hint: str | None = None) -> TurnkeeperError:
 
 def _refuse_local_work(found: Iterable[str], what: str) -> None:
     if paths := sorted(set(found)):
-        more = len(paths) - _NAMED_IN_A_REFUSAL
-        named = ", ".join(paths[:_NAMED_IN_A_REFUSAL]) + (f" and {more:,} more" if more > 0 else "")
-        raise TurnkeeperError.of("handoff_conflict", f"Local work {what}: {named}.", paths=paths)
+        raise TurnkeeperError.of("handoff_conflict", f"Local work {what}: {listed(paths)}.", paths=paths)
 
 
 def _repository_for(folder: Path, history: History, subfolder: str, undo: contextlib.ExitStack) -> Repository:
