@@ -222,13 +222,13 @@ CATALOGUE: dict[str, Entry] = {
     ),
     "thread_lost": Entry("session", 410, "Codex's thread is gone", _NEW_THREAD),
     "thread_stuck": Entry("session", 409, "The thread is full and cannot be compacted", _NEW_THREAD),
-    "handoff_invalid": Entry(
+    "handoff_invalid": _bad_input(
         "security", 422, "The handoff is damaged or unsafe", "Copy it again, or have it made again."
     ),
     "handoff_too_new": _bad_input(
         "request", 400, "The handoff was written by a newer Turnkeeper", "Upgrade Turnkeeper."
     ),
-    "handoff_too_large": Entry(
+    "handoff_too_large": _bad_input(
         "request",
         413,
         "The handoff is too large",
