@@ -35,7 +35,7 @@ from turnkeeper.sessions.handoff.archive import MAX_LISTING_BYTES, require_withi
 from turnkeeper.sessions.handoff.authors import find_authors
 from turnkeeper.sessions.handoff.brief import write_brief
 from turnkeeper.sessions.handoff.checks import run_check
-from turnkeeper.sessions.handoff.scratch import discard_scratch, new_scratch, scratch
+from turnkeeper.sessions.handoff.scratch import discard_scratch, discarding, new_scratch
 from turnkeeper.sessions.handoff.secrets import find_secrets
 from turnkeeper.sessions.lifecycle import reserved
 from turnkeeper.sessions.reading import wait_for_state
@@ -90,7 +90,7 @@ async def hand_off(rt: Storage, session: StoredSession, new: NewHandoff, output:
             raise TurnkeeperError.of("workspace_invalid", f"{session.workspace} is gone.")
         options = await rt.sealing.options(session)
         origin = Origin(session.id, session.name, options.model, options.effort, state.turns)
-        async with scratch(rt.settings) as staging:
+        async with discarding(new_scratch(rt.settings)) as staging:
             redactor = rt.sealing.redactor(options)
             draft = _Draft(rt.settings, staging, Path(session.workspace), options, redactor, new, origin)
             async for batch in rt.journal.batches(session.id):

@@ -21,7 +21,7 @@ from turnkeeper.sessions.handoff import layout
 from turnkeeper.sessions.handoff.account import CHECKED, RESUMED, Arrival
 from turnkeeper.sessions.handoff.archive import Archive
 from turnkeeper.sessions.handoff.checks import run_check
-from turnkeeper.sessions.handoff.scratch import discard_scratch, new_scratch, scratch_root
+from turnkeeper.sessions.handoff.scratch import discard_scratch, discarding, new_scratch, scratch_root
 from turnkeeper.sessions.handoff.verifying import read_description, rollouts_in, verify
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.inheritance import inherit
@@ -83,12 +83,10 @@ async def resume(rt: Runtime, upload_id: str, new: NewResume) -> Resumed:
         raise TurnkeeperError.of(
             "not_found", f"There is no upload {upload_id!r}.", hint="Upload it again."
         ) from None
-    try:
+    async with discarding(folder):
         with await asyncio.to_thread(zipfile.ZipFile, file) as verified:
             archive = await asyncio.to_thread(Archive, verified, rt.settings.max_handoff_bytes)
             return await _resume(rt, folder, archive, new)
-    finally:
-        await asyncio.to_thread(discard_scratch, folder)
 
 
 async def _resume(rt: Runtime, staging: Path, archive: Archive, new: NewResume) -> Resumed:

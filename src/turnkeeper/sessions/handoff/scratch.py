@@ -39,9 +39,11 @@ def discard_scratch(folder: Path) -> None:
 
 
 @contextlib.asynccontextmanager
-async def scratch(settings: Settings) -> AsyncIterator[Path]:
-    folder = new_scratch(settings)
+async def discarding(folder: Path) -> AsyncIterator[Path]:
     try:
         yield folder
-    finally:
-        await asyncio.to_thread(discard_scratch, folder)
+    except BaseException:
+        # Not on a thread: a server that is leaving would cancel that too, and wait for the check for ever.
+        discard_scratch(folder)
+        raise
+    await asyncio.to_thread(discard_scratch, folder)
