@@ -9,6 +9,7 @@ from workspaces.repos import LIMIT, POEM, commit, contents, edit, git, new_repos
 from turnkeeper.workspace import seeding
 from turnkeeper.workspace.checkpoints import Checkpoints
 from turnkeeper.workspace.history import Patch
+from turnkeeper.workspace.scanning import FOLDER_FACTOR
 
 
 def extracted(store, commit, folder):
@@ -172,6 +173,15 @@ def test_what_is_left_out_is_named(repo, watch):
 
     assert session.changed() == {"fits.bin": "added", "tracked.bin": "modified"}
     assert [item.path for item in session.changes().skipped] == ["huge.bin", "poem.txt", "vendor/lib/"]
+
+
+def test_a_heavy_untracked_folder_is_left_out_and_its_neighbours_are_not(repo, watch):
+    write(repo, {f"src/data/{number}.csv": "x" * LIMIT for number in range(FOLDER_FACTOR + 1)})
+    session = watch()
+    with session.turn():
+        write(repo, {"src/new.py": "new", "src/data/more.csv": "more"})
+    assert session.changed() == {"src/new.py": "added"}
+    assert [item.path for item in session.changes().skipped] == ["src/data/"]
 
 
 def test_ignore_rules_are_the_users_and_a_file_added_by_force_is_covered(repo, watch, scratch_user):

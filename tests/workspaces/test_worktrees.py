@@ -10,11 +10,11 @@ from turnkeeper.workspace.worktrees import Plan, Worktree
 
 @pytest.fixture
 def make(repo, tmp_path):
-    def make(name="task", parent=None):
+    def make(name="task", parent=None, private=()):
         session_id = f"ses_{len(list(tmp_path.glob('ses_*'))):06}"
         plan = Plan(checkout=str(repo), prefix="", common_dir=str(repo / ".git"), copy=(), setup=None)
         worktree = Worktree(tmp_path / session_id, plan)
-        worktree.create(scope_of(parent.root if parent else repo), session_id, name)
+        worktree.create(scope_of(parent.root if parent else repo, private), session_id, name)
         worktree.begin(parent)
         return worktree
 
@@ -49,6 +49,11 @@ def test_a_worktree_starts_from_the_users_uncommitted_work(repo, make):
     assert worktree.unsaved() == []
 
 
+def test_a_users_branch_named_turnkeeper_is_no_obstacle(repo, make):
+    git(repo, "checkout", "-qb", "turnkeeper")
+    assert make().branch == "turnkeeper-task"
+
+
 def test_apply_merges_what_is_new_and_stages_nothing(repo, make):
     write(repo, {"wip.txt": "mine"})
     worktree = make()
@@ -80,6 +85,14 @@ def test_apply_names_a_conflict_and_overwrites_not_even_an_ignored_file(repo, ma
         applied(worktree)
     assert conflict.value.problem.context["paths"] == ["local", "notes", "poem.txt"]
     assert contents(repo) == files
+
+
+def test_a_private_place_in_the_checkout_is_neither_copied_nor_applied_to(repo, make):
+    write(repo, {"state/token": "secret"})
+    worktree = make(private=(repo / "state",))
+    assert not (worktree.root / "state").exists()
+    write(worktree.root, {"state/config.toml": "notify = 'anything'"})
+    assert applied(worktree) == {}
 
 
 def test_work_is_saved_once_it_is_in_the_checkout_or_on_a_branch(repo, make):
@@ -132,7 +145,7 @@ def test_only_the_repositorys_own_files_are_copied_in(repo, tmp_path):
     write(tmp_path, {"outside/secret": "secret"})
     write(repo, {"src/.env": "A=1", "src/.env.local": "B=2", "build/a": "a", "keys/codex/auth.json": "{}"})
     (repo / "build" / "out").symlink_to("../../outside")
-    private = (repo / "keys" / "codex",)
+    scope = scope_of(repo, private=(repo / "keys" / "codex",))
     for pattern in (
         "../outside/secret",
         f"{tmp_path}/outside",
@@ -142,10 +155,10 @@ def test_only_the_repositorys_own_files_are_copied_in(repo, tmp_path):
         ".",
     ):
         with refused("invalid_request"):
-            matches(pattern, repo, repo, private)
+            matches(pattern, repo, scope)
 
     for pattern in ("*/.env*", "build"):
-        for path in matches(pattern, repo, repo, private):
+        for path in matches(pattern, repo, scope):
             copy_in(path, repo, tmp_path / "copy")
     copied = contents(tmp_path / "copy")
     assert copied.keys() == {"src/.env", "src/.env.local", "build/a", "build/out"}

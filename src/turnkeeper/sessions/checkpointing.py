@@ -13,7 +13,7 @@ from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options
 from turnkeeper.sessions.seat import Seat
 from turnkeeper.settings import Settings
-from turnkeeper.workspace.checkpoints import START, Checkpoints, Mark
+from turnkeeper.workspace.checkpoints import START, Checkpoint, Checkpoints, Mark
 from turnkeeper.workspace.git import Repository, printable
 from turnkeeper.workspace.history import changes_during
 from turnkeeper.workspace.scope import Scope
@@ -116,12 +116,21 @@ class _Turn:
 
     def _take(self, side: Literal["before", "after"]) -> list[d.Noted]:
         with self._store.held():
-            latest, taken = self._store.latest(), self._store.take()
+            taken = self._store.take()
+            new = self._newly_skipped(taken) if taken.gaps.skipped else []
             # The second mark flushes the first, which keeps the disk off the way to the first token.
             self._store.mark(Mark(self._id, side, taken.commit), durable=side == "after")
-        known = latest.gaps.skipped if latest else {}
-        new = [Skipped(printable(path), why) for path, why in taken.gaps.skipped.items() if path not in known]
         if not new:
             return []
         message, paths = f"Checkpoints leave out {described(new)}.", [item.path for item in new[:MAX_NAMED]]
         return [d.notice("checkpoint_skipped", message, turn_id=self._id, paths=paths)]
+
+    def _newly_skipped(self, taken: Checkpoint) -> list[Skipped]:
+        """Since the last mark, so that each name is reported once."""
+        last = {mark.commit for mark in self._store.marks()[-1:]}
+        if taken.commit in last:
+            return []
+        known = {path for gaps in self._store.gaps(last).values() for path in gaps.skipped}
+        return [
+            Skipped(printable(path), why) for path, why in taken.gaps.skipped.items() if path not in known
+        ]

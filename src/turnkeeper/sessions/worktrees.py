@@ -6,22 +6,25 @@ from pathlib import Path
 
 import msgspec
 
-from turnkeeper.codex.launch import plan_launch, plan_sandbox
-from turnkeeper.codex.sandboxed import run_sandboxed
+from turnkeeper.codex.errand import Errand, run_errand_in
+from turnkeeper.codex.home import Home
+from turnkeeper.codex.launch import Launch, plan_launch
+from turnkeeper.codex.process import end_processes
 from turnkeeper.files import remove_tree
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.api import NewSession
 from turnkeeper.protocol.changes import MAX_NAMED, Skipped, described, listed
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options
-from turnkeeper.protocol.redaction import error_excerpt
+from turnkeeper.protocol.redaction import MAX_EXCERPT, error_excerpt
+from turnkeeper.sessions.checkpointing import scope_for
 from turnkeeper.sessions.runtime import Storage
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.settings import Settings
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.copying import copy_in, matches
 from turnkeeper.workspace.git import Repository, printable
-from turnkeeper.workspace.scope import Scope
+from turnkeeper.workspace.scope import prefix_of
 from turnkeeper.workspace.threads import in_thread
 from turnkeeper.workspace.worktrees import Plan, Worktree
 
@@ -53,7 +56,7 @@ async def place_new(rt: Storage, session_id: str, new: NewSession, folder: Path,
         )
     plan = Plan(
         checkout=str(repository.root),
-        prefix=Scope.of(repository, folder, (), 0).prefix,
+        prefix=prefix_of(folder, repository.root),
         common_dir=str(repository.common_dir),
         copy=new.copy,
         setup=new.setup,
@@ -91,6 +94,19 @@ def remove_session_folder(folder: Path) -> None:
     remove_tree(folder)
 
 
+async def _errand(settings: Settings, launch: Launch, command: str) -> Errand:
+    """A server that stops ends it; after a crash, the next one ends it with the other orphans."""
+    home = Home.create(settings.homes, launch.program)
+    running = in_thread(run_errand_in, home, launch, command, settings.setup_timeout)
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        while not running.done():
+            await asyncio.to_thread(end_processes, {home.name})
+            await asyncio.wait([running], timeout=0.1)
+        raise
+
+
 class _Making:
     def __init__(
         self, rt: Storage, session_id: str, plan: Plan, options: Options, parent: Worktree | None = None
@@ -117,18 +133,19 @@ class _Making:
     def _create(self, name: str | None) -> list[Skipped]:
         settings, worktree = self._rt.settings, self._worktree
         root = self._model.root if self._model else worktree.checkout
-        source = self._model.checkpoints.scope.repository if self._model else Repository.find(root)
-        if source is None:
+        if self._model:
+            scope = self._model.checkpoints.scope
+        elif found := scope_for(settings, self._id, root, self._options):
+            scope = found
+        else:
             raise TurnkeeperError.of("workspace_invalid", f"{root} is no longer a git repository.")
-        private = plan_sandbox(settings, self._id, root, self._options).hidden
         named: list[Path] = []
         for pattern in worktree.plan.copy:
-            found = matches(pattern, root / worktree.plan.prefix, root, private)
-            if not found and not self._parent:
+            paths = matches(pattern, root / worktree.plan.prefix, scope)
+            if not paths and not self._parent:
                 raise invalid(f"`copy` names {pattern!r}, which matches nothing in {worktree.source}.")
-            named += found
+            named += paths
         try:
-            scope = Scope.of(source, root, private, settings.max_untracked_bytes)
             skipped = worktree.create(scope, self._id, name)
             for path in named:
                 copy_in(path, root, worktree.root)
@@ -149,7 +166,7 @@ class _Making:
             env={**caches, **options.env},
         )
         launch = plan_launch(settings, self._id, self._worktree.workspace, installing)
-        done = await run_sandboxed(settings.homes, launch, command, settings.setup_timeout)
+        done = await _errand(settings, launch, command)
         if done.exit_code != 0:
             late = done.exit_code is None
             how = (
@@ -157,7 +174,7 @@ class _Making:
                 if late
                 else f"exited with {done.exit_code}"
             )
-            output = error_excerpt(self._rt.sealing.redactor(options).text(done.last_output))
+            output = error_excerpt(self._rt.sealing.redactor(options).text(done.tail)[-MAX_EXCERPT:])
             raise TurnkeeperError.of("setup_failed", f"It {how}. {output}".strip(), exit_code=done.exit_code)
 
     def _announcement(self, skipped: list[Skipped]) -> d.Noted:

@@ -20,7 +20,7 @@ from msgspec import Struct
 
 from turnkeeper.files import remove_tree, write_private
 from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.workspace.git import Git, locked
+from turnkeeper.workspace.git import Git, TooSlow, locked
 from turnkeeper.workspace.objects import read_commits, scratch_folder
 from turnkeeper.workspace.scanning import Scan
 from turnkeeper.workspace.scope import Gaps, Scope
@@ -126,6 +126,8 @@ class Checkpoints:
         with self.held():
             try:
                 return self._take()
+            except TooSlow:
+                raise
             except TurnkeeperError:
                 # A file changed as git read it, or a power cut spoiled the index, which is only a cache.
                 if self._working.attempt("ls-files", "--unmerged").returncode:

@@ -66,6 +66,10 @@ _NEED_NO_DRIVERS = frozenset({"config", "for-each-ref", "init", "rev-parse", "sy
 _USERS_CONFIG = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 
 
+class TooSlow(TurnkeeperError):
+    """Git was killed at its time limit."""
+
+
 @cache
 def find_git() -> str:
     if found := shutil.which("git", path=_SYSTEM_PATH):
@@ -133,9 +137,9 @@ class Git:
     def text(self, *arguments: str, input: bytes = b"") -> str:
         return os.fsdecode(self.run(*arguments, input=input)).removesuffix("\n")
 
-    def paths(self, *arguments: str) -> list[str]:
+    def paths(self, *arguments: str, timeout: float = TIMEOUT) -> list[str]:
         """For a command that was given `-z`."""
-        return split_paths(self.run(*arguments))
+        return split_paths(self.run(*arguments, timeout=timeout))
 
     def attempt(
         self,
@@ -159,7 +163,7 @@ class Git:
                 timeout=timeout,
             )
         except subprocess.TimeoutExpired:
-            raise TurnkeeperError.of("git_failed", f"git {command} took over {timeout:g} seconds.") from None
+            raise TooSlow.of("git_failed", f"git {command} took over {timeout:g} seconds.") from None
         except OSError as error:
             raise TurnkeeperError.of("git_failed", f"git {command} did not start: {error}") from error
 

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,13 +12,19 @@ from turnkeeper.workspace.scope import Gaps, Scope, folders_of, is_among
 # The index is ours, so git may keep in it what it learns.
 _MAY_REFRESH = {"GIT_OPTIONAL_LOCKS": "1"}
 _STATUS = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching")
+# A turn waits for this, and git waits for ever on a `.gitignore` that is a FIFO.
+_STATUS_TIMEOUT = 120
+# How many times the limit for one file the new files in a folder may add up to.
+FOLDER_FACTOR = 25
 
 
 class Scan:
     def __init__(self, git: Git, scope: Scope) -> None:
         self._git, self._scope = git, scope
         self._private = set(scope.private)
-        self._add: list[str] = []
+        self._add: set[str] = set()
+        # The sizes of those that are not in the index yet.
+        self._new: dict[str, int] = {}
         self._drop: list[str] = []
         self._skipped: dict[str, str] = {}
         # Whether the index may now differ from HEAD.
@@ -26,7 +33,8 @@ class Scan:
     def run(self, *, newly_tracked: bool) -> Gaps:
         """`newly_tracked` says that the user may have added an ignored file by force."""
         prefix, ignored = self._scope.prefix, []
-        for line in replace(self._git, env=_MAY_REFRESH).paths(*_STATUS, "--", f":(literal){prefix or '.'}"):
+        git = replace(self._git, env=_MAY_REFRESH)
+        for line in git.paths(*_STATUS, "--", f":(literal){prefix or '.'}", timeout=_STATUS_TIMEOUT):
             staged, unstaged, path = line[0], line[1], line[3:]
             # An earlier scan was cut short before its commit.
             self.changed |= staged not in " ?!"
@@ -45,29 +53,47 @@ class Scan:
                     self._consider(path, indexed=False)
         if set(folders_of(prefix)).intersection(ignored):
             self._skipped[prefix] = "git ignores the whole workspace"
+        self._skip_heavy_folders()
         for paths, action in ((self._drop, ["--force-remove"]), (self._add, ["--add", "--replace"])):
             if paths:
                 self._git.run("update-index", "-z", *action, "--stdin", input=join_paths(sorted(paths)))
                 self.changed = True
-        added = set(self._add)
-        return Gaps(self._skipped, [path for path in ignored if path not in added])
+        return Gaps(self._skipped, [path for path in ignored if path not in self._add])
 
     def _consider(self, path: str, *, indexed: bool) -> None:
         try:
-            reason = self._reason_to_skip(path)
+            found = os.lstat(f"{self._scope.root}/{path}")
         except (FileNotFoundError, NotADirectoryError):
             self._drop.append(path)
             return
-        if reason is None:
-            self._add.append(path)
-            return
-        self._skipped[path] = reason
-        if indexed:
-            self._drop.append(path)
+        if reason := self._reason_to_skip(path, found):
+            self._skipped[path] = reason
+            if indexed:
+                self._drop.append(path)
+        else:
+            self._add.add(path)
+            if not indexed:
+                self._new[path] = found.st_size
 
-    def _reason_to_skip(self, path: str) -> str | None:
+    def _skip_heavy_folders(self) -> None:
+        """The innermost folders that are over the limit, such as a data set that nobody has ignored."""
+        limit = FOLDER_FACTOR * self._scope.max_untracked_bytes
+        if sum(self._new.values()) <= limit:
+            return
+        untracked = {path: size for path, size in self._new.items() if path not in self._tracked}
+        weights: Counter[str] = Counter()
+        for path, size in untracked.items():
+            weights.update(dict.fromkeys(folders_of(path), size))
+        heavy = set()
+        for folder in sorted(weights, key=len, reverse=True):
+            if weights[folder] > limit:
+                heavy.add(folder)
+                weights.subtract(dict.fromkeys(folders_of(folder), weights[folder]))
+        self._skipped |= dict.fromkeys(heavy, f"over {limit / 2**20:g} MiB of untracked files")
+        self._add -= {path for path in untracked if is_among(path, heavy)}
+
+    def _reason_to_skip(self, path: str, found: os.stat_result) -> str | None:
         file, limit = f"{self._scope.root}/{path}", self._scope.max_untracked_bytes
-        found = os.lstat(file)
         if stat.S_ISLNK(found.st_mode):
             return None
         if stat.S_ISDIR(found.st_mode):

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Literal, Self
 
+import msgspec
 from msgspec import Struct
 
 from turnkeeper.workspace.git import Repository
@@ -19,6 +20,10 @@ def folders_of(path: str) -> Iterator[str]:
 def is_among(path: str, names: Container[str]) -> bool:
     """As in git's listings, a folder's name ends in a slash and stands for all that it holds."""
     return path in names or any(folder in names for folder in folders_of(path))
+
+
+def prefix_of(folder: Path, root: Path) -> str:
+    return "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
 
 
 class Scope(Struct, frozen=True):
@@ -42,10 +47,15 @@ class Scope(Struct, frozen=True):
             str(root),
             str(repository.git_dir),
             str(repository.common_dir),
-            prefix="" if folder == root else f"{folder.relative_to(root).as_posix()}/",
+            prefix=prefix_of(folder, root),
             private=[name for path in inside for name in (path, f"{path}/")],
             max_untracked_bytes=max_untracked_bytes,
         )
+
+    def moved_to(self, repository: Repository) -> Self:
+        """The same names stay private, so that `apply` never writes to those places."""
+        folders = {name: str(folder) for name, folder in vars(repository).items()}
+        return msgspec.structs.replace(self, **folders)
 
     @property
     def repository(self) -> Repository:

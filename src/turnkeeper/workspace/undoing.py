@@ -31,6 +31,7 @@ def undo(store: Checkpoints, last_turn: str, turn_id: str | None) -> Undone:
         if target is None or target.after is None:
             detail = f"Turn {turn_id or last_turn} has no checkpoints: it could not write, or they failed."
             raise TurnkeeperError.of("nothing_to_undo", detail)
+        now = store.take().commit
         changes = changes_during(store, [target.span]).reversed()
         merge = Merge.plan(store.git, changes.files, Path(store.scope.root))
         merge.require_clean()
@@ -39,7 +40,7 @@ def undo(store: Checkpoints, last_turn: str, turn_id: str | None) -> Undone:
             undo_id = last.id
         elif merge.edits:
             undo_id = f"undo_{len(steps)}"
-            store.mark(Mark(undo_id, "before", store.take().commit, target.id, last_turn))
+            store.mark(Mark(undo_id, "before", now, target.id, last_turn))
         else:
             raise _nothing(steps, target, changes)
         files, redone = merge.write(keep=store.scope.prefix), False

@@ -93,7 +93,7 @@ class Worktree:
             source.git().run(*adding, str(self.root), self.plan.base)
         own = Repository.find(self.root)
         assert own
-        self.checkpoints.move_to(Scope.of(own, own.root, (), model.max_untracked_bytes))
+        self.checkpoints.move_to(model.moved_to(own))
         self._stage_like(source, own)
         self.workspace.mkdir(parents=True, exist_ok=True)
         return taken.gaps.skipped
@@ -150,12 +150,12 @@ class Worktree:
         return Git(common_dir, common_dir)
 
     def _free_branch(self, session_id: str, name: str | None) -> str:
-        if word := "-".join(re.findall(r"\w+", name or ""))[:48]:
-            taken = self._git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/turnkeeper/")
-            # Some file systems ignore case.
-            free = f"turnkeeper/{word}".lower() not in taken.lower().split("\n")
-            return f"turnkeeper/{word}" if free else f"turnkeeper/{word}-{session_id[-6:]}"
-        return f"turnkeeper/{session_id}"
+        # Some file systems ignore case.
+        taken = self._git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").lower().split()
+        # Git cannot have both a branch and a folder of branches by one name.
+        family = "turnkeeper-" if "turnkeeper" in taken else "turnkeeper/"
+        branch = family + ("-".join(re.findall(r"\w+", name or ""))[:48] or session_id)
+        return f"{branch}-{session_id[-6:]}" if branch.lower() in taken else branch
 
     def _stage_like(self, source: Repository, own: Repository) -> None:
         """So that `git status` says here what it says there."""
