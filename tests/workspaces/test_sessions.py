@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import history, refused
+from support import eventually, history, processes_under, refused
 from workspaces.repos import contents, write
 
+from turnkeeper.client import TurnkeeperError
 from turnkeeper.testing import Gate, ScriptedModel, patch, say, shell, together
 from turnkeeper.testing.rig import Rig
 
@@ -95,7 +97,7 @@ def test_undo_and_apply_keep_out_of_a_folder_where_a_turn_writes(client, model, 
     model.script(shell("echo 1 > first.txt"))
     client.run(first, "write")
     gate = Gate()
-    model.script(shell("echo 2 > second.txt"), say(gate, "done"))
+    model.script(shell("echo 2 > second.txt; git init -q nested"), say(gate, "done"))
     turn = client.send(second, "write")
     gate.wait_until_reached()
 
@@ -106,6 +108,7 @@ def test_undo_and_apply_keep_out_of_a_folder_where_a_turn_writes(client, model, 
     assert client.run(apart, "a worktree does not wait").status == "completed"
     gate.open()
     client.wait(turn)
+    assert notices(client, second) == ["checkpoint_skipped"]
     assert [file.path for file in client.undo(first).files] == ["first.txt"]
 
 
@@ -205,6 +208,17 @@ def test_a_worktree_that_cannot_be_made_leaves_nothing(rig, client, folder):
     assert set((rig.data / "sessions").iterdir()) == sessions
 
 
+def test_stop_ends_a_set_up_command_and_leaves_no_worktree(rig, client, folder):
+    client.sessions()
+    with ThreadPoolExecutor() as pool:
+        creating = pool.submit(client.create_session, folder, worktree=True, setup="touch begun; sleep 600")
+        eventually(lambda: list(rig.data.glob("sessions/*/worktree/*/begun")))
+        assert rig.cli("stop").returncode == 0
+        assert isinstance(creating.exception(), TurnkeeperError)
+    eventually(lambda: not processes_under(rig.root))
+    assert rig.git("branch", cwd=folder) == "* main\n"
+
+
 def test_an_approved_command_runs_in_the_worktree_with_what_it_asked_for(rig, client, model, folder):
     session = client.create_session(folder, "commit", worktree=True)
     spy = f"cat {rig.data}/server.json"
@@ -242,14 +256,29 @@ def test_a_session_reads_its_own_worktree_and_no_other(rig, client, model, permi
     assert Path(session.workspace, "made").exists() == (permissions == "workspace-write")
 
 
-def test_the_users_rules_forbid_in_a_worktree_but_send_no_command_out_of_it(rig, client, model, folder):
-    rules = 'prefix_rule(pattern=["touch"], decision="allow")\nprefix_rule(["mkdir"])\n'
-    write(rig.codex_home, {"rules/mine.rules": f'{rules}prefix_rule(pattern=["rm"], decision="forbidden")\n'})
-    session = client.create_session(folder, worktree=True)
-    escalated = {"sandbox_permissions": "require_escalated", "justification": "I need it"}
-    model.script(shell("touch a"), shell("mkdir b"), shell("touch c", **escalated), shell("rm README.md"))
+@pytest.mark.parametrize("whose", ["user", "repository"])
+def test_a_rule_forbids_but_never_opens_the_sandbox(rig, client, model, whose):
+    folder = rig.repository(f"rules-of-{whose}")
+    other = client.create_session(folder, worktree=True).workspace
+    write(Path(other), {"theirs.txt": "the other's work"})
+    rules = (
+        'prefix_rule(pattern=["touch"], decision="allow")\n'
+        'prefix_rule(["cat"])\n'
+        'prefix_rule(pattern=["rm"], decision="forbidden")\n'
+    )
+    config = rig.codex_home if whose == "user" else folder / ".codex"
+    write(config, {"rules/mine.rules": rules})
+    rig.configure_codex(projects={str(folder): {"trust_level": "trusted"}})
+    session = client.create_session(folder, worktree=whose == "repository", approvals="deny")
+    model.script(
+        shell("touch plain"),
+        shell("touch escalated", sandbox_permissions="require_escalated", justification="I need it"),
+        asking_for(f"cat {other}/theirs.txt", file_system={"write": [other]}),
+        shell("rm README.md"),
+    )
     client.run(session.id, "go")
-    shutil.rmtree(rig.codex_home / "rules")
+    shutil.rmtree(config / "rules")
 
-    assert not [name for name in "abc" if (rig.home / name).exists()]
-    assert {path.name for path in Path(session.workspace).iterdir()} == {".git", "README.md", "a", "b"}
+    assert {"plain", "README.md"} <= contents(Path(session.workspace)).keys()
+    assert not (rig.home / "escalated").exists()
+    assert "the other's work" not in model.requests[-1].text

@@ -1,14 +1,20 @@
-"""The user's command rules, for a session in which no command may leave the sandbox.
+"""Keeps Codex's command rules from opening the sandbox.
 
-Codex runs a command that a rule allows as if it had been escalated and approved. With the
-workspace inside a hidden folder, that means in $HOME. Rules that forbid or prompt still hold.
+A command that a rule allows gets whatever permissions it asks for, and nobody is asked: the
+network, or another session's folder. Rules that forbid or prompt are harmless, and still hold.
 """
 
+import os
 import re
 from pathlib import Path
 
+from turnkeeper.codex.user import UserCodex, subtables
 from turnkeeper.files import remove_tree, write_private
 
+# For a session with rules that we cannot change: no command can then ask for permissions.
+NO_ASKING = ("-c", "features.exec_permission_approvals=false")
+
+_SYSTEM_CONFIG = Path("/etc/codex")
 # Rules are Starlark programs, which only Codex can read. So each call is sent through this instead.
 _GUARD = b"""\
 def turnkeeper_rule(pattern, decision = "allow", *more, **named):
@@ -25,3 +31,14 @@ def copy_without_allowing(users: Path, target: Path) -> None:
         if file.is_file():
             rules = _RULE.sub(b"turnkeeper_rule", file.read_bytes())
             write_private(target / file.name, _GUARD + rules, durable=False)
+
+
+def has_other_rules(workspace: Path, user: UserCodex) -> bool:
+    """Whether Codex may load rules that are not in its home, and so cannot be changed for it."""
+    folders = [_SYSTEM_CONFIG]
+    if any(project.get("trust_level") == "trusted" for project in subtables(user.config, "projects")):
+        for folder in (workspace, *workspace.parents):
+            folders.append(folder / ".codex")
+            if os.path.isfile(folder / ".git") or os.path.isfile(folder / ".git" / "HEAD"):
+                break
+    return any(any(folder.glob("rules/*.rules")) for folder in folders if folder != user.home)
