@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.api import Turn
 from turnkeeper.protocol.changes import MAX_NAMED, Diff, FileChange, Rewritten, counted, listed
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.sessions.lifecycle import reserved
@@ -50,8 +51,7 @@ async def exact_patch(rt: Storage, session: StoredSession, turn_id: str | None) 
 async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewritten:
     store = await _checkpoints(rt, session)
     async with _alone_in(rt, session, Path(session.workspace), "an undo"):
-        turns = await rt.queries.turns(session.id)
-        started = [turn for turn in turns if turn.started_at and turn.runner.name == "codex"]
+        started = list(filter(_ran_in_codex, await rt.queries.turns(session.id)))
         if turn_id:
             await rt.queries.turn(session.id, turn_id)
         if not started:
@@ -123,8 +123,13 @@ async def _changes(
         return changes_during(store, spans.values()), set(spans)
 
     changes, covered = await in_thread(collect)
-    wrote = (turn for turn in turns[::-1] if turn.ended and turn.started_at and turn.runner.can_write)
+    wrote = (turn for turn in turns[::-1] if turn.ended and _ran_in_codex(turn) and turn.runner.can_write)
     return store, changes, [turn.id for turn in wrote if turn.id not in covered]
+
+
+def _ran_in_codex(turn: Turn) -> bool:
+    """Other runners never touch the workspace."""
+    return turn.started_at is not None and turn.runner.name == "codex"
 
 
 def _named(paths: list[str]) -> dict[str, object]:
