@@ -89,7 +89,7 @@ class Home:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         remove_tree(self.codex_home / "sessions")
         (self.codex_home / "sessions").symlink_to(launch.rollouts)
-        if not launch.sandbox.escalation_is_safe:
+        if launch.sandbox.permissions != "full-access":
             copy_without_allowing(launch.program.user_home / "rules", self.codex_home / "rules")
         if launch.skills:
             folder = launch.skills_parent / secrets.token_hex(16)

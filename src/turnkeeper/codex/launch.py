@@ -13,6 +13,7 @@ import platformdirs
 
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.codex.config import base_config, trusted_path, user_variables
+from turnkeeper.codex.rules import NO_ASKING, has_other_rules
 from turnkeeper.codex.sandbox import Sandbox, own_code, private_paths
 from turnkeeper.codex.skills import SkillSet, choose_skills
 from turnkeeper.codex.user import COMMAND_VARIABLES, PROXY_VARIABLES, Table, UserCodex, table
@@ -85,6 +86,8 @@ class Launch:
 def permission_advice(sandbox: Sandbox) -> str:
     if sandbox.permissions == "full-access":
         return ""
+    if not sandbox.may_ask:
+        return "" if sandbox.escalation_is_safe else _NO_ESCALATION
     if not sandbox.escalation_is_safe:
         return f"{_NO_ESCALATION} {_ASKING_FOR_MORE} {_ASKING_FOR_GIT}"
     return "" if sandbox.network else f"{_ESCALATION_HAS_NO_NETWORK} {_ASKING_FOR_MORE}"
@@ -116,6 +119,7 @@ def plan_sandbox(
         ),
         protected=(*own_code(binary), user.home, _skills_parent()),
         worktree=next((path for path in (workspace, *workspace.parents) if path.parent == own), None),
+        may_ask=options.permissions == "full-access" or not has_other_rules(workspace, user),
     )
 
 
@@ -165,7 +169,7 @@ def _plan(
         # A thread that starts writable trusts its repository, and runs the commands in its config.
         "permissions": ":read-only",
     }
-    arguments = ("--strict-config",) if settings.strict_config else ()
+    arguments = ("--strict-config",) * settings.strict_config + NO_ASKING * (not sandbox.may_ask)
     return Launch(
         Program(binary, environment, base_config(user), user.home, _digest(user.login), arguments),
         sandbox,

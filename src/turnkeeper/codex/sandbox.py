@@ -33,6 +33,8 @@ class Sandbox:
     protected: tuple[Path, ...]
     # The top of the session's own working tree, if the workspace is in one.
     worktree: Path | None = None
+    # Whether a command may ask for the network or a folder.
+    may_ask: bool = True
 
     @property
     def write_roots(self) -> tuple[Path, ...]:
