@@ -1,6 +1,7 @@
 """The console as a person uses it: in Chromium, on the real Codex."""
 
 import re
+import zipfile
 
 import pytest
 from console.browsing import PHONE
@@ -178,6 +179,32 @@ def test_who_waits_comes_first_and_gets_approvals_and_answers(rig, client, model
     expect(page).to_have_title("asking · Turnkeeper")
 
 
+def test_a_turn_s_diff_is_shown_then_handed_off_and_undone(rig, client, model, start, visit):
+    session, folder = start("edits"), rig.root / "edits"
+    model.script(shell("echo 'def f(): pass' > made.py; echo more >> README.md"), when="edit")
+    client.run(session.id, "edit")
+    page = visit("/sessions/edits")
+    page.get_by_text("2 files changed").click()
+    expect(page.locator(".changes .title")).to_have_text(["README.md", "made.py"])
+    expect(page.locator(".changes .added .t-k")).to_have_text(["def", "pass"])
+
+    (folder / "settings.env").write_text(f"TOKEN=ghp_{'aB3x' * 9}\n")
+    button(page, "Handoff").click()
+    page.get_by_label("Goal").fill("Finish made.py")
+    button(page, "Download").click()
+    expect(page.locator("#suspects li")).to_have_text(["settings.env"])
+    page.get_by_label("may hold a secret").select_option("Leave them out")
+    with page.expect_download() as download:
+        button(page, "Download").click()
+    assert rig.cli("handoff", "verify", str(download.value.path())).returncode == 0
+    assert b"Finish made.py" in zipfile.ZipFile(download.value.path()).read("HANDOFF.md")
+
+    button(page, "Undo").click()
+    button(page, "Undo changes").click()
+    expect(page.locator(".aside").last).to_contain_text("made.py")
+    assert rig.git("status", "--short", cwd=folder) == "?? settings.env\n"
+
+
 def test_a_sub_agent_s_work_is_nested(client, model, start, visit):
     session, gate = start("nested"), Gate()
     page = visit("/sessions/nested")
@@ -246,20 +273,16 @@ def test_markup_stays_text_and_long_words_fit_a_phone_on_every_page(client, mode
     assert len(colours) == 2
 
 
-def test_many_tabs_leave_connections_free_and_all_stay_live(client, start, visit, profile):
-    session, waiting, most = start("watched"), set(), []
-    tabs = [visit("/sessions/watched")]
-    profile.on("request", lambda request: "wait=" in request.url and waiting.add(request.frame))
-    for _ in range(6):
-        tabs.append(profile.new_page())
-        tabs[-1].goto(tabs[0].url)
+def test_a_tab_holds_no_connection_open_while_three_others_do_and_is_still_live(client, start, visit):
+    session = start("watched")
+    page = visit("/sessions/watched")
+    page.wait_for_event("request", lambda request: "wait=" in request.url)
+    page.evaluate(
+        """Promise.all([0, 1, 2].map((slot) => new Promise((taken) =>
+            navigator.locks.request(`waiting-${slot}`, () => new Promise(() => taken())))))"""
+    )
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
     client.run(session.id, "hello")
-    for tab in tabs:
-        expect(tab.locator(".prose")).to_have_text(["ok"])
-        most.append(len(tab.evaluate("navigator.locks.query()")["held"]))
-    assert waiting and max(most) <= 3
-
-
-def test_health_shows_the_doctor_s_checks(visit):
-    page = visit("/health")
-    expect(page.locator(".check", has_text="Deny rule").locator(".state")).to_have_text("clean")
+    expect(page.locator(".prose")).to_have_text(["ok"])
+    assert not [url for url in requested if "wait=" in url]

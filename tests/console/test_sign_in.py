@@ -66,6 +66,8 @@ def test_a_member_s_browser_has_only_that_token_s_rights_and_loses_them_with_it(
     member = Client(client.endpoint.url, client.create_token("guest").token)
     page = signed_in(profile, member)
     expect(page.get_by_text("No sessions yet")).to_be_visible()
+    page.keyboard.press("n")
+    page.get_by_label("Repository").wait_for()
     for path, refusal in ((f"/sessions/{session}", "No such session"), ("/health", "Only an admin")):
         expect(signed_in(profile, member, path).locator("#dead-end")).to_contain_text(refusal)
 

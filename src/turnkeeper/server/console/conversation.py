@@ -4,10 +4,11 @@ Any run can be folded by itself, so a long session is read a leaf at a time, fro
 that spans two leaves has the same key in both, and `static/conversation.js` joins its halves.
 """
 
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
+import msgspec
 from sqlalchemy import select
 
 from turnkeeper.protocol.api import Turn
@@ -17,9 +18,11 @@ from turnkeeper.sessions.runtime import Storage
 from turnkeeper.store.projections import decode_turn
 from turnkeeper.store.tables import turns
 
+# A leaf ends at whichever of these it reaches first.
 LEAF_BLOCKS = 60
+LEAF_BYTES = 100_000
 LEAF_EVENTS = 4000
-FIRST_READ = 250
+FIRST_READ = 128
 
 STREAMED = ("message.delta", "reasoning.delta", "tool.output", "tool.input")
 _WHOLE = ("message.completed", "message.abandoned", "reasoning.completed", "tool.started", "tool.completed")
@@ -119,15 +122,29 @@ async def events_between(rt: Storage, session_id: str, after: int, upto: int) ->
     return decode_events(b"\n".join(lines))
 
 
+async def _backwards(rt: Storage, session_id: str, upto: int) -> AsyncGenerator[Event]:
+    """The journal reads only forwards, so this goes back in growing steps."""
+    step = FIRST_READ
+    while upto > 0:
+        after = max(upto - step, 0)
+        for event in reversed(await events_between(rt, session_id, after, upto)):
+            yield event
+        upto, step = after, step * 2
+
+
 async def leaf_ending_at(rt: Storage, session_id: str, upto: int) -> Leaf:
-    """Reads backwards, in growing steps, until there is a screenful or more."""
-    after, step = upto, FIRST_READ
     events: list[Event] = []
-    while after > 0 and len(events) < LEAF_EVENTS and len(fold(events)) < LEAF_BLOCKS:
-        start = max(after - step, 0)
-        events = await events_between(rt, session_id, start, after) + events
-        after, step = start, len(events)
-    return await _leaf(rt, session_id, after, upto, events)
+    keys: set[str] = set()
+    size = 0
+    async with aclosing(_backwards(rt, session_id, upto)) as earlier:
+        async for event in earlier:
+            events.append(event)
+            if (key := _key(event)) and key not in keys:
+                keys.add(key)
+                size += len(msgspec.json.encode(event.data))
+            if len(events) == LEAF_EVENTS or len(keys) == LEAF_BLOCKS or size > LEAF_BYTES:
+                break
+    return await _leaf(rt, session_id, upto - len(events), upto, events[::-1])
 
 
 async def leaf_after(rt: Storage, session_id: str, after: int, latest: int) -> Leaf:

@@ -10,7 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from turnkeeper import __version__
 from turnkeeper.protocol import display
+from turnkeeper.protocol.changes import counted
 from turnkeeper.protocol.frames import UNREADABLE
+from turnkeeper.protocol.sizes import size_text
 from turnkeeper.server.console import diffs, markup
 
 
@@ -51,7 +53,7 @@ environment = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-environment.globals["version"] = __version__
+environment.globals |= {"counted": counted, "version": __version__}
 environment.filters |= {
     "code": markup.code,
     "compact": _compact,
@@ -67,6 +69,7 @@ environment.filters |= {
     "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
     "seconds": lambda time: datetime.fromisoformat(time).timestamp(),
     "shown_command": display.shown_command,
+    "size": size_text,
     "without_colour": display.without_colour,
 }
 environment.globals["ui"] = environment.get_template("parts.html").module

@@ -1,5 +1,6 @@
 """Where a turn's time went, and the list of its events."""
 
+import asyncio
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,7 +10,6 @@ from itertools import pairwise
 from typing import Literal, get_args
 
 from turnkeeper.protocol.api import Turn
-from turnkeeper.protocol.display import shown_command
 from turnkeeper.protocol.events import Event
 from turnkeeper.protocol.records import RECEIVED
 from turnkeeper.server.console.conversation import STREAMED
@@ -89,7 +89,7 @@ class Tracer:
             case "turn.started":
                 self._end("queue", now)
             case "tool.started":
-                self._begin(f"tool {data['item_id']}", Span("tool", shown_command(data["title"]), now))
+                self._begin(f"tool {data['item_id']}", Span("tool", data["title"], now))
             case "tool.completed":
                 self._end(f"tool {data['item_id']}", now)
             # A call by Codex is a tool's span already.
@@ -98,7 +98,7 @@ class Tracer:
             case "action.completed":
                 self._end(f"action {data['id']}", now)
             case "approval.requested":
-                label = f"Run {shown_command(data['command'])}" if data["command"] else data["summary"]
+                label = data["command"] or data["summary"]
                 self._begin(f"approval {data['id']}", Span("approval", label, now))
             case "approval.resolved":
                 self._end(f"approval {data['id']}", now)
@@ -174,7 +174,7 @@ async def read_timeline(rt: Storage, turn: Turn) -> Timeline:
         if event.seq == turn.ended_seq:
             break
     began = await _codex_began(rt, started, answered) if started else None
-    return tracer.timeline(turn, began, time.time())
+    return await asyncio.to_thread(tracer.timeline, turn, began, time.time())
 
 
 async def _codex_began(rt: Storage, started: Event, answered: Event | None) -> float | None:

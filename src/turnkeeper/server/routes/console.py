@@ -14,8 +14,11 @@ from turnkeeper.server.console import conversation
 from turnkeeper.server.console.overview import count_waiting, read_overview
 from turnkeeper.server.console.rendering import render, render_regions
 from turnkeeper.server.console.timeline import DELTAS_PER_ENTRY, read_timeline
-from turnkeeper.server.context import MAX_CURSOR, Rt, TheCaller, TheSession
+from turnkeeper.server.context import MAX_CURSOR, Rt, TheCaller, TheService, TheSession
+from turnkeeper.server.routes.changes import get_diff
+from turnkeeper.server.routes.cleanup import get_disk_use
 from turnkeeper.server.routes.doctor import check_server
+from turnkeeper.server.routes.kafka import kafka_status
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions.lifecycle import view
 from turnkeeper.sessions.reading import wait_for_state
@@ -37,6 +40,8 @@ class View(Struct, kw_only=True):
     # How many sessions wait for a person.
     waiting: int
     cursor: int = 0
+    # How long the page should rest before it asks again.
+    pause_ms: int
     # HTML for the page's regions, by name. One that is left out stays as it is.
     regions: dict[str, str] = {}
 
@@ -67,9 +72,20 @@ async def overview_view(
             await watch.wait(WAIT_SECONDS)
     position = await rt.queries.feed_position()
     overview = await read_overview(rt, caller.owner, search=q, state=state, page=page)
-    regions = await render_regions("views/overview", overview=overview, search=q, state=state)
+    regions = await render_regions(
+        "views/overview",
+        overview=overview,
+        search=q,
+        state=state,
+        caller=caller,
+        in_cluster=bool(rt.settings.temporal),
+    )
     return View(
-        title="Sessions", waiting=await count_waiting(rt, caller.owner), cursor=position, regions=regions
+        title="Sessions",
+        waiting=await count_waiting(rt, caller.owner),
+        cursor=position,
+        pause_ms=500,
+        regions=regions,
     )
 
 
@@ -90,6 +106,7 @@ async def session_view(
         title=session.name or session.id,
         waiting=await count_waiting(rt, caller.owner),
         cursor=leaf.upto,
+        pause_ms=50,
         regions=await render_regions("views/session", session=session, queue=list(queue.values())),
         session_id=session.id,
         running_turn=session.running_turn,
@@ -125,16 +142,24 @@ async def turn_view(
             rt, stored.id, lambda state: not found.ended and state.seq != cursor, WAIT_SECONDS
         )
         found = await rt.queries.turn(stored.id, turn)
-    title = f"Turn {found.number} of {stored.name or stored.id}"
-    answer = View(title=title, waiting=await count_waiting(rt, caller.owner), cursor=stored.state.seq)
-    if found.ended_seq is not None:
-        answer.cursor = found.ended_seq
-    if not found.ended or cursor != answer.cursor:
-        timeline = await read_timeline(rt, found)
-        answer.regions = await render_regions(
-            "views/turn", session=view(stored), turn=found, timeline=timeline, page=page
-        )
-    return answer
+    latest = found.ended_seq or stored.state.seq
+    regions = {}
+    if not found.ended or cursor != latest:
+        context = {"session": view(stored), "turn": found, "timeline": await read_timeline(rt, found)}
+        regions = await render_regions("views/turn", page=page, **context)
+    return View(
+        title=f"Turn {found.number} of {stored.name or stored.id}",
+        waiting=await count_waiting(rt, caller.owner),
+        cursor=latest,
+        # Each view of a running turn reads all its events.
+        pause_ms=1000 + (latest - found.seq) // 10,
+        regions=regions,
+    )
+
+
+@router.route("GET", "/sessions/{session}/turns/{turn}/changes", media_type=HTML, members=True)
+async def turn_changes(rt: Rt, stored: TheSession, turn: str) -> Response:
+    return HTMLResponse(await render("views/changes", diff=await get_diff(rt, stored, turn)))
 
 
 @router.route("GET", "/sessions/{session}/events/{seq}", media_type=HTML, members=True)
@@ -155,8 +180,14 @@ async def event_frames(
 
 
 @router.route("GET", "/health")
-async def health_view(rt: Rt) -> View:
-    return View(title="Health", waiting=await count_waiting(rt, None))
+async def health_view(rt: Rt, service: TheService) -> View:
+    regions = await render_regions("views/health", kafka=await kafka_status(service))
+    return View(title="Health", waiting=await count_waiting(rt, None), pause_ms=3000, regions=regions)
+
+
+@router.route("GET", "/health/disk", media_type=HTML)
+async def health_disk(rt: Rt) -> Response:
+    return HTMLResponse(await render("views/disk", disk=await get_disk_use(rt)))
 
 
 @router.route("GET", "/health/checks", media_type=HTML)

@@ -146,6 +146,7 @@ function joinBlocks(before, after) {
     return after;
   }
   if (!("continues" in after.dataset)) {
+    if ($(":scope > [open]", before)) $(":scope > details", after)?.toggleAttribute("open", true);
     before.replaceWith(after);
     return after;
   }

@@ -14,4 +14,4 @@ async function check() {
 }
 
 again.addEventListener("click", () => again.ariaDisabled || check());
-new Live("/health", { pause: 3000, onView: (_, fresh) => fresh && check() });
+new Live("/health", (_, fresh) => fresh && check());

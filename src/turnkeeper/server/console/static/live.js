@@ -34,9 +34,9 @@ export class Live {
   #cursor = null;
   #round = new AbortController();
 
-  /** `path` is under /v1/console. `pause` is the least time between two answers, in milliseconds. */
-  constructor(path, { pause, onView = () => {} }) {
-    Object.assign(this, { path, pause, onView });
+  /** `path` is under /v1/console. `onView` also learns whether the view was asked for with no cursor. */
+  constructor(path, onView = () => {}) {
+    Object.assign(this, { path, onView });
     document.addEventListener("visibilitychange", () => this.refresh());
     secret.onChange(() => location.reload());
     setInterval(showTimes, 20_000);
@@ -85,6 +85,6 @@ export class Live {
     this.#cursor = view.cursor;
     show(view);
     this.onView(view, fresh);
-    return Math.max(this.pause, held ? 0 : document.hidden ? PAUSE_MS.hidden : PAUSE_MS.withoutSlot);
+    return Math.max(view.pause_ms, held ? 0 : document.hidden ? PAUSE_MS.hidden : PAUSE_MS.withoutSlot);
   }
 }

@@ -5,7 +5,7 @@ import { moveAmongRows, onSubmit } from "./controls.js";
 import { $ } from "./dom.js";
 import { Live } from "./live.js";
 
-const live = new Live(`/overview${location.search}`, { pause: 500 });
+const live = new Live(`/overview${location.search}`);
 const search = $("#search");
 
 search.value = new URLSearchParams(location.search).get("q") ?? "";

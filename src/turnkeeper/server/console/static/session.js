@@ -13,13 +13,10 @@ let conversation;
 const route = (path) => `/v1/sessions/${conversation.sessionId}/${path}`;
 const draftKey = () => `draft.${conversation.sessionId}`;
 
-const live = new Live(location.pathname, {
-  pause: 50,
-  onView(view, fresh) {
-    if (!conversation) open(view.session_id);
-    conversation.append(view.leaf, { fresh, runningTurn: view.running_turn });
-    if (!fresh && conversation.overgrown) live.restart();
-  },
+const live = new Live(location.pathname, (view, fresh) => {
+  if (!conversation) open(view.session_id);
+  conversation.append(view.leaf, { fresh, runningTurn: view.running_turn });
+  if (!fresh && conversation.overgrown) live.restart();
 });
 
 function open(sessionId) {
@@ -33,9 +30,10 @@ function open(sessionId) {
   if (first) press("send");
 }
 
+/** With no turn to steer, a steer is sent as a turn. */
 function press(value) {
-  const button = $(`button[value=${value}]:enabled`, composer);
-  if (button) composer.requestSubmit(button);
+  const button = $(`button[value=${value}]`, composer) ?? $("button[value=send]", composer);
+  if (button && !button.disabled) composer.requestSubmit(button);
 }
 
 /** Shows an action's result without waiting for the next update. */

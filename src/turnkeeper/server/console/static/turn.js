@@ -3,4 +3,4 @@
 import "./controls.js";
 import { Live } from "./live.js";
 
-new Live(location.pathname + location.search, { pause: 1000 });
+new Live(location.pathname + location.search);
