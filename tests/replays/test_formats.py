@@ -96,6 +96,28 @@ def test_the_oldest_rollouts_give_turns_whose_ends_are_marked_as_inferred():
     assert ("inferred" in summary.incomplete_turns[0].reason, summary.usage) == (True, None)
 
 
+def test_early_exec_output_pairs_each_tools_beginning_with_its_end():
+    told = [
+        {"type": "task_started"},
+        {"type": "patch_apply_begin", "call_id": "p", "changes": {"a.txt": {"add": {"content": "a\n"}}}},
+        {"type": "patch_apply_end", "call_id": "p", "success": True},
+        {"type": "token_count", "input_tokens": 9, "cached_input_tokens": None, "total_tokens": 10},
+        {"type": "exec_command_begin", "call_id": "c", "command": ["cat", "a.txt"]},
+        {"type": "exec_command_end", "call_id": "c", "aggregated_output": "a\n", "exit_code": 0},
+        {"type": "agent_message", "message": "done"},
+        {"type": "token_count", "input_tokens": 9, "cached_input_tokens": None, "total_tokens": 10},
+    ]
+    heading = {"workdir": "/work", "sandbox": "read-only", "provider": "openai"}
+    events, summary = replayed(
+        lines(heading, {"prompt": "add a"}, *({"id": "0", "msg": msg} for msg in told))
+    )
+
+    assert story(events) == [("add a", "completed", "done")]
+    tools = [(tool["title"], tool["status"], tool.get("output")) for tool in data(events, "tool.completed")]
+    assert tools == [("a.txt", "completed", None), ("cat a.txt", "completed", "a\n")]
+    assert (summary.usage.total_tokens, summary.passed_over) == (20, {})
+
+
 def test_a_rollout_says_each_message_twice_and_a_replay_once_even_if_the_next_is_the_same():
     events, summary = replayed(unmarked_rollout())
 

@@ -1,5 +1,6 @@
 """`turnkeeper open`, on Codex's real terminal interface."""
 
+import asyncio
 import fcntl
 import json
 import os
@@ -16,6 +17,9 @@ import pytest
 from replays.records import data, story
 from support import eventually, history, processes_under, refused
 
+from turnkeeper.protocol.decisions import Reserved
+from turnkeeper.sessions.runtime import open_storage
+from turnkeeper.settings import load_settings
 from turnkeeper.testing import code, say
 
 _CONTROL = re.compile(rb"\x1b\[[0-9;?<>= ]*[a-zA-Z]|\s")
@@ -139,13 +143,43 @@ def test_a_killed_open_still_gives_back_a_fork_with_its_new_thread(rig, client, 
     assert ("heron" in model.requests[-1].text, "typed reply" in model.requests[-1].text) == (True, True)
 
 
-def test_without_a_terminal_it_is_refused_and_a_closed_hold_cannot_be_renewed(rig, client, session):
+def test_a_hold_needs_a_terminal_keeps_its_rules_to_itself_and_closes_once(rig, client, session):
     refusal = rig.cli("open", "work")
     assert (refusal.returncode, "needs a terminal" in refusal.stderr) == (2, True)
 
+    (rules := rig.codex_home / "rules").mkdir()
+    (rules / "default.rules").write_text("# mine\n")
     terminal = client.open_terminal(session)
+    with open(f"{terminal.environment['CODEX_HOME']}/rules/default.rules", "r+") as seen_by_codex:
+        assert seen_by_codex.read() == "# mine\n"
+        seen_by_codex.write("# do not ask again\n")
+    assert (rules / "default.rules").read_text() == "# mine\n"
     client.renew_terminal(session, terminal.id)
     assert [client.close_terminal(session, terminal.id).turn_ids for _ in range(2)] == [[], []]
     with refused("session_busy"):
         client.renew_terminal(session, terminal.id)
     assert client.run(session, "hello").status == "completed"
+
+
+def test_turns_of_a_terminal_that_was_never_closed_are_taken_in_once_by_the_next(rig, client, model, session):
+    model.script(say("noted"), say("typed reply"), say("meanwhile"))
+    client.run(session, "first")
+    lost = client.open_terminal(session)
+    resume = [lost.command[0], "exec", "resume", client.session(session).thread_id, "typed"]
+    quiet = {"stdin": subprocess.DEVNULL, "capture_output": True, "check": True}
+    subprocess.run(
+        [*resume, "-c", 'default_permissions=":read-only"'],
+        cwd=rig.workspace,
+        env=rig.env | lost.environment,
+        **quiet,
+    )
+    with open_storage(load_settings(rig.env)) as storage:
+        # As after a power cut, the lease runs out.
+        asyncio.run(storage.journal.record(session, Reserved(lost.id, "a terminal", until=0)))
+    client.run(session, "second")
+    with refused("session_busy"):
+        client.renew_terminal(session, lost.id)
+
+    assert client.close_terminal(session, client.open_terminal(session).id).turn_ids == []
+    assert [asked for asked, *_ in story(history(client, session))] == ["first", "second", "typed"]
+    assert client.session(session).usage.total_tokens == 330

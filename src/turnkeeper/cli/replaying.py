@@ -1,5 +1,6 @@
 """Prints a replay: as a transcript, as Markdown or as JSON Lines, and then how the reading went."""
 
+import errno
 import os
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from turnkeeper.cli.markdown import Markdown
 from turnkeeper.cli.output import json_option, note, shell_word
 from turnkeeper.cli.screens import Screen, open_screen
 from turnkeeper.cli.transcript import Transcript
+from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.frames import DELTA_EVENTS
 from turnkeeper.protocol.rebuilt import PassedOver, RebuiltEvent, Summary
 from turnkeeper.replay.rebuild import Replay
@@ -48,7 +50,12 @@ def destination(path: Path | None) -> Iterator[TextIO]:
     try:
         with file:
             yield file
-        draft.replace(path)
+        if not special:
+            draft.replace(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise TurnkeeperError.of("store_full", f"There is no room for {path}.") from error
     finally:
         if not special:
             draft.unlink(missing_ok=True)
@@ -171,14 +178,13 @@ def describe(summary: Summary) -> list[str]:
 
 def next_after_file(summary: Summary) -> str | None:
     """What a reader of this file is likely to want."""
-    if summary.source == "-":
-        return None
-    file = shell_word(summary.source if not summary.source.startswith("-") else f"./{summary.source}")
     identity = shell_word(summary.identities[0]) if summary.identities else None
+    piped = summary.source == "-"
+    file = (
+        "FILE" if piped else shell_word(f"./{summary.source}" if summary.source[0] == "-" else summary.source)
+    )
     if len(summary.identities) > 1:
         return f"turnkeeper replay {file} --session {identity}"
-    if summary.format == "rollout":
-        return f"turnkeeper import {file}"
-    if summary.format == "exec" and identity:
-        return f"turnkeeper import {identity}"
+    if identity and summary.format in ("rollout", "exec"):
+        return f"turnkeeper import {identity if piped or summary.format == 'exec' else file}"
     return f"turnkeeper replay {file} --json"

@@ -1,10 +1,25 @@
 """Codex's own terminal interface, with a session's config, sandbox and thread."""
 
+import shutil
+from pathlib import Path
+
 import tomlkit
 
 from turnkeeper.codex.config import ENFORCED
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
+
+
+def terminal_home(homes: Path, launch: Launch) -> Home:
+    home = Home.create(homes, launch.program)
+    home.furnish(launch)
+    # "Don't ask again" appends a rule, which through the link would land in the user's own home.
+    rules = home.codex_home / "rules"
+    if rules.is_symlink():
+        users = rules.resolve()
+        rules.unlink()
+        shutil.copytree(users, rules, ignore_dangling_symlinks=True)
+    return home
 
 
 def terminal_command(launch: Launch, home: Home, thread_id: str | None, *, fork: bool) -> list[str]:

@@ -74,14 +74,14 @@ def readable(paths: Iterable[Path]) -> Iterator[RolloutFile]:
             yield read_rollout(path)
 
 
-class Shelf:
+class RolloutIndex:
     """The rollouts in some folders."""
 
     def __init__(self, *trees: Path, beside: Path | None = None) -> None:
         self._trees, self._beside = trees, beside
 
     @classmethod
-    def of(cls, codex_home: Path, file: Path | None = None) -> "Shelf":
+    def of(cls, codex_home: Path, file: Path | None = None) -> "RolloutIndex":
         """A file's relatives may lie beside it, or in the `sessions/YYYY/MM/DD` tree that it is in."""
         trees = [codex_home / "sessions", codex_home / "archived_sessions"]
         if file and re.search(r"/\d{4}/\d\d/\d\d\Z", str(file.parent)):

@@ -16,7 +16,7 @@ from turnkeeper.protocol.rebuilt import Summary
 from turnkeeper.protocol.redaction import Redactor
 from turnkeeper.protocol.threads import NewImport
 from turnkeeper.replay.history import History, Stretch, copied
-from turnkeeper.replay.threads import RolloutFile, Shelf, read_rollout
+from turnkeeper.replay.threads import RolloutFile, RolloutIndex, read_rollout
 from turnkeeper.sessions.digest import digest
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.inheritance import inherit
@@ -32,7 +32,7 @@ _TOO_OLD = "The rollout is too old for Codex to resume, so a new thread goes on 
 
 @dataclass(frozen=True)
 class _Found:
-    shelf: Shelf
+    index: RolloutIndex
     # The thread's own rollout is the last.
     lineage: list[RolloutFile]
 
@@ -73,12 +73,12 @@ async def import_thread(rt: Runtime, new: NewImport, *, key: str | None = None) 
 def _find(new: NewImport, codex_home: Path) -> _Found:
     if sum(given is not None for given in (new.file, new.thread, new.last_in)) != 1:
         raise invalid("Give exactly one of `file`, `thread` and `last_in`.")
-    shelf = Shelf.of(codex_home, Path(new.file) if new.file else None)
+    index = RolloutIndex.of(codex_home, Path(new.file) if new.file else None)
     if new.file:
         rollout = read_rollout(Path(new.file))
     else:
-        rollout = shelf.last_in(Path(new.last_in)) if new.last_in else shelf.thread(new.thread or "")
-    return _Found(shelf, shelf.lineage(rollout))
+        rollout = index.last_in(Path(new.last_in)) if new.last_in else index.thread(new.thread or "")
+    return _Found(index, index.lineage(rollout))
 
 
 def _workspace(rt: Runtime, new: NewImport, rollout: RolloutFile) -> Path:
@@ -99,7 +99,7 @@ def _stage(found: _Found, stretch: Stretch, rollouts: Path, redactor: Redactor) 
     """The rollout may still be growing, so the history and Codex's copy come from one reading of it."""
     history = History(found.lineage[-1])
     stretch.add(history.steps(line for file in found.lineage for line in copied(file, rollouts)), redactor)
-    for subagent in found.shelf.subagents(found.lineage):
+    for subagent in found.index.subagents(found.lineage):
         deque(copied(subagent, rollouts), maxlen=0)
     return history.summary()
 

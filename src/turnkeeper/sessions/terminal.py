@@ -15,11 +15,10 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec import Struct
 
-from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import plan_launch
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.rollout_files import rollout_names
-from turnkeeper.codex.terminal import terminal_command
+from turnkeeper.codex.terminal import terminal_command, terminal_home
 from turnkeeper.files import remove_tree, sync, write_private
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.errors import TurnkeeperError
@@ -39,7 +38,8 @@ from turnkeeper.store.queries import StoredSession
 
 PURPOSE = "Codex's terminal interface"
 
-_CODEX_TURN_ID = re.compile(rb'"(?:turnId":|turn":\{"id":)"([^"]+)"')
+# Not `turnId`: on resuming, Codex names the thread's last turn so, whoever ran it.
+_CODEX_TURN_ID = re.compile(rb'"turn":\{"id":"([^"]+)"')
 _RETURNING: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
@@ -72,6 +72,9 @@ def _overtaken() -> TurnkeeperError:
 
 
 async def lend(rt: Runtime, session: StoredSession, new: NewTerminal) -> Terminal:
+    if rt.settings.temporal:
+        detail = "A cluster's session lives on a worker, so it cannot be opened in a terminal here."
+        raise TurnkeeperError.of("invalid_request", detail, hint="Bring it here with `turnkeeper handoff`.")
     options = await rt.sealing.options(session)
     if new.shell is not None:
         options = checked_options(changed(options, {"shell": new.shell}), rt.settings)
@@ -90,8 +93,7 @@ async def lend(rt: Runtime, session: StoredSession, new: NewTerminal) -> Termina
         await _settle(rt, session)
         sizes = {name: (rollouts / name).stat().st_size for name in rollout_names(rollouts)}
         write_private(folder / "ticket.json", msgspec.json.encode(_Ticket(1, loan_id, sizes)))
-        home = Home.create(folder / "homes", launch.program)
-        home.furnish(launch)
+        home = await asyncio.to_thread(terminal_home, folder / "homes", launch)
         state = (await rt.journal.record(session.id, d.notice("opened", f"Opened in {PURPOSE}."))).state
     except BaseException:
         await rt.journal.record(session.id, _lease(loan_id, 0))

@@ -3,6 +3,7 @@
 from typing import Any, Protocol
 
 from turnkeeper.replay.formats.app_server import BareFrames, WrappedFrames
+from turnkeeper.replay.formats.early_exec import EarlyExec
 from turnkeeper.replay.formats.exec_json import ExecJson
 from turnkeeper.replay.formats.journal import JournalLines, SavedEvents
 from turnkeeper.replay.formats.rollout import Rollout
@@ -29,5 +30,6 @@ ADAPTERS: tuple[type[Adapter], ...] = (
     WrappedFrames,
     BareFrames,
     ExecJson,
+    EarlyExec,
     Rollout,
 )

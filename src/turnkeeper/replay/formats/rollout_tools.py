@@ -116,7 +116,9 @@ def called_item(call: Call, item_id: str) -> Json:
     command = fields.get("cmd") or fields.get("command")
     qualified = f"{call.namespace.removesuffix('__')}__{name}" if call.namespace else name
     item: Json
-    if name in _SHELLS and command:
+    if name in _SHELLS and isinstance(command, list) and command[:1] == ["apply_patch"]:
+        item = {"type": "fileChange", "changes": _patched_files(text_in(command[1:]))}
+    elif name in _SHELLS and command:
         line = shlex.join(map(str, command)) if isinstance(command, list) else str(command)
         item = {"type": "commandExecution", "command": line, "cwd": text_in(fields.get("workdir")) or None}
     elif name == "apply_patch":

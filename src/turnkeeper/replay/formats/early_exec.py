@@ -1,0 +1,72 @@
+"""What `codex exec --json` printed before it had threads and items: the events that rollouts keep."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from turnkeeper.replay.formats.rollout_tools import TOOL_EVENTS, ToolEvent, event_item
+from turnkeeper.replay.formats.thread_log import ThreadLog, token_counts
+from turnkeeper.replay.ledger import Ledger
+from turnkeeper.replay.narrator import Json, Narrator
+
+
+class _Line(Struct):
+    msg: dict[str, Any] | None = None
+    prompt: str | None = None
+    workdir: str | None = None
+
+
+class _Patch(Struct):
+    # By path, then by kind of change.
+    changes: dict[str, dict[str, Any]] = {}
+
+
+_decode = msgspec.json.Decoder(_Line).decode
+
+
+class EarlyExec:
+    name = "exec"
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._log = ledger, ThreadLog(Narrator(ledger, None))
+        self._begun: dict[str, Json] = {}
+
+    @staticmethod
+    def recognises(line: dict[str, Any]) -> bool:
+        event = line.get("msg")
+        is_event = "id" in line and isinstance(event, dict) and "type" in event
+        return is_event or line.keys() >= {"workdir", "sandbox", "provider"}
+
+    def take(self, line: bytes) -> None:
+        said = _decode(line)
+        if said.prompt is not None:
+            self._log.prompt(said.prompt)
+        elif said.workdir is None and not (said.msg and self._event(str(said.msg.get("type")), said.msg)):
+            self._ledger.pass_over("unknown_record")
+
+    def finish(self) -> None:
+        self._log.close()
+
+    def _event(self, kind: str, event: Json) -> bool:
+        narrator, call_id = self._log.narrator, str(event.get("call_id"))
+        if kind.endswith("_begin") and (ending := kind.replace("_begin", "_end")) in TOOL_EVENTS:
+            self._log.work()
+            changes = {
+                path: {"type": verb, **change}
+                for path, verbs in msgspec.convert(event, _Patch).changes.items()
+                for verb, change in verbs.items()
+                if isinstance(change, dict)
+            }
+            begun = self._begun[call_id] = {**event, "type": ending, "changes": changes}
+            item = event_item(msgspec.convert(begun, ToolEvent), call_id)
+            narrator.item({**item, "status": "inProgress"}, done=False)
+        elif kind == "turn_diff":
+            narrator.notify("turn/diff/updated", {"diff": event.get("unified_diff")})
+        elif kind == "token_count" and "total_tokens" in event:
+            narrator.spend(token_counts(event))
+        # A turn's end was not printed, so its start must not lead us to wait for one.
+        elif kind != "task_started" and not kind.endswith("_delta"):
+            whole = {**self._begun.pop(call_id, {}), **event}
+            return self._log.take("event_msg", Raw(msgspec.json.encode(whole)))
+        return True

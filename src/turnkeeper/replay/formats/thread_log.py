@@ -1,0 +1,295 @@
+"""One thread's events and model items, which overlap, as a single story."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from turnkeeper.protocol.frames import TokenCounts, TokenUsage
+from turnkeeper.replay.formats.content import camel, text_in
+from turnkeeper.replay.formats.rollout_tools import (
+    TOOL_EVENTS,
+    Call,
+    ToolEvent,
+    answered_item,
+    called_item,
+    event_item,
+    parsed,
+)
+from turnkeeper.replay.narrator import Json, Narrator
+
+_CALLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
+_OUTPUTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
+# Codex's own bookkeeping, and what another line says as well.
+QUIET = frozenset(
+    {"world_state", "token_usage_record", "compacted", "compaction", "ghost_snapshot", "item_started"}
+    | {"thread_settings_applied", "thread_name_updated", "agent_reasoning_raw_content", "state"}
+    | {"exited_review_mode", "ExitedReviewMode", "dynamic_tool_call_request", "image_generation_call"}
+    | {"inter_agent_communication_metadata", "additional_tools"}
+)
+# What Codex tells the model in the user's name.
+_CONTEXT = re.compile(
+    r"\s*(<(environment_context|user_instructions|user_action|user_shell_command|turn_aborted|skill"
+    r"|subagent_notification)>|# AGENTS\.md instructions)"
+)
+
+
+class _Tagged(Struct):
+    type: str = ""
+    turn_id: str | None = None
+    item: Raw = Raw()
+    model: Any = None
+
+
+class _Said(Struct):
+    id: str | None = None
+    role: str = ""
+    content: Any = None
+    message: str = ""
+    text: str = ""
+    summary: list[Any] | None = None
+    summary_text: list[str] = []
+    user_facing_hint: str | None = None
+
+
+class _Fault(Struct):
+    message: str = ""
+    codex_error_info: Any = None
+
+    def told(self) -> Json:
+        kind = self.codex_error_info
+        if isinstance(kind, dict):
+            kind = {
+                camel(name): {"httpStatusCode": fields.get("http_status_code")}
+                for name, fields in kind.items()
+                if isinstance(fields, dict)
+            }
+        return {"message": self.message, "codexErrorInfo": camel(kind) if isinstance(kind, str) else kind}
+
+
+class _Ending(Struct):
+    error: _Fault | None = None
+    last_agent_message: str | None = None
+    num_turns: int = 0
+
+
+class _Counts(Struct):
+    total_token_usage: dict[str, Any]
+    last_token_usage: dict[str, Any]
+    model_context_window: int | None = None
+
+
+class _TokenCount(Struct):
+    info: _Counts | None = None
+
+
+_decode_tagged = msgspec.json.Decoder(_Tagged).decode
+_decode_said = msgspec.json.Decoder(_Said).decode
+_decode_call = msgspec.json.Decoder(Call).decode
+_decode_tool = msgspec.json.Decoder(ToolEvent).decode
+
+
+def token_counts(usage: dict[str, Any]) -> TokenCounts:
+    return msgspec.convert({camel(name): count for name, count in usage.items() if count}, TokenCounts)
+
+
+class ThreadLog:
+    def __init__(self, narrator: Narrator) -> None:
+        self.narrator = narrator
+        # Whether every message has its event. A model's item with none is then Codex's own business.
+        self.events_suffice = False
+        self._prompts_have_events = False
+        self._possible_prompt: str | None = None
+        # By kind: how many more texts events have told than the model's items have.
+        self._lead: Counter[str] = Counter()
+        self._calls: dict[str, Json] = {}
+        self._scripts: dict[str, Json] = {}
+        self._settled: set[str] = set()
+        self._answered = False
+        self._searches_have_events = False
+
+    def take(self, envelope: str, payload: Raw) -> bool:
+        """False for a record that we do not know."""
+        if envelope in QUIET:
+            return True
+        tagged = _decode_tagged(payload)
+        if envelope == "turn_context":
+            self.narrator.model = self.narrator.model or text_in(tagged.model) or None
+            return True
+        if envelope == "response_item":
+            return self._model_item(tagged.type, payload)
+        if envelope != "event_msg":
+            return False
+        if tagged.type == "item_completed" and tagged.item:
+            return self._event(_decode_tagged(tagged.item).type, tagged.item, tagged.turn_id)
+        return self._event(tagged.type, payload, tagged.turn_id)
+
+    def close(self) -> None:
+        self._take_possible_prompt()
+        self._wrap_up()
+        self.narrator.close()
+
+    def _event(self, kind: str, payload: Raw, turn_id: str | None) -> bool:
+        narrator = self.narrator
+        match kind:
+            case "task_started" | "turn_started":
+                self._possible_prompt = None
+                self._wrap_up()
+                narrator.start(turn_id)
+            case "user_message" | "UserMessage":
+                said = _decode_said(payload)
+                self._prompts_have_events, self._possible_prompt = True, None
+                if not _CONTEXT.match(text := said.message or text_in(said.content)):
+                    self.prompt(text, turn_id)
+            case "agent_message" | "AgentMessage" | "Plan":
+                said = _decode_said(payload)
+                self._say("agentMessage", [said.message or said.text or text_in(said.content)], said.id, 1)
+            case "agent_reasoning" | "Reasoning":
+                said = _decode_said(payload)
+                self._say("reasoning", said.summary_text or [said.text], said.id, 1)
+            case "token_count":
+                if info := msgspec.json.decode(payload, type=_TokenCount).info:
+                    total, last = token_counts(info.total_token_usage), token_counts(info.last_token_usage)
+                    narrator.count(TokenUsage(total, last, info.model_context_window))
+            case "task_complete" | "turn_complete" | "turn_aborted":
+                self._end(kind == "turn_aborted", msgspec.json.decode(payload, type=_Ending), turn_id)
+            case "error":
+                self._take_possible_prompt()
+                if narrator.coming:
+                    narrator.open()
+                narrator.notify("error", {"error": msgspec.json.decode(payload, type=_Fault).told()})
+            case "context_compacted" | "ContextCompaction":
+                narrator.aside("item/completed", {"item": {"type": "contextCompaction"}})
+            case "entered_review_mode" | "EnteredReviewMode":
+                self._wrap_up()
+                narrator.review(_decode_said(payload).user_facing_hint or "", turn_id)
+            case "thread_rolled_back":
+                count = msgspec.json.decode(payload, type=_Ending).num_turns
+                narrator.notice("rolled_back", f"The model's history was taken back by {count} turn(s).")
+            case _ if kind in TOOL_EVENTS:
+                self._tool_event(_decode_tool(payload))
+            case _:
+                return kind in QUIET
+        return True
+
+    def _model_item(self, kind: str, payload: Raw) -> bool:
+        if kind in _CALLS:
+            self._call(_decode_call(payload))
+        elif kind in _OUTPUTS:
+            self._output(_decode_call(payload))
+        elif kind == "web_search_call":
+            self._search(_decode_call(payload))
+        elif kind not in ("message", "reasoning"):
+            return kind in QUIET
+        elif not self.events_suffice:
+            said = _decode_said(payload)
+            if kind == "reasoning":
+                self._say("reasoning", list(map(text_in, said.summary or ())), said.id, -1)
+            elif said.role == "assistant":
+                self._say("agentMessage", [text_in(said.content)], said.id, -1)
+            elif said.role == "user" and (self.narrator.coming or not self._prompts_have_events):
+                text = text_in(said.content)
+                self._possible_prompt = self._possible_prompt if _CONTEXT.match(text) else text
+        return True
+
+    def prompt(self, text: str, turn_id: str | None = None) -> None:
+        if not self.narrator.announces_turns:
+            self._wrap_up()
+        self.narrator.prompt(text, turn_id)
+
+    def _take_possible_prompt(self) -> None:
+        """A message in the user's name is the prompt only if no event has said what the prompt was."""
+        text, self._possible_prompt = self._possible_prompt, None
+        if text is not None:
+            self.prompt(text)
+
+    def work(self) -> None:
+        self._take_possible_prompt()
+        self.narrator.open()
+        self._answered = False
+
+    def _say(self, kind: str, texts: list[str], item_id: str | None, side: int) -> None:
+        """Most texts come twice, in either order: as an event (1) and as the model's item (-1)."""
+        texts = [text for text in texts if text]
+        if not texts:
+            return
+        self._take_possible_prompt()
+        news = texts[max(-side * self._lead[kind], 0) :]
+        self._lead[kind] += side * len(texts)
+        if news:
+            self.work()
+            self._answered = kind == "agentMessage"
+            self.narrator.item({"type": kind, "id": self._id(item_id), "text": news[0], "summary": news})
+
+    def _call(self, call: Call) -> None:
+        self.work()
+        call_id, plan = self._id(call.call_id or call.id), parsed(call.arguments)
+        if call.name == "update_plan" and isinstance(plan, dict) and isinstance(plan.get("plan"), list):
+            steps = [step for step in plan["plan"] if isinstance(step, dict)]
+            told = [{**step, "status": camel(str(step.get("status")))} for step in steps]
+            self.narrator.notify("turn/plan/updated", {"explanation": plan.get("explanation"), "plan": told})
+            self._settled.add(call_id)
+        elif call.type == "custom_tool_call" and call.name == "exec":
+            # Code mode. The script is shown only if the rollout does not have the tools that it ran.
+            self._scripts[call_id] = called_item(call, call_id)
+        else:
+            self._calls[call_id] = called_item(call, call_id)
+            self.narrator.item(self._calls[call_id], done=False)
+
+    def _output(self, output: Call) -> None:
+        call_id = self._id(output.call_id)
+        if script := self._scripts.pop(call_id, None):
+            self.narrator.item(script, done=False)
+        if called := script or self._calls.pop(call_id, None):
+            item = answered_item(called, output.output)
+            # Where the rollout has events for commands, one that runs on will get its own.
+            if not (self.events_suffice and item["status"] == "inProgress"):
+                self._settled.add(call_id)
+                self.narrator.item(item)
+
+    def _search(self, call: Call) -> None:
+        self.work()
+        if not (self.events_suffice or self._searches_have_events):
+            self._lead["search"] = -1
+            self.narrator.item({**called_item(call, self._id(call.id)), "status": None})
+
+    def _tool_event(self, event: ToolEvent) -> None:
+        item_id = self._id(event.call_id or event.id)
+        if event.type == "web_search_end":
+            self._searches_have_events = True
+            if self._lead.pop("search", 0):
+                return
+        # A command can end after its turn.
+        if self.narrator.coming or not self.narrator.turn_id:
+            self.work()
+        self._calls.pop(item_id, None)
+        self._scripts.clear()
+        if item_id not in self._settled:
+            self.narrator.item(event_item(event, item_id))
+
+    def _end(self, aborted: bool, ending: _Ending, turn_id: str | None) -> None:
+        self._take_possible_prompt()
+        turn = self.narrator.state.turn
+        if ending.last_agent_message and (self.narrator.coming or (turn and not turn.message)):
+            self._lead.clear()
+            self._say("agentMessage", [ending.last_agent_message], None, 1)
+        self._answered = False
+        self._wrap_up()
+        status = "interrupted" if aborted else "failed" if ending.error else "completed"
+        self.narrator.end(status, ending.error.told() if ending.error else None, turn_id)
+
+    def _wrap_up(self) -> None:
+        """The turn is about to end."""
+        narrator = self.narrator
+        for script in self._scripts.values():
+            narrator.item(script, done=False)
+        if self._answered and not narrator.announces_turns and narrator.state.turn:
+            narrator.infer_end()
+        self._answered = False
+        for kept in (self._scripts, self._lead, self._settled):
+            kept.clear()
+
+    def _id(self, given: str | None) -> str:
+        return given or f"line-{self.narrator.ledger.position}"
