@@ -1,6 +1,7 @@
 """The instant scripted model, in a process of its own so that it shares no lock with the driver.
 
 The prompt `deltas N` gets N deltas at once. `paced N` gets 50 a second, each holding its own time.
+`shell COMMAND` runs that command first.
 """
 
 import subprocess
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from turnkeeper.testing import ModelRequest, ScriptedModel, say
+from turnkeeper.testing import ModelRequest, ScriptedModel, say, shell
 
 PACE = 0.02
 
@@ -26,6 +27,8 @@ def _answer(request: ModelRequest) -> Iterable[dict[str, Any]]:
             return say(*(f"word{number % 97} " for number in range(int(count))))(request)
         case ["paced", count]:
             return _paced(request, int(count))
+        case ["shell", *_] if request.body["input"][-1].get("role") == "user":
+            return shell(request.prompt.removeprefix("shell "), yield_time_ms=30_000)(request)
     return say("Hello.")(request)
 
 

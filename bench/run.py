@@ -6,13 +6,14 @@ import platform
 import tempfile
 from pathlib import Path
 
+import features
 import scale
 import turns
 from model import instant_model
 
 from turnkeeper.testing import Rig
 
-SECTIONS = {section.__name__: section for module in (turns, scale) for section in module.SECTIONS}
+SECTIONS = {section.__name__: section for module in (turns, scale, features) for section in module.SECTIONS}
 
 
 def main() -> None:

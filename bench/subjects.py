@@ -23,7 +23,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from turnkeeper.codex.binary import find_codex
-from turnkeeper.codex.config import ENFORCED
+from turnkeeper.codex.config import enforced_arguments
 from turnkeeper.testing import Rig
 
 CODEX = str(find_codex(None))
@@ -111,9 +111,8 @@ class Floor:
     """Bare Codex on pipes, with the features off that Turnkeeper turns off."""
 
     def __init__(self, rig: Rig) -> None:
-        overrides = [word for key, value in ENFORCED.items() for word in ("-c", f"{key}={value}")]
         self.process = subprocess.Popen(
-            [CODEX, "app-server", *overrides],
+            [CODEX, "app-server", *enforced_arguments()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -12,6 +12,7 @@ from figures import SETTLE_SECONDS, interleaved, report, timed
 from subjects import CODEX, Floor, Ours, SandboxAgent, SandboxAgentServer, Sdk, private_environment, server_of
 
 from turnkeeper.testing import Rig
+from turnkeeper.workspace.checkpoints import Checkpoints
 
 TURNKEEPER = str(Path(sys.executable).with_name("turnkeeper"))
 DELTAS = 20_000
@@ -110,17 +111,23 @@ def next_turn(rig: Rig, rounds: int, workspace: Path | None = None, title: str =
         report(f"{title}, to its end", interleaved(wholes, rounds, settle=0.1))
 
 
-def large_repository(rig: Rig, rounds: int) -> None:
-    workspace = rig.repository("large")
-    for number in range(50_000):
+def repository_of(rig: Rig, name: str, files: int) -> Path:
+    workspace = rig.repository(name)
+    for number in range(files):
         folder = workspace / f"d{number % 50}" / f"e{number // 50 % 20}"
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"f{number}.py").write_text(f"value = {number}\n")
     rig.git("add", ".", cwd=workspace)
     rig.git("-c", "gc.auto=0", "commit", "-qm", "Grow", cwd=workspace)
+    return workspace
+
+
+def large_repository(rig: Rig, rounds: int) -> None:
+    workspace = repository_of(rig, "large", 50_000)
     next_turn(rig, max(rounds // 2, 3), workspace, "Next turn among 50,000 files")
     status = {"git status": lambda: timed(lambda: rig.git("status", "--porcelain", cwd=workspace))}
-    report("For comparison", interleaved(status, 5, settle=0))
+    store = Checkpoints(max((rig.data / "sessions").iterdir()))
+    report("Its share", interleaved({"a checkpoint": lambda: timed(store.take), **status}, 9, settle=0.1))
 
 
 def long_answer(rig: Rig, rounds: int) -> None:

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from turnkeeper.codex.pipes import Spool
-from turnkeeper.protocol.redaction import Redactor
+from turnkeeper.protocol.redaction import Redactor, error_excerpt
 from turnkeeper.protocol.reducer import reduce
 from turnkeeper.protocol.state import State
 from turnkeeper.protocol.stream_redaction import StreamRedactor
@@ -153,6 +153,11 @@ def test_a_secret_is_removed_however_it_is_split_and_wherever_the_server_dies(pa
         for part in parts
     )
     assert re.fullmatch(expected, "".join(params["delta"] for params in deltas if params["itemId"] == "a"))
+
+
+def test_error_text_loses_a_password_in_a_url_and_keeps_a_port():
+    assert error_excerpt("at http://127.0.0.1:4000/v1/responses") == "at http://127.0.0.1:4000/v1/responses"
+    assert error_excerpt("via http://ada:hunter2@proxy:80") == "via http://ada:[redacted]@proxy:80"
 
 
 def test_a_key_is_found_after_an_escaped_newline_and_inside_nested_json():

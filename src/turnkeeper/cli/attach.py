@@ -84,6 +84,6 @@ class _Attached:
             with self._transcript.screen.paused():
                 ask(self._client, approval)
             return
-        note("Denied: there is no terminal to ask. Use --detach and `turnkeeper approve`, or --allow.")
+        note("Denied: there is no terminal to ask. Use --detach and `turnkeeper approve`.")
         with contextlib.suppress(TurnkeeperError):
             self._client.deny(approval.session_id, approval.id, by="run without a terminal")

@@ -3,6 +3,9 @@
 import copy
 import os
 from pathlib import Path
+from typing import Any
+
+import tomlkit
 
 from turnkeeper.codex.user import Table, UserCodex, merged, subtables, table
 
@@ -35,6 +38,12 @@ ENFORCED = {
     "cli_auth_credentials_store": '"file"',
     "check_for_update_on_startup": "false",
 }
+
+
+def enforced_arguments(**more: Any) -> list[str]:
+    """`ENFORCED` and other settings, as Codex's arguments."""
+    settings = ENFORCED | {key: tomlkit.item(value).as_string() for key, value in more.items()}
+    return [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
 
 
 def base_config(user: UserCodex) -> Table:

@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from turnkeeper.codex.config import ENFORCED
+from turnkeeper.codex.config import enforced_arguments
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.process import discard_homes
@@ -38,13 +38,12 @@ def run_errand_in(home: Home, launch: Launch, command: str, timeout: float) -> E
     try:
         home.furnish(dataclasses.replace(launch, skills=choose_skills([], home.folder)))
         profile = home.profile if launch.sandbox.profile() else ":danger-full-access"
-        overrides = [word for key, value in ENFORCED.items() for word in ("-c", f"{key}={value}")]
         place = ("--permission-profile", profile, "--cd", str(launch.sandbox.workspace))
         script = ("/bin/sh", "-c", f'echo {_BEGUN}; exec /bin/sh -c "$0" >&2', command)
         with home.spool.open("wb") as stdout, home.stderr.open("wb") as stderr:
             try:
                 exit_code: int | None = subprocess.call(
-                    [program.binary, "sandbox", *overrides, *place, "--", *script],
+                    [program.binary, "sandbox", *enforced_arguments(), *place, "--", *script],
                     stdin=subprocess.DEVNULL,
                     stdout=stdout,
                     stderr=stderr,

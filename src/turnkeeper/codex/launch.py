@@ -130,7 +130,10 @@ def plan_launch(
     if needs_model:
         user.require_login()
     # Each turn needs it twice, and working it out takes milliseconds.
-    key, plans = _digest(settings, session_id, workspace, options, binary), _PLANS.setdefault(user, {})
+    key, plans = (
+        _digest(settings, session_id, workspace, options, binary, has_other_rules(workspace, user)),
+        _PLANS.setdefault(user, {}),
+    )
     if key not in plans:
         if len(plans) >= MAX_PLANS:
             plans.clear()

@@ -10,7 +10,7 @@ from typing import Self
 
 import psutil
 
-from turnkeeper.codex.config import ENFORCED
+from turnkeeper.codex.config import enforced_arguments
 from turnkeeper.codex.home import MARKER, Home
 from turnkeeper.codex.launch import Program
 from turnkeeper.protocol.errors import TurnkeeperError
@@ -43,7 +43,6 @@ class Process:
 
     @classmethod
     def start(cls, home: Home, program: Program) -> Self:
-        overrides = [word for key, value in ENFORCED.items() for word in ("-c", f"{key}={value}")]
         environment = {
             **program.environment,
             **home.marker,
@@ -58,7 +57,7 @@ class Process:
         ):
             try:
                 child = subprocess.Popen(
-                    [program.binary, "app-server", *overrides, *program.arguments],
+                    [program.binary, "app-server", *enforced_arguments(), *program.arguments],
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,

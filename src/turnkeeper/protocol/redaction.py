@@ -40,14 +40,14 @@ _UNFINISHED_KEY = re2.compile(f"(?:{'|'.join(_UNFINISHED_SHAPES)})$")
 _LONGEST_KEY = 8192
 
 _GUESS = re2.compile(
-    r"""(?i)((?:token|secret|password|passwd|api[_-]?key)["']?\s*[=:]\s*["']?|bearer\s+|://[^/\s:@]+:)"""
-    r"""[^\s"',;&@]{4,}"""
+    r"""(?i)((?:token|secret|password|passwd|api[_-]?key)["']?\s*[=:]\s*["']?|bearer\s+)[^\s"',;&]{4,}"""
 )
+_URL_PASSWORD = re2.compile(r"(://[^/\s:@]*:)[^/\s@]+@")
 
 
 def _without_guesses(text: str) -> str:
     """`TOKEN=value` is taken for a secret only in error text and stderr: code is full of it."""
-    guessed: str = _GUESS.sub(rf"\1{REDACTED}", text)
+    guessed: str = _URL_PASSWORD.sub(rf"\1{REDACTED}@", _GUESS.sub(rf"\1{REDACTED}", text))
     return guessed
 
 

@@ -1,5 +1,6 @@
 """What every request passes: a trace id, the token, and the one shape for errors."""
 
+import asyncio
 import errno
 import hmac
 import logging
@@ -71,6 +72,11 @@ class Gate:
             await self._app(scope, receive, send_traced)
         except ClientDisconnect:
             pass
+        except asyncio.CancelledError:
+            if not started:
+                leaving = problem("server_unreachable", "The server left before it had answered.")
+                await self._refusal(leaving)(scope, receive, send_traced)
+            raise
         except Exception as error:
             fault = msgspec.structs.replace(_problem_for(error, trace_id), trace_id=trace_id)
             # A stream that has begun is left unfinished, so its reader knows to reconnect.
