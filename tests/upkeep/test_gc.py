@@ -92,6 +92,8 @@ def test_orphan_homes_and_strays_go_while_spares_sessions_and_strangers_stay(rig
         fill(path)
     (rig.data / "sessions" / "ses_link").symlink_to(precious.parent)
     age(*live, orphan, half_made, lost, rig.data / "sessions" / "ses_link")
+    age(fill(rig.data / "handoffs" / "hof_old" / "upload").parent)
+    upload = fill(rig.data / "handoffs" / "hof_new" / "upload")
     terminal = young / "terminal" / "homes" / ("e" * 32)
     terminal.mkdir(parents=True)
     with (
@@ -105,12 +107,12 @@ def test_orphan_homes_and_strays_go_while_spares_sessions_and_strangers_stay(rig
         dry = rig.cli("gc", "--dry-run")
         assert "Would free 1.0 MiB." in dry.stdout and orphan.exists() and homeless.poll() is None
         done = client.gc()
-        assert [item.kind for item in done.removed] == ["home", "processes", "session_folder"]
+        assert [item.kind for item in done.removed] == ["home", "processes", "handoff", "session_folder"]
         assert in_orphan.wait() and homeless.wait() and stranger.poll() is opened.poll() is None
 
     assert [kept.path for kept in done.kept] == [str(lost)]
     assert homes(rig) == sorted([*live, new]) and not half_made.exists()
-    assert precious.exists() and young.exists()
+    assert precious.exists() and young.exists() and upload.exists()
     gate.open()
     assert client.wait(turn).reply == "done"
 

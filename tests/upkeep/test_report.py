@@ -80,3 +80,17 @@ def test_an_excerpt_keeps_only_plain_words_that_are_not_the_sessions(detail, con
     excerpt = Excerpt(detail, ["Ann"])
     excerpt.hide_echoes_of(content)
     assert str(excerpt) == expected
+
+
+def test_an_imported_session_is_reported_with_its_rollouts_version(rig, client, session, tmp_path):
+    client.run(session, "hello")
+    client.sleep(session)
+    (rollout,) = (rig.data / "sessions" / session / "rollouts").rglob("*.jsonl")
+    older = rollout.read_text().replace('"cli_version":"0.173.0"', '"cli_version":"0.150.1"')
+    (tmp_path / rollout.name).write_text(older)
+    done = rig.cli("import", str(tmp_path / rollout.name), "-s", "rescued")
+    assert done.returncode == 0, done.stderr
+
+    report = client.report("rescued")
+    assert (report.codex_version, report.inherited, report.model) == ("0.150.1", True, "gpt-5.5")
+    assert (report.platform, report.retries.automatic) == (None, None)

@@ -66,7 +66,15 @@ class Report(Struct, frozen=True, kw_only=True):
 
 
 GarbageKind = Literal[
-    "home", "processes", "session_folder", "regenerable", "worktree", "checkpoints", "temporary", "history"
+    "home",
+    "processes",
+    "session_folder",
+    "handoff",
+    "regenerable",
+    "worktree",
+    "checkpoints",
+    "temporary",
+    "history",
 ]
 
 

@@ -8,7 +8,11 @@ from collections.abc import AsyncIterator
 from turnkeeper.protocol.sizes import size_text
 from turnkeeper.protocol.upkeep import CleanUp
 from turnkeeper.sessions.cleanup.leftovers import remove_leftovers
-from turnkeeper.sessions.cleanup.orphans import remove_orphan_folders, remove_orphan_homes
+from turnkeeper.sessions.cleanup.orphans import (
+    remove_handoff_scratch,
+    remove_orphan_folders,
+    remove_orphan_homes,
+)
 from turnkeeper.sessions.cleanup.retention import give_space_back, remove_history
 from turnkeeper.sessions.cleanup.sweep import Sweep
 from turnkeeper.sessions.runtime import Runtime
@@ -31,6 +35,7 @@ class Collector:
         async with self._one_at_a_time:
             sweep, session_ids = Sweep(self._rt, dry_run), set()
             await remove_orphan_homes(sweep)
+            await remove_handoff_scratch(sweep)
             async for session in self._sessions():
                 session_ids.add(session.id)
                 await self._tidy(sweep, session, idle)
