@@ -3,13 +3,15 @@ import json
 import httpx2
 import pytest
 from support import http, refused
+from tokens.clients import client_with
 
-from turnkeeper.client import Client
 from turnkeeper.testing import say, shell
 
 
-def client_with(rig, token):
-    return Client(json.loads((rig.data / "server.json").read_text())["url"], token, environ={})
+@pytest.fixture
+def rig(rig):
+    rig.env["TURNKEEPER_HEARTBEAT"] = "0.2"
+    return rig
 
 
 def test_a_token_is_shown_once_stored_hashed_and_ends_with_its_streams_when_revoked(rig, client, session):
@@ -87,9 +89,3 @@ def test_each_owner_has_its_own_session_names_and_idempotency_keys(rig, client):
     with refused("invalid_request") as ambiguous:
         client.session("fix")
     assert made[1] in ambiguous.value.problem.detail
-
-
-@pytest.fixture
-def rig(rig):
-    rig.env["TURNKEEPER_HEARTBEAT"] = "0.2"
-    return rig

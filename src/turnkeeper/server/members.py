@@ -8,17 +8,22 @@ from msgspec import Struct
 
 from turnkeeper.protocol.api import Approval, NewSession, NewTurn, Verdict
 from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.handoff import NewHandoff
 from turnkeeper.protocol.tokens import Caller
 
 # Not `env` or `secrets`: PATH and LD_PRELOAD also reach the program that sets the sandbox up.
 OPTIONS = frozenset(
     {"model", "effort", "permissions", "approvals", "instructions", "skills", "metadata"}
-    | {"expires_after", "token_budget", "actions"}
+    | {"expires_after", "token_budget", "actions", "text_fallback"}
 )
 SESSION_FIELDS = frozenset({"name", "repository", "ref"})
 TURN_FIELDS = frozenset(
     {"input", "if_busy", "on_failure", "idle_timeout", "hard_timeout", "token_budget", "output_schema"}
-    | {"trace_id", "new_thread", "options"}
+    | {"trace_id", "new_thread", "options", "runner", "requires"}
+)
+# Not `check`, which runs a command on the server.
+HANDOFF_FIELDS = frozenset(
+    {"goal", "next", "notes", "history", "include", "exclude", "base", "all_commits", "wait"}
 )
 # Codex asks about a command, a file or a permission only to go beyond its sandbox.
 APPROVAL_KINDS = frozenset({"question", "elicitation", "action"})
@@ -37,7 +42,7 @@ def vet_session(caller: Caller, new: NewSession) -> NewSession:
         listed = ", ".join(caller.grants.repositories) or "none so far"
         raise forbidden(f"A member's session works on a `repository` that an admin has listed: {listed}.")
     vet_options(caller, {name: value for name, value in given.items() if name not in SESSION_FIELDS})
-    return new
+    return msgspec.structs.replace(new, confined=True)
 
 
 def vet_turn(caller: Caller, turn: NewTurn) -> None:
@@ -56,6 +61,12 @@ def vet_options(caller: Caller, options: Mapping[str, Any]) -> None:
     for action in map(str, actions) if isinstance(actions, list) else ():
         if not {action, action.partition(".")[0]} & set(caller.grants.actions):
             raise forbidden(f"The action {action!r} has not been granted to this token.")
+
+
+def vet_handoff(caller: Caller, new: NewHandoff) -> NewHandoff:
+    if not caller.admin:
+        _require_listed(_given(new), HANDOFF_FIELDS)
+    return new
 
 
 def vet_verdict(caller: Caller, approval: Approval, verdict: Verdict) -> Verdict:

@@ -1,0 +1,40 @@
+"""Fetches a `repository` session's files before a turn, and saves them in the commit that ends it."""
+
+from msgspec.structs import replace
+
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.changes import MAX_NAMED, Skipped, described
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.sessions.seat import Seat
+from turnkeeper.sessions.supervision import Supervisor
+
+
+async def fetch_files(supervisor: Supervisor) -> None:
+    async with supervisor.seat.rt.shelf.opened(supervisor.seat.session) as anew:
+        if anew:
+            await supervisor.retire("The folder that it worked in was replaced.")
+
+
+async def end_with_files(seat: Seat, notes: list[d.Noted], ended: d.TurnEnded) -> None:
+    """A turn whose work could not be saved does not count as completed."""
+    source = seat.session.source if seat.turn.runner == "codex" else None
+    try:
+        async with seat.rt.shelf.saving(source, seat.state, seat.redactor) as save:
+            skipped = [Skipped(path, reason) for path, reason in sorted(save.left_out.items())]
+            await seat.record(*notes, *_naming(skipped, ended.turn_id), ended, also=save.job)
+    except TurnkeeperError as error:
+        if error.code != "save_failed":
+            raise
+        if ended.status == "completed":
+            said = seat.turn.message.text if seat.turn.message else None
+            ended = replace(ended, status="failed", error=error.problem, partial=said, output=None)
+        await seat.record(*notes, d.notice(error.code, error.problem.detail, turn_id=ended.turn_id), ended)
+
+
+def _naming(skipped: list[Skipped], turn_id: str) -> list[d.Noted]:
+    if not skipped:
+        return []
+    message = f"Not saved, so lost if the session moves to another worker: {described(skipped)}."
+    return [
+        d.notice("save_skipped", message, turn_id=turn_id, paths=[item.path for item in skipped[:MAX_NAMED]])
+    ]
