@@ -1,0 +1,168 @@
+"""A session's folder on one machine, as a copy of its save: packing what is new, and catching up.
+
+Calls block. The work tree travels as it does in a handoff, the checkpoints as git packs, and the
+rollouts and the checkpoints' marks as the lines that were added to them.
+"""
+
+import hashlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from turnkeeper.cluster.saves import Log, Manifest, Parcel, Span
+from turnkeeper.codex.rollout_files import redacted_lines, rollout_names
+from turnkeeper.protocol.redaction import Redactor
+from turnkeeper.protocol.state import State
+from turnkeeper.sessions.shelf import Clone
+from turnkeeper.workspace.carry.blobs import Blobs
+from turnkeeper.workspace.carry.capture import capture
+from turnkeeper.workspace.carry.disk import look, remove_file
+from turnkeeper.workspace.carry.restore import restore
+from turnkeeper.workspace.carry.state import TreeState, native
+from turnkeeper.workspace.checkpoints import Checkpoints
+from turnkeeper.workspace.git import Git, Repository
+from turnkeeper.workspace.scope import Scope
+
+MARKS = "checkpoints/marks"
+MAX_FILE_BYTES = 256 << 20
+_REASONS = {"excluded": f"over {MAX_FILE_BYTES >> 20} MiB"}
+
+
+def _blobs(tree: TreeState | None) -> set[str]:
+    return {f"blobs/{digest}" for digest in tree.blobs} if tree else set()
+
+
+def _pack_name(number: int) -> str:
+    return f"packs/{number}"
+
+
+def _too_large(root: Path, path: str) -> bool:
+    found = look(root, path.rstrip("/"))
+    return found is not None and found.st_size > MAX_FILE_BYTES
+
+
+def pack(clone: Clone, last: Manifest, state: State, redactor: Redactor, scratch: Path) -> Parcel:
+    blobs, known = Blobs(scratch / "blobs"), [clone.source.commit]
+    found = capture(clone.workspace, blobs, known=known, after=last.tree, exclude=_too_large, steady=False)
+    left_out = {
+        item.path: _REASONS.get(item.reason, item.reason)
+        for item in found.left_out
+        if item.reason != "ignored"
+    }
+    manifest = msgspec.structs.replace(
+        last,
+        number=last.number + 1,
+        thread_id=state.thread_id,
+        fork=state.fork,
+        tree=found.state,
+        logs={},
+        left_out=list(left_out),
+    )
+    parcel = Parcel(manifest, {path: left_out[path] for path in left_out.keys() - set(last.left_out)})
+    had, has = _blobs(last.tree), _blobs(found.state)
+    parcel.spans += [Span(name, scratch / name) for name in has - had]
+    parcel.dropped += had - has
+    _pack_checkpoints(clone, parcel, scratch)
+    rollouts = (f"rollouts/{name}" for name in rollout_names(clone.folder / "rollouts"))
+    for name in (*rollouts, MARKS):
+        if (clone.folder / name).exists():
+            _pack_log(clone.folder, name, last.logs.get(name), parcel, redactor, scratch)
+    parcel.dropped += last.logs.keys() - parcel.manifest.logs.keys()
+    return parcel
+
+
+def _pack_checkpoints(clone: Clone, parcel: Parcel, scratch: Path) -> None:
+    store, last = Checkpoints(clone.folder), parcel.manifest
+    if not store.exists or (head := store.head()) == last.checkpoint:
+        return
+    # Every copy has the files that were cloned.
+    wanted = [head, f"^{last.checkpoint}" if last.checkpoint else f"^{clone.source.commit}^{{tree}}", ""]
+    with (scratch / "pack").open("wb") as file:
+        store.git.run(
+            "pack-objects", "-q", "--revs", "--stdout", input="\n".join(wanted).encode(), output=file
+        )
+    parcel.spans.append(Span(_pack_name(last.packs), scratch / "pack"))
+    parcel.manifest = msgspec.structs.replace(last, packs=last.packs + 1, checkpoint=head)
+
+
+def _pack_log(
+    folder: Path, name: str, saved: Log | None, parcel: Parcel, redactor: Redactor, scratch: Path
+) -> None:
+    addition = scratch / f"log-{len(parcel.spans)}"
+    with (folder / name).open("rb") as log, addition.open("wb") as output:
+        head = hashlib.sha256(next(redacted_lines(log, redactor), b"")).hexdigest()
+        start = saved.size if saved and saved.head == head and saved.size <= log.seek(0, 2) else 0
+        log.seek(start)
+        # A mark begins with its line break, and holds no secret.
+        output.writelines(log if name == MARKS else redacted_lines(log, redactor))
+        size = start + output.tell()
+    if saved and not start:
+        parcel.dropped.append(name)
+    if size > start:
+        parcel.spans.append(Span(name, addition, start))
+    parcel.manifest.logs[name] = Log(size, head)
+
+
+def missing(held: Manifest, latest: Manifest, scratch: Path) -> Iterator[Span]:
+    """What a copy of `held` must fetch into `scratch` before `catch_up`."""
+    names = [*_blobs(latest.tree), *map(_pack_name, range(held.packs, latest.packs))]
+    yield from (Span(name, scratch / name) for name in names)
+    for name, log in latest.logs.items():
+        if log != held.logs.get(name):
+            yield Span(name, scratch / name, _kept(held.logs.get(name), log))
+
+
+def _kept(held: Log | None, latest: Log) -> int:
+    return held.size if held and held.head == latest.head and held.size <= latest.size else 0
+
+
+def catch_up(clone: Clone, held: Manifest, latest: Manifest, scratch: Path, max_untracked_bytes: int) -> None:
+    """Ignored files stay where they are."""
+    if held.tree:
+        _wind_back(clone, held.tree)
+    store = Checkpoints(clone.folder)
+    if not store.exists:
+        repository = Repository(clone.workspace, clone.workspace / ".git", clone.workspace / ".git")
+        store.create(Scope.of(repository, clone.workspace, (), max_untracked_bytes))
+    with store.held():
+        for number in range(held.packs, latest.packs):
+            with (scratch / _pack_name(number)).open("rb") as file:
+                store.git.run("index-pack", "--stdin", input=file)
+        if latest.checkpoint:
+            store.set_head(latest.checkpoint)
+    if latest.tree:
+        _detach(clone, latest.tree)
+        restore(latest.tree, Blobs(scratch / "blobs"), clone.workspace)
+    for name, log in latest.logs.items():
+        if log != held.logs.get(name):
+            _extend(clone.folder / name, _kept(held.logs.get(name), log), scratch / name)
+
+
+def _git(clone: Clone) -> Git:
+    return Git(clone.workspace, clone.workspace / ".git")
+
+
+def _wind_back(clone: Clone, tree: TreeState) -> None:
+    for file in tree.files:
+        remove_file(clone.workspace, file.path)
+    _git(clone).run("reset", "--quiet", "--hard")
+
+
+def _detach(clone: Clone, tree: TreeState) -> None:
+    """`restore` guards the commits of a branch that it would move. Here, none is worth more than the save."""
+    git = _git(clone)
+    git.run("checkout", "--quiet", "--detach", clone.source.commit)
+    git.run("update-ref", "refs/remotes/turnkeeper/start", clone.source.commit)
+    if tree.history and tree.history.branch:
+        git.run("update-ref", "-d", f"refs/heads/{native(tree.history.branch)}")
+
+
+def _extend(path: Path, start: int, addition: Path) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.touch(0o600)
+    with path.open("r+b") as log, addition.open("rb") as source:
+        log.truncate(start)
+        log.seek(start)
+        shutil.copyfileobj(source, log)

@@ -1,0 +1,136 @@
+"""A worker's side of a cluster: Temporal's two activities, over the hosts of one machine.
+
+A host does not end with its activity, which Temporal also cancels when it is Temporal that failed.
+It ends when its session sleeps or the database fences it. A new attempt on the same worker joins
+the host that runs, so there is never a second.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import NoReturn
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from turnkeeper.cluster.saves import Saves
+from turnkeeper.cluster.takeover import take_over
+from turnkeeper.cluster.workflow import HOST, VOLUNTEER, Parting
+from turnkeeper.codex.process import discard_homes
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.state import State
+from turnkeeper.sessions.local import RETRY_SECONDS, LocalHosts
+from turnkeeper.sessions.runtime import Storage
+
+log = logging.getLogger(__name__)
+
+# A worker that would have to put a session to sleep first leaves so many offers to the others.
+OFFERS_PASSED_WHEN_FULL = 2
+
+
+def _refusal(reason: str, *, for_good: bool = False) -> ApplicationError:
+    return ApplicationError(reason, non_retryable=for_good, category=ApplicationErrorCategory.BENIGN)
+
+
+class WorkerHosts(LocalHosts):
+    def __init__(self, storage: Storage, tasks: asyncio.TaskGroup, worker: str, saves: Saves) -> None:
+        super().__init__(storage, tasks)
+        self._worker, self._saves = worker, saves
+        # Each session's Codex home here. Once another worker has the session, only this says which.
+        self._homes: dict[str, str] = {}
+        self._coming_back = False
+        storage.journal.changes.listeners.append(lambda commit: self._note_home(commit.state))
+
+    def hosts(self, session_id: str) -> bool:
+        return session_id in self._hosts
+
+    async def recover(self) -> None:
+        for session in await self._storage.queries.needing_host():
+            self._note_home(session.state)
+        await super().recover()
+
+    async def leave(self) -> None:
+        self._coming_back = True
+        await super().leave()
+
+    async def drain(self) -> None:
+        """Finish the running turns, and give every session up."""
+        self._close()
+        while self._hosts:
+            await self._wait_for_hosts(RETRY_SECONDS)
+
+    @activity.defn(name=VOLUNTEER)
+    async def volunteer(self, session_id: str) -> str:
+        if self.hosts(session_id):
+            return self._worker
+        if self.admission.closed:
+            # On the shared queue the offer must go round again, for another worker to take.
+            own_queue = activity.info().task_queue.endswith(self._worker)
+            raise _refusal("This worker is leaving.", for_good=own_queue and not self._coming_back)
+        room = self._settings.max_awake - len(self._hosts)
+        running = sum(map(self.admission.is_running, self._hosts))
+        if room <= 0 and (activity.info().attempt <= OFFERS_PASSED_WHEN_FULL or running == len(self._hosts)):
+            raise _refusal("This worker is full.")
+        return self._worker
+
+    @activity.defn(name=HOST)
+    async def host(self, session_id: str) -> Parting:
+        async with asyncio.TaskGroup() as tasks:
+            beating = tasks.create_task(_beat(activity.heartbeat, self._settings.failover_after / 4))
+            parting = await self._hold_through_outages(session_id)
+            beating.cancel()
+        return parting
+
+    async def _hold_through_outages(self, session_id: str) -> Parting:
+        while True:
+            try:
+                return await self._hold(session_id)
+            except TurnkeeperError as error:
+                if error.code == "session_not_found":
+                    return "asleep"
+                log.warning("the session waits: %s", error, extra={"session_id": session_id})
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _hold(self, session_id: str) -> Parting:
+        storage = self._storage
+        session = await storage.queries.session(session_id)
+        if session.state.needs_host and not self.admission.closed:
+            if session.worker != self._worker:
+                await self._forget(session_id)
+            asked_at = activity.info().scheduled_time.timestamp()
+            if await take_over(storage, self._saves, session_id, self._worker, asked_at):
+                await self.ensure_hosted(session_id)
+        if host := self._hosts.get(session_id):
+            await asyncio.wait([host])
+        session = await storage.queries.session(session_id)
+        if not session.state.needs_host:
+            return "asleep"
+        leaving_for_good = self.admission.closed and not self._coming_back
+        return "released" if leaving_for_good or session.worker != self._worker else "kept"
+
+    async def _forget(self, session_id: str) -> None:
+        """The session has been on another worker, perhaps before its host here could notice."""
+        if host := self._hosts.get(session_id):
+            host.cancel()
+            await asyncio.wait([host])
+        await self._replaced(session_id)
+
+    async def _replaced(self, session_id: str) -> None:
+        if home := self._homes.get(session_id):
+            log.warning(
+                "another worker has the session; ending its Codex here", extra={"session_id": session_id}
+            )
+            await asyncio.to_thread(discard_homes, [self._settings.homes / home])
+            self._homes.pop(session_id, None)
+
+    def _note_home(self, state: State) -> None:
+        if state.codex.process:
+            self._homes[state.session_id] = state.codex.process.home
+        else:
+            self._homes.pop(state.session_id, None)
+
+
+async def _beat(heartbeat: Callable[[], None], interval: float) -> NoReturn:
+    while True:
+        heartbeat()
+        await asyncio.sleep(interval)

@@ -1,0 +1,106 @@
+"""A server's side of a cluster: it hosts nothing, and asks Temporal to find each session a worker."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+from sqlalchemy import select
+from temporalio.client import Client
+
+from turnkeeper.cluster import temporal
+from turnkeeper.cluster.notifications import SERVERS, relay
+from turnkeeper.cluster.storage import shared
+from turnkeeper.cluster.workflow import Plan
+from turnkeeper.codex.skills import choose_skills
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.options import Options
+from turnkeeper.sessions.runtime import Runtime, Storage
+from turnkeeper.sessions.validation import invalid
+from turnkeeper.store.commits import decode_state
+from turnkeeper.store.tables import sessions
+
+log = logging.getLogger(__name__)
+
+# Idle sessions are many and in no hurry, so they are looked at in one round of so many.
+FULL_ROUND = 60
+
+
+class TemporalPlacement:
+    busy = False
+
+    def __init__(self, storage: Storage, client: Client) -> None:
+        self._storage, self._settings, self._client = storage, storage.settings, client
+
+    def check(self, session_id: str, workspace: Path, options: Options) -> None:
+        if not workspace.is_relative_to(self._settings.session_folder(session_id)):
+            hint = "Give a `repository` (--repository URL) instead."
+            raise TurnkeeperError.of("workspace_invalid", "A cluster's workers share no folder.", hint=hint)
+        if options.writable:
+            raise invalid("A cluster's workers share no folder, so it takes no `writable`.")
+        choose_skills(options.skills, self._settings.home)
+
+    @contextmanager
+    def hold(self, folder: Path) -> Iterator[None]:
+        """No two sessions of a cluster share a folder."""
+        yield
+
+    async def ensure_hosted(self, session_id: str) -> None:
+        """It does not fail: the turn is stored, and `reconcile` will ask again."""
+        query = select(sessions.c.state, sessions.c.worker).where(sessions.c.id == session_id)
+        try:
+            for state, worker in await self._storage.queries.rows(query):
+                # A host stays for as long as it has a Codex, and the database has told it already.
+                if decode_state(state).codex.process is None:
+                    await self._wake(session_id, worker)
+        except TurnkeeperError as error:
+            log.warning("the session is not placed yet: %s", error, extra={"session_id": session_id})
+
+    async def reconcile(self) -> NoReturn:
+        """Start the workflows that a crash or an outage kept from starting, or that were ended by hand."""
+        needy = select(*sessions.c["id", "worker", "records"]).where(sessions.c.needs_host == 1)
+        earlier: set[tuple[str, int]] = set()
+        rounds = 0
+        while True:
+            everyone, rounds = rounds % FULL_ROUND == 0, rounds + 1
+            try:
+                rows = await self._storage.queries.rows(
+                    needy if everyone else needy.where(sessions.c.state_name == "running")
+                )
+                for session_id, worker, records in rows:
+                    # A journal that grows has a host, or a caller who has just asked for one.
+                    if everyone or (session_id, records) in earlier:
+                        await self._wake(session_id, worker, signal=False)
+                earlier = {(row.id, row.records) for row in rows}
+            except TurnkeeperError as error:
+                log.warning("sessions cannot be placed: %s", error)
+            await asyncio.sleep(self._settings.failover_after / 6)
+
+    async def stop(self) -> None:
+        """The turns run on workers, which go on."""
+
+    leave = stop
+
+    async def _wake(self, session_id: str, worker: str | None, *, signal: bool = True) -> None:
+        await temporal.wake(
+            self._client, Plan(session_id, worker, self._settings.failover_after), signal=signal
+        )
+
+
+@asynccontextmanager
+async def cluster_runtime(storage: Storage) -> AsyncIterator[tuple[Runtime, TemporalPlacement]]:
+    storage, shelf = shared(storage)
+    # Lazily, so that a server accepts turns and serves history while Temporal is down.
+    placement = TemporalPlacement(storage, await temporal.connect(storage.settings, lazy=True))
+    async with asyncio.TaskGroup() as tasks:
+        chores = [
+            tasks.create_task(chore)
+            for chore in (relay(storage, SERVERS), placement.reconcile(), shelf.keep_swept())
+        ]
+        try:
+            yield Runtime(**vars(storage), placement=placement), placement
+        finally:
+            for chore in chores:
+                chore.cancel()

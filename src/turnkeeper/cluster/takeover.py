@@ -1,0 +1,90 @@
+"""Makes a session this worker's. One transaction fences the last worker and settles what it left."""
+
+import time
+
+from sqlalchemy import Connection, select, update
+
+from turnkeeper.cluster.saves import Manifest, Saves
+from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.errors import problem
+from turnkeeper.protocol.records import decided
+from turnkeeper.protocol.state import State
+from turnkeeper.sessions.reading import partial_text
+from turnkeeper.sessions.runtime import Storage
+from turnkeeper.store.commits import Commit, commit, lock_state
+from turnkeeper.store.tables import sessions
+
+_MOVED = (
+    "This session now runs on another machine. The files are as the last ended turn left them, "
+    "except that ignored files, such as installed packages and build output, and running commands are gone."
+)
+_TURN_LOST = (
+    " The turn after that was lost with its machine: you have no record of it, and its edits are gone, "
+    "but whatever it did outside the workspace stands."
+)
+
+
+async def take_over(storage: Storage, saves: Saves, session_id: str, worker: str, asked_at: float) -> bool:
+    """False if Temporal has asked another worker since `asked_at`, as it has when this one was frozen."""
+    running = (await storage.journal.state(session_id)).turn
+    said = (
+        {running.id: await partial_text(storage, session_id, running.id, running.queued.seq)}
+        if running
+        else {}
+    )
+    the_session = sessions.c.id == session_id
+
+    def job(connection: Connection) -> Commit | bool:
+        state = lock_state(connection, session_id)
+        last, placed_at = connection.execute(
+            select(*sessions.c["worker", "placed_at"]).where(the_session)
+        ).one()
+        if placed_at is not None and asked_at < placed_at:
+            return bool(last == worker)
+        place = update(sessions).where(the_session).values(worker=worker, placed_at=asked_at)
+        if last == worker:
+            connection.execute(place)
+            return True
+        connection.execute(place.values(epoch=sessions.c.epoch + 1, moves=sessions.c.moves + 1))
+        if last is None:
+            return True
+        decisions = aftermath(state, saves.manifest(connection, session_id), said, last, worker)
+        return commit(connection, state, list(map(decided, decisions)), time.time())
+
+    done = await storage.database.write(job)
+    if isinstance(done, Commit):
+        storage.journal.changes.publish(done)
+    return bool(done)
+
+
+def aftermath(
+    state: State, saved: Manifest, said: dict[str, str | None], last: str, worker: str
+) -> list[d.Decision]:
+    """The other machine's Codex is only written off: its pid means nothing here."""
+    decisions: list[d.Decision] = []
+    # Even a turn that Codex finished: its files and its rollout were not saved.
+    lost = state.turn if state.turn and state.turn.sent else None
+    if state.codex.process:
+        decisions.append(d.CodexStopped(f"The worker {last} was lost."))
+    if (state.thread_id, state.fork) != (saved.thread_id, saved.fork):
+        decisions.append(d.ThreadChanged(saved.thread_id, saved.fork))
+    code, cause = (
+        ("worker_lost", f"{last} was lost")
+        if state.codex.process or lost
+        else ("moved", f"{last} let the session go")
+    )
+    decisions.append(
+        d.notice(
+            code,
+            f"The worker {cause}. The session goes on from its last ended turn, on {worker}, "
+            "without its ignored files.",
+            turn_id=state.current_turn_id,
+            tell=_MOVED + _TURN_LOST * bool(lost),
+            worker=worker,
+            last_worker=last,
+        )
+    )
+    if lost:
+        error = problem("worker_lost", f"The worker {last} stopped answering during the turn.")
+        decisions.append(d.TurnEnded(lost.id, "lost", error, said.get(lost.id)))
+    return decisions

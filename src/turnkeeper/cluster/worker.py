@@ -1,0 +1,152 @@
+"""Runs a worker until it is drained, stopped or restarted."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+
+import uvloop
+from prometheus_client import start_http_server
+from temporalio.client import Client
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
+
+from turnkeeper.cluster import identity, temporal
+from turnkeeper.cluster.hosts import WorkerHosts
+from turnkeeper.cluster.notifications import relay
+from turnkeeper.cluster.shelf import SharedShelf
+from turnkeeper.cluster.storage import shared
+from turnkeeper.cluster.workflow import SHARED_QUEUE, SessionWorkflow, queue_of
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.options import Options
+from turnkeeper.server.address import lock_data_folder
+from turnkeeper.server.logs import configure_logging
+from turnkeeper.server.metrics import Metrics
+from turnkeeper.server.serve import allow_many_files, tune_interpreter
+from turnkeeper.sessions.notifier import Notifier
+from turnkeeper.sessions.runtime import Storage, open_storage
+from turnkeeper.settings import Settings
+
+log = logging.getLogger(__name__)
+
+RECONNECT_SECONDS = 1
+# For the last activities to report. If Temporal is down, their heartbeats lapse instead.
+FAREWELL_SECONDS = 5
+# `volunteer` limits a worker's sessions; Temporal's own limit must never be the one that is met.
+MAX_ACTIVITIES = 100_000
+
+Ending = Callable[[], Awaitable[None]]
+
+
+def work(settings: Settings, metrics_port: int | None = None) -> None:
+    with lock_data_folder(settings, background=False):
+        allow_many_files()
+        worker = identity.worker_id(settings)
+        with open_storage(settings, worker) as local:
+            storage, shelf = shared(local)
+            configure_logging(storage.sealing.redactor(Options()))
+            _observe(storage, metrics_port)
+            uvloop.run(_work(storage, shelf, worker))
+
+
+def _observe(storage: Storage, port: int | None) -> None:
+    metrics = Metrics()
+    storage.journal.changes.listeners.append(metrics.observe)
+    try:
+        if port is not None:
+            start_http_server(port, storage.settings.host, metrics.registry)
+    except OSError as error:
+        raise TurnkeeperError.of(
+            "settings_invalid", f"Cannot serve metrics on port {port}: {error}"
+        ) from error
+
+
+async def _work(storage: Storage, shelf: SharedShelf, worker: str) -> None:
+    settings, done = storage.settings, asyncio.Event()
+    async with asyncio.TaskGroup() as tasks:
+        hosts = WorkerHosts(storage, tasks, worker, shelf.saves)
+        endings = _endings_by_signal(hosts)
+        chores = [hosts.spares.keep_filled(), relay(storage, worker), shelf.keep_swept(hosts.hosts)]
+        chores += [Notifier(storage, settings.notify).run()] if settings.notify else []
+        running = list(map(tasks.create_task, chores))
+        # Adoption waits for no word from Temporal: the database says whose the sessions are.
+        await hosts.recover()
+        polling = tasks.create_task(_poll(settings, hosts, worker, done))
+        tune_interpreter()
+        identity.announce(settings)
+        log.info("working as %s", worker)
+
+        await _end(endings, tasks)
+        done.set()
+        await asyncio.wait([polling], timeout=FAREWELL_SECONDS)
+        for task in (polling, *running):
+            task.cancel()
+
+
+def _endings_by_signal(hosts: WorkerHosts) -> asyncio.Queue[Ending]:
+    endings: asyncio.Queue[Ending] = asyncio.Queue()
+    for number, ending in (
+        (signal.SIGINT, hosts.stop),
+        (signal.SIGTERM, hosts.leave),
+        (signal.SIGHUP, hosts.leave),
+        (identity.DRAIN_SIGNAL, hosts.drain),
+    ):
+        asyncio.get_running_loop().add_signal_handler(number, endings.put_nowait, ending)
+    return endings
+
+
+async def _end(endings: asyncio.Queue[Ending], tasks: asyncio.TaskGroup) -> None:
+    """A later signal takes over from an earlier one, so that a long drain can be cut short."""
+
+    async def run(ending: Ending) -> None:
+        log.info("exiting: %s", ending.__name__)
+        await ending()
+
+    ending = await endings.get()
+    while True:
+        current, later = tasks.create_task(run(ending)), tasks.create_task(endings.get())
+        await asyncio.wait([current, later], return_when=asyncio.FIRST_COMPLETED)
+        current.cancel()
+        if later.cancel():
+            return
+        ending = later.result()
+
+
+async def _poll(settings: Settings, hosts: WorkerHosts, worker: str, done: asyncio.Event) -> None:
+    """Once connected, the SDK rides out outages by itself."""
+    while not done.is_set():
+        try:
+            common, own = _pollers(await temporal.connect(settings), settings, hosts, worker)
+            async with own, common:
+                await done.wait()
+        except temporal.FAULTS as error:
+            log.warning("Temporal cannot be used: %s", error)
+            await asyncio.sleep(RECONNECT_SECONDS)
+
+
+def _pollers(client: Client, settings: Settings, hosts: WorkerHosts, worker: str) -> tuple[Worker, Worker]:
+    # Each open poll of a frozen worker can delay one task, so there are few.
+    few = PollerBehaviorSimpleMaximum(1)
+    common = Worker(
+        client,
+        task_queue=SHARED_QUEUE,
+        identity=worker,
+        workflows=[SessionWorkflow],
+        activities=[hosts.volunteer],
+        # A cached workflow's next step goes to a sticky queue, where it would wait for a dead worker.
+        max_cached_workflows=0,
+        # Or the worker that runs a step would always be the one to volunteer.
+        disable_eager_activity_execution=True,
+        workflow_task_poller_behavior=few,
+        activity_task_poller_behavior=few,
+    )
+    own = Worker(
+        client,
+        task_queue=queue_of(worker),
+        identity=worker,
+        activities=[hosts.volunteer, hosts.host],
+        max_concurrent_activities=MAX_ACTIVITIES,
+        max_heartbeat_throttle_interval=timedelta(seconds=settings.failover_after / 4),
+        graceful_shutdown_timeout=timedelta(seconds=FAREWELL_SECONDS / 2),
+    )
+    return common, own

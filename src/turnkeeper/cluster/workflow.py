@@ -1,0 +1,105 @@
+"""The workflow that keeps one awake session on some worker. Turns never pass through it.
+
+Running workflows are replayed against this code: a change to its steps needs `workflow.patched`.
+"""
+
+import contextlib
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError
+
+SHARED_QUEUE = "turnkeeper"
+VOLUNTEER, HOST = "volunteer", "host"
+
+# A frozen worker's open polls still take tasks. So a worker is first found by a task that must be
+# answered at once, and only then given the one whose timeout is long.
+PROMPTLY = timedelta(seconds=2)
+# Temporal wants a limit; the heartbeat is the real one.
+FOR_EVER = timedelta(days=3650)
+
+_ASK_AGAIN = RetryPolicy(initial_interval=timedelta(milliseconds=100), maximum_interval=PROMPTLY)
+
+# Why an activity ended: the session needs no host, its worker wants it again, or gives it up.
+Parting = Literal["asleep", "kept", "released"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    session_id: str
+    last_worker: str | None
+    failover_after: float
+
+
+def queue_of(worker: str) -> str:
+    return f"{SHARED_QUEUE}/{worker}"
+
+
+def patience(failover_after: float) -> timedelta:
+    """How long a worker that seems lost gets to show that it was Temporal, or the network."""
+    return max(timedelta(seconds=failover_after / 3), PROMPTLY)
+
+
+@workflow.defn(name="turnkeeper.session", sandboxed=False)
+class SessionWorkflow:
+    def __init__(self) -> None:
+        self._woken = False
+
+    @workflow.signal
+    def wake(self) -> None:
+        """A turn was queued, perhaps just after the host found nothing to do."""
+        self._woken = True
+
+    @workflow.run
+    async def run(self, plan: Plan) -> None:
+        worker, wait = plan.last_worker, patience(plan.failover_after)
+        while not workflow.info().is_continue_as_new_suggested():
+            worker = await _find_worker(plan.session_id, worker, wait)
+            self._woken = False
+            parting = await _host(plan, worker)
+            if parting == "asleep" and not self._woken:
+                return
+            wait = patience(plan.failover_after)
+            if parting == "kept":
+                wait = max(wait, timedelta(seconds=plan.failover_after))
+            elif parting == "released":
+                worker = None
+        workflow.continue_as_new(Plan(plan.session_id, worker, plan.failover_after))
+
+
+async def _find_worker(session_id: str, preferred: str | None, wait: timedelta) -> str:
+    async def ask(queue: str, limit: timedelta | None) -> str:
+        worker: str = await workflow.execute_activity(
+            VOLUNTEER,
+            session_id,
+            task_queue=queue,
+            schedule_to_close_timeout=limit,
+            start_to_close_timeout=PROMPTLY,
+            retry_policy=_ASK_AGAIN,
+        )
+        return worker
+
+    if preferred:
+        with contextlib.suppress(ActivityError):
+            return await ask(queue_of(preferred), wait)
+    return await ask(SHARED_QUEUE, None)
+
+
+async def _host(plan: Plan, worker: str) -> Parting | None:
+    """None if the worker fell silent."""
+    try:
+        parting: Parting = await workflow.execute_activity(
+            HOST,
+            plan.session_id,
+            task_queue=queue_of(worker),
+            schedule_to_start_timeout=patience(plan.failover_after),
+            start_to_close_timeout=FOR_EVER,
+            heartbeat_timeout=timedelta(seconds=plan.failover_after),
+            retry_policy=RetryPolicy(maximum_attempts=1),
+        )
+    except ActivityError:
+        return None
+    return parting

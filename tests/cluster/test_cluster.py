@@ -1,0 +1,323 @@
+"""Two servers and two workers with data folders of their own, on a real PostgreSQL and a real Temporal."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import zipfile
+
+import psycopg
+import pytest
+from support import codex_processes, eventually, history, homes, refused, until
+from temporalio.client import Client as TemporalClient
+
+from turnkeeper.testing import Gate, ScriptedModel, say, shell
+from turnkeeper.testing.cluster import cluster_rig
+
+SECRET = "a-secret-for-one-session"
+
+
+@pytest.fixture(scope="module")
+def model():
+    with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture(scope="module")
+def whole(services, tmp_path_factory, model):
+    with cluster_rig(tmp_path_factory.mktemp("cluster"), model.url, failover_after=4) as started:
+        (started.rig.workspace / ".gitignore").write_text("ignored\n")
+        (started.rig.workspace / "large").write_bytes(os.urandom(1 << 20))
+        started.rig.git("add", ".")
+        started.rig.git("commit", "-qm", "More")
+        yield started
+
+
+@pytest.fixture
+def nodes(whole):
+    """All running, whatever the last test did to them."""
+    for daemon in (whole.postgres, whole.temporal, whole.nodes):
+        daemon.start()
+    yield whole.nodes
+    for node in whole.nodes.nodes:
+        node.send(signal.SIGCONT)
+        print(f"--- {node.data.name}\n{node.log.read_text()[-3000:]}")
+
+
+@pytest.fixture
+def rig(whole, nodes):
+    return whole.rig
+
+
+@pytest.fixture
+def client(nodes):
+    return nodes.servers[0].client
+
+
+@pytest.fixture
+def other(nodes):
+    return nodes.servers[1].client
+
+
+@pytest.fixture
+def session(rig, client):
+    made = client.create_session(repository=str(rig.workspace), secrets={"DEPLOY_KEY": SECRET}).id
+    yield made
+    client.remove_session(made)
+
+
+def workers_of(nodes, client, session):
+    """The session's worker, then the other."""
+    placed = client.session(session).worker
+    return sorted(nodes.workers, key=lambda worker: worker.id != placed)
+
+
+def run_shell(client, model, session, command):
+    model.script(shell(command), say("done"))
+    turn = client.run(session, f"run {command}")
+    assert turn.status == "completed", turn
+    return model.requests[-1].tool_outputs[-1].partition("Output:\n")[2]
+
+
+def hang(client, model, session, *before):
+    gate = Gate()
+    model.script(*before, say("half ", gate, "whole"))
+    turn = client.send(session, "the turn in flight")
+    until(client, turn, "message.delta")
+    return turn, gate
+
+
+def sql(whole, query, *parameters):
+    with psycopg.connect(whole.postgres.url()) as connection:
+        return connection.execute(query, parameters).fetchall()
+
+
+def notices(client, session):
+    return [event.data["code"] for event in history(client, session, "notice")]
+
+
+def test_any_server_streams_and_controls_any_session(client, other, model, session):
+    model.script(
+        shell(
+            "true",
+            sandbox_permissions="with_additional_permissions",
+            additional_permissions={"network": {"enabled": True}},
+        )
+    )
+    gate = Gate()
+    model.script(say("one ", gate, "two"), say("steered"))
+    turn = client.send(session, "begin")
+    other.approve(session, until(other, turn, "approval.requested").data["id"])
+    until(other, turn, "message.delta")
+    other.steer(session, "change course")
+    gate.open()
+    assert client.wait(turn).status == "completed"
+    assert "change course" in model.requests[-1].text
+
+    turn, gate = hang(other, model, session)
+    client.interrupt(session)
+    assert (other.wait(turn).status, other.wait(turn).partial) == ("interrupted", "half ")
+    gate.open()
+    assert history(client, session) == history(other, session)
+    assert [event.type for _, event in other.feed(follow=False) if event.session_id == session].count(
+        "turn.ended"
+    ) == 2
+
+
+def test_a_cluster_takes_no_folder_and_no_callers_shell(rig, client, model, session):
+    with refused("workspace_invalid"):
+        client.create_session(rig.workspace)
+    with refused("invalid_request"):
+        client.update_session(session, writable=[str(rig.workspace)])
+    hostile = {"PATH": "/nowhere", "CODEX_HOME": "/nowhere"}
+    client.update_session(session, shell=hostile)
+    model.script(shell("echo $PATH"), say("done"))
+    assert client.run(session, "path", options={"shell": hostile}).reply == "done"
+    assert rig.env["PATH"] in model.requests[-1].tool_outputs[-1]
+
+
+def test_a_lost_workers_turn_is_lost_and_the_next_goes_on_from_the_last_ended_one(
+    whole, nodes, client, other, model, session
+):
+    run_shell(
+        client, model, session, "echo kept > new; chmod +x new; ln -s new link; rm README.md; touch ignored"
+    )
+    first, second = workers_of(nodes, client, session)
+    turn, gate = hang(client, model, session, shell("echo unsaved > new; touch stray"))
+    queued = client.send(session, "queued behind it")
+    (survivor,) = (
+        p for p in codex_processes(first) if p.environ()["TURNKEEPER_PROCESS"] == home_of(whole, session)
+    )
+    first.stop(signal.SIGKILL)
+
+    lost = other.wait(turn)
+    assert (lost.status, lost.error.code, lost.partial, lost.reply) == ("lost", "worker_lost", "half ", None)
+    assert other.session(session).held_turns == [queued.id]
+    gate.open()
+    other.cancel(session, queued.id)
+    seen = run_shell(other, model, session, 'ls -F; cat new; test -n "$DEPLOY_KEY" && echo has the secret')
+    assert seen.split("\n") == ["large", "link@", "new*", "kept", "has the secret", ""]
+    told = model.requests[-1].text
+    assert "echo kept" in told and "lost with its machine" in told and "the turn in flight" not in told
+    assert (other.session(session).worker, notices(other, session)) == (second.id, ["worker_lost"])
+
+    # The other worker had this process's record, and only this machine may act on it.
+    assert survivor.is_running()
+    first.start()
+    eventually(lambda: not homes(first) and not (first.data / "sessions" / session).exists())
+    assert survivor not in codex_processes(first) and (
+        not survivor.is_running() or survivor.status() == "zombie"
+    )
+
+
+def home_of(whole, session):
+    ((state,),) = sql(whole, "SELECT state FROM sessions WHERE id = %s", session)
+    return json.loads(state)["codex"]["process"]["home"]
+
+
+def test_a_frozen_worker_is_replaced_and_on_thawing_writes_nothing_and_ends_its_codex(
+    whole, nodes, client, model, session
+):
+    turn, gate = hang(client, model, session)
+    frozen, _ = workers_of(nodes, client, session)
+    home = frozen.data / "homes" / home_of(whole, session)
+    frozen.send(signal.SIGSTOP)
+    gate.open()
+
+    assert client.wait(turn).error.code == "worker_lost"
+    # The thread of a lost first turn was never saved, so there is none to resume.
+    assert client.run(session, "go on").reply == "ok"
+    before = history(client, session)
+    frozen.send(signal.SIGCONT)
+    eventually(lambda: not home.exists())
+    assert history(client, session) == before
+
+
+def test_a_worker_that_restarts_in_time_adopts_its_codex(nodes, client, model, session):
+    run_shell(client, model, session, "touch ignored")
+    worker, spare = workers_of(nodes, client, session)
+    # With no other worker to take over, any restart is in time, however slow this machine is.
+    spare.stop()
+    for how in (signal.SIGTERM, signal.SIGKILL):
+        turn, gate = hang(client, model, session)
+        asked = len(model.requests)
+        worker.stop(how)
+        gate.open()
+        worker.start()
+        assert (client.wait(turn).reply, len(model.requests)) == ("half whole", asked)
+    assert run_shell(client, model, session, "ls ignored") == "ignored\n"
+    assert notices(client, session) == []
+
+
+def test_a_drained_worker_finishes_its_turn_and_its_queue_goes_on_elsewhere(
+    rig, nodes, client, model, session
+):
+    turn, gate = hang(client, model, session, shell("echo work > file"))
+    model.script(shell("cat file"), say("moved"))
+    queued = client.send(session, "next")
+    leaving, staying = workers_of(nodes, client, session)
+    drain = subprocess.Popen(
+        rig.command("worker", "--drain", "--json"), env=leaving.variables, stdout=subprocess.PIPE
+    )
+    eventually(lambda: "exiting: drain" in leaving.log.read_text())
+    gate.open()
+
+    assert json.loads(drain.communicate()[0]) == {"drained": True}
+    assert [client.wait(each).reply for each in (turn, queued)] == ["half whole", "moved"]
+    assert "work" in model.requests[-1].tool_outputs[-1]
+    assert (client.session(session).worker, notices(client, session), homes(leaving)) == (
+        staying.id,
+        ["moved"],
+        [],
+    )
+    eventually(lambda: not leaving.running)
+    assert "No worker" in subprocess.check_output(
+        rig.command("worker", "--drain"), env=nodes.servers[0].variables, text=True
+    )
+
+
+def test_turns_ride_out_postgresql_and_temporal_and_one_accepted_without_temporal_still_runs(
+    whole, rig, nodes, client, other, model, session
+):
+    turn, gate = hang(client, model, session)
+    # A worker that is slow to reconnect may be replaced, which is not what this is about.
+    workers_of(nodes, client, session)[1].stop()
+    whole.postgres.stop(signal.SIGQUIT)
+    gate.open()
+    whole.postgres.start()
+    assert other.wait(turn).reply == "half whole"
+
+    whole.temporal.stop()
+    assert client.run(session, "an awake session needs no Temporal").reply == "ok"
+    waiting = client.send(client.create_session(repository=str(rig.workspace)).id, "placed later")
+    whole.temporal.start()
+    assert other.wait(waiting).reply == "ok"
+    client.remove_session(waiting.session_id)
+
+
+def test_a_workflow_lasts_while_its_session_is_awake_and_comes_back_if_it_is_ended_by_hand(
+    whole, nodes, client, model, session
+):
+    def workflow(act):
+        async def run():
+            return await act(
+                (await TemporalClient.connect(whole.temporal.address)).get_workflow_handle(session)
+            )
+
+        return asyncio.run(run())
+
+    def status():
+        return workflow(lambda handle: handle.describe()).status.name
+
+    turn, gate = hang(client, model, session)
+    workflow(lambda handle: handle.terminate())
+    eventually(lambda: status() == "RUNNING")
+    gate.open()
+    assert client.wait(turn).reply == "half whole"
+    client.sleep(session)
+    eventually(lambda: status() == "COMPLETED")
+
+
+def test_diff_undo_fork_handoff_and_bundle_work_from_any_server(rig, client, other, model, session):
+    run_shell(client, model, session, "echo one > a; touch ignored")
+    assert [file.path for file in client.diff(session).files] == ["a"]
+    run_shell(client, model, session, "echo two > a; echo b > b")
+    assert [file.path for file in client.diff(session).files] == ["a", "b"]
+    fork = other.fork(session)
+    other.undo(session)
+
+    assert run_shell(client, model, session, "cat a b ignored 2>&-") == "one\n"
+    assert run_shell(client, model, session, "ls ignored") == "ignored\n"
+    assert run_shell(client, model, fork.id, "cat a b") == "two\nb\n"
+    assert "echo two" in model.requests[-1].text
+    client.remove_session(fork.id)
+
+    clone = rig.root / "clone"
+    rig.git("clone", "-q", str(rig.workspace), str(clone))
+    assert rig.cli("bundle", session, "-o", "../work.bundle", cwd=clone).returncode == 0
+    rig.git("pull", "-q", "../work.bundle", cwd=clone)
+    assert rig.git("diff", "--name-only", "origin/main", cwd=clone) == "a\n"
+    client.create_handoff(session, rig.root / "handoff.zip")
+    handoff = zipfile.ZipFile(rig.root / "handoff.zip")
+    assert any(b"echo two" in handoff.read(name) for name in handoff.namelist() if "rollout" in name)
+    assert b"one\n" in map(handoff.read, handoff.namelist())
+
+
+def test_a_save_holds_only_what_is_new_and_no_secret_or_file_in_the_clear(whole, client, model, session):
+    def saved_bytes():
+        query = "SELECT sum(length(data)) FROM saved_pieces WHERE session_id = %s"
+        return sql(whole, query, session)[0][0]
+
+    run_shell(client, model, session, "echo $DEPLOY_KEY; head -c 300000 /dev/urandom > noise")
+    first = saved_bytes()
+    run_shell(client, model, session, "echo a-line-of-work > small")
+
+    # The noise is there twice, in a checkpoint and in the work tree; the cloned megabyte is not there.
+    assert 600_000 < first < 700_000
+    assert saved_bytes() - first < 10_000
+    dump = sql(
+        whole,
+        "SELECT data FROM saved_pieces UNION SELECT value FROM sealed UNION SELECT options FROM sessions",
+    )
+    assert not [row for (row,) in dump if SECRET.encode() in row or b"a-line-of-work" in row]

@@ -1,0 +1,129 @@
+"""Saves on one machine and fetches on another, with no Codex. SQLite stands for the shared database."""
+
+import asyncio
+
+import msgspec
+import pytest
+from sqlalchemy import select, update
+from store.journals import create, in_a_loop
+from support import refused
+
+from turnkeeper.cluster import copies
+from turnkeeper.cluster.saves import Saves
+from turnkeeper.cluster.shelf import SharedShelf
+from turnkeeper.protocol.redaction import Redactor
+from turnkeeper.protocol.state import State
+from turnkeeper.sessions.runtime import open_storage
+from turnkeeper.sessions.shelf import Clone
+from turnkeeper.settings import Settings
+from turnkeeper.store.cipher import Cipher
+from turnkeeper.store.cluster_tables import saved_pieces
+from turnkeeper.store.tables import sessions
+from turnkeeper.workspace.remotes import Remotes
+
+SECRET = "a-known-secret"
+
+
+class Machine:
+    def __init__(self, rig, store, name):
+        self.rig, self.store = rig, store
+        settings = msgspec.structs.replace(store.settings, home=rig.root / name)
+        self.shelf = SharedShelf(settings, store.database, Saves(Cipher(None)))
+        self.clone = Clone.of(settings, "ses_1", Remotes(settings.home).resolve(str(rig.workspace), None))
+        self.files, self.rollout = self.clone.workspace, self.clone.folder / "rollouts" / "thread.jsonl"
+
+    async def fetch(self, changing=False):
+        async with self.shelf.opened(await self.store.queries.session("ses_1"), changing=changing) as anew:
+            return anew
+
+    async def save(self):
+        async with self.shelf.saving(self.clone.source, State("ses_1"), Redactor([SECRET])) as save:
+            await self.store.journal.append("ses_1", lambda _: [], also=save.job)
+        return save
+
+    def git(self, *arguments):
+        return self.rig.git(*arguments, cwd=self.files)
+
+    def seen(self):
+        return [
+            self.git(*words.split()) for words in ("status -sb", "log --format=%H", "diff", "diff --cached")
+        ]
+
+
+@pytest.fixture
+def machines(rig):
+    with open_storage(Settings(home=rig.data)) as store:
+        a, b = Machine(rig, store, "a"), Machine(rig, store, "b")
+        asyncio.run(create(store, "ses_1", source=a.clone.source))
+        yield a, b
+
+
+@in_a_loop
+async def test_commits_the_index_and_files_follow_each_save_and_ignored_files_stay_put(machines):
+    a, b = machines
+    assert [await a.fetch(), await a.fetch(), await b.fetch()] == [True, False, True]
+    (b.files / "cache.tmp").touch()
+    (a.files / ".gitignore").write_text("*.tmp\n")
+    steps = [
+        "add .",
+        "checkout -qb work",
+        "commit -qm One",
+        "commit -q --amend -m Two",
+        "rm -q --cached README.md",
+    ]
+    for number, step in enumerate([*steps, "reset -q --hard", "checkout -q --detach"]):
+        (a.files / "note").write_text(f"{number}\n")
+        a.git(*step.split())
+        await a.save()
+        assert await b.fetch() is False, step
+        assert b.seen() == a.seen(), step
+    assert (b.files / "cache.tmp").exists()
+
+
+@in_a_loop
+async def test_a_rollout_is_saved_by_whole_lines_without_secrets_and_anew_if_its_first_line_changes(machines):
+    a, b = machines
+    await a.fetch()
+    a.rollout.parent.mkdir()
+    for content, starts in (
+        (b'"first"\n"torn', [0]),
+        (b'"first"\n"torn no more"\n', [0, 8]),
+        (b'"first, with tools"\n"torn no more"\n', [0]),
+    ):
+        a.rollout.write_bytes(content)
+        await a.save()
+        await b.fetch()
+        assert b.rollout.read_bytes() == content[: content.rindex(b"\n") + 1]
+        pieces = select(saved_pieces.c.start).where(saved_pieces.c.name.startswith("rollouts"))
+        assert sorted(row.start for row in await a.store.queries.rows(pieces)) == starts
+    a.rollout.write_bytes(content + f'"{SECRET}"\n'.encode())
+    await a.save()
+    await b.fetch()
+    assert SECRET.encode() not in b.rollout.read_bytes()
+    assert b.rollout.stat().st_size == a.rollout.stat().st_size
+
+
+@in_a_loop
+async def test_a_copy_with_unsaved_changes_is_never_taken_for_the_save(machines):
+    a, b = machines
+    await a.fetch()
+    await b.fetch(changing=True)
+    for machine in machines:
+        (machine.files / "unsaved").touch()
+    assert await b.fetch() is True
+    a.store.database.write_now(lambda connection: connection.execute(update(sessions).values(moves=2)))
+    assert await a.fetch() is True
+    assert not any((machine.files / "unsaved").exists() for machine in machines)
+
+    await a.save()
+    with refused("save_failed"):
+        await b.save()
+
+
+@in_a_loop
+async def test_a_file_that_is_too_large_to_save_is_named_once(machines):
+    a, _ = machines
+    await a.fetch()
+    with (a.files / "huge").open("wb") as file:
+        file.truncate(copies.MAX_FILE_BYTES + 1)
+    assert [(await a.save()).left_out for _ in range(2)] == [{"huge": "over 256 MiB"}, {}]
