@@ -63,7 +63,7 @@ class Reader:
         self._start()
 
 
-def check_session(client, session, accepted, asked):
+def check_session(client, session, accepted, asked, lost_as="codex_died"):
     """`accepted` has the prompt of each acknowledged turn, by id; `asked` counts the model's requests."""
     events = list(client.events(session, follow=False))
     assert [event.seq for event in events] == list(range(1, len(events) + 1)), "a seq is missing or repeated"
@@ -82,7 +82,7 @@ def check_session(client, session, accepted, asked):
         if turn.status == "completed":
             assert (turn.reply, streamed, asked[prompt]) == (whole, whole, 1), turn
         else:
-            assert turn.error.code == "codex_died", turn
+            assert turn.error.code == lost_as, turn
             assert turn.status == "lost" or not asked[prompt], turn
             assert (turn.reply, turn.partial or "") == (None, streamed) and whole.startswith(streamed), turn
         statuses[turn.status] += 1

@@ -70,6 +70,9 @@ _FLAGS = [
     click.option("--read-only", is_flag=True, help="Short for --permissions read-only."),
     click.option("--network/--no-network", default=None, help="Let commands use the network."),
     click.option(
+        "--confined/--no-confined", default=None, help="Let them read only the system and workspace."
+    ),
+    click.option(
         "--writable", "--add-dir", multiple=True, type=click.Path(resolve_path=True), help="Another folder."
     ),
     click.option("--approvals", type=click.Choice(["ask", "deny"])),

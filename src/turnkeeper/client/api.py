@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 
 from turnkeeper.client.actions import ActionOperations
+from turnkeeper.client.bundles import BundleOperations
 from turnkeeper.client.changes import ChangeOperations
 from turnkeeper.client.console import ConsoleOperations
 from turnkeeper.client.endpoint import Endpoint
@@ -17,6 +18,7 @@ from turnkeeper.client.upkeep import UpkeepOperations
 
 class Api(
     ActionOperations,
+    BundleOperations,
     ChangeOperations,
     ConsoleOperations,
     HandoffOperations,

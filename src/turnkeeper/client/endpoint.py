@@ -64,7 +64,11 @@ class Retries:
         """How long to wait before the next attempt; raises if there should be none."""
         endpoint, now = self._endpoint, time.monotonic()
         if isinstance(error, TurnkeeperError) and error.code != "server_unreachable":
-            raise error
+            # A cluster's database restarts while its servers stay up.
+            waited = now - (self._failing_since or now)
+            if error.code != "store_unavailable" or not repeatable or waited > endpoint.patience:
+                raise error
+            endpoint.reached = True
         self._failing_since, self.waiting = self._failing_since or now, True
         # A named server that has never answered is more likely a wrong URL than a restart.
         patience = endpoint.patience if endpoint.reached or endpoint.local else min(endpoint.patience, 2)

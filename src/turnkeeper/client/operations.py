@@ -50,17 +50,21 @@ class SessionOperations:
     @operation
     def create_session(
         self,
-        workspace: str | os.PathLike[str],
+        workspace: str | os.PathLike[str] | None = None,
         name: str | None = None,
         *,
+        repository: str | None = None,
+        ref: str | None = None,
         worktree: bool = False,
         copy: Sequence[str] = (),
         setup: str | None = None,
         key: str | None = None,
         **options: Unpack[OptionChanges],
     ) -> Call[Session]:
-        body = {"workspace": os.path.abspath(workspace), "name": name, **self._with_shell(options)}
-        body |= {"worktree": worktree, "copy": copy, "setup": setup}
+        """In a folder of the server's, or else in its own clone of a `repository`."""
+        folder = None if workspace is None else os.path.abspath(workspace)
+        body = {"workspace": folder, "name": name, **self._with_shell(options)}
+        body |= {"repository": repository, "ref": ref, "worktree": worktree, "copy": copy, "setup": setup}
         # The server limits a worktree's set-up, here and in a fork.
         timeout = None if worktree else TIMEOUT
         return Call("POST", route("sessions"), Session, body, key=key or new_key(), timeout=timeout)

@@ -29,3 +29,9 @@ def _bundled() -> Path:
     except (ImportError, FileNotFoundError) as error:
         hint = "Install openai-codex-cli-bin, or name a binary in the `codex` setting."
         raise TurnkeeperError.of("codex_not_found", str(error), hint=hint) from error
+
+
+def package_of(binary: Path) -> tuple[Path, ...]:
+    """The binary, which sets each sandbox up from inside, and the tools that ship beside it."""
+    tools = (binary.parent.parent / name for name in ("codex-path", "codex-resources"))
+    return binary, *filter(Path.is_dir, tools)

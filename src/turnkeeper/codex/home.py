@@ -80,6 +80,10 @@ class Home:
         return f"turnkeeper-{self.name[:16]}"
 
     @property
+    def opening_profile(self) -> str:
+        return f"{self.profile}-opening"
+
+    @property
     def skills(self) -> Path | None:
         return self._skills_link.readlink() if self._skills_link.is_symlink() else None
 
@@ -95,8 +99,9 @@ class Home:
             folder = launch.skills_parent / secrets.token_hex(16)
             self._skills_link.symlink_to(folder)
             lay_out(launch.skills, folder)
-        profile = launch.sandbox.profile()
-        profiles = {self.profile: profile} if profile else {}
+        profile = launch.sandbox.profile((self.skills, *launch.skills.linked.values()) if self.skills else ())
+        named = {self.profile: profile, self.opening_profile: launch.sandbox.opening_profile()}
+        profiles = {name: table for name, table in named.items() if table}
         self._write_config(
             session_config(
                 launch.program.config,

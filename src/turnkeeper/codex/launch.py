@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 import platformdirs
 
-from turnkeeper.codex.binary import find_codex
+from turnkeeper.codex.binary import find_codex, package_of
 from turnkeeper.codex.config import base_config, trusted_path, user_variables
 from turnkeeper.codex.rules import NO_ASKING, has_other_rules
 from turnkeeper.codex.sandbox import Sandbox, own_code, private_paths
@@ -120,6 +120,7 @@ def plan_sandbox(
         protected=(*own_code(binary), user.home, _skills_parent()),
         worktree=next((path for path in (workspace, *workspace.parents) if path.parent == own), None),
         may_ask=options.permissions == "full-access" or not has_other_rules(workspace, user),
+        allow_list=package_of(binary) if options.confined else None,
     )
 
 

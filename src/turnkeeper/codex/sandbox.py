@@ -35,6 +35,8 @@ class Sandbox:
     worktree: Path | None = None
     # Whether a command may ask for the network or a folder.
     may_ask: bool = True
+    # If it is confined: all that commands may read, beside the system and the workspace.
+    allow_list: tuple[Path, ...] | None = None
 
     @property
     def write_roots(self) -> tuple[Path, ...]:
@@ -42,8 +44,11 @@ class Sandbox:
 
     @property
     def escalation_is_safe(self) -> bool:
-        """With its workspace inside a hidden folder, an escalated command runs in $HOME instead."""
-        return self.permissions == "full-access" or not self.hides(self.workspace)
+        """With its workspace inside a hidden folder, an escalated command runs in $HOME instead.
+
+        Under an allow-list, it has no limits at all.
+        """
+        return self.permissions == "full-access" or not (self.allow_list or self.hides(self.workspace))
 
     def hides(self, path: Path) -> bool:
         return self.permissions != "full-access" and any(path.is_relative_to(root) for root in self.hidden)
@@ -54,12 +59,16 @@ class Sandbox:
             path.is_relative_to(own) for own in (self.worktree or self.workspace, self.temporary)
         )
 
-    def profile(self) -> Table | None:
+    def profile(self, skills: tuple[Path, ...] = ()) -> Table | None:
         """None for full access, which needs no profile of ours."""
         if self.permissions == "full-access":
             return None
         # /tmp is shared among sessions, so none may leave anything there.
-        access = {":slash_tmp": "read", str(self.temporary): "write"}
+        access = {":slash_tmp": "read"}
+        if self.allow_list:
+            access = self._listed(skills)
+            access[str(self.workspace)] = "read" if self.permissions == "read-only" else "write"
+        access[str(self.temporary)] = "write"
         if self.worktree and self.permissions == "read-only":
             # A `read` does take effect beneath a `write`. This folder holds nothing but the worktree.
             access |= {str(self.worktree.parent): "write", str(self.worktree): "read"}
@@ -73,8 +82,16 @@ class Sandbox:
             above = next((root for root in path.parents if root in (*self.hidden, *self.write_roots)), None)
             if above not in self.hidden:
                 access[str(path)] = "deny"
+        profile: Table = {"filesystem": access, "network": {"enabled": self.network}}
         base = ":read-only" if self.permissions == "read-only" else ":workspace"
-        return {"extends": base, "filesystem": access, "network": {"enabled": self.network}}
+        return profile if self.allow_list else {"extends": base, **profile}
+
+    def opening_profile(self) -> Table | None:
+        """For a confined thread's start, when Codex reads AGENTS.md, which may be a link to anywhere."""
+        return {"filesystem": self._listed((self.workspace,))} if self.allow_list else None
+
+    def _listed(self, more: tuple[Path, ...]) -> dict[str, str]:
+        return dict.fromkeys((":minimal", *map(str, (*(self.allow_list or ()), *more))), "read")
 
 
 def private_paths(user: UserCodex, needed: tuple[Path, ...]) -> Iterator[Path]:

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from turnkeeper.protocol.errors import Problem
 from turnkeeper.protocol.options import Options, Seconds, Tokens
+from turnkeeper.protocol.sources import Source
 
 T = TypeVar("T")
 
@@ -75,7 +76,11 @@ def text_of(input: Input) -> str:
 
 
 class NewSession(Options, frozen=True, kw_only=True, omit_defaults=True):
-    workspace: str
+    workspace: str | None = None
+    repository: Annotated[Words, Meta(description="A git URL to clone, instead of a `workspace`")] | None = (
+        None
+    )
+    ref: Annotated[Words, Meta(description="Its branch, tag or commit; by default, its HEAD")] | None = None
     name: SessionName | None = None
     worktree: Annotated[bool, Meta(description="Work in a git worktree and branch of its own")] = False
     copy: Annotated[tuple[Words, ...], Meta(description="Ignored files, or globs, to copy into it")] = ()
@@ -178,7 +183,9 @@ class Session(Options, frozen=True, kw_only=True, forbid_unknown_fields=False):
     id: str
     name: str | None
     owner: Annotated[str | None, Meta(description="The named token that made it")]
-    workspace: str
+    workspace: Annotated[str, Meta(description="Its folder, or the URL of its `source`")]
+    source: Source | None
+    worker: Annotated[str | None, Meta(description="In a cluster, where it runs or last ran")]
     state: SessionState
     seq: int
     turns: int

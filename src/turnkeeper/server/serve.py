@@ -26,12 +26,14 @@ from turnkeeper.server.publishing import Publishing
 from turnkeeper.sessions.cleanup.collector import Collector
 from turnkeeper.sessions.local import local_runtime
 from turnkeeper.sessions.notifier import Notifier
-from turnkeeper.sessions.runtime import Storage, open_storage
+from turnkeeper.sessions.runtime import Hosts, Runtime, Storage, open_storage
 from turnkeeper.settings import Settings
 
 log = logging.getLogger(__name__)
 
 GRACEFUL_SECONDS = 2
+
+OpenRuntime = Callable[[Storage], contextlib.AbstractAsyncContextManager[tuple[Runtime, Hosts]]]
 
 
 class _HttpServer(uvicorn.Server):
@@ -41,15 +43,15 @@ class _HttpServer(uvicorn.Server):
         yield
 
 
-def serve(settings: Settings, *, background: bool = False) -> None:
+def serve(settings: Settings, *, background: bool = False, runtime: OpenRuntime = local_runtime) -> None:
     """A `background` server is one that a command started. It leaves when it is not needed."""
     with lock_data_folder(settings, background=background) as lock:
-        _allow_many_files()
+        allow_many_files()
         previous = settings.last_server()
         settings = msgspec.structs.replace(settings, token=choose_token(settings, previous))
         with listen(settings, previous) as listener, open_storage(settings) as storage:
             configure_logging(storage.sealing.redactor(Options()))
-            how = uvloop.run(_serve(storage, listener, background))
+            how = uvloop.run(_serve(storage, runtime, listener, background))
         if how == "restart" and not background:
             print("restarting", file=lock, flush=True)
             os.execv(sys.executable, sys.orig_argv)
@@ -63,19 +65,19 @@ def tune_interpreter() -> None:
     sys.setswitchinterval(0.0005)
 
 
-def _allow_many_files() -> None:
+def allow_many_files() -> None:
     """Each awake session and each reader takes descriptors, and macOS starts with 256."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 10240 if hard == resource.RLIM_INFINITY else min(hard, 10240)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-async def _serve(storage: Storage, listener: socket.socket, background: bool) -> Exit:
+async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket, background: bool) -> Exit:
     settings, metrics = storage.settings, Metrics()
     storage.journal.changes.listeners.append(metrics.observe)
     publishing = Publishing(storage, metrics.registry)
     chores = [Notifier(storage, settings.notify).run] if settings.notify else []
-    async with local_runtime(storage) as (rt, hosts), asyncio.TaskGroup() as tasks:
+    async with runtime(storage) as (rt, hosts), asyncio.TaskGroup() as tasks:
         service = Service(rt, metrics, publishing, Collector(rt))
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, service.request_exit, "stop")
@@ -85,7 +87,7 @@ async def _serve(storage: Storage, listener: socket.socket, background: bool) ->
         serving = tasks.create_task(http.serve([listener]))
         running = [tasks.create_task(chore()) for chore in (*chores, publishing.run, service.collector.run)]
         if background:
-            running.append(tasks.create_task(_leave_when_idle(service, lambda: hosts.admission.busy)))
+            running.append(tasks.create_task(_leave_when_idle(service, lambda: hosts.busy)))
         tune_interpreter()
         log.info("serving", extra={"url": publish(settings, listener).url})
 

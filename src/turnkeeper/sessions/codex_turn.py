@@ -61,7 +61,7 @@ class CodexTurn:
         self.supervisor, self.seat = supervisor, supervisor.seat
         self.accepted, self.request = accepted, accepted.request
         self.settings = self.seat.rt.settings
-        self._allowance = Allowance(self.seat.rt, self.seat.owner)
+        self._allowance = Allowance(self.seat.rt, self.seat.session.owner)
 
     async def run(self) -> Outcome:
         """Returns once Codex is done with the turn and its rollout is on disk."""

@@ -23,6 +23,7 @@ from turnkeeper.sessions.runners.choice import codex_runner, fallback
 from turnkeeper.sessions.runners.other_turn import OtherTurn
 from turnkeeper.sessions.runtime import Storage
 from turnkeeper.sessions.seat import Seat
+from turnkeeper.sessions.shelving import end_with_files, fetch_files
 from turnkeeper.sessions.supervision import Supervisor
 from turnkeeper.sessions.validation import parse_output
 
@@ -147,6 +148,7 @@ class SessionHost:
         try:
             if not seat.turn.sent:
                 await seat.apply_options(accepted.request)
+                await fetch_files(self.supervisor)
             outcome = await CodexTurn(self.supervisor, accepted).run()
             if outcome.status == "completed" and (schema := accepted.request.output_schema) is not None:
                 output = parse_output(seat.turn.message.text if seat.turn.message else "", schema)
@@ -162,9 +164,15 @@ class SessionHost:
 
     async def _answer_without_codex(self) -> None:
         self.admission.run_aside(self.seat.id, awake=self.supervisor.link is not None)
-        await self._record_ending(
-            await OtherTurn(self.seat, await self._accepted(self.seat.turn.queued)).run()
-        )
+        try:
+            if self.seat.turn.runner == "inspect":
+                await fetch_files(self.supervisor)
+            ended = await OtherTurn(self.seat, await self._accepted(self.seat.turn.queued)).run()
+        except TurnkeeperError as error:
+            if error.problem.layer == "store":
+                raise
+            ended = d.TurnEnded(self.seat.turn.id, "failed", error.problem)
+        await self._record_ending(ended)
 
     async def _end(self, outcome: Outcome, output: object) -> None:
         seat, turn = self.seat, self.seat.turn
@@ -175,6 +183,6 @@ class SessionHost:
 
     async def _record_ending(self, ended: d.TurnEnded) -> None:
         seat = self.seat
-        await seat.record(*await checkpoint_after(seat), ended)
+        await end_with_files(seat, await checkpoint_after(seat), ended)
         self._next = None
         self.admission.rest(seat.id, awake=self.supervisor.link is not None)

@@ -17,14 +17,18 @@ from turnkeeper.protocol.errors import TurnkeeperError, problem
 from turnkeeper.protocol.events import timestamp
 from turnkeeper.protocol.options import Options, changed, option_fields
 from turnkeeper.protocol.records import Past, Record, decided
+from turnkeeper.protocol.reducer import reduce
+from turnkeeper.protocol.sources import Source
 from turnkeeper.protocol.state import State
 from turnkeeper.sessions.erasing import erase_journal
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.reading import wait_for_state
+from turnkeeper.sessions.repositories import planned_clone
 from turnkeeper.sessions.runners.choice import check_session
 from turnkeeper.sessions.runtime import Runtime, Storage
+from turnkeeper.sessions.shelf import Clone
 from turnkeeper.sessions.validation import check_name, checked_options
-from turnkeeper.sessions.worktrees import place_fork, place_new, remove_session_folder, require_saved
+from turnkeeper.sessions.worktrees import Place, place_fork, place_new, remove_session_folder, require_saved
 from turnkeeper.store.idempotency import Once, Repeated
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.folders import usable_folder
@@ -39,7 +43,9 @@ def view(session: StoredSession) -> Session:
         id=session.id,
         name=session.name,
         owner=session.owner,
-        workspace=session.workspace,
+        workspace=session.source.repository if session.source else session.workspace,
+        source=session.source,
+        worker=session.worker,
         state=state.name,
         seq=state.seq,
         turns=state.turns,
@@ -79,14 +85,26 @@ async def create(
     rt: Runtime, new: NewSession, *, key: str | None = None, owner: str | None = None
 ) -> StoredSession:
     options = checked_options(Options(**option_fields(new)), rt.settings)
-    writing = options.permissions != "read-only"
-    workspace = usable_folder(new.workspace, writing=writing, data_folder=rt.settings.home)
-    session_id = new_id("ses")
+    session_id, writing = new_id("ses"), options.permissions != "read-only"
+    clone = await planned_clone(rt, session_id, new)
+    workspace = (
+        clone.workspace
+        if clone
+        else usable_folder(new.workspace or "", writing=writing, data_folder=rt.settings.home)
+    )
     check_session(rt, session_id, workspace, options)
     repeat = once(f"{owner or ''}/sessions", key, msgspec.structs.replace(new, shell=None))
     place = await place_new(rt, session_id, new, workspace, options)
     return await establish(
-        rt, session_id, new.name, place.workspace, options, owner=owner, history=place.history, once=repeat
+        rt,
+        session_id,
+        new.name,
+        place.workspace,
+        options,
+        source=clone.source if clone else None,
+        owner=owner,
+        history=place.history,
+        once=repeat,
     )
 
 
@@ -97,6 +115,7 @@ async def establish(
     workspace: Path,
     options: Options,
     *,
+    source: Source | None = None,
     owner: str | None = None,
     history: Sequence[d.Decision] = (),
     furnish: Callable[[Path], object] | None = None,
@@ -106,13 +125,24 @@ async def establish(
     """Store a session, after `furnish` has filled its folder. If that fails, nothing is left."""
     check_name(name)
     try:
-        if furnish:
-            await asyncio.to_thread(furnish, rt.settings.session_folder(session_id))
-        public = await rt.sealing.seal_options(session_id, options)
-        records = [decided(decision) for decision in (d.Configured(public), *history)]
-        await rt.journal.create(
-            session_id, records, name=name, workspace=str(workspace), owner=owner, once=once, past=past
-        )
+        async with rt.shelf.lock(session_id):
+            if furnish:
+                await asyncio.to_thread(furnish, rt.settings.session_folder(session_id))
+            public = await rt.sealing.seal_options(session_id, options)
+            records = [decided(decision) for decision in (d.Configured(public), *history)]
+            reduce(first := State(session_id), records, time.time())
+            async with rt.shelf.saving(source, first, rt.sealing.redactor(options)) as save:
+                await rt.journal.create(
+                    session_id,
+                    records,
+                    name=name,
+                    workspace=str(workspace.relative_to(rt.settings.home) if source else workspace),
+                    source=source,
+                    owner=owner,
+                    once=once,
+                    past=past,
+                    also=save.job,
+                )
     except Exception as error:
         await _remove_files(rt, session_id)
         if not isinstance(error, Repeated):
@@ -134,14 +164,19 @@ async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | N
     """A session with the parent's conversation and options. It gets its own copy of the rollouts."""
     session_id, rollouts = new_id("ses"), rt.settings.rollouts(parent.id)
 
-    def copy_rollouts(folder: Path) -> None:
+    def copy_files(folder: Path) -> None:
+        if parent.source:
+            rt.shelf.duplicate(parent.id, session_id)
         if rollouts.exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             shutil.copytree(rollouts, folder / rollouts.name, dirs_exist_ok=True)
 
-    async with reserved(rt, parent.id, "a fork") as state:
+    async with reserved(rt, parent.id, "a fork") as state, rt.shelf.opened(parent):
         options = await rt.sealing.options(parent)
-        place = await place_fork(rt, session_id, new.name, parent, options)
+        if parent.source:
+            place = Place(Clone.of(rt.settings, session_id, parent.source).workspace)
+        else:
+            place = await place_fork(rt, session_id, new.name, parent, options)
         history: list[d.Decision] = [
             d.ThreadChanged(state.thread_id, fork=True),
             d.notice(
@@ -158,9 +193,10 @@ async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | N
             new.name,
             place.workspace,
             options,
+            source=parent.source,
             owner=parent.owner,
             history=history,
-            furnish=copy_rollouts,
+            furnish=copy_files,
             once=once(f"{parent.id}/forks", key, new),
         )
 

@@ -36,6 +36,10 @@ class LocalHosts:
         # Asked for since their host last started, which may have just found nothing to do.
         self._wanted: set[str] = set()
 
+    @property
+    def busy(self) -> bool:
+        return self.admission.busy
+
     def check(self, session_id: str, workspace: Path, options: Options) -> None:
         if not workspace.is_relative_to(self._settings.session_folder(session_id)):
             writing = options.permissions != "read-only"
@@ -110,6 +114,9 @@ class LocalHosts:
             await asyncio.wait(self._hosts.values(), timeout=timeout)
         self._hosts = {session_id: host for session_id, host in self._hosts.items() if not host.done()}
 
+    async def _replaced(self, session_id: str) -> None:
+        """Another host has the session. On one machine, it has its Codex too."""
+
     async def _keep_hosted(self, session_id: str) -> None:
         """A host that fails is replaced as a crashed server would be."""
         faults: list[str] = []
@@ -125,6 +132,7 @@ class LocalHosts:
                     if give_up:
                         self._wanted.add(session_id)
                 except Fenced:
+                    await self._replaced(session_id)
                     return
                 except Exception as error:
                     if isinstance(error, TurnkeeperError) and error.code == "session_not_found":

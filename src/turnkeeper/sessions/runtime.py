@@ -8,6 +8,7 @@ from typing import Protocol
 
 from turnkeeper.protocol.options import Options
 from turnkeeper.sessions.sealing import Sealing
+from turnkeeper.sessions.shelf import Shelf
 from turnkeeper.settings import Settings
 from turnkeeper.store.database import Database, open_engine
 from turnkeeper.store.journal import Journal
@@ -22,15 +23,17 @@ class Storage:
     journal: Journal
     queries: Queries
     sealing: Sealing
+    shelf: Shelf
 
 
 @contextmanager
-def open_storage(settings: Settings) -> Iterator[Storage]:
+def open_storage(settings: Settings, worker: str | None = None) -> Iterator[Storage]:
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    database = Database(open_engine(settings))
+    database = Database(open_engine(settings, worker))
     try:
         sealing = Sealing(FileVault(settings), settings)
-        yield Storage(settings, database, Journal(database), Queries(database), sealing)
+        journal, queries = Journal(database, worker), Queries(database, settings.home, worker)
+        yield Storage(settings, database, journal, queries, sealing, Shelf(settings))
     finally:
         database.close()
 
@@ -45,6 +48,17 @@ class Placement(Protocol):
 
     def hold(self, folder: Path) -> AbstractContextManager[None]:
         """Keep turns that write out of a folder. Refuses if one is at work there."""
+
+
+class Hosts(Protocol):
+    """What a server must settle before it exits."""
+
+    @property
+    def busy(self) -> bool: ...
+
+    async def stop(self) -> None: ...
+
+    async def leave(self) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from turnkeeper.sessions.runners.choice import codex_runner
 from turnkeeper.sessions.runtime import Storage
 from turnkeeper.store.changes import Watch
 from turnkeeper.store.commits import Commit, SpoolCursor
+from turnkeeper.store.database import Job
 from turnkeeper.store.journal import Claim
 from turnkeeper.store.queries import StoredSession
 
@@ -31,8 +32,8 @@ class Seat:
     def __init__(
         self, rt: Storage, session: StoredSession, options: Options, claim: Claim, watch: Watch
     ) -> None:
-        self.rt = rt
-        self.id, self.owner, self.workspace = session.id, session.owner, Path(session.workspace)
+        self.rt, self.session = rt, session
+        self.id, self.workspace = session.id, Path(session.workspace)
         # Replaced at every commit: read it anew after each `await`.
         self.state: State = claim.state
         self.cursor, self.epoch = claim.cursor, claim.epoch
@@ -60,10 +61,12 @@ class Seat:
         assert self.state.turn, "only its host ends a running turn"
         return self.state.turn
 
-    async def record(self, *decisions: Decision) -> None:
-        await self.append([decided(self.redactor.value(decision)) for decision in decisions])
+    async def record(self, *decisions: Decision, also: Job[None] | None = None) -> None:
+        await self.append([decided(self.redactor.value(decision)) for decision in decisions], also=also)
 
-    async def append(self, records: Sequence[Record], cursor: SpoolCursor | None = None) -> None:
+    async def append(
+        self, records: Sequence[Record], cursor: SpoolCursor | None = None, also: Job[None] | None = None
+    ) -> None:
         """Commit what was deferred, and then these records, which must be redacted already."""
         async with self._appending:
             if self._in_doubt:
@@ -71,7 +74,9 @@ class Seat:
             batch, cursor = [*self._deferred, *records], cursor or self._deferred_cursor
             # If this fails, going on would skip those frames. A new host reads them from the spool.
             self._in_doubt, self._deferred, self._deferred_cursor = bool(self._deferred), [], None
-            commit = await self.rt.journal.append(self.id, lambda _: batch, cursor=cursor, epoch=self.epoch)
+            commit = await self.rt.journal.append(
+                self.id, lambda _: batch, cursor=cursor, epoch=self.epoch, also=also
+            )
             done_with = _sealed_keys(self.state) - _sealed_keys(commit.state)
             self._in_doubt, self.state, self.cursor = False, commit.state, cursor or self.cursor
         for key in done_with:
@@ -99,7 +104,7 @@ class Seat:
         """Take in what others have written. True if the host was poked."""
         commits = self._watch.take()
         for commit in commits:
-            state = commit.state if commit else await self.rt.journal.state(self.id)
+            state = commit.state if commit else await self.rt.journal.state(self.id, self.epoch)
             if state.records > self.state.records:
                 self.state, self._news = state, commit
         return None in commits

@@ -81,7 +81,9 @@ async def submit(
     try:
         (event,) = (await rt.journal.append(session.id, decide, once=repeat)).events
     except (Repeated, TurnkeeperError) as error:
-        await rt.sealing.vault.discard(session.id, turn_id)
+        # A commit whose connection broke may have happened.
+        if isinstance(error, Repeated) or error.code != "store_unavailable":
+            await rt.sealing.vault.discard(session.id, turn_id)
         if not isinstance(error, Repeated):
             raise
         return await rt.queries.turn(session.id, error.turn_id or "")

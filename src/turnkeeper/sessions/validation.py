@@ -39,6 +39,9 @@ def check_input(input: Input) -> None:
 
 def checked_options(options: Options, settings: Settings) -> Options:
     """The options as they are kept: of the caller's shell, only what Codex or an action needs."""
+    if settings.temporal:
+        # A worker runs Codex with its own set-up, whatever machine the caller is on.
+        options = msgspec.structs.replace(options, shell=None)
     for name, value in options.secrets.items():
         if len(value) < MIN_SECRET_LENGTH:
             raise invalid(f"The secret {name} is under {MIN_SECRET_LENGTH} characters, too short to redact.")

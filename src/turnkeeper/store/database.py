@@ -113,16 +113,17 @@ class Database:
             raise _store_error(error) from error
 
     def _transact(self, jobs: list[Job[Any]], *, again: bool = True) -> list[Any]:
-        results = None
+        committing = False
         try:
             with self.engine.begin() as connection:
                 if connection.dialect.name == "sqlite":
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
                 results = [job(connection) for job in jobs]
-            return results  # noqa: RET504 (it also tells the handler below how far we got)
+                committing = True
+            return results
         except DBAPIError as error:
             # Never once the commit has been sent: it may have happened.
-            if again and results is None and postgres.worth_another_try(error):
+            if again and not committing and postgres.worth_another_try(error):
                 return self._transact(jobs, again=False)
             raise _store_error(error) from error
 

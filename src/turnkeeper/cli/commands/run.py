@@ -33,6 +33,8 @@ def _schema(_: click.Context, __: click.Parameter, path: Path | None) -> Any:
     "-C", "folder", type=click.Path(), help="The workspace of a new session; by default, this folder."
 )
 @click.option("-i", "--image", "images", multiple=True, type=_FILE, help="An image for the model to see.")
+@click.option("--repository", metavar="URL", help="Have a new session work in its own clone of this.")
+@click.option("--ref", help="Its branch, tag or commit; by default, its HEAD.")
 @click.option("--worktree", is_flag=True, help="Give a new session a git worktree and branch of its own.")
 @click.option("--copy", multiple=True, metavar="GLOB", help="Ignored files to copy into it, such as .env.")
 @click.option("--setup", metavar="COMMAND", help="Run once in it, in the sandbox, with the network.")
@@ -68,14 +70,16 @@ def command(
     """
     request = given({flag: flags.pop(flag) for flag in _TURN_FLAGS})
     place = given({flag: flags.pop(flag) for flag in ("worktree", "copy", "setup")})
+    source = given({flag: flags.pop(flag) for flag in ("repository", "ref")})
     options, text = chosen_options(flags), read_prompt(prompt)
     input: Input = [TextPart(text=text), *map(image, images)] if images else text
     if "key" in request and name is None:
         raise click.UsageError("--idempotency-key needs -s: a key belongs to one session.")
 
     client = Client()
-    session, created = _find_or_create(client, name, folder, {**options, **place})
+    session, created = _find_or_create(client, name, folder, {**options, **place, **source})
     if not created:
+        _require_source(session, source)
         _require_place(client, session, folder, wants_worktree=any(place.values()))
     elif place["worktree"] and not as_json:
         note(f"Working in {session.workspace}, on the branch {client.worktree(session.id).branch}.")
@@ -101,11 +105,21 @@ def _find_or_create(
         if error.code != "session_not_found" or (name or "").startswith("ses_"):
             raise
     try:
-        return client.create_session(folder or ".", name, **options), True
+        return client.create_session(
+            folder or (None if "repository" in options else "."), name, **options
+        ), True
     except TurnkeeperError as error:
         if name is None or error.code != "session_exists":
             raise
         return client.session(name), False
+
+
+def _require_source(session: Session, source: dict[str, str]) -> None:
+    if any(getattr(session.source, field, None) != value for field, value in source.items()):
+        at = f" from {session.source.ref}" if session.source else ""
+        detail = f"{session.name or session.id} works in {session.workspace}{at}."
+        hint = "Leave out --repository and --ref, or pick another session name."
+        raise TurnkeeperError.of("workspace_mismatch", detail, hint=hint)
 
 
 def _require_place(client: Client, session: Session, folder: str | None, *, wants_worktree: bool) -> None:

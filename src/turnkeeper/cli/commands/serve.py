@@ -1,6 +1,7 @@
 import click
 
 from turnkeeper.cli.output import json_option
+from turnkeeper.cluster import require_extra
 from turnkeeper.settings import load_settings
 
 
@@ -16,4 +17,11 @@ def command(host: str | None, port: int | None, background: bool, as_json: bool)
     """
     from turnkeeper.server.serve import serve
 
-    serve(load_settings(host=host, port=port), background=background)
+    settings = load_settings(host=host, port=port)
+    if settings.temporal:
+        require_extra()
+        from turnkeeper.cluster.placement import cluster_runtime
+
+        serve(settings, background=background, runtime=cluster_runtime)
+    else:
+        serve(settings, background=background)
