@@ -19,7 +19,9 @@ expect.set_options(timeout=PATIENCE_MS)
 @contextmanager
 def chromium(executable):
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=executable, args=OFFLINE)
+        browser = playwright.chromium.launch(
+            executable_path=executable, args=[*OFFLINE, "--disable-lcd-text"]
+        )
         yield browser
         browser.close()
 

@@ -67,7 +67,10 @@ def stage(rig, model):
         client, send("search-index", "Speed up the index", stall("Reading the **indexer** ")), "message.delta"
     )
     client.send("search-index", "Then write down what you measured")
-    options = [{"label": label, "description": label} for label in ("PostgreSQL", "SQLite")]
+    options = [
+        {"label": "PostgreSQL", "description": "Several workers can share it."},
+        {"label": "SQLite", "description": "Nothing more to run."},
+    ]
     question = {"id": "db", "header": "Store", "question": "Which database?", "options": options}
     asking = send("job-queue", "Add a job queue", call("request_user_input", {"questions": [question]}))
     until(client, asking, "approval.requested")
@@ -98,7 +101,7 @@ def stage(rig, model):
 
 def shoot(context, client, path, file):
     page = signed_in(context, client, path)
-    page.wait_for_selector("section > .loaded:empty, .prose:empty", state="detached")
+    page.wait_for_selector("section > .loaded:empty", state="detached")
     page.screenshot(path=file)
     page.close()
 
@@ -115,7 +118,7 @@ def main():
     ):
         pages = stage(rig, model)
         if folder is None:
-            context = browser.new_context(viewport={"width": 1000, "height": 1040})
+            context = browser.new_context(viewport={"width": 1000, "height": 1104})
             shoot(context, rig.client, pages["fix-checkout"], Path(__file__).parents[2] / "docs/console.png")
             return
         for theme, viewport in itertools.product(("light", "dark"), (DESKTOP, PHONE)):

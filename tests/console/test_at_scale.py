@@ -6,6 +6,7 @@ from console.seeding import message, seed, turn, with_storage
 from playwright.sync_api import expect
 from sqlalchemy import event, insert, select
 
+from turnkeeper.protocol.decisions import Noted, notice
 from turnkeeper.server.console.overview import PAGE_SIZE, read_overview
 from turnkeeper.store.tables import sessions
 
@@ -63,6 +64,19 @@ def test_scrolling_back_joins_what_spans_leaves_and_keeps_the_reader_s_place(rig
     expect(page.locator(".leaf:first-child .tool .output")).to_have_text(["at last"])
     page.keyboard.press("e")
     expect(page.get_by_text("line 299")).to_be_in_viewport()
+
+    def happen(*decisions):
+        with_storage(rig, lambda storage: storage.journal.record(session, *decisions))
+
+    session = rig.client.session("long").id
+    for text, shown in (("one", "one"), ("\ntwo", "one\ntwo")):
+        happen(Noted("tool.output", {"item_id": "late", "text": text}))
+        page.wait_for_function(
+            "shown => document.querySelector('.streaming')?.textContent === shown", arg=shown
+        )
+    happen(*(notice("filler", f"notice {number}") for number in range(2500)))
+    expect(page.get_by_text("notice 2499")).to_be_in_viewport()
+    expect(page.get_by_text("line 299"), "a page that follows the end lets go of the rest").to_have_count(0)
 
 
 def test_10_000_sessions_are_paged_in_order_of_need_and_are_never_sorted_whole(rig):

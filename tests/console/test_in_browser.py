@@ -138,7 +138,7 @@ def test_a_turn_is_steered_and_interrupted_and_what_it_held_is_released_or_cance
 def test_who_waits_comes_first_and_gets_approvals_and_answers(rig, client, model, start, visit):
     session = start("asking", mcp_servers={"m": mcp_server()})
     start("newer")
-    options = [{"label": label, "description": label} for label in ("red", "blue")]
+    options = [{"label": label, "description": f"like {label} ink"} for label in ("red", "blue")]
     question = {"id": "dataset", "header": "h", "question": "Which colour?", "options": options}
     model.script(
         shell("touch denied", **ESCALATED),
@@ -164,7 +164,7 @@ def test_who_waits_comes_first_and_gets_approvals_and_answers(rig, client, model
     button(page, "Deny").click()
     expect(page.locator(".approval .command")).to_have_text("touch approved # \\u202eeciton")
     button(page, "Approve").click()
-    button(page, "blue").click()
+    page.get_by_role("button", name="like blue ink").click()
     button(page, "Answer").click()
     page.get_by_label("count").fill("many")
     button(page, "Answer").click()

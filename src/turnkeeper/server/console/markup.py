@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -13,11 +13,29 @@ from markupsafe import Markup, escape
 from pygments import highlight, lexers
 from pygments.formatters import HtmlFormatter
 from pygments.lexer import Lexer
-from pygments.util import ClassNotFound
 
 from turnkeeper.protocol.display import inert
 
-# Lexers are regular expressions, some of them slow on odd text. Past these limits code stays plain.
+# Lexers are regular expressions, and one that backtracks holds up the whole server. So untrusted text
+# reaches only a few well-worn ones, and only in small pieces.
+LANGUAGES = (
+    *(
+        "bash",
+        "c",
+        "cpp",
+        "csharp",
+        "css",
+        "diff",
+        "docker",
+        "go",
+        "html",
+        "java",
+        "javascript",
+        "json",
+        "jsx",
+    ),
+    *("kotlin", "make", "php", "python", "ruby", "rust", "sql", "swift", "toml", "tsx", "typescript", "yaml"),
+)
 MAX_LEXED = 20_000
 MAX_LEXED_LINE = 400
 
@@ -25,25 +43,25 @@ _WEB_LINK = re.compile(r"(https?://|mailto:)", re.IGNORECASE)
 _SPANS = HtmlFormatter(nowrap=True, classprefix="t-")
 
 
-@lru_cache(256)
-def lexer_named(language: str) -> Lexer | None:
-    try:
-        return lexers.get_lexer_by_name(language, stripnl=False)
-    except ClassNotFound:
-        return None
+@cache
+def _lexer_names() -> dict[str, str]:
+    """By each alias (`py`) and each pattern of file names (`*.py`)."""
+    return {
+        key: aliases[0]
+        for _, aliases, patterns, _ in lexers.get_all_lexers(plugins=False)
+        if aliases and aliases[0] in LANGUAGES
+        for key in (*aliases, *patterns)
+    }
+
+
+def _lexer(*keys: str) -> Lexer | None:
+    name = next(filter(None, map(_lexer_names().get, keys)), None)
+    return lexers.get_lexer_by_name(name, stripnl=False) if name else None
 
 
 def lexer_for_path(path: str) -> Lexer | None:
     file = PurePosixPath(path)
-    return _lexer_for_file(f"file{file.suffix}" if file.suffix else file.name)
-
-
-@lru_cache(256)
-def _lexer_for_file(name: str) -> Lexer | None:
-    try:
-        return lexers.get_lexer_for_filename(name, stripnl=False)
-    except ClassNotFound:
-        return None
+    return _lexer(f"*{file.suffix}", file.name)
 
 
 def highlighted(lines: Sequence[str], lexer: Lexer | None) -> list[Markup]:
@@ -59,7 +77,7 @@ def highlighted(lines: Sequence[str], lexer: Lexer | None) -> list[Markup]:
 
 
 def code(text: str, language: str) -> Markup:
-    return Markup("\n").join(highlighted(text.removesuffix("\n").split("\n"), lexer_named(language)))
+    return Markup("\n").join(highlighted(text.removesuffix("\n").split("\n"), _lexer(language.lower())))
 
 
 def _link_open(self: RendererHTML, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:

@@ -31,6 +31,8 @@ export class Conversation {
     const resizes = new ResizeObserver(() => (this.#following ? this.follow() : this.#onScroll()));
     resizes.observe(stack);
     resizes.observe(scroller);
+    // So that the arrow and page keys scroll it.
+    if (document.activeElement === document.body) scroller.focus({ focusVisible: false });
   }
 
   get overgrown() {
@@ -71,31 +73,30 @@ export class Conversation {
       const twin = this.#blocks.get(block.dataset.key);
       const joined = !twin ? block : isEarlier ? joinBlocks(block, twin) : joinBlocks(twin, block);
       this.#blocks.set(block.dataset.key, joined);
-      const source = $(":scope > [data-markdown], :scope > .reasoning > [data-markdown]", joined);
-      if (source) this.#format(source);
+      if (twin && $("[data-slot]", joined)?.dataset.source) this.#format($("[data-slot]", joined));
     }
     return leaf;
   }
 
   /** Has the server render an unfinished message, until what is shown is all that has come. */
-  async #format(source) {
-    if (this.#formatting.has(source)) return;
-    this.#formatting.add(source);
-    for (let shown = ""; source.isConnected && shown !== source.textContent; ) {
-      const text = source.textContent;
+  async #format(prose) {
+    if (this.#formatting.has(prose)) return;
+    this.#formatting.add(prose);
+    for (let shown = ""; prose.isConnected && shown !== prose.dataset.source; ) {
+      const text = prose.dataset.source;
       try {
         const html = await call("POST", "/v1/console/markdown", { body: { text }, read: "text" });
-        source.nextElementSibling.replaceChildren(parse(html));
+        prose.replaceChildren(parse(html));
         shown = text;
       } catch ({ problem }) {
-        source.nextElementSibling.textContent = text;
+        prose.textContent = text;
         if (!problem.retryable) break;
         await sleep(1000);
       }
       // The longer the message, the less often it is rendered again.
       await sleep(Math.min(text.length / 40, 2000));
     }
-    this.#formatting.delete(source);
+    this.#formatting.delete(prose);
   }
 
   #settle() {
@@ -150,9 +151,11 @@ function joinBlocks(before, after) {
     before.replaceWith(after);
     return after;
   }
-  const slot = $("[data-slot]", before);
-  slot?.append(...$("[data-slot]", after).childNodes);
-  if (slot?.matches(".streaming")) slot.textContent = slot.textContent.slice(-MAX_STREAMED_OUTPUT);
+  // A block that is complete has no slot.
+  const [slot, more] = [$("[data-slot]", before), $("[data-slot]", after)];
+  if (slot?.matches(".prose")) slot.dataset.source += more.dataset.source;
+  else if (slot?.matches(".streaming")) slot.textContent = (slot.textContent + more.textContent).slice(-MAX_STREAMED_OUTPUT);
+  else slot?.append(...more.children);
   after.remove();
   return before;
 }
