@@ -101,7 +101,7 @@ def test_turns_made_in_the_terminal_come_back_and_queued_turns_wait_for_them(rig
             client.open_terminal(session)
         queued = client.send(session, "sent meanwhile")
         rig.kill_server()
-        peek = json.dumps(f"cat {rig.data}/server.json; echo key=$SCRIPTED_API_KEY; touch made")
+        peek = json.dumps(f"cat {rig.data}/server.json 2>/dev/null; echo key=$SCRIPTED_API_KEY; touch made")
         model.script(code(f"text((await tools.exec_command({{cmd: {peek}}})).output)"), say("typed reply"))
         screen.enter("typed prompt")
         screen.expect("Worked for")
@@ -113,7 +113,7 @@ def test_turns_made_in_the_terminal_come_back_and_queued_turns_wait_for_them(rig
     (typed,) = (client.turn(session, turn) for turn in taken["turn_ids"])
     assert (typed.input, typed.status, typed.reply) == ("typed prompt", "completed", "typed reply")
     (command,) = data(history(client, session), "tool.completed")
-    assert ("token" in command["output"], command["output"].endswith("key=\n")) == (False, True)
+    assert command["output"] == "key=\n"
     assert (rig.workspace / "made").exists()
     assert (client.sleep(session).usage.total_tokens, client.verify(session).equal) == (440, True)
     assert (screen.process.returncode, others_than_the_server(rig)) == (0, [])

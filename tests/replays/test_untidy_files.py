@@ -114,14 +114,22 @@ def test_a_file_that_is_cut_short_keeps_what_came_before_and_is_partial(pack):
     assert (story(events)[0], summary.complete) == (("go", "completed", "1"), False)
 
 
-@pytest.mark.parametrize(
-    "content",
-    [b"", b"a,b\n1,2\n", b'{"name":"x"}\n[1]\n', b"".join(EXEC).decode().encode("utf-16"), b"[" * 100_000],
-    ids=["empty", "csv", "json", "utf-16", "deep"],
-)
-def test_a_file_in_no_known_format_is_refused(content):
-    with refused("format_unknown"):
+NO_KNOWN_FORMAT = {
+    "empty": (b"\n", "has no records"),
+    "csv": (b"a,b\n1,2\n", "Line 1 is not one whole JSON object"),
+    "other": (b'\n{"name":"x"}\n', "Line 2 is JSON of another kind"),
+    "array": (b"[%b]" % EXEC[0].strip(), "is a JSON array"),
+    "utf-16": (b"".join(EXEC).decode().encode("utf-16"), "is not one whole JSON object"),
+    "deep": (b"[" * 100_000, "is not one whole JSON object"),
+}
+
+
+@pytest.mark.parametrize("name", NO_KNOWN_FORMAT)
+def test_a_file_in_no_known_format_is_refused_with_the_cause(name):
+    content, cause = NO_KNOWN_FORMAT[name]
+    with refused("format_unknown") as caught:
         replayed(unpacked(content))
+    assert cause in caught.value.problem.detail
 
 
 def test_an_endless_line_is_refused(monkeypatch):

@@ -27,6 +27,7 @@ class Replay:
     def __init__(self, source: str, selection: Selection | None = None, *, tap: Tap | None = None) -> None:
         self.ledger = Ledger(source, selection or Selection(), tap)
         self._adapter: Adapter | None = None
+        self._first_misfit: str | None = None
         self._events = self._unreleased = 0
 
     def use(self, adapter: Adapter) -> None:
@@ -56,10 +57,8 @@ class Replay:
         if self._adapter:
             self._adapter.finish()
         if not self.ledger.strands:
-            what = "is empty" if not self.ledger.passed_over else "has no record of a kind that we read"
-            raise TurnkeeperError.of(
-                "format_unknown", f"{self.ledger.source} is in no known format: it {what}."
-            )
+            why = self._first_misfit or "It has no records."
+            raise TurnkeeperError.of("format_unknown", f"{self.ledger.source} is in no known format. {why}")
         for strand in self.ledger.strands:
             strand.close()
         events = self._release()
@@ -99,6 +98,8 @@ class Replay:
         value = msgspec.json.decode(line)
         kind = next((kind for kind in ADAPTERS if isinstance(value, dict) and kind.recognises(value)), None)
         if kind is None:
+            is_list = isinstance(value, list)
+            self._misfit("is a JSON array, not one record" if is_list else "is JSON of another kind")
             self.ledger.pass_over("unknown_record")
         else:
             self.use(adapter := kind(self.ledger))
@@ -113,10 +114,15 @@ class Replay:
                 self._unreadable(line.lstrip(codecs.BOM_UTF8), again)
         elif isinstance(error, msgspec.ValidationError) and self._is_other_json(line):
             ledger.pass_over("unknown_record")
-        elif _LOG_LINE.match(line):
-            ledger.pass_over("bad_line")
         elif line.strip():
-            ledger.bad_line()
+            self._misfit(f"is not one whole JSON object ({error})")
+            if _LOG_LINE.match(line):
+                ledger.pass_over("bad_line")
+            else:
+                ledger.bad_line()
+
+    def _misfit(self, how: str) -> None:
+        self._first_misfit = self._first_misfit or f"Line {self.ledger.position} {how}."
 
     def _is_other_json(self, line: bytes) -> bool:
         """Whole JSON, such as another program's log entry, that does not even look like a record."""

@@ -46,7 +46,7 @@ class _Head(_Wire):
     id: RequestId | None = None
     method: str | None = None
     params: _Scope | None = None
-    emitted_at_ms: float | None = None
+    emitted_at_ms: Any = None
 
 
 class _Named(_Wire):
