@@ -105,6 +105,9 @@ def test_a_fork_is_imported_with_its_parents_turns_and_really_continues(world):
         ("branch off", "completed", "forked"),
     ]
     assert data(events, "session.woke")[0]["codex_version"] == "0.173.0"
+    bundle = str(rig.root / "rescued.bundle")
+    assert rig.cli("handoff", "create", "rescued", "-o", bundle).returncode == 0
+    assert rig.cli("handoff", "verify", bundle).returncode == 0
     turn = client.run("rescued", "which bird?")
     told = world.model.requests[-1].text
     assert ("heron" in told, "branch off" in told, "after the fork" in told) == (True, True, False)

@@ -7,6 +7,7 @@ import os
 import pty
 import re
 import select
+import signal
 import struct
 import subprocess
 import termios
@@ -17,10 +18,12 @@ import pytest
 from replays.records import data, story
 from support import eventually, history, processes_under, refused
 
+from turnkeeper.codex.binary import find_codex
 from turnkeeper.protocol.decisions import Reserved
 from turnkeeper.sessions.runtime import open_storage
 from turnkeeper.settings import load_settings
 from turnkeeper.testing import code, say
+from turnkeeper.testing.rig import offline_config
 
 _CONTROL = re.compile(rb"\x1b\[[0-9;?<>= ]*[a-zA-Z]|\s")
 
@@ -82,6 +85,11 @@ def rig(rig, model):
     return rig
 
 
+def codex(rig, environment, *arguments):
+    command = [find_codex(rig.env.get("TURNKEEPER_CODEX")), "exec", *arguments]
+    subprocess.run(command, cwd=rig.workspace, env=environment, input=b"", capture_output=True, check=True)
+
+
 def files_of(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
@@ -121,7 +129,9 @@ def test_turns_made_in_the_terminal_come_back_and_queued_turns_wait_for_them(rig
     assert not (rig.data / "sessions" / session / "terminal").exists()
 
 
-def test_a_killed_open_still_gives_back_a_fork_with_its_new_thread(rig, client, model, session):
+def test_a_stopped_open_keeps_its_hold_and_a_killed_one_gives_back_a_fork_with_its_new_thread(
+    rig, client, model, session
+):
     model.script(say("noted"), say("typed reply"))
     client.run(session, "my bird is the heron")
     parent, fork = client.sleep(session), client.fork(session).id
@@ -134,6 +144,10 @@ def test_a_killed_open_still_gives_back_a_fork_with_its_new_thread(rig, client, 
                 b'_message":"typed reply' in path.read_bytes() for path in rig.data.rglob("rollout-*")
             )
         )
+        # Ctrl-Z stops the terminal's whole job.
+        os.killpg(screen.process.pid, signal.SIGSTOP)
+        leases = client.frames(fork).count(b'"Reserved"')
+        eventually(lambda: client.frames(fork).count(b'"Reserved"') > leases)
         screen.process.kill()
         eventually(lambda: not others_than_the_server(rig))
 
@@ -143,15 +157,35 @@ def test_a_killed_open_still_gives_back_a_fork_with_its_new_thread(rig, client, 
     assert ("heron" in model.requests[-1].text, "typed reply" in model.requests[-1].text) == (True, True)
 
 
+@pytest.mark.parametrize("provider", ["scripted", "another"])
+def test_an_imported_thread_opens_in_the_sessions_sandbox_whatever_it_ran_with(rig, client, model, provider):
+    rig.configure_codex(model_providers={"another": offline_config(model.url)["model_providers"]["scripted"]})
+    model.script(say("noted"))
+    unconfined = ["--dangerously-bypass-approvals-and-sandbox", "-c", f"model_provider={provider}"]
+    codex(rig, rig.env, *unconfined, "my bird is the heron")
+    session = client.import_thread(last_in=rig.workspace, permissions="read-only").id
+    attempt = json.dumps(f"cat {rig.data}/server.json 2>/dev/null; touch made 2>/dev/null; echo tried")
+    model.script(code(f"text((await tools.exec_command({{cmd: {attempt}}})).output)"), say("typed reply"))
+    with opened(rig, session) as screen:
+        screen.expect("noted")
+        screen.enter("typed prompt")
+        screen.expect("typed reply")
+        screen.quit()
+
+    assert [tool["output"] for tool in data(history(client, session), "tool.completed")] == ["tried\n"]
+    assert not (rig.workspace / "made").exists()
+
+
 def test_a_hold_needs_a_terminal_keeps_its_rules_to_itself_and_closes_once(rig, client, session):
     refusal = rig.cli("open", "work")
     assert (refusal.returncode, "needs a terminal" in refusal.stderr) == (2, True)
 
     (rules := rig.codex_home / "rules").mkdir()
     (rules / "default.rules").write_text("# mine\n")
+    client.update_session(session, permissions="full-access")
     terminal = client.open_terminal(session)
     with open(f"{terminal.environment['CODEX_HOME']}/rules/default.rules", "r+") as seen_by_codex:
-        assert seen_by_codex.read() == "# mine\n"
+        assert "# mine" in seen_by_codex.read()
         seen_by_codex.write("# do not ask again\n")
     assert (rules / "default.rules").read_text() == "# mine\n"
     client.renew_terminal(session, terminal.id)
@@ -165,14 +199,8 @@ def test_turns_of_a_terminal_that_was_never_closed_are_taken_in_once_by_the_next
     model.script(say("noted"), say("typed reply"), say("meanwhile"))
     client.run(session, "first")
     lost = client.open_terminal(session)
-    resume = [lost.command[0], "exec", "resume", client.session(session).thread_id, "typed"]
-    quiet = {"stdin": subprocess.DEVNULL, "capture_output": True, "check": True}
-    subprocess.run(
-        [*resume, "-c", 'default_permissions=":read-only"'],
-        cwd=rig.workspace,
-        env=rig.env | lost.environment,
-        **quiet,
-    )
+    thread, confined = client.session(session).thread_id, 'default_permissions=":read-only"'
+    codex(rig, rig.env | lost.environment, "resume", thread, "typed", "-c", confined)
     with open_storage(load_settings(rig.env)) as storage:
         # As after a power cut, the lease runs out.
         asyncio.run(storage.journal.record(session, Reserved(lost.id, "a terminal", until=0)))

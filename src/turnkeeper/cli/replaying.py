@@ -17,6 +17,7 @@ from turnkeeper.cli.markdown import Markdown
 from turnkeeper.cli.output import json_option, note, shell_word
 from turnkeeper.cli.screens import Screen, open_screen
 from turnkeeper.cli.transcript import Transcript
+from turnkeeper.protocol.changes import counted
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.frames import DELTA_EVENTS
 from turnkeeper.protocol.rebuilt import PassedOver, RebuiltEvent, Summary
@@ -93,7 +94,7 @@ def print_replay(
             _print_transcript(file, replay, batches)
     summary = replay.summary()
     if as_json:
-        click.echo(msgspec.json.encode(summary), err=True)
+        click.echo(msgspec.json.encode(summary).decode(), err=True)
         return summary
     if output:
         note("\n".join([*describe(summary), f"Written to {output}."]))
@@ -150,10 +151,6 @@ def _show(
                 note(f"The {event.type} event at {event.provenance.position} lacks its usual data.")
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _places(passed: PassedOver) -> str:
     runs = [[at for _, at in run] for _, run in groupby(enumerate(passed.positions), lambda p: p[1] - p[0])]
     spans = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs[:LISTED]]
@@ -162,8 +159,8 @@ def _places(passed: PassedOver) -> str:
 
 
 def describe(summary: Summary) -> list[str]:
-    tokens = _count(summary.usage.total_tokens, "token") if summary.usage else "tokens unknown"
-    facts = (summary.format, _count(summary.turns, "turn"), _count(summary.events, "event"), tokens)
+    tokens = counted(summary.usage.total_tokens, "token") if summary.usage else "tokens unknown"
+    facts = (summary.format, counted(summary.turns, "turn"), counted(summary.events, "event"), tokens)
     lines = [" · ".join((*facts, "complete" if summary.complete else "partial"))]
     lines += [f"Partial: {why}." for why in summary.partial[:LISTED]]
     for turn in summary.incomplete_turns[:LISTED]:

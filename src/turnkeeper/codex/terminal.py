@@ -3,9 +3,7 @@
 import shutil
 from pathlib import Path
 
-import tomlkit
-
-from turnkeeper.codex.config import ENFORCED
+from turnkeeper.codex.config import enforced_arguments
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
 
@@ -32,12 +30,12 @@ def terminal_command(launch: Launch, home: Home, thread_id: str | None, *, fork:
         "model_reasoning_effort": launch.effort,
         "developer_instructions": thread["developerInstructions"],
     }
-    settings = ENFORCED | {key: tomlkit.item(value).as_string() for key, value in chosen.items() if value}
     return [
         str(launch.program.binary),
         *(["fork" if fork else "resume", thread_id] if thread_id else []),
         # Otherwise it starts a shared server that outlives it.
         "--no-daemon",
         *("--cd", thread["cwd"]),
-        *(word for key, value in settings.items() for word in ("-c", f"{key}={value}")),
+        *enforced_arguments(**{key: value for key, value in chosen.items() if value}),
+        *launch.program.arguments,
     ]

@@ -39,21 +39,18 @@ class _Found:
 
 async def import_thread(rt: Runtime, new: NewImport, *, key: str | None = None) -> StoredSession:
     options = checked_options(Options(**option_fields(new)), rt.settings)
-    user = user_codex(options)
-    found = await asyncio.to_thread(_find, new, user.home)
+    found = await asyncio.to_thread(_find, new, user_codex(options).home)
     rollout, session_id = found.lineage[-1], new_id("ses")
     workspace = _workspace(rt, new, rollout)
     rt.placement.check(session_id, workspace, options)
     redactor = rt.sealing.redactor(options)
 
     folder, resumable = rt.settings.session_folder(session_id), rollout.meta.cli_version is not None
-    # Codex will not resume a thread with another provider, but it will fork it.
-    moves_provider = rollout.meta.model_provider not in (None, user.provider_name)
     try:
         stretch = Stretch(folder / "imported-records")
         summary = await asyncio.to_thread(_stage, found, stretch, rt.settings.rollouts(session_id), redactor)
         history: list[d.Decision] = [
-            d.ThreadChanged(rollout.meta.id, fork=moves_provider) if resumable else d.ThreadChanged(None),
+            d.ThreadChanged(rollout.meta.id if resumable else None),
             redactor.value(_notice(rollout, workspace, summary)),
         ]
         repeat = once("imports", key, msgspec.structs.replace(new, shell=None))

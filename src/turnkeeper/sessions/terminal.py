@@ -15,12 +15,13 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec import Struct
 
-from turnkeeper.codex.launch import plan_launch
+from turnkeeper.codex.launch import Launch, plan_launch
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.rollout_files import rollout_names
 from turnkeeper.codex.terminal import terminal_command, terminal_home
 from turnkeeper.files import remove_tree, sync, write_private
 from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol.changes import counted
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import changed
 from turnkeeper.protocol.records import DECIDED, Record, decided, decode_decision
@@ -29,7 +30,7 @@ from turnkeeper.protocol.state import State
 from turnkeeper.protocol.threads import NewTerminal, TakenIn, Terminal
 from turnkeeper.replay.history import History, Step, Stretch
 from turnkeeper.replay.ledger import UNNAMED
-from turnkeeper.replay.threads import RolloutFile, readable
+from turnkeeper.replay.threads import RolloutFile, RolloutIndex, readable
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.lifecycle import LEASE_SECONDS, require_open, require_quiet, settled
 from turnkeeper.sessions.runtime import Runtime
@@ -94,18 +95,26 @@ async def lend(rt: Runtime, session: StoredSession, new: NewTerminal) -> Termina
         sizes = {name: (rollouts / name).stat().st_size for name in rollout_names(rollouts)}
         write_private(folder / "ticket.json", msgspec.json.encode(_Ticket(1, loan_id, sizes)))
         home = await asyncio.to_thread(terminal_home, folder / "homes", launch)
-        state = (await rt.journal.record(session.id, d.notice("opened", f"Opened in {PURPOSE}."))).state
+        state = await rt.journal.state(session.id)
+        fork = state.fork or await asyncio.to_thread(_has_another_provider, launch, state.thread_id)
+        await rt.journal.record(session.id, d.notice("opened", f"Opened in {PURPOSE}."))
     except BaseException:
         await rt.journal.record(session.id, _lease(loan_id, 0))
         raise
     return Terminal(
         loan_id,
         session.id,
-        terminal_command(launch, home, state.thread_id, fork=state.fork),
+        terminal_command(launch, home, state.thread_id, fork=fork),
         {**home.marker, "CODEX_HOME": str(home.codex_home), "PATH": launch.program.environment["PATH"]},
         session.workspace,
         renew_every=LEASE_SECONDS / 3,
     )
+
+
+def _has_another_provider(launch: Launch, thread_id: str | None) -> bool:
+    """Codex will not resume such a thread, but it will fork it."""
+    provider = thread_id and RolloutIndex(launch.rollouts).thread(thread_id).meta.model_provider
+    return provider not in (None, launch.thread["modelProvider"])
 
 
 async def renew(rt: Runtime, session: StoredSession, loan_id: str) -> None:
@@ -168,7 +177,7 @@ async def _settle(rt: Runtime, session: StoredSession) -> TakenIn:
     rollouts = rt.settings.rollouts(session.id)
     taken = await asyncio.to_thread(_gather, rollouts, ticket, known, stretch, redactor)
 
-    message = f"Back from {PURPOSE}, with {len(taken)} new turn{'' if len(taken) == 1 else 's'}."
+    message = f"Back from {PURPOSE}, with {counted(len(taken), 'new turn')}."
     closing: list[d.Decision] = [d.notice("returned", message, turn_ids=list(taken))]
     if taken:
         closing += [d.CodexStopped("The terminal was closed."), d.ThreadChanged([*taken.values()][-1])]

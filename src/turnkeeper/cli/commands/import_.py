@@ -7,6 +7,7 @@ import click
 from turnkeeper.cli.flags import chosen_options, option_flags
 from turnkeeper.cli.output import json_option, report, shell_word
 from turnkeeper.client import Client
+from turnkeeper.protocol.changes import counted
 
 
 @click.command("import")
@@ -36,9 +37,7 @@ def command(
         **chosen_options(flags),
     )
     word = shell_word(session.name or session.id)
-    lines = [
-        f"Imported {session.turns} turn{'' if session.turns == 1 else 's'} as {word}, in {session.workspace}."
-    ]
+    lines = [f"Imported {counted(session.turns, 'turn')} as {word}, in {session.workspace}."]
     lines += [
         event.data["message"]
         for event in client.events(session.id, after=max(session.seq - 2, 0), follow=False)

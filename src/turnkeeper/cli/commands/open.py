@@ -8,6 +8,7 @@ import click
 from turnkeeper.cli import terminal_keeper
 from turnkeeper.cli.output import json_option, report, shell_word
 from turnkeeper.client import Client, TurnkeeperError
+from turnkeeper.protocol.changes import counted
 from turnkeeper.protocol.threads import Terminal
 
 
@@ -37,7 +38,7 @@ def command(session: str, as_json: bool) -> int:
     with terminal_keeper.keeping(terminal):
         status = _run_codex(terminal, screen.fileno())
         taken = client.close_terminal(terminal.session_id, terminal.id)
-    count = f"{len(taken.turn_ids)} new turn{'' if len(taken.turn_ids) == 1 else 's'}"
+    count = counted(len(taken.turn_ids), "new turn")
     report(taken, f"Took {count} into {word}. To go on there: turnkeeper open {word}", as_json=as_json)
     return 1 if status else 0
 
