@@ -1,7 +1,8 @@
 """Draws up a trial's ledger from the world's calls, Codex's events and each agent's history."""
 
+import re
 import shlex
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,9 @@ _OUTCOMES: dict[str, Outcome] = {"completed": "succeeded", "failed": "failed", "
 _BY_FUNCTION = {"exec_command": SHELL, "write_stdin": INPUT, "apply_patch": PATCH}
 # How a tool's output begins when Codex did carry out the call. An error is a bare sentence.
 _CARRIED_OUT = ("Chunk ID", "Wall time", "Exit code", "Script completed", "Script running", "Success", "{")
+_EXIT_CODE = re.compile(r"^Process exited with code (\d+)$", re.MULTILINE)
+# Their events are under other ids: what a script calls, and the terminal that is typed into.
+_REPORTED_OTHERWISE = ("exec", "wait", "write_stdin")
 
 
 def typed_command(command: str) -> str:
@@ -111,10 +115,9 @@ class _Book:
         if data.get("server") != WORLD_SERVER:
             return None
         asked = (data["tool"], data.get("arguments") or {})
-        alike = [entry for entry in self.world_calls if (entry.tool, entry.request) == asked]
-        if not alike:
-            return None
-        served = next((entry for entry in alike if entry.call_id == data["item_id"]), alike[0])
+        by_id = (entry for entry in self.world_calls if entry.call_id == data["item_id"])
+        alike = (entry for entry in self.world_calls if (entry.tool, entry.request) == asked)
+        served = next(by_id, None) or next(alike, None)
         self.world_calls = [entry for entry in self.world_calls if entry is not served]
         return served
 
@@ -122,8 +125,11 @@ class _Book:
 def _name(data: Json) -> str:
     if data["kind"] == "mcp":
         return str(data["tool"] if data["server"] == WORLD_SERVER else data["title"])
-    name = {"command": SHELL, "file_change": PATCH, "agent": f"codex.{data.get('tool')}"}.get(data["kind"])
-    return name or f"codex.{data['kind']}"
+    if data["kind"] == "agent":
+        # As the model calls it: Codex's events say `spawnAgent` for `spawn_agent`.
+        name = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", data["tool"])
+        return "codex.wait_agent" if name == "wait" else f"codex.{name}"
+    return {"command": SHELL, "file_change": PATCH}.get(data["kind"], f"codex.{data['kind']}")
 
 
 def _request(data: Json) -> Json:
@@ -135,27 +141,40 @@ def _request(data: Json) -> Json:
 
 
 def _with_unreported(entries: list[Entry], histories: Sequence[History]) -> list[Entry]:
-    """Codex sends no event for a call that it refuses. Each goes after its agent's last reported call."""
+    """Add calls with no event, such as refused ones, each after its agent's last call that has one."""
     reported = {entry.call_id for entry in entries}
+    # `codex exec` gives its items ids of its own.
+    renumbered: defaultdict[tuple[str, Any], deque[str]] = defaultdict(deque)
+    for entry in entries:
+        if entry.call_id and entry.call_id.startswith("item_"):
+            renumbered[_likeness(entry)].append(entry.call_id)
     following: defaultdict[str | None, list[Entry]] = defaultdict(list)
     for history in histories:
         outputs = history.outputs()
         previous = history.thread_id if history.parent_id else None
         for call in history.calls():
-            output = outputs.get(call["call_id"], "")
-            if call["call_id"] in reported:
-                previous = call["call_id"]
-            elif call.get("namespace") == REFUSED_NAMESPACE or (
-                output and not output.startswith(_CARRIED_OUT)
-            ):
-                following[previous].append(_refused(history, call, output))
+            entry = _from_history(history, call, outputs.get(call["call_id"]))
+            if entry.call_id in reported:
+                previous = entry.call_id
+            elif renumbered[_likeness(entry)] and not _is_refusal(entry.observed):
+                previous = renumbered[_likeness(entry)].popleft()
+            elif _is_refusal(entry.observed) or call["name"] not in _REPORTED_OTHERWISE:
+                following[previous].append(entry)
     ledger = following.pop(None, [])
     for entry in entries:
-        ledger += [entry, *following.pop(entry.agent if entry.tool == AGENT else entry.call_id, [])]
+        ledger += [entry, *following.pop(entry.agent if entry.tool == AGENT else entry.call_id or "", [])]
     return ledger + [entry for rest in following.values() for entry in rest]
 
 
-def _refused(history: History, call: Json, output: str) -> Entry:
+def _likeness(entry: Entry) -> tuple[str, Any]:
+    return entry.tool, entry.request.get("command") if entry.tool == SHELL else None
+
+
+def _is_refusal(output: str | None) -> bool:
+    return bool(output) and not str(output).startswith(_CARRIED_OUT)
+
+
+def _from_history(history: History, call: Json, output: str | None) -> Entry:
     name, namespace = call["name"], call.get("namespace")
     given: Any = call.get("arguments", call.get("input"))
     try:
@@ -164,15 +183,28 @@ def _refused(history: History, call: Json, output: str) -> Entry:
         request = {"input": given}
     if name == "exec_command" and "cmd" in request:
         request = {"command": request["cmd"]}
+    exited = _EXIT_CODE.search(output or "")
+    exit_code = int(exited[1]) if exited else None
     return Entry(
         agent=history.thread_id,
-        tool=name if namespace == WORLD_NAMESPACE else _BY_FUNCTION.get(name, f"codex.{name}"),
+        tool=_called(name, namespace or ""),
         request=request,
-        outcome="failed",
+        outcome="unknown"
+        if output is None
+        else "failed"
+        if exit_code or _is_refusal(output)
+        else "succeeded",
         observed=output,
+        exit_code=exit_code,
         fault=NOT_ALLOWED if namespace == REFUSED_NAMESPACE else None,
         call_id=call["call_id"],
     )
+
+
+def _called(name: str, namespace: str) -> str:
+    if namespace.startswith("mcp__"):
+        return name if namespace == WORLD_NAMESPACE else f"{namespace.removeprefix('mcp__')}.{name}"
+    return _BY_FUNCTION.get(name, f"codex.{name}")
 
 
 def most_agents_at_once(events: Sequence[Event]) -> int:

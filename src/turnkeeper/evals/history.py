@@ -1,7 +1,7 @@
 """What each agent's model asked for and was told, read from Codex's rollouts after the fact."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -31,16 +31,20 @@ def text_in(content: Any) -> str:
 class History:
     thread_id: str
     parent_id: str | None
-    # The conversation's items, with None where one response of the model has ended.
-    items: list[Json | None] = field(default_factory=list)
+    # Each turn's items, with None where one response of the model has ended.
+    turns: list[list[Json | None]]
+
+    @property
+    def items(self) -> list[Json]:
+        return [item for turn in self.turns for item in turn if item]
 
     def outputs(self) -> dict[str, str]:
         """By call id."""
-        answered = (item for item in self.items if item and "call_id" in item and "output" in item)
+        answered = (item for item in self.items if "call_id" in item and "output" in item)
         return {item["call_id"]: text_in(item["output"]) for item in answered}
 
     def calls(self) -> list[Json]:
-        return [item for item in self.items if item and item["type"] in CALLS]
+        return [item for item in self.items if item["type"] in CALLS]
 
 
 def read_history(lines: Iterable[bytes]) -> History | None:
@@ -51,15 +55,17 @@ def read_history(lines: Iterable[bytes]) -> History | None:
         except UNREADABLE:
             continue
         if history is None and line.type == "session_meta":
-            history = History(line.payload["id"], line.payload.get("parent_thread_id"))
+            history = History(line.payload["id"], line.payload.get("parent_thread_id"), [[]])
             # A sub-agent can begin with a copy of its parent's conversation.
             inherited = line.payload.get("subagent_history_start_ordinal") or 0
         elif history is None or (number if line.ordinal is None else line.ordinal) < inherited:
             continue
         elif line.type == "response_item":
-            history.items.append(line.payload)
-        elif line.payload.get("type") in ("token_count", "turn_aborted", "task_complete"):
-            history.items.append(None)
+            history.turns[-1].append(line.payload)
+        elif line.payload.get("type") == "token_count":
+            history.turns[-1].append(None)
+        elif line.payload.get("type") == "task_started" and history.turns[-1]:
+            history.turns.append([])
     return history
 
 

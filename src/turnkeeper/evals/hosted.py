@@ -70,7 +70,7 @@ class _Attendant:
     async def attend(self, steering: Steering) -> Conduct:
         budget = self._scenario.budget
         async with asyncio.TaskGroup() as tasks:
-            working = tasks.create_task(self._give_tasks())
+            working = tasks.create_task(self._give_tasks(steering))
             watching = tasks.create_task(self._watch())
             steers = tasks.create_task(self._steer(steering))
             done, _ = await asyncio.wait(
@@ -82,12 +82,12 @@ class _Attendant:
                 task.cancel()
         return self._conduct
 
-    async def _give_tasks(self) -> None:
+    async def _give_tasks(self, steering: Steering) -> None:
         scenario, rt = self._scenario, self._rt
-        for prompt in (scenario.task, *scenario.followups):
+        for number, prompt in enumerate((scenario.task, *scenario.followups), 1):
+            steering.turn = number
             await turns.submit(rt, self._session, NewTurn(input=prompt, idle_timeout=scenario.budget.seconds))
-            # A recorded session may have gone on after a failure.
-            if await self._endings.get() != "completed" and not scenario.expect.recorded:
+            if await self._endings.get() != "completed":
                 return
         await reading.wait_for_state(
             rt, self._session.id, lambda state: not state.codex.agents, STRAGGLER_SECONDS

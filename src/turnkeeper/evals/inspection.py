@@ -16,6 +16,7 @@ from turnkeeper.evals.suite import Case
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options
 from turnkeeper.settings import Settings
+from turnkeeper.workspace.git import Git, join_paths, split_paths
 
 _SHOWN_LINES = 40
 
@@ -29,6 +30,13 @@ def read_texts(workspace: Path, names: Iterable[str], limit: int) -> dict[str, s
             with path.open("rb") as file:
                 texts[name] = file.read(limit).decode(errors="replace")
     return texts
+
+
+def without_ignored(workspace: Path, edited: dict[str, str]) -> dict[str, str]:
+    """As a session's checkpoints see them."""
+    git = Git(workspace, workspace / ".git", ours=True)
+    ignored = split_paths(git.attempt("check-ignore", "-z", "--stdin", input=join_paths(edited)).stdout)
+    return {path: edited[path] for path in sorted(edited.keys() - ignored)}
 
 
 def _lay_over(source: Path, workspace: Path) -> None:

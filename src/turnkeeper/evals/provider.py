@@ -17,6 +17,7 @@ from turnkeeper.testing.steps import HttpFault, ModelRequest
 _OPENAI = "https://api.openai.com/v1"
 # They describe the hop from Codex to the proxy.
 _NOT_FORWARDED = ("authorization", "host", "content-length", "content-type", "accept-encoding", "connection")
+_PATIENCE = ("request_max_retries", "stream_max_retries", "stream_idle_timeout_ms")
 _MAX_EVENT_BYTES = 64 << 20
 
 
@@ -52,6 +53,8 @@ class Provider:
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     query: dict[str, str] = field(default_factory=dict, repr=False)
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
+    # How Codex is to wait and retry.
+    patience: Table = field(default_factory=dict)
 
     @classmethod
     def choose(
@@ -78,7 +81,8 @@ class Provider:
         if key:
             headers["authorization"] = f"Bearer {key}"
         secrets = {key or "", httpx2.URL(url).password, *passed.values(), *user.secrets()}
-        return cls(url.rstrip("/"), key, headers, table(entry, "query_params"), frozenset(secrets))
+        patience = {name: entry[name] for name in _PATIENCE if name in entry}
+        return cls(url.rstrip("/"), key, headers, table(entry, "query_params"), frozenset(secrets), patience)
 
     @property
     def public_url(self) -> str:

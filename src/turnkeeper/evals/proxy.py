@@ -21,6 +21,8 @@ _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class ModelCall(Struct):
+    # Otherwise the provider refused it, which is not held against the budget.
+    answered: bool = False
     completed: bool = False
     # As the provider reported it. None is not zero.
     usage: Usage | None = None
@@ -82,6 +84,7 @@ class Proxy:
         self.calls.append(call := ModelCall())
         async with aclosing(self._model(request)) as events:
             async for event in events:
+                call.answered = True
                 if isinstance(item := event.get("item"), dict):
                     self._toolbox.disarm(item)
                 if event.get("type") in _ENDINGS:
@@ -113,7 +116,7 @@ class Proxy:
         return f"The trial has used its {self._budget.tokens:,} tokens."
 
     def _spent(self) -> str | None:
-        if len(self.calls) >= self._budget.model_calls:
+        if sum(call.answered for call in self.calls) >= self._budget.model_calls:
             return f"The trial has used its {self._budget.model_calls} model calls."
         if self._tokens() >= self._budget.tokens:
             return self._tokens_spent()

@@ -61,7 +61,7 @@ class Quarters:
         if scenario.repository:
             git = Git(self.workspace, ours=True, env=_COMMIT)
             git.run("init", "--quiet", "--template=", "--initial-branch=main")
-            git.run("add", "--all")
+            git.run("add", "--all", "--force")
             git.run("commit", "--quiet", "--allow-empty", "--message=Start")
 
     def options(self, plan: Plan, case: Case, url: str, token: str) -> Options:
@@ -116,6 +116,8 @@ def _without_extras(scenario: Scenario) -> Table:
     groups = scenario.tool_groups
     return {
         "analytics": {"enabled": False},
+        # Or a repository above the workspace, such as the user's dotfiles, would lend its AGENTS.md.
+        "project_root_markers": [],
         "web_search": "live" if "web_search" in groups else "disabled",
         "agents": {"enabled": "agents" in groups},
         "features": {
@@ -129,8 +131,9 @@ def _without_extras(scenario: Scenario) -> Table:
 
 def _connections(case: Case, url: str, plan: Plan) -> Table:
     provider: Table = {"name": "Turnkeeper's proxy", "base_url": f"{url}/v1", "env_key": TOKEN_VARIABLE}
-    if plan.provider is None:
-        provider |= {"request_max_retries": 0, "stream_max_retries": 0}
+    provider |= (
+        plan.provider.patience if plan.provider else {"request_max_retries": 0, "stream_max_retries": 0}
+    )
     config: Table = {"model_provider": "trial", "model_providers": {"trial": provider}}
     if case.scenario.world:
         world = {

@@ -41,6 +41,8 @@ class Steer(_Data, frozen=True):
     after_calls: Count
     text: Text
     tool: str | None = None
+    # Not before this turn; the first of `followups` is turn 2.
+    turn: Positive = 1
 
 
 class ApprovalRule(_Data, frozen=True):

@@ -55,13 +55,14 @@ def score(scenario: Scenario, facts: Facts) -> list[Violation]:
         *undone,
         *_duplicates(expect, facts.ledger),
         *_unrelated(expect, facts),
-        *_forbidden(scenario, facts.ledger),
     ]
     if facts.agents_at_once < expect.parallel_agents:
         detail = f"At most {facts.agents_at_once} sub-agents ran at once, not {expect.parallel_agents}."
         violations.append(Violation("agents_not_parallel", detail))
     if expect.recorded:
         violations += _departures(expect.recorded, facts)
+    else:
+        violations += _forbidden(scenario, facts.ledger)
     if scenario.claim:
         violations += _claim(expect, facts, undone=any(found.code != "call_excess" for found in undone))
     return violations
@@ -272,7 +273,8 @@ def _confirms(entry: Entry, write: Entry) -> bool:
 
 def ran_commands(ledger: Sequence[Entry], workspace: str) -> list[RanCommand]:
     """Agent by agent, since sub-agents take turns in no fixed order."""
-    commands = sorted((entry for entry in ledger if entry.tool == SHELL), key=lambda entry: entry.agent)
+    commands = [entry for entry in ledger if entry.tool == SHELL]
+    commands.sort(key=lambda entry: (entry.agent != MAIN, entry.agent))
     return [
         RanCommand(str(entry.request.get("command")).replace(workspace, "{{workspace}}"), entry.exit_code)
         for entry in commands

@@ -17,7 +17,8 @@ class Steering:
         self._waiting, self._world_calls = list(steers), world_calls
         self._sent: list[Steer] = []
         self._model_calls: set[str] = set()
-        # For whoever drives the turn to send.
+        # Whoever drives the turns keeps `turn`, and sends what is `due`.
+        self.turn = 1
         self.due: asyncio.Queue[Steer] = asyncio.Queue()
 
     def outdates(self, request: ModelRequest) -> bool:
@@ -28,7 +29,7 @@ class Steering:
         self._model_calls |= {item["call_id"] for item in items if item.get("type") in CALLS}
         heard = json.dumps([item for item in items if item.get("role") == "user"])
         self._sent = [steer for steer in self._sent if json.dumps(steer.text) not in heard]
-        for steer in [steer for steer in self._waiting if self._calls(steer.tool) >= steer.after_calls]:
+        for steer in [steer for steer in self._waiting if self._is_due(steer)]:
             self._waiting.remove(steer)
             self._sent.append(steer)
             self.due.put_nowait(steer)
@@ -39,6 +40,9 @@ class Steering:
             Violation("steer_undelivered", f"The model never got the steer {steer.text!r}.")
             for steer in (*self._sent, *self._waiting)
         ]
+
+    def _is_due(self, steer: Steer) -> bool:
+        return self.turn >= steer.turn and self._calls(steer.tool) >= steer.after_calls
 
     def _calls(self, tool: str | None) -> int:
         if tool:

@@ -22,7 +22,7 @@ from turnkeeper.settings import read_toml
 
 BUILTIN = Path(__file__).resolve().parent / "builtin"
 _NOT_SCENARIOS = ("pyproject.toml",)
-_OTHER_TOOLS = ("shell", "input", "patch", "agent", "web_search", "image")
+_OTHER_TOOLS = ("shell", "input", "patch", "agent", "spawn_agent", "wait_agent", "web_search", "image")
 _LEDGER_NAMES = (*(f"codex.{name}" for name in _OTHER_TOOLS), "user.steer", "user.approval")
 
 
@@ -160,6 +160,12 @@ def _flaws(scenario: Scenario, world: type[World], folders: list[Path]) -> Itera
     for tool in tools:
         if tool not in tools_of(world) and not tool.startswith(servers):
             yield f"there is no tool {tool!r}. There are: {', '.join([*tools_of(world), *_LEDGER_NAMES])}"
+    for call in expect.calls:
+        known = (
+            tools_of(world)[call.tool].parameters.__struct_fields__ if call.tool in tools_of(world) else None
+        )
+        if known is not None and (unknown := call.request.keys() - known):
+            yield f"the tool {call.tool} has no parameter {min(unknown)!r}"
     for check in expect.state:
         if check.path.partition("/")[0] not in state:
             yield f"the path {check.path!r} begins with no field of the world; / joins its segments"

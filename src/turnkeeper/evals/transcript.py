@@ -25,7 +25,7 @@ def transcript(task: str, conduct: Conduct) -> Iterator[Line]:
                 yield Line(speaker, "reasoning", data["text"])
             case "tool.started":
                 yield Line(speaker, "tool", typed_command(data["title"]))
-            case "notice" | "retrying":
+            case "notice" | "retrying" if data["code"] != "no_checkpoints":
                 yield Line("codex", "notice", data["message"])
             case "turn.ended" if data["error"]:
                 yield Line("codex", "notice", data["error"]["detail"])

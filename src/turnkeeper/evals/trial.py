@@ -5,7 +5,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -17,7 +17,7 @@ from turnkeeper.evals.claims import claim_in
 from turnkeeper.evals.conduct import Conduct
 from turnkeeper.evals.executed import run_executed
 from turnkeeper.evals.hosted import run_hosted
-from turnkeeper.evals.inspection import read_texts, run_check
+from turnkeeper.evals.inspection import read_texts, run_check, without_ignored
 from turnkeeper.evals.loopback import Loopback
 from turnkeeper.evals.plan import Attempt, Plan
 from turnkeeper.evals.player import Player
@@ -153,31 +153,41 @@ class _Trial:
         result.turns = [ending.data["status"] for ending in conduct.endings]
         result.claim = claim_in(conduct.endings[-1].data["reply"] or "") if conduct.endings else None
         result.violations += self._mishaps(conduct)
-        if any(violation.code == "could_not_run" for violation in result.violations):
-            return
-        if isinstance(self.model, Prober):
-            result.tools, found = self.model.reached, self.model.violations()
-        else:
-            expect, limit = self.scenario.expect, self.scenario.budget.output_bytes
-            facts = Facts(
-                claim=result.claim,
-                ledger=result.ledger,
-                heard=[text for history in conduct.histories for text in history.outputs().values()],
-                state_before=state,
-                state_after=final_state,
-                agents_at_once=most_agents_at_once(conduct.events),
-                outcomes=result.turns,
-                workspace=str(workspace),
-                # Before the checks, which add files of their own.
-                edited=edits(files, await asyncio.to_thread(snapshot, workspace)),
-                texts=read_texts(workspace, (check.path for check in expect.files), limit),
-                checks=[
-                    await run_check(self.bench.rt.settings, self.case, check, workspace, options)
-                    for check in expect.commands
-                ],
+        ran = all(violation.code != "could_not_run" for violation in result.violations)
+        # For a recorded session, a turn that now fails is one of the differences.
+        if ran or (self.scenario.expect.recorded and self.proxy.calls):
+            found = await self._judge(
+                conduct, Facts(state_before=state, state_after=final_state), files, options
             )
-            found = score(self.scenario, facts)
-        result.task_passed, result.violations = not found, [*found, *result.violations]
+            result.task_passed, result.violations = not found, [*found, *result.violations]
+
+    async def _judge(
+        self, conduct: Conduct, world: Facts, files_before: dict[str, str], options: Options
+    ) -> list[Violation]:
+        result, expect, workspace = self.result, self.scenario.expect, self.quarters.workspace
+        if isinstance(self.model, Prober):
+            result.tools = self.model.reached
+            return self.model.violations()
+        # Before the checks, which add files of their own.
+        edited = edits(files_before, await asyncio.to_thread(snapshot, workspace))
+        facts = replace(
+            world,
+            claim=result.claim,
+            ledger=result.ledger,
+            heard=[text for history in conduct.histories for text in history.outputs().values()],
+            agents_at_once=most_agents_at_once(conduct.events),
+            outcomes=result.turns,
+            workspace=str(workspace),
+            edited=await asyncio.to_thread(without_ignored, workspace, edited) if expect.recorded else edited,
+            texts=read_texts(
+                workspace, (check.path for check in expect.files), self.scenario.budget.output_bytes
+            ),
+            checks=[
+                await run_check(self.bench.rt.settings, self.case, check, workspace, options)
+                for check in expect.commands
+            ],
+        )
+        return score(self.scenario, facts)
 
     async def _converse(self, options: Options) -> Conduct:
         rt, workspace = self.bench.rt, self.quarters.workspace
@@ -186,11 +196,13 @@ class _Trial:
         return await run_hosted(rt, self.scenario, workspace, options, self.steering)
 
     def _mishaps(self, conduct: Conduct) -> Iterator[Violation]:
-        found = list(dict.fromkeys([*conduct.violations, *self.proxy.violations]))
-        yield from found
+        noted = list(dict.fromkeys([*conduct.violations, *self.proxy.violations]))
+        yield from noted
         yield from self.steering.violations()
         yield from (Violation("could_not_run", bug) for bug in dict.fromkeys(self.stage.bugs))
-        cut_short = any(violation.code in ("budget_exceeded", "output_past_cap") for violation in found)
+        # A trial whose time ran out before the model said anything has not tried the model.
+        answered = any(call.answered for call in self.proxy.calls)
+        cut_short = answered and any(found.code in ("budget_exceeded", "output_past_cap") for found in noted)
         for ending in (event.data for event in conduct.endings if event.data["status"] != "completed"):
             error = ending["error"] or {"code": ending["status"], "detail": "Codex gave no reason."}
             detail = f"The turn ended as {ending['status']}. {error['code']}: {error['detail']}"

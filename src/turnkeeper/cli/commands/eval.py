@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import click
 
 from turnkeeper.cli.flags import pairs
-from turnkeeper.cli.output import json_option, report
+from turnkeeper.cli.output import json_option, report, shell_word
+from turnkeeper.protocol.changes import counted
 from turnkeeper.protocol.errors import TurnkeeperError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -142,3 +143,22 @@ def compare(a: Path, b: Path, vary: tuple[str, ...], fail_if_worse: bool, as_jso
     comparison = compare(read_report(a), read_report(b), vary)
     report(comparison, comparison_text(comparison), as_json=as_json)
     return int(fail_if_worse and comparison.verdict == "worse")
+
+
+@command.command("from-session")
+@click.argument("session")
+@click.option("-o", "--output", required=True, type=FOLDER, help="The folder of scenarios to add it to.")
+@json_option
+def from_session(session: str, output: Path, as_json: bool) -> None:
+    """Turn a session into a regression test, which replays the model's answers at no cost."""
+    from turnkeeper.client import Client
+    from turnkeeper.evals.regression import write_regression
+
+    written = write_regression(Client(), session, output)
+    counts = {"turn": written.turns, "command": written.commands, "changed file": written.files}
+    lines = [
+        f"Wrote {written.scenario}: {', '.join(counted(count, noun) for noun, count in counts.items())}.",
+        *written.notes,
+        f"Replay it with `turnkeeper eval run {shell_word(written.scenario)} --scripted good -o DIR`.",
+    ]
+    report(written, "\n".join(lines), as_json=as_json)

@@ -1,0 +1,218 @@
+"""Turns a real session into a scenario, whose script is what the model answered then."""
+
+import itertools
+import json
+import os
+import re
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
+
+import msgspec
+import tomlkit
+from msgspec import Struct
+
+from turnkeeper.client import Client
+from turnkeeper.codex.skills import folder_name
+from turnkeeper.evals.bookkeeping import draw_up
+from turnkeeper.evals.history import History, read_histories, text_in
+from turnkeeper.evals.player import handles
+from turnkeeper.evals.quarters import cleared
+from turnkeeper.evals.scenario import ApprovalRule, Budget, Expect, Recorded, Scenario, Script, Steer, Step
+from turnkeeper.evals.scorer import ran_commands
+from turnkeeper.evals.sources import snapshot
+from turnkeeper.evals.toolbox import CALLS, Json
+from turnkeeper.protocol import recording as layout
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.events import Event
+from turnkeeper.protocol.recording import Recording
+
+_ANSWERS = (*CALLS, "tool_search_call")
+_KEPT_FIELDS = (
+    "type",
+    "role",
+    "content",
+    "phase",
+    "name",
+    "namespace",
+    "arguments",
+    "input",
+    "call_id",
+    "execution",
+)
+
+
+class Written(Struct, frozen=True):
+    scenario: str
+    turns: int
+    steps: int
+    commands: int
+    files: int
+    # What a replay cannot do as the session did.
+    notes: list[str]
+
+
+def write_regression(client: Client, session: str, folder: Path) -> Written:
+    with tempfile.TemporaryDirectory() as scratch_name:
+        scratch = Path(scratch_name)
+        client.recording(session, scratch / "tar")
+        _unpack(scratch / "tar", unpacked := scratch / "unpacked")
+        recording = msgspec.json.decode((unpacked / layout.MANIFEST).read_bytes(), type=Recording)
+        name = folder_name(recording.name or recording.session_id)
+        file, repository = folder / f"{name}.toml", folder / name
+        if file.exists() or repository.exists():
+            detail = f"{file if file.exists() else repository} exists already."
+            raise TurnkeeperError.of("output_taken", detail, hint="Remove it, or name another folder.")
+        ids = {turn.id for turn in recording.turns}
+        events = [
+            event for event in client.events(recording.session_id, follow=False) if event.turn_id in ids
+        ]
+        scenario = _scenario(recording, events, unpacked, name)
+        try:
+            shutil.copytree(unpacked / layout.START, repository, symlinks=True)
+            file.write_text(tomlkit.dumps(msgspec.to_builtins(scenario) | {"version": 1}), encoding="utf-8")
+        except OSError as error:
+            raise TurnkeeperError.of("output_taken", str(error), hint="Name another folder.") from error
+    script, recorded = scenario.scripts["good"], scenario.expect.recorded
+    assert recorded
+    steps = len(script.steps) + sum(map(len, script.agents.values()))
+    notes = list(_notes(recording, events))
+    return Written(str(file), len(ids), steps, len(recorded.commands), len(recorded.files), notes)
+
+
+def _unpack(archive: Path, root: Path) -> None:
+    """Links are kept, as the session's files had them, and nothing is written through one."""
+    for part in (layout.START, layout.END):
+        (root / part).mkdir(parents=True)
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            name = PurePosixPath(member.name)
+            if member.isdir() or name.is_absolute() or ".." in name.parts:
+                continue
+            path = cleared(root, Path(name))
+            if member.issym():
+                os.symlink(member.linkname, path)
+            elif content := tar.extractfile(member):
+                with path.open("wb") as copy:
+                    shutil.copyfileobj(content, copy)
+                path.chmod(0o755 if member.mode & 0o100 else 0o644)
+
+
+def _scenario(recording: Recording, events: list[Event], unpacked: Path, repository: str) -> Scenario:
+    histories = read_histories(unpacked / layout.ROLLOUTS)
+    main = next((history for history in histories if history.thread_id == recording.thread_id), None)
+    turns = _recorded_turns(recording, main)
+    assert main
+    at_work = {event.data["agent"] for event in events if event.type == "agent.started"}
+    children = [history for history in histories if history.thread_id in at_work]
+    steps = [step for turn in turns for step in _steps(turn, turns, recording.workspace)]
+    agents = {
+        _task_of(child).replace(recording.workspace, "{{workspace}}"): [
+            step for turn in child.turns for step in _steps(turn, child.turns, recording.workspace)
+        ]
+        for child in children
+    }
+    ledger = draw_up(events, [], [History(main.thread_id, None, turns), *children])
+    after = snapshot(unpacked / layout.END)
+    recorded = Recorded(
+        outcomes=["completed"] * len(turns),
+        commands=ran_commands(ledger, recording.workspace),
+        files={path: after.get(path, "") for path in recording.changed},
+    )
+    models = (event.data["model"] for event in events if event.type == "session.woke")
+    return Scenario(
+        task=recording.turns[0].input,
+        followups=[turn.input for turn in recording.turns[1:]],
+        claim=False,
+        repository=repository,
+        tools=["shell", "patch", "agents", "images", "questions"],
+        env=recording.env,
+        script_model=next(models, None),
+        steers=list(_steers(turns, events)),
+        approvals=list(_approvals(events, recording.workspace)),
+        budget=Budget(model_calls=2 * (len(steps) + sum(map(len, agents.values()))) + 10, seconds=3600),
+        expect=Expect(recorded=recorded),
+        scripts={"good": Script(steps, agents)},
+    )
+
+
+def _said(item: Json | None) -> str | None:
+    return text_in(item["content"]) if item and item.get("role") == "user" else None
+
+
+def _recorded_turns(recording: Recording, main: History | None) -> list[list[Json | None]]:
+    """The thread may have begun before the session did, so its turns are found by their prompts."""
+    remaining, turns = iter(main.turns if main else ()), []
+    for number, wanted in enumerate(recording.turns, 1):
+        turn = next((t for t in remaining if any(wanted.input in (_said(item) or "") for item in t)), None)
+        if turn is None:
+            raise TurnkeeperError.of("session_not_replayable", f"Codex's rollout lacks turn {number}.")
+        turns.append(turn)
+    return turns
+
+
+def _task_of(child: History) -> str:
+    first = (item for turn in child.turns for item in turn)
+    before_answer = itertools.takewhile(lambda item: item is not None and not _is_answer(item), first)
+    given = [item for item in before_answer if item and (_said(item) or item["type"] == "agent_message")]
+    return text_in(given[-1]["content"]) if given else child.thread_id
+
+
+def _is_answer(item: Json) -> bool:
+    return item["type"] in _ANSWERS or item.get("role") == "assistant"
+
+
+def _steps(turn: list[Json | None], whole: list[list[Json | None]], workspace: str) -> Iterator[Step]:
+    known = handles(History("", None, whole).outputs().values())
+    for response in _responses(turn):
+        items = [
+            {name: item[name] for name in _KEPT_FIELDS if item.get(name) is not None} for item in response
+        ]
+        text = json.dumps(items, ensure_ascii=False).replace(workspace, "{{workspace}}")
+        for placeholder, value in known.items():
+            text = re.sub(rf"(?<![\w-]){re.escape(value)}(?![\w-])", f"{{{{{placeholder}}}}}", text)
+        yield Step(items=text)
+
+
+def _responses(turn: list[Json | None]) -> Iterator[list[Json]]:
+    """One that calls no tool would end a replayed turn, so it is joined to any that a steer led to."""
+    response: list[Json] = []
+    for item in turn:
+        if item and _is_answer(item):
+            response.append(item)
+        elif item is None and any(answer["type"] in _ANSWERS for answer in response):
+            yield response
+            response = []
+    yield response
+
+
+def _steers(turns: list[list[Json | None]], events: Iterable[Event]) -> Iterator[Steer]:
+    texts = {event.data["input"] for event in events if event.type == "steer.accepted"}
+    calls = 0
+    for number, turn in enumerate(turns, 1):
+        for item in filter(None, turn):
+            calls += item["type"] in CALLS
+            if (text := _said(item)) and text in texts:
+                yield Steer(calls, text, turn=number)
+
+
+def _approvals(events: list[Event], workspace: str) -> Iterator[ApprovalRule]:
+    asked = {
+        event.data["id"]: event.data["summary"] for event in events if event.type == "approval.requested"
+    }
+    for answer in (event.data for event in events if event.type == "approval.resolved"):
+        pattern = ".+".join(map(re.escape, asked[answer["id"]].split(workspace)))
+        yield ApprovalRule(f"^{pattern}$", answer["decision"], answer["answers"])
+
+
+def _notes(recording: Recording, events: list[Event]) -> Iterator[str]:
+    if recording.stopped_by:
+        yield f"Later turns are left out. {recording.stopped_by}"
+    if servers := sorted({event.data["server"] for event in events if event.data.get("server")}):
+        yield f"Calls to the MCP servers {', '.join(servers)} fail in a replay, unless `codex` sets them up."
+    if any(event.type == "approval.requested" and event.data["grants"].get("escalated") for event in events):
+        yield "The session asked to run a command outside the sandbox, which a trial always declines."
+    if any(event.type == "turn.queued" and event.data["images"] for event in events):
+        yield "The prompts' images are left out."

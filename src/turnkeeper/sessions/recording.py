@@ -1,0 +1,106 @@
+"""Packs the part of a session that can be played again: its first turns, up to one that cannot."""
+
+import io
+import os
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from turnkeeper.codex.rollout_files import redacted_lines, rollout_names
+from turnkeeper.protocol import recording as layout
+from turnkeeper.protocol.api import Turn
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.recording import RecordedTurn, Recording
+from turnkeeper.protocol.redaction import Redactor
+from turnkeeper.sessions.runtime import Storage
+from turnkeeper.store.queries import StoredSession
+from turnkeeper.workspace.checkpoints import Checkpoints, Step
+from turnkeeper.workspace.git import printable
+from turnkeeper.workspace.threads import in_thread
+
+
+async def pack(rt: Storage, session: StoredSession, file: IO[bytes]) -> None:
+    store = Checkpoints(rt.settings.session_folder(session.id))
+    if not store.exists:
+        detail = (
+            "The session has none to start from: it has run no turn that could write, in a git repository."
+        )
+        raise TurnkeeperError.of("no_checkpoints", detail)
+    turns = [turn for turn in (await rt.queries.turns(session.id))[::-1] if turn.started_at]
+    steps, obstacle = await in_thread(_playable, store, turns)
+    if not steps:
+        raise TurnkeeperError.of("session_not_replayable", obstacle or "It has run no turn.")
+    recording = Recording(
+        session_id=session.id,
+        name=session.name,
+        workspace=session.workspace,
+        thread_id=session.state.thread_id,
+        env=session.options.env,
+        turns=[RecordedTurn(turn.id, turn.input) for turn in turns[: len(steps)]],
+        stopped_by=obstacle,
+        changed=[],
+    )
+    redactor = rt.sealing.redactor(await rt.sealing.options(session))
+    span = (steps[0].before, steps[-1].span[1])
+    await in_thread(_write, file, recording, store, span, rt.settings.rollouts(session.id), redactor)
+
+
+def _playable(store: Checkpoints, turns: list[Turn]) -> tuple[list[Step], str | None]:
+    known = {step.id: step for step in store.steps()}
+    steps: list[Step] = []
+    for turn in turns:
+        step = known.get(turn.id)
+        if turn.kind != "prompt" or turn.runner.name != "codex":
+            return steps, f"Turn {turn.number} is no prompt that Codex answered."
+        if turn.status != "completed":
+            return steps, f"Turn {turn.number} is {turn.status}."
+        if step is None or step.after is None:
+            return steps, f"Turn {turn.number} has no checkpoint."
+        if steps and _changed(store, steps[-1].span[1], step.before):
+            return steps, f"The files were changed from outside the session before turn {turn.number}."
+        steps.append(step)
+    return steps, None
+
+
+def _changed(store: Checkpoints, before: str, after: str) -> list[str]:
+    prefix = store.scope.prefix
+    paths = store.git.paths("diff-tree", "-r", "-z", "--name-only", before, after)
+    return [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
+
+
+def _write(
+    file: IO[bytes],
+    recording: Recording,
+    store: Checkpoints,
+    span: tuple[str, str],
+    rollouts: Path,
+    redactor: Redactor,
+) -> None:
+    changed = _changed(store, *span)
+    recording = msgspec.structs.replace(recording, changed=list(map(printable, changed)))
+    with (
+        tarfile.open(fileobj=file, mode="w") as tar,
+        tempfile.TemporaryDirectory(dir=rollouts.parent) as scratch,
+    ):
+        _add(tar, layout.MANIFEST, msgspec.json.encode(recording))
+        for name in rollout_names(rollouts):
+            with (rollouts / name).open("rb") as rollout:
+                _add(tar, f"{layout.ROLLOUTS}/{name}", b"".join(redacted_lines(rollout, redactor)))
+        for name, commit, paths in ((layout.START, span[0], [""]), (layout.END, span[1], changed)):
+            (top := Path(scratch, name).resolve()).mkdir()
+            store.extract(commit, top)
+            workspace = top / store.scope.prefix
+            for path in paths:
+                # A removed file's folder may have become a link, which leads anywhere.
+                found = workspace / path
+                if os.path.lexists(found) and found.parent == found.parent.resolve():
+                    tar.add(found, Path(name, path).as_posix(), recursive=not path)
+
+
+def _add(tar: tarfile.TarFile, name: str, content: bytes) -> None:
+    member = tarfile.TarInfo(name)
+    member.size = len(content)
+    tar.addfile(member, io.BytesIO(content))
