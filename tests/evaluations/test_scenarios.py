@@ -1,0 +1,72 @@
+"""Reading scenario files."""
+
+import re
+from pathlib import Path
+from typing import get_args
+
+import pytest
+from evaluations.benches import COUNT, evaluate, suite
+from support import refused
+
+from turnkeeper.evals.suite import load_suites
+from turnkeeper.evals.violations import Code
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("task = \n", "line 1"),
+        ("version = 2" + COUNT, "version"),
+        ("expect.anwser = 1" + COUNT, "anwser"),
+        ('task = "Do it."\n[expect]', "checks nothing"),
+        (COUNT.replace("state.coins = 41", 'state.coins = "many"'), "coins"),
+        (COUNT.replace("Till", "Till2"), "Till2"),
+        (COUNT.replace("till.py", "gone.py"), "gone.py"),
+        (COUNT + 'faults = [{ tool = "cuont", kind = "fail" }]', "cuont"),
+        (COUNT + 'expect.calls = [{ tool = "ad", max = 0 }]', "'ad'"),
+        (COUNT + 'expect.calls = [{ tool = "add", request.conis = 1, max = 0 }]', "conis"),
+        (COUNT + 'expect.calls = [{ tool = "add", observed = "(" }]', "regular expression"),
+        (COUNT + 'expect.state = [{ path = "notes.a", absent = true }]', "notes.a"),
+        (COUNT + 'expect.state = [{ path = "coins" }]', "needs"),
+        (COUNT + 'files."../out" = "x"', "inside the workspace"),
+        (COUNT + 'repository = "gone"', "not a folder"),
+        (COUNT + 'skills = ["gone"]', "SKILL.md"),
+        (COUNT + 'scripts.x.steps = [{ say = "a", shell = "b" }]', "exactly one"),
+        (COUNT + 'scripts.x.steps = [{ say = "a", after = "never" }]', "never"),
+    ],
+    ids=lambda value: value if len(value) < 25 else "",
+)
+def test_a_flawed_scenario_is_refused_with_its_file_and_the_cause(tmp_path, text, words):
+    with refused("scenario_invalid") as caught:
+        load_suites([str(suite(tmp_path, flawed=text))])
+
+    assert "flawed.toml" in str(caught.value) and words in str(caught.value)
+
+
+def test_a_scenarios_hash_follows_its_world_and_not_its_scripts_or_its_layout(tmp_path):
+    def digest(text, world=""):
+        folder = suite(tmp_path, count=text)
+        (folder / "till.py").write_text((folder / "till.py").read_text() + world)
+        return load_suites([str(folder)])[0].digest
+
+    assert digest(COUNT) == digest("\ufeff# A note\r\n" + COUNT + "scripts.other.steps = []")
+    assert (
+        len({digest(COUNT), digest(COUNT.replace("coins = 41", "coins = 42")), digest(COUNT, "# New")}) == 3
+    )
+
+
+def test_the_manuals_first_scenario_is_short_and_passes(tmp_path):
+    blocks = re.findall(r"```\w+\n# (shelf/\S+)\n(.*?)```", (DOCS / "evaluations.md").read_text(), re.DOTALL)
+    (tmp_path / "shelf").mkdir()
+    for name, text in blocks:
+        (tmp_path / name).write_text(text)
+
+    assert sum(text.count("\n") for _, text in blocks) < 30
+    assert evaluate(tmp_path, tmp_path / "shelf", scripted="good").succeeded
+
+
+def test_the_manual_explains_every_violation():
+    manual = (DOCS / "evaluations.md").read_text()
+    assert [code for part in get_args(Code) for code in get_args(part) if f"`{code}`" not in manual] == []
