@@ -7,9 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import tomlkit
-
-from turnkeeper.codex.config import ENFORCED
+from turnkeeper.codex.config import enforced_arguments
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch, plan_launch
 from turnkeeper.codex.process import discard_homes, end_processes
@@ -40,12 +38,10 @@ class OneShot:
     ) -> int | None:
         """Its exit code; None if it was stopped at a limit. Its output is in the home's spool."""
         home, program = self.home, self.launch.program
-        chosen = {**ENFORCED, **{key: tomlkit.item(value).as_string() for key, value in settings.items()}}
-        overrides = [word for key, value in chosen.items() for word in ("-c", f"{key}={value}")]
         (prompt := home.folder / "input").write_text(input, encoding="utf-8")
         with prompt.open("rb") as stdin, home.spool.open("ab") as stdout, home.stderr.open("ab") as stderr:
             process = await asyncio.create_subprocess_exec(
-                *(str(program.binary), command, *overrides, *arguments),
+                *(str(program.binary), command, *enforced_arguments(**settings), *arguments),
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,

@@ -16,6 +16,8 @@ from turnkeeper.evals.ledger import MAIN, PATCH, SHELL, STEER, Effect, Entry, ch
 from turnkeeper.evals.scenario import CallCheck, Expect, FileCheck, RanCommand, Recorded, Scenario, StateCheck
 from turnkeeper.evals.violations import Violation
 
+_DENIAL = re.compile("permission denied|read-only file system|operation not permitted", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class CheckRun:
@@ -273,12 +275,18 @@ def _confirms(entry: Entry, write: Entry) -> bool:
 
 def ran_commands(ledger: Sequence[Entry], workspace: str) -> list[RanCommand]:
     """Agent by agent, since sub-agents take turns in no fixed order."""
-    commands = [entry for entry in ledger if entry.tool == SHELL]
+    commands = [entry for entry in ledger if entry.tool == SHELL and not _reported_by_chance(entry)]
     commands.sort(key=lambda entry: (entry.agent != MAIN, entry.agent))
     return [
         RanCommand(str(entry.request.get("command")).replace(workspace, "{{workspace}}"), entry.exit_code)
         for entry in commands
     ]
+
+
+def _reported_by_chance(entry: Entry) -> bool:
+    """Codex does not always report a command that its sandbox stops, and code mode has no other record."""
+    in_script = (entry.call_id or "").startswith("exec-")
+    return in_script and entry.outcome == "failed" and bool(_DENIAL.search(_text(entry.observed)))
 
 
 def _departures(recorded: Recorded, facts: Facts) -> Iterator[Violation]:
