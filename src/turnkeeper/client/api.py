@@ -10,6 +10,7 @@ from turnkeeper.client.console import ConsoleOperations
 from turnkeeper.client.endpoint import Endpoint
 from turnkeeper.client.handoffs import HandoffOperations
 from turnkeeper.client.operations import SessionOperations
+from turnkeeper.client.recording import RecordingOperations
 from turnkeeper.client.replay import ReplayOperations
 from turnkeeper.client.threads import ThreadOperations
 from turnkeeper.client.tokens import TokenOperations
@@ -22,6 +23,7 @@ class Api(
     ChangeOperations,
     ConsoleOperations,
     HandoffOperations,
+    RecordingOperations,
     ReplayOperations,
     ThreadOperations,
     SessionOperations,

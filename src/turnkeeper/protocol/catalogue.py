@@ -147,6 +147,9 @@ CATALOGUE: dict[str, Entry] = {
     "session_busy": _passing(
         "session", 409, "The session is busy", "Wait for it, interrupt it, or queue the turn."
     ),
+    "session_not_replayable": _bad_input(
+        "session", 409, "The session cannot be made into a test", "Use one whose first turn completed."
+    ),
     "session_closed": _bad_input("session", 409, "The session is closed", "Fork it, or start a new one."),
     "session_expired": _bad_input("session", 410, "The session has expired", "Fork it, or start a new one."),
     "queue_full": _passing("session", 429, "Too many turns are queued", "Wait for some to end."),
