@@ -6,14 +6,16 @@ import os
 import signal
 import subprocess
 import zipfile
+from contextlib import closing
 
 import psycopg
 import pytest
 from support import codex_processes, eventually, history, homes, refused, until
 from temporalio.client import Client as TemporalClient
+from upkeep.broker import open_broker
 
 from turnkeeper.testing import Gate, ScriptedModel, say, shell
-from turnkeeper.testing.cluster import cluster_rig
+from turnkeeper.testing.cluster import LocalCluster, cluster_rig
 
 SECRET = "a-secret-for-one-session"
 
@@ -291,6 +293,7 @@ def test_diff_undo_fork_handoff_and_bundle_work_from_any_server(rig, client, oth
     assert run_shell(client, model, session, "ls ignored") == "ignored\n"
     assert run_shell(client, model, fork.id, "cat a b") == "two\nb\n"
     assert "echo two" in model.requests[-1].text
+    assert notices(client, fork.id) == ["forked", "restored"]
     client.remove_session(fork.id)
 
     clone = rig.root / "clone"
@@ -321,3 +324,21 @@ def test_a_save_holds_only_what_is_new_and_no_secret_or_file_in_the_clear(whole,
         "SELECT data FROM saved_pieces UNION SELECT value FROM sealed UNION SELECT options FROM sessions",
     )
     assert not [row for (row,) in dump if SECRET.encode() in row or b"a-line-of-work" in row]
+
+
+def test_two_servers_publish_each_record_to_kafka_once_and_in_order(whole, rig, tmp_path):
+    with closing(open_broker()) as broker:
+        topic = broker.topic()
+        kafka = {"BROKERS": broker.address, "FRAMES_TOPIC": topic, "EVENTS_TOPIC": broker.topic()}
+        env = rig.env | {f"TURNKEEPER_KAFKA_{name}": value for name, value in kafka.items()}
+        with LocalCluster(
+            tmp_path, env, whole.postgres.new_database(), whole.temporal.address, workers=0
+        ) as pair:
+            clients = [server.client for server in pair.servers]
+            session = clients[0].create_session(repository=str(rig.workspace)).id
+            for number in range(60):
+                clients[number % 2].update_session(session, metadata={"number": str(number)})
+            eventually(lambda: clients[0].kafka_status().lag == 0)
+        assert [int(dict(message.headers())["number"]) for message in broker.messages(topic)] == list(
+            range(1, 62)
+        )

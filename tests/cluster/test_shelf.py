@@ -3,6 +3,7 @@
 import asyncio
 
 import msgspec
+import psutil
 import pytest
 from sqlalchemy import select, update
 from store.journals import create, in_a_loop
@@ -104,7 +105,7 @@ async def test_a_rollout_is_saved_by_whole_lines_without_secrets_and_anew_if_its
 
 
 @in_a_loop
-async def test_a_copy_with_unsaved_changes_is_never_taken_for_the_save(machines):
+async def test_a_copy_with_unsaved_changes_is_never_taken_for_the_save(machines, monkeypatch):
     a, b = machines
     await a.fetch()
     await b.fetch(changing=True)
@@ -118,6 +119,8 @@ async def test_a_copy_with_unsaved_changes_is_never_taken_for_the_save(machines)
     await a.save()
     with refused("save_failed"):
         await b.save()
+    monkeypatch.setattr(psutil, "boot_time", lambda: 1e12)
+    assert await a.fetch() is True
 
 
 @in_a_loop

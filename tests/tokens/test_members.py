@@ -64,7 +64,8 @@ def test_a_members_commands_work_in_its_clone_and_read_nothing_else(rig, client,
     probe = (
         f"for f in {' '.join(map(str, outside))}; do cat $f >/dev/null 2>&1 && echo read $f; done; "
         "touch .git/x 2>/dev/null && echo wrote .git; "
-        f"echo hi > made; echo t > $TMPDIR/t; cat $TMPDIR/t {rig.home}/.cache/turnkeeper/skills/*/greet/SKILL.md; "
+        "echo hi > made; echo t > $TMPDIR/t; "
+        f"cat $TMPDIR/t {rig.home}/.cache/turnkeeper/skills/*/greet/SKILL.md; "
         "git status --short; rg -c scratch README.md"
     )
     model.script(patch("*** Add File: patched\n+yes"), shell(probe), say("done"))

@@ -15,7 +15,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from turnkeeper.cluster.saves import Saves
 from turnkeeper.cluster.takeover import take_over
-from turnkeeper.cluster.workflow import HOST, VOLUNTEER, Parting
+from turnkeeper.cluster.workflow import HOST, VOLUNTEER, Parting, queue_of
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.state import State
@@ -63,14 +63,20 @@ class WorkerHosts(LocalHosts):
     async def volunteer(self, session_id: str) -> str:
         if self.hosts(session_id):
             return self._worker
+        own_queue = activity.info().task_queue == queue_of(self._worker)
         if self.admission.closed:
             # On the shared queue the offer must go round again, for another worker to take.
-            own_queue = activity.info().task_queue.endswith(self._worker)
             raise _refusal("This worker is leaving.", for_good=own_queue and not self._coming_back)
         room = self._settings.max_awake - len(self._hosts)
         running = sum(map(self.admission.is_running, self._hosts))
         if room <= 0 and (activity.info().attempt <= OFFERS_PASSED_WHEN_FULL or running == len(self._hosts)):
             raise _refusal("This worker is full.")
+        try:
+            # One that is cut off from the database may keep its sessions, but takes no more.
+            if not own_queue:
+                await self._storage.queries.feed_position()
+        except TurnkeeperError as error:
+            raise _refusal(str(error)) from error
         return self._worker
 
     @activity.defn(name=HOST)

@@ -54,26 +54,27 @@ class TemporalPlacement:
             for state, worker in await self._storage.queries.rows(query):
                 # A host stays for as long as it has a Codex, and the database has told it already.
                 if decode_state(state).codex.process is None:
-                    await self._wake(session_id, worker)
+                    await self._wake(session_id, worker, asleep=True)
         except TurnkeeperError as error:
             log.warning("the session is not placed yet: %s", error, extra={"session_id": session_id})
 
     async def reconcile(self) -> NoReturn:
         """Start the workflows that a crash or an outage kept from starting, or that were ended by hand."""
         needy = select(*sessions.c["id", "worker", "records"]).where(sessions.c.needs_host == 1)
-        earlier: set[tuple[str, int]] = set()
+        # For how many rounds each journal has stood still. One that grows has a host.
+        stalls: dict[tuple[str, int], int] = {}
         rounds = 0
         while True:
-            everyone, rounds = rounds % FULL_ROUND == 0, rounds + 1
+            everyone = rounds % FULL_ROUND == 0
             try:
-                rows = await self._storage.queries.rows(
-                    needy if everyone else needy.where(sessions.c.state_name == "running")
-                )
+                query = needy if everyone else needy.where(sessions.c.state_name == "running")
+                rows = await self._storage.queries.rows(query)
+                now = {(row.id, row.records): stalls.get((row.id, row.records), 0) + 1 for row in rows}
                 for session_id, worker, records in rows:
-                    # A journal that grows has a host, or a caller who has just asked for one.
-                    if everyone or (session_id, records) in earlier:
-                        await self._wake(session_id, worker, signal=False)
-                earlier = {(row.id, row.records) for row in rows}
+                    if everyone or now[session_id, records] == 2:
+                        await self._wake(session_id, worker, asleep=False)
+                # Only now, so that a round which failed is repeated.
+                stalls, rounds = now, rounds + 1
             except TurnkeeperError as error:
                 log.warning("sessions cannot be placed: %s", error)
             await asyncio.sleep(self._settings.failover_after / 6)
@@ -83,10 +84,8 @@ class TemporalPlacement:
 
     leave = stop
 
-    async def _wake(self, session_id: str, worker: str | None, *, signal: bool = True) -> None:
-        await temporal.wake(
-            self._client, Plan(session_id, worker, self._settings.failover_after), signal=signal
-        )
+    async def _wake(self, session_id: str, worker: str | None, *, asleep: bool) -> None:
+        await temporal.wake(self._client, Plan(session_id, worker, self._settings.failover_after, asleep))
 
 
 @asynccontextmanager

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NoReturn
 
 import msgspec
-from msgspec import Struct
+import psutil
+from msgspec import Struct, field
 from sqlalchemy import Connection
 
 from turnkeeper.cluster import copies
@@ -31,6 +32,8 @@ from turnkeeper.workspace.threads import in_thread
 log = logging.getLogger(__name__)
 
 UNUSED_SECONDS = 86400
+# Setting the clock moves the time of the boot too.
+CLOCK_STEP_SECONDS = 30
 
 
 class _Copy(Struct, frozen=True):
@@ -41,6 +44,8 @@ class _Copy(Struct, frozen=True):
     manifest: Manifest = Manifest()
     # Something other than a turn began to change it, and did not save.
     spoiled: bool = False
+    # A copy is never flushed to the disk, so it is not trusted after the machine has been down.
+    booted_at: float = field(default_factory=psutil.boot_time)
 
     @property
     def version(self) -> Version:
@@ -53,13 +58,14 @@ def _label(folder: Path) -> Path:
 
 def _read(folder: Path) -> _Copy | None:
     try:
-        return msgspec.json.decode(_label(folder).read_bytes(), type=_Copy)
+        copy = msgspec.json.decode(_label(folder).read_bytes(), type=_Copy)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
+    return copy if abs(copy.booted_at - psutil.boot_time()) < CLOCK_STEP_SECONDS else None
 
 
 def _write(folder: Path, copy: _Copy) -> None:
-    write_private(_label(folder), msgspec.json.encode(copy), durable=copy.spoiled)
+    write_private(_label(folder), msgspec.json.encode(copy), durable=False)
 
 
 class SharedShelf(Shelf):
@@ -70,7 +76,7 @@ class SharedShelf(Shelf):
     @asynccontextmanager
     async def saving(self, source: Source | None, state: State, redactor: Redactor) -> AsyncIterator[Save]:
         folder = self.settings.session_folder(state.session_id)
-        # With no copy here, fetching it failed, and nothing can have changed.
+        # With no sound copy here, the last save stands.
         if source is None or (copy := _read(folder)) is None:
             yield Save()
             return

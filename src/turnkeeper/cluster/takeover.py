@@ -11,13 +11,10 @@ from turnkeeper.protocol.records import decided
 from turnkeeper.protocol.state import State
 from turnkeeper.sessions.reading import partial_text
 from turnkeeper.sessions.runtime import Storage
+from turnkeeper.sessions.shelving import RESTORED
 from turnkeeper.store.commits import Commit, commit, lock_state
 from turnkeeper.store.tables import sessions
 
-_MOVED = (
-    "This session now runs on another machine. The files are as the last ended turn left them, "
-    "except that ignored files, such as installed packages and build output, and running commands are gone."
-)
 _TURN_LOST = (
     " The turn after that was lost with its machine: you have no record of it, and its edits are gone, "
     "but whatever it did outside the workspace stands."
@@ -79,7 +76,7 @@ def aftermath(
             f"The worker {cause}. The session goes on from its last ended turn, on {worker}, "
             "without its ignored files.",
             turn_id=state.current_turn_id,
-            tell=_MOVED + _TURN_LOST * bool(lost),
+            tell=RESTORED + _TURN_LOST * bool(lost),
             worker=worker,
             last_worker=last,
         )

@@ -24,8 +24,8 @@ async def connect(settings: Settings, *, lazy: bool = False) -> Client:
     return await Client.connect(**config, lazy=lazy)
 
 
-async def wake(client: Client, plan: Plan, *, signal: bool) -> None:
-    """Start the session's workflow if none runs. `signal` also tells one that is about to end not to."""
+async def wake(client: Client, plan: Plan) -> None:
+    """Start the session's workflow if none runs. A sleeping session's is also told not to end yet."""
     try:
         # A lazy client's first connection has no time limit of its own.
         async with asyncio.timeout(RPC_SECONDS):
@@ -37,7 +37,7 @@ async def wake(client: Client, plan: Plan, *, signal: bool) -> None:
                 task_queue=SHARED_QUEUE,
                 # A frozen worker's open poll can take a step of the workflow too.
                 task_timeout=patience(plan.failover_after),
-                start_signal=SessionWorkflow.wake.__name__ if signal else None,
+                start_signal=SessionWorkflow.wake.__name__ if plan.asleep else None,
                 rpc_timeout=timedelta(seconds=RPC_SECONDS),
             )
     except (*FAULTS, TimeoutError) as error:

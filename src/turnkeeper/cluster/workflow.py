@@ -10,7 +10,7 @@ from typing import Literal
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError
+from temporalio.exceptions import ActivityError, ApplicationError
 
 SHARED_QUEUE = "turnkeeper"
 VOLUNTEER, HOST = "volunteer", "host"
@@ -32,6 +32,8 @@ class Plan:
     session_id: str
     last_worker: str | None
     failover_after: float
+    # It is known to have no Codex, so its last worker is not worth waiting for.
+    asleep: bool = False
 
 
 def queue_of(worker: str) -> str:
@@ -55,7 +57,7 @@ class SessionWorkflow:
 
     @workflow.run
     async def run(self, plan: Plan) -> None:
-        worker, wait = plan.last_worker, patience(plan.failover_after)
+        worker, wait = plan.last_worker, PROMPTLY if plan.asleep else patience(plan.failover_after)
         while not workflow.info().is_continue_as_new_suggested():
             worker = await _find_worker(plan.session_id, worker, wait)
             self._woken = False
@@ -89,7 +91,7 @@ async def _find_worker(session_id: str, preferred: str | None, wait: timedelta) 
 
 
 async def _host(plan: Plan, worker: str) -> Parting | None:
-    """None if the worker fell silent."""
+    """None if the worker fell silent or failed."""
     try:
         parting: Parting = await workflow.execute_activity(
             HOST,
@@ -100,6 +102,9 @@ async def _host(plan: Plan, worker: str) -> Parting | None:
             heartbeat_timeout=timedelta(seconds=plan.failover_after),
             retry_policy=RetryPolicy(maximum_attempts=1),
         )
-    except ActivityError:
+    except ActivityError as error:
+        # A fault of the worker's own would come again at once.
+        if isinstance(error.cause, ApplicationError):
+            await workflow.sleep(PROMPTLY)
         return None
     return parting

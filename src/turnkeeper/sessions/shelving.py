@@ -8,11 +8,22 @@ from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.sessions.seat import Seat
 from turnkeeper.sessions.supervision import Supervisor
 
+RESTORED = (
+    "The workspace was rebuilt, perhaps on another machine. Its files are as the last ended turn left them, "
+    "but ignored files, such as installed packages and build output, and running commands are gone."
+)
+
 
 async def fetch_files(supervisor: Supervisor) -> None:
-    async with supervisor.seat.rt.shelf.opened(supervisor.seat.session) as anew:
-        if anew:
-            await supervisor.retire("The folder that it worked in was replaced.")
+    seat = supervisor.seat
+    async with seat.rt.shelf.opened(seat.session) as anew:
+        if not anew:
+            return
+    await supervisor.retire("The folder that it worked in was replaced.")
+    # A move has been announced already.
+    if seat.state.thread_id and not any(note.startswith(RESTORED) for note in seat.state.untold):
+        message = "The workspace was rebuilt from the last ended turn, without its ignored files."
+        await seat.record(d.notice("restored", message, turn_id=seat.turn.id, tell=RESTORED))
 
 
 async def end_with_files(seat: Seat, notes: list[d.Noted], ended: d.TurnEnded) -> None:
