@@ -132,20 +132,19 @@ class Strand(Reduction):
             if ledger.time != self._stamped:
                 self._stamped = ledger.time
                 self._stamp = None if ledger.time is None else timestamp(ledger.time)
-            provenance = Provenance(ledger.source, ledger.format, ledger.position, self.thread_id, None, None)
+            shown_id, number, complete = (turn.id, turn.number, turn.complete) if turn else (None, None, None)
             event = RebuiltEvent(
                 state.seq if self.knows_seq else None,
                 self.session_id,
-                turn.id if turn else None,
+                shown_id,
                 type,
                 self._stamp,
                 data,
                 state.records if self.knows_record else None,
-                provenance,
+                Provenance(ledger.source, ledger.format, ledger.position, self.thread_id, number, complete),
             )
             ledger.held.append(event)
             if turn:
-                provenance.turn, provenance.complete = turn.number, turn.complete
                 if not turn.held:
                     ledger.holding.append(turn)
                 turn.held.append(event)

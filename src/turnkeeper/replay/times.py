@@ -1,6 +1,6 @@
 """The times that records carry."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 
 # No record of Codex's is from before 2001 or after 2286, so the size of a number tells its unit.
 _EARLIEST, _LATEST = 1e9, 1e10
@@ -12,7 +12,7 @@ def seconds(given: object) -> float | None:
     if isinstance(given, str):
         try:
             moment = datetime.fromisoformat(given)
-            given = moment.astimezone(UTC).timestamp() if moment.tzinfo else None
+            given = moment.timestamp() if moment.tzinfo else None
         except (ValueError, OverflowError):
             return None
     if not isinstance(given, (float, int)):

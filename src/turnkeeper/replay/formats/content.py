@@ -1,5 +1,7 @@
 """Text, wherever Codex's formats nest it."""
 
+from functools import lru_cache
+
 
 def text_in(content: object) -> str:
     """The text of a string, of a content part, or of a list of parts. Images have none."""
@@ -10,6 +12,7 @@ def text_in(content: object) -> str:
     return content if isinstance(content, str) else ""
 
 
+@lru_cache(maxsize=256)
 def camel(name: str) -> str:
     """A name from a rollout or from `codex exec`, as the app-server spells it."""
     first, *rest = name.split("_")
