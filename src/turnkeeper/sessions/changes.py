@@ -9,6 +9,7 @@ from turnkeeper.protocol.api import Turn
 from turnkeeper.protocol.changes import MAX_NAMED, Diff, FileChange, Rewritten, counted, listed
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.sessions.lifecycle import reserved
+from turnkeeper.sessions.repositories import record_change
 from turnkeeper.sessions.runtime import Runtime, Storage
 from turnkeeper.sessions.worktrees import worktree_of
 from turnkeeper.settings import Settings
@@ -32,25 +33,28 @@ def session_changes(settings: Settings, session_id: str) -> list[FileChange] | N
 
 
 async def diff(rt: Storage, session: StoredSession, turn_id: str | None) -> Diff:
-    store, changes, unknown = await _changes(rt, session, turn_id)
-
-    def describe() -> Diff:
+    def describe(store: Checkpoints, changes: Changes, unknown: list[str]) -> Diff:
         if not changes.files:
             return Diff([], "", False, changes.skipped, unknown)
         patch = Patch(store.git, changes.files)
         return Diff(patch.files(), *patch.readable(MAX_PATCH_BYTES), changes.skipped, unknown)
 
-    return await in_thread(describe)
+    async with rt.shelf.opened(session):
+        return await in_thread(describe, *await _changes(rt, session, turn_id))
 
 
 async def exact_patch(rt: Storage, session: StoredSession, turn_id: str | None) -> bytes:
-    store, changes, _ = await _changes(rt, session, turn_id)
-    return await in_thread(lambda: Patch(store.git, changes.files).exact()) if changes.files else b""
+    async with rt.shelf.opened(session):
+        store, changes, _ = await _changes(rt, session, turn_id)
+        return await in_thread(lambda: Patch(store.git, changes.files).exact()) if changes.files else b""
 
 
 async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewritten:
-    store = await _checkpoints(rt, session)
-    async with _alone_in(rt, session, Path(session.workspace), "an undo"):
+    async with (
+        _alone_in(rt, session, Path(session.workspace), "an undo"),
+        rt.shelf.opened(session, changing=True),
+    ):
+        store = await _checkpoints(rt, session)
         started = list(filter(_ran_in_codex, await rt.queries.turns(session.id)))
         if turn_id:
             await rt.queries.turn(session.id, turn_id)
@@ -67,8 +71,8 @@ async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewr
             "Read them again before you rely on what they hold."
         )
         data = {"turn": undone.turn_id, "redone": undone.redone, **_named(paths), "message": message}
-        await rt.journal.record(session.id, d.Noted("files.undone", data, tell=tell))
-        await in_thread(undoing.finish, store, undone)
+        change = d.Noted("files.undone", data, tell=tell)
+        await record_change(rt, session, change, lambda: undoing.finish(store, undone))
     return Rewritten(undone.files, undone.skipped, message)
 
 

@@ -9,7 +9,8 @@ from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
 from turnkeeper.protocol.handoff import MEDIA_TYPE, NewHandoff, NewResume, Resumed, Summary, Upload
-from turnkeeper.server.context import Rt, TheSession
+from turnkeeper.server import members
+from turnkeeper.server.context import Rt, TheCaller, TheSession
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions.handoff import creating, resuming
 from turnkeeper.workspace.carry.blobs import CHUNK
@@ -24,13 +25,15 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
             yield chunk
 
 
-@router.route("POST", "/sessions/{session}/handoff", media_type=MEDIA_TYPE)
-async def create_handoff(rt: Rt, stored: TheSession, body: NewHandoff) -> Response:
+@router.route("POST", "/sessions/{session}/handoff", media_type=MEDIA_TYPE, members=True)
+async def create_handoff(rt: Rt, caller: TheCaller, stored: TheSession, body: NewHandoff) -> Response:
     """The session, with its thread and its uncommitted work, as one file."""
     # Whole before the first byte is sent, so that a refusal is an error and not a broken download.
     with contextlib.ExitStack() as failing:
         file = failing.enter_context(tempfile.TemporaryFile(dir=rt.settings.home))
-        await creating.hand_off(rt, stored, body, lambda: contextlib.nullcontext(file))
+        await creating.hand_off(
+            rt, stored, members.vet_handoff(caller, body), lambda: contextlib.nullcontext(file)
+        )
         failing.pop_all()
     headers = {
         "Content-Length": str(file.tell()),
@@ -39,10 +42,10 @@ async def create_handoff(rt: Rt, stored: TheSession, body: NewHandoff) -> Respon
     return StreamingResponse(_chunks(file), headers=headers, media_type=MEDIA_TYPE)
 
 
-@router.route("POST", "/sessions/{session}/handoff/preview")
-async def preview_handoff(rt: Rt, stored: TheSession, body: NewHandoff) -> Summary:
+@router.route("POST", "/sessions/{session}/handoff/preview", members=True)
+async def preview_handoff(rt: Rt, caller: TheCaller, stored: TheSession, body: NewHandoff) -> Summary:
     """What would go, and which likely secrets would stop it. No check is run."""
-    return await creating.hand_off(rt, stored, body, None)
+    return await creating.hand_off(rt, stored, members.vet_handoff(caller, body), None)
 
 
 @router.route("POST", "/handoffs", 201)
