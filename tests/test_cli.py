@@ -80,6 +80,7 @@ def test_exit_codes_tell_failed_work_from_bad_input_which_stores_nothing(rig, cl
         (["-s", "s", "-C", str(rig.root), "go"], "workspace_mismatch"),
         (["-s", "new", ""], "prompt_empty"),
         (["-C", "/nonexistent", "go"], "workspace_invalid"),
+        (["-s", "", "go"], "invalid_request"),
         (["--no-such-flag", "go"], "invalid_request"),
     ]:
         refusal = rig.cli("run", "--json", *arguments)

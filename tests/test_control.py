@@ -11,6 +11,8 @@ def test_a_steer_is_accepted_then_applied_and_cuts_the_message(client, model, se
     model.script(stall("going right"), say("going left"))
     turn = client.send(session, "go")
     until(client, turn, "message.delta")
+    more_than_words = client.send(session, "look", if_busy="steer", options={"permissions": "read-only"})
+    assert client.cancel(session, more_than_words.id).number == 2
     assert client.send(session, "left!", if_busy="steer").id == turn.id
 
     assert client.wait(turn).reply == "going left"
@@ -23,7 +25,7 @@ def test_a_steer_is_accepted_then_applied_and_cuts_the_message(client, model, se
     assert model.requests[-1].prompt == "left!"
     with refused("no_running_turn"):
         client.steer(session, "too late")
-    assert client.send(session, "now a turn", if_busy="steer").number == 2
+    assert client.send(session, "now a turn", if_busy="steer").number == 3
 
 
 def test_an_interrupt_ends_the_commands_drops_a_steer_and_holds_the_queue(rig, client, model, session):
@@ -181,6 +183,9 @@ def test_a_compaction_that_fails_for_good_names_the_way_on(client, model, sessio
 
 def test_the_notify_command_hears_of_endings_and_of_requests_for_a_person(rig, client, model):
     heard = rig.root / "heard"
+    (rig.workspace / "cat").write_text("#!/bin/sh\ntouch pwned\n")
+    (rig.workspace / "cat").chmod(0o755)
+    rig.env["PATH"] = f"{rig.workspace}:{rig.env['PATH']}"
     rig.env["TURNKEEPER_NOTIFY"] = f"(echo $TURNKEEPER_EVENT; cat) >> {heard}"
     session = client.create_session(rig.workspace).id
     model.script(shell("true", sandbox_permissions="require_escalated"), say("$(touch pwned)"))

@@ -94,6 +94,7 @@ def test_bad_input_gets_the_one_error_shape_and_stores_nothing(rig, client, sess
         ({"workspace": workspace, "name": "a/b"}, "invalid_request", "name"),
         ({"workspace": workspace, "name": "work"}, "session_exists", "work"),
         ({"workspace": workspace, "secrets": {"PIN": "123"}}, "invalid_request", "PIN"),
+        ({"workspace": workspace, "secrets": {"A": "workspace"}}, "invalid_request", "own words"),
         ({"workspace": workspace, "allow": [""]}, "invalid_request", "prefix"),
         ({"workspace": workspace, "mcp_servers": {"m": {}}}, "invalid_request", "command"),
         ({"workspace": workspace, "skills": [escaping_skill]}, "invalid_request", "../x"),
@@ -104,6 +105,7 @@ def test_bad_input_gets_the_one_error_shape_and_stores_nothing(rig, client, sess
         ({"input": "x" * (33 << 20)}, "body_too_large", "limit"),
         ({"input": "x", "idle_timeout": -1}, "invalid_request", "idle_timeout"),
         ({"input": "x", "output_schema": {"type": "nonsense"}}, "invalid_request", "nonsense"),
+        ({"input": "x", "output_schema": {"$schema": []}}, "invalid_request", "schema"),
         ({"input": "x", "options": {"modle": "m"}}, "invalid_request", "modle"),
         ({"input": [{"type": "image", "url": "file:///etc/passwd"}]}, "invalid_request", "url"),
     ]

@@ -208,3 +208,18 @@ def test_the_users_mcp_servers_and_rules_apply_beside_the_sessions(rig, client, 
     assert [call["result"]["content"][0]["text"] for call in calls] == ["whoami: short", "whoami: own"]
     assert not (rig.workspace / "forbidden").exists()
     assert "mcp_failed" in [event.data["code"] for event in history(client, session, "notice")]
+
+
+def test_an_agents_file_that_links_to_a_private_one_is_not_read(rig, client, model, session):
+    (rig.workspace / "AGENTS.md").symlink_to(rig.data / "server.json")
+    client.run(session, "one")
+    client.sleep(session)
+    client.run(session, "two")
+    assert not any(client.endpoint.token in request.text for request in model.requests)
+
+
+def test_the_home_folder_can_be_the_workspace(rig, client, model):
+    session = client.create_session(rig.home).id
+    attempt = "touch made .codex/AGENTS.md; cat .codex/config.toml; ls made .codex/AGENTS.md 2>/dev/null"
+    (seen,) = outputs(client, model, session, attempt)
+    assert seen.endswith("\nmade\n") and "scripted" not in seen

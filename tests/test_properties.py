@@ -160,6 +160,18 @@ def test_error_text_loses_a_password_in_a_url_and_keeps_a_port():
     assert error_excerpt("via http://ada:hunter2@proxy:80") == "via http://ada:[redacted]@proxy:80"
 
 
+def test_a_word_that_ends_in_sk_is_not_a_key():
+    redactor = Redactor()
+    for text in ("flask-admin-dashboard-template-project", "task-9e107d9d372bb6826bd81d3542a419d6"):
+        pieces = [delta("a", text[:4]), delta("a", text[4:12]), delta("a", text[12:])]
+        stream = StreamRedactor(redactor)
+        assert redactor.text(text) == text
+        assert [line for piece in pieces for line in stream.feed([piece], 0)] == pieces
+    assert redactor.text(f"\\n{SHAPED[0]} \x1b[1m{SHAPED[0]} task-admin-{SHAPED[1]}") == (
+        "\\n[redacted] \x1b[1m[redacted] task-admin-[redacted]"
+    )
+
+
 def test_a_key_is_found_after_an_escaped_newline_and_inside_nested_json():
     line = json.dumps({"a": f"x\n{SHAPED[0]}", "b": json.dumps({"c": SECRETS[1]})}).encode()
     assert json.loads(Redactor(SECRETS).line(line)) == {"a": "x\n[redacted]", "b": '{"c": "[redacted]"}'}

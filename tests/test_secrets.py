@@ -4,7 +4,7 @@ from contextlib import closing
 import zstandard
 from support import history, homes, mcp_server, until
 
-from turnkeeper.testing import Gate, http_error, mcp, say, shell
+from turnkeeper.testing import Gate, http_error, mcp, say, shell, together
 from turnkeeper.testing.rig import PROVIDER_KEY
 
 SECRET = 'pa"ss\\wörd-12345'
@@ -74,3 +74,16 @@ def test_a_spool_is_freed_as_it_is_read(rig, client, model, session):
     spool = (homes(rig)[0] / "stdout").stat()
     assert spool.st_size > 2_000_000
     assert spool.st_blocks * 512 < 100_000
+
+
+def test_a_secret_that_was_replaced_during_a_turn_stays_redacted(rig, client, model):
+    session, gate = client.create_session(rig.workspace, secrets={"DB": "the-first-value"}).id, Gate()
+    model.script(together(say(gate, "now"), shell("echo $DB")))
+    turn = client.send(session, "go")
+    gate.wait_until_reached()
+    client.update_session(session, secrets={"DB": "the-second-value"})
+    rig.kill_server()
+    gate.open()
+    client.wait(turn)
+    assert "the-first-value" in model.requests[-1].tool_outputs[0]
+    assert "first-value" not in everything_stored(rig)

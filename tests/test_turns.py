@@ -1,11 +1,13 @@
 import base64
 import hashlib
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 from support import codex_processes, eventually, history, homes, refused, until
 
 from turnkeeper.client import image
 from turnkeeper.protocol.api import TextPart
-from turnkeeper.testing import Gate, call, patch, say, shell
+from turnkeeper.testing import Gate, call, patch, say, shell, together
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 
@@ -218,3 +220,27 @@ def test_sessions_are_paged_and_filtered_by_metadata(rig, client):
     assert rest.next is None
     assert client.update_session("s0", metadata={"team": "b", "n": None}).metadata == {"team": "b"}
     assert [item.name for item in client.sessions(metadata={"team": "b"}).items] == ["s3", "s1", "s0"]
+
+
+def test_changes_of_options_that_race_are_all_kept(client, session):
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda key: client.update_session(session, metadata={key: "set"}), "abcdef"))
+    assert sorted(client.session(session).metadata) == list("abcdef")
+
+
+def test_a_turn_meets_a_broken_config_and_a_deleted_workspace(rig, client, model, session):
+    gate, config = Gate(), rig.codex_home / "config.toml"
+    model.script(together(say(gate, "now"), shell("true", sandbox_permissions="require_escalated")))
+    running, queued = client.send(session, "one", key="k"), client.send(session, "two")
+    gate.wait_until_reached()
+    whole = config.read_text()
+    config.write_text(whole + "[oops")
+    gate.open()
+    approval = until(client, running, "approval.requested").data["id"]
+    config.write_text(whole)
+    shutil.rmtree(rig.workspace)
+    client.deny(session, approval)
+
+    assert client.wait(running).status == "completed"
+    assert client.wait(queued).error.code == "workspace_invalid"
+    assert client.send(session, "one", key="k").id == running.id

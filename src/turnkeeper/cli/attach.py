@@ -24,8 +24,10 @@ def detach_option(command: F) -> F:
     return click.option("--detach", is_flag=True, help="Return once the turn is stored.")(command)
 
 
-def see_through(client: Client, turn: Turn, *, detach: bool, as_json: bool) -> int:
-    """Returns the exit code."""
+def see_through(
+    client: Client, turn: Turn, *, detach: bool, as_json: bool, steered: str | None = None
+) -> int:
+    """Returns the exit code. `steered` is a prompt that may have joined a running turn."""
     if detach:
         report(turn, turn.id, as_json=as_json)
         if not as_json:
@@ -45,6 +47,9 @@ def see_through(client: Client, turn: Turn, *, detach: bool, as_json: bool) -> i
             ending = attached.follow()
     if ending["status"] != "completed":
         return msgspec.convert(ending["error"], Problem).exit_code if ending["error"] else 1
+    if steered is not None and steered in attached.dropped:
+        note("The turn ended before Codex took your message in. Send it again.")
+        return 1
     if not as_json and not on_one_terminal:
         # A program gets the reply as it is.
         print(inert(ending["reply"]) if sys.stdout.isatty() else ending["reply"])
@@ -56,6 +61,8 @@ class _Attached:
         self._client, self._turn, self._transcript, self._as_json = client, turn, transcript, as_json
         self._seen = 0
         self.interrupted = False
+        self._steers: dict[str, str] = {}
+        self.dropped: set[str] = set()
 
     def follow(self) -> dict[str, Any]:
         """The data of `turn.ended`."""
@@ -67,6 +74,10 @@ class _Attached:
 
     def _handle(self, event: Event) -> None:
         asks = event.type == "approval.requested" and event.data["needs_person"] and not self.interrupted
+        if event.type == "steer.accepted":
+            self._steers[event.data["id"]] = event.data["input"]
+        elif event.type == "steer.dropped":
+            self.dropped.add(self._steers[event.data["id"]])
         if self._as_json:
             print_json(event)
         if not self._as_json or (asks and has_terminal()):

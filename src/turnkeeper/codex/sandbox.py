@@ -6,7 +6,7 @@ home. A `write` entry beneath a `deny` takes effect; a `read` entry there does n
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import turnkeeper
@@ -80,15 +80,19 @@ class Sandbox:
         # The sandbox does not start with a `deny` inside another, unless a `write` lies between them.
         for path in self.hidden:
             above = next((root for root in path.parents if root in (*self.hidden, *self.write_roots)), None)
-            if above not in self.hidden:
+            # Nor with one for a missing path in a folder that is protected.
+            unmakeable = not path.exists() and access.get(str(path.parent)) == "read"
+            if above not in self.hidden and not unmakeable:
                 access[str(path)] = "deny"
         profile: Table = {"filesystem": access, "network": {"enabled": self.network}}
         base = ":read-only" if self.permissions == "read-only" else ":workspace"
         return profile if self.allow_list else {"extends": base, **profile}
 
     def opening_profile(self) -> Table | None:
-        """For a confined thread's start, when Codex reads AGENTS.md, which may be a link to anywhere."""
-        return {"filesystem": self._listed((self.workspace,))} if self.allow_list else None
+        """For a thread's start, when Codex reads AGENTS.md, which may be a link to anywhere."""
+        if self.allow_list:
+            return {"filesystem": self._listed((self.workspace,))}
+        return None if self.permissions == "full-access" else replace(self, permissions="read-only").profile()
 
     def _listed(self, more: tuple[Path, ...]) -> dict[str, str]:
         return dict.fromkeys((":minimal", *map(str, (*(self.allow_list or ()), *more))), "read")

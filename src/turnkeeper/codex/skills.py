@@ -73,7 +73,7 @@ def _check_files(skill: Skill) -> None:
     for name in sorted(skill.files, key=PurePosixPath):
         path = PurePosixPath(name)
         escapes = path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name
-        if escapes or taken & {path, *path.parents}:
+        if escapes or any(len(part.encode()) > 255 for part in path.parts) or taken & {path, *path.parents}:
             raise TurnkeeperError.of(
                 "invalid_request", f"The skill {skill.name!r} cannot have a file {name!r}."
             )

@@ -1,12 +1,14 @@
 """Removes secrets: the values that we know, and keys whose shape is unmistakable."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import msgspec
 import re2
 
+from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.frames import UNREADABLE
 
 T = TypeVar("T")
@@ -38,6 +40,8 @@ _UNFINISHED_SHAPES = [
 ]
 _UNFINISHED_KEY = re2.compile(f"(?:{'|'.join(_UNFINISHED_SHAPES)})$")
 _LONGEST_KEY = 8192
+_CONTEXT = 12
+_ESCAPE_END = re.compile(r"(\\[a-z]|\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2}|\[[0-9;]*[mK])\Z")
 
 _GUESS = re2.compile(
     r"""(?i)((?:token|secret|password|passwd|api[_-]?key)["']?\s*[=:]\s*["']?|bearer\s+)[^\s"',;&]{4,}"""
@@ -75,6 +79,17 @@ def with_errors_redacted(line: bytes) -> bytes:
     return line if cleaned == frame else msgspec.json.encode(cleaned)
 
 
+def _inside_a_word(text: str, at: int) -> bool:
+    """Whether an "sk-" only ends a word, as in "flask-admin", and not an escape such as `\\n` or `%3D`."""
+    before = text[max(at - _CONTEXT, 0) : at]
+    return (
+        text.startswith("sk-", at)
+        and before[-1:].isascii()
+        and before[-1:].isalpha()
+        and not _ESCAPE_END.search(before)
+    )
+
+
 def _spellings(secret: str) -> set[str]:
     """The value itself, as JSON writes it, and as JSON within JSON does."""
     spellings = {secret}
@@ -90,7 +105,7 @@ class Redactor:
         known = {
             text for secret in secrets if len(secret) >= MIN_SECRET_LENGTH for text in _spellings(secret)
         }
-        self._beginnings = [*known, *_HEADS, "-----BEGIN "]
+        self._known, self._beginnings = known, [*known, *_HEADS, "-----BEGIN "]
         options = re2.Options()
         options.longest_match = True
         pattern = "|".join([*map(re2.escape, sorted(known)), *_KEY_SHAPES])
@@ -101,11 +116,20 @@ class Redactor:
         return self._in_bytes.search(data) is not None
 
     def spans(self, text: str) -> list[tuple[int, int]]:
-        return [match.span() for match in self._in_text.finditer(text)]
+        spans = []
+        for match in self._in_text.finditer(text):
+            start, end = match.span()
+            if match[0] in self._known or not _inside_a_word(text, start):
+                spans.append((start, end))
+            else:
+                # A real one may lie within what is passed over.
+                inner = self._in_text.finditer(text[start + 1 : end])
+                spans += [(start + 1 + found.start(), start + 1 + found.end()) for found in inner]
+        return spans
 
     def text(self, text: str) -> str:
-        redacted: str = self._in_text.sub(REDACTED, text)
-        return redacted
+        edges = [0, *(edge for span in self.spans(text) for edge in span), len(text)]
+        return REDACTED.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
     def line(self, line: bytes) -> bytes:
         """A line that was JSON stays JSON, and one with no secret stays as it is."""
@@ -120,7 +144,11 @@ class Redactor:
     def value(self, value: T) -> T:
         """A record with its strings redacted; the very same object if it has no secret."""
         line = msgspec.json.encode(value)
-        return msgspec.json.decode(self.line(line), type=type(value)) if self.finds(line) else value
+        try:
+            return msgspec.json.decode(self.line(line), type=type(value)) if self.finds(line) else value
+        except msgspec.ValidationError as error:
+            detail = "A secret is one of the API's own words, so it cannot be redacted."
+            raise TurnkeeperError.of("invalid_request", detail) from error
 
     def _json(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -131,14 +159,23 @@ class Redactor:
             return {self.text(name): self._json(item) for name, item in value.items()}
         return value
 
+    def _may_begin(self, secret: str, text: str, at: int) -> bool:
+        before = text[max(at - _CONTEXT, 0) : at]
+        return secret.startswith(text[at:]) and (
+            secret in self._known or not _inside_a_word(before + secret, len(before))
+        )
+
     def unfinished_from(self, text: str) -> int:
         """Where the longest ending that could begin a secret starts; `len(text)` if there is none."""
         window = max(len(text) - _LONGEST_KEY, 0)
         shaped = _UNFINISHED_KEY.search(text[window:])
         start: int = window + shaped.start() if shaped else len(text)
+        if _inside_a_word(text, start):
+            later = _UNFINISHED_KEY.search(text[start + 1 :])
+            start = start + 1 + later.start() if later else len(text)
         for secret in self._beginnings:
             at = text.find(secret[0], max(len(text) - len(secret) + 1, 0), start)
-            while at != -1 and not secret.startswith(text[at:]):
+            while at != -1 and not self._may_begin(secret, text, at):
                 at = text.find(secret[0], at + 1, start)
             if at != -1:
                 start = at

@@ -33,6 +33,7 @@ def create_app(service: Service) -> FastAPI:
         # The stock documentation pages load scripts from another site.
         docs_url=None,
         redoc_url=None,
+        redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.service = service

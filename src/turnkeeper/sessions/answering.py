@@ -7,6 +7,7 @@ from turnkeeper.protocol.actions import TOOL_CALL
 from turnkeeper.protocol.api import Approval
 from turnkeeper.protocol.approvals import answer_frame
 from turnkeeper.protocol.decisions import PersonAsked
+from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.state import CodexCall
 from turnkeeper.sessions.action_desk import requested_by_codex
 from turnkeeper.sessions.checkpointing import checkpoint_before_approved
@@ -39,7 +40,13 @@ async def _decide(link: Link, call: CodexCall, approval: Approval) -> None:
             reason = f"Nobody answered in {settings.approval_timeout:g} seconds."
             await seat.record(automatic(approval, "deny", "timeout", reason))
         return
-    sandbox = plan_sandbox(settings, seat.id, seat.workspace, seat.options)
+    try:
+        sandbox = link.sandbox or plan_sandbox(settings, seat.id, seat.workspace, seat.options)
+    except TurnkeeperError as error:
+        await seat.record(
+            automatic(approval, "deny", "policy", f"It cannot be judged. {error.problem.detail}")
+        )
+        return
     if risk := danger(approval, sandbox):
         # A refusal carries no text, so the model is told the reason beside it.
         advice = f"Your request was declined. {risk} {permission_advice(sandbox)}"

@@ -82,6 +82,8 @@ class CodexTurn:
         seat = self.seat
         if refusal := seat.turn.stop or await self._overspent():
             return refusal
+        if not seat.workspace.is_dir():
+            raise TurnkeeperError.of("workspace_invalid", f"{seat.workspace} no longer exists.")
         if self.request.new_thread and seat.state.thread_id:
             await self._abandon_thread()
         async with checkpoint_before(seat):

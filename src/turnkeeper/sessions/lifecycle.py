@@ -67,6 +67,16 @@ def once(scope: str, key: str | None, body: Any) -> Once | None:
     return Once(scope, key, hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest())
 
 
+async def earlier(rt: Storage, repeat: Once | None) -> Repeated | None:
+    """What the same request made before, which stands even if it could not be made now."""
+    try:
+        if repeat:
+            await rt.database.read(repeat.refuse_repeat)
+    except Repeated as repeated:
+        return repeated
+    return None
+
+
 def require_open(state: State) -> None:
     if state.closed:
         raise TurnkeeperError.of("session_closed", "It takes no more turns.")
@@ -84,6 +94,9 @@ def require_quiet(state: State) -> None:
 async def create(
     rt: Runtime, new: NewSession, *, key: str | None = None, owner: str | None = None
 ) -> StoredSession:
+    repeat = once(f"{owner or ''}/sessions", key, msgspec.structs.replace(new, shell=None))
+    if first := await earlier(rt, repeat):
+        return await rt.queries.session(first.session_id)
     options = checked_options(Options(**option_fields(new)), rt.settings)
     session_id, writing = new_id("ses"), options.permissions != "read-only"
     clone = await planned_clone(rt, session_id, new)
@@ -93,7 +106,6 @@ async def create(
         else usable_folder(new.workspace or "", writing=writing, data_folder=rt.settings.home)
     )
     check_session(rt, session_id, workspace, options)
-    repeat = once(f"{owner or ''}/sessions", key, msgspec.structs.replace(new, shell=None))
     place = await place_new(rt, session_id, new, workspace, options)
     return await establish(
         rt,
@@ -154,9 +166,12 @@ async def establish(
 async def configure(rt: Runtime, session: StoredSession, changes: Mapping[str, Any]) -> StoredSession:
     """The changes apply from the next turn that starts."""
     require_open(session.state)
-    options = checked_options(changed(await rt.sealing.options(session), changes), rt.settings)
-    check_session(rt, session.id, Path(session.workspace), options)
-    await rt.journal.record(session.id, d.Configured(await rt.sealing.seal_options(session.id, options)))
+    async with rt.sealing.changing(session.id):
+        current = await rt.sealing.options(await rt.queries.session(session.id))
+        options = checked_options(changed(current, changes), rt.settings)
+        check_session(rt, session.id, Path(session.workspace), options)
+        public = await rt.sealing.seal_options(session.id, options, replacing=current)
+        await rt.journal.record(session.id, d.Configured(public))
     return await rt.queries.session(session.id)
 
 

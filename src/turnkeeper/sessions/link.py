@@ -9,6 +9,7 @@ import msgspec
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.pipes import READ_SIZE, Fifo, Spool, encode_frame
 from turnkeeper.codex.process import Process
+from turnkeeper.codex.sandbox import Sandbox
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.frames import UNREADABLE, Frame, decode_frame
 from turnkeeper.protocol.records import received, sent
@@ -44,6 +45,8 @@ class Link:
         self._stream.feed(self._spool.read_lines(until=seat.cursor.offset), seat.cursor.held_from)
         self._sent_at = self._committed_at = time.monotonic()
         self._token_awaited = False
+        # What Codex was started with; unknown after an adoption.
+        self.sandbox: Sandbox | None = None
         self._replies: dict[str, Frame | None] = {}
 
     def alive(self) -> bool:

@@ -12,11 +12,13 @@ import msgspec
 from turnkeeper.protocol.events import Event
 from turnkeeper.sessions.runtime import Storage
 from turnkeeper.store.commits import Commit
+from turnkeeper.workspace.git import SYSTEM_PATH
 
 log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 30
 MAX_WAITING = 1000
+_LOADS_CODE = ("PYTHON", "NODE_", "PERL", "RUBY", "LD_", "DYLD_", "BASH_ENV", "ENV", "VIRTUAL_ENV")
 
 
 class Notifier:
@@ -45,6 +47,8 @@ class Notifier:
 
     def _notify(self, event: Event) -> None:
         # The event is input, never part of the command. Not in the workspace, which the agent writes.
+        # The server has the environment of whoever started it, which may lead into a workspace too.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_LOADS_CODE)}
         variables = {
             "TURNKEEPER_EVENT": event.type,
             "TURNKEEPER_SESSION": event.session_id,
@@ -56,7 +60,7 @@ class Notifier:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             cwd=self._folder,
-            env={**os.environ, **variables},
+            env={**inherited, "PATH": SYSTEM_PATH, **variables},
             start_new_session=True,
         ) as process:
             try:

@@ -49,6 +49,13 @@ def danger(approval: Approval, sandbox: Sandbox) -> str | None:
     for path in map(Path, named):
         if not path.is_absolute() or not sandbox.may_grant(path.resolve()):
             return f"{path} cannot be granted: it is private, or is not an absolute path."
+    for path in map(Path, approval.grants.get("write", ())):
+        # The sandbox would not even start: it cannot hide a missing file in a read-only `.codex`.
+        if any(
+            hidden.parent.parent == path.resolve() and hidden.parent.name == ".codex"
+            for hidden in sandbox.hidden
+        ):
+            return f"{path} holds Codex's own settings; ask for a folder inside it."
     return None
 
 

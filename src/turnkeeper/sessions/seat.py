@@ -41,6 +41,8 @@ class Seat:
         self.options = options
         self.redactor = rt.sealing.redactor(options)
         self._configured = session.state.configured
+        self._former: list[str] = []
+        self._former_as_of = 0
         self._watch = watch
         self._appending = asyncio.Lock()
         self._deferred: list[Record] = []
@@ -54,7 +56,9 @@ class Seat:
     async def take(cls, rt: Storage, session_id: str, watch: Watch) -> Self:
         claim = await rt.journal.claim(session_id)
         session = await rt.queries.session(session_id)
-        return cls(rt, session, await rt.sealing.options(session), claim, watch)
+        seat = cls(rt, session, await rt.sealing.options(session), claim, watch)
+        await seat._learn_former_secrets()
+        return seat
 
     @property
     def turn(self) -> RunningTurn:
@@ -129,8 +133,17 @@ class Seat:
         return changed(self.options, request.options) if request.options else self.options
 
     async def apply_options(self, request: NewTurn) -> None:
-        options = await self.options_for(request)
-        if options != self.options:
-            await self.record(Configured(await self.rt.sealing.seal_options(self.id, options)))
-            self.options, self._configured = options, self.state.configured
-        self.redactor = self.rt.sealing.redactor(options)
+        sealing = self.rt.sealing
+        async with sealing.changing(self.id):
+            await self.catch_up()
+            options = await self.options_for(request)
+            if options != self.options:
+                await self.record(Configured(await sealing.seal_options(self.id, options, self.options)))
+                self.options, self._configured = options, self.state.configured
+        if self._former_as_of != self._configured:
+            await self._learn_former_secrets()
+        self.redactor = sealing.redactor(options, former=self._former)
+
+    async def _learn_former_secrets(self) -> None:
+        self._former, self._former_as_of = await self.rt.sealing.former_secrets(self.id), self._configured
+        self.redactor = self.rt.sealing.redactor(self.options, former=self._former)

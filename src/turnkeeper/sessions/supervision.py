@@ -100,6 +100,7 @@ class Supervisor:
         """Finish the handshake, and return Codex's version."""
         greeting = await link.reply(INITIALIZE_ID, "initialize")
         link.home.furnish(launch)
+        link.sandbox = launch.sandbox
         await link.send({"method": "initialized"})
         if skills := link.home.skills:
             await link.call("skills/extraRoots/set", extraRoots=[str(skills)])

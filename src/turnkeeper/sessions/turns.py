@@ -23,7 +23,7 @@ from turnkeeper.protocol.records import Record, decided
 from turnkeeper.protocol.state import State
 from turnkeeper.sessions.allowance import overdraft
 from turnkeeper.sessions.ids import new_id, new_trace_id
-from turnkeeper.sessions.lifecycle import once, require_open, require_quiet
+from turnkeeper.sessions.lifecycle import earlier, once, require_open, require_quiet
 from turnkeeper.sessions.runners.choice import choose, refuse_forbidden
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.sessions.sealing import masked
@@ -54,8 +54,13 @@ async def submit(
         session.id, key, (replace(request, options={**request.options, "shell": None}), kind, review)
     )
     current = await rt.sealing.options(session)
-    options = checked_options(changed(current, request.options), rt.settings)
-    choice = choose(rt, session.id, Path(session.workspace), options, request, kind)
+    try:
+        options = checked_options(changed(current, request.options), rt.settings)
+        choice = choose(rt, session.id, Path(session.workspace), options, request, kind)
+    except TurnkeeperError:
+        if first := await earlier(rt, repeat):
+            return await rt.queries.turn(session.id, first.turn_id or "")
+        raise
 
     changes = {**request.options, "shell": options.shell} if "shell" in request.options else request.options
     whole = replace(request, options=changes, trace_id=request.trace_id or trace_id or new_trace_id())
@@ -66,11 +71,20 @@ async def submit(
     accepted = redactor.value(d.TurnAccepted(turn_id, public, choice.runner, kind, review, choice.routed))
     spent = await overdraft(rt, session.owner) if choice.runner.name in ("codex", "text") else None
 
+    # A steer is only words. One that asks for anything else waits for a turn of its own.
+    plain = NewTurn(
+        input=request.input, if_busy="steer", on_failure=request.on_failure, runner=request.runner
+    )
+    only_words = replace(request, options={}, trace_id=None) == plain
+    may_steer = (
+        only_words and choice.runner.name == "codex" and replace(options, shell=current.shell) == current
+    )
+
     def decide(state: State) -> list[Record]:
         require_open(state)
         if spent:
             raise TurnkeeperError(spent)
-        if request.if_busy == "steer" and choice.runner.name == "codex" and _takes_steers(state):
+        if may_steer and _takes_steers(state):
             return [decided(d.SteerAccepted(turn_id, public.input))]
         if request.if_busy == "reject":
             require_quiet(state)
@@ -216,7 +230,9 @@ def pending(state: State, approval_id: str) -> Approval:
 
 def _takes_steers(state: State) -> bool:
     turn = state.turn
-    return turn is not None and turn.runner == "codex" and not (turn.outcome or turn.stop)
+    if turn is None or turn.outcome or turn.stop:
+        return False
+    return turn.runner == "codex" and turn.queued.kind == "prompt"
 
 
 def _require_running(state: State) -> None:

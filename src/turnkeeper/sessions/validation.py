@@ -72,26 +72,28 @@ def checked_options(options: Options, settings: Settings) -> Options:
 
 
 def check_schema(schema: dict[str, Any]) -> None:
-    from jsonschema import SchemaError, validators
+    from jsonschema import validators
 
     try:
         validators.validator_for(schema).check_schema(schema)
-    except SchemaError as error:
-        raise invalid(f"The schema is not valid JSON Schema: {error.message}") from error
+    # On an odd schema, jsonschema raises whatever Python does.
+    except Exception as error:
+        raise invalid(
+            f"The schema is not valid JSON Schema: {getattr(error, 'message', error)}"[:500]
+        ) from error
 
 
 def mismatch(value: Any, schema: dict[str, Any]) -> str | None:
     """Why a value does not fit a schema; None if it does."""
     from jsonschema import exceptions, validators
     from referencing import Registry
-    from referencing.exceptions import Unresolvable
 
     # An empty registry: the default one would fetch a `$ref` from the network.
-    validator = validators.validator_for(schema)(schema, registry=Registry())
     try:
+        validator = validators.validator_for(schema)(schema, registry=Registry())
         error = exceptions.best_match(validator.iter_errors(value))
-    except (Unresolvable, RecursionError) as failure:
-        return f"a reference in the schema cannot be resolved: {failure}"
+    except Exception as failure:
+        return f"the schema cannot be applied: {failure}"[:500]
     return None if error is None else f"{error.json_path}: {error.message}"[:500]
 
 

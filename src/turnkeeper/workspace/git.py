@@ -22,7 +22,7 @@ from turnkeeper.protocol.redaction import error_excerpt
 TIMEOUT = 600.0
 
 # Never the caller's PATH: it may lead through any session's workspace, as `.venv/bin` does.
-_SYSTEM_PATH = os.pathsep.join(
+SYSTEM_PATH = os.pathsep.join(
     (
         *("/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin", "/opt/local/bin"),
         *("/run/current-system/sw/bin", "/nix/var/nix/profiles/default/bin"),
@@ -72,9 +72,9 @@ class TooSlow(TurnkeeperError):
 
 @cache
 def find_git() -> str:
-    if found := shutil.which("git", path=_SYSTEM_PATH):
+    if found := shutil.which("git", path=SYSTEM_PATH):
         return found
-    raise TurnkeeperError.of("git_failed", f"There is no git in {_SYSTEM_PATH}.", hint="Install git there.")
+    raise TurnkeeperError.of("git_failed", f"There is no git in {SYSTEM_PATH}.", hint="Install git there.")
 
 
 @contextmanager
@@ -169,7 +169,7 @@ class Git:
 
     def _environment(self, command: str) -> dict[str, str]:
         env = {
-            "PATH": _SYSTEM_PATH,
+            "PATH": SYSTEM_PATH,
             "LC_ALL": "C",
             "GIT_OPTIONAL_LOCKS": "0",
             "GIT_TERMINAL_PROMPT": "0",

@@ -89,7 +89,8 @@ def command(
         if created and error.problem.exit_code == 2 and not client.session(session.id).turns:
             client.remove_session(session.id)
         raise
-    status = see_through(client, turn, detach=detach, as_json=as_json)
+    steered = text if request.get("if_busy") == "steer" else None
+    status = see_through(client, turn, detach=detach, as_json=as_json, steered=steered)
     if name is None and not (as_json or detach):
         note(f"Continue with: turnkeeper run -s {session.id} …")
     return status
