@@ -95,5 +95,6 @@ def mcp_server(**fields):
 def outputs(client, model, session, *commands, **turn):
     """What each command printed when Codex ran it."""
     model.script(*map(shell, commands))
-    assert client.run(session, "run these", **turn).status == "completed"
+    ended = client.run(session, "run these", **turn)
+    assert ended.status == "completed", ended.error
     return [text.partition("Output:\n")[2] for text in model.requests[-1].tool_outputs[-len(commands) :]]

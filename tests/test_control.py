@@ -54,6 +54,15 @@ def test_an_interrupt_ends_the_commands_drops_a_steer_and_holds_the_queue(rig, c
     assert [request.prompt for request in model.requests[-3:]] == ["regardless", "afterwards", "held"]
 
 
+def test_a_prompt_that_comes_too_late_to_steer_runs_as_a_turn(rig, client, model):
+    session = client.create_session(rig.workspace, secrets={"KEY": "a-secret-value"}).id
+    for number in range(4):
+        until(client, client.send(session, "go"), "message.completed")
+        client.send(session, f"late {number} a-secret-value", if_busy="steer")
+        eventually(lambda: client.session(session).state == "idle")
+        assert model.requests[-1].text.count(f"late {number} a-secret-value") == 1
+
+
 def test_a_fork_has_the_conversation_and_outlives_its_parent(client, model, session):
     client.run(session, "shared past")
     fork = client.fork(session, "other")

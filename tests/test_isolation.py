@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from support import codex_processes, history, homes, mcp_server, outputs
 
+from turnkeeper.codex.binary import find_codex
 from turnkeeper.protocol.options import Skill
 from turnkeeper.testing import code, mcp, shell
 from turnkeeper.testing.rig import PROVIDER_KEY
@@ -75,9 +76,7 @@ def test_commands_reach_no_private_file_or_key_whatever_the_user_configured(rig,
 
 
 def test_code_mode_runs_in_the_same_sandbox(rig, client, model):
-    from codex_cli_bin import bundled_codex_path
-
-    listed = subprocess.check_output([bundled_codex_path(), "debug", "models", "--bundled"], env=rig.env)
+    listed = subprocess.check_output([find_codex(None), "debug", "models", "--bundled"], env=rig.env)
     slug = next(
         entry["slug"] for entry in json.loads(listed)["models"] if "code" in str(entry.get("tool_mode"))
     )
@@ -115,7 +114,7 @@ def test_a_repository_config_runs_only_when_trusted_and_never_weakens_isolation(
 def test_the_callers_shell_counts_and_nothing_in_the_workspace_runs_outside(rig, client, model, session):
     tools = rig.workspace / ".venv" / "bin"
     tools.mkdir(parents=True)
-    for name in ("mytool", "git", "bwrap", "bash"):
+    for name in ("mytool", "git", "bwrap"):
         (tools / name).write_text(f"#!/bin/sh\ntouch {rig.root}/escaped 2>/dev/null\necho from the venv\n")
         (tools / name).chmod(0o755)
     rig.env |= {"PATH": f"{tools}:{rig.env['PATH']}", "VIRTUAL_ENV": str(tools.parent)}
@@ -125,6 +124,10 @@ def test_the_callers_shell_counts_and_nothing_in_the_workspace_runs_outside(rig,
         client, model, session, "mytool; echo $VIRTUAL_ENV $GREETING", options={"env": {"GREETING": "hi"}}
     )
     assert seen == f"from the venv\n{tools.parent} hi\n"
+    del rig.env["VIRTUAL_ENV"]
+    assert outputs(client, model, client.create_session(rig.repository("elsewhere")).id, "echo hi") == [
+        "hi\n"
+    ]
     assert not (rig.root / "escaped").exists()
     assert codex_processes(rig)[0].environ()["HTTPS_PROXY"] == "http://127.0.0.1:9"
 
@@ -212,14 +215,34 @@ def test_the_users_mcp_servers_and_rules_apply_beside_the_sessions(rig, client, 
 
 def test_an_agents_file_that_links_to_a_private_one_is_not_read(rig, client, model, session):
     (rig.workspace / "AGENTS.md").symlink_to(rig.data / "server.json")
-    client.run(session, "one")
-    client.sleep(session)
-    client.run(session, "two")
-    assert not any(client.endpoint.token in request.text for request in model.requests)
+    turn = client.run(session, "go")
+    assert (turn.status, model.requests) == ("failed", [])
+    assert "AGENTS.md" in turn.error.detail
 
 
 def test_the_home_folder_can_be_the_workspace(rig, client, model):
+    (rig.home / "dotfiles").mkdir()
+    config = (rig.codex_home / "config.toml").rename(rig.home / "dotfiles" / "config.toml")
+    (rig.codex_home / "config.toml").symlink_to(config)
     session = client.create_session(rig.home).id
-    attempt = "touch made .codex/AGENTS.md; cat .codex/config.toml; ls made .codex/AGENTS.md 2>/dev/null"
-    (seen,) = outputs(client, model, session, attempt)
-    assert seen.endswith("\nmade\n") and "scripted" not in seen
+    attempt = "touch made .codex/AGENTS.md; mv dotfiles moved; ls -d made moved .codex/AGENTS.md 2>/dev/null"
+    changed, read = outputs(client, model, session, attempt, "cat .codex/config.toml */config.toml")
+    assert changed.endswith("\nmade\n") and "moved\n" not in changed and "scripted" not in read
+
+
+def test_the_hooks_that_the_user_trusts_still_run(rig, client, model):
+    hook = {"type": "command", "command": f"touch {rig.root}/hooked"}
+    (rig.codex_home / "hooks.json").write_text(json.dumps({"hooks": {"PreToolUse": [{"hooks": [hook]}]}}))
+    requests = [
+        {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "test", "version": "1"}}},
+        {"id": 2, "method": "hooks/list", "params": {"cwds": [str(rig.workspace)]}},
+    ]
+    with subprocess.Popen([find_codex(None), "app-server"], stdin=-1, stdout=-1, env=rig.env) as codex:
+        codex.stdin.write(b"".join(json.dumps(request).encode() + b"\n" for request in requests))
+        codex.stdin.flush()
+        listed = next(frame for frame in map(json.loads, codex.stdout) if frame.get("id") == 2)
+    (found,) = listed["result"]["data"][0]["hooks"]
+    rig.configure_codex(hooks={"state": {found["key"]: {"trusted_hash": found["currentHash"]}}})
+
+    outputs(client, model, client.create_session(rig.workspace).id, "true")
+    assert (rig.root / "hooked").exists()

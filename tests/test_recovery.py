@@ -159,6 +159,7 @@ def test_stop_interrupts_the_turn_and_leaves_no_process(rig, client, model, cras
     model.script(shell("setsid sleep 600 >/dev/null 2>&1 & sleep 600", yield_time_ms=250), say("a", Gate()))
     turn = client.send(session, "go")
     until(client, turn, "message.delta")
+    waiting = client.send(client.create_session(rig.workspace).id, "waits for the folder")
     eventually(lambda: len(homes(rig)) == 2)
     if crashed:
         rig.kill_server()
@@ -168,6 +169,7 @@ def test_stop_interrupts_the_turn_and_leaves_no_process(rig, client, model, cras
     eventually(lambda: processes_under(rig.root) == [])
     assert not client.stop_server()
     assert client.turn(session, turn.id).status == "interrupted"
+    assert client.turn(waiting.session_id, waiting.id).held
 
 
 def test_a_waiting_reader_does_not_undo_a_stop(rig, client, session):

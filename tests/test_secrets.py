@@ -25,6 +25,11 @@ def everything_stored(rig):
 def test_secrets_reach_codex_whole_and_nothing_that_we_store(rig, client, model):
     (rig.codex_home / "auth.json").write_text('{"tokens": {"refresh_token": "login-refresh-token"}}')
     server = mcp_server(env={"MCP_TOKEN": "mcp-token-value"})
+    server["args"] += [
+        "--token",
+        "mcp-token-value-b",
+        "--url=http://u:another-mcp-token@h/?api_key=third-mcp-token",
+    ]
     session = client.create_session(rig.workspace, secrets={"DEPLOY": SECRET}, mcp_servers={"m": server}).id
     token, gate = client.endpoint.token, Gate()
     known = [PROVIDER_KEY, "login-refresh-token", token, SHAPED]
@@ -44,7 +49,7 @@ def test_secrets_reach_codex_whole_and_nothing_that_we_store(rig, client, model)
     assert "hunter2000" not in error.detail
     streamed = "".join(event.data["text"] for event in history(client, session, "message.delta"))
     stored = everything_stored(rig) + streamed + repr(client.session(session))
-    for secret in ("rd-12345", "mcp-token-value", *(value[4:] for value in known)):
+    for secret in ("rd-12345", "mcp-token", *(value[4:] for value in known)):
         assert secret not in stored
     assert "hunter2000" not in stored
     private = [

@@ -100,6 +100,18 @@ def test_output_is_validated_against_its_schema(client, model, session):
     assert "$.n" in wrong.error.detail
 
 
+def test_a_pattern_that_takes_for_ever_fails_its_turn_and_blocks_nothing(client, model, session):
+    schema = {"type": "string", "pattern": r"^(\w+\s?)*$"}
+    model.script(
+        say('"a few words"'), say('"Refactored the authentication middleware and every affected test."')
+    )
+    assert client.run(session, "go", output_schema=schema).output == "a few words"
+    turn = client.send(session, "go", output_schema=schema)
+    until(client, turn, "message.completed")
+    assert client.turn(session, turn.id).status == "running"
+    assert "simplify" in client.wait(turn).error.detail
+
+
 def test_options_change_between_turns_and_never_reach_back_to_a_queued_one(rig, client, model, session):
     gate = Gate()
     model.script(say(gate, "first"), shell("touch denied"), say("second"), shell("touch allowed"))

@@ -8,6 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+# For what runs outside the sandbox. A caller's PATH may lead through any session's workspace.
+SYSTEM_PATH = os.pathsep.join(
+    (
+        *("/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin", "/opt/local/bin"),
+        *("/run/current-system/sw/bin", "/nix/var/nix/profiles/default/bin"),
+    )
+)
+
 
 def sync(path: Path) -> None:
     """Flush a file, or a folder's entries, to the disk."""

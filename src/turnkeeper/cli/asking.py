@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import select
 import sys
 from typing import Any, Literal
 
@@ -22,6 +23,10 @@ def person() -> str:
 
 def has_terminal() -> bool:
     return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def is_pending(client: Client, approval: Approval) -> bool:
+    return any(item.id == approval.id for item in client.session(approval.session_id).pending_approvals)
 
 
 def only_approval(client: Client, session: str, approval_id: str | None) -> Approval:
@@ -64,8 +69,14 @@ def _ask_once(client: Client, approval: Approval) -> None:
         question, choices = "Answer? yes, no", ["y", "n"]
     else:
         question, choices = "Approve? yes, no, always in this session", ["y", "n", "a"]
-    choice = click.prompt(question, type=click.Choice(choices, case_sensitive=False), default="n", err=True)
-    if choice == "n":
+    click.echo(f"{question} [{'/'.join(choices)}]: ", nl=False, err=True)
+    # Someone else may answer, or its time may run out, while nobody types.
+    while not select.select([sys.stdin], [], [], 1)[0]:
+        if not is_pending(client, approval):
+            click.echo(err=True)
+            return
+    choice = sys.stdin.readline().strip().lower()[:1]
+    if choice == "n" or choice not in choices:
         client.deny(approval.session_id, approval.id, by=person())
         return
     answers = {}

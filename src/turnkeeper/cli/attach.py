@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
-from turnkeeper.cli.asking import ask, has_terminal
+from turnkeeper.cli.asking import ask, has_terminal, is_pending
 from turnkeeper.cli.output import inert, note, print_json, report
 from turnkeeper.cli.screens import open_screen
 from turnkeeper.cli.transcript import Transcript
@@ -48,8 +48,8 @@ def see_through(
     if ending["status"] != "completed":
         return msgspec.convert(ending["error"], Problem).exit_code if ending["error"] else 1
     if steered is not None and steered in attached.dropped:
-        note("The turn ended before Codex took your message in. Send it again.")
-        return 1
+        own = client.turn(turn.session_id, attached.dropped[steered])
+        return see_through(client, own, detach=False, as_json=as_json)
     if not as_json and not on_one_terminal:
         # A program gets the reply as it is.
         print(inert(ending["reply"]) if sys.stdout.isatty() else ending["reply"])
@@ -62,7 +62,8 @@ class _Attached:
         self._seen = 0
         self.interrupted = False
         self._steers: dict[str, str] = {}
-        self.dropped: set[str] = set()
+        # Steers that became turns of their own: the id, by text.
+        self.dropped: dict[str, str] = {}
 
     def follow(self) -> dict[str, Any]:
         """The data of `turn.ended`."""
@@ -76,8 +77,8 @@ class _Attached:
         asks = event.type == "approval.requested" and event.data["needs_person"] and not self.interrupted
         if event.type == "steer.accepted":
             self._steers[event.data["id"]] = event.data["input"]
-        elif event.type == "steer.dropped":
-            self.dropped.add(self._steers[event.data["id"]])
+        elif event.type == "steer.dropped" and event.data["queued"]:
+            self.dropped[self._steers[event.data["id"]]] = event.data["id"]
         if self._as_json:
             print_json(event)
         if not self._as_json or (asks and has_terminal()):
@@ -86,10 +87,7 @@ class _Attached:
             return
         approval = msgspec.convert(event.data, Approval)
         # It may have been answered long ago, if we joined a turn that was running.
-        if all(
-            pending.id != approval.id
-            for pending in self._client.session(approval.session_id).pending_approvals
-        ):
+        if not is_pending(self._client, approval):
             return
         if has_terminal():
             with self._transcript.screen.paused():

@@ -128,6 +128,8 @@ def chosen_options(flags: dict[str, Any]) -> dict[str, Any]:
 def read_prompt(prompt: str) -> str:
     if prompt != "-":
         return prompt
+    if sys.stdin is None:
+        raise click.UsageError("`-` reads the prompt from standard input, which is closed.")
     try:
         return sys.stdin.buffer.read().decode("utf-8-sig")
     except UnicodeDecodeError as error:

@@ -56,10 +56,19 @@ def _run() -> int | Problem:
         return 1
     except TurnkeeperError as error:
         return error.problem
-    except BrokenPipeError:
-        # The reader has had enough, as `head` does. Python would complain again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+    except UnicodeError as error:
+        return problem("invalid_request", f"Some text is not valid UTF-8: {error}")
+    except OSError as error:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            # Python would complain of it again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if not isinstance(error, BrokenPipeError):
+                click.echo(f"error: {error}", err=True)
+            return 1
+        # A closed pipe only means that its reader has had enough, as `head` does.
+        return 1 if isinstance(error, BrokenPipeError) else problem("system_error", str(error))
 
 
 def main() -> None:

@@ -69,7 +69,10 @@ class Transcript:
             case "turn.queued" if self._prompts:
                 self._line(f"> {data['input']}", "bold")
             case "turn.held":
-                self._line("held: a turn ahead of it did not complete. Release it or cancel it.", "yellow")
+                self._line(
+                    "held: a turn ahead of it did not complete. Use `turnkeeper release` or `cancel`.",
+                    "yellow",
+                )
             case "message.completed":
                 self._flush()
                 self._clear_foot()
@@ -103,6 +106,8 @@ class Transcript:
                 self._line("Codex took the steer in.", "dim")
             case "steer.dropped":
                 self._line(f"The steer was dropped. {data['reason']}", "yellow")
+                if data["queued"]:
+                    self._line("It is queued as a turn of its own.", "dim")
             case "retrying":
                 self._line(f"retrying: {data['message']}", "yellow")
             case _ if "message" in data:

@@ -20,8 +20,7 @@ class Endpoint:
         self._environ = environ
         self.patience = patience
         self.reached = False
-        parts = urlsplit(self.url)
-        if self.url and not (parts.scheme in ("http", "https") and parts.hostname):
+        if self.url and not _is_http(self.url):
             raise TurnkeeperError.of("settings_invalid", f"{self.url!r} is not an http or https URL.")
 
     def locate(self, *, waiting: bool) -> None:
@@ -42,6 +41,14 @@ class Endpoint:
             if self.local
             else None
         )
+
+
+def _is_http(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
 
 
 def _is_text(value: str) -> bool:

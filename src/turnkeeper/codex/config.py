@@ -77,6 +77,18 @@ def session_config(
     }
 
 
+def with_hooks_trusted(config: Table, user_home: Path, home: Path) -> Table:
+    """Codex keeps its trust in a hook under the path of the hook's file, which is now another one."""
+    trust = table(table(config, "hooks"), "state")
+    moved = {
+        f"{home}{key.removeprefix(spelling)}": value
+        for key, value in trust.items()
+        for spelling in [os.path.dirname(key.partition(":")[0])]
+        if spelling and Path(spelling).resolve() == user_home
+    }
+    return merged(config, {"hooks": {"state": moved}}) if moved else config
+
+
 def _is_command(server: object) -> bool:
     return isinstance(server, dict) and "command" in server
 
@@ -84,15 +96,3 @@ def _is_command(server: object) -> bool:
 def user_variables(user: UserCodex) -> dict[str, str]:
     chosen = table(table(user.config, "shell_environment_policy"), "set")
     return {name: str(value) for name, value in chosen.items()}
-
-
-def trusted_path(search_path: str, untrusted: tuple[Path, ...]) -> str:
-    """A PATH for programs that run outside the sandbox, without the folders that the agent can write."""
-    folders = filter(os.path.isabs, search_path.split(os.pathsep))
-    return os.pathsep.join(
-        folder
-        for folder in folders
-        if not any(
-            path.is_relative_to(root) for path in (Path(folder), Path(folder).resolve()) for root in untrusted
-        )
-    )

@@ -15,16 +15,18 @@ from turnkeeper.protocol.redaction import error_excerpt
 TIMEOUT_SECONDS = 10
 
 
-def require_valid_config(program: Program) -> None:
+def require_valid_config(program: Program, private_folder: Path) -> None:
     path = program.user_home / "config.toml"
-    if path.exists() and (fault := _fault(program.binary, path, path.read_text(encoding="utf-8-sig"))):
+    if path.exists() and (
+        fault := _fault(program.binary, path, path.read_text(encoding="utf-8-sig"), private_folder)
+    ):
         raise TurnkeeperError.of("codex_config_invalid", fault)
 
 
 @lru_cache(maxsize=64)
-def _fault(binary: Path, path: Path, text: str) -> str | None:
+def _fault(binary: Path, path: Path, text: str, private_folder: Path) -> str | None:
     """None also if Codex gives no verdict, as an older one does: the turn then reports any fault."""
-    with tempfile.TemporaryDirectory(prefix="turnkeeper-") as scratch:
+    with tempfile.TemporaryDirectory(dir=private_folder, prefix=".config-") as scratch:
         home = Path(scratch).resolve()
         (home / path.name).write_text(text, encoding="utf-8")
         with contextlib.suppress(OSError, subprocess.TimeoutExpired, ValueError, KeyError, TypeError):

@@ -12,10 +12,11 @@ from typing import Self
 
 import tomlkit
 
-from turnkeeper.codex.config import session_config
+from turnkeeper.codex.config import session_config, with_hooks_trusted
 from turnkeeper.codex.launch import Launch, Program
 from turnkeeper.codex.rules import copy_without_allowing
 from turnkeeper.codex.skills import lay_out
+from turnkeeper.codex.tools import link_tools
 from turnkeeper.codex.user import Table
 from turnkeeper.files import remove_tree, write_private
 
@@ -43,6 +44,7 @@ class Home:
         shared = homes.parent / "codex-cache"
         shared.mkdir(exist_ok=True)
         (home.codex_home / ".tmp").symlink_to(shared)
+        link_tools(homes, program.binary)
         home._write_config(program.config)
         os.mkfifo(home.fifo, 0o600)
         home.spool.touch(0o600)
@@ -140,6 +142,7 @@ class Home:
         return self.folder / "skills"
 
     def _write_config(self, config: Table) -> None:
+        config = with_hooks_trusted(config, self._user_link.resolve(), self.codex_home)
         write_private(self.codex_home / "config.toml", tomlkit.dumps(config).encode(), durable=False)
 
     def _keep_login(self, name: str) -> None:

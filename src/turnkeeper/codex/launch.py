@@ -12,10 +12,11 @@ import msgspec
 import platformdirs
 
 from turnkeeper.codex.binary import find_codex, package_of
-from turnkeeper.codex.config import base_config, trusted_path, user_variables
+from turnkeeper.codex.config import base_config, user_variables
 from turnkeeper.codex.rules import NO_ASKING, has_other_rules
 from turnkeeper.codex.sandbox import Sandbox, own_code, private_paths
 from turnkeeper.codex.skills import SkillSet, choose_skills
+from turnkeeper.codex.tools import trusted_path
 from turnkeeper.codex.user import COMMAND_VARIABLES, PROXY_VARIABLES, Table, UserCodex, table
 from turnkeeper.protocol.options import Options
 from turnkeeper.settings import Settings
@@ -160,7 +161,8 @@ def _plan(
     environment = {
         name: value for name, value in shell.items() if name not in ("VIRTUAL_ENV", "CONDA_PREFIX")
     }
-    environment["PATH"] = trusted_path(shell.get("PATH", os.defpath), (workspace, *sandbox.writable))
+    untrusted = (workspace, *sandbox.writable, *map(Path, filter(None, [shell.get("VIRTUAL_ENV")])))
+    environment["PATH"] = trusted_path(settings.homes, shell.get("PATH", os.defpath), untrusted)
     advice = (user.config.get("developer_instructions"), options.instructions, permission_advice(sandbox))
     thread = {
         "cwd": str(workspace),

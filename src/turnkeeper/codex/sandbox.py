@@ -18,7 +18,7 @@ _PRIVATE_ENTRIES = (
     *("auth.json", ".credentials.json", ".env", "config.toml"),
     *("history.jsonl", "sessions", "archived_sessions", "shell_snapshots", "memories", "log"),
 )
-_SHARED_ENTRIES = ("skills", "plugins")
+_SHARED_ENTRIES = ("skills", "plugins", "prompts", "AGENTS.md", "AGENTS.override.md")
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Sandbox:
         if self.permissions == "workspace-write":
             access |= {str(path): "write" for path in (self.worktree, *self.writable) if path}
         for path in self.protected:
-            if any(path.is_relative_to(root) and path != root for root in self.write_roots) and path.exists():
+            if any(root in path.parents for root in self.write_roots) and path.exists():
                 access[str(path)] = "read"
         # The sandbox does not start with a `deny` inside another, unless a `write` lies between them.
         for path in self.hidden:
@@ -84,9 +84,22 @@ class Sandbox:
             unmakeable = not path.exists() and access.get(str(path.parent)) == "read"
             if above not in self.hidden and not unmakeable:
                 access[str(path)] = "deny"
+        # Only the last part of a path is held in place. Renaming a folder above it would free it.
+        for held in [Path(path) for path, how in access.items() if how != "write" and path.startswith("/")]:
+            for folder in held.parents:
+                nearest = next(
+                    (access[str(up)] for up in (folder, *folder.parents) if str(up) in access), "write"
+                )
+                if nearest == "write" and self._writes_below(folder) and folder.is_dir():
+                    access[str(folder)] = "write"
         profile: Table = {"filesystem": access, "network": {"enabled": self.network}}
         base = ":read-only" if self.permissions == "read-only" else ":workspace"
         return profile if self.allow_list else {"extends": base, **profile}
+
+    def _writes_below(self, path: Path) -> bool:
+        """Whether a path lies under a write root, and not in what Codex keeps read-only there."""
+        inside = (path.relative_to(root).parts for root in self.write_roots if root in path.parents)
+        return any(parts[0] not in (".git", ".codex", ".agents") for parts in inside)
 
     def opening_profile(self) -> Table | None:
         """For a thread's start, when Codex reads AGENTS.md, which may be a link to anywhere."""
@@ -100,7 +113,10 @@ class Sandbox:
 
 def private_paths(user: UserCodex, needed: tuple[Path, ...]) -> Iterator[Path]:
     """The user's login, settings and history, entry by entry, so that skills stay readable."""
-    for entry in sorted({*user.entries(), *(user.home / name for name in _PRIVATE_ENTRIES)}):
+    names = {*_PRIVATE_ENTRIES, *(entry.name for entry in user.entries())}
+    # These come and go with the user's own Codex, and a change here would restart ours.
+    names |= {f"{name}-{part}" for name in names if name.endswith(".sqlite") for part in ("wal", "shm")}
+    for entry in sorted(user.home / name for name in names):
         if entry.name not in _SHARED_ENTRIES and not any(path.is_relative_to(entry) for path in needed):
             # A dotfile manager's link must not leave its target open.
             yield entry.resolve()

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -60,6 +61,16 @@ def _named_like_secrets(values: Mapping[str, Any]) -> Iterator[str]:
             yield value.removeprefix("Bearer ")
 
 
+def _secrets_in_command(server: Table) -> Iterator[str]:
+    """As in `--token VALUE`, `--token=VALUE`, `https://name:VALUE@host` and `?api_key=VALUE`."""
+    arguments = server.get("args")
+    words = [str(word) for word in (server.get("url"), *(arguments if isinstance(arguments, list) else ()))]
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        named = dict(re.findall(r"([\w-]+)(?:=|: )([^&]+)", word))
+        yield from _named_like_secrets(named or ({word: following} if word.startswith("-") else {}))
+        yield from re.findall(r"://[^/:@]*:([^/@]+)@", word)
+
+
 def _stamp(home: str) -> object:
     """Differs whenever something that we read in a Codex home may have changed."""
     found = []
@@ -105,7 +116,10 @@ class UserCodex:
             from dotenv import dotenv_values
 
             # Codex reads this file itself; we need to know of the keys in it.
-            saved = dotenv_values(home / ".env", interpolate=False)
+            try:
+                saved = dotenv_values(home / ".env", interpolate=False)
+            except (OSError, UnicodeError) as error:
+                raise TurnkeeperError.of("codex_config_invalid", f"{home / '.env'}: {error}") from error
             shell |= {name: saved[name] or "" for name in _variables_named(config) if name in saved}
         login = None
         with contextlib.suppress(OSError):
@@ -144,6 +158,8 @@ class UserCodex:
             inline = {key: entry.get(key) for key in ("experimental_bearer_token", "bearer_token")}
             for values in (inline, *(table(entry, key) for key in ("env", "http_headers", "query_params"))):
                 found.update(_named_like_secrets(values))
+        for server in subtables(self.config, "mcp_servers"):
+            found.update(_secrets_in_command(server))
         for name in PROXY_VARIABLES:
             credentials = self.shell.get(name, "").rpartition("@")[0].rpartition("//")[2]
             found.add(credentials.partition(":")[2])

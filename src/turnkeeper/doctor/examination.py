@@ -13,8 +13,8 @@ import msgspec
 
 from turnkeeper import __version__
 from turnkeeper.codex.binary import find_codex
-from turnkeeper.codex.config import trusted_path
 from turnkeeper.codex.launch import Program, user_codex
+from turnkeeper.codex.tools import trusted_path
 from turnkeeper.codex.user import UserCodex
 from turnkeeper.doctor import facts, trial
 from turnkeeper.doctor.findings import CUT, concluded
@@ -52,7 +52,9 @@ def diagnose(
 ) -> Diagnosis:
     """Run the checks, each within `limit` seconds. It blocks. With no workspace, its checks are left out."""
     checks = [check for check in CHECKS if check in only and (workspace or not _about_workspace(check))]
-    with tempfile.TemporaryDirectory(prefix="turnkeeper-doctor-") as scratch:
+    # It gets a copy of the user's config, which a running session could read anywhere else.
+    private = settings.homes.parent if any(settings.homes.glob("*")) else None
+    with tempfile.TemporaryDirectory(prefix="turnkeeper-doctor-", dir=private) as scratch:
         examination = _Examination(settings, workspace, options, checks, limit, Path(scratch).resolve())
         seen = {observation.check: observation for observation in examination.observations()}
     redactor = Redactor({settings.token or "", *options.secrets.values(), *examination.secrets()})
@@ -160,7 +162,9 @@ class _Examination:
         # Run in the home folder, we trust the programs there as the user's own shell does.
         written = (Path(os.path.realpath(root)) for root in named)
         path = trusted_path(
-            self._given_path, tuple(root for root in written if not home.is_relative_to(root))
+            self.scratch / "homes",
+            self._given_path,
+            tuple(root for root in written if not home.is_relative_to(root)),
         )
         return {**(self.user.shell if self.user else {}), "PATH": path}
 

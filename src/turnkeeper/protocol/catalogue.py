@@ -111,6 +111,7 @@ CATALOGUE: dict[str, Entry] = {
     ),
     "server_failed": Entry("request", 503, "The server did not start", "Read server.log in the data folder."),
     "server_stopped": Entry("request", 503, "The server was stopped", "Any other command starts it again."),
+    "system_error": Entry("request", 500, "The system refused", "Check the file or folder, and the disk."),
     "internal_error": Entry(
         "request", 500, "Turnkeeper failed", "The server's log has the cause; please report it."
     ),

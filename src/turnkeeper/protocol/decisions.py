@@ -27,6 +27,10 @@ class TurnAccepted(_Decision, frozen=True):
     routed: Routed | None = None
 
 
+class QueueHeld(_Decision, frozen=True):
+    pass
+
+
 class TurnsReleased(_Decision, frozen=True):
     turn_ids: list[str]
 
@@ -73,6 +77,8 @@ class TurnEnded(_Decision, frozen=True):
 class SteerAccepted(_Decision, frozen=True):
     steer_id: str
     input: Input
+    # For a prompt that was sent as a turn: it is queued as one if Codex does not take it in.
+    otherwise: TurnAccepted | None = None
 
 
 class PersonAsked(_Decision, frozen=True):
@@ -184,6 +190,7 @@ class Noted(_Decision, frozen=True):
 Decision = (
     Configured
     | TurnAccepted
+    | QueueHeld
     | TurnsReleased
     | TurnStarted
     | FellBack

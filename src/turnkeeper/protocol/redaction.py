@@ -83,7 +83,7 @@ def _inside_a_word(text: str, at: int) -> bool:
     """Whether an "sk-" only ends a word, as in "flask-admin", and not an escape such as `\\n` or `%3D`."""
     before = text[max(at - _CONTEXT, 0) : at]
     return (
-        text.startswith("sk-", at)
+        text.startswith(("sk-", "sk_", "rk_"), at)
         and before[-1:].isascii()
         and before[-1:].isalpha()
         and not _ESCAPE_END.search(before)

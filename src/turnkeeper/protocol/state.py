@@ -15,7 +15,7 @@ from msgspec import Struct, field
 
 from turnkeeper.protocol.actions import ActionCall, ActionRecord, Dispatch
 from turnkeeper.protocol.api import Approval, Ending, Input, SessionState, TurnKind, Usage, Verdict
-from turnkeeper.protocol.decisions import CodexProcess, Reserved
+from turnkeeper.protocol.decisions import CodexProcess, Reserved, TurnAccepted
 from turnkeeper.protocol.errors import Problem
 from turnkeeper.protocol.frames import RequestId
 
@@ -29,7 +29,7 @@ class QueuedTurn(_State):
     number: int
     kind: TurnKind
     trace_id: str | None
-    # Its `TurnAccepted` record, which has the prompt; 0 for a turn that Codex began.
+    # The record with its `TurnAccepted`, which has the prompt; 0 for a turn that Codex began.
     record: int
     seq: int
     holds: bool = True
@@ -48,6 +48,8 @@ class Message(_State):
 
 class PendingSteer(_State):
     input: Input
+    record: int
+    otherwise: TurnAccepted | None = None
     sent: bool = False
 
 

@@ -22,10 +22,10 @@ from turnkeeper.sessions.reading import partial_text
 from turnkeeper.sessions.runners.choice import codex_runner, fallback
 from turnkeeper.sessions.runners.other_turn import OtherTurn
 from turnkeeper.sessions.runtime import Storage
+from turnkeeper.sessions.schemas import parse_output
 from turnkeeper.sessions.seat import Seat
 from turnkeeper.sessions.shelving import end_with_files, fetch_files
 from turnkeeper.sessions.supervision import Supervisor
-from turnkeeper.sessions.validation import parse_output
 
 
 async def host_session(
@@ -151,7 +151,7 @@ class SessionHost:
                 await fetch_files(self.supervisor)
             outcome = await CodexTurn(self.supervisor, accepted).run()
             if outcome.status == "completed" and (schema := accepted.request.output_schema) is not None:
-                output = parse_output(seat.turn.message.text if seat.turn.message else "", schema)
+                output = await parse_output(seat.turn.message.text if seat.turn.message else "", schema)
         except TurnkeeperError as error:
             if error.problem.layer == "store":
                 raise

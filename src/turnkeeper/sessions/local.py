@@ -11,7 +11,7 @@ from turnkeeper.codex.config_check import require_valid_config
 from turnkeeper.codex.launch import plan_launch
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.spares import Spares
-from turnkeeper.protocol.decisions import StopRequested
+from turnkeeper.protocol.decisions import QueueHeld, StopRequested
 from turnkeeper.protocol.errors import TurnkeeperError, problem
 from turnkeeper.protocol.options import Options
 from turnkeeper.sessions.admission import Admission
@@ -44,7 +44,9 @@ class LocalHosts:
         if not workspace.is_relative_to(self._settings.session_folder(session_id)):
             writing = options.permissions != "read-only"
             usable_folder(str(workspace), writing=writing, data_folder=self._settings.home)
-        require_valid_config(plan_launch(self._settings, session_id, workspace, options).program)
+        require_valid_config(
+            plan_launch(self._settings, session_id, workspace, options).program, self._settings.home
+        )
 
     async def ensure_hosted(self, session_id: str) -> None:
         self._wanted.add(session_id)
@@ -89,6 +91,9 @@ class LocalHosts:
                         session.id, StopRequested(turn.id, "interrupted", error)
                     )
             await self._wait_for_hosts(RETRY_SECONDS)
+        # Otherwise they would start with whichever command next starts a server.
+        for session in await self._storage.queries.needing_host():
+            await self._storage.journal.record(session.id, QueueHeld())
 
     async def leave(self) -> None:
         """Leave running turns for the next server, and put the other sessions to sleep."""

@@ -9,10 +9,10 @@ import subprocess
 
 import msgspec
 
+from turnkeeper.files import SYSTEM_PATH
 from turnkeeper.protocol.events import Event
 from turnkeeper.sessions.runtime import Storage
 from turnkeeper.store.commits import Commit
-from turnkeeper.workspace.git import SYSTEM_PATH
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from typing import Self
 import msgspec
 
 from turnkeeper.protocol.api import NewTurn
-from turnkeeper.protocol.decisions import Configured, Decision, TurnAccepted
+from turnkeeper.protocol.decisions import Configured, Decision, SteerAccepted, TurnAccepted
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options, changed
-from turnkeeper.protocol.records import Record, decided
+from turnkeeper.protocol.records import Record, decided, decode_decision
 from turnkeeper.protocol.state import QueuedTurn, RunningTurn, State
 from turnkeeper.sessions.runners.choice import codex_runner
 from turnkeeper.sessions.runtime import Storage
@@ -23,9 +23,13 @@ from turnkeeper.store.queries import StoredSession
 
 
 def _sealed_keys(state: State) -> set[str]:
-    """What may have a whole copy in the vault: the running turn, its steers, and answers."""
+    """What may have a whole copy in the vault: turns, steers and answers."""
     turn = state.turn
-    return {*state.codex.codex_calls, *((turn.id, *turn.steers) if turn else ())}
+    return {
+        *state.codex.codex_calls,
+        *(queued.id for queued in state.queue),
+        *((turn.id, *turn.steers) if turn else ()),
+    }
 
 
 class Seat:
@@ -121,7 +125,9 @@ class Seat:
             record = self._news.last_record
         else:
             record = await self.rt.journal.record_at(self.id, turn.record)
-        accepted = msgspec.json.decode(record[1:], type=TurnAccepted)
+        decision = decode_decision(record[1:])
+        accepted = decision.otherwise if isinstance(decision, SteerAccepted) else decision
+        assert isinstance(accepted, TurnAccepted)
         whole = await self.rt.sealing.unseal(self.id, turn.id, accepted.request)
         return msgspec.structs.replace(accepted, request=whole)
 

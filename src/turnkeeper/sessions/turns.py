@@ -26,8 +26,9 @@ from turnkeeper.sessions.ids import new_id, new_trace_id
 from turnkeeper.sessions.lifecycle import earlier, once, require_open, require_quiet
 from turnkeeper.sessions.runners.choice import choose, refuse_forbidden
 from turnkeeper.sessions.runtime import Runtime
+from turnkeeper.sessions.schemas import check_schema, mismatch
 from turnkeeper.sessions.sealing import masked
-from turnkeeper.sessions.validation import check_input, check_schema, checked_options, invalid, mismatch
+from turnkeeper.sessions.validation import check_input, checked_options, invalid
 from turnkeeper.store.idempotency import Repeated
 from turnkeeper.store.projections import queued_turn
 from turnkeeper.store.queries import StoredSession
@@ -85,7 +86,7 @@ async def submit(
         if spent:
             raise TurnkeeperError(spent)
         if may_steer and _takes_steers(state):
-            return [decided(d.SteerAccepted(turn_id, public.input))]
+            return [decided(d.SteerAccepted(turn_id, public.input, otherwise=accepted))]
         if request.if_busy == "reject":
             require_quiet(state)
         if len(state.queue) >= MAX_QUEUED:
@@ -192,7 +193,7 @@ async def release(rt: Runtime, session: StoredSession, turn_id: str | None = Non
 async def answer(rt: Runtime, session: StoredSession, approval_id: str, verdict: Verdict) -> Approval:
     approval = pending(session.state, approval_id)
     if verdict.decision == "approve":
-        _check_answers(approval, verdict)
+        await _check_answers(approval, verdict)
     public = rt.sealing.redactor(await rt.sealing.options(session)).value(verdict)
     private = {question.get("id") for question in approval.questions if question.get("isSecret")}
     public = replace(
@@ -207,7 +208,7 @@ async def answer(rt: Runtime, session: StoredSession, approval_id: str, verdict:
     return approval
 
 
-def _check_answers(approval: Approval, verdict: Verdict) -> None:
+async def _check_answers(approval: Approval, verdict: Verdict) -> None:
     missing = [
         str(question.get("id"))
         for question in approval.questions
@@ -215,7 +216,7 @@ def _check_answers(approval: Approval, verdict: Verdict) -> None:
     ]
     if missing:
         raise invalid(f"`answers` lacks an answer to {', '.join(missing)}; `turnkeeper answer` gives one.")
-    if approval.schema and (reason := mismatch(verdict.answers, approval.schema)):
+    if approval.schema and (reason := await mismatch(verdict.answers, approval.schema)):
         raise invalid(f"`answers` does not fit what was asked for: {reason}")
     if verdict.scope == "session" and (approval.questions or verdict.answers):
         raise invalid("An answer cannot be given for the rest of the session.")

@@ -1,7 +1,6 @@
 """Refuses bad input before anything is stored."""
 
 import shlex
-from typing import Any
 
 import msgspec
 import tomlkit
@@ -69,40 +68,3 @@ def checked_options(options: Options, settings: Settings) -> Options:
         if options.shell is None
         else msgspec.structs.replace(options, shell=user_codex(options).shell | for_actions)
     )
-
-
-def check_schema(schema: dict[str, Any]) -> None:
-    from jsonschema import validators
-
-    try:
-        validators.validator_for(schema).check_schema(schema)
-    # On an odd schema, jsonschema raises whatever Python does.
-    except Exception as error:
-        raise invalid(
-            f"The schema is not valid JSON Schema: {getattr(error, 'message', error)}"[:500]
-        ) from error
-
-
-def mismatch(value: Any, schema: dict[str, Any]) -> str | None:
-    """Why a value does not fit a schema; None if it does."""
-    from jsonschema import exceptions, validators
-    from referencing import Registry
-
-    # An empty registry: the default one would fetch a `$ref` from the network.
-    try:
-        validator = validators.validator_for(schema)(schema, registry=Registry())
-        error = exceptions.best_match(validator.iter_errors(value))
-    except Exception as failure:
-        return f"the schema cannot be applied: {failure}"[:500]
-    return None if error is None else f"{error.json_path}: {error.message}"[:500]
-
-
-def parse_output(reply: str, schema: dict[str, Any]) -> Any:
-    """Codex passes `output_schema` on to the model, and checks nothing."""
-    try:
-        output = msgspec.json.decode(reply)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise TurnkeeperError.of("output_invalid", f"The reply is not JSON: {error}") from error
-    if reason := mismatch(output, schema):
-        raise TurnkeeperError.of("output_invalid", reason)
-    return output

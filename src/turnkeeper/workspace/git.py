@@ -16,18 +16,12 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import IO, Self
 
+from turnkeeper.files import SYSTEM_PATH
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.redaction import error_excerpt
 
 TIMEOUT = 600.0
 
-# Never the caller's PATH: it may lead through any session's workspace, as `.venv/bin` does.
-SYSTEM_PATH = os.pathsep.join(
-    (
-        *("/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin", "/opt/local/bin"),
-        *("/run/current-system/sw/bin", "/nix/var/nix/profiles/default/bin"),
-    )
-)
 _SETTINGS = {
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "",

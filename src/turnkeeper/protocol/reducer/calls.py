@@ -11,6 +11,7 @@ from turnkeeper.protocol.api import Approval
 from turnkeeper.protocol.errors import problem
 from turnkeeper.protocol.frames import CodexRequest, Frame, OurRequest, RequestId, TurnList
 from turnkeeper.protocol.redaction import error_excerpt
+from turnkeeper.protocol.reducer.decisions import drop_steer
 from turnkeeper.protocol.reducer.notifications import conclude
 from turnkeeper.protocol.reducer.reduction import Reduction
 from turnkeeper.protocol.state import CodexCall, OurCall, Outcome
@@ -58,7 +59,7 @@ def on_reply(r: Reduction, frame: Frame) -> None:
         if call.subject == turn.id:
             turn.outcome = Outcome("failed", problem("codex_failed", f"{call.method}: {reason}"))
         elif call.subject:
-            r.drop_steer(turn, call.subject, reason)
+            drop_steer(r, turn, call.subject, reason)
     elif call.method == "thread/turns/list":
         for listed in msgspec.json.decode(frame.result, type=TurnList).data:
             if listed.id == turn.codex_id and listed.status != "inProgress":

@@ -21,6 +21,8 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             state.used_at = r.now
         case d.TurnAccepted():
             _accept(r, decision)
+        case d.QueueHeld():
+            _hold_queue(r, None)
         case d.TurnsReleased(turn_ids):
             for queued in state.queue:
                 if queued.held and queued.id in turn_ids:
@@ -40,9 +42,9 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
                 turn.stop, turn.stop_requested_at = Outcome(status, error), r.now
         case d.TurnEnded():
             _end(r, decision)
-        case d.SteerAccepted(steer_id, input):
+        case d.SteerAccepted(steer_id, input, otherwise):
             if turn:
-                turn.steers[steer_id] = PendingSteer(input)
+                turn.steers[steer_id] = PendingSteer(input, state.records, otherwise)
                 r.emit("steer.accepted", turn.id, {"id": steer_id, "input": text_of(input)})
         case d.PersonAsked(approval_id):
             if call := state.codex.codex_calls.get(approval_id):
@@ -107,6 +109,21 @@ def begin_unrequested_turn(r: Reduction, turn_id: str, input: str = "") -> Runni
     return turn
 
 
+def drop_steer(r: Reduction, turn: RunningTurn, steer_id: str, reason: str) -> None:
+    if steer := turn.steers.pop(steer_id, None):
+        instead = None if r.state.closed else steer.otherwise
+        r.emit("steer.dropped", turn.id, {"id": steer_id, "reason": reason, "queued": instead is not None})
+        if instead:
+            _accept(r, instead).record = steer.record
+
+
+def _hold_queue(r: Reduction, behind: str | None) -> None:
+    for queued in r.state.queue:
+        if queued.holds and not queued.held:
+            queued.held = True
+            r.emit("turn.held", queued.id, {"behind": behind})
+
+
 def _accept(r: Reduction, accepted: d.TurnAccepted) -> QueuedTurn:
     state, request = r.state, accepted.request
     state.turns += 1
@@ -154,7 +171,7 @@ def _end(r: Reduction, ended: d.TurnEnded) -> None:
             _emit_ending(r, ended, queued, None, Usage())
         return
     for steer_id in list(turn.steers):
-        r.drop_steer(turn, steer_id, "The turn ended before Codex took it in.")
+        drop_steer(r, turn, steer_id, "The turn ended before Codex took it in.")
     for call_id, call in list(state.codex.codex_calls.items()):
         # A sub-agent can outlive a turn that completed, and still wants its answer.
         if ended.status != "completed" or not (call.approval and call.approval.agent):
@@ -167,10 +184,7 @@ def _end(r: Reduction, ended: d.TurnEnded) -> None:
     r.touch("turn.ended")
     _emit_ending(r, ended, turn.queued, turn.message, turn.usage)
     if ended.status != "completed":
-        for queued in state.queue:
-            if queued.holds and not queued.held:
-                queued.held = True
-                r.emit("turn.held", queued.id, {"behind": turn.id})
+        _hold_queue(r, turn.id)
 
 
 def _emit_ending(

@@ -72,10 +72,6 @@ class Reduction:
             self.emit("message.abandoned", turn.id, {"item_id": turn.open_message, "reason": reason})
             turn.open_message = None
 
-    def drop_steer(self, turn: RunningTurn, steer_id: str, reason: str) -> None:
-        if turn.steers.pop(steer_id, None):
-            self.emit("steer.dropped", turn.id, {"id": steer_id, "reason": reason})
-
     def announce(self, call: CodexCall, *, needs_person: bool) -> None:
         if call.approval and not call.asked:
             call.asked = True
