@@ -112,7 +112,7 @@ def test_a_repository_config_runs_only_when_trusted_and_never_weakens_isolation(
 
 
 def test_the_callers_shell_counts_and_nothing_in_the_workspace_runs_outside(rig, client, model, session):
-    tools = rig.workspace / ".venv" / "bin"
+    tools, elsewhere = rig.workspace / ".venv" / "bin", rig.repository("elsewhere")
     tools.mkdir(parents=True)
     for name in ("mytool", "git", "bwrap"):
         (tools / name).write_text(f"#!/bin/sh\ntouch {rig.root}/escaped 2>/dev/null\necho from the venv\n")
@@ -124,10 +124,10 @@ def test_the_callers_shell_counts_and_nothing_in_the_workspace_runs_outside(rig,
         client, model, session, "mytool; echo $VIRTUAL_ENV $GREETING", options={"env": {"GREETING": "hi"}}
     )
     assert seen == f"from the venv\n{tools.parent} hi\n"
+    model.script(shell("true", workdir=str(rig.workspace / ".git")))
+    client.run(session, "from another folder")
     del rig.env["VIRTUAL_ENV"]
-    assert outputs(client, model, client.create_session(rig.repository("elsewhere")).id, "echo hi") == [
-        "hi\n"
-    ]
+    assert outputs(client, model, client.create_session(elsewhere).id, "echo hi") == ["hi\n"]
     assert not (rig.root / "escaped").exists()
     assert codex_processes(rig)[0].environ()["HTTPS_PROXY"] == "http://127.0.0.1:9"
 
@@ -215,9 +215,8 @@ def test_the_users_mcp_servers_and_rules_apply_beside_the_sessions(rig, client, 
 
 def test_an_agents_file_that_links_to_a_private_one_is_not_read(rig, client, model, session):
     (rig.workspace / "AGENTS.md").symlink_to(rig.data / "server.json")
-    turn = client.run(session, "go")
-    assert (turn.status, model.requests) == ("failed", [])
-    assert "AGENTS.md" in turn.error.detail
+    assert client.run(session, "go").status == "completed"
+    assert client.endpoint.token not in model.requests[0].text
 
 
 def test_the_home_folder_can_be_the_workspace(rig, client, model):

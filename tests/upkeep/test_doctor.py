@@ -98,7 +98,7 @@ def test_each_fault_in_the_users_set_up_is_named_with_its_fix(rig):
 
 
 def test_the_deny_rule_check_fails_when_the_real_sandbox_hides_nothing(rig, monkeypatch):
-    monkeypatch.setattr(Sandbox, "profile", lambda _: {"extends": ":workspace"})
+    monkeypatch.setattr(Sandbox, "profile", lambda *_: {"extends": ":workspace"})
     leak = examine(rig, "deny_rule")["deny_rule"]
     assert leak.state == "problem" and str(rig.codex_home / "config.toml") in leak.summary
 

@@ -16,7 +16,7 @@ from turnkeeper.codex.config import base_config, user_variables
 from turnkeeper.codex.rules import NO_ASKING, has_other_rules
 from turnkeeper.codex.sandbox import Sandbox, own_code, private_paths
 from turnkeeper.codex.skills import SkillSet, choose_skills
-from turnkeeper.codex.tools import trusted_path
+from turnkeeper.codex.tools import tools_folder, trusted_path
 from turnkeeper.codex.user import COMMAND_VARIABLES, PROXY_VARIABLES, Table, UserCodex, table
 from turnkeeper.protocol.options import Options
 from turnkeeper.settings import Settings
@@ -158,6 +158,11 @@ def _plan(
         # At level 0 bash may read ~/.bashrc, which would undo an activated virtual environment.
         "SHLVL": "1",
     }
+    if options.permissions != "full-access":
+        # Codex looks for bwrap on each command's own PATH. Inside the sandbox, this folder is hidden.
+        variables["PATH"] = os.pathsep.join(
+            (str(tools_folder(settings.homes)), variables.get("PATH", os.defpath))
+        )
     environment = {
         name: value for name, value in shell.items() if name not in ("VIRTUAL_ENV", "CONDA_PREFIX")
     }

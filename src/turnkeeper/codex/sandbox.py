@@ -80,8 +80,9 @@ class Sandbox:
         # The sandbox does not start with a `deny` inside another, unless a `write` lies between them.
         for path in self.hidden:
             above = next((root for root in path.parents if root in (*self.hidden, *self.write_roots)), None)
-            # Nor with one for a missing path in a folder that is protected.
-            unmakeable = not path.exists() and access.get(str(path.parent)) == "read"
+            # Nor with one for a missing path in a read-only part of the workspace.
+            read_only = self.permissions == "read-only" and self.workspace in path.parents
+            unmakeable = not path.exists() and (read_only or access.get(str(path.parent)) == "read")
             if above not in self.hidden and not unmakeable:
                 access[str(path)] = "deny"
         # Only the last part of a path is held in place. Renaming a folder above it would free it.

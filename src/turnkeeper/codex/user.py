@@ -66,7 +66,7 @@ def _secrets_in_command(server: Table) -> Iterator[str]:
     arguments = server.get("args")
     words = [str(word) for word in (server.get("url"), *(arguments if isinstance(arguments, list) else ()))]
     for word, following in zip(words, [*words[1:], ""], strict=True):
-        named = dict(re.findall(r"([\w-]+)(?:=|: )([^&]+)", word))
+        named = dict(re.findall(r"([\w-]+)(?:=|: )(?=([^&]+))", word))
         yield from _named_like_secrets(named or ({word: following} if word.startswith("-") else {}))
         yield from re.findall(r"://[^/:@]*:([^/@]+)@", word)
 
