@@ -1,5 +1,8 @@
-.PHONY: screenshot
+.PHONY: screenshot console-timing
 
 # With ARGS="--every-page FOLDER", every page in both themes and at both widths instead.
 screenshot: $(BIN)/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m console.screenshot $(ARGS)
+
+console-timing: $(BIN)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m console.timing

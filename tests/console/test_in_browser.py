@@ -97,7 +97,7 @@ def test_a_session_is_started_by_keyboard_and_its_turn_streams_in(rig, model, vi
             re.compile(r"echo some output.*exit 3\s+some output", re.S)
         )
         expect(page.locator(".block:has(> .diff) + .block .plan .done")).to_have_text(["look"])
-        expect(page.locator(".diff .added .t-kn")).to_have_text("import")
+        expect(page.locator(".diff .added .keyword")).to_have_text("import")
         page.reload()
 
     page.get_by_role("link", name="Turn 1 timeline").click()
@@ -181,12 +181,13 @@ def test_who_waits_comes_first_and_gets_approvals_and_answers(rig, client, model
 
 def test_a_turn_s_diff_is_shown_then_handed_off_and_undone(rig, client, model, start, visit):
     session, folder = start("edits"), rig.root / "edits"
-    model.script(shell("echo 'def f(): pass' > made.py; echo more >> README.md"), when="edit")
+    model.script(shell("echo 'def f(): pass' > made.py; seq 100 >> README.md"), when="edit")
     client.run(session.id, "edit")
     page = visit("/sessions/edits")
     page.get_by_text("2 files changed").click()
     expect(page.locator(".changes .title")).to_have_text(["README.md", "made.py"])
-    expect(page.locator(".changes .added .t-k")).to_have_text(["def", "pass"])
+    expect(page.locator(".changes .added .keyword")).to_have_text(["def", "pass"])
+    expect(page.get_by_text("2 files changed"), "what is unfolded stays in view").to_be_in_viewport()
 
     (folder / "settings.env").write_text(f"TOKEN=ghp_{'aB3x' * 9}\n")
     button(page, "Handoff").click()

@@ -63,11 +63,17 @@ def test_a_link_signs_one_browser_in_without_a_cookie_until_it_signs_out(
 def test_a_member_s_browser_has_only_that_token_s_rights_and_loses_them_with_it(
     rig, client, session, profile
 ):
-    member = Client(client.endpoint.url, client.create_token("guest").token)
+    member = Client(
+        client.endpoint.url, client.create_token("guest", repositories=[str(rig.workspace)]).token
+    )
     page = signed_in(profile, member)
     expect(page.get_by_text("No sessions yet")).to_be_visible()
     page.keyboard.press("n")
-    page.get_by_label("Repository").wait_for()
+    page.get_by_label("Repository").fill(str(rig.workspace))
+    page.get_by_label("Name").fill("mine")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="mine")).to_be_visible()
+    assert member.session("mine").source.repository == str(rig.workspace)
     for path, refusal in ((f"/sessions/{session}", "No such session"), ("/health", "Only an admin")):
         expect(signed_in(profile, member, path).locator("#dead-end")).to_contain_text(refusal)
 

@@ -20,7 +20,7 @@ from turnkeeper.store.tables import turns
 
 # A leaf ends at whichever of these it reaches first.
 LEAF_BLOCKS = 60
-LEAF_BYTES = 100_000
+LEAF_BYTES = 24_000
 LEAF_EVENTS = 4000
 FIRST_READ = 128
 

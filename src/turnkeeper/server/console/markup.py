@@ -10,8 +10,7 @@ from markdown_it import MarkdownIt
 from markdown_it.renderer import RendererHTML
 from markdown_it.token import Token
 from markupsafe import Markup, escape
-from pygments import highlight, lexers
-from pygments.formatters import HtmlFormatter
+from pygments import lexers, token
 from pygments.lexer import Lexer
 
 from turnkeeper.protocol.display import inert
@@ -40,7 +39,15 @@ MAX_LEXED = 20_000
 MAX_LEXED_LINE = 400
 
 _WEB_LINK = re.compile(r"(https?://|mailto:)", re.IGNORECASE)
-_SPANS = HtmlFormatter(nowrap=True, classprefix="t-")
+# The first that fits counts. Other tokens get no element, to spare the browser the work.
+_COLOURS = {
+    "comment": (token.Comment,),
+    "keyword": (token.Keyword, token.Operator.Word),
+    "string": (token.String, token.Generic.Inserted),
+    "constant": (token.Number, token.Name.Constant, token.Name.Decorator),
+    "name": (token.Name.Function, token.Name.Class, token.Name.Builtin, token.Name.Tag, token.Name.Attribute),
+    "bad": (token.Generic.Deleted,),
+}
 
 
 @cache
@@ -64,12 +71,24 @@ def lexer_for_path(path: str) -> Lexer | None:
     return _lexer(f"*{file.suffix}", file.name)
 
 
+@cache
+def _colour(kind: Any) -> str | None:
+    return next((name for name, kinds in _COLOURS.items() if any(kind in wide for wide in kinds)), None)
+
+
+def _in_colour(colour: str | None, text: str) -> str:
+    """No element spans two lines."""
+    lines = str(escape(text)).split("\n")
+    return "\n".join(f'<span class="{colour}">{line}</span>' if colour and line else line for line in lines)
+
+
 def highlighted(lines: Sequence[str], lexer: Lexer | None) -> list[Markup]:
     """One piece of HTML for each line."""
     lines = list(map(inert, lines))
     sizes = list(map(len, lines))
     if lexer and lines and sum(sizes) <= MAX_LEXED and max(sizes) <= MAX_LEXED_LINE:
-        coloured = highlight("\n".join(lines) + "\n", lexer, _SPANS).split("\n")[:-1]
+        tokens = lexer.get_tokens("\n".join(lines) + "\n")
+        coloured = "".join(_in_colour(_colour(kind), text) for kind, text in tokens).split("\n")[:-1]
         # A few lexers add or drop lines.
         if len(coloured) == len(lines):
             return list(map(Markup, coloured))

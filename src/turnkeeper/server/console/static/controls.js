@@ -14,8 +14,8 @@ async function reportingProblems(work) {
 
 /** The fields that were filled in, with a ticked box as `true`. */
 function filledIn(form) {
-  const values = $$("[name]", form).map((field) => [field.name, field.type === "checkbox" ? field.checked : field.value]);
-  return Object.fromEntries(values.filter(([, value]) => value));
+  const valueOf = (field) => (field.type === "checkbox" ? field.checked : field.value);
+  return Object.fromEntries($$("[name]", form).filter(valueOf).map((field) => [field.name, valueOf(field)]));
 }
 
 /** Handles the forms whose `data-action` is `name`, each with one request at a time. */
@@ -37,8 +37,8 @@ export function onSubmit(name, handler) {
 
 /** Fills a part of the page from its `data-load`, or says there why that failed. */
 export async function load(part) {
-  const content = await call("GET", part.dataset.load, { read: "text" }).then(parse, ({ problem }) => problemBox(problem));
-  $(".loaded", part).replaceChildren(content);
+  const answer = call("GET", part.dataset.load, { read: "text" });
+  $(".loaded", part).replaceChildren(await answer.then(parse, ({ problem }) => problemBox(problem)));
 }
 
 document.addEventListener(

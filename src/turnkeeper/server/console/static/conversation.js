@@ -7,8 +7,8 @@ import { $, $$, parse, showTimes } from "./dom.js";
 const BLOCKS_PER_LEAF = 100;
 // A page that only follows the end starts afresh after so many blocks. The rest is a scroll away.
 const MAX_FOLLOWED_BLOCKS = 2000;
-const MAX_STREAMED_OUTPUT = 20_000;
-const NEAR_END_PX = 40;
+const MAX_OUTPUT = 20_000;
+const NEAR_END_PX = 16;
 const NEAR_START_PX = 1500;
 
 const [scroller, stack, earlier, latest] = ["#scroller", "#conversation", "#earlier", "#latest"].map((id) => $(id));
@@ -117,8 +117,10 @@ export class Conversation {
 
   #onScroll() {
     const top = scroller.scrollTop;
+    const atEnd = scroller.scrollHeight - top - scroller.clientHeight < NEAR_END_PX;
+    // Not while something that the reader unfolded is still to come.
+    if (atEnd) this.#setFollowing(this.#following || !$("[open] > .loaded:empty", stack));
     // Content that grows moves the end away too, but only the reader moves up.
-    if (scroller.scrollHeight - top - scroller.clientHeight < NEAR_END_PX) this.#setFollowing(true);
     else if (top < this.#lastTop) this.#setFollowing(false);
     this.#lastTop = top;
     if (top < NEAR_START_PX) this.#loadEarlier();
@@ -154,7 +156,7 @@ function joinBlocks(before, after) {
   // A block that is complete has no slot.
   const [slot, more] = [$("[data-slot]", before), $("[data-slot]", after)];
   if (slot?.matches(".prose")) slot.dataset.source += more.dataset.source;
-  else if (slot?.matches(".streaming")) slot.textContent = (slot.textContent + more.textContent).slice(-MAX_STREAMED_OUTPUT);
+  else if (slot?.matches("pre")) slot.textContent = (slot.textContent + more.textContent).slice(-MAX_OUTPUT);
   else slot?.append(...more.children);
   after.remove();
   return before;

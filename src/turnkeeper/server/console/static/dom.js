@@ -20,7 +20,7 @@ const sources = new WeakMap();
 export function patch(region, html) {
   if (sources.get(region) === html) return;
   sources.set(region, html);
-  const focusedKey = region.contains(document.activeElement) && document.activeElement.closest("[data-key]")?.dataset.key;
+  const focusedKey = $(":scope > :focus-within", region)?.dataset.key;
   const present = new Map([...region.children].map((child) => [sources.get(child), child]));
   const wanted = [...parse(html).children].map((child) => {
     const source = child.outerHTML;
@@ -31,7 +31,9 @@ export function patch(region, html) {
   });
   const staying = new Set(wanted);
   for (const child of [...region.children]) if (!staying.has(child)) child.remove();
-  wanted.forEach((child, index) => region.children[index] === child || region.insertBefore(child, region.children[index] ?? null));
+  wanted.forEach((child, index) => {
+    if (region.children[index] !== child) region.insertBefore(child, region.children[index] ?? null);
+  });
   if (focusedKey && !region.contains(document.activeElement)) {
     wanted.find((child) => child.dataset.key === focusedKey)?.focus({ preventScroll: true });
   }

@@ -77,7 +77,8 @@ document.addEventListener("click", (event) => {
 onAction("verdict", ({ form, button }) => {
   const given = $$("[data-answer]", form).filter((field) => field.value);
   const answers = Object.fromEntries(given.map((field) => [field.dataset.answer, answerOf(field)]));
-  const verdict = button.value === "deny" ? { decision: "deny" } : { decision: "approve", scope: button.value, answers };
+  const approval = { decision: "approve", scope: button.value, answers };
+  const verdict = button.value === "deny" ? { decision: "deny" } : approval;
   return call("POST", route(`approvals/${form.dataset.key}`), { body: { ...verdict, by: "console" } });
 });
 
