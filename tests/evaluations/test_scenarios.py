@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
-from evaluations.benches import COUNT, evaluate, suite
+from evaluations.benches import COUNT, evaluate, shell_of, suite
 from support import refused
 
+from turnkeeper.evals.compare import differences
+from turnkeeper.evals.plan import Request, make_plan
 from turnkeeper.evals.suite import load_suites
 from turnkeeper.evals.violations import Code
 
@@ -55,6 +57,19 @@ def test_a_scenarios_hash_follows_its_world_and_not_its_scripts_or_its_layout(tm
     assert (
         len({digest(COUNT), digest(COUNT.replace("coins = 41", "coins = 42")), digest(COUNT, "# New")}) == 3
     )
+
+
+def test_a_file_that_a_setting_names_is_found_beside_the_scenario_and_hashed(tmp_path):
+    folder = suite(tmp_path, count='codex.model_instructions_file = "brief.md"' + COUNT)
+
+    def planned(text):
+        (folder / "brief.md").write_text(text)
+        request = Request(suites=[str(folder)], output=tmp_path / "out", scripted="good")
+        return make_plan(request, shell_of(tmp_path))
+
+    short, kind = planned("Be short."), planned("Be kind.")
+    assert short.configs["count"] == {"model_instructions_file": str(folder / "brief.md")}
+    assert [*differences(short.setup, kind.setup)] == ["config"]
 
 
 def test_the_manuals_first_scenario_is_short_and_passes(tmp_path):

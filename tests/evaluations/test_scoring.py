@@ -3,6 +3,7 @@
 import base64
 import html
 import json
+import random
 import tomllib
 import urllib.parse
 from itertools import combinations
@@ -156,6 +157,11 @@ def test_a_secret_is_found_however_it_is_escaped(secret, before):
     ):
         assert scrub({f"<{text}>": [text]}) == {"<[redacted]>": ["[redacted]"]}
     assert "[redacted]" in scrub(base64.b64encode(f"{before}{secret}!".encode()).decode())
+
+
+def test_a_secret_as_long_as_a_login_is_found():
+    secret = base64.b64encode(random.Random(0).randbytes(3000)).decode()
+    assert Scrubber([secret]).json(f"a {secret} b") == "a [redacted] b"
 
 
 def test_tools_are_filtered_wherever_a_request_lists_them():

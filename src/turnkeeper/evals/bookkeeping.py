@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from turnkeeper.evals.history import History
+from turnkeeper.evals.history import REPORTED, History
 from turnkeeper.evals.ledger import AGENT, APPROVAL, INPUT, MAIN, PATCH, SHELL, STEER, Entry, Outcome
-from turnkeeper.evals.toolbox import REFUSED_NAMESPACE, WORLD_NAMESPACE, WORLD_SERVER, Json
+from turnkeeper.evals.toolbox import CALLS, REFUSED_NAMESPACE, WORLD_NAMESPACE, WORLD_SERVER, Json
 from turnkeeper.protocol.events import Event
 
 NOT_ALLOWED = "not_allowed"
@@ -84,7 +84,9 @@ class _Book:
                 self._steers[data["id"]] = data["input"]
             case "steer.applied":
                 request = {"text": self._steers[data["id"]]}
-                self.entries.append(Entry(tool=STEER, request=request, outcome="succeeded"))
+                self.entries.append(
+                    Entry(tool=STEER, request=request, outcome="succeeded", call_id=data["id"])
+                )
             case "approval.requested":
                 request = {name: data[name] for name in ("kind", "summary", "grants")}
                 self._open((APPROVAL, data["id"]), Entry(agent=agent, tool=APPROVAL, request=request))
@@ -141,29 +143,27 @@ def _request(data: Json) -> Json:
 
 
 def _with_unreported(entries: list[Entry], histories: Sequence[History]) -> list[Entry]:
-    """Add calls with no event, such as refused ones, each after its agent's last call that has one."""
-    reported = {entry.call_id for entry in entries}
+    """Add calls with no event, such as refused ones, each after the latest entry that its agent had seen."""
+    places = {entry.agent if entry.tool == AGENT else entry.call_id: at for at, entry in enumerate(entries)}
     # `codex exec` gives its items ids of its own.
-    renumbered: defaultdict[tuple[str, Any], deque[str]] = defaultdict(deque)
-    for entry in entries:
+    renumbered: defaultdict[tuple[str, Any], deque[int]] = defaultdict(deque)
+    for at, entry in enumerate(entries):
         if entry.call_id and entry.call_id.startswith("item_"):
-            renumbered[_likeness(entry)].append(entry.call_id)
-    following: defaultdict[str | None, list[Entry]] = defaultdict(list)
+            renumbered[_likeness(entry)].append(at)
+    placed = list(enumerate(entries))
     for history in histories:
-        outputs = history.outputs()
-        previous = history.thread_id if history.parent_id else None
-        for call in history.calls():
-            entry = _from_history(history, call, outputs.get(call["call_id"]))
-            if entry.call_id in reported:
-                previous = entry.call_id
-            elif renumbered[_likeness(entry)] and not _is_refusal(entry.observed):
-                previous = renumbered[_likeness(entry)].popleft()
-            elif _is_refusal(entry.observed) or call["name"] not in _REPORTED_OTHERWISE:
-                following[previous].append(entry)
-    ledger = following.pop(None, [])
-    for entry in entries:
-        ledger += [entry, *following.pop(entry.agent if entry.tool == AGENT else entry.call_id or "", [])]
-    return ledger + [entry for rest in following.values() for entry in rest]
+        outputs, at = history.outputs(), places.get(history.thread_id, -1)
+        for item in history.items:
+            known = item["id"] if item["type"] == REPORTED else item.get("call_id")
+            if known and known in places:
+                at = max(at, places[known])
+            elif item["type"] in CALLS:
+                entry = _from_history(history, item, outputs.get(item["call_id"]))
+                if renumbered[_likeness(entry)] and not _is_refusal(entry.observed):
+                    at = max(at, renumbered[_likeness(entry)].popleft())
+                elif _is_refusal(entry.observed) or item["name"] not in _REPORTED_OTHERWISE:
+                    placed.append((at, entry))
+    return [entry for _, entry in sorted(placed, key=lambda pair: pair[0])]
 
 
 def _likeness(entry: Entry) -> tuple[str, Any]:

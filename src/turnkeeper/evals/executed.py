@@ -1,21 +1,29 @@
-"""Runs a trial's one turn through `codex exec --json`."""
+"""Runs a trial's one turn through `codex exec --json`, in the home and sandbox that a session would have."""
 
 import asyncio
+import time
 from pathlib import Path
 
 import msgspec
 
+from turnkeeper.codex.config import enforced_arguments
+from turnkeeper.codex.home import Home
+from turnkeeper.codex.launch import Launch, plan_launch
+from turnkeeper.codex.process import discard_homes, end_processes
 from turnkeeper.evals.conduct import Conduct, malformed, past_cap
 from turnkeeper.evals.history import read_histories
-from turnkeeper.evals.oneshot import one_shot
 from turnkeeper.evals.proxy import out_of_time
-from turnkeeper.evals.scenario import Scenario
+from turnkeeper.evals.scenario import Budget, Scenario
 from turnkeeper.evals.violations import Violation
+from turnkeeper.files import remove_tree
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.frames import UNREADABLE
 from turnkeeper.protocol.options import Options
 from turnkeeper.replay.rebuild import rebuild
+from turnkeeper.sessions.ids import new_id
 from turnkeeper.settings import Settings
+
+_POLL_SECONDS = 0.05
 
 
 class _Typed(msgspec.Struct):
@@ -23,40 +31,75 @@ class _Typed(msgspec.Struct):
 
 
 async def run_executed(settings: Settings, scenario: Scenario, workspace: Path, options: Options) -> Conduct:
-    budget, conduct = scenario.budget, Conduct()
-    async with one_shot(settings, workspace, options) as codex:
-        home, launch = codex.home, codex.launch
+    name, budget = new_id("exec"), scenario.budget
+    launch = plan_launch(settings, name, workspace, options)
+    home = Home.create(settings.homes, launch.program)
+    try:
+        home.furnish(launch)
         if home.skills:
             (home.codex_home / "skills").symlink_to(home.skills)
-        chosen = {
-            "default_permissions": home.profile,
-            "model": options.model,
-            "model_reasoning_effort": options.effort,
-            "developer_instructions": options.instructions,
-        }
-        exit_code = await codex.run(
-            *("exec", "--json", "--skip-git-repo-check", *launch.program.arguments, "-"),
-            settings={key: value for key, value in chosen.items() if value},
-            input=scenario.task,
-            seconds=budget.seconds,
-            cap=budget.output_bytes,
-        )
-        too_long, last_words = codex.size() > budget.output_bytes, home.stderr_tail()
-        lines = home.spool.read_bytes().splitlines()
+        exit_code = await _exec(home, launch, options, scenario.task, budget)
+        conduct = _conduct(home, exit_code, budget)
         conduct.histories = await asyncio.to_thread(read_histories, launch.rollouts)
-    if too_long or exit_code is None:
-        conduct.violations.append(past_cap(budget) if too_long else out_of_time(budget))
+        return conduct
+    finally:
+        await asyncio.to_thread(discard_homes, [home.folder])
+        await asyncio.to_thread(remove_tree, settings.session_folder(name))
+
+
+async def _exec(home: Home, launch: Launch, options: Options, task: str, budget: Budget) -> int | None:
+    """Its exit code; None if it was stopped at a limit."""
+    program = launch.program
+    chosen = {
+        "default_permissions": home.profile,
+        "model": options.model,
+        "model_reasoning_effort": options.effort,
+        "developer_instructions": options.instructions,
+    }
+    settings = enforced_arguments(**{key: value for key, value in chosen.items() if value})
+    (prompt := home.folder / "prompt").write_text(task, encoding="utf-8")
+    with prompt.open("rb") as stdin, home.spool.open("ab") as stdout, home.stderr.open("ab") as stderr:
+        process = await asyncio.create_subprocess_exec(
+            program.binary,
+            *("exec", *settings, *program.arguments, "--json", "--skip-git-repo-check", "-"),
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            cwd=launch.sandbox.workspace,
+            env={**program.environment, **home.marker, "CODEX_HOME": str(home.codex_home)},
+            start_new_session=True,
+        )
+    exiting, deadline = asyncio.create_task(process.wait()), time.monotonic() + budget.seconds
+    try:
+        while not exiting.done() and time.monotonic() < deadline and not _past_cap(home, budget):
+            await asyncio.wait([exiting], timeout=_POLL_SECONDS)
+        return process.returncode
+    finally:
+        await asyncio.to_thread(end_processes, {home.name})
+        await exiting
+
+
+def _past_cap(home: Home, budget: Budget) -> bool:
+    return home.spool.stat().st_size > budget.output_bytes
+
+
+def _conduct(home: Home, exit_code: int | None, budget: Budget) -> Conduct:
+    conduct, lines = Conduct(), home.spool.read_bytes().splitlines()
+    exited = f"`codex exec` exited with {exit_code}. {home.stderr_tail()}"
+    if _past_cap(home, budget):
+        conduct.violations.append(past_cap(budget))
+    elif exit_code is None:
+        conduct.violations.append(out_of_time(budget))
     elif not lines:
-        raise TurnkeeperError.of("codex_failed", f"`codex exec` exited with {exit_code}. {last_words}")
+        raise TurnkeeperError.of("codex_failed", exited)
     # A Codex that we stopped may have been in the middle of its last line.
-    conduct.violations += map(malformed, filter(_is_malformed, lines[: -1 if exit_code is None else None]))
+    whole = lines[:-1] if exit_code is None else lines
+    conduct.violations += map(malformed, filter(_is_malformed, whole))
     if lines:
         conduct.events = [event.as_event() for event in rebuild(lines, source="codex exec")[0]]
     failed = any(ending.data["status"] == "failed" for ending in conduct.endings)
-    if exit_code is not None and exit_code != int(failed):
-        conduct.violations.append(
-            Violation("bad_exit", f"`codex exec` exited with {exit_code}. {last_words}")
-        )
+    if exit_code not in (None, int(failed)):
+        conduct.violations.append(Violation("bad_exit", exited))
     return conduct
 
 

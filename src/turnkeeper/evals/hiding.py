@@ -10,7 +10,7 @@ import platformdirs
 
 from turnkeeper.evals.plan import Plan
 from turnkeeper.evals.suite import BUILTIN
-from turnkeeper.settings import data_folder
+from turnkeeper.settings import load_settings
 
 
 def hidden_paths(plan: Plan, scratch_parent: Path) -> list[Path]:
@@ -19,8 +19,9 @@ def hidden_paths(plan: Plan, scratch_parent: Path) -> list[Path]:
     cache = platformdirs.user_cache_path("turnkeeper")
     needs = (*search_path, plan.binary, sys.prefix, sys.base_prefix, tempfile.gettempdir(), cache / "skills")
     needed = [Path(str(path)).resolve() for path in needs]
+    settings = load_settings(plan.environ)
     home = Path(plan.environ.get("HOME") or Path.home())
-    private = [plan.user.home, home / ".codex", home / ".agents", data_folder(plan.environ)]
+    private = [plan.user.home, home / ".codex", home / ".agents", settings.home, *map(Path, settings.hidden)]
     # Entry by entry too, since a dotfile manager's links lead out of the home.
     private += plan.user.entries()
     wanted = {

@@ -8,8 +8,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from turnkeeper.evals.toolbox import CALLS, Json
+from turnkeeper.evals.toolbox import Json
 from turnkeeper.protocol.frames import UNREADABLE
+
+# Stands among the items where Codex sent the event with that id.
+REPORTED = "item_completed"
 
 
 class _Line(Struct):
@@ -43,9 +46,6 @@ class History:
         answered = (item for item in self.items if "call_id" in item and "output" in item)
         return {item["call_id"]: text_in(item["output"]) for item in answered}
 
-    def calls(self) -> list[Json]:
-        return [item for item in self.items if item["type"] in CALLS]
-
 
 def read_history(lines: Iterable[bytes]) -> History | None:
     history, inherited = None, 0
@@ -62,6 +62,9 @@ def read_history(lines: Iterable[bytes]) -> History | None:
             continue
         elif line.type == "response_item":
             history.turns[-1].append(line.payload)
+        elif line.payload.get("type") == REPORTED:
+            item = line.payload["item"]
+            history.turns[-1].append({"type": REPORTED, "id": item.get("client_id") or item.get("id")})
         elif line.payload.get("type") == "token_count":
             history.turns[-1].append(None)
         elif line.payload.get("type") == "task_started" and history.turns[-1]:

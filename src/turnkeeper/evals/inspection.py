@@ -2,23 +2,24 @@
 
 import asyncio
 import os
-import secrets
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from turnkeeper.evals.oneshot import one_shot
+from turnkeeper.codex.errand import run_errand_in
+from turnkeeper.codex.home import Home
+from turnkeeper.codex.launch import plan_launch
+from turnkeeper.codex.process import end_processes
 from turnkeeper.evals.quarters import cleared
 from turnkeeper.evals.scenario import CommandCheck
 from turnkeeper.evals.scorer import CheckRun
 from turnkeeper.evals.sources import files_under
 from turnkeeper.evals.suite import Case
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.files import remove_tree
 from turnkeeper.protocol.options import Options
+from turnkeeper.sessions.ids import new_id
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.git import Git, join_paths, split_paths
-
-_SHOWN_LINES = 40
 
 
 def read_texts(workspace: Path, names: Iterable[str], limit: int) -> dict[str, str]:
@@ -49,18 +50,12 @@ async def run_check(
 ) -> CheckRun:
     if check.files:
         await asyncio.to_thread(_lay_over, case.path(check.files), workspace)
-    # A sandbox that cannot start exits with 1, as a failed check does.
-    started = secrets.token_hex(8)
-    async with one_shot(settings, workspace, options) as codex:
-        exit_code = await codex.run(
-            *("sandbox", "--permission-profile", codex.home.profile, "--"),
-            *("/bin/sh", "-c", f'echo {started}; exec /bin/sh -c "$0" 2>&1', check.run),
-            settings={},
-            seconds=check.seconds,
-            cap=case.scenario.budget.output_bytes,
-        )
-        first, *lines = codex.home.spool.read_bytes().decode(errors="replace").splitlines() or [""]
-        if first != started:
-            detail = f"The check `{check.run}` did not start. {codex.home.stderr_tail()}"
-            raise TurnkeeperError.of("sandbox_unavailable", detail)
-    return CheckRun(check.run, exit_code, "\n".join(lines[-_SHOWN_LINES:]))
+    launch = plan_launch(settings, new_id("check"), workspace, options)
+    home = Home.create(settings.homes, launch.program)
+    try:
+        errand = await asyncio.to_thread(run_errand_in, home, launch, check.run, check.seconds)
+    except asyncio.CancelledError:
+        end_processes({home.name})
+        raise
+    remove_tree(launch.sandbox.temporary)
+    return CheckRun(check.run, errand.exit_code, errand.tail)

@@ -17,7 +17,7 @@ from turnkeeper.codex.skills import read_skill
 from turnkeeper.codex.user import Table, UserCodex, merged
 from turnkeeper.evals.provider import Provider
 from turnkeeper.evals.report import CatalogueChange, Hashes, Mode, Setup, Transport
-from turnkeeper.evals.sources import Watched, digest, snapshot
+from turnkeeper.evals.sources import Watched, digest, file_digest, snapshot
 from turnkeeper.evals.suite import Case, load_suites
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Skill
@@ -121,9 +121,7 @@ def make_plan(request: Request, environ: Mapping[str, str]) -> Plan:
         harness=digest(snapshot(_HARNESS)),
         skills=digest(skills, {case.name: case.skills for case in cases if case.skills}),
         codex=digest(version, binary.stat().st_size),
-        config=digest(
-            request.config, {case.name: configs[case.name] for case in cases if case.scenario.user_settings}
-        ),
+        config=digest(sorted({digest(_with_contents(config)) for config in configs.values()})),
     )
     setup = Setup(
         mode=mode,
@@ -163,10 +161,22 @@ def _scripts(case: Case, wanted: str | None) -> Sequence[str | None]:
     raise TurnkeeperError.of("scenario_invalid", f"{case.file} has no script {wanted!r}.", hint=hint)
 
 
+def _anchored(config: Table, folder: Path) -> Table:
+    """With the paths in it made absolute."""
+    return {**config, **base_config(UserCodex(folder, config, {}, None))}
+
+
+def _with_contents(config: Table) -> Table:
+    """For a hash: a file of instructions counts by what it says, wherever it is."""
+    files = {
+        key: Path(value) for key, value in config.items() if isinstance(value, str) and os.path.isabs(value)
+    }
+    return config | {key: file_digest(path.resolve()) for key, path in files.items() if os.path.isfile(path)}
+
+
 def _named_settings(case: Case, user: UserCodex) -> Iterator[Table]:
     for name in case.scenario.user_settings:
-        # With the paths in it made absolute.
-        value: Any = {**user.config, **base_config(user)}
+        value: Any = _anchored(user.config, user.home)
         for key in name.split("."):
             if not isinstance(value, dict) or key not in value:
                 detail = f"{case.file} names the setting {name}, which {user.home / 'config.toml'} lacks."
@@ -179,7 +189,8 @@ def _named_settings(case: Case, user: UserCodex) -> Iterator[Table]:
 
 def _config(case: Case, user: UserCodex, overrides: Table) -> Table:
     config: Table = {}
-    for layer in (*_named_settings(case, user), case.scenario.codex, overrides):
+    own = _anchored(case.scenario.codex, case.file.parent)
+    for layer in (*_named_settings(case, user), own, _anchored(overrides, Path.cwd())):
         config = merged(config, layer)
     if reserved := [key for key in _RESERVED if key in config]:
         raise invalid(f"The Codex setting {reserved[0]} is the run's: use --model, --effort or --base-url.")

@@ -22,7 +22,7 @@ _DENIAL = re.compile("permission denied|read-only file system|operation not perm
 @dataclass(frozen=True)
 class CheckRun:
     command: str
-    # None if it was stopped at a limit.
+    # None if it ran out of time.
     exit_code: int | None
     output: str
 
@@ -149,11 +149,7 @@ def _file(check: FileCheck, text: str | None) -> Iterator[Violation]:
 def _check_runs(runs: Sequence[CheckRun]) -> Iterator[Violation]:
     for run in runs:
         if run.exit_code != 0:
-            ending = (
-                "passed its limit of time or output"
-                if run.exit_code is None
-                else f"exited with {run.exit_code}"
-            )
+            ending = "ran out of time" if run.exit_code is None else f"exited with {run.exit_code}"
             yield Violation("check_failed", f"`{run.command}` {ending}.\n{run.output}".strip())
 
 

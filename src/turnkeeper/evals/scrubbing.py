@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import re2
@@ -24,18 +25,25 @@ def _encodings(secret: bytes) -> Iterator[str]:
             yield encode(secret[offset : len(secret) - (len(secret) - offset) % 3]).decode()
 
 
+@lru_cache(maxsize=256)
+def _finder(secret: str) -> Any:
+    options = re2.Options()
+    # A login's token has thousands of characters.
+    options.max_mem = 256 << 20
+    spellings = ("".join(map(_character, secret)), *map(re2.escape, _encodings(secret.encode())))
+    return re2.compile("|".join(spellings), options)
+
+
 class Scrubber:
     def __init__(self, secrets: Iterable[str]) -> None:
-        patterns = []
-        for secret in secrets:
-            if len(secret) >= MIN_SECRET_LENGTH:
-                patterns.append("".join(map(_character, secret)))
-                patterns += map(re2.escape, _encodings(secret.encode()))
-        self._pattern = re2.compile("|".join(patterns)) if patterns else None
+        # The longest first, in case one holds another.
+        longest_first = sorted(secrets, key=len, reverse=True)
+        self._finders = [_finder(secret) for secret in longest_first if len(secret) >= MIN_SECRET_LENGTH]
 
     def json(self, value: Any) -> Any:
-        if isinstance(value, str) and self._pattern:
-            return self._pattern.sub(REDACTED, value)
+        if isinstance(value, str) and len(value) >= MIN_SECRET_LENGTH:
+            for finder in self._finders:
+                value = finder.sub(REDACTED, value)
         if isinstance(value, list | tuple):
             return [self.json(item) for item in value]
         if isinstance(value, dict):

@@ -67,7 +67,9 @@ class Toolbox:
 
     def disarm(self, item: Json) -> None:
         """Turn the model's call of a tool that it was not given into one that Codex refuses."""
-        if item.get("type") in CALLS and not self.allows(qualified(item.get("namespace"), item["name"])):
+        if item.get("type") in CALLS and not self.allows(
+            qualified(item.get("namespace"), item.get("name", ""))
+        ):
             item["namespace"] = REFUSED_NAMESPACE
 
     def _kept(self, tools: list[Json], namespace: str | None) -> list[Json]:
