@@ -100,7 +100,7 @@ def _reading(many: ClusterRig) -> dict[str, float]:
     return {
         "worker CPU ms": 1000 * sum(map(_cpu, workers)),
         "Codex CPU ms": 1000 * sum(map(_cpu, codex)),
-        "each server's CPU ms": 500 * sum(_cpu(psutil.Process(server.pid)) for server in many.nodes.servers),
+        "server CPU ms": 1000 * sum(_cpu(psutil.Process(server.pid)) for server in many.nodes.servers),
         "PostgreSQL CPU ms": 1000 * sum(map(_cpu, (*postgres.children(), postgres))),
         "Temporal CPU ms": 1000 * _cpu(psutil.Process(many.temporal.pid)),
         "worker MB": sum(worker.memory_full_info().pss for worker in workers) / 1e6,

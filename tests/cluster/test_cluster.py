@@ -28,7 +28,10 @@ def model():
 
 @pytest.fixture(scope="module")
 def whole(services, tmp_path_factory, model):
-    with cluster_rig(tmp_path_factory.mktemp("cluster"), model.url, failover_after=4) as started:
+    # The poll is so slow that only notifications can carry these tests.
+    with cluster_rig(
+        tmp_path_factory.mktemp("cluster"), model.url, failover_after=4, heartbeat=100
+    ) as started:
         (started.rig.workspace / ".gitignore").write_text("ignored\n")
         (started.rig.workspace / "large").write_bytes(os.urandom(1 << 20))
         started.rig.git("add", ".")
@@ -113,6 +116,7 @@ def test_any_server_streams_and_controls_any_session(client, other, model, sessi
     other.approve(session, until(other, turn, "approval.requested").data["id"])
     until(other, turn, "message.delta")
     other.steer(session, "change course")
+    until(client, turn, "steer.applied")
     gate.open()
     assert client.wait(turn).status == "completed"
     assert "change course" in model.requests[-1].text

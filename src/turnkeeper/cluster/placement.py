@@ -17,9 +17,10 @@ from turnkeeper.cluster.workflow import Plan
 from turnkeeper.codex.skills import choose_skills
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options
+from turnkeeper.protocol.state import State
 from turnkeeper.sessions.runtime import Runtime, Storage
 from turnkeeper.sessions.validation import invalid
-from turnkeeper.store.commits import decode_state
+from turnkeeper.store.commits import Commit, decode_state
 from turnkeeper.store.tables import sessions
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,8 @@ class TemporalPlacement:
 
     def __init__(self, storage: Storage, client: Client) -> None:
         self._storage, self._settings, self._client = storage, storage.settings, client
+        self._latest: State | None = None
+        storage.journal.changes.listeners.append(self._note)
 
     def check(self, session_id: str, workspace: Path, options: Options) -> None:
         if not workspace.is_relative_to(self._settings.session_folder(session_id)):
@@ -49,10 +52,13 @@ class TemporalPlacement:
 
     async def ensure_hosted(self, session_id: str) -> None:
         """It does not fail: the turn is stored, and `reconcile` will ask again."""
+        # A host stays for as long as it has a Codex, and the database has told it already.
+        latest, self._latest = self._latest, None
+        if latest and latest.session_id == session_id and latest.codex.process:
+            return
         query = select(sessions.c.state, sessions.c.worker).where(sessions.c.id == session_id)
         try:
             for state, worker in await self._storage.queries.rows(query):
-                # A host stays for as long as it has a Codex, and the database has told it already.
                 if decode_state(state).codex.process is None:
                     await self._wake(session_id, worker, asleep=True)
         except TurnkeeperError as error:
@@ -83,6 +89,10 @@ class TemporalPlacement:
         """The turns run on workers, which go on."""
 
     leave = stop
+
+    def _note(self, commit: Commit) -> None:
+        """`ensure_hosted` comes right after its caller's commit, which so saves it a read."""
+        self._latest = commit.state
 
     async def _wake(self, session_id: str, worker: str | None, *, asleep: bool) -> None:
         await temporal.wake(self._client, Plan(session_id, worker, self._settings.failover_after, asleep))

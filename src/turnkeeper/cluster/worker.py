@@ -13,7 +13,7 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from turnkeeper.cluster import identity, temporal
 from turnkeeper.cluster.hosts import WorkerHosts
-from turnkeeper.cluster.notifications import relay
+from turnkeeper.cluster.notifications import Announcer, relay
 from turnkeeper.cluster.shelf import SharedShelf
 from turnkeeper.cluster.storage import shared
 from turnkeeper.cluster.workflow import SHARED_QUEUE, SessionWorkflow, queue_of
@@ -65,8 +65,13 @@ async def _work(storage: Storage, shelf: SharedShelf, worker: str) -> None:
     settings, done = storage.settings, asyncio.Event()
     async with asyncio.TaskGroup() as tasks:
         hosts = WorkerHosts(storage, tasks, worker, shelf.saves)
-        endings = _endings_by_signal(hosts)
-        chores = [hosts.spares.keep_filled(), relay(storage, worker), shelf.keep_swept(hosts.hosts)]
+        endings, announcer = _endings_by_signal(hosts), Announcer(storage)
+        chores = [
+            hosts.spares.keep_filled(),
+            announcer.run(),
+            relay(storage, worker),
+            shelf.keep_swept(hosts.hosts),
+        ]
         chores += [Notifier(storage, settings.notify).run()] if settings.notify else []
         running = list(map(tasks.create_task, chores))
         # Adoption waits for no word from Temporal: the database says whose the sessions are.
@@ -77,6 +82,7 @@ async def _work(storage: Storage, shelf: SharedShelf, worker: str) -> None:
         log.info("working as %s", worker)
 
         await _end(endings, tasks)
+        await announcer.flush()
         done.set()
         await asyncio.wait([polling], timeout=FAREWELL_SECONDS)
         for task in (polling, *running):

@@ -35,7 +35,11 @@ def open_engine(settings: Settings, worker: str | None, connections: int) -> Eng
     }
     try:
         return create_engine(
-            url.set(query={**_DEFAULTS, **url.query, **ours}), hide_parameters=True, pool_size=connections
+            url.set(query={**_DEFAULTS, **url.query, **ours}),
+            hide_parameters=True,
+            pool_size=connections,
+            # The connection that was used last has its statements prepared.
+            pool_use_lifo=True,
         )
     except ImportError as error:
         detail = "PostgreSQL needs psycopg, from the extra `cluster`."

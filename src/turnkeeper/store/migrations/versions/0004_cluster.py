@@ -8,8 +8,8 @@ from sqlalchemy import BigInteger, Column, Double, ForeignKey, LargeBinary, Text
 revision = "0004"
 down_revision = "0003"
 
-# A trigger costs a commit no round trip, and no writer can forget it. A worker's connections carry
-# its id as their application name, and it listens on a channel of that name.
+# A worker's connections carry its id as their application name, and it listens on a channel of that
+# name. It announces its own sessions' commits itself: see cluster/notifications.py.
 _ANNOUNCE = """
 CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
@@ -17,11 +17,9 @@ DECLARE
 BEGIN
     IF TG_TABLE_NAME = 'feed_head' THEN
         PERFORM pg_notify('turnkeeper', 'feed ' || origin);
-        RETURN NULL;
-    END IF;
-    PERFORM pg_notify('turnkeeper', OLD.id || ' ' || origin);
-    IF OLD.worker <> origin THEN
-        PERFORM pg_notify(OLD.worker, OLD.id || ' ' || origin);
+    ELSIF OLD.worker IS DISTINCT FROM origin THEN
+        PERFORM pg_notify(channel, OLD.id || ' ' || origin)
+        FROM unnest(ARRAY['turnkeeper', OLD.worker]) channel WHERE channel IS NOT NULL;
     END IF;
     RETURN NULL;
 END $$
