@@ -25,6 +25,8 @@ class TurnAccepted(_Decision, frozen=True):
     kind: TurnKind = "prompt"
     review: Review | None = None
     routed: Routed | None = None
+    # Whether the vault has the request whole.
+    sealed: bool = False
 
 
 class QueueHeld(_Decision, frozen=True):

@@ -24,7 +24,7 @@ from turnkeeper.sessions.runners.other_turn import OtherTurn
 from turnkeeper.sessions.runtime import Storage
 from turnkeeper.sessions.schemas import parse_output
 from turnkeeper.sessions.seat import Seat
-from turnkeeper.sessions.shelving import end_with_files, fetch_files
+from turnkeeper.sessions.shelving import Fetcher, end_with_files
 from turnkeeper.sessions.supervision import Supervisor
 
 
@@ -49,6 +49,7 @@ async def host_session(
 class SessionHost:
     def __init__(self, supervisor: Supervisor, admission: Admission) -> None:
         self.supervisor, self.seat, self.admission = supervisor, supervisor.seat, admission
+        self._files = Fetcher(supervisor)
         self._next: d.TurnAccepted | None = None
         self._said_waiting: str | None = None
 
@@ -148,7 +149,7 @@ class SessionHost:
         try:
             if not seat.turn.sent:
                 await seat.apply_options(accepted.request)
-                await fetch_files(self.supervisor)
+                await self._files.fetch()
             outcome = await CodexTurn(self.supervisor, accepted).run()
             if outcome.status == "completed" and (schema := accepted.request.output_schema) is not None:
                 output = await parse_output(seat.turn.message.text if seat.turn.message else "", schema)
@@ -166,7 +167,7 @@ class SessionHost:
         self.admission.run_aside(self.seat.id, awake=self.supervisor.link is not None)
         try:
             if self.seat.turn.runner == "inspect":
-                await fetch_files(self.supervisor)
+                await self._files.fetch()
             ended = await OtherTurn(self.seat, await self._accepted(self.seat.turn.queued)).run()
         except TurnkeeperError as error:
             if error.problem.layer == "store":

@@ -31,10 +31,13 @@ async def follow(
         while True:
             leaving = changes.closed or not forever
             if behind or leaving:
-                await rt.journal.state(session_id)
+                known = after
                 async for batch in rt.journal.event_batches(session_id, after):
                     yield _numbered(batch.event_lines(), batch.last_seq or 0, after)
                     after = batch.last_seq or after
+                if after == known:
+                    # Raises if that is because the session was removed.
+                    await rt.journal.state(session_id)
             if leaving:
                 return
             behind = not await watch.wait(rt.settings.heartbeat)

@@ -128,6 +128,8 @@ class Seat:
         decision = decode_decision(record[1:])
         accepted = decision.otherwise if isinstance(decision, SteerAccepted) else decision
         assert isinstance(accepted, TurnAccepted)
+        if not accepted.sealed:
+            return accepted
         whole = await self.rt.sealing.unseal(self.id, turn.id, accepted.request)
         return msgspec.structs.replace(accepted, request=whole)
 

@@ -69,7 +69,9 @@ async def submit(
     turn_id = new_id("turn")
     public = redactor.value(replace(whole, options=masked(changes)))
     await rt.sealing.seal(session.id, turn_id, whole, public)
-    accepted = redactor.value(d.TurnAccepted(turn_id, public, choice.runner, kind, review, choice.routed))
+    accepted = redactor.value(
+        d.TurnAccepted(turn_id, public, choice.runner, kind, review, choice.routed, sealed=whole != public)
+    )
     spent = await overdraft(rt, session.owner) if choice.runner.name in ("codex", "text") else None
 
     # A steer is only words. One that asks for anything else waits for a turn of its own.

@@ -59,9 +59,14 @@ def _session_text(session: Session, worktree: WorktreeInfo | None, turns: list[T
         {
             "session": f"{session.name} ({session.id})" if session.name else session.id,
             "state": f"{session.state}, expired" if session.expired else session.state,
+            "owner": session.owner,
             "workspace": session.workspace,
+            "ref": session.source and f"{session.source.ref}, at {session.source.commit[:12]}",
+            "worker": session.worker,
             "worktree": worktree and f"of {worktree.source}, on the branch {worktree.branch}",
-            "permissions": session.permissions + ", with the network" * session.network,
+            "permissions": session.permissions
+            + ", confined" * session.confined
+            + ", with the network" * session.network,
             "model": session.model,
             "tokens": f"{session.usage.total_tokens:,}",
             "metadata": ", ".join(f"{key}={value}" for key, value in session.metadata.items()),

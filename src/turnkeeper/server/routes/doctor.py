@@ -26,6 +26,7 @@ async def check_server(rt: Rt, check: Checks = None) -> Diagnosis:
 async def check_session(rt: Rt, stored: TheSession, check: Checks = None) -> Diagnosis:
     """Check Codex with the session's environment, skills and workspace."""
     options = await rt.sealing.options(stored)
-    return await asyncio.to_thread(
-        diagnose, rt.settings, Path(stored.workspace), options, only=check or CHECKS
-    )
+    async with rt.shelf.opened(stored):
+        return await asyncio.to_thread(
+            diagnose, rt.settings, Path(stored.workspace), options, only=check or CHECKS
+        )

@@ -21,4 +21,5 @@ async def get_readiness(rt: Rt) -> Readiness:
 async def get_session_readiness(rt: Rt, stored: TheSession) -> Readiness:
     """With the session's environment, grants and workspace."""
     options = await rt.sealing.options(stored)
-    return await asyncio.to_thread(readiness, rt.settings, Path(stored.workspace), options)
+    async with rt.shelf.opened(stored):
+        return await asyncio.to_thread(readiness, rt.settings, Path(stored.workspace), options)
