@@ -16,6 +16,7 @@ from upkeep.broker import open_broker
 
 from turnkeeper.testing import Gate, ScriptedModel, say, shell
 from turnkeeper.testing.cluster import LocalCluster, cluster_rig
+from turnkeeper.testing.services import Temporal, postgres_programs
 
 SECRET = "a-secret-for-one-session"
 
@@ -261,6 +262,11 @@ def test_turns_ride_out_postgresql_and_temporal_and_one_accepted_without_tempora
     assert other.wait(waiting).reply == "ok"
     client.remove_session(waiting.session_id)
 
+    whole.temporal.stop()
+    for worker in nodes.workers:
+        worker.stop(signal.SIGINT)
+    assert client.session(session).state == "asleep"
+
 
 def test_a_workflow_lasts_while_its_session_is_awake_and_comes_back_if_it_is_ended_by_hand(
     whole, nodes, client, model, session
@@ -346,3 +352,23 @@ def test_two_servers_publish_each_record_to_kafka_once_and_in_order(whole, rig, 
         assert [int(dict(message.headers())["number"]) for message in broker.messages(topic)] == list(
             range(1, 62)
         )
+
+
+def test_a_dump_of_the_database_and_the_key_are_all_that_a_new_cluster_needs(
+    whole, nodes, client, model, session, tmp_path
+):
+    run_shell(client, model, session, "echo kept > file")
+    turn, gate = hang(client, model, session)
+    programs, restored = postgres_programs(), whole.postgres.new_database()
+    dump = subprocess.check_output([programs / "pg_dump", "-Fc", whole.postgres.url()])
+    subprocess.run([programs / "pg_restore", "-d", restored], input=dump, check=True)
+    gate.open()
+
+    with (
+        Temporal(tmp_path / "temporal") as temporal,
+        LocalCluster(tmp_path, nodes.env, restored, temporal.address, servers=1, workers=1) as new,
+    ):
+        client = new.servers[0].client
+        assert client.wait(turn).status == "lost"
+        assert run_shell(client, model, session, "cat file; echo $DEPLOY_KEY") == f"kept\n{SECRET}\n"
+        assert "echo kept" in model.requests[-1].text

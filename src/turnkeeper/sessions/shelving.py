@@ -14,16 +14,27 @@ RESTORED = (
 )
 
 
-async def fetch_files(supervisor: Supervisor) -> None:
-    seat = supervisor.seat
-    async with seat.rt.shelf.opened(seat.session) as anew:
+class Fetcher:
+    """For one host. Only a turn or the holder of a reservation changes a session's files."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor, self._seat = supervisor, supervisor.seat
+        self._fetched = False
+        self._reserved: d.Reserved | None = None
+
+    async def fetch(self) -> None:
+        seat, reserved = self._seat, self._seat.state.reserved
+        if self._fetched and self._reserved == reserved:
+            return
+        async with seat.rt.shelf.opened(seat.session) as anew:
+            self._fetched, self._reserved = True, reserved
         if not anew:
             return
-    await supervisor.retire("The folder that it worked in was replaced.")
-    # A move has been announced already.
-    if seat.state.thread_id and not any(note.startswith(RESTORED) for note in seat.state.untold):
-        message = "The workspace was rebuilt from the last ended turn, without its ignored files."
-        await seat.record(d.notice("restored", message, turn_id=seat.turn.id, tell=RESTORED))
+        await self._supervisor.retire("The folder that it worked in was replaced.")
+        # A move has been announced already.
+        if seat.state.thread_id and not any(note.startswith(RESTORED) for note in seat.state.untold):
+            message = "The workspace was rebuilt from the last ended turn, without its ignored files."
+            await seat.record(d.notice("restored", message, turn_id=seat.turn.id, tell=RESTORED))
 
 
 async def end_with_files(seat: Seat, notes: list[d.Noted], ended: d.TurnEnded) -> None:

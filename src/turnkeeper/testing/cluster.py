@@ -70,11 +70,11 @@ class LocalCluster:
     ) -> None:
         self.token = f"tk_{secrets.token_urlsafe(32)}"
         self.env = {
+            "TURNKEEPER_VAULT_KEY": secrets.token_urlsafe(32),
             **env,
             "TURNKEEPER_DATABASE_URL": database_url,
             "TURNKEEPER_TEMPORAL": temporal,
             "TURNKEEPER_TOKEN": self.token,
-            "TURNKEEPER_VAULT_KEY": secrets.token_urlsafe(32),
         }
         self.servers = [Server(root / f"server-{number + 1}", self.env) for number in range(servers)]
         self.workers = [Worker(root / f"worker-{number + 1}", self.env) for number in range(workers)]
