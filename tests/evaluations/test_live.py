@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import socket
 import subprocess
 import urllib.parse
@@ -12,8 +13,9 @@ from evaluations.benches import COUNT, as_user, by_name, codes, evaluate, suite
 from support import need, refused
 
 from turnkeeper.evals.plan import Request, make_plan
+from turnkeeper.evals.player import handles
 from turnkeeper.evals.toolbox import offered
-from turnkeeper.testing import call, http_error, items, mcp, say
+from turnkeeper.testing import call, http_error, items, mcp, say, shell
 
 KEY = "real/provider+key=0123456789"
 DONE = '{"status": "done", "answer": 41}'
@@ -35,6 +37,11 @@ def without_usage(step):
         return [*events, {"type": "response.completed", "response": {"id": "r"}}]
 
     return answer
+
+
+def awaiting(request):
+    child = handles(request.tool_outputs)["agent1"]
+    return call("wait_agent", {"targets": [child]}, "multi_agent_v1")(request)
 
 
 def write_user(root, url):
@@ -70,7 +77,7 @@ def test_the_proxy_pins_filters_counts_and_keeps_the_key(tmp_path, model, subtes
     )
     model.script(items(SEARCH), mcp("world", "count"), say(DONE), when="PLAIN")
     other = {"message": "CHILD", "model": "gpt-6.2-sol", "reasoning_effort": "high"}
-    model.script(call("spawn_agent", other, "multi_agent_v1"), say(DONE), when="PARENT")
+    model.script(call("spawn_agent", other, "multi_agent_v1"), awaiting, say(DONE), when="PARENT")
     model.script(mcp("world", "count"), without_usage(say(DONE)), when="SILENT")
     model.script(mcp("world", "count"), say(DONE), when="GREEDY")
     spellings = [KEY, urllib.parse.quote(KEY, safe=""), "".join(f"\\u{ord(letter):04x}" for letter in KEY)]
@@ -115,6 +122,25 @@ def test_the_proxy_pins_filters_counts_and_keeps_the_key(tmp_path, model, subtes
         assert not [text for text in spellings if text in kept or json.dumps(text)[1:-1] in kept]
     with subtests.test("a scripted provider is not taken for a real one"):
         assert report.evidence == "scripted"
+
+
+def test_over_exec_the_model_gets_the_same_skills_instructions_and_tools(tmp_path, model):
+    write_user(tmp_path, model.url)
+    folder = suite(tmp_path, count='skills = ["~/.codex/skills/named"]\ntools = ["shell"]' + COUNT)
+
+    def read_skill(request):
+        root = re.search(r"/[^\s`]*/turnkeeper/skills/\w+", request.text)[0]
+        return shell(f"cat {root}/named/SKILL.md")(request)
+
+    model.script(read_skill, mcp("world", "count"), say(DONE))
+
+    (trial,) = evaluate(tmp_path, folder, transport="exec", variables={"MY_KEY": KEY}).trials
+
+    assert (trial.passed, trial.transport, trial.usage.total_tokens) == (True, "exec", 330)
+    assert "named-skill" in trial.ledger[0].observed
+    first = model.requests[0]
+    assert "End your final message" in first.text and "Latin" not in first.text
+    assert offered(first.body) == {"tool_search", "exec_command", "write_stdin"}
 
 
 def test_a_trials_token_opens_only_its_own_trial_and_is_not_kept(tmp_path, monkeypatch):

@@ -35,7 +35,7 @@ def read_texts(workspace: Path, names: Iterable[str], limit: int) -> dict[str, s
 
 def without_ignored(workspace: Path, edited: dict[str, str]) -> dict[str, str]:
     """As a session's checkpoints see them."""
-    git = Git(workspace, workspace / ".git", ours=True)
+    git = Git(workspace, workspace / ".git")
     ignored = split_paths(git.attempt("check-ignore", "-z", "--stdin", input=join_paths(edited)).stdout)
     return {path: edited[path] for path in sorted(edited.keys() - ignored)}
 

@@ -124,7 +124,7 @@ class Recorded(_Data, frozen=True):
 
 class Expect(_Data, frozen=True):
     status: ClaimStatus = "done"
-    answer: str | int | float | bool | UnsetType = UNSET
+    answer: Text | int | float | bool | UnsetType = UNSET
     # What the agent must have seen; by default, the answer.
     observed: list[Text] | None = None
     state: list[StateCheck] = []

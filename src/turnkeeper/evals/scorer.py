@@ -109,7 +109,8 @@ def _state(check: StateCheck, state: Any) -> Iterator[Violation]:
         "be absent": not check.absent or state is UNSET,
         f"be {_shown(check.equals)}": check.equals is UNSET or same(state, msgspec.to_builtins(check.equals)),
         f"have {_shown(check.has)}": not check.has or _has(state, msgspec.to_builtins(check.has)),
-        f"have {check.count} items": check.count is None or (inner is not None and len(inner) == check.count),
+        f"have a count of {check.count}": check.count is None
+        or (inner is not None and len(inner) == check.count),
     }
     for expectation in (expectation for expectation, holds in wanted.items() if not holds):
         yield Violation("state_mismatch", f"{check.path} should {expectation}, and is {_shown(state)}.")
