@@ -7,12 +7,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 from turnkeeper.client import Client
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.testing.rig import Rig
-from turnkeeper.testing.services import Daemon, Postgres, Temporal, accepts, free_port
+from turnkeeper.testing.services import Daemon, Postgres, Started, Temporal, accepts, free_port
 
 
 class Node(Daemon):
@@ -55,7 +54,7 @@ class Worker(Node):
         return pid_file.exists() and pid_file.read_text() == str(self.pid)
 
 
-class LocalCluster:
+class LocalCluster(Started):
     """`env` is every node's environment, such as a `Rig`'s. Leaving it ends every process."""
 
     def __init__(
@@ -90,14 +89,6 @@ class LocalCluster:
                 node.launch()
         for node in self.nodes:
             node.start()
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
 
     def __exit__(self, *_: object) -> None:
         for node in self.nodes:

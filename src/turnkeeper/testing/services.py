@@ -11,6 +11,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -41,7 +42,25 @@ def postgres_programs() -> Path | None:
     return Path(found).resolve().parent if found else None
 
 
-class Daemon:
+class Started(ABC):
+    """Runs inside a `with`, and is cleaned up even if it does not start."""
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    @abstractmethod
+    def __exit__(self, *_: object) -> None: ...
+
+
+class Daemon(Started):
     """A child process that can be stopped, killed and started again."""
 
     stop_signal = signal.SIGTERM
@@ -98,14 +117,6 @@ class Daemon:
         self.send(signal.SIGCONT)
         if self._process:
             self._process.wait()
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()
