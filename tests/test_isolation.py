@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -217,6 +218,32 @@ def test_an_agents_file_that_links_to_a_private_one_is_not_read(rig, client, mod
     (rig.workspace / "AGENTS.md").symlink_to(rig.data / "server.json")
     assert client.run(session, "go").status == "completed"
     assert client.endpoint.token not in model.requests[0].text
+
+
+def test_the_model_gets_the_agents_files_that_bare_codex_gives_it_and_sees_edits(rig, client, model):
+    def instructions():
+        return re.findall(r"<INSTRUCTIONS>.*?</INSTRUCTIONS>", model.requests[-1].text)
+
+    inner = rig.workspace / "a" / "b"
+    inner.mkdir(parents=True)
+    rig.configure_codex(project_doc_fallback_filenames=["TEAM.md"], project_doc_max_bytes=30)
+    (rig.codex_home / "AGENTS.md").write_text("global\n")
+    (rig.root / "AGENTS.md").write_text("above the repository")
+    (rig.workspace / "AGENTS.md").write_text("hidden")
+    (rig.workspace / "AGENTS.override.md").write_text("override\n")
+    (rig.workspace / "CLAUDE.md").write_text("linked, and longer than the limit")
+    (inner.parent / "TEAM.md").write_text("fallback")
+    (inner / "AGENTS.md").symlink_to("../../CLAUDE.md")
+    subprocess.run([find_codex(None), "exec", "go"], cwd=inner, env=rig.env, input=b"", capture_output=True)
+    bare = instructions()
+    session = client.create_session(inner).id
+    client.run(session, "go")
+    assert instructions() == bare and "fallback" in bare[0]
+
+    (inner.parent / "TEAM.md").write_text("edited")
+    client.run(session, "again")
+    assert "edited" in instructions()[-1]
+    assert (rig.codex_home / "AGENTS.md").read_text() == "global\n"
 
 
 def test_the_home_folder_can_be_the_workspace(rig, client, model):

@@ -35,6 +35,8 @@ ENFORCED = {
     "features.unbounded_connection_retries": "false",
     # Bundled skills would be unpacked into each home, where commands cannot read them.
     "skills.bundled.enabled": "false",
+    # See project_docs.py.
+    "project_doc_max_bytes": "0",
     "cli_auth_credentials_store": '"file"',
     "check_for_update_on_startup": "false",
 }

@@ -14,6 +14,7 @@ import tomlkit
 
 from turnkeeper.codex.config import session_config, with_hooks_trusted
 from turnkeeper.codex.launch import Launch, Program
+from turnkeeper.codex.project_docs import combined_instructions
 from turnkeeper.codex.rules import copy_without_allowing
 from turnkeeper.codex.skills import lay_out
 from turnkeeper.codex.tools import link_tools
@@ -82,10 +83,6 @@ class Home:
         return f"turnkeeper-{self.name[:16]}"
 
     @property
-    def opening_profile(self) -> str:
-        return f"{self.profile}-opening"
-
-    @property
     def skills(self) -> Path | None:
         return self._skills_link.readlink() if self._skills_link.is_symlink() else None
 
@@ -102,8 +99,8 @@ class Home:
             self._skills_link.symlink_to(folder)
             lay_out(launch.skills, folder)
         profile = launch.sandbox.profile((self.skills, *launch.skills.linked.values()) if self.skills else ())
-        named = {self.profile: profile, self.opening_profile: launch.sandbox.opening_profile()}
-        profiles = {name: table for name, table in named.items() if table}
+        profiles = {self.profile: profile} if profile else {}
+        self.show_instructions(launch)
         self._write_config(
             session_config(
                 launch.program.config,
@@ -113,6 +110,15 @@ class Home:
                 marker=self.marker,
             )
         )
+
+    def show_instructions(self, launch: Launch) -> None:
+        """Codex reads this file at each turn, in place of the user's AGENTS.md."""
+        program, path = launch.program, self.codex_home / "AGENTS.override.md"
+        if text := combined_instructions(program.user_home, launch.sandbox, program.config):
+            write_private(path, text.encode(), durable=False)
+        elif not path.is_symlink():
+            path.unlink()
+            path.symlink_to(program.user_home / path.name)
 
     def stderr_tail(self, size: int = 2000) -> str:
         if not self.stderr.exists():

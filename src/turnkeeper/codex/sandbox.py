@@ -6,7 +6,7 @@ home. A `write` entry beneath a `deny` takes effect; a `read` entry there does n
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import turnkeeper
@@ -59,6 +59,13 @@ class Sandbox:
             path.is_relative_to(own) for own in (self.worktree or self.workspace, self.temporary)
         )
 
+    def may_read(self, path: Path) -> bool:
+        """Whether we may read this real path on the agent's behalf."""
+        if self.allow_list:
+            return path.is_relative_to(self.worktree or self.workspace)
+        # Our own /proc has our environment, and a sandbox has another.
+        return self.may_grant(path) and not path.is_relative_to("/proc")
+
     def profile(self, skills: tuple[Path, ...] = ()) -> Table | None:
         """None for full access, which needs no profile of ours."""
         if self.permissions == "full-access":
@@ -101,12 +108,6 @@ class Sandbox:
         """Whether a path lies under a write root, and not in what Codex keeps read-only there."""
         inside = (path.relative_to(root).parts for root in self.write_roots if root in path.parents)
         return any(parts[0] not in (".git", ".codex", ".agents") for parts in inside)
-
-    def opening_profile(self) -> Table | None:
-        """For a thread's start, when Codex reads AGENTS.md, which may be a link to anywhere."""
-        if self.allow_list:
-            return {"filesystem": self._listed((self.workspace,))}
-        return None if self.permissions == "full-access" else replace(self, permissions="read-only").profile()
 
     def _listed(self, more: tuple[Path, ...]) -> dict[str, str]:
         return dict.fromkeys((":minimal", *map(str, (*(self.allow_list or ()), *more))), "read")

@@ -52,6 +52,7 @@ class Supervisor:
         """A Codex that was started as `launch` says, with the session's thread open."""
         recorded = self.seat.state.codex.process
         if self.link and recorded and recorded.fingerprint == launch.fingerprint and self.link.alive():
+            self.link.home.show_instructions(launch)
             return self.link
         await self.retire("The session's settings changed.")
         try:
@@ -109,8 +110,6 @@ class Supervisor:
 
     async def _open_thread(self, link: Link, launch: Launch, version: str) -> None:
         state, settings = self.seat.state, launch.thread
-        if launch.sandbox.opening_profile():
-            settings = {**settings, "permissions": link.home.opening_profile}
         if state.thread_id is None:
             opened = await link.call("thread/start", dynamicTools=launch.tools, **settings)
         else:

@@ -1,0 +1,75 @@
+"""Reads a repository's AGENTS.md files by Codex's own rules, to hand them over beside the user's.
+
+Left to Codex, each reading starts a sandbox: three times in a first turn and once in every other,
+which doubles the time to a first token. A thread's start would even read them with no sandbox.
+"""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from turnkeeper.codex.sandbox import Sandbox
+from turnkeeper.codex.user import Table, table
+
+NAMES = ("AGENTS.override.md", "AGENTS.md")
+MAX_BYTES = 32 << 10
+SEPARATOR = "\n\n--- project-doc ---\n\n"
+
+
+def _listed(config: Table, key: str, default: tuple[str, ...]) -> tuple[str, ...]:
+    value = config.get(key)
+    return tuple(map(str, value)) if isinstance(value, list) else default
+
+
+def _folders(workspace: Path, config: Table) -> list[Path]:
+    """From the project's root down to the workspace."""
+    upwards = [workspace, *workspace.parents]
+    markers = _listed(config, "project_root_markers", (".git",))
+    roots = (depth for depth, up in enumerate(upwards) if any(os.path.exists(f"{up}/{m}") for m in markers))
+    return upwards[next(roots, 0) :: -1]
+
+
+def _read(path: Path, limit: int, sandbox: Sandbox) -> bytes:
+    """Nothing if a command could not read it. An agent may make it a link, or swap it as we look."""
+    real = path.resolve()
+    if not sandbox.may_read(real):
+        return b""
+    descriptor = os.open("/", os.O_RDONLY)
+    try:
+        for depth, part in enumerate(real.parts[1:], 2):
+            flags = os.O_RDONLY if depth == len(real.parts) else getattr(os, "O_PATH", os.O_RDONLY)
+            parent, descriptor = (
+                descriptor,
+                os.open(part, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor),
+            )
+            os.close(parent)
+        return os.read(descriptor, limit) if stat.S_ISREG(os.fstat(descriptor).st_mode) else b""
+    finally:
+        os.close(descriptor)
+
+
+def _project_docs(sandbox: Sandbox, config: Table) -> Iterator[str]:
+    folders = _folders(sandbox.workspace, config)
+    trust = (table(table(config, "projects"), str(folder)).get("trust_level") for folder in folders[::-1])
+    if next(filter(None, trust), None) == "untrusted":
+        return
+    names = (*NAMES, *_listed(config, "project_doc_fallback_filenames", ()))
+    left = limit if isinstance(limit := config.get("project_doc_max_bytes"), int) else MAX_BYTES
+    for folder in folders:
+        name = next((name for name in names if os.path.isfile(f"{folder}/{name}")), None)
+        with contextlib.suppress(OSError):
+            if name and left > 0 and (content := _read(folder / name, left, sandbox)).strip():
+                left -= len(content)
+                yield content.decode(errors="replace")
+
+
+def combined_instructions(user_home: Path, sandbox: Sandbox, config: Table) -> str | None:
+    """The user's and the project's, as Codex joins them. None if the project has none."""
+    project = "\n\n".join(_project_docs(sandbox, config))
+    if not project:
+        return None
+    own = (path.read_text(errors="replace").strip() for name in NAMES if (path := user_home / name).is_file())
+    users = next(filter(None, own), None)
+    return f"{users}{SEPARATOR}{project}" if users else project
