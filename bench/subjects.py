@@ -111,8 +111,9 @@ class Floor:
     """Bare Codex on pipes, with the features off that Turnkeeper turns off."""
 
     def __init__(self, rig: Rig) -> None:
+        hiding = f'permissions.hiding={{extends=":workspace",filesystem={{"{rig.data}"="deny"}}}}'
         self.process = subprocess.Popen(
-            [CODEX, "app-server", *enforced_arguments()],
+            [CODEX, "app-server", *enforced_arguments(), "-c", hiding],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -121,12 +122,18 @@ class Floor:
         assert self.process.stdin and self.process.stdout
         self.input, self.output = self.process.stdin, self.process.stdout
         self._ids = count(1)
-        self._call("initialize", clientInfo={"name": "floor", "version": "0"})
+        self._call(
+            "initialize", clientInfo={"name": "floor", "version": "0"}, capabilities={"experimentalApi": True}
+        )
 
     def open(self, workspace: Path) -> "Floor":
         self.thread = self._call("thread/start", cwd=str(workspace), sandbox="workspace-write")["thread"][
             "id"
         ]
+        return self
+
+    def hide(self) -> "Floor":
+        self._call("thread/settings/update", threadId=self.thread, permissions="hiding")
         return self
 
     def start_turn(self, prompt: str) -> None:

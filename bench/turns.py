@@ -33,6 +33,7 @@ def warm_subjects(stack: ExitStack, rig: Rig, workspace: Path) -> dict[str, Any]
     subjects = {
         "Turnkeeper": Ours(server_of(rig)[0], workspace),
         "bare Codex": Floor(rig).open(workspace),
+        "bare Codex, hiding one folder": Floor(rig).open(workspace).hide(),
         "SDK": Sdk(private_environment(rig), workspace),
     }
     if SandboxAgentServer.installed:
@@ -47,10 +48,10 @@ def warm_subjects(stack: ExitStack, rig: Rig, workspace: Path) -> dict[str, Any]
 def new_session(rig: Rig, rounds: int) -> None:
     api, workspace = server_of(rig)[0], rig.workspace
 
-    def started_ahead() -> float:
+    def started_ahead(hiding: bool) -> float:
         floor = Floor(rig)
         time.sleep(SETTLE_SECONDS)
-        return from_nothing(lambda: floor.open(workspace))
+        return from_nothing(lambda: floor.open(workspace).hide() if hiding else floor.open(workspace))
 
     def second_thread() -> float:
         start = time.perf_counter()
@@ -61,7 +62,8 @@ def new_session(rig: Rig, rounds: int) -> None:
         subjects = {
             "Turnkeeper": lambda: from_nothing(lambda: Ours(api, workspace)),
             "SDK": lambda: from_nothing(lambda: Sdk(private_environment(rig), workspace)),
-            "bare Codex, started ahead": started_ahead,
+            "bare Codex, started ahead": lambda: started_ahead(False),
+            "the same, hiding one folder": lambda: started_ahead(True),
             "SDK, second thread (not isolated)": second_thread,
         }
         if SandboxAgentServer.installed:

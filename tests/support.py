@@ -77,7 +77,7 @@ def processes_under(root):
     """Every live process whose HOME is in this folder, found without the product's own marker."""
     return [
         process
-        for process in psutil.process_iter(["environ", "status"])
+        for process in psutil.process_iter(["environ", "status", "name", "cmdline"])
         if (process.info["environ"] or {}).get("HOME", "").startswith(f"{root}/")
         and process.info["status"] != psutil.STATUS_ZOMBIE
     ]

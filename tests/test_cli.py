@@ -194,7 +194,7 @@ def test_ten_racing_commands_start_one_server(rig, client):
     with ThreadPoolExecutor(10) as pool:
         runs = list(pool.map(lambda number: rig.cli("run", "-s", "same", f"p{number}"), range(10)))
     assert [run.stdout for run in runs] == ["ok\n"] * 10
-    assert sum("serve" in process.cmdline() for process in processes_under(rig.root)) == 1
+    assert sum("serve" in (process.info["cmdline"] or ()) for process in processes_under(rig.root)) == 1
     assert [session.turns for session in client.sessions().items] == [10]
 
 

@@ -4,7 +4,7 @@ from turnkeeper.testing import Gate, failed, say, shell, spawn_agent, stall
 
 
 def sleepers(rig):
-    return [process for process in processes_under(rig.root) if process.name() == "sleep"]
+    return [process for process in processes_under(rig.root) if process.info["name"] == "sleep"]
 
 
 def test_a_steer_is_accepted_then_applied_and_cuts_the_message(client, model, session):

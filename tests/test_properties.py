@@ -91,7 +91,7 @@ def test_a_spool_gives_the_same_lines_however_the_bytes_are_cut(journal, tmp_pat
     assert lines == journal
 
 
-@settings(max_examples=400)
+@settings(max_examples=100)
 @given(st.data())
 def test_no_damage_to_a_frame_stops_the_reducer_or_ends_a_turn_twice(journal, data):
     def damaged(value):

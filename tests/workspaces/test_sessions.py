@@ -247,7 +247,7 @@ def test_a_session_reads_its_own_worktree_and_no_other(rig, client, model, permi
     other = client.create_session(folder, worktree=True).workspace
     write(Path(other), {"theirs.txt": "the other's work"})
     session = client.create_session(folder, worktree=True, permissions=permissions)
-    model.script(shell(f"cat README.md; git status -sb; cat {other}/theirs.txt; touch made; echo >> .git"))
+    model.script(shell(f"cat README.md; git status -sb; cat {other}/theirs.txt; touch made; echo >> .git; :"))
     client.run(session.id, "look")
 
     (seen,) = outputs(client, session.id)

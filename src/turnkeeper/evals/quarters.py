@@ -114,10 +114,7 @@ def _is_impersonal(name: str, plan: Plan) -> bool:
 
 def _without_extras(scenario: Scenario) -> Table:
     groups = scenario.tool_groups
-    # Codex starts a sandbox to look for an AGENTS.md, even where there can be none.
-    is_empty = not (scenario.repository or scenario.files or scenario.followups)
     return {
-        **({"project_doc_max_bytes": 0} if is_empty else {}),
         "analytics": {"enabled": False},
         # Or a repository above the workspace, such as the user's dotfiles, would lend its AGENTS.md.
         "project_root_markers": [],

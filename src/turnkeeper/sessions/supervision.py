@@ -109,12 +109,12 @@ class Supervisor:
         return str(greeting.get("userAgent")).partition("/")[2].partition(" ")[0]
 
     async def _open_thread(self, link: Link, launch: Launch, version: str) -> None:
-        state, settings = self.seat.state, launch.thread
+        state = self.seat.state
         if state.thread_id is None:
-            opened = await link.call("thread/start", dynamicTools=launch.tools, **settings)
+            opened = await link.call("thread/start", dynamicTools=launch.tools, **launch.thread)
         else:
             await asyncio.to_thread(set_thread_tools, launch.rollouts, state.thread_id, launch.tools)
-            params = {"threadId": state.thread_id, "excludeTurns": True, **settings}
+            params = {"threadId": state.thread_id, "excludeTurns": True, **launch.thread}
             try:
                 opened = await link.call("thread/fork" if state.fork else "thread/resume", **params)
             except Refused as refusal:
