@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 
 # Each sample starts on a quiet machine: spares are refilled, and the last subject has settled.
-SETTLE_SECONDS = 0.5
+SETTLE_SECONDS = 0.7
 
 
 def interleaved(

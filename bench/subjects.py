@@ -12,7 +12,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -186,6 +186,12 @@ class Sdk:
         self.codex.close()
 
 
+def _kill(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 class SandboxAgentServer:
     """Used if `sandbox-agent` and `codex-acp` are on PATH."""
 
@@ -212,13 +218,12 @@ class SandboxAgentServer:
         raise TimeoutError("sandbox-agent did not start")
 
     def close(self) -> None:
-        for process in (*self.process.children(recursive=True), self.process):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        _kill((*self.process.children(recursive=True), self.process))
 
 
 class SandboxAgent:
     def __init__(self, server: SandboxAgentServer, workspace: Path) -> None:
+        self._server, self._others = server.process, set(server.process.children(recursive=True))
         self.api, self.path, self._ids = Http(server.url), f"/v1/acp/s{next(server.names)}", count()
         self.api.call("POST", f"{self.path}?agent=codex", self._request("initialize", protocolVersion=1))
         self.events = self.api.stream(self.path)
@@ -236,7 +241,8 @@ class SandboxAgent:
 
     def close(self) -> None:
         self.events.close()
-        self.api.call("DELETE", self.path)
+        # Its DELETE can wait for ever.
+        _kill(set(self._server.children(recursive=True)) - self._others)
 
     def _request(self, method: str, **params: Any) -> dict[str, Any]:
         return {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params}

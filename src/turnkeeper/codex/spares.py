@@ -28,7 +28,7 @@ INITIALIZE = encode_frame(
     }
 )
 # Starting a spare takes a core, which the turn that just took one needs first.
-REFILL_DELAY = 0.15
+REFILL_DELAY = 0.35
 
 
 @dataclass(frozen=True)
