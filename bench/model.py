@@ -1,6 +1,7 @@
 """The instant scripted model, in a process of its own so that it shares no lock with the driver.
 
-The prompt `deltas N` gets N deltas at once. `paced N` gets 50 a second, each holding its own time.
+The prompt `deltas N` gets N deltas at once. `paced N` gets 50 a second, each holding its own time,
+and with `at TIME` it begins then.
 `shell COMMAND` runs that command first.
 """
 
@@ -25,6 +26,9 @@ def _answer(request: ModelRequest) -> Iterable[dict[str, Any]]:
     match request.prompt.split():
         case ["deltas", count]:
             return say(*(f"word{number % 97} " for number in range(int(count))))(request)
+        case ["paced", count, "at", start]:
+            time.sleep(max(float(start) - time.time(), 0))
+            return _paced(request, int(count))
         case ["paced", count]:
             return _paced(request, int(count))
         case ["shell", *_] if request.body["input"][-1].get("role") == "user":

@@ -21,7 +21,7 @@ from turnkeeper.sessions.runtime import Storage, open_storage
 from turnkeeper.settings import load_settings
 from turnkeeper.testing import Rig
 
-STREAMING_SESSIONS, STREAMED_DELTAS = 100, 1000
+STREAMED_DELTAS = 300
 _SENT_AT = re.compile(rb'"(?:text|delta)":"@(\d+\.\d{6}) "')
 
 
@@ -38,61 +38,68 @@ def sibling(rig: Rig, name: str) -> Rig:
 
 
 def _delays(streams: list[Any], end: bytes) -> list[float]:
-    """From the model's writing of each delta to our reading it, while all the streams run."""
-    seen: list[tuple[float, float]] = []
-    begun, first_end = {}, 0.0
+    """From the model's writing of each delta to our reading it."""
+    delays: list[float] = []
     with selectors.DefaultSelector() as selector:
         for stream in streams:
             selector.register(stream, selectors.EVENT_READ)
         while selector.get_map():
             for key, _ in selector.select():
                 chunk, now = key.fileobj.read1(1 << 20), time.time()
-                if times := _SENT_AT.findall(chunk):
-                    begun.setdefault(key.fd, now)
-                    seen += [(float(sent), now) for sent in times]
+                delays += [now - float(sent) for sent in _SENT_AT.findall(chunk)]
                 if end in chunk:
-                    first_end = first_end or now
                     selector.unregister(key.fileobj)
-    return [read - sent for sent, read in seen if max(begun.values()) < sent < first_end]
+    return delays
 
 
-def many_streams(rig: Rig, rounds: int) -> None:
-    folders = [rig.repository(f"w{number}") for number in range(STREAMING_SESSIONS)]
-    prompt, delays = f"paced {STREAMED_DELTAS}", {}
+def _print_delays(name: str, delays: list[float]) -> None:
+    median, p99 = statistics.median(delays) * 1000, percentile(delays, 0.99) * 1000
+    print(f"  {name:<44}median {median:8.1f} ms   p99 {p99:8.1f} ms   n={len(delays)}", flush=True)
+
+
+def _streams(rig: Rig, count: int, *, with_floor: bool) -> None:
+    def prompt() -> str:
+        # Late enough that every turn has reached the model, so that all stream at once.
+        return f"paced {STREAMED_DELTAS} at {time.time() + 1 + count / 6}"
+
+    print(f"\n{count} sessions, each with 50 deltas a second and two readers: model to reader")
+    folders = [rig.repository(f"w{number}") for number in range(count)]
     api, server = server_of(rig)
     with closing(Ours(api, rig.workspace)) as warm:
         warm.turn("hi")
     before = server.memory_info().rss
     with ExitStack() as stack:
-        sessions = [stack.enter_context(closing(Ours(api, folder))) for folder in folders]
-        readers = []
+        sessions, readers = [Ours(api, folder) for folder in folders], []
         for session in sessions:
             session.turn("hi")
             session.events.close()
-            seq = api.call("GET", session.path)["seq"]
+            target = f"{session.path}/events?after={api.call('GET', session.path)['seq']}"
             # Read below the chunked encoding, whose buffer would hide data from the selector.
-            readers += [
-                stack.enter_context(api.stream(f"{session.path}/events?after={seq}")) for _ in range(2)
-            ]
-        cpu = sum(server.cpu_times()[:2])
+            readers += [stack.enter_context(api.stream(target)).fp for _ in range(2)]
         with ThreadPoolExecutor() as pool:
-            reading = pool.submit(_delays, [reader.fp for reader in readers], b'"turn.ended"')
+            reading, text = pool.submit(_delays, readers, b'"turn.ended"'), prompt()
             for session in sessions:
-                api.call("POST", f"{session.path}/turns", {"input": prompt})
-            delays["Turnkeeper"] = reading.result()
-        memory, cpu = server.memory_info().rss - before, sum(server.cpu_times()[:2]) - cpu
+                api.call("POST", f"{session.path}/turns", {"input": text})
+            _print_delays("Turnkeeper", reading.result())
+        print(f"  The server grew by {(server.memory_info().rss - before) / count / 1e6:.2f} MB a session.")
+    print(f"  Stopping them all took {timed(rig.client.stop_server):.1f} s.", flush=True)
+    if not with_floor:
+        return
     with ExitStack() as stack:
         floors = [stack.enter_context(closing(Floor(rig))).open(folder) for folder in folders]
+        text = prompt()
         for floor in floors:
-            floor.turn("hi")
-        for floor in floors:
-            floor.start_turn(prompt)
-        delays["bare Codex"] = _delays([floor.output for floor in floors], b'"turn/completed"')
-    print(f"\n{STREAMING_SESSIONS} sessions, each with 50 deltas a second and two readers: model to reader")
-    for name, values in delays.items():
-        median, p99 = statistics.median(values) * 1000, percentile(values, 0.99) * 1000
-        print(f"  {name:<44}median {median:8.1f} ms   p99 {p99:8.1f} ms   n={len(values)}")
-    print(f"  The server grew by {memory / STREAMING_SESSIONS / 1e6:.2f} MB a session; CPU {cpu:.1f} s.")
+            floor.start_turn(text)
+        _print_delays("bare Codex", _delays([floor.output for floor in floors], b'"turn/completed"'))
+
+
+def twenty_streams(rig: Rig, rounds: int) -> None:
+    _streams(rig, 20, with_floor=True)
+
+
+def hundred_streams(rig: Rig, rounds: int) -> None:
+    # On two cores, a hundred bare Codex processes did not all start within two minutes.
+    _streams(rig, 100, with_floor=False)
 
 
 def with_storage(rig: Rig, work: Callable[[Storage], Any]) -> None:
@@ -186,4 +193,4 @@ def recovery(rig: Rig, rounds: int) -> None:
         report("From `kill -9` to the end of the next turn", interleaved(subjects, 5))
 
 
-SECTIONS = [many_streams, many_asleep, old_session, recovery]
+SECTIONS = [twenty_streams, hundred_streams, many_asleep, old_session, recovery]

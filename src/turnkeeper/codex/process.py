@@ -100,8 +100,10 @@ def marked_processes(home_names: Collection[str]) -> list[psutil.Process]:
             parents[process] = process.ppid()
             if os.getsid(process.pid) in sessions:
                 found.add(process)
-    while children := {p for p, parent in parents.items() if parent in {q.pid for q in found}} - found:
-        found |= children
+    newest = set(found)
+    while pids := {process.pid for process in newest}:
+        newest = {process for process, parent in parents.items() if parent in pids} - found
+        found |= newest
     return list(found)
 
 
