@@ -37,7 +37,7 @@ def run_errand_in(home: Home, launch: Launch, command: str, timeout: float) -> E
     program = launch.program
     try:
         home.furnish(dataclasses.replace(launch, skills=choose_skills([], home.folder)))
-        profile = home.profile if launch.sandbox.profile() else ":danger-full-access"
+        profile = home.profile_for(launch)
         place = ("--permission-profile", profile, "--cd", str(launch.sandbox.workspace))
         script = ("/bin/sh", "-c", f'echo {_BEGUN}; exec /bin/sh -c "$0" >&2', command)
         with home.spool.open("wb") as stdout, home.stderr.open("wb") as stderr:

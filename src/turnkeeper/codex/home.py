@@ -86,6 +86,10 @@ class Home:
     def skills(self) -> Path | None:
         return self._skills_link.readlink() if self._skills_link.is_symlink() else None
 
+    def profile_for(self, launch: Launch) -> str:
+        """The name of the permission profile that a session's commands run under."""
+        return ":danger-full-access" if launch.sandbox.permissions == "full-access" else self.profile
+
     def furnish(self, launch: Launch) -> None:
         """Give a running Codex, which has no thread yet, to one session."""
         for folder in (launch.rollouts, launch.sandbox.temporary):

@@ -23,7 +23,7 @@ def terminal_home(homes: Path, launch: Launch) -> Home:
 def terminal_command(launch: Launch, home: Home, thread_id: str | None, *, fork: bool) -> list[str]:
     thread = launch.thread
     chosen = {
-        "default_permissions": home.profile if launch.sandbox.profile() else ":danger-full-access",
+        "default_permissions": home.profile_for(launch),
         "approval_policy": thread["approvalPolicy"],
         "model": thread["model"],
         "model_provider": thread["modelProvider"],

@@ -123,7 +123,7 @@ class Supervisor:
                     raise
                 opened = await link.call("thread/fork", **params)
         thread = opened["thread"]
-        profile = link.home.profile if launch.sandbox.profile() else ":danger-full-access"
+        profile = link.home.profile_for(launch)
         await link.call(
             "thread/settings/update", threadId=thread["id"], permissions=profile, effort=launch.effort
         )
