@@ -1,3 +1,6 @@
+import contextlib
+import os
+import shutil
 import sys
 
 import msgspec
@@ -12,6 +15,7 @@ from turnkeeper.workspace.carry.capture import capture
 from turnkeeper.workspace.carry.objects import unpacked_size
 from turnkeeper.workspace.carry.restore import restore
 from turnkeeper.workspace.carry.state import TreeState, WorkFile, native, spelled
+from turnkeeper.workspace.git import Git
 
 CONFLICT = """
     git switch -qc other; echo theirs > both; git rm -q edited; git commit -qam Theirs
@@ -79,13 +83,16 @@ def test_a_repository_that_was_never_pushed_needs_only_an_empty_folder(tmp_path,
     assert appearance(target) == appearance(source)
 
 
-def test_a_folder_that_is_no_repository_goes_whole_and_overwrites_nothing(tmp_path, blobs):
+def test_a_folder_that_is_no_repository_goes_whole_and_overwrites_nothing(tmp_path, blobs, monkeypatch):
     source, target = tmp_path / "source", tmp_path / "target"
     sh(source, "mkdir a; echo 1 > a/b; ln -s a c; echo '*.log' > .gitignore; echo 1 > ignored.log")
     sh(target, "echo mine > c")
     with refused("handoff_conflict"):
         carry(source, target, blobs)
     (target / "c").unlink()
+    state = capture(source, blobs).state
+    with killed_at(monkeypatch, "file"):
+        restore(state, blobs, target)
     carry(source, target, blobs)
     assert on_disk(target, skip=()) == on_disk(source, skip=("ignored.log",))
 
@@ -150,6 +157,76 @@ def test_a_restore_that_fails_half_way_is_taken_back(tmp_path, blobs):
     with refused("workspace_invalid"):
         restore(state, blobs, target)
     assert appearance(target) == before
+
+
+class Killed(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def killed_at(monkeypatch, step):
+    """From the step on, as after `kill -9`, nothing more is written. A file is left half-way."""
+    dead = []
+
+    def mortal(real, name_of, last_act=lambda *_: None):
+        def call(*arguments, **options):
+            if not dead and name_of(*arguments) == step:
+                last_act(*arguments)
+                dead.append(True)
+            if dead:
+                raise Killed
+            return real(*arguments, **options)
+
+        return call
+
+    with monkeypatch.context() as patch, contextlib.suppress(Killed):
+        half = mortal(shutil.copyfileobj, lambda *_: "file", lambda source, to: to.write(source.read(1)))
+        patch.setattr(shutil, "copyfileobj", half)
+        patch.setattr(Git, "attempt", mortal(Git.attempt, lambda _, *words: " ".join(words[:2])))
+        patch.setattr(os, "unlink", mortal(os.unlink, lambda *_: None))
+        yield
+        pytest.fail("it was not killed")
+
+
+@pytest.mark.parametrize(
+    ("work", "step"),
+    [
+        (EVERY_KIND_OF_WORK, "update-index -z"),
+        (EVERY_KIND_OF_WORK, "file"),
+        (EVERY_KIND_OF_WORK, "symbolic-ref -m"),
+        (CONFLICT, "symbolic-ref -m"),
+    ],
+    ids=["checked out", "inside a file", "before HEAD moves", "after HEAD has moved"],
+)
+def test_a_restore_that_was_killed_is_finished_by_the_next(tmp_path, blobs, monkeypatch, work, step):
+    source, target = clones(tmp_path)
+    sh(source, work)
+    state = capture(source, blobs).state
+    with killed_at(monkeypatch, step):
+        restore(state, blobs, target)
+    restore(state, blobs, target)
+    assert appearance(target) == appearance(source)
+    assert (target / ".git/MERGE_HEAD").exists() == (work == CONFLICT)
+    assert not list(target.glob(".git/turnkeeper*"))
+
+
+def test_what_the_user_did_after_a_killed_restore_is_named_and_kept(tmp_path, blobs, monkeypatch):
+    source, target = clones(tmp_path)
+    sh(source, EVERY_KIND_OF_WORK)
+    state = capture(source, blobs).state
+    with killed_at(monkeypatch, "update-ref -m"):
+        restore(state, blobs, target)
+    sh(target, "echo mine > edited; echo mine > committed; echo mine > both; git add both; rm both")
+    sh(target, ": > .git/index.lock")
+    with refused("handoff_conflict") as locked:
+        restore(state, blobs, target)
+    assert "index.lock" in locked.value.problem.hint
+    (target / ".git/index.lock").unlink()
+    with refused("handoff_conflict") as conflict:
+        restore(state, blobs, target)
+    assert "both, edited" in conflict.value.problem.detail
+    assert sh(target, "git status -s") == b"MD both\n M edited\n?? committed\n"
+    assert sh(target, "cat edited committed; git show :both") == b"mine\n" * 3
 
 
 def test_a_later_capture_packs_only_the_newer_commits(tmp_path, blobs):

@@ -1,15 +1,23 @@
 """Reads and writes the files of a work tree without following a link, wherever in a path it is."""
 
 import contextlib
+import errno
+import hashlib
 import io
 import os
 import shutil
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+import msgspec
+
+from turnkeeper.workspace.carry.blobs import CHUNK
 from turnkeeper.workspace.carry.state import MAX_PATH, WorkFile, native, parents
+
+# The mode of a file until it is whole.
+_HALF_WRITTEN = 0o400
 
 
 @contextlib.contextmanager
@@ -34,8 +42,10 @@ def look(root: Path, path: str) -> os.stat_result | None:
     try:
         with _parent(root, path) as (folder, name):
             return os.lstat(name, dir_fd=folder)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG):
+            return None
+        raise
 
 
 def read_file(root: Path, path: str, keep: Callable[[IO[bytes]], str]) -> WorkFile:
@@ -50,14 +60,33 @@ def read_file(root: Path, path: str, keep: Callable[[IO[bytes]], str]) -> WorkFi
             return WorkFile(path, keep(file), mode=found.st_mode & 0o777)
 
 
+def _sha256(content: Any) -> str:
+    return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def is_there(root: Path, file: WorkFile) -> bool:
+    return read_file(root, file.path, _sha256) == msgspec.structs.replace(file, intent_to_add=False)
+
+
+def is_half_written(root: Path, path: str, source: Path) -> bool:
+    """Whether `write_file` was stopped there, so that the file holds nothing but the start of `source`."""
+    found = look(root, path)
+    if found is None or found.st_mode != stat.S_IFREG | _HALF_WRITTEN:
+        return False
+    with (root / native(path)).open("rb") as part, source.open("rb") as whole:
+        return all(piece == whole.read(len(piece)) for piece in iter(lambda: part.read(CHUNK), b""))
+
+
 def write_file(root: Path, file: WorkFile, content: IO[bytes]) -> None:
     """Where nothing is."""
     with _parent(root, file.path, create=True) as (folder, name):
         if file.link:
             os.symlink(content.read(MAX_PATH), name, dir_fd=folder)
             return
-        with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as target:
+        descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, _HALF_WRITTEN, dir_fd=folder)
+        with open(descriptor, "wb") as target:
             shutil.copyfileobj(content, target)
+            target.flush()
             os.fchmod(target.fileno(), file.mode)
 
 

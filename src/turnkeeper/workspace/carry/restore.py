@@ -6,18 +6,29 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import msgspec
 
-from turnkeeper.files import remove_tree
+from turnkeeper.files import remove_tree, write_private
 from turnkeeper.protocol.changes import listed
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.workspace.carry.blobs import Blobs
 from turnkeeper.workspace.carry.capture import repository_of
-from turnkeeper.workspace.carry.disk import look, read_file, remove_file, write_file
+from turnkeeper.workspace.carry.disk import is_half_written, is_there, look, remove_file, write_file
+from turnkeeper.workspace.carry.leftovers import remove_written, take_back
 from turnkeeper.workspace.carry.objects import as_lines, streamed
-from turnkeeper.workspace.carry.state import GITLINK, History, TreeState, WorkFile, native, parents, spelled
+from turnkeeper.workspace.carry.state import (
+    ABSENT,
+    GITLINK,
+    History,
+    Staged,
+    TreeState,
+    WorkFile,
+    native,
+    parents,
+    spelled,
+)
 from turnkeeper.workspace.carry.status import (
     Indexed,
     answer,
@@ -25,10 +36,13 @@ from turnkeeper.workspace.carry.status import (
     current_branch,
     read_index,
     read_status,
+    write_index,
 )
-from turnkeeper.workspace.git import Git, Repository, join_paths
+from turnkeeper.workspace.git import Git, Repository, join_paths, locked
 
 MAX_CHECKED_OUT = 1_000_000
+# In the git folder, from the first write until HEAD has moved.
+_UNDER_WAY = "turnkeeper-restore"
 
 
 def restore(
@@ -36,20 +50,18 @@ def restore(
 ) -> Path:
     """Returns the folder to work in. `branch` replaces the state's own.
 
-    A state that is there already is left alone, so this can be repeated. `limit` bounds the bytes
-    that are checked out.
+    It can be repeated: a state that is there already is left alone, and a restore that was killed is
+    finished. `limit` bounds the bytes that are checked out.
     """
     if state.history is None:
-        missing = [file for file in state.files if not _is_there(folder, file)]
-        _refuse_local_work(_in_the_way(folder, [file.path for file in missing], {}), "would be overwritten")
-        with contextlib.ExitStack() as undo:
-            _write_files(folder, missing, blobs, undo)
-            undo.pop_all()
+        _restore_files(folder, state.files, blobs)
         return folder
     history = msgspec.structs.replace(state.history, branch=branch or state.history.branch)
     with contextlib.ExitStack() as undo:
         repository = _repository_for(folder, history, state.subfolder, undo)
-        _Restoration(repository, state, history, blobs, limit).run()
+        with locked(repository.git_dir) as lock:
+            git = Git(repository.root, repository.git_dir, locks=(lock,))
+            _Restoration(git, repository.git_dir, state, history, blobs, limit).run()
         undo.pop_all()
     workspace = repository.root / native(state.subfolder)
     if workspace.resolve() != workspace:
@@ -78,12 +90,14 @@ def _repository_for(folder: Path, history: History, subfolder: str, undo: contex
     return Repository(folder, folder / ".git", folder / ".git")
 
 
-def _sha256(content: Any) -> str:
-    return hashlib.file_digest(content, "sha256").hexdigest()
-
-
-def _is_there(root: Path, file: WorkFile) -> bool:
-    return read_file(root, file.path, _sha256) == msgspec.structs.replace(file, intent_to_add=False)
+def _restore_files(folder: Path, files: list[WorkFile], blobs: Blobs) -> None:
+    missing = [file for file in files if file.blob and not is_there(folder, file)]
+    paths = [f.path for f in missing if not is_half_written(folder, f.path, blobs.path(f.blob or ""))]
+    _refuse_local_work(_in_the_way(folder, paths, {}), "would be overwritten")
+    with contextlib.ExitStack() as undo:
+        undo.callback(remove_written, folder, missing, blobs)
+        _write_files(folder, missing, blobs)
+        undo.pop_all()
 
 
 def _in_the_way(root: Path, paths: Iterable[str], index: dict[str, Indexed]) -> Iterator[str]:
@@ -109,7 +123,7 @@ def _files_under(root: Path, path: str) -> Iterator[str]:
         yield from (spelled(os.path.relpath(os.path.join(parent, name), root)) for name in files + links)
 
 
-def _write_files(root: Path, files: list[WorkFile], blobs: Blobs, undo: contextlib.ExitStack) -> None:
+def _write_files(root: Path, files: list[WorkFile], blobs: Blobs) -> None:
     # All removals first: a file may take the place of a folder, or the other way round.
     for file in files:
         remove_file(root, file.path)
@@ -119,13 +133,8 @@ def _write_files(root: Path, files: list[WorkFile], blobs: Blobs, undo: contextl
                 with blobs.path(file.blob).open("rb") as content:
                     write_file(root, file, content)
             except (OSError, ValueError) as error:
-                # Where case does not count, the name may be taken by a file that is not ours.
-                if not isinstance(error, FileExistsError):
-                    with contextlib.suppress(OSError):
-                        remove_file(root, file.path)
                 detail = f"{file.path} cannot be written in {root}: {error}."
                 raise TurnkeeperError.of("workspace_invalid", detail) from error
-            undo.callback(remove_file, root, file.path)
 
 
 def _entries(listing: IO[bytes]) -> Iterator[str]:
@@ -137,26 +146,49 @@ def _entries(listing: IO[bytes]) -> Iterator[str]:
 
 class _Restoration:
     def __init__(
-        self, repository: Repository, state: TreeState, history: History, blobs: Blobs, limit: int | None
+        self, git: Git, git_dir: Path, state: TreeState, history: History, blobs: Blobs, limit: int | None
     ) -> None:
-        self.repository, self.root, self.git = repository, repository.root, repository.git()
+        self.git, self.root, self.git_dir = git, git.folder, git_dir
         self.state, self.history, self.blobs, self.limit = state, history, blobs, limit
         self.ref = history.branch and f"refs/heads/{native(history.branch)}"
-        self.old_head = commit_id(self.git, "HEAD")
+        self.old_head = commit_id(git, "HEAD")
+        self.before = self.old_head or git.text("hash-object", "-t", "tree", "--stdin")
+        self.after = history.head or self.before
+        self.mark = git_dir / _UNDER_WAY
 
     def run(self) -> None:
         """Everything is checked before the first file is touched, and the branch moves last."""
-        if not self._needed():
-            return
-        self._load_objects()
-        self._check_branches()
-        index = read_index(self.git)
-        paths = [*self._checked_out(index), *(file.path for file in self.state.files)]
-        _refuse_local_work(_in_the_way(self.root, paths, index), "would be overwritten")
-        with contextlib.ExitStack() as undo:
-            self._write(undo)
+        self._require_unlocked_index()
+        digest = hashlib.sha256(msgspec.json.encode(self.state)).hexdigest()
+        this_restore = f"v1 {self.before} {digest}\n".encode()
+        if self.mark.exists() and self.mark.read_bytes() == this_restore:
+            self._take_back()
+        if self._needed():
+            self._load_objects()
+            self._check_branches()
+            index = read_index(self.git)
+            paths = [*self._checked_out(index), *(file.path for file in self.state.files)]
+            _refuse_local_work(_in_the_way(self.root, paths, index), "would be overwritten")
+            with contextlib.ExitStack() as undo:
+                write_private(self.mark, this_restore)
+                undo.callback(self._take_back)
+                self._write()
+                self._move_head()
+                undo.pop_all()
+        elif self.mark.exists():
+            # It was killed just as HEAD had moved.
             self._move_head()
-            undo.pop_all()
+        self.mark.unlink(missing_ok=True)
+
+    def _require_unlocked_index(self) -> None:
+        if (lock := self.git_dir / "index.lock").exists():
+            hint = f"If no git is running there, remove {lock}. Then try again."
+            detail = f"Git is at work in {self.root}, or was killed there."
+            raise TurnkeeperError.of("handoff_conflict", detail, hint=hint)
+
+    def _take_back(self) -> None:
+        take_back(self.git, self.state, self.blobs, self.before, self.after)
+        self.mark.unlink()
 
     def _needed(self) -> bool:
         # A submodule that is not at its recorded commit is not touched, so it is in nobody's way.
@@ -166,15 +198,14 @@ class _Restoration:
             (self.old_head, current_branch(self.git)) == (history.head, history.branch)
             and [item for entry in edits for item in entry.staged] == state.staged
             and {entry.path for entry in edits if not entry.submodule} <= {file.path for file in state.files}
-            and all(_is_there(self.root, file) for file in state.files)
+            and all(is_there(self.root, file) for file in state.files)
         ):
             return False
         _refuse_local_work((entry.path for entry in edits), "is not committed")
         for name in ("MERGE_HEAD", "rebase-merge", "rebase-apply"):
-            if (self.repository.git_dir / name).exists():
-                raise TurnkeeperError.of(
-                    "handoff_conflict", f"A merge or rebase is under way in {self.root}."
-                )
+            if (self.git_dir / name).exists():
+                detail = f"A merge or rebase is under way in {self.root}."
+                raise TurnkeeperError.of("handoff_conflict", detail)
         return True
 
     def _load_objects(self) -> None:
@@ -230,23 +261,18 @@ class _Restoration:
                     raise TurnkeeperError.of("handoff_too_large", detail)
         return [*written, *gone]
 
-    def _write(self, undo: contextlib.ExitStack) -> None:
-        git, state, head = self.git, self.state, self.history.head
-        before = self.old_head or git.text("hash-object", "-t", "tree", "--stdin")
+    def _write(self) -> None:
+        git, state = self.git, self.state
         # `read-tree` takes a file whose time has changed for an edited one.
         git.attempt("update-index", "-q", "--ignore-submodules", "--refresh")
-        git.run("read-tree", "-m", "-u", before, head or before)
-        undo.callback(git.attempt, "read-tree", "--reset", "-u", before)
-        undo.callback(git.attempt, "read-tree", "--reset", head or before)
-        # Mode 0 clears every stage of a path. What is only meant to be added gets a new entry too.
-        nothing = "0" * len(before)
-        meant = [native(file.path) for file in state.files if file.intent_to_add]
-        cleared = [f"0 {nothing}\t{path}" for path in (*(native(item.path) for item in state.staged), *meant)]
-        added = [f"{item.mode} {item.object} {item.stage}\t{native(item.path)}" for item in state.staged]
-        git.run("update-index", "-z", "--index-info", input=join_paths([*cleared, *added]))
-        _write_files(self.root, state.files, self.blobs, undo)
+        git.run("read-tree", "-m", "-u", self.before, self.after)
+        # What is only meant to be added gets a new entry too.
+        meant = [file.path for file in state.files if file.intent_to_add]
+        cleared = (*(item.path for item in state.staged), *meant)
+        write_index(git, [*(Staged(path, ABSENT, "0" * len(self.before)) for path in cleared), *state.staged])
+        _write_files(self.root, state.files, self.blobs)
         if meant:
-            literal = join_paths(f":(literal){path}" for path in meant)
+            literal = join_paths(f":(literal){native(path)}" for path in meant)
             git.run("add", "-N", "--force", "--pathspec-from-file=-", "--pathspec-file-nul", input=literal)
 
     def _move_head(self) -> None:
@@ -260,4 +286,4 @@ class _Restoration:
             # It fails, harmlessly, where this clone has no such remote branch.
             git.attempt("branch", f"--set-upstream-to={native(history.upstream)}")
         if history.merge_heads:
-            (self.repository.git_dir / "MERGE_HEAD").write_bytes(as_lines(history.merge_heads))
+            (self.git_dir / "MERGE_HEAD").write_bytes(as_lines(history.merge_heads))

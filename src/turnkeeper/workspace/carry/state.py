@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 from urllib.parse import unquote_to_bytes
 
 from msgspec import Meta, Struct
@@ -12,7 +12,7 @@ ObjectId = Annotated[str, Meta(pattern=r"^(?:[0-9a-f]{40}|[0-9a-f]{64})\Z")]
 RefName = Annotated[str, Meta(pattern=r"^[^-\x00-\x20][^\x00-\x20]*\Z", max_length=1024)]
 
 GITLINK = "160000"
-ABSENT = "000000"
+ABSENT: Final = "000000"
 MAX_PATH = 4096
 
 _NEEDS_ESCAPE = re.compile(r"%(?=[0-9A-Fa-f]{2})|[\udc80-\udcff]")

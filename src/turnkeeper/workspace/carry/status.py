@@ -1,11 +1,12 @@
-"""What git says of a work tree and its index. Asking changes neither."""
+"""A work tree's status and index, in spelled paths. Reading changes neither."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from turnkeeper.workspace.carry.state import ABSENT, GITLINK, Staged, spelled
-from turnkeeper.workspace.git import Git
+from turnkeeper.workspace.carry.state import ABSENT, GITLINK, Staged, native, spelled
+from turnkeeper.workspace.git import Git, join_paths
 
 UNTRACKED, IGNORED = "??", "!!"
 
@@ -62,6 +63,12 @@ def read_index(git: Git) -> dict[str, Indexed]:
         tag, mode, id, _ = details.split(" ")
         index[spelled(path)] = Indexed(mode, id, tag == "S" or tag.islower())
     return index
+
+
+def write_index(git: Git, entries: Iterable[Staged]) -> None:
+    """In order. An absent entry clears every stage of its path."""
+    lines = (f"{item.mode} {item.object} {item.stage}\t{native(item.path)}" for item in entries)
+    git.run("update-index", "-z", "--index-info", input=join_paths(lines))
 
 
 def answer(git: Git, *arguments: str) -> str | None:
