@@ -1,6 +1,7 @@
 """Checkpoints and worktrees through the server, with the real Codex."""
 
 import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,7 +10,6 @@ import pytest
 from support import eventually, history, processes_under, refused
 from workspaces.repos import contents, write
 
-from turnkeeper.client import TurnkeeperError
 from turnkeeper.testing import Gate, ScriptedModel, patch, say, shell, together
 from turnkeeper.testing.rig import Rig
 
@@ -191,8 +191,10 @@ def test_a_worktree_that_cannot_be_made_leaves_nothing(rig, client, folder):
     made = [client.create_session(folder, "once", worktree=True, key="k").id for _ in range(2)]
     assert made[0] == made[1]
     sessions = set((rig.data / "sessions").iterdir())
+    # Its output is no file, so a limit on their size does not stop it.
+    noisy = "ulimit -f 1; sleep 600 & head -c 3000000 /dev/zero && printf '\\nno such package' && exit 7"
     with refused("setup_failed") as failure:
-        client.create_session(folder, worktree=True, setup="echo no such package; exit 7")
+        client.create_session(folder, worktree=True, setup=noisy)
     assert failure.value.problem.detail == "It exited with 7. no such package"
     with refused("invalid_request"):
         client.create_session(folder, worktree=True, copy=[".env"])
@@ -208,14 +210,25 @@ def test_a_worktree_that_cannot_be_made_leaves_nothing(rig, client, folder):
     assert set((rig.data / "sessions").iterdir()) == sessions
 
 
-def test_stop_ends_a_set_up_command_and_leaves_no_worktree(rig, client, folder):
+def test_stop_ends_a_set_up_command_and_a_stuck_git_and_leaves_no_worktree(rig, client, folder):
+    def running():
+        return [process.info["cmdline"] for process in processes_under(rig.root)]
+
+    stuck = rig.repository("stuck")
+    os.mkfifo(stuck / ".git" / "silent")
+    rig.git("config", "include.path", "silent", cwd=stuck)
     client.sessions()
     with ThreadPoolExecutor() as pool:
-        creating = pool.submit(client.create_session, folder, worktree=True, setup="touch begun; sleep 600")
-        eventually(lambda: list(rig.data.glob("sessions/*/worktree/*/begun")))
-        assert rig.cli("stop").returncode == 0
-        assert isinstance(creating.exception(), TurnkeeperError)
-    eventually(lambda: not processes_under(rig.root))
+        creating = [
+            pool.submit(client.create_session, place, worktree=True, setup="trap '' TERM; sleep 600")
+            for place in (folder, stuck)
+        ]
+        eventually(lambda: ["sleep", "600"] in running() and any("rev-parse" in words for words in running()))
+        assert client.stop_server()
+        # The server lets go of its lock a moment before it exits.
+        assert [words for words in running() if words and "serve" not in words] == []
+        assert [future.exception().code for future in creating] == ["server_stopped"] * 2
+    eventually(lambda: not running())
     assert rig.git("branch", cwd=folder) == "* main\n"
 
 

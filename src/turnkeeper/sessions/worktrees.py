@@ -6,10 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from turnkeeper.codex.errand import Errand, run_errand_in
-from turnkeeper.codex.home import Home
-from turnkeeper.codex.launch import Launch, plan_launch
-from turnkeeper.codex.process import end_processes
+from turnkeeper.codex.errand import run_errand
+from turnkeeper.codex.launch import plan_launch
 from turnkeeper.files import remove_tree
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.api import NewSession
@@ -40,7 +38,12 @@ class Place:
 def worktree_of(settings: Settings, session: StoredSession) -> Worktree:
     if worktree := Worktree.of(settings.session_folder(session.id)):
         return worktree
-    raise TurnkeeperError.of("no_worktree", f"{session.name or session.id} works in {session.workspace}.")
+    name = session.name or session.id
+    if session.source:
+        detail = f"{name} works in its own clone of {session.source.repository}."
+        hint = f"To get its work, run `turnkeeper bundle {name} -o work.bundle && git pull work.bundle`."
+        raise TurnkeeperError.of("no_worktree", detail, hint=hint)
+    raise TurnkeeperError.of("no_worktree", f"{name} works in {session.workspace}.")
 
 
 async def place_new(rt: Storage, session_id: str, new: NewSession, folder: Path, options: Options) -> Place:
@@ -94,19 +97,6 @@ def remove_session_folder(folder: Path) -> None:
     remove_tree(folder)
 
 
-async def _errand(settings: Settings, launch: Launch, command: str) -> Errand:
-    """A server that stops ends it; after a crash, the next one ends it with the other orphans."""
-    home = Home.create(settings.homes, launch.program)
-    running = in_thread(run_errand_in, home, launch, command, settings.setup_timeout)
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        while not running.done():
-            await asyncio.to_thread(end_processes, {home.name})
-            await asyncio.wait([running], timeout=0.1)
-        raise
-
-
 class _Making:
     def __init__(
         self, rt: Storage, session_id: str, plan: Plan, options: Options, parent: Worktree | None = None
@@ -117,17 +107,20 @@ class _Making:
         self._model = parent if parent and not parent.plan.removed else None
 
     async def run(self, name: str | None) -> Place:
-        """If it fails, nothing is left."""
-        worktree, creating = self._worktree, in_thread(self._create, name)
+        """If it fails or is cancelled, nothing is left."""
+        making = in_thread(self._make, name)
         try:
-            skipped = await asyncio.shield(creating)
-            if worktree.plan.setup:
-                await self._set_up(worktree.plan.setup)
-            await in_thread(worktree.begin, self._model)
+            return await asyncio.shield(making)
         except BaseException:
-            await asyncio.wait([creating])
+            await asyncio.gather(making, return_exceptions=True)
             await in_thread(remove_session_folder, self._folder)
             raise
+
+    def _make(self, name: str | None) -> Place:
+        worktree, skipped = self._worktree, self._create(name)
+        if worktree.plan.setup:
+            self._set_up(worktree.plan.setup)
+        worktree.begin(self._model)
         return Place(worktree.workspace, (self._announcement(skipped),))
 
     def _create(self, name: str | None) -> list[Skipped]:
@@ -153,7 +146,7 @@ class _Making:
             raise TurnkeeperError.of("files_unwritable", f"No worktree: {printable(str(error))}") from error
         return [Skipped(printable(path), why) for path, why in skipped.items() if root / path not in named]
 
-    async def _set_up(self, command: str) -> None:
+    def _set_up(self, command: str) -> None:
         """In the sandbox, since it runs the repository's code, which an agent may have written."""
         settings, options = self._rt.settings, self._options
         # The usual places for these are in $HOME, which is read-only there.
@@ -166,7 +159,7 @@ class _Making:
             env={**caches, **options.env},
         )
         launch = plan_launch(settings, self._id, self._worktree.workspace, installing)
-        done = await _errand(settings, launch, command)
+        done = run_errand(settings.homes, launch, command, settings.setup_timeout)
         if done.exit_code != 0:
             late = done.exit_code is None
             how = (

@@ -14,3 +14,8 @@ _THREADS = ThreadPoolExecutor(32, thread_name_prefix="git")
 def in_thread(job: Callable[[*Arguments], T], *arguments: *Arguments) -> asyncio.Future[T]:
     """The job starts now, not when it is awaited."""
     return asyncio.get_running_loop().run_in_executor(_THREADS, job, *arguments)
+
+
+def join_threads() -> None:
+    """Wait for the jobs that nobody awaits any more. No other can start afterwards."""
+    _THREADS.shutdown()
