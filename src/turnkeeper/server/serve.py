@@ -23,15 +23,19 @@ from turnkeeper.server.context import Exit, Service
 from turnkeeper.server.logs import configure_logging
 from turnkeeper.server.metrics import Metrics
 from turnkeeper.server.publishing import Publishing
+from turnkeeper.server.stragglers import end_stragglers
 from turnkeeper.sessions.cleanup.collector import Collector
 from turnkeeper.sessions.local import local_runtime
 from turnkeeper.sessions.notifier import Notifier
 from turnkeeper.sessions.runtime import Hosts, Runtime, Storage, open_storage
 from turnkeeper.settings import Settings
+from turnkeeper.workspace.threads import join_threads
 
 log = logging.getLogger(__name__)
 
 GRACEFUL_SECONDS = 2
+# How long the hosts' last checkpoints may take before git counts as stuck.
+HOSTS_SECONDS = 30
 
 OpenRuntime = Callable[[Storage], contextlib.AbstractAsyncContextManager[tuple[Runtime, Hosts]]]
 
@@ -52,6 +56,8 @@ def serve(settings: Settings, *, background: bool = False, runtime: OpenRuntime 
         with listen(settings, previous) as listener, open_storage(settings) as storage:
             configure_logging(storage.sealing.redactor(Options()))
             how = uvloop.run(_serve(storage, runtime, listener, background))
+            # Under the lock, since `stop` returns once that is free.
+            join_threads()
         if how == "restart" and not background:
             print("restarting", file=lock, flush=True)
             os.execv(sys.executable, sys.orig_argv)
@@ -96,10 +102,14 @@ async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket
         if how == "stop":
             with contextlib.suppress(OSError):
                 settings.stop_marker.touch()
+        loop.call_later(HOSTS_SECONDS, end_stragglers)
         await (hosts.stop() if how == "stop" else hosts.leave())
         storage.journal.changes.close()
         http.should_exit = True
         await serving
+        end_stragglers()
+        # Uvicorn has cancelled these. Unless they clean up now, the loop's end cancels that too.
+        await asyncio.gather(*http.server_state.tasks, return_exceptions=True)
         await publishing.catch_up(GRACEFUL_SECONDS)
         for chore in running:
             chore.cancel()
