@@ -20,6 +20,13 @@ def find_codex(chosen: str | None) -> Path:
     return _bundled()
 
 
+def is_bundled(binary: Path) -> bool:
+    try:
+        return binary == _bundled()
+    except TurnkeeperError:
+        return False
+
+
 @cache
 def _bundled() -> Path:
     try:

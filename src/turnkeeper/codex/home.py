@@ -86,6 +86,10 @@ class Home:
     def skills(self) -> Path | None:
         return self._skills_link.readlink() if self._skills_link.is_symlink() else None
 
+    def environment(self, program: Program) -> dict[str, str]:
+        """For a Codex that runs in this home."""
+        return {**program.environment, **self.marker, "CODEX_HOME": str(self.codex_home)}
+
     def profile_for(self, launch: Launch) -> str:
         """The name of the permission profile that a session's commands run under."""
         return ":danger-full-access" if launch.sandbox.permissions == "full-access" else self.profile

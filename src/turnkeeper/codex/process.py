@@ -43,12 +43,6 @@ class Process:
 
     @classmethod
     def start(cls, home: Home, program: Program) -> Self:
-        environment = {
-            **program.environment,
-            **home.marker,
-            "CODEX_HOME": str(home.codex_home),
-            "NO_COLOR": "1",
-        }
         with (
             # Codex holds both ends of the FIFO, so it sees no end of input when we die.
             home.fifo.open("r+b", buffering=0) as stdin,
@@ -62,7 +56,7 @@ class Process:
                     stdout=stdout,
                     stderr=stderr,
                     cwd=home.codex_home,
-                    env=environment,
+                    env={**home.environment(program), "NO_COLOR": "1"},
                     start_new_session=True,
                 )
             except OSError as error:

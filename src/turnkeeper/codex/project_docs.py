@@ -23,7 +23,7 @@ def _listed(config: Table, key: str, default: tuple[str, ...]) -> tuple[str, ...
     return tuple(map(str, value)) if isinstance(value, list) else default
 
 
-def _folders(workspace: Path, config: Table) -> list[Path]:
+def project_folders(workspace: Path, config: Table) -> list[Path]:
     """From the project's root down to the workspace."""
     upwards = [workspace, *workspace.parents]
     markers = _listed(config, "project_root_markers", (".git",))
@@ -51,7 +51,7 @@ def _read(path: Path, limit: int, sandbox: Sandbox) -> bytes:
 
 
 def _project_docs(sandbox: Sandbox, config: Table) -> Iterator[str]:
-    folders = _folders(sandbox.workspace, config)
+    folders = project_folders(sandbox.workspace, config)
     trust = (table(table(config, "projects"), str(folder)).get("trust_level") for folder in folders[::-1])
     if next(filter(None, trust), None) == "untrusted":
         return

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnkeeper import __version__
+from turnkeeper.codex.databases import blanks_folder, give_blanks
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Program
 from turnkeeper.codex.pipes import encode_frame
 from turnkeeper.codex.process import Process, discard_homes
+from turnkeeper.codex.watching import quieten
 from turnkeeper.protocol.errors import TurnkeeperError
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,8 @@ class Started:
 def start_codex(homes: Path, program: Program) -> Started:
     home = Home.create(homes, program)
     try:
+        give_blanks(blanks_folder(homes, program.binary), home.codex_home)
+        quieten(home.codex_home, program)
         # Open first: a FIFO that nobody holds open forgets what was written to it.
         with open(os.open(home.fifo, os.O_RDWR), "wb", buffering=0) as fifo:
             fifo.write(INITIALIZE + b"\n")

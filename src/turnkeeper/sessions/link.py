@@ -47,6 +47,8 @@ class Link:
         self._token_awaited = False
         # What Codex was started with; unknown after an adoption.
         self.sandbox: Sandbox | None = None
+        self.skills_stamp: object = None
+        self._unsent: list[bytes] = []
         self._replies: dict[str, Frame | None] = {}
 
     def alive(self) -> bool:
@@ -90,11 +92,15 @@ class Link:
 
     async def send(self, frame: dict[str, Any], *, journaled: dict[str, Any] | None = None) -> None:
         line = encode_frame(frame)
-        await self.seat.append(
-            [sent(self.seat.redactor.line(encode_frame(journaled) if journaled else line))]
-        )
-        await self._write(line)
+        public = self.seat.redactor.line(encode_frame(journaled) if journaled else line)
+        waiting, self._unsent = self._unsent, []
+        await self.seat.append([*map(sent, waiting), sent(public)])
+        await self._write(b"\n".join([*waiting, line]))
         self._committed_at, self._token_awaited = self._sent_at, True
+
+    def send_with_next(self, frame: dict[str, Any]) -> None:
+        """Saves a commit. The frame must hold no secret."""
+        self._unsent.append(encode_frame(frame))
 
     async def post(self, method: str, **params: Any) -> None:
         """Send a request whose reply is left to the reducer."""

@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 
+from turnkeeper.codex.databases import blanks_folder, keep_blanks
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.process import Process, discard_homes, end_processes
 from turnkeeper.codex.spares import INITIALIZE, INITIALIZE_ID, Spares
 from turnkeeper.codex.thread_tools import set_thread_tools
+from turnkeeper.codex.watching import environments, skills_stamp
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.records import decided, sent
@@ -53,6 +55,8 @@ class Supervisor:
         recorded = self.seat.state.codex.process
         if self.link and recorded and recorded.fingerprint == launch.fingerprint and self.link.alive():
             self.link.home.show_instructions(launch)
+            if self.link.skills_stamp != skills_stamp(launch):
+                await _show_skills(self.link, launch)
             return self.link
         await self.retire("The session's settings changed.")
         try:
@@ -100,11 +104,14 @@ class Supervisor:
     async def _greet(self, link: Link, launch: Launch) -> str:
         """Finish the handshake, and return Codex's version."""
         greeting = await link.reply(INITIALIZE_ID, "initialize")
+        blanks = blanks_folder(self.seat.rt.settings.homes, launch.program.binary)
+        if not blanks.exists():
+            await asyncio.to_thread(keep_blanks, link.home.codex_home, blanks)
         link.home.furnish(launch)
-        link.sandbox = launch.sandbox
-        await link.send({"method": "initialized"})
-        if skills := link.home.skills:
-            await link.call("skills/extraRoots/set", extraRoots=[str(skills)])
+        link.sandbox, link.skills_stamp = launch.sandbox, skills_stamp(launch)
+        link.send_with_next({"method": "initialized"})
+        if link.home.skills:
+            await _show_skills(link, launch)
         # "turnkeeper/0.173.0 (Debian ...)"
         return str(greeting.get("userAgent")).partition("/")[2].partition(" ")[0]
 
@@ -123,9 +130,12 @@ class Supervisor:
                     raise
                 opened = await link.call("thread/fork", **params)
         thread = opened["thread"]
-        profile = link.home.profile_for(launch)
         await link.call(
-            "thread/settings/update", threadId=thread["id"], permissions=profile, effort=launch.effort
+            "thread/settings/update",
+            threadId=thread["id"],
+            permissions=link.home.profile_for(launch),
+            environments=environments(launch),
+            effort=launch.effort,
         )
         # A resumed thread goes on with the instructions in its history, whatever it is given.
         if state.thread_id and state.instructions != launch.instructions_digest:
@@ -136,6 +146,12 @@ class Supervisor:
         await self.seat.record(
             d.ThreadOpened(thread["id"], opened.get("model"), version, launch.instructions_digest)
         )
+
+
+async def _show_skills(link: Link, launch: Launch) -> None:
+    """Codex also forgets the skills that it found before."""
+    link.skills_stamp, folder = skills_stamp(launch), link.home.skills
+    await link.call("skills/extraRoots/set", extraRoots=[str(folder)] if folder else [])
 
 
 def _explained(error: TurnkeeperError, launch: Launch) -> TurnkeeperError:

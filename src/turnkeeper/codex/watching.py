@@ -1,0 +1,42 @@
+"""Keeps Codex from watching for skills, and tells instead when they have changed.
+
+For a skills folder that does not exist, Codex watches the nearest parent that does: its own home, the
+user's, and /etc. Every write to its databases, and every program that starts anywhere on the machine,
+then wakes every Codex. It watches nothing for a thread that is opened with no environment.
+"""
+
+import contextlib
+from pathlib import Path
+
+from turnkeeper.codex.binary import is_bundled
+from turnkeeper.codex.launch import Launch, Program
+from turnkeeper.codex.project_docs import project_folders
+
+_NO_DEFAULT_ENVIRONMENT = 'default = "none"\ninclude_local = true\n'
+_SYSTEM_SKILLS = Path("/etc/codex/skills")
+
+
+def quieten(codex_home: Path, program: Program) -> None:
+    """Before an app-server starts. Its threads then have no tools until they get `environments`."""
+    # Sub-agents' threads are still watched.
+    (codex_home / "skills" / ".system").mkdir(parents=True)
+    # Another version might not know `environments`, and would leave a thread without tools in silence.
+    if is_bundled(program.binary):
+        (codex_home / "environments.toml").write_text(_NO_DEFAULT_ENVIRONMENT)
+
+
+def environments(launch: Launch) -> list[dict[str, str]]:
+    return [{"environmentId": "local", "cwd": launch.thread["cwd"]}]
+
+
+def skills_stamp(launch: Launch) -> frozenset[tuple[Path, int]]:
+    """Differs when a skill that Codex finds by itself has come, gone or changed."""
+    project = project_folders(launch.sandbox.workspace, launch.program.config)
+    roots = [folder / name / "skills" for folder in project for name in (".agents", ".codex")]
+    roots += [Path(launch.program.environment.get("HOME", "/"), ".agents", "skills"), _SYSTEM_SKILLS]
+    found = set()
+    for root in filter(Path.is_dir, roots):
+        with contextlib.suppress(OSError):
+            for file in (*root.glob("*/SKILL.md"), *root.glob("*/*/SKILL.md")):
+                found.add((file, file.stat().st_ctime_ns))
+    return frozenset(found)
