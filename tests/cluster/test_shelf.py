@@ -29,7 +29,7 @@ class Machine:
     def __init__(self, rig, store, name):
         self.rig, self.store = rig, store
         settings = msgspec.structs.replace(store.settings, home=rig.root / name)
-        self.shelf = SharedShelf(settings, store.database, Saves(Cipher(None)))
+        self.shelf = SharedShelf(settings, store.database, Saves(Cipher("a key")))
         self.clone = Clone.of(settings, "ses_1", Remotes(settings.home).resolve(str(rig.workspace), None))
         self.files, self.rollout = self.clone.workspace, self.clone.folder / "rollouts" / "thread.jsonl"
 

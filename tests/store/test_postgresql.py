@@ -10,6 +10,7 @@ from support import refused
 from turnkeeper.sessions.runtime import open_storage
 from turnkeeper.store.cipher import Cipher
 from turnkeeper.store.cluster_tables import sealed
+from turnkeeper.store.keys import ROWS_PER_READ, rekey, require_keys
 from turnkeeper.store.shared_vault import SharedVault
 
 KEY = "k" * 32
@@ -59,24 +60,40 @@ async def test_a_process_that_freezes_in_a_transaction_loses_its_locks(on_postgr
 
 
 @in_a_loop
-async def test_the_shared_vault_keeps_nothing_in_the_clear_and_opens_only_with_its_key(store):
-    with refused("settings_invalid"):
-        await SharedVault(store.database, Cipher(None)).put("ses_1", "options", b"hunter2")
+async def test_the_shared_vault_keeps_nothing_in_the_clear_and_no_value_opens_in_another_row(store):
     vault = SharedVault(store.database, Cipher(KEY))
     for value in (b"first", b"hunter2"):
         await vault.put("ses_1", "options", value)
 
     assert await SharedVault(store.database, Cipher(KEY)).get("ses_1", "options") == b"hunter2"
     assert not any(b"hunter2" in row.value for row in await store.queries.rows(select(sealed)))
-    for key in ("another" * 5, None):
-        with refused("settings_invalid"):
-            SharedVault(store.database, Cipher(key))
     moved = update(sealed).where(sealed.c.session_id == "ses_1").values(session_id="ses_2")
     store.database.write_now(lambda connection: connection.execute(moved))
-    with refused("settings_invalid"):
+    with refused("save_failed"):
         await vault.get("ses_2", "options")
     await vault.clear("ses_2")
     assert await vault.get("ses_2", "options") is None
+
+
+@in_a_loop
+async def test_a_process_starts_only_with_every_key_in_use_and_rekeying_retires_the_old_one(store):
+    def start(*keys):
+        require_keys(store.database, cipher := Cipher(*keys))
+        return SharedVault(store.database, cipher)
+
+    with refused("settings_invalid"):
+        Cipher.of(store.settings)
+    old = start(KEY)
+    for number in range(ROWS_PER_READ + 1):
+        await old.put("ses_1", f"turn_{number}", b"hunter2")
+    with refused("settings_invalid"):
+        start("new")
+    await start("new", KEY).put("ses_1", "options", b"later")
+
+    assert [await rekey(store.database, Cipher("new", KEY)) for _ in range(2)] == [ROWS_PER_READ + 1, 0]
+    assert await start("new").get("ses_1", "turn_9") == b"hunter2"
+    with refused("settings_invalid"):
+        start(KEY)
 
 
 def test_a_wrong_password_is_named_as_the_cause_and_not_shown(on_postgres):

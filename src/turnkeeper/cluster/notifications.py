@@ -17,6 +17,7 @@ from sqlalchemy import text
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.sessions.runtime import Storage
 from turnkeeper.store.commits import Commit
+from turnkeeper.store.postgres import connection_parameters
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +53,7 @@ class Announcer:
 
 
 async def relay(storage: Storage, channel: str) -> NoReturn:
-    changes, engine = storage.journal.changes, storage.database.engine
-    _, address = engine.dialect.create_connect_args(engine.url)
+    changes, address = storage.journal.changes, connection_parameters(storage.database.engine)
     heard = True
     while True:
         try:

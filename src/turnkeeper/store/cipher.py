@@ -1,50 +1,57 @@
-"""Seals what a cluster keeps in its database, with the `vault_key` setting. The first byte is the format."""
+"""Seals what a cluster keeps in its database. A box is its format, its key's id, a nonce and AES-GCM."""
 
 import hashlib
 import os
+from typing import Self
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.settings import Settings
 
-PLAIN, AES_GCM = b"\x00", b"\x01"
-NONCE_BYTES = 12
+FORMAT = b"\x01"
+HEADER_BYTES, NONCE_BYTES = 8, 12
 
 
-def key_fault(detail: str) -> TurnkeeperError:
+def _key_fault(detail: str) -> TurnkeeperError:
     hint = "Give every server and worker the same TURNKEEPER_VAULT_KEY, from `openssl rand -base64 32`."
     return TurnkeeperError.of("settings_invalid", detail, hint=hint)
 
 
+def _header(key: bytes) -> bytes:
+    return (FORMAT + hashlib.sha256(key).digest())[:HEADER_BYTES]
+
+
 class Cipher:
-    """A `label` names a value's row. It is authenticated, so that a value cannot be moved to another."""
+    """A `label` is the primary key of a value's row, so that the value cannot be moved to another."""
 
-    def __init__(self, vault_key: str | None) -> None:
-        self._aes = AESGCM(hashlib.sha256(vault_key.encode()).digest()) if vault_key else None
+    def __init__(self, sealing: str, spare: str | None = None) -> None:
+        keys = [hashlib.sha256(text.strip().encode()).digest() for text in (sealing, spare) if text]
+        self._openers = {_header(key): AESGCM(key) for key in keys}
+        # What each box that it seals begins with.
+        self.header = _header(keys[0])
 
-    @property
-    def has_key(self) -> bool:
-        return self._aes is not None
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        if not settings.vault_key:
+            raise _key_fault(
+                "A cluster seals the files and secrets in its database, so it needs `vault_key`."
+            )
+        return cls(settings.vault_key, settings.spare_vault_key)
 
     def seal(self, value: bytes, *label: object) -> bytes:
-        if self._aes is None:
-            return PLAIN + value
         nonce = os.urandom(NONCE_BYTES)
-        return AES_GCM + nonce + self._aes.encrypt(nonce, value, _joined(label))
+        return self.header + nonce + self._openers[self.header].encrypt(nonce, value, _joined(label))
 
     def open(self, box: bytes, *label: object) -> bytes:
-        format, body = box[:1], box[1:]
-        if format == PLAIN:
-            return body
-        if self._aes is None:
-            raise key_fault("This cluster seals its secrets, and `vault_key` is not set here.")
+        opener, body = self._openers.get(box[:HEADER_BYTES]), box[HEADER_BYTES:]
+        if opener is None:
+            raise _key_fault("The cluster uses a key that is neither `vault_key` nor `spare_vault_key` here.")
         try:
-            return self._aes.decrypt(body[:NONCE_BYTES], body[NONCE_BYTES:], _joined(label))
+            return opener.decrypt(body[:NONCE_BYTES], body[NONCE_BYTES:], _joined(label))
         except InvalidTag:
-            raise key_fault(
-                "`vault_key` is not the one that this cluster's secrets are sealed with."
-            ) from None
+            raise TurnkeeperError.of("save_failed", f"The sealed row {label} has been altered.") from None
 
 
 def _joined(label: tuple[object, ...]) -> bytes:

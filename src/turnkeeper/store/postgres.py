@@ -1,6 +1,7 @@
 """What the store needs to know of PostgreSQL."""
 
 import secrets
+from typing import Any
 
 from sqlalchemy import Engine, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -44,6 +45,11 @@ def open_engine(settings: Settings, worker: str | None, connections: int) -> Eng
     except ImportError as error:
         detail = "PostgreSQL needs psycopg, from the extra `cluster`."
         raise TurnkeeperError.of("extra_missing", detail, hint="pip install 'turnkeeper[cluster]'") from error
+
+
+def connection_parameters(engine: Engine) -> dict[str, Any]:
+    """For a connection of psycopg's own, outside the pool."""
+    return dict(engine.dialect.create_connect_args(engine.url)[1])
 
 
 def worth_another_try(error: DBAPIError) -> bool:
