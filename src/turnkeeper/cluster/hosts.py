@@ -1,4 +1,4 @@
-"""A worker's side of a cluster: Temporal's two activities, over the hosts of one machine.
+"""A worker's side of a cluster: Temporal's activities, over the hosts of one machine.
 
 A host does not end with its activity, which Temporal also cancels when it is Temporal that failed.
 It ends when its session sleeps or the database fences it. A new attempt on the same worker joins
@@ -6,8 +6,9 @@ the host that runs, so there is never a second.
 """
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Callable
+import time
 from typing import NoReturn
 
 from temporalio import activity
@@ -15,7 +16,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from turnkeeper.cluster.saves import Saves
 from turnkeeper.cluster.takeover import take_over
-from turnkeeper.cluster.workflow import HOST, VOLUNTEER, Parting, queue_of
+from turnkeeper.cluster.workflow import HOST, REACH_DATABASE, VOLUNTEER, Parting, queue_of
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.state import State
@@ -39,6 +40,7 @@ class WorkerHosts(LocalHosts):
         # Each session's Codex home here. Once another worker has the session, only this says which.
         self._homes: dict[str, str] = {}
         self._coming_back = False
+        self._database_reached_at = time.monotonic()
         storage.journal.changes.listeners.append(lambda commit: self._note_home(commit.state))
 
     def hosts(self, session_id: str) -> bool:
@@ -59,11 +61,29 @@ class WorkerHosts(LocalHosts):
         while self._hosts:
             await self._wait_for_hosts(RETRY_SECONDS)
 
+    async def watch_database(self) -> NoReturn:
+        while True:
+            with contextlib.suppress(ApplicationError):
+                await self.reach_database()
+            await asyncio.sleep(self._settings.failover_after / 4)
+
+    @activity.defn(name=REACH_DATABASE)
+    async def reach_database(self) -> str:
+        try:
+            await self._storage.queries.feed_position()
+        except TurnkeeperError as error:
+            raise _refusal(str(error)) from error
+        self._database_reached_at = time.monotonic()
+        return self._worker
+
     @activity.defn(name=VOLUNTEER)
     async def volunteer(self, session_id: str) -> str:
+        own_queue = activity.info().task_queue == queue_of(self._worker)
+        # Whether a worker without the database keeps its own sessions is for the workflow to find out.
+        if not own_queue:
+            await self.reach_database()
         if self.hosts(session_id):
             return self._worker
-        own_queue = activity.info().task_queue == queue_of(self._worker)
         if self.admission.closed:
             # On the shared queue the offer must go round again, for another worker to take.
             raise _refusal("This worker is leaving.", for_good=own_queue and not self._coming_back)
@@ -71,21 +91,21 @@ class WorkerHosts(LocalHosts):
         running = sum(map(self.admission.is_running, self._hosts))
         if room <= 0 and (activity.info().attempt <= OFFERS_PASSED_WHEN_FULL or running == len(self._hosts)):
             raise _refusal("This worker is full.")
-        try:
-            # One that is cut off from the database may keep its sessions, but takes no more.
-            if not own_queue:
-                await self._storage.queries.feed_position()
-        except TurnkeeperError as error:
-            raise _refusal(str(error)) from error
         return self._worker
 
     @activity.defn(name=HOST)
     async def host(self, session_id: str) -> Parting:
+        limit = self._settings.failover_after
         async with asyncio.TaskGroup() as tasks:
-            beating = tasks.create_task(_beat(activity.heartbeat, self._settings.failover_after / 4))
-            parting = await self._hold_through_outages(session_id)
-            beating.cancel()
-        return parting
+            holding = tasks.create_task(self._hold_through_outages(session_id))
+            while True:
+                activity.heartbeat()
+                await asyncio.wait([holding], timeout=limit / 4)
+                if holding.done():
+                    return holding.result()
+                if time.monotonic() - self._database_reached_at > limit:
+                    holding.cancel()
+                    return "cut_off"
 
     async def _hold_through_outages(self, session_id: str) -> Parting:
         while True:
@@ -134,9 +154,3 @@ class WorkerHosts(LocalHosts):
             self._homes[state.session_id] = state.codex.process.home
         else:
             self._homes.pop(state.session_id, None)
-
-
-async def _beat(heartbeat: Callable[[], None], interval: float) -> NoReturn:
-    while True:
-        heartbeat()
-        await asyncio.sleep(interval)

@@ -68,6 +68,7 @@ async def _work(storage: Storage, shelf: SharedShelf, worker: str) -> None:
         endings, announcer = _endings_by_signal(hosts), Announcer(storage)
         chores = [
             hosts.spares.keep_filled(),
+            hosts.watch_database(),
             announcer.run(),
             relay(storage, worker),
             shelf.keep_swept(hosts.hosts),
@@ -138,7 +139,7 @@ def _pollers(client: Client, settings: Settings, hosts: WorkerHosts, worker: str
         task_queue=SHARED_QUEUE,
         identity=worker,
         workflows=[SessionWorkflow],
-        activities=[hosts.volunteer],
+        activities=[hosts.volunteer, hosts.reach_database],
         # A cached workflow's next step goes to a sticky queue, where it would wait for a dead worker.
         max_cached_workflows=0,
         # Or the worker that runs a step would always be the one to volunteer.
@@ -150,7 +151,7 @@ def _pollers(client: Client, settings: Settings, hosts: WorkerHosts, worker: str
         client,
         task_queue=queue_of(worker),
         identity=worker,
-        activities=[hosts.volunteer, hosts.host],
+        activities=[hosts.volunteer, hosts.reach_database, hosts.host],
         max_concurrent_activities=MAX_ACTIVITIES,
         max_heartbeat_throttle_interval=timedelta(seconds=settings.failover_after / 4),
         graceful_shutdown_timeout=timedelta(seconds=FAREWELL_SECONDS / 2),

@@ -13,7 +13,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 SHARED_QUEUE = "turnkeeper"
-VOLUNTEER, HOST = "volunteer", "host"
+VOLUNTEER, HOST, REACH_DATABASE = "volunteer", "host", "reach_database"
 
 # A frozen worker's open polls still take tasks. So a worker is first found by a task that must be
 # answered at once, and only then given the one whose timeout is long.
@@ -23,8 +23,9 @@ FOR_EVER = timedelta(days=3650)
 
 _ASK_AGAIN = RetryPolicy(initial_interval=timedelta(milliseconds=100), maximum_interval=PROMPTLY)
 
-# Why an activity ended: the session needs no host, its worker wants it again, or gives it up.
-Parting = Literal["asleep", "kept", "released"]
+# Why an activity ended: the session needs no host, its worker wants it again, gives it up, or has lost
+# the database.
+Parting = Literal["asleep", "kept", "released", "cut_off"]
 
 
 @dataclass(frozen=True)
@@ -67,27 +68,39 @@ class SessionWorkflow:
             wait = patience(plan.failover_after)
             if parting == "kept":
                 wait = max(wait, timedelta(seconds=plan.failover_after))
-            elif parting == "released":
+            elif parting == "released" or (parting == "cut_off" and await _alone_cut_off(worker, wait)):
                 worker = None
         workflow.continue_as_new(Plan(plan.session_id, worker, plan.failover_after))
 
 
-async def _find_worker(session_id: str, preferred: str | None, wait: timedelta) -> str:
-    async def ask(queue: str, limit: timedelta | None) -> str:
-        worker: str = await workflow.execute_activity(
-            VOLUNTEER,
-            session_id,
-            task_queue=queue,
-            schedule_to_close_timeout=limit,
-            start_to_close_timeout=PROMPTLY,
-            retry_policy=_ASK_AGAIN,
-        )
-        return worker
+async def _ask(activity: str, queue: str, limit: timedelta | None, *arguments: str) -> str:
+    """The worker that agreed. A refusal is asked again, perhaps of another worker, until the limit."""
+    worker: str = await workflow.execute_activity(
+        activity,
+        args=arguments,
+        task_queue=queue,
+        schedule_to_close_timeout=limit,
+        start_to_close_timeout=PROMPTLY,
+        retry_policy=_ASK_AGAIN,
+    )
+    return worker
 
+
+async def _find_worker(session_id: str, preferred: str | None, wait: timedelta) -> str:
     if preferred:
         with contextlib.suppress(ActivityError):
-            return await ask(queue_of(preferred), wait)
-    return await ask(SHARED_QUEUE, None)
+            return await _ask(VOLUNTEER, queue_of(preferred), wait, session_id)
+    return await _ask(VOLUNTEER, SHARED_QUEUE, None, session_id)
+
+
+async def _alone_cut_off(worker: str, wait: timedelta) -> bool:
+    """The wait begins only once some worker reaches the database, so that its outage moves no session."""
+    await _ask(REACH_DATABASE, SHARED_QUEUE, None)
+    try:
+        await _ask(REACH_DATABASE, queue_of(worker), wait)
+    except ActivityError:
+        return True
+    return False
 
 
 async def _host(plan: Plan, worker: str) -> Parting | None:

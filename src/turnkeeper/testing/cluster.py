@@ -49,6 +49,11 @@ class Worker(Node):
     def id(self) -> str:
         return (self.data / "worker.id").read_text()
 
+    @property
+    def database_user(self) -> str:
+        """In a `cluster_rig`."""
+        return self.data.name.replace("-", "_")
+
     def _is_up(self) -> bool:
         pid_file = self.data / "worker.pid"
         return pid_file.exists() and pid_file.read_text() == str(self.pid)
@@ -113,6 +118,9 @@ def cluster_rig(root: Path, model_url: str, **settings: object) -> Iterator[Clus
         Temporal(root / "temporal") as temporal,
     ):
         env = rig.env | {f"TURNKEEPER_{name.upper()}": str(value) for name, value in settings.items()}
-        with LocalCluster(root, env, postgres.url(), temporal.address) as nodes:
+        nodes = LocalCluster(root, env, postgres.url(), temporal.address)
+        for worker in nodes.workers:
+            worker.variables["TURNKEEPER_DATABASE_URL"] = postgres.new_user(worker.database_user)
+        with nodes:
             rig.env |= {"TURNKEEPER_URL": nodes.servers[0].url, "TURNKEEPER_TOKEN": nodes.token}
             yield ClusterRig(rig, postgres, temporal, nodes)

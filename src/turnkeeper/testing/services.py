@@ -12,7 +12,7 @@ import subprocess
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -149,15 +149,32 @@ class Postgres(Daemon):
         command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
         super().__init__([*map(str, command)], folder / "postgres.log", self._answers, **account)
 
-    def url(self, database: str = "postgres") -> str:
-        return f"postgresql://turnkeeper:{self._password}@127.0.0.1:{self.port}/{database}"
+    def url(self, database: str = "postgres", user: str = "turnkeeper") -> str:
+        return f"postgresql://{user}:{self._password}@127.0.0.1:{self.port}/{database}"
 
     def new_database(self) -> str:
         """The URL of an empty one."""
         name = f"turnkeeper_{secrets.token_hex(4)}"
-        with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}".encode())
+        self._execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+    def new_user(self, name: str) -> str:
+        """The URL for a user that can be `shut_out` by itself."""
+        self._execute(f"CREATE USER {name} SUPERUSER PASSWORD '{self._password}'")
+        return self.url(user=name)
+
+    @contextlib.contextmanager
+    def shut_out(self, user: str) -> Iterator[None]:
+        self._execute(f"ALTER USER {user} NOLOGIN")
+        try:
+            self._execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{user}'")
+            yield
+        finally:
+            self._execute(f"ALTER USER {user} LOGIN")
+
+    def _execute(self, statement: str) -> None:
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(statement.encode())
 
     def _answers(self) -> bool:
         with contextlib.suppress(psycopg.OperationalError), psycopg.connect(self.url()):
