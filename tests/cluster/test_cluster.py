@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psycopg
@@ -17,6 +18,8 @@ from upkeep.broker import open_broker
 from turnkeeper.testing import Gate, ScriptedModel, say, shell
 from turnkeeper.testing.cluster import LocalCluster, cluster_rig
 from turnkeeper.testing.services import Temporal, postgres_programs
+
+pytestmark = pytest.mark.xdist_group("cluster")
 
 SECRET = "a-secret-for-one-session"
 
@@ -70,7 +73,7 @@ def other(nodes):
 def session(rig, client):
     made = client.create_session(repository=str(rig.workspace), secrets={"DEPLOY_KEY": SECRET}).id
     yield made
-    client.remove_session(made)
+    client.remove_session(made, force=True)
 
 
 def workers_of(nodes, client, session):
@@ -133,7 +136,7 @@ def test_any_server_streams_and_controls_any_session(client, other, model, sessi
 
 
 def test_a_cluster_takes_no_folder_and_no_callers_shell(rig, client, model, session):
-    with refused("workspace_invalid"):
+    with refused("repository_required"):
         client.create_session(rig.workspace)
     with refused("invalid_request"):
         client.update_session(session, writable=[str(rig.workspace)])
@@ -199,6 +202,17 @@ def test_a_frozen_worker_is_replaced_and_on_thawing_writes_nothing_and_ends_its_
     frozen.send(signal.SIGCONT)
     eventually(lambda: not home.exists())
     assert history(client, session) == before
+
+
+def test_a_worker_that_alone_is_cut_off_from_the_database_is_replaced(whole, nodes, client, model, session):
+    turn, gate = hang(client, model, session)
+    cut_off, reaching = workers_of(nodes, client, session)
+    home = cut_off.data / "homes" / home_of(whole, session)
+    with whole.postgres.shut_out(cut_off.database_user):
+        assert client.wait(turn).error.code == "worker_lost"
+        assert client.session(session).worker == reaching.id
+    gate.open()
+    eventually(lambda: not home.exists())
 
 
 def test_a_worker_that_restarts_in_time_adopts_its_codex(nodes, client, model, session):
@@ -304,7 +318,7 @@ def test_diff_undo_fork_handoff_and_bundle_work_from_any_server(rig, client, oth
     assert run_shell(client, model, fork.id, "cat a b") == "two\nb\n"
     assert "echo two" in model.requests[-1].text
     assert notices(client, fork.id) == ["forked", "restored"]
-    client.remove_session(fork.id)
+    client.remove_session(fork.id, force=True)
 
     clone = rig.root / "clone"
     rig.git("clone", "-q", str(rig.workspace), str(clone))
@@ -315,6 +329,28 @@ def test_diff_undo_fork_handoff_and_bundle_work_from_any_server(rig, client, oth
     handoff = zipfile.ZipFile(rig.root / "handoff.zip")
     assert any(b"echo two" in handoff.read(name) for name in handoff.namelist() if "rollout" in name)
     assert b"one\n" in map(handoff.read, handoff.namelist())
+
+
+def test_a_checkout_stands_for_its_remote_and_a_thread_moves_in_with_its_uncommitted_work(
+    rig, client, other, model
+):
+    checkout = rig.root / "checkout"
+    rig.git("clone", "-q", str(rig.workspace), str(checkout))
+    assert rig.cli("run", "-s", "first", "--worktree", "hello", cwd=checkout).stdout == "ok\n"
+    assert client.session("first").source.commit == rig.git("rev-parse", "HEAD").strip()
+    client.remove_session("first")
+    (checkout / "README.md").write_text("not committed\n")
+    refusal = rig.cli("run", "hello", cwd=checkout)
+    assert refusal.returncode == 2 and "would lack your changes to README.md" in refusal.stderr
+
+
+def test_changes_of_options_on_two_servers_at_once_all_hold(nodes, client, session):
+    def change(number):
+        nodes.servers[number % 2].client.update_session(session, env={f"N{number}": "set"})
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(change, range(12)))
+    assert len(client.session(session).env) == 12
 
 
 def test_a_save_holds_only_what_is_new_and_no_secret_or_file_in_the_clear(whole, client, model, session):

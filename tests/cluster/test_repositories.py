@@ -10,6 +10,8 @@ import pytest
 from support import refused
 
 from turnkeeper.testing import say, shell
+from turnkeeper.workspace.bundles import unfetched_work, write_bundle
+from turnkeeper.workspace.checkouts import Checkout
 from turnkeeper.workspace.remotes import Remotes, check_address, folder_name
 
 PASSWORD = "the-git-password"
@@ -97,6 +99,43 @@ def test_a_ref_is_pinned_when_it_is_given_and_cloned_from_the_cache_thereafter(r
         remotes.resolve(url, None)
 
 
+def test_work_counts_as_fetched_only_as_a_bundle_held_it_or_once_it_is_pushed(rig):
+    remotes, clone = Remotes(rig.data), rig.root / "session" / "worktree" / "clone"
+    remotes.clone(source := remotes.resolve(str(rig.workspace), None), clone)
+
+    def unfetched(bundled=""):
+        return unfetched_work(
+            clone, source.commit, bundled, functools.partial(remotes.has_tip, source.repository)
+        )
+
+    assert unfetched() == []
+    rig.git("commit", "-qm", "Work", "--allow-empty", cwd=clone)
+    (clone / "new").write_text("one")
+    assert unfetched() == ["1 commit", "new"]
+    with (rig.root / "bundle").open("wb") as file:
+        bundled = write_bundle(clone, source.commit, "work", file)
+    assert unfetched(bundled) == []
+    (clone / "new").write_text("two")
+    assert unfetched(bundled) == ["new"]
+    rig.git("push", "-q", "origin", "HEAD:refs/heads/work", cwd=clone)
+    rig.git("stash", "-qu", cwd=clone)
+    rig.git(
+        "branch", "aside", rig.git("commit-tree", "-m", "Aside", "HEAD^{tree}", cwd=clone).strip(), cwd=clone
+    )
+    assert unfetched() == ["commits on another branch", "the stash"]
+
+
+def test_a_checkout_gives_its_remote_without_credentials_and_only_a_head_that_was_pushed(rig):
+    for folder in (rig.home, rig.workspace):
+        with refused("repository_required"):
+            Checkout.find(folder)
+    rig.git("remote", "add", "upstream", "https://bot:token@git.example.invalid/app.git")
+    checkout = Checkout.find(rig.workspace)
+    assert (checkout.url, checkout.pushed_head()) == ("https://git.example.invalid/app.git", None)
+    rig.git("update-ref", "refs/remotes/upstream/main", "HEAD")
+    assert checkout.pushed_head() == rig.git("rev-parse", "HEAD").strip()
+
+
 def test_a_private_repository_is_cloned_unseen_by_the_agent_and_its_work_comes_back(
     rig, client, model, private_remote
 ):
@@ -110,7 +149,11 @@ def test_a_private_repository_is_cloned_unseen_by_the_agent_and_its_work_comes_b
     assert private_remote in model.requests[-1].tool_outputs[-1] and PASSWORD not in model.requests[-1].text
     assert rig.cli("run", "-s", "fix", "--ref", "other", "go").returncode == 2
     assert client.run(client.fork("fix").id, "diverge").reply == "forked"
+    with refused("work_unsaved") as kept:
+        client.remove_session("fix")
+    assert kept.value.problem.context["paths"] == ["README.md", "binary", "read me"]
     client.save_bundle("fix", rig.root / "work.bundle")
+    client.remove_session("fix")
     rig.git("pull", "-q", "../work.bundle")
     assert rig.git("ls-files").split("\n") == ["binary", "read me", ""]
     assert (rig.workspace / "binary").read_bytes() == bytes(9)

@@ -154,7 +154,6 @@ def _detach(clone: Clone, tree: TreeState) -> None:
     """`restore` guards the commits of a branch that it would move. Here, none is worth more than the save."""
     git = _git(clone)
     git.run("checkout", "--quiet", "--detach", clone.source.commit)
-    git.run("update-ref", "refs/remotes/turnkeeper/start", clone.source.commit)
     if tree.history and tree.history.branch:
         git.run("update-ref", "-d", f"refs/heads/{native(tree.history.branch)}")
 

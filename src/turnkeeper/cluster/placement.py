@@ -18,6 +18,7 @@ from turnkeeper.codex.skills import choose_skills
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options
 from turnkeeper.protocol.state import State
+from turnkeeper.sessions.repositories import require_repository
 from turnkeeper.sessions.runtime import Runtime, Storage
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.store.commits import Commit, decode_state
@@ -39,8 +40,7 @@ class TemporalPlacement:
 
     def check(self, session_id: str, workspace: Path, options: Options) -> None:
         if not workspace.is_relative_to(self._settings.session_folder(session_id)):
-            hint = "Give a `repository` (--repository URL) instead."
-            raise TurnkeeperError.of("workspace_invalid", "A cluster's workers share no folder.", hint=hint)
+            require_repository(self._settings, None)
         if options.writable:
             raise invalid("A cluster's workers share no folder, so it takes no `writable`.")
         choose_skills(options.skills, self._settings.home)

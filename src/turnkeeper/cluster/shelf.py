@@ -4,7 +4,7 @@ import asyncio
 import logging
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -94,6 +94,10 @@ class SharedShelf(Shelf):
     def duplicate(self, session_id: str, fork_id: str) -> None:
         super().duplicate(session_id, fork_id)
         _write(self.settings.session_folder(fork_id), _Copy())
+
+    def begin(self, clone: Clone, commits: Sequence[str]) -> None:
+        super().begin(clone, commits)
+        _write(clone.folder, _Copy())
 
     async def keep_swept(self, in_use: Callable[[str], bool] = lambda _: False) -> NoReturn:
         """Remove the copies of sessions that are gone, have moved, or have not been used for a day."""

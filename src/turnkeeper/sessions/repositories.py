@@ -1,23 +1,40 @@
 """Sessions that work in a clone of a repository, and the way that their work gets back."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import IO
 
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.api import NewSession
+from turnkeeper.protocol.changes import MAX_NAMED, listed
+from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.records import decided
+from turnkeeper.protocol.sources import Source
 from turnkeeper.sessions.runtime import Storage
 from turnkeeper.sessions.shelf import Clone
 from turnkeeper.sessions.validation import invalid
+from turnkeeper.settings import Settings
 from turnkeeper.store.queries import StoredSession
-from turnkeeper.workspace.bundles import write_bundle
+from turnkeeper.workspace.bundles import unfetched_work, write_bundle
+from turnkeeper.workspace.carry.state import History
+from turnkeeper.workspace.git import printable
+from turnkeeper.workspace.remotes import check_address
 from turnkeeper.workspace.threads import in_thread
+
+# In the vault: the fingerprint of the work as it was last downloaded.
+_BUNDLED = "bundled"
+
+
+def require_repository(settings: Settings, repository: str | None) -> None:
+    if settings.temporal and repository is None:
+        raise TurnkeeperError.of("repository_required", "A cluster's workers cannot read your folders.")
 
 
 async def planned_clone(rt: Storage, session_id: str, new: NewSession) -> Clone | None:
     """It is made at the first turn, on the machine that runs it. None for a session in a folder."""
     if (new.workspace is None) == (new.repository is None):
         raise invalid("A session needs either a `workspace` or a `repository`.")
+    require_repository(rt.settings, new.repository)
     if new.repository is None:
         if new.ref:
             raise invalid("`ref` needs a `repository`.")
@@ -29,6 +46,22 @@ async def planned_clone(rt: Storage, session_id: str, new: NewSession) -> Clone 
     return Clone.of(
         rt.settings, session_id, await in_thread(rt.shelf.remotes.resolve, new.repository, new.ref)
     )
+
+
+async def clone_for(rt: Storage, session_id: str, repository: str, history: History | None) -> Clone:
+    """For work that comes from elsewhere. Every machine starts from the commit that it builds on."""
+    if history is None:
+        detail = "The work was done in a folder that is no git repository, so it cannot go into a clone."
+        raise TurnkeeperError.of(
+            "handoff_wrong_repository", detail, hint="Resume it on one machine, with -C."
+        )
+    check_address(repository)
+    start = (
+        history.bases[0]
+        if history.bases
+        else (await in_thread(rt.shelf.remotes.resolve, repository, None)).commit
+    )
+    return Clone.of(rt.settings, session_id, Source(repository, start, start))
 
 
 async def record_change(
@@ -51,13 +84,39 @@ async def record_change(
         await rt.journal.append(session.id, lambda _: [decided(change)], also=save.job)
 
 
-async def bundle(rt: Storage, session: StoredSession, output: IO[bytes]) -> None:
+async def bundle(rt: Storage, session: StoredSession, output: IO[bytes]) -> Callable[[], Awaitable[None]]:
+    """Call the result once the bundle has been sent: from then on, its work counts as fetched."""
     if session.source is None:
         raise invalid(
             f"A bundle is for a session with a `repository`; this one works in {session.workspace}."
         )
     clone = Clone.of(rt.settings, session.id, session.source)
     async with rt.shelf.opened(session):
-        await in_thread(
+        fingerprint = await in_thread(
             write_bundle, clone.workspace, clone.source.commit, f"turnkeeper/{session.id}", output
         )
+    return partial(rt.sealing.vault.put, session.id, _BUNDLED, fingerprint.encode())
+
+
+async def require_fetched(rt: Storage, session: StoredSession) -> None:
+    """Refuses a clone with work that was neither pushed nor downloaded as a bundle."""
+    # Until a turn has run, its files are the remote's, a handoff's or its parent's.
+    if session.source is None or not session.state.turns:
+        return
+    clone, name = Clone.of(rt.settings, session.id, session.source), session.name or session.id
+    hint = (
+        f"Keep it with `turnkeeper bundle {name} -o FILE`, or discard it with `turnkeeper rm --force {name}`."
+    )
+    bundled = (await rt.sealing.vault.get(session.id, _BUNDLED) or b"").decode()
+    pushed = partial(rt.shelf.remotes.has_tip, clone.source.repository)
+    try:
+        async with rt.shelf.opened(session):
+            found = await in_thread(unfetched_work, clone.workspace, clone.source.commit, bundled, pushed)
+    except (TurnkeeperError, OSError) as error:
+        if isinstance(error, TurnkeeperError) and error.problem.layer == "store":
+            raise
+        detail = f"Whether its work is saved is unknown. {printable(str(error))}"
+        raise TurnkeeperError.of("work_unsaved", detail, hint=hint) from error
+    if found:
+        detail = f"Only in its clone: {listed(found)}."
+        raise TurnkeeperError.of("work_unsaved", detail, hint=hint, paths=found[:MAX_NAMED])

@@ -2,7 +2,7 @@
 
 import asyncio
 import shutil
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -73,6 +73,10 @@ class Shelf:
         original, fork = map(self.settings.session_folder, (session_id, fork_id))
         fork.mkdir(mode=0o700, parents=True)
         shutil.copytree(original / "worktree", fork / "worktree", symlinks=True, ignore=_special_files)
+
+    def begin(self, clone: Clone, commits: Sequence[str]) -> None:
+        """Clone for a session that is stored with work in it, which builds on `commits`. It blocks."""
+        self.remotes.clone(clone.source, clone.workspace, commits)
 
     def lock(self, session_id: str) -> asyncio.Lock:
         return self._locks.setdefault(session_id, asyncio.Lock())

@@ -4,10 +4,10 @@ Only the cache talks to the remote. Its git has a HOME of its own in the data fo
 credentials go, and which no sandbox can read.
 """
 
-import fcntl
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
@@ -16,7 +16,7 @@ from turnkeeper.files import remove_tree
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.sources import Source
 from turnkeeper.workspace.carry.status import commit_id
-from turnkeeper.workspace.git import Git
+from turnkeeper.workspace.git import Git, locked
 
 LOOKUP_TIMEOUT = 60
 _PROTOCOLS = "file:git:http:https:ssh"
@@ -68,39 +68,54 @@ class Remotes:
             return Source(repository, ref, ref)
         raise TurnkeeperError.of("repository_invalid", f"{repository} has no branch or tag {ref!r}.")
 
-    def clone(self, source: Source, folder: Path) -> None:
-        """The clone appears whole or not at all, and shares no file with the cache or another clone."""
+    def has_tip(self, repository: str, commit: str) -> bool:
+        """Whether one of the remote's branches or tags is at this commit."""
+        listing = self._ask(
+            self._git(), "ls-remote", "--heads", "--tags", "--", repository, timeout=LOOKUP_TIMEOUT
+        )
+        return commit in listing.split()
+
+    def clone(self, source: Source, folder: Path, also: Sequence[str] = ()) -> None:
+        """The clone appears whole or not at all, and shares no file with the cache or another clone.
+
+        `also` are further commits that it must have.
+        """
         cache = self._caches / f"{hashlib.sha256(source.repository.encode()).hexdigest()[:32]}.git"
         draft = folder.with_name(f".{folder.name}")
-        for parent in (self._caches, folder.parent):
-            parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for private in (self._caches, cache, folder.parent):
+            private.mkdir(mode=0o700, parents=True, exist_ok=True)
         remove_tree(draft)
-        with cache.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            git = replace(self._git(), locks=(lock.fileno(),))
-            self._fill(git, cache, source)
+        with locked(cache) as lock:
+            git = replace(self._git(), locks=(lock,))
+            # Each time, since it also completes a cache that a crash left half made.
+            format = "sha1" if len(source.commit) == 40 else "sha256"
+            git.run("init", "--quiet", "--bare", "--template=", f"--object-format={format}", str(cache))
+            for commit in dict.fromkeys((source.commit, *also)):
+                self._fetch(replace(git, env={**git.env, "GIT_DIR": str(cache)}), source.repository, commit)
             git.run(
                 "clone", "--quiet", "--no-checkout", "--no-hardlinks", "--template=", str(cache), str(draft)
             )
         git = Git(draft, ours=True)
         git.run("config", "remote.origin.url", source.repository)
+        # It counts as pushed, even where it is on none of the remote's branches.
+        git.run("update-ref", "refs/remotes/turnkeeper/start", source.commit)
         git.run(
             "checkout", "--quiet", *(["-B", source.branch] if source.branch else ["--detach"]), source.commit
         )
         draft.rename(folder)
 
-    def _fill(self, git: Git, cache: Path, source: Source) -> None:
-        if not cache.exists():
-            format = "sha1" if len(source.commit) == 40 else "sha256"
-            git.run("init", "--quiet", "--bare", "--template=", f"--object-format={format}", str(cache))
-        git = replace(git, env={**git.env, "GIT_DIR": str(cache)})
+    def _fetch(self, cache: Git, repository: str, commit: str) -> None:
         # A fetch that was cut short can leave a commit without its files; it then leaves no such ref.
-        kept = f"refs/sessions/{source.commit}"
-        if commit_id(git, kept):
+        kept = f"refs/sessions/{commit}"
+        if commit_id(cache, kept):
             return
         everything = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-        self._ask(git, "fetch", "--quiet", "--prune", "--", source.repository, *everything)
-        self._ask(git, "fetch", "--quiet", "--", source.repository, f"{source.commit}:{kept}")
+        self._ask(cache, "fetch", "--quiet", "--prune", "--", repository, *everything)
+        try:
+            self._ask(cache, "fetch", "--quiet", "--", repository, f"{commit}:{kept}")
+        except TurnkeeperError as error:
+            detail = f"{repository} does not give the commit {commit}. {error.problem.detail}"
+            raise TurnkeeperError.of("repository_invalid", detail, hint="Push that commit there.") from error
 
     def _git(self) -> Git:
         self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
