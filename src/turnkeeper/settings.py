@@ -63,6 +63,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     temporal: Annotated[str, Meta(pattern=r"^[^/\s]+:\d+\Z")] | None = None
     failover_after: Annotated[float, Meta(ge=1, le=86400)] = 30
     vault_key: Annotated[str, Meta(min_length=32)] | None = None
+    spare_vault_key: Annotated[str, Meta(min_length=32)] | None = None
 
     def __post_init__(self) -> None:
         if self.temporal and not self.database_url:
@@ -71,7 +72,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def secrets(self) -> set[str]:
         """Not the database's password alone, which may be an ordinary word such as "postgres"."""
-        return {self.token or "", self.vault_key or "", self.database_url or ""}
+        return {self.token or "", self.vault_key or "", self.spare_vault_key or "", self.database_url or ""}
 
     @property
     def server_file(self) -> Path:

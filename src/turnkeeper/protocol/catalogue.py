@@ -51,6 +51,12 @@ CATALOGUE: dict[str, Entry] = {
         "The repository cannot be used",
         "Give a git URL, and a branch, tag or whole commit id.",
     ),
+    "repository_required": _bad_input(
+        "request",
+        400,
+        "A cluster's session needs a repository",
+        "Name one with --repository URL (`repository`).",
+    ),
     "repository_unreachable": _passing(
         "session",
         502,
@@ -215,7 +221,7 @@ CATALOGUE: dict[str, Entry] = {
     "work_unsaved": Entry(
         "session",
         409,
-        "The worktree has work that is saved nowhere else",
+        "The session has work that is saved nowhere else",
         "Keep it with `turnkeeper apply`, or discard it with `turnkeeper rm --force`.",
     ),
     "record_incomplete": Entry(

@@ -4,8 +4,8 @@ import secrets
 import time
 
 
-def new_id(prefix: str) -> str:
-    return f"{prefix}_{time.time_ns() // 1000:013x}{secrets.token_hex(4)}"
+def new_id(prefix: str, at: float | None = None) -> str:
+    return f"{prefix}_{int((at or time.time()) * 1e6):013x}{secrets.token_hex(4)}"
 
 
 def new_trace_id() -> str:

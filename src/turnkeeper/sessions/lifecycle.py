@@ -23,7 +23,7 @@ from turnkeeper.protocol.state import State
 from turnkeeper.sessions.erasing import erase_journal
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.reading import wait_for_state
-from turnkeeper.sessions.repositories import planned_clone
+from turnkeeper.sessions.repositories import planned_clone, require_fetched
 from turnkeeper.sessions.runners.choice import check_session
 from turnkeeper.sessions.runtime import Runtime, Storage
 from turnkeeper.sessions.shelf import Clone
@@ -244,13 +244,15 @@ async def close(rt: Runtime, session: StoredSession) -> StoredSession:
 
 
 async def remove(rt: Runtime, session: StoredSession, *, force: bool = False) -> None:
-    """Without `force`, it refuses a worktree with work that is saved nowhere else."""
+    """Without `force`, it refuses a worktree or a clone with work that is saved nowhere else."""
     if not force:
         await require_saved(rt.settings, session.id)
+        await require_fetched(rt, session)
     await close(rt, session)
     if not force and session.state.needs_host:
         # Its turn, or a command in the background, worked on until now.
         await require_saved(rt.settings, session.id)
+        await require_fetched(rt, session)
     await erase_journal(rt, session.id, force=force)
     await _remove_files(rt, session.id)
 

@@ -52,7 +52,7 @@ class Sealing:
         self.vault, self._settings = vault, settings
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    def changing(self, session_id: str) -> asyncio.Lock:
+    def changing(self, session_id: str) -> contextlib.AbstractAsyncContextManager[None]:
         """Hold it from reading a session's options until their change is journaled."""
         return self._locks.setdefault(session_id, asyncio.Lock())
 

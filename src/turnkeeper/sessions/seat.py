@@ -142,15 +142,17 @@ class Seat:
 
     async def apply_options(self, request: NewTurn) -> None:
         sealing = self.rt.sealing
-        async with sealing.changing(self.id):
-            await self.catch_up()
-            options = await self.options_for(request)
-            if options != self.options:
+        await self.catch_up()
+        # Most turns change nothing, and in a cluster the lock is slow to take.
+        if await self.options_for(request) != self.options:
+            async with sealing.changing(self.id):
+                await self.catch_up()
+                options = await self.options_for(request)
                 await self.record(Configured(await sealing.seal_options(self.id, options, self.options)))
                 self.options, self._configured = options, self.state.configured
         if self._former_as_of != self._configured:
             await self._learn_former_secrets()
-        self.redactor = sealing.redactor(options, former=self._former)
+        self.redactor = sealing.redactor(self.options, former=self._former)
 
     async def _learn_former_secrets(self) -> None:
         self._former, self._former_as_of = await self.rt.sealing.former_secrets(self.id), self._configured

@@ -81,7 +81,7 @@ def command(
     if not created:
         _require_source(session, source)
         _require_place(client, session, folder, wants_worktree=any(place.values()))
-    elif place["worktree"] and not as_json:
+    elif place["worktree"] and not (as_json or session.source):
         note(f"Working in {session.workspace}, on the branch {client.worktree(session.id).branch}.")
     try:
         turn = client.send(session.id, input, **request, options=options)  # type: ignore[arg-type]
@@ -106,13 +106,22 @@ def _find_or_create(
         if error.code != "session_not_found" or (name or "").startswith("ses_"):
             raise
     try:
-        return client.create_session(
-            folder or (None if "repository" in options else "."), name, **options
-        ), True
+        return _create(client, name, folder, options), True
     except TurnkeeperError as error:
         if name is None or error.code != "session_exists":
             raise
         return client.session(name), False
+
+
+def _create(client: Client, name: str | None, folder: str | None, options: dict[str, Any]) -> Session:
+    try:
+        return client.create_session(folder or (None if "repository" in options else "."), name, **options)
+    except TurnkeeperError as error:
+        if error.code != "repository_required":
+            raise
+    from turnkeeper.cli.cloning import create_in_clone
+
+    return create_in_clone(client, folder or ".", name, options)
 
 
 def _require_source(session: Session, source: dict[str, str]) -> None:
@@ -124,6 +133,11 @@ def _require_source(session: Session, source: dict[str, str]) -> None:
 
 
 def _require_place(client: Client, session: Session, folder: str | None, *, wants_worktree: bool) -> None:
+    if session.source and (folder or wants_worktree):
+        from turnkeeper.cli.cloning import remote_of
+
+        if folder is None or remote_of(folder) == session.source.repository:
+            return
     elsewhere = folder is not None and os.path.realpath(folder) != session.workspace
     worktree = worktree_of(client, session) if elsewhere or wants_worktree else None
     where = f"{session.name or session.id} works in {session.workspace}"
