@@ -306,8 +306,9 @@ def test_parts_rejoin_after_any_broken_off_attempts_at_other_sizes(size, attempt
     assert set(whole) - {None} == {message.value} and not joiner.unfinished
 
 
-def test_sasl_and_tls_settings_pass_through_and_a_wrong_one_is_named(tmp_path):
-    (tmp_path / "config.toml").write_text('kafka_brokers = "b:1"\n[kafka_options]\nsasl.username = "ann"\n')
+def test_sasl_and_tls_settings_pass_through_and_a_wrong_one_is_named(tmp_path, broker):
+    config = f'kafka_brokers = "{broker.address}"\n[kafka_options]\nsasl.username = "ann"\n'
+    (tmp_path / "config.toml").write_text(config)
     environ = {"TURNKEEPER_HOME": str(tmp_path), "TURNKEEPER_KAFKA_SSL_CA_LOCATION": "/ca.pem"}
     environ["TURNKEEPER_KAFKA_SECURITY_PROTOCOL"] = "carrier pigeon"
     options = client_options(load_settings(environ), environ)

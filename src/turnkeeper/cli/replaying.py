@@ -1,11 +1,9 @@
 """Prints a replay: as a transcript, as Markdown or as JSON Lines, and then how the reading went."""
 
 import errno
-import os
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import groupby
 from pathlib import Path
 from typing import IO, Any, TextIO, TypeVar
@@ -17,6 +15,7 @@ from turnkeeper.cli.markdown import Markdown
 from turnkeeper.cli.output import json_option, note, shell_word
 from turnkeeper.cli.screens import Screen, open_screen
 from turnkeeper.cli.transcript import Transcript
+from turnkeeper.files import replacing
 from turnkeeper.protocol.changes import counted
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.frames import DELTA_EVENTS
@@ -42,30 +41,20 @@ def destination(path: Path | None) -> Iterator[TextIO]:
         yield sys.stdout
         return
     path = path.resolve() if path.is_file() else path
-    special = path.exists() and not path.is_file()
-    try:
-        draft = path if special else _draft_beside(path)
-        file = draft.open("w", encoding="utf-8")
-    except OSError as error:
-        raise click.UsageError(f"{path} cannot be written: {error.strerror}.") from error
-    try:
-        with file:
-            yield file
-        if not special:
-            draft.replace(path)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        raise TurnkeeperError.of("store_full", f"There is no room for {path}.") from error
-    finally:
-        if not special:
-            draft.unlink(missing_ok=True)
-
-
-def _draft_beside(path: Path) -> Path:
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".")
-    os.close(descriptor)
-    return Path(name)
+    with ExitStack() as stack:
+        try:
+            # A device or a pipe cannot be replaced.
+            special = path.exists() and not path.is_file()
+            file = stack.enter_context(path.open("wb") if special else replacing(path, durable=False))
+        except OSError as error:
+            raise click.UsageError(f"{path} cannot be written: {error.strerror}.") from error
+        try:
+            with open(file.fileno(), "w", encoding="utf-8", closefd=False) as text:
+                yield text
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise TurnkeeperError.of("store_full", f"There is no room for {path}.") from error
 
 
 def print_replay(
@@ -85,7 +74,8 @@ def print_replay(
             encode = msgspec.json.Encoder().encode_lines
             for batch in batches:
                 file.buffer.write(encode(batch))
-                file.buffer.flush()
+                if output is None:
+                    file.buffer.flush()
         elif markdown:
             page = Markdown(file, replay.ledger.source)
             _show(batches, page.show, page.section)

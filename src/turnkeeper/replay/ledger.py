@@ -9,9 +9,19 @@ import msgspec
 from turnkeeper.protocol.api import Usage
 from turnkeeper.protocol.decisions import Decision
 from turnkeeper.protocol.events import said, timestamp
-from turnkeeper.protocol.rebuilt import PassedOver, Provenance, Reason, RebuiltEvent, Selection
-from turnkeeper.protocol.records import Record, decided
+from turnkeeper.protocol.frames import Scoped
+from turnkeeper.protocol.rebuilt import (
+    IncompleteTurn,
+    PassedOver,
+    Provenance,
+    Reason,
+    RebuiltEvent,
+    Selection,
+)
+from turnkeeper.protocol.records import Record, decided, received
 from turnkeeper.protocol.reducer import reduce_one
+from turnkeeper.protocol.reducer.decisions import on_decision
+from turnkeeper.protocol.reducer.notifications import on_decoded
 from turnkeeper.protocol.reducer.reduction import Reduction
 from turnkeeper.protocol.state import State
 
@@ -53,6 +63,26 @@ class TurnAccount:
     held: list[RebuiltEvent] = field(default_factory=list)
 
 
+@dataclass(slots=True)
+class Totals:
+    """Of the strands that are closed, so that a file of many threads holds only the open ones."""
+
+    # How many turns each session or thread has had, selected or not.
+    numbered: dict[str | None, int] = field(default_factory=dict)
+    with_selected_turns: dict[str | None, None] = field(default_factory=dict)
+    turns: int = 0
+    usage: Usage | None = None
+    incomplete: list[IncompleteTurn] = field(default_factory=list)
+
+    def add(self, identity: str | None, turn: TurnAccount) -> None:
+        self.with_selected_turns[identity] = None
+        self.turns += 1
+        if turn.usage:
+            self.usage = self.usage + turn.usage if self.usage else turn.usage
+        if turn.flaw:
+            self.incomplete.append(IncompleteTurn(identity, turn.number, turn.id, turn.flaw))
+
+
 class Ledger:
     def __init__(self, source: str, selection: Selection, tap: Tap | None = None) -> None:
         self.source, self.selection, self.tap = source, selection, tap
@@ -60,9 +90,12 @@ class Ledger:
         # Of the line being read. Adapters set the time.
         self.position = 0
         self.time: float | None = None
-        self.strands: list[Strand] = []
+        # Those that are open, in the order of their beginning.
+        self.strands: dict[Strand, None] = {}
+        self.totals = Totals()
         self.held: list[RebuiltEvent] = []
         self.holding: list[TurnAccount] = []
+        # Of the selection.
         self.open_turns = 0
         # Whether every held event has its verdict.
         self.settled = False
@@ -95,19 +128,21 @@ class Strand(Reduction):
     def __init__(
         self, ledger: Ledger, *, session_id: str | None = None, thread_id: str | None = None
     ) -> None:
-        super().__init__(State(session_id or ""), 0)
+        self.identity = session_id or thread_id
+        super().__init__(State(session_id or "", turns=ledger.totals.numbered.get(self.identity, 0)), 0)
+        self._earlier_turns = self.state.turns
         self.ledger, self.session_id, self.thread_id = ledger, session_id, thread_id
         # Whether `seq` and `record` are the original ones.
         self.knows_seq = self.knows_record = session_id is not None
         # Whether the source has the answers to Codex's requests.
         self.knows_answers = session_id is not None
         self.turns: dict[str, TurnAccount] = {}
-        self.selected = ledger.selection.session in (None, session_id, thread_id)
+        self.selected = ledger.selection.session in (None, self.identity)
         self._whole = self.selected and ledger.selection.turn is None and ledger.selection.trace is None
         self._stamped: float | None = None
         self._stamp: str | None = None
         self._passed_at = self._gap_at = -1
-        ledger.strands.append(self)
+        ledger.strands[self] = None
 
     def feed(self, record: Record) -> None:
         ledger = self.ledger
@@ -118,7 +153,21 @@ class Strand(Reduction):
             ledger.bad_line()
 
     def decide(self, decision: Decision) -> None:
-        self.feed(decided(decision))
+        if self.ledger.tap:
+            self.feed(decided(decision))
+        else:
+            self.now = self.ledger.time or 0
+            self.state.records += 1
+            on_decision(self, decision)
+
+    def notify(self, method: str, params: Scoped) -> None:
+        """As if Codex had sent it. Only a tap needs it as a record."""
+        if self.ledger.tap:
+            self.feed(received(msgspec.json.encode({"method": method, "params": params})))
+        else:
+            self.now = self.ledger.time or 0
+            self.state.records += 1
+            on_decoded(self, method, params)
 
     def emit(self, type: str, turn_id: str | None, data: dict[str, Any]) -> None:
         state, ledger = self.state, self.ledger
@@ -169,14 +218,19 @@ class Strand(Reduction):
         return said(events, self.turns[turn_id].id) or None
 
     def close(self) -> None:
-        """The source has ended."""
+        """The source has no more of it, or will begin another strand for the rest."""
+        totals = self.ledger.totals
+        del self.ledger.strands[self]
+        totals.numbered[self.identity] = self._earlier_turns + len(self.turns)
         for turn in self.turns.values():
             if turn.complete is None:
                 turn.flaw = turn.flaw or NO_END
                 self._judge(turn)
+            if turn.selected:
+                totals.add(self.identity, turn)
 
     def _open(self, turn_id: str, type: str, data: dict[str, Any]) -> TurnAccount:
-        wanted, number = self.ledger.selection, len(self.turns) + 1
+        wanted, number = self.ledger.selection, self._earlier_turns + len(self.turns) + 1
         selected = (
             self.selected
             and wanted.turn in (None, turn_id, str(number))
@@ -186,12 +240,13 @@ class Strand(Reduction):
         turn = self.turns[turn_id] = TurnAccount(shown_id, number, selected, self.ledger.position)
         if type != "turn.queued":
             turn.flaw = NO_START
-        self.ledger.open_turns += 1
+        self.ledger.open_turns += selected
         return turn
 
     def _book(self, turn: TurnAccount, type: str, data: dict[str, Any]) -> None:
         if type == "usage":
-            turn.usage = (turn.usage or Usage()) + msgspec.convert(data, Usage)
+            spent = msgspec.convert(data, Usage)
+            turn.usage = turn.usage + spent if turn.usage else spent
         elif type == "notice" and data.get("code") == INCOMPLETE:
             turn.flaw = str(data.get("reason"))
         elif type == "turn.started":
@@ -223,5 +278,6 @@ class Strand(Reduction):
         turn.complete = turn.flaw is None
         for event in turn.held:
             event.provenance.complete = turn.complete
-        ledger.open_turns -= 1
-        ledger.settled = not ledger.open_turns
+        if turn.selected:
+            ledger.open_turns -= 1
+            ledger.settled = not ledger.open_turns

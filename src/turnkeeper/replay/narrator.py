@@ -2,20 +2,15 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
 import msgspec
 
 from turnkeeper.protocol import decisions as d
+from turnkeeper.protocol import frames as f
 from turnkeeper.protocol.errors import problem
-from turnkeeper.protocol.frames import TokenCounts, TokenUsage
-from turnkeeper.protocol.records import Record, received
 from turnkeeper.protocol.state import Outcome
 from turnkeeper.replay.ledger import INCOMPLETE, NO_END, NO_START, UNNAMED, Ledger, Strand
 
-Json = dict[str, Any]
-
-_encode = msgspec.json.Encoder().encode
 _ID = re.compile(r"[!-~]{1,200}")
 _CUT_OFF = Outcome("lost", problem(INCOMPLETE, "The record does not say how the turn ended."))
 
@@ -32,7 +27,7 @@ def unfinished(strand: Strand) -> d.TurnEnded | None:
     return d.TurnEnded(turn.id, outcome.status, outcome.error, partial)
 
 
-@dataclass
+@dataclass(slots=True)
 class _Coming:
     """A turn is put to the reducer with its prompt, which most sources give only after its start."""
 
@@ -41,7 +36,7 @@ class _Coming:
     id: str | None = None
     announced: bool = False
     prompt: str | None = None
-    asides: list[tuple[str, Json]] = field(default_factory=list)
+    asides: list[tuple[str, f.Scoped]] = field(default_factory=list)
 
 
 class Narrator:
@@ -81,7 +76,7 @@ class Narrator:
         if self.state.turn and self._announced:
             steer_id = f"steer-{self.ledger.position}"
             self.strand.decide(d.SteerAccepted(steer_id, text))
-            self.item({"type": "userMessage", "clientId": steer_id})
+            self.item(f.Item("userMessage", client_id=steer_id))
             return
         if self.coming is None or self.coming.prompt is not None:
             self.close()
@@ -108,12 +103,12 @@ class Narrator:
         ledger.position, ledger.time = coming.position, coming.time
         if self.thread_id and not self.state.codex.thread_id:
             strand.decide(d.ThreadOpened(self.thread_id, self.model, self.version))
-        unnamed = f"{UNNAMED}{len(strand.turns) + 1}"
+        unnamed = f"{UNNAMED}{self.state.turns + 1}"
         usable = coming.id and _ID.fullmatch(coming.id) and coming.id not in strand.turns
         self.turn_id = coming.id if coming.id and usable else unnamed
         self._announced = coming.announced
         strand.decide(d.TurnFound(self.turn_id, coming.prompt or ""))
-        self.notify("turn/started", {"turn": {"id": self.turn_id}})
+        self.notify("turn/started", f.TurnChanged(turn=f.CodexTurn(self.turn_id)))
         if not coming.announced:
             # Its announcement may be in a damaged line since the last turn.
             strand.turns[self.turn_id].started_at = self._ended_at
@@ -123,10 +118,10 @@ class Narrator:
         for method, params in coming.asides:
             self.notify(method, params)
 
-    def item(self, item: Json, *, done: bool = True) -> None:
-        self.notify("item/completed" if done else "item/started", {"item": item})
+    def item(self, item: f.Item, *, done: bool = True) -> None:
+        self.notify("item/completed" if done else "item/started", f.ItemChanged(item=item))
 
-    def aside(self, method: str, params: Json) -> None:
+    def aside(self, method: str, params: f.Scoped) -> None:
         """What can come between a turn's start and its prompt, as a compaction does."""
         if self.coming:
             self.coming.asides.append((method, params))
@@ -136,30 +131,28 @@ class Narrator:
     def notice(self, code: str, message: str) -> None:
         self.strand.decide(d.notice(code, message, turn_id=self.state.current_turn_id))
 
-    def count(self, usage: TokenUsage) -> None:
+    def count(self, usage: f.TokenUsage) -> None:
         """Codex repeats its last count at will; only a new total is news."""
-        repeated, self._total_tokens = (
-            self._total_tokens == usage.total.total_tokens,
-            usage.total.total_tokens,
-        )
+        repeated = self._total_tokens == usage.total.total_tokens
+        self._total_tokens = usage.total.total_tokens
         # With no input, it is an estimate of the context's size, not something that was spent.
         if repeated or not (usage.last.input_tokens or usage.last.output_tokens):
             return
         if self.state.turn or self.coming:
-            self.aside("thread/tokenUsage/updated", {"tokenUsage": usage})
+            self.aside("thread/tokenUsage/updated", f.UsageUpdated(token_usage=usage))
         elif self.turn_id:
             late = {**msgspec.to_builtins(usage.last.usage()), "context_window": usage.model_context_window}
             self.strand.decide(d.Noted("usage", late, self.turn_id))
 
-    def spend(self, spent: TokenCounts) -> None:
-        total = TokenCounts(total_tokens=(self._total_tokens or 0) + spent.total_tokens)
-        self.count(TokenUsage(total, spent))
+    def spend(self, spent: f.TokenCounts) -> None:
+        total = f.TokenCounts(total_tokens=(self._total_tokens or 0) + spent.total_tokens)
+        self.count(f.TokenUsage(total, spent))
 
-    def end(self, status: str, error: Json | None = None, turn_id: str | None = None) -> None:
+    def end(self, status: str, error: f.TurnError | None = None, turn_id: str | None = None) -> None:
         """The source says that the turn is over."""
         if self.state.turn or self.coming or turn_id not in self.strand.turns:
             self.open(turn_id)
-            self.notify("turn/completed", {"turn": {"id": self.turn_id, "status": status, "error": error}})
+            self.notify("turn/completed", f.TurnChanged(turn=f.CodexTurn(self.turn_id or "", status, error)))
             self.close()
 
     def infer_end(self) -> None:
@@ -180,12 +173,14 @@ class Narrator:
             self._ended_at = self.ledger.position + 1
         self._announced = self._reviewing = False
 
-    def notify(self, method: str, params: Json) -> None:
-        self.strand.feed(self._frame(method, params))
+    def finish(self) -> None:
+        """Nothing more belongs to the thread."""
+        self.close()
+        self.strand.close()
 
-    def _frame(self, method: str, params: Json) -> Record:
-        scoped = {"threadId": self.thread_id, "turnId": self.turn_id, **params}
-        return received(_encode({"method": method, "params": scoped}))
+    def notify(self, method: str, params: f.Scoped) -> None:
+        params.thread_id, params.turn_id = self.thread_id, self.turn_id
+        self.strand.notify(method, params)
 
     def _expect(self, turn_id: str | None) -> _Coming:
         self.coming = self.coming or _Coming(self.ledger.position, self.ledger.time)

@@ -3,13 +3,13 @@
 import codecs
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import msgspec
 
-from turnkeeper.protocol.api import Usage
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.frames import UNREADABLE
-from turnkeeper.protocol.rebuilt import IncompleteTurn, RebuiltEvent, Selection, Summary
+from turnkeeper.protocol.rebuilt import RebuiltEvent, Selection, Summary
 from turnkeeper.replay.formats import ADAPTERS, Adapter
 from turnkeeper.replay.ledger import Ledger, Tap
 
@@ -56,11 +56,11 @@ class Replay:
     def finish(self) -> list[RebuiltEvent]:
         if self._adapter:
             self._adapter.finish()
-        if not self.ledger.strands:
+        for strand in list(self.ledger.strands):
+            strand.close()
+        if not self.ledger.totals.numbered:
             why = self._first_misfit or "It has no records."
             raise TurnkeeperError.of("format_unknown", f"{self.ledger.source} is in no known format. {why}")
-        for strand in self.ledger.strands:
-            strand.close()
         events = self._release()
         self._require_match()
         return events
@@ -70,21 +70,19 @@ class Replay:
         self.ledger.partial[why] = None
 
     def summary(self) -> Summary:
-        ledger = self.ledger
-        strands = [(s.session_id or s.thread_id, s) for s in ledger.strands if s.selected]
-        turns = [(name, turn) for name, s in strands for turn in s.turns.values() if turn.selected]
-        counted = [turn.usage for _, turn in turns if turn.usage]
-        incomplete = [IncompleteTurn(name, t.number, t.id, t.flaw) for name, t in turns if t.flaw]
-        named = [name for name, _ in (turns or strands) if name]
+        """Once the source is finished."""
+        ledger, totals, wanted = self.ledger, self.ledger.totals, self.ledger.selection.session
         return Summary(
             source=ledger.source,
             format=ledger.format,
-            identities=list(dict.fromkeys(named)),
+            identities=[wanted]
+            if wanted
+            else list(filter(None, totals.with_selected_turns or totals.numbered)),
             events=self._events,
-            turns=len(turns),
-            usage=sum(counted, Usage()) if counted else None,
-            complete=not incomplete and not ledger.partial,
-            incomplete_turns=incomplete,
+            turns=totals.turns,
+            usage=totals.usage,
+            complete=not totals.incomplete and not ledger.partial,
+            incomplete_turns=totals.incomplete,
             partial=list(ledger.partial),
             passed_over=ledger.passed_over,
         )
@@ -133,9 +131,9 @@ class Replay:
         return not (self._adapter and isinstance(value, dict) and self._adapter.recognises(value))
 
     def _require_match(self) -> None:
-        wanted, strands = self.ledger.selection, self.ledger.strands
-        if not any(strand.selected for strand in strands):
-            names = ", ".join(filter(None, (s.session_id or s.thread_id for s in strands[:10]))) or "none"
+        wanted, known = self.ledger.selection, self.ledger.totals.numbered
+        if wanted.session is not None and wanted.session not in known:
+            names = ", ".join(islice(filter(None, known), 10)) or "none"
             detail = f"{self.ledger.source} has no session or thread {wanted.session!r}."
             raise TurnkeeperError.of("session_not_found", detail, hint=f"It names these: {names}.")
         if (wanted.turn or wanted.trace) and not self._events:

@@ -5,10 +5,12 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from turnkeeper.protocol.frames import DiffUpdated
+from turnkeeper.replay.formats.content import Tokens, text_in
 from turnkeeper.replay.formats.rollout_tools import TOOL_EVENTS, ToolEvent, event_item
-from turnkeeper.replay.formats.thread_log import ThreadLog, token_counts
+from turnkeeper.replay.formats.thread_log import ThreadLog
 from turnkeeper.replay.ledger import Ledger
-from turnkeeper.replay.narrator import Json, Narrator
+from turnkeeper.replay.narrator import Narrator
 
 
 class _Line(Struct):
@@ -30,7 +32,7 @@ class EarlyExec:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._log = ledger, ThreadLog(Narrator(ledger, None))
-        self._begun: dict[str, Json] = {}
+        self._begun: dict[str, dict[str, Any]] = {}
 
     @staticmethod
     def recognises(line: dict[str, Any]) -> bool:
@@ -46,9 +48,9 @@ class EarlyExec:
             self._ledger.pass_over("unknown_record")
 
     def finish(self) -> None:
-        self._log.close()
+        self._log.finish()
 
-    def _event(self, kind: str, event: Json) -> bool:
+    def _event(self, kind: str, event: dict[str, Any]) -> bool:
         narrator, call_id = self._log.narrator, str(event.get("call_id"))
         if kind.endswith("_begin") and (ending := kind.replace("_begin", "_end")) in TOOL_EVENTS:
             self._log.work()
@@ -60,11 +62,11 @@ class EarlyExec:
             }
             begun = self._begun[call_id] = {**event, "type": ending, "changes": changes}
             item = event_item(msgspec.convert(begun, ToolEvent), call_id)
-            narrator.item({**item, "status": "inProgress"}, done=False)
+            narrator.item(msgspec.structs.replace(item, status="inProgress"), done=False)
         elif kind == "turn_diff":
-            narrator.notify("turn/diff/updated", {"diff": event.get("unified_diff")})
+            narrator.notify("turn/diff/updated", DiffUpdated(diff=text_in(event.get("unified_diff"))))
         elif kind == "token_count" and "total_tokens" in event:
-            narrator.spend(token_counts(event))
+            narrator.spend(msgspec.convert(event, Tokens).counts())
         # A turn's end was not printed, so its start must not lead us to wait for one.
         elif kind != "task_started" and not kind.endswith("_delta"):
             whole = {**self._begun.pop(call_id, {}), **event}

@@ -1,14 +1,15 @@
 """What `codex exec --json` prints. It has no times, no prompts and no ids for turns."""
 
+import operator
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from turnkeeper.protocol.frames import TokenCounts
-from turnkeeper.replay.formats.content import camel
+from turnkeeper.protocol import frames as f
+from turnkeeper.replay.formats.content import Tokens, camel
 from turnkeeper.replay.ledger import Ledger
-from turnkeeper.replay.narrator import Json, Narrator
+from turnkeeper.replay.narrator import Narrator
 
 _TOOLS = {
     "command_execution": "commandExecution",
@@ -19,19 +20,12 @@ _TOOLS = {
 }
 
 
-class _Usage(Struct):
-    input_tokens: int = 0
-    cached_input_tokens: int = 0
-    output_tokens: int = 0
-    reasoning_output_tokens: int = 0
-
-
 class _Step(Struct):
     text: str = ""
     completed: bool = False
 
 
-class _Item(Struct):
+class _Item(Struct, gc=False):
     type: str
     id: str = ""
     text: str = ""
@@ -56,11 +50,11 @@ class _Error(Struct):
     message: str = ""
 
 
-class _Line(Struct):
+class _Line(Struct, gc=False):
     type: str = ""
     thread_id: str | None = None
     item: _Item | None = None
-    usage: _Usage | None = None
+    usage: Tokens | None = None
     error: _Error | None = None
     message: str = ""
 
@@ -68,25 +62,24 @@ class _Line(Struct):
 _decode = msgspec.json.Decoder(_Line).decode
 
 
-def _tool(item: _Item) -> Json:
-    is_agent = item.type == "collab_tool_call"
-    return {
-        "type": _TOOLS[item.type],
-        "id": item.id,
-        "status": item.status and camel(item.status),
-        "command": item.command,
-        "aggregatedOutput": None if item.status == "in_progress" else item.aggregated_output,
-        "exitCode": item.exit_code,
-        "changes": item.changes,
-        "server": item.server,
-        "tool": camel(item.tool) if is_agent and item.tool else item.tool,
-        "arguments": item.arguments,
-        "result": item.result,
-        "error": item.error,
-        "query": item.query,
-        "prompt": item.prompt,
-        "receiverThreadIds": item.receiver_thread_ids,
-    }
+def _tool(item: _Item) -> f.Item:
+    return f.Item(
+        _TOOLS[item.type],
+        item.id,
+        item.status and camel(item.status),
+        command=item.command,
+        aggregated_output=None if item.status == "in_progress" else item.aggregated_output,
+        exit_code=item.exit_code,
+        changes=item.changes,
+        server=item.server,
+        tool=camel(item.tool) if item.tool and item.type == "collab_tool_call" else item.tool,
+        arguments=item.arguments,
+        result=item.result,
+        error=item.error,
+        query=item.query,
+        prompt=item.prompt,
+        receiver_thread_ids=item.receiver_thread_ids,
+    )
 
 
 class ExecJson:
@@ -94,8 +87,7 @@ class ExecJson:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._narrators: dict[str | None, Narrator] = {}
-        self._thread_id: str | None = None
+        self._narrator: Narrator | None = None
         self._totals: dict[str | None, tuple[int, ...]] = {}
 
     @staticmethod
@@ -108,61 +100,59 @@ class ExecJson:
         said = _decode(line)
         if said.type == "thread.started":
             self.finish()
-            self._thread_id = said.thread_id
-        if self._thread_id not in self._narrators:
-            self._narrators[self._thread_id] = Narrator(self._ledger, self._thread_id)
-        narrator = self._narrators[self._thread_id]
+            self._narrator = Narrator(self._ledger, said.thread_id)
+            return
+        narrator = self._narrator = self._narrator or Narrator(self._ledger, None)
         match said.type:
-            case "thread.started":
-                pass
+            case "item.completed" | "item.started" | "item.updated" if said.item:
+                self._item(narrator, said.item, said.type)
             case "turn.started":
                 narrator.start(None)
                 narrator.open()
-            case "item.started" | "item.updated" | "item.completed" if said.item:
-                self._item(narrator, said.item, said.type)
             case "turn.completed":
                 narrator.open()
                 if said.usage:
-                    narrator.spend(self._spent(said.usage))
+                    narrator.spend(self._spent(narrator.thread_id, said.usage))
                 narrator.end("completed")
             case "turn.failed":
-                narrator.end("failed", {"message": (said.error or _Error()).message})
+                narrator.end("failed", f.TurnError((said.error or _Error()).message))
             case "error":
                 retrying = said.message.startswith("Reconnecting")
-                narrator.notify("error", {"error": {"message": said.message}, "willRetry": retrying})
+                narrator.notify(
+                    "error", f.ErrorReported(error=f.TurnError(said.message), will_retry=retrying)
+                )
             case _:
                 self._ledger.pass_over("unknown_record")
 
     def finish(self) -> None:
-        if narrator := self._narrators.get(self._thread_id):
-            narrator.close()
+        if self._narrator:
+            self._narrator.finish()
 
     def _item(self, narrator: Narrator, item: _Item, change: str) -> None:
         done = change == "item.completed"
-        if item.type == "error":
-            narrator.notice("codex_warning", item.message)
-        elif item.type in _TOOLS:
+        if item.type in _TOOLS:
             narrator.open()
             if change != "item.updated":
                 narrator.item(_tool(item), done=done)
-        elif item.type == "todo_list":
-            narrator.open()
-            plan = [{"step": s.text, "status": "completed" if s.completed else "pending"} for s in item.items]
-            narrator.notify("turn/plan/updated", {"plan": plan})
         elif item.type in ("agent_message", "reasoning"):
             narrator.open()
             if done:
-                kind = camel(item.type)
-                narrator.item({"type": kind, "id": item.id, "text": item.text, "summary": [item.text]})
+                narrator.item(f.Item(camel(item.type), item.id, text=item.text, summary=[item.text]))
+        elif item.type == "todo_list":
+            narrator.open()
+            plan = [{"step": s.text, "status": "completed" if s.completed else "pending"} for s in item.items]
+            narrator.notify("turn/plan/updated", f.PlanUpdated(plan=plan))
+        elif item.type == "error":
+            narrator.notice("codex_warning", item.message)
         else:
             self._ledger.pass_over("unknown_record")
 
-    def _spent(self, usage: _Usage) -> TokenCounts:
+    def _spent(self, thread_id: str | None, usage: Tokens) -> f.TokenCounts:
         """Codex prints the thread's total, which after `exec resume` includes the earlier runs."""
-        counts = msgspec.structs.astuple(usage)
-        before, self._totals[self._thread_id] = self._totals.get(self._thread_id), counts
-        if before and all(now >= then for now, then in zip(counts, before, strict=True)):
-            counts = tuple(now - then for now, then in zip(counts, before, strict=True))
-        spent = TokenCounts(*counts)
+        counts = msgspec.structs.astuple(usage.counts())
+        before, self._totals[thread_id] = self._totals.get(thread_id), counts
+        if before and all(map(operator.ge, counts, before)):
+            counts = tuple(map(operator.sub, counts, before))
+        spent = f.TokenCounts(*counts)
         spent.total_tokens = spent.input_tokens + spent.output_tokens
         return spent

@@ -110,7 +110,7 @@ class Rollout:
 
     def finish(self) -> None:
         if self._thread:
-            self._thread.close()
+            self._thread.finish()
 
     def _begin(self, meta: SessionMeta) -> None:
         # An older fork begins with a copy of its parent's rollout, first line and all.

@@ -4,7 +4,6 @@ A rollout always has the model's call and the text that it got back. Depending o
 on the tool, it also has an event that says the same more exactly.
 """
 
-import contextlib
 import re
 import shlex
 from typing import Any
@@ -13,9 +12,8 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Struct
 
-from turnkeeper.protocol.frames import UNREADABLE
+from turnkeeper.protocol.frames import UNREADABLE, Item
 from turnkeeper.replay.formats.content import camel, text_in
-from turnkeeper.replay.narrator import Json
 
 _SHELLS = ("exec_command", "shell", "shell_command", "container.exec", "local_shell")
 _AGENT_NAMESPACES = ("multi_agent_v1", "collaboration")
@@ -94,12 +92,13 @@ class ToolEvent(_Invocation, kw_only=True):
 
 def parsed(value: Any) -> Any:
     """Arguments and outputs are often JSON in a string."""
-    with contextlib.suppress(*UNREADABLE):
+    try:
         return msgspec.json.decode(value) if isinstance(value, str) else value
-    return value
+    except UNREADABLE:
+        return value
 
 
-def _patched_files(patch: str) -> list[Json]:
+def _patched_files(patch: str) -> list[dict[str, Any]]:
     _, *parts = _PATCH_HEADING.split(patch.rpartition("*** End Patch")[0] or patch)
     changes = []
     for verb, path, diff in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
@@ -109,50 +108,49 @@ def _patched_files(patch: str) -> list[Json]:
     return changes
 
 
-def called_item(call: Call, item_id: str) -> Json:
+def called_item(call: Call, item_id: str) -> Item:
     name = call.name or call.type.removesuffix("_call")
     arguments = call.action or parsed(call.input if call.arguments is None else call.arguments)
     fields = arguments if isinstance(arguments, dict) else {}
     command = fields.get("cmd") or fields.get("command")
     qualified = f"{call.namespace.removesuffix('__')}__{name}" if call.namespace else name
-    item: Json
     if name in _SHELLS and isinstance(command, list) and command[:1] == ["apply_patch"]:
-        item = {"type": "fileChange", "changes": _patched_files(text_in(command[1:]))}
+        item = Item("fileChange", changes=_patched_files(text_in(command[1:])))
     elif name in _SHELLS and command:
         line = shlex.join(map(str, command)) if isinstance(command, list) else str(command)
-        item = {"type": "commandExecution", "command": line, "cwd": text_in(fields.get("workdir")) or None}
+        item = Item("commandExecution", command=line, cwd=text_in(fields.get("workdir")) or None)
     elif name == "apply_patch":
-        item = {"type": "fileChange", "changes": _patched_files(text_in(fields.get("input") or arguments))}
+        item = Item("fileChange", changes=_patched_files(text_in(fields.get("input") or arguments)))
     elif name == "web_search":
-        item = {"type": "webSearch", "query": text_in(fields.get("query") or fields.get("url")) or None}
+        item = Item("webSearch", query=text_in(fields.get("query") or fields.get("url")) or None)
     elif qualified.startswith("mcp__"):
         server, _, tool = qualified.removeprefix("mcp__").partition("__")
-        item = {"type": "mcpToolCall", "server": server, "tool": tool, "arguments": arguments}
+        item = Item("mcpToolCall", server=server, tool=tool, arguments=arguments)
     elif call.namespace in _AGENT_NAMESPACES:
-        prompt = text_in(fields.get("message")) or None
-        item = {"type": "collabAgentToolCall", "tool": camel(name), "prompt": prompt}
+        item = Item("collabAgentToolCall", tool=camel(name), prompt=text_in(fields.get("message")) or None)
     else:
-        item = {"type": "dynamicToolCall", "tool": name, "arguments": arguments}
-    return {**item, "id": item_id, "status": "inProgress"}
+        item = Item("dynamicToolCall", tool=name, arguments=arguments)
+    item.id, item.status = item_id, "inProgress"
+    return item
 
 
-def answered_item(item: Json, output: Any) -> Json:
+def answered_item(item: Item, output: Any) -> Item:
     """The call's item once it has its output. Its status is None unless the output tells it."""
     text, exit_code, status = text_in(output), None, None
-    if item["type"] in ("commandExecution", "fileChange"):
+    if item.type in ("commandExecution", "fileChange"):
         told = parsed(text)
         heading, found, rest = text.partition("\nOutput:\n")
         if isinstance(told, dict) and isinstance(facts := told.get("metadata"), dict):
-            text, exit_code = text_in(told.get("output")), facts.get("exit_code")
+            text, exit_code = text_in(told.get("output")), msgspec.convert(facts.get("exit_code"), int | None)
         elif found:
             text, exit_code = rest, (match := _EXIT_CODE.search(heading)) and int(match[1])
             status = "inProgress" if "Process running with session ID" in heading else None
     if exit_code is not None:
         status = "failed" if exit_code else "completed"
-    return {**item, "status": status, "aggregatedOutput": text, "exitCode": exit_code}
+    return msgspec.structs.replace(item, status=status, aggregated_output=text, exit_code=exit_code)
 
 
-def event_item(event: ToolEvent, item_id: str) -> Json:
+def event_item(event: ToolEvent, item_id: str) -> Item:
     kind, target = TOOL_EVENTS[event.type], event.invocation or event
     result, error, success = event.result, event.error, event.success
     if kind == "imageGeneration":
@@ -170,16 +168,16 @@ def event_item(event: ToolEvent, item_id: str) -> Json:
     if kind == "collabAgentToolCall":
         tool = camel(tool or event.type.removeprefix("collab_").removesuffix("_end"))
     took, cwd = event.duration, event.cwd
-    return {
-        "type": "webSearch" if event.query is not None else kind,
-        "id": item_id,
-        "status": camel(told) if told else {True: "completed", False: "failed", None: None}[success],
-        "command": shlex.join(event.command) if event.command else None,
-        "cwd": unquote(cwd.removeprefix("file://")) if cwd and cwd.startswith("file://") else cwd,
-        "aggregatedOutput": event.aggregated_output,
-        "exitCode": event.exit_code,
-        "durationMs": took and took.secs * 1000 + took.nanos // 1_000_000,
-        "changes": [
+    return Item(
+        "webSearch" if event.query is not None else kind,
+        item_id,
+        camel(told) if told else {True: "completed", False: "failed", None: None}[success],
+        command=shlex.join(event.command) if event.command else None,
+        cwd=unquote(cwd.removeprefix("file://")) if cwd and cwd.startswith("file://") else cwd,
+        aggregated_output=event.aggregated_output,
+        exit_code=event.exit_code,
+        duration_ms=took.secs * 1000 + took.nanos // 1_000_000 if took else None,
+        changes=[
             {
                 "path": path,
                 "kind": {"type": c.type, "move_path": c.move_path},
@@ -187,17 +185,17 @@ def event_item(event: ToolEvent, item_id: str) -> Json:
             }
             for path, c in event.changes.items()
         ],
-        "server": target.server,
-        "tool": None if event.query is not None else tool,
-        "arguments": target.arguments,
-        "result": result,
-        "error": error,
-        "contentItems": event.content_items,
-        "query": event.query,
-        "path": event.path,
-        "prompt": event.prompt,
-        "receiverThreadIds": [
+        server=target.server,
+        tool=None if event.query is not None else tool,
+        arguments=target.arguments,
+        result=result,
+        error=error,
+        content_items=event.content_items,
+        query=event.query,
+        path=event.path,
+        prompt=event.prompt,
+        receiver_thread_ids=[
             *event.receiver_thread_ids,
             *filter(None, (event.receiver_thread_id, event.new_thread_id)),
         ],
-    }
+    )

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from turnkeeper.protocol.frames import TokenCounts, TokenUsage
-from turnkeeper.replay.formats.content import camel, text_in
+from turnkeeper.protocol import frames as f
+from turnkeeper.replay.formats.content import Tokens, camel, text_in
 from turnkeeper.replay.formats.rollout_tools import (
     TOOL_EVENTS,
     Call,
@@ -18,7 +18,7 @@ from turnkeeper.replay.formats.rollout_tools import (
     event_item,
     parsed,
 )
-from turnkeeper.replay.narrator import Json, Narrator
+from turnkeeper.replay.narrator import Narrator
 
 _CALLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
@@ -58,7 +58,7 @@ class _Fault(Struct):
     message: str = ""
     codex_error_info: Any = None
 
-    def told(self) -> Json:
+    def told(self) -> f.TurnError:
         kind = self.codex_error_info
         if isinstance(kind, dict):
             kind = {
@@ -66,7 +66,7 @@ class _Fault(Struct):
                 for name, fields in kind.items()
                 if isinstance(fields, dict)
             }
-        return {"message": self.message, "codexErrorInfo": camel(kind) if isinstance(kind, str) else kind}
+        return f.TurnError(self.message, camel(kind) if isinstance(kind, str) else kind)
 
 
 class _Ending(Struct):
@@ -76,8 +76,8 @@ class _Ending(Struct):
 
 
 class _Counts(Struct):
-    total_token_usage: dict[str, Any]
-    last_token_usage: dict[str, Any]
+    total_token_usage: Tokens
+    last_token_usage: Tokens
     model_context_window: int | None = None
 
 
@@ -87,12 +87,9 @@ class _TokenCount(Struct):
 
 _decode_tagged = msgspec.json.Decoder(_Tagged).decode
 _decode_said = msgspec.json.Decoder(_Said).decode
+_decode_count = msgspec.json.Decoder(_TokenCount).decode
 _decode_call = msgspec.json.Decoder(Call).decode
 _decode_tool = msgspec.json.Decoder(ToolEvent).decode
-
-
-def token_counts(usage: dict[str, Any]) -> TokenCounts:
-    return msgspec.convert({camel(name): count for name, count in usage.items() if count}, TokenCounts)
 
 
 class ThreadLog:
@@ -104,8 +101,8 @@ class ThreadLog:
         self._possible_prompt: str | None = None
         # By kind: how many more texts events have told than the model's items have.
         self._lead: Counter[str] = Counter()
-        self._calls: dict[str, Json] = {}
-        self._scripts: dict[str, Json] = {}
+        self._calls: dict[str, f.Item] = {}
+        self._scripts: dict[str, f.Item] = {}
         self._settled: set[str] = set()
         self._answered = False
         self._searches_have_events = False
@@ -126,10 +123,10 @@ class ThreadLog:
             return self._event(_decode_tagged(tagged.item).type, tagged.item, tagged.turn_id)
         return self._event(tagged.type, payload, tagged.turn_id)
 
-    def close(self) -> None:
+    def finish(self) -> None:
         self._take_possible_prompt()
         self._wrap_up()
-        self.narrator.close()
+        self.narrator.finish()
 
     def _event(self, kind: str, payload: Raw, turn_id: str | None) -> bool:
         narrator = self.narrator
@@ -150,18 +147,20 @@ class ThreadLog:
                 said = _decode_said(payload)
                 self._say("reasoning", said.summary_text or [said.text], said.id, 1)
             case "token_count":
-                if info := msgspec.json.decode(payload, type=_TokenCount).info:
-                    total, last = token_counts(info.total_token_usage), token_counts(info.last_token_usage)
-                    narrator.count(TokenUsage(total, last, info.model_context_window))
+                if info := _decode_count(payload).info:
+                    total, last = info.total_token_usage.counts(), info.last_token_usage.counts()
+                    narrator.count(f.TokenUsage(total, last, info.model_context_window))
             case "task_complete" | "turn_complete" | "turn_aborted":
                 self._end(kind == "turn_aborted", msgspec.json.decode(payload, type=_Ending), turn_id)
             case "error":
                 self._take_possible_prompt()
                 if narrator.coming:
                     narrator.open()
-                narrator.notify("error", {"error": msgspec.json.decode(payload, type=_Fault).told()})
+                narrator.notify(
+                    "error", f.ErrorReported(error=msgspec.json.decode(payload, type=_Fault).told())
+                )
             case "context_compacted" | "ContextCompaction":
-                narrator.aside("item/completed", {"item": {"type": "contextCompaction"}})
+                narrator.aside("item/completed", f.ItemChanged(item=f.Item("contextCompaction")))
             case "entered_review_mode" | "EnteredReviewMode":
                 self._wrap_up()
                 narrator.review(_decode_said(payload).user_facing_hint or "", turn_id)
@@ -221,15 +220,17 @@ class ThreadLog:
         if news:
             self.work()
             self._answered = kind == "agentMessage"
-            self.narrator.item({"type": kind, "id": self._id(item_id), "text": news[0], "summary": news})
+            self.narrator.item(f.Item(kind, self._id(item_id), text=news[0], summary=news))
 
     def _call(self, call: Call) -> None:
         self.work()
-        call_id, plan = self._id(call.call_id or call.id), parsed(call.arguments)
-        if call.name == "update_plan" and isinstance(plan, dict) and isinstance(plan.get("plan"), list):
+        call_id = self._id(call.call_id or call.id)
+        plan = parsed(call.arguments) if call.name == "update_plan" else None
+        if isinstance(plan, dict) and isinstance(plan.get("plan"), list):
             steps = [step for step in plan["plan"] if isinstance(step, dict)]
             told = [{**step, "status": camel(str(step.get("status")))} for step in steps]
-            self.narrator.notify("turn/plan/updated", {"explanation": plan.get("explanation"), "plan": told})
+            why = text_in(plan.get("explanation")) or None
+            self.narrator.notify("turn/plan/updated", f.PlanUpdated(explanation=why, plan=told))
             self._settled.add(call_id)
         elif call.type == "custom_tool_call" and call.name == "exec":
             # Code mode. The script is shown only if the rollout does not have the tools that it ran.
@@ -245,7 +246,7 @@ class ThreadLog:
         if called := script or self._calls.pop(call_id, None):
             item = answered_item(called, output.output)
             # Where the rollout has events for commands, one that runs on will get its own.
-            if not (self.events_suffice and item["status"] == "inProgress"):
+            if not (self.events_suffice and item.status == "inProgress"):
                 self._settled.add(call_id)
                 self.narrator.item(item)
 
@@ -253,7 +254,7 @@ class ThreadLog:
         self.work()
         if not (self.events_suffice or self._searches_have_events):
             self._lead["search"] = -1
-            self.narrator.item({**called_item(call, self._id(call.id)), "status": None})
+            self.narrator.item(msgspec.structs.replace(called_item(call, self._id(call.id)), status=None))
 
     def _tool_event(self, event: ToolEvent) -> None:
         item_id = self._id(event.call_id or event.id)
