@@ -1,8 +1,10 @@
 """The bodies and answers of the HTTP API."""
 
+import operator
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 from turnkeeper.protocol.errors import Problem
 from turnkeeper.protocol.options import Options, Seconds, Tokens
@@ -41,7 +43,7 @@ class Usage(Struct, frozen=True):
     total_tokens: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*(getattr(self, name) + getattr(other, name) for name in Usage.__struct_fields__))
+        return Usage(*map(operator.add, astuple(self), astuple(other)))
 
 
 class Runner(Struct, frozen=True):

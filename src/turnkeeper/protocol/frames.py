@@ -74,7 +74,7 @@ class ErrorReported(Scoped, kw_only=True):
     will_retry: bool = False
 
 
-class Item(_Wire):
+class Item(_Wire, omit_defaults=True):
     type: str
     id: str = ""
     status: Any = None

@@ -36,6 +36,11 @@ def on_notification(r: Reduction, method: str, params: Raw) -> None:
         r.touch(method)
 
 
+def on_decoded(r: Reduction, method: str, params: f.Scoped) -> None:
+    """For a notification that was made, not read, and so needs no decoding."""
+    _HANDLERS[method][1](r, params)
+
+
 def _on(params: type[P], *methods: str) -> Callable[[Handler[P]], Handler[P]]:
     def register(handler: Handler[P]) -> Handler[P]:
         _HANDLERS.update(dict.fromkeys(methods, (msgspec.json.Decoder(params).decode, handler)))
