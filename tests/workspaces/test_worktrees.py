@@ -109,6 +109,10 @@ def test_work_is_saved_once_it_is_in_the_checkout_or_on_a_branch(repo, make):
 
     write(worktree.root, {"build/results.csv": "a day's work", "huge.bin": "x" * (LIMIT + 1)})
     assert worktree.unsaved() == ["build/", "huge.bin"]
+    write(worktree.root, {"target/list.csv": "a day's work", "target/.gitignore": "*"})
+    assert "target/list.csv" in worktree.unsaved()
+    write(worktree.root, {"target/CACHEDIR.TAG": ""})
+    assert worktree.unsaved() == ["build/", "huge.bin"]
     git(worktree.root, "checkout", "-q", "--detach")
     commit(worktree.root)
     assert any(path.startswith("HEAD") for path in worktree.unsaved())

@@ -1,19 +1,14 @@
 """Finds the work that would be lost with a worktree. When in doubt, it counts as unsaved."""
 
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from turnkeeper.workspace.checkpoints import Checkpoints
 from turnkeeper.workspace.git import Git, printable
 from turnkeeper.workspace.history import changes_during
 from turnkeeper.workspace.merging import Merge
+from turnkeeper.workspace.regenerable import is_regenerable
+from turnkeeper.workspace.scope import folders_of
 from turnkeeper.workspace.tree import WorkingTree
-
-# Ignored folders of these names are what tools make again.
-REGENERABLE = frozenset(
-    {"node_modules", ".next", ".nuxt", ".turbo", ".parcel-cache", ".svelte-kit", ".gradle", "target"}
-    | {".venv", "venv", ".tox", ".nox", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
-    | {".hypothesis"}
-)
 
 
 def unsaved_work(store: Checkpoints, origin: str, checkout: Path, ready_at: float) -> list[str]:
@@ -33,7 +28,7 @@ def unsaved_work(store: Checkpoints, origin: str, checkout: Path, ready_at: floa
         here, there = WorkingTree(own.root), WorkingTree(checkout)
         cleared = inherited - _uncommitted(Git(checkout))
         unsaved |= {path for path in cleared if here.read(path) not in (None, there.read(path))}
-    unseen = (*now.gaps.skipped, *(path for path in now.gaps.ignored if not _regenerable(path)))
+    unseen = (*now.gaps.skipped, *(path for path in now.gaps.ignored if not _regenerable(own.root, path)))
     unsaved |= {path for path in unseen if _touched(own.root / path, ready_at)}
     return sorted(map(printable, unsaved))
 
@@ -43,9 +38,8 @@ def _uncommitted(git: Git) -> set[str]:
     return {line[3:] for line in listing}
 
 
-def _regenerable(path: str) -> bool:
-    name = PurePosixPath(path)
-    return name.suffix == ".pyc" or not REGENERABLE.isdisjoint(name.parts)
+def _regenerable(root: Path, path: str) -> bool:
+    return path.endswith(".pyc") or any(is_regenerable(root / folder) for folder in folders_of(path))
 
 
 def _touched(path: Path, since: float) -> bool:

@@ -12,8 +12,8 @@ from turnkeeper.sessions.worktrees import require_saved
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.checkpoints import Checkpoints
 from turnkeeper.workspace.git import printable
+from turnkeeper.workspace.regenerable import is_regenerable
 from turnkeeper.workspace.threads import in_thread
-from turnkeeper.workspace.unsaved import REGENERABLE
 from turnkeeper.workspace.worktrees import Worktree
 
 MAX_TOLD = 20
@@ -66,7 +66,7 @@ def _regenerable_folders(worktree: Worktree) -> list[Path]:
     ignored = git.paths("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     found: list[Path] = []
     for folder in sorted(worktree.root / path for path in ignored if path.endswith("/")):
-        if folder.name in REGENERABLE and not (found and folder.is_relative_to(found[-1])):
+        if is_regenerable(folder) and not (found and folder.is_relative_to(found[-1])):
             found.append(folder)
     return found
 
