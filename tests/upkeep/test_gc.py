@@ -125,7 +125,13 @@ def test_only_ignored_caches_of_idle_worktrees_go_and_the_thread_is_told(rig, cl
     staying = [
         fill(root / name)
         for root, names in {
-            here: ("venv/not-ignored.py", "data.db", "app/target/built.o", ".venv/src/lib/.git/HEAD"),
+            here: (
+                "venv/not-ignored.py",
+                "data.db",
+                "target/mine.csv",
+                "app/target/built.o",
+                ".venv/src/lib/.git/HEAD",
+            ),
             there: ("node_modules/a",),
             rig.workspace: ("node_modules/a",),
         }.items()
@@ -164,9 +170,11 @@ def test_a_closed_session_loses_its_worktree_only_once_the_work_is_saved(rig, cl
         client.close_session(each)
     events = history(client, session)
 
-    first = client.gc()
+    planned, first = client.gc(dry_run=True), client.gc()
     assert kinds(first.removed, session) == ["regenerable", "temporary"]
     assert kinds(first.removed, in_place) == ["checkpoints", "temporary"]
+    assert kinds(first.removed, None) == ["checkpoints"] and not any((rig.data / "seeds").iterdir())
+    assert [item.path for item in planned.removed] == [item.path for item in first.removed]
     (kept,) = first.kept
     assert "fix.txt" in kept.reason and not kept.failed and (root / "fix.txt").exists()
 

@@ -23,4 +23,8 @@ def repo(tmp_path, scratch_user):
 @pytest.fixture
 def watch(tmp_path, repo):
     """Starts a session's checkpoints, so that a test can prepare the repository first."""
-    return lambda folder=repo, name="session", **more: Session(tmp_path / name, folder, **more)
+
+    def watch(folder=repo, name="session", **more):
+        return Session(tmp_path / name, folder, **{"seeds": tmp_path.resolve() / "seeds", **more})
+
+    return watch

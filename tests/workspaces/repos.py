@@ -61,9 +61,9 @@ def scope_of(folder, private=()):
 
 
 class Session:
-    def __init__(self, session_folder, workspace, private=()):
+    def __init__(self, session_folder, workspace, private=(), seeds=None):
         self.store, self.turns = Checkpoints(session_folder), 0
-        self.store.create(scope_of(workspace, private))
+        self.store.create(scope_of(workspace, private), seeds)
 
     @contextmanager
     def turn(self):

@@ -10,6 +10,7 @@ from turnkeeper.workspace import seeding
 from turnkeeper.workspace.checkpoints import Checkpoints
 from turnkeeper.workspace.history import Patch
 from turnkeeper.workspace.scanning import FOLDER_FACTOR
+from turnkeeper.workspace.seeds import Seed
 
 
 def extracted(store, commit, folder):
@@ -63,15 +64,46 @@ def test_the_sessions_diff_leaves_out_what_the_user_did_between_turns(repo, watc
     assert (repo / "poem.txt").read_text() == POEM.replace("line 10", "by the user")
 
 
-def test_with_nothing_changed_a_checkpoint_is_one_git_status(repo, watch, monkeypatch):
-    write(repo, {".env": "A=1", "untracked.txt": "new"})
-    store = watch().store
-    first, commands, run = store.take(), [], subprocess.run
+def test_checkpoints_and_their_sum_start_few_processes(repo, watch, monkeypatch):
+    def started(job):
+        commands.clear()
+        job()
+        return list(commands)
+
+    commands, run = [], subprocess.run
+    session = watch()
+    for number in range(3):
+        with session.turn():
+            write(repo, {f"build/{number}": "ignored", "untracked.txt": str(number)})
     monkeypatch.setattr(
         subprocess, "run", lambda words, **more: commands.append(words[2]) or run(words, **more)
     )
-    assert Checkpoints(store.folder.parent).take() == first
-    assert commands == ["status"]
+    assert started(Checkpoints(session.store.folder.parent).take) == ["status"]
+    assert started(session.changes) == ["log", "diff-tree"]
+    git(repo, "clean", "-qfdx")
+    assert started(lambda: watch(name="later").store.take()) == ["rev-parse", "config", "status"]
+
+
+def test_sessions_share_a_seed_that_never_changes_and_goes_with_the_last(repo, watch, tmp_path):
+    first, second = watch(name="first"), watch(name="second")
+    (seed,) = map(Seed, (tmp_path.resolve() / "seeds").iterdir())
+    sown = contents(seed.folder)
+    with first.turn():
+        write(repo, {"poem.txt": "the first's", "made.txt": "made"})
+    first.undo()
+    with second.turn():
+        (repo / "src" / "app.py").unlink()
+    assert contents(seed.folder) == sown
+
+    first.store.remove()
+    seed.remove_if_unused()
+    assert second.changed() == {"src/app.py": "deleted"} and second.undo().files
+    git(repo, "rm", "-q", "--cached", "poem.txt")
+    write(repo, {".git/info/exclude": "poem.txt\n"})
+    assert watch(name="third").store.take().gaps.ignored == ["poem.txt"]
+    second.store.remove()
+    seed.remove_if_unused()
+    assert not seed.folder.exists()
 
 
 @pytest.mark.parametrize("objects", ["loose", "packed", "on another disk", "borrowed"])
@@ -92,7 +124,7 @@ def test_checkpoints_outlive_the_users_objects(repo, watch, tmp_path, monkeypatc
         (folder / "poem.txt").unlink()
     shutil.rmtree(repo / ".git" / "objects")
 
-    assert extracted(session.store, session.store.start(), tmp_path / "out") == files
+    assert extracted(session.store, session.store.steps()[0].before, tmp_path / "out") == files
 
 
 def _crlf(repo):
@@ -208,11 +240,17 @@ def _half_made(folder):
     (folder / "scope.json").unlink()
 
 
+def _seed_half_made(folder):
+    (folder / "seed" / "scope.json").unlink()
+
+
 def _locked(folder):
     (folder / "index.lock").touch()
 
 
 def _spoiled(folder):
+    for name in ("index", "latest.json"):
+        (folder / name).unlink()
     write(folder, {"index": "cut", "latest.json": "{"})
     with open(folder / "marks", "a") as marks:
         marks.write('\n{"name":"turn1","si')
@@ -222,7 +260,7 @@ def _staged_but_not_committed(folder):
     git(folder, f"--git-dir={folder}", f"--work-tree={folder.parents[1] / 'repo'}", "add", "-A")
 
 
-@pytest.mark.parametrize("crash", [_half_made, _locked, _spoiled, _staged_but_not_committed])
+@pytest.mark.parametrize("crash", [_half_made, _seed_half_made, _locked, _spoiled, _staged_but_not_committed])
 def test_checkpoints_go_on_after_a_crash(repo, watch, tmp_path, crash):
     first = watch()
     first.store.take()
@@ -233,4 +271,4 @@ def test_checkpoints_go_on_after_a_crash(repo, watch, tmp_path, crash):
     with session.turn():
         write(repo, {"made.txt": "made"})
     assert session.changed() == {"made.txt": "added"}
-    assert extracted(session.store, session.store.start(), tmp_path / "out") == files
+    assert extracted(session.store, session.store.steps()[0].before, tmp_path / "out") == files

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.api import Turn
-from turnkeeper.protocol.changes import MAX_NAMED, Diff, FileChange, Rewritten, counted, listed
+from turnkeeper.protocol.changes import MAX_NAMED, Diff, Rewritten, counted, listed
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.sessions.lifecycle import reserved
 from turnkeeper.sessions.repositories import record_change
 from turnkeeper.sessions.runtime import Runtime, Storage
 from turnkeeper.sessions.worktrees import worktree_of
-from turnkeeper.settings import Settings
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace import undoing
 from turnkeeper.workspace.checkpoints import Checkpoints, Step
@@ -21,15 +20,6 @@ from turnkeeper.workspace.history import Changes, Patch, changes_during
 from turnkeeper.workspace.threads import in_thread
 
 MAX_PATCH_BYTES = 2 << 20
-
-
-def session_changes(settings: Settings, session_id: str) -> list[FileChange] | None:
-    """What its ended turns changed; None without checkpoints. It blocks."""
-    store = Checkpoints(settings.session_folder(session_id))
-    if not store.exists:
-        return None
-    changes = changes_during(store, (step.span for step in store.steps() if step.changed))
-    return [FileChange(printable(change.path), change.status) for change in changes.files]
 
 
 async def diff(rt: Storage, session: StoredSession, turn_id: str | None) -> Diff:

@@ -13,10 +13,11 @@ from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options
 from turnkeeper.sessions.seat import Seat
 from turnkeeper.settings import Settings
-from turnkeeper.workspace.checkpoints import START, Checkpoint, Checkpoints, Mark
+from turnkeeper.workspace.checkpoints import Checkpoint, Checkpoints, Mark
 from turnkeeper.workspace.git import Repository, printable
 from turnkeeper.workspace.history import changes_during
 from turnkeeper.workspace.scope import Scope
+from turnkeeper.workspace.seeds import seeds_folder
 from turnkeeper.workspace.threads import in_thread
 
 log = logging.getLogger(__name__)
@@ -37,8 +38,12 @@ async def checkpoint_before(seat: Seat) -> AsyncIterator[None]:
 
     Nothing holds back a sandboxed write, so it cannot overlap the model's answer.
     """
+    if seat.options.permissions == "read-only":
+        yield
+        await seat.catch_up()
+        return
     turn = _Turn(seat)
-    taking = in_thread(turn.guarded, turn.start if seat.options.permissions == "read-only" else turn.before)
+    taking = in_thread(turn.guarded, turn.before)
     try:
         yield
     finally:
@@ -80,11 +85,6 @@ class _Turn:
             message = f"A checkpoint failed, so `diff` and `undo` do not cover this turn. {cause}"
             return [d.notice("checkpoint_failed", message, turn_id=self._id)]
 
-    def start(self) -> list[d.Noted]:
-        if not self._store.marks() and self._opened():
-            self._store.mark(Mark(START, "at", self._store.take().commit), durable=False)
-        return []
-
     def before(self) -> list[d.Noted]:
         if self._opened():
             return self._take("before")
@@ -107,11 +107,12 @@ class _Turn:
         return noted
 
     def _opened(self) -> bool:
-        seat = self._seat
+        seat, settings = self._seat, self._seat.rt.settings
         if self._store.exists:
             return True
-        if scope := scope_for(seat.rt.settings, seat.id, seat.workspace, seat.options):
-            self._store.create(scope)
+        if scope := scope_for(settings, seat.id, seat.workspace, seat.options):
+            in_place = not seat.workspace.is_relative_to(settings.session_folder(seat.id))
+            self._store.create(scope, seeds_folder(settings.home) if in_place else None)
         return scope is not None
 
     def _take(self, side: Literal["before", "after"]) -> list[d.Noted]:

@@ -20,9 +20,11 @@ from turnkeeper.sessions.runtime import Storage
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.settings import Settings
 from turnkeeper.store.queries import StoredSession
+from turnkeeper.workspace.checkpoints import Checkpoints
 from turnkeeper.workspace.copying import copy_in, matches
 from turnkeeper.workspace.git import Repository, printable
 from turnkeeper.workspace.scope import prefix_of
+from turnkeeper.workspace.seeds import Seed
 from turnkeeper.workspace.threads import in_thread
 from turnkeeper.workspace.worktrees import Plan, Worktree
 
@@ -91,10 +93,13 @@ async def require_saved(settings: Settings, session_id: str) -> None:
 
 
 def remove_session_folder(folder: Path) -> None:
-    """With its worktree's entry in the user's repository. It blocks."""
+    """With its worktree's entry in the user's repository, and a seed that only it used. It blocks."""
     if worktree := Worktree.of(folder):
         worktree.remove()
+    seed = Seed.of(Checkpoints(folder).folder)
     remove_tree(folder)
+    if seed and seed.folder.exists():
+        seed.remove_if_unused()
 
 
 class _Making:

@@ -8,6 +8,7 @@ import contextlib
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -24,9 +25,8 @@ from turnkeeper.workspace.git import Git, TooSlow, locked
 from turnkeeper.workspace.objects import read_commits, scratch_folder
 from turnkeeper.workspace.scanning import Scan
 from turnkeeper.workspace.scope import Gaps, Scope
-from turnkeeper.workspace.seeding import seed, share_objects
-
-START = "start"
+from turnkeeper.workspace.seeding import config_for, copy_tracked, share_objects
+from turnkeeper.workspace.seeds import Seed
 
 _AUTHOR = {
     f"GIT_{role}_{field}": value
@@ -36,7 +36,7 @@ _AUTHOR = {
 
 
 class Mark(Struct, frozen=True, omit_defaults=True):
-    # A turn's id or an undo's; with `at`, the name of a point such as START.
+    # A turn's id or an undo's; with `at`, the name of a point, such as where a worktree began.
     name: str
     side: Literal["before", "after", "at"]
     commit: str
@@ -111,15 +111,19 @@ class Checkpoints:
         finally:
             self._lock = None
 
-    def create(self, scope: Scope) -> None:
+    def create(self, scope: Scope, seeds: Path | None = None) -> None:
+        """With `seeds`, it starts from one of those, which is made if need be."""
+        users = scope.repository.git()
+        if seeds is None:
+            self._start(scope, users)
+            return
         with self.held():
-            if self.exists:
-                return
-            remove_tree(self.folder)
-            self.scope = scope
-            seed(self._working, scope.repository)
-            self._commit(Gaps(), parent=None)
-            self._save_scope()
+            if not self.exists:
+                remove_tree(self.folder)
+                seed = Seed.serving(seeds, scope, config_for(users))
+                seed.join(self.folder)
+                Checkpoints(seed.folder)._start(scope, users, lasting=True)
+                seed.sprout(self.folder)
 
     def take(self) -> Checkpoint:
         """The files as they are now; the same commit as last time if none has changed."""
@@ -173,10 +177,6 @@ class Checkpoints:
     def point(self, name: str) -> str | None:
         return next((mark.commit for mark in reversed(self.marks(name))), None)
 
-    def start(self) -> str | None:
-        """The files as the session found them."""
-        return self.point(START) or next((step.before for step in self.steps()), None)
-
     def steps(self, name: str | None = None) -> list[Step]:
         """In the order in which they ran."""
         steps: dict[str, Step] = {}
@@ -218,13 +218,24 @@ class Checkpoints:
     def _working(self) -> Git:
         return replace(self.git, folder=Path(self.scope.root))
 
+    def _start(self, scope: Scope, users: Git, *, lasting: bool = False) -> None:
+        with self.held():
+            if self.exists:
+                return
+            remove_tree(self.folder)
+            self.scope, index_time = scope, scope.index_time()
+            whole = copy_tracked(self._working, users, scope.repository)
+            if lasting and time.time_ns() - index_time > 1e9:
+                # Git doubts a file that is not a second older than the index. Each session would read it.
+                self._working.attempt("update-index", "-q", "--refresh")
+            self._remember(Checkpoint(self._commit(Gaps(), parent=None), Gaps(), index_time if whole else 0))
+            self._save_scope()
+
     def _save_scope(self) -> None:
         write_private(self.folder / "scope.json", msgspec.json.encode(self.scope))
 
     def _take(self) -> Checkpoint:
-        latest, index_time = self.latest(), 0
-        with contextlib.suppress(FileNotFoundError):
-            index_time = os.stat(f"{self.scope.git_dir}/index").st_mtime_ns
+        latest, index_time = self.latest(), self.scope.index_time()
         scan = Scan(self._working, self.scope)
         gaps = scan.run(newly_tracked=latest is None or latest.index_time != index_time)
         if latest and not scan.changed and gaps == latest.gaps:
@@ -239,7 +250,6 @@ class Checkpoints:
         git, parents = replace(self.git, env=_AUTHOR), ["-p", parent] if parent else []
         commit = git.text("commit-tree", *parents, git.text("write-tree"), input=_encode(gaps))
         self.set_head(commit)
-        self._remember(Checkpoint(commit, gaps))
         return commit
 
     def _remember(self, checkpoint: Checkpoint) -> None:

@@ -11,7 +11,7 @@ from turnkeeper.workspace.objects import (
     LINK,
     Change,
     Entry,
-    compare,
+    compare_each,
     merge_text,
     read_blobs,
     write_blob,
@@ -35,10 +35,10 @@ def changes_during(store: Checkpoints, spans: Iterable[tuple[str, str]]) -> Chan
     gaps = store.gaps({commit for span in spans for commit in span})
     total: dict[str, Change] = {}
     skipped: dict[str, str] = {}
-    for before, after in spans:
+    for (before, after), changes in zip(spans, compare_each(store.git, spans), strict=True):
         skipped |= gaps[before].skipped | gaps[after].skipped
         unseen = {*gaps[before].skipped, *gaps[before].ignored}
-        for change in compare(store.git, before, after):
+        for change in changes:
             path = change.path
             if change.old is None and is_among(path, unseen):
                 # It may have been there all along, as `.env` is when its rule goes: undo must not delete it.

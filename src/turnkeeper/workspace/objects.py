@@ -13,6 +13,7 @@ from turnkeeper.protocol.changes import FileStatus
 from turnkeeper.workspace.git import Git, join_paths, split_paths
 
 FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
+_COMPARE = ("diff-tree", "-r", "-z", "--no-renames")
 
 
 class Entry(NamedTuple):
@@ -35,12 +36,26 @@ class Change:
 
 
 def compare(git: Git, old: str, new: str) -> list[Change]:
-    fields = git.paths("diff-tree", "-r", "-z", "--no-renames", old, new) if old != new else []
-    changes = []
-    for summary, path in zip(fields[::2], fields[1::2], strict=True):
-        old_mode, new_mode, old_blob, new_blob, _ = summary[1:].split()
-        changes.append(Change(path, _entry(old_mode, old_blob), _entry(new_mode, new_blob)))
-    return changes
+    fields = git.paths(*_COMPARE, old, new) if old != new else []
+    return list(map(_change, fields[::2], fields[1::2]))
+
+
+def compare_each(git: Git, spans: list[tuple[str, str]]) -> list[list[Change]]:
+    """For pairs of commits, in one process however many there are."""
+    asked = "".join(f"{new} {old}\n" for old, new in spans).encode()
+    fields = iter(split_paths(git.run(*_COMPARE, "--stdin", "--always", input=asked)) if spans else ())
+    answers: list[list[Change]] = []
+    for field in fields:
+        if field.startswith(":"):
+            answers[-1].append(_change(field, next(fields)))
+        else:
+            answers.append([])
+    return answers
+
+
+def _change(summary: str, path: str) -> Change:
+    old_mode, new_mode, old_blob, new_blob, _ = summary[1:].split()
+    return Change(path, _entry(old_mode, old_blob), _entry(new_mode, new_blob))
 
 
 def _entry(mode: str, blob: str) -> Entry | None:

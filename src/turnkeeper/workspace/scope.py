@@ -1,5 +1,7 @@
 """What a session's checkpoints cover, and what one of them left out."""
 
+import contextlib
+import os
 from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Literal, Self
@@ -56,6 +58,12 @@ class Scope(Struct, frozen=True):
         """The same names stay private, so that `apply` never writes to those places."""
         folders = {name: str(folder) for name, folder in vars(repository).items()}
         return msgspec.structs.replace(self, **folders)
+
+    def index_time(self) -> int:
+        """Tells when the user's index has changed."""
+        with contextlib.suppress(FileNotFoundError):
+            return os.stat(f"{self.git_dir}/index").st_mtime_ns
+        return 0
 
     @property
     def repository(self) -> Repository:

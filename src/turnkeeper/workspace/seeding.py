@@ -6,12 +6,13 @@ It gets objects of its own, never an alternate: the user's `git gc` knows nothin
 import contextlib
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from turnkeeper.workspace.git import Git, Repository, join_paths
 from turnkeeper.workspace.objects import SUBMODULE
+from turnkeeper.workspace.seeds import LINK
 
 _CONFIG = """\
 [core]
@@ -31,11 +32,14 @@ _CONVERSIONS = ("text", "eol", "crlf", "filter", "ident", "working-tree-encoding
 _NO_CONVERSION = " ".join(f"!{attribute}" for attribute in _CONVERSIONS)
 
 
-def seed(ours: Git, repository: Repository) -> None:
-    """Make the git folder, with an index of the tracked files whose bytes the user's git has stored."""
-    folder, users = ours.git_dir, repository.git()
+def copy_tracked(ours: Git, users: Git, repository: Repository) -> bool:
+    """Make the git folder, with an index of the tracked files whose bytes the user's git has stored.
+
+    Says whether that is all of them.
+    """
+    folder = ours.git_dir
     assert folder
-    _lay_out(folder, repository, users.config)
+    _lay_out(folder, repository, config_for(users))
     # The index first: all that it names is stored by then.
     copy_index(repository.git_dir, folder)
     theirs = repository.common_dir / "objects"
@@ -55,6 +59,7 @@ def seed(ours: Git, repository: Repository) -> None:
         needed = "".join(f"{blob}\n" for path, blob in blobs.items() if path not in doubtful)
         pack = str(folder / "objects" / "pack" / "pack")
         borrowing.run("pack-objects", "-q", "--window=0", "--non-empty", pack, input=needed.encode())
+    return not doubtful
 
 
 def copy_index(source: Path, target: Path) -> None:
@@ -79,18 +84,26 @@ def share_objects(source: Path, target: Path, place: Callable[[str, str], object
     return True
 
 
-def _lay_out(folder: Path, repository: Repository, config: Mapping[str, str]) -> None:
+def _lay_out(folder: Path, repository: Repository, config: bytes) -> None:
     for name in ("objects/pack", "refs", "info"):
         (folder / name).mkdir(parents=True)
     (folder / "HEAD").write_text("ref: refs/heads/none\n")
     (folder / "info" / "attributes").write_text(f"* {_NO_CONVERSION}\n")
+    # Git does not look here. A folder that starts from this one as a seed links to it from `objects/`.
+    (folder / "info" / "alternates").write_text(f"../{LINK}/objects\n")
     (folder / "info" / "exclude").symlink_to(repository.common_dir / "info" / "exclude")
+    (folder / "config").write_bytes(config)
+
+
+def config_for(users: Git) -> bytes:
+    """Our git folder's config, with what it takes from the user's."""
+    config = users.config
     usual = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
     settings = {name: config[f"core.{name}"] for name in _INHERITED if f"core.{name}" in config}
     settings["excludesFile"] = os.path.expanduser(config.get("core.excludesfile", usual))
     lines = "".join(f"{name} = {_quoted(value)}\n" for name, value in settings.items())
     hashing = f"[extensions]\nobjectFormat = {config.get('extensions.objectformat', 'sha1')}\n"
-    (folder / "config").write_bytes(os.fsencode(_CONFIG + lines + hashing))
+    return os.fsencode(_CONFIG + lines + hashing)
 
 
 def _quoted(value: object) -> str:

@@ -15,7 +15,7 @@ from msgspec import Struct
 from turnkeeper.files import remove_tree, write_private
 from turnkeeper.protocol.changes import FileChange, Skipped
 from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.workspace.checkpoints import START, Checkpoints, Mark
+from turnkeeper.workspace.checkpoints import Checkpoints, Mark
 from turnkeeper.workspace.git import Git, Repository, locked
 from turnkeeper.workspace.history import changes_during
 from turnkeeper.workspace.merging import Merge
@@ -101,8 +101,7 @@ class Worktree:
     def begin(self, parent: "Worktree | None") -> None:
         """What changes from here on is the session's work. A fork's includes its parent's."""
         store = self.checkpoints
-        start = store.take().commit
-        points: dict[str, str | None] = {START: start, ORIGIN: start}
+        points: dict[str, str | None] = {ORIGIN: store.take().commit}
         if parent:
             store.share(parent.checkpoints)
             points |= {name: parent.checkpoints.point(name) for name in (ORIGIN, APPLIED)}

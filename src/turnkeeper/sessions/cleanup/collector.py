@@ -12,6 +12,7 @@ from turnkeeper.sessions.cleanup.orphans import (
     remove_handoff_scratch,
     remove_orphan_folders,
     remove_orphan_homes,
+    remove_unused_seeds,
 )
 from turnkeeper.sessions.cleanup.retention import give_space_back, remove_history
 from turnkeeper.sessions.cleanup.sweep import Sweep
@@ -41,6 +42,7 @@ class Collector:
                 await self._tidy(sweep, session, idle)
             if self._keeps_files:
                 await remove_orphan_folders(sweep, session_ids)
+                await remove_unused_seeds(sweep)
             if not dry_run:
                 await give_space_back(self._rt.database)
             return sweep.result()

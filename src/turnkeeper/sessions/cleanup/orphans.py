@@ -13,6 +13,7 @@ from turnkeeper.sessions.cleanup.sweep import Sweep, require_unused
 from turnkeeper.sessions.cleanup.usage import folders_in
 from turnkeeper.sessions.handoff.scratch import KEPT_SECONDS, discard_scratch, scratch_root
 from turnkeeper.sessions.worktrees import remove_session_folder, require_saved
+from turnkeeper.workspace.seeds import Seed, seeds_folder
 from turnkeeper.workspace.threads import in_thread
 
 # A home is made a moment before its process starts.
@@ -69,6 +70,15 @@ async def remove_orphan_folders(sweep: Sweep, session_ids: Collection[str]) -> N
             await in_thread(require_unused, folder)
             await require_saved(settings, folder.name)
             await sweep.remove("session_folder", folder, None, partial(remove_session_folder, folder))
+
+
+async def remove_unused_seeds(sweep: Sweep) -> None:
+    # In a dry run, these are members still.
+    leaving = {item.session_id for item in sweep.removed if item.kind in ("checkpoints", "history")}
+    for seed in map(Seed, folders_in(seeds_folder(sweep.rt.settings.home))):
+        with sweep.considering("checkpoints", seed.folder):
+            if await in_thread(leaving.issuperset, seed.members()):
+                await sweep.remove("checkpoints", seed.folder, None, seed.remove_if_unused)
 
 
 async def remove_handoff_scratch(sweep: Sweep) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from turnkeeper.protocol.upkeep import DiskUse
 from turnkeeper.settings import Settings
 from turnkeeper.store.database import database_file
+from turnkeeper.workspace.seeds import seeds_folder
 
 BLOCK = 512
 
@@ -51,10 +52,11 @@ def folders_in(parent: Path) -> list[Path]:
 def disk_use(settings: Settings) -> DiskUse:
     parts = dict.fromkeys(("database", *_PARTS.values(), "homes", "other"), 0)
     database = database_file(settings.home).name
+    named = {settings.homes: "homes", seeds_folder(settings.home): "checkpoints"}
     for entry in settings.home.iterdir():
         if entry != settings.sessions:
             part = "database" if entry.name.startswith(database) else "other"
-            parts["homes" if entry == settings.homes else part] += measure(entry)
+            parts[named.get(entry, part)] += measure(entry)
     for folder in folders_in(settings.sessions):
         with contextlib.suppress(FileNotFoundError):
             for entry in folder.iterdir():
