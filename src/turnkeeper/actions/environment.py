@@ -17,10 +17,11 @@ def _names(service: Service) -> list[str]:
     return [service.base_url_env, *(credential.env for credential in service.credentials.values())]
 
 
-def variables(service: Service, shell: Mapping[str, str] | None) -> dict[str, str]:
+def variables(settings: Settings, service: Service, shell: Mapping[str, str] | None) -> dict[str, str]:
     """The caller's, over the server's. An address of the caller's never gets the server's credentials."""
-    theirs = shell or {}
-    sources = [theirs] if theirs.get(service.base_url_env) else [os.environ, theirs]
+    # The environment of a server that a command started is only what some earlier shell had.
+    shell_alone = shell is not None and (settings.background or shell.get(service.base_url_env))
+    sources = [shell or {}] if shell_alone else [os.environ, shell or {}]
     return {name: source[name] for source in sources for name in _names(service) if source.get(name)}
 
 
@@ -64,6 +65,6 @@ def action_secrets(settings: Settings, options: Options) -> set[str]:
         # A broken file stops its actions; it must not stop a steer or a clean-up.
         with contextlib.suppress(TurnkeeperError):
             for action in granted(settings, [grant]):
-                values = variables(action.service, options.shell)
+                values = variables(settings, action.service, options.shell)
                 found |= {value for name, value in values.items() if name != action.service.base_url_env}
     return found

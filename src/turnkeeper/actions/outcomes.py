@@ -1,7 +1,8 @@
 """Tells a call's outcomes apart. In doubt, a change is `unknown` and a read is `unavailable`."""
 
+from codecs import BOM_UTF8
+from http import HTTPStatus
 from typing import Any
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -63,12 +64,12 @@ def judge(call: ActionCall, request: Request, exchange: Exchange) -> ActionRecor
 
 
 def _document(request: Request, exchange: Exchange) -> Any:
-    """The answer's JSON, without the service's address, which it may well repeat."""
-    address = Redactor([request.base_url, urlsplit(request.base_url).netloc])
+    """The answer's JSON, or its plain text. Any other page is more likely a proxy's than the service's."""
+    body = Redactor(request.private).line((exchange.body or b"").removeprefix(BOM_UTF8))
     try:
-        document = msgspec.json.decode(address.line((exchange.body or b"").decode("utf-8-sig").encode()))
+        document = msgspec.json.decode(body)
     except UNREADABLE:
-        return _ABSENT
+        return body.decode(errors="replace").strip() if body and exchange.plain_text else _ABSENT
     return _ABSENT if too_deep(document) else document
 
 
@@ -92,9 +93,14 @@ def _same(found: Any, expected: Any) -> bool:
     return bool(found == expected) and isinstance(found, bool) == isinstance(expected, bool)
 
 
+def _code(fields: AnswerFields, document: Any) -> Any:
+    code = _present(_at(document, fields.code))
+    return None if code == "" else code
+
+
 def _says_no(fields: AnswerFields, document: Any) -> bool:
     if not fields.success:
-        return _present(_at(document, fields.code)) is not None
+        return _code(fields, document) is not None
     found = ((_at(document, path), expected) for path, expected in fields.success.items())
     return any(value is not _ABSENT and not _same(value, expected) for value, expected in found)
 
@@ -106,7 +112,10 @@ def _error(call: ActionCall, request: Request, exchange: Exchange, document: Any
         return problem("action_unavailable", detail)
     if status is None:
         return in_doubt(call, dispatch, exchange.fault)
-    code, message = (_present(_at(document, path)) for path in (fields.code, fields.message))
+    code, message = _code(fields, document), _present(_at(document, fields.message))
+    if code is None and message is None and _present(document) is not None:
+        # An answer of a shape that was not declared may still say why.
+        message = error_excerpt(plain(document))
     said = "".join(f": {error_excerpt(plain(part))}" for part in (code, message) if part is not None)
     theirs = {"service_code": code, "service_message": message, "http_status": status}
     if status in _TRY_LATER:
@@ -116,11 +125,13 @@ def _error(call: ActionCall, request: Request, exchange: Exchange, document: Any
             return in_doubt(call, dispatch, f"the answer is a redirect ({status}), which is not followed")
         said = ": a redirect, which is not followed"
     if status >= 500 and code is None:
-        return in_doubt(call, dispatch, f"the answer is HTTP {status}, with no code of the service's own")
+        return in_doubt(call, dispatch, f"the answer has no code of the service's own (HTTP {status}{said})")
     if status >= 300 or _says_no(fields, document):
         return problem("action_refused", f"{call.action} got HTTP {status}{said}", **theirs)
     if exchange.body is None:
         return in_doubt(call, dispatch, exchange.fault)
+    if status == HTTPStatus.NO_CONTENT:
+        return None
     if exchange.body and document is _ABSENT:
         return in_doubt(call, dispatch, "the answer cannot be read as JSON")
     for path in filter(None, (*(fields.success or ()), fields.result)):

@@ -24,7 +24,8 @@ _UNSPACED = (
 _LETTER = rf"[^\W{_UNSPACED}]"
 _TOKEN = re.compile(rf"(?:-(?=[0-9]))?{_LETTER}+(?:[.:/@+-]{_LETTER}+)*|\S")
 _SYNTAX = re.compile(r"(\{\w+\}|[][()|])")
-_GLUED = re.compile(rf"{_LETTER}\{{|\}}{_LETTER}|\}}[.:/@+-]?\{{")
+# As in `M{size}` and `light[s]`, which the one token of a message could never match.
+_GLUED = re.compile(rf"{_LETTER}\{{|\}}{_LETTER}|\}}[.:/@+-]?\{{|{_LETTER}[][()]+{_LETTER}")
 _OPERATORS = {"(": "(?:", "[": "(?:", ")": ")", "]": ")?", "|": "|"}
 # Not NFKC, which would read 1² as 12.
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
@@ -48,6 +49,16 @@ def spaced(text: str) -> str:
 def sentence(text: str) -> str:
     """Without a closing full stop. A question mark stays: a question is not a command."""
     return spaced(folded(text).rstrip().rstrip(_FULL_STOPS))
+
+
+def _pairs_up(pattern: str) -> bool:
+    unclosed: list[str] = []
+    for bracket in re.findall(r"[][()]", pattern):
+        if bracket in "([":
+            unclosed.append(bracket)
+        elif not unclosed or unclosed.pop() + bracket not in ("()", "[]"):
+            return False
+    return not unclosed
 
 
 class Slot:
@@ -81,14 +92,14 @@ class Phrase:
     def __init__(self, pattern: str, parameters: Mapping[str, Parameter]) -> None:
         self._slots: list[tuple[str, Slot]] = []
         if _GLUED.search(pattern):
-            raise ValueError(f"in {pattern!r}, a placeholder must be a word of its own")
-        pieces = _SYNTAX.split(pattern.strip().rstrip(_FULL_STOPS))
+            raise ValueError(f"in {pattern!r}, a placeholder or a bracket must take in a whole word")
+        if not _pairs_up(pattern):
+            raise ValueError(f"the brackets in {pattern!r} do not pair up")
+        pieces = list(filter(str.strip, _SYNTAX.split(pattern.strip().rstrip(_FULL_STOPS))))
         source = "".join(self._source(piece, pattern, parameters) for piece in pieces)
-        try:
-            self._regex = regex(source, any_case=True)
-        except ValueError as error:
-            raise ValueError(f"the brackets in {pattern!r} do not pair up") from error
-        self._refuse_open_start(pieces, pattern)
+        self._regex = regex(source, any_case=True)
+        if self._can_begin_with_any_word(pieces):
+            raise ValueError(f"{pattern!r} can begin with any word, even a negation; give it an `enum`")
         given = {name for name, _ in self._slots}
         if missing := [name for name, value in parameters.items() if value.required and name not in given]:
             raise ValueError(f"{pattern!r} does not give {', '.join(missing)}")
@@ -104,24 +115,12 @@ class Phrase:
         self._slots.append((name, slot := Slot(parameters[name])))
         return f"({slot.source})"
 
-    def _refuse_open_start(self, pieces: list[str], pattern: str) -> None:
+    def _can_begin_with_any_word(self, pieces: list[str]) -> bool:
         """`{name} restart` would take "never restart" for a command."""
-        slots = dict(self._slots)
-        # Whether the message could still be empty: here, and for each open group at its start and end.
-        empty, groups = True, []
-        for piece in filter(str.strip, pieces):
-            if piece in "([":
-                groups.append([empty, empty and piece == "["])
-            elif piece == "|":
-                start, end = groups[-1] if groups else (True, False)
-                groups[-1:] = [[start, end or empty]] if groups else []
-                empty = start
-            elif piece in ")]":
-                empty = groups.pop()[1] or empty
-            elif empty and _SYNTAX.fullmatch(piece) and slots[piece[1:-1]].takes_any_word:
-                raise ValueError(f"{pattern!r} can begin with any word, even a negation; give it an `enum`")
-            else:
-                empty = False
+        free = {f"{{{name}}}" for name, slot in self._slots if slot.takes_any_word}
+        # Only a free word takes the probe's one character, and the other pieces fit only after it.
+        shape = (_OPERATORS.get(piece, "(?:w|$)" if piece in free else "$") for piece in pieces)
+        return regex("".join(shape)).fullmatch("w") is not None
 
     def match(self, tokens: str) -> dict[str, Any] | None:
         found = self._regex.fullmatch(tokens) if tokens else None

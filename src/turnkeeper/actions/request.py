@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
 from turnkeeper import __version__
-from turnkeeper.actions.environment import require_configured, variables
+from turnkeeper.actions.environment import require_configured
 from turnkeeper.actions.library import Action
 from turnkeeper.actions.parameters import checked
 from turnkeeper.actions.templates import filled, filled_headers, filled_route, plain
@@ -28,6 +28,8 @@ class Request:
     dispatch: Dispatch
     base_url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
+    # What the record must not repeat: the address and the credentials.
+    private: list[str] = field(repr=False)
     body: bytes | None
 
 
@@ -37,19 +39,21 @@ class Exchange:
 
     sent: bool = False
     status: int | None = None
+    plain_text: bool = False
     body: bytes | None = None
     # In our own words: a library's would name the address.
     fault: str = ""
 
 
-def prepare(action: Action, call: ActionCall, shell: Mapping[str, str] | None) -> Request:
+def prepare(action: Action, call: ActionCall, found: Mapping[str, str]) -> Request:
+    """`found` has the values of the service's variables."""
     declared, service = action.declared, action.service
     values = checked(call.parameters, declared.parameters)
     query = {name: plain(value) for name, value in filled(declared.query, values).items()}
-    route = filled_route(declared.route, values) + (f"?{urlencode(query, quote_via=quote)}" if query else "")
+    path = filled_route(declared.route, values, declared.parameters)
+    route = f"{path}?{urlencode(query, quote_via=quote)}" if query else path
     body = None if declared.body is None else msgspec.json.encode(filled(declared.body, values))
     own = filled_headers(declared.headers, values)
-    found = variables(service, shell)
     require_configured(service, found)
     headers = {
         "User-Agent": f"turnkeeper/{__version__}",
@@ -65,7 +69,9 @@ def prepare(action: Action, call: ActionCall, shell: Mapping[str, str] | None) -
     }
     dispatch = Dispatch(declared.method, route, declared.changes, values)
     lowered = {name.lower(): value for name, value in headers.items()}
-    return Request(action, dispatch, found[service.base_url_env].rstrip("/"), lowered, body)
+    base_url = found[service.base_url_env].rstrip("/")
+    private = [*{**found, service.base_url_env: base_url}.values(), urlsplit(base_url).netloc]
+    return Request(action, dispatch, base_url, lowered, private, body)
 
 
 def _trace_headers(trace_id: str | None) -> dict[str, str]:
@@ -105,6 +111,7 @@ async def send(request: Request) -> Exchange:
                 )
             )
             exchange.status, body = response.status_code, bytearray()
+            exchange.plain_text = response.headers.get("content-type", "").lower().startswith("text/plain")
             async for chunk in response.aiter_raw():
                 body += chunk
                 if len(body) > MAX_ANSWER_BYTES:

@@ -15,8 +15,12 @@ MAX_COMMAND_CHARACTERS = 2000
 MAX_COMMANDS = 16
 
 
+def _searchable(message: str) -> str:
+    return " ".join(folded(message).split())
+
+
 def blocked(actions: Sequence[Action], message: str) -> Problem | None:
-    text = " ".join(folded(message).split()) if actions else ""
+    text = _searchable(message) if actions else ""
     by_file = {action.name.partition(".")[0]: action.forbidden for action in actions}
     for file, patterns in by_file.items():
         if any(pattern.search(text) for pattern in patterns):
@@ -68,7 +72,7 @@ def _only_command(readings: list[tuple[Action, Command]]) -> Command:
 
 
 def on_topic(actions: Sequence[Action], message: str) -> list[Action]:
-    text = folded(message) if actions else ""
+    text = _searchable(message) if actions else ""
     return [action for action in actions if any(topic.search(text) for topic in action.topics)]
 
 

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
-from turnkeeper.actions.declaration import Scalar
+from turnkeeper.actions.declaration import Parameter, Scalar
 from turnkeeper.actions.parameters import invalid_parameters
 from turnkeeper.protocol.actions import as_text
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_SLASH = re.compile(r"[/\\]")
 
 Values = Mapping[str, Scalar]
 
@@ -44,12 +45,19 @@ def filled(template: Any, values: Values) -> Any:
     return _PLACEHOLDER.sub(lambda found: plain(values[found[1]]), template)
 
 
-def filled_route(route: str, values: Values) -> str:
+def filled_route(route: str, values: Values, parameters: Mapping[str, Parameter]) -> str:
+    """Escaping is not enough: many servers decode `%2F` and `%2E` before they pick a route."""
+
+    def escaped(found: re.Match[str]) -> str:
+        text, parameter = plain(values[found[1]]), parameters[found[1]]
+        if _SLASH.search(text) and not (parameter.enum or parameter.pattern):
+            raise invalid_parameters(f"A slash in `{found[1]}` could name another route.")
+        return quote(text, safe="")
+
     def segment(template: str) -> str:
-        text = _PLACEHOLDER.sub(lambda found: quote(plain(values[found[1]]), safe=""), template)
-        # Escaping does not help here: servers resolve `%2E%2E` as they do `..`.
-        if text != template and text in ("", ".", ".."):
-            raise invalid_parameters(f"{text!r} in place of {template} would name another route.")
+        text = _PLACEHOLDER.sub(escaped, template)
+        if text != template and {"", ".", ".."} & set(_SLASH.split(unquote(text))):
+            raise invalid_parameters(f"{unquote(text)!r} in place of {template} could name another route.")
         return text
 
     return "/".join(map(segment, route.split("/")))

@@ -38,7 +38,7 @@ def listing(settings: Settings, options: Options) -> list[ActionInfo]:
             changes=action.declared.changes,
             needs_approval=action.declared.needs_approval,
             patterns=action.declared.patterns,
-            missing_variables=missing(action.service, variables(action.service, options.shell)),
+            missing_variables=missing(action.service, variables(settings, action.service, options.shell)),
         )
         for action in granted(settings, options.actions)
     ]
