@@ -5,12 +5,14 @@ import stat
 
 import pytest
 from declared.service import SHOP, declare
-from support import history, homes, refused
+from support import history, refused
+from tokens.clients import client_with
 
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.protocol.api import NewTurn, Runner
-from turnkeeper.protocol.options import Skill
+from turnkeeper.protocol.options import Options, Skill
 from turnkeeper.protocol.state import CodexCall, PendingAction, QueuedTurn, RunningTurn, State
+from turnkeeper.sessions.runners.inspect import Inspector
 from turnkeeper.sessions.runners.readiness import server_readiness
 from turnkeeper.sessions.watchdog import out_of_time
 from turnkeeper.settings import Settings
@@ -41,7 +43,7 @@ def test_inspect_answers_from_the_workspace_with_no_codex(rig, client, model):
     assert reply("/ls many").endswith("\n499\n[cut: 2 more entries]")
     assert reply("/skills") == "deploy (the session's)"
     assert "The first request: /pwd" in reply("/context")
-    assert (homes(rig), model.requests) == ([], [])
+    assert (history(client, session, "session.woke"), model.requests) == ([], [])
 
 
 def test_inspect_stays_in_the_workspace_and_reads_only_text_files(rig, client):
@@ -59,6 +61,13 @@ def test_inspect_stays_in_the_workspace_and_reads_only_text_files(rig, client):
         assert client.run(session, message).error.code == "inspect_failed"
     at_home = client.create_session(rig.home, permissions="read-only").id
     assert client.run(at_home, "/cat .codex/config.toml").error.code == "outside_workspace"
+
+
+def test_inspect_hides_what_the_hidden_setting_hides_from_commands(tmp_path):
+    (tmp_path / "keys").mkdir()
+    settings = Settings(home=tmp_path / "data", hidden=[str(tmp_path / "keys")])
+    with refused("outside_workspace"):
+        Inspector(tmp_path.resolve(), Options(shell={"HOME": str(tmp_path)}), settings).ls("keys")
 
 
 def test_a_caller_gets_the_runner_that_it_asks_for_or_an_error(client, service, session):
@@ -130,12 +139,12 @@ def test_text_stands_in_only_where_it_was_opted_into_and_codex_is_told_later(wit
     for demand in ({"runner": "codex"}, {"requires": ["has_tools"]}, {"options": {"text_fallback": False}}):
         with refused("codex_not_found"):
             client.send(session, "hello", **demand)
-    model.script(say("no", "ted", input_tokens=7, output_tokens=3), say("it is blue"))
+    model.script(say("no\u2028", "ted", input_tokens=7, output_tokens=3), say("it is blue"))
 
     first = client.run(session, "my colour is blue")
     shown = rig.cli("run", "-s", session, "which colour?")
 
-    assert (first.reply, first.usage.total_tokens) == ("noted", 10)
+    assert (first.reply, first.usage.total_tokens) == ("no\u2028ted", 10)
     assert first.runner == Runner("text", fallback=True, reason=first.runner.reason)
     assert first.runner.reason.startswith("codex_not_found")
     assert (shown.stdout, "fallback:" in shown.stderr) == ("it is blue\n", True)
@@ -172,6 +181,17 @@ def test_text_takes_over_from_a_codex_that_cannot_start_and_its_failures_are_fai
     gate.wait_until_reached()
     client.interrupt(session)
     assert client.wait(stalled).status == "interrupted"
+
+
+def test_text_turns_that_were_queued_in_time_still_stop_at_the_tokens_limit(without_codex):
+    rig, model = without_codex
+    capped, gate = client_with(rig, rig.client.create_token("cap", "admin", max_model_tokens=1).token), Gate()
+    session = capped.create_session(rig.workspace, text_fallback=True).id
+    model.script(say(gate, "first"))
+    turns = [capped.send(session, "hello") for _ in range(2)]
+    gate.open()
+    first, second = map(capped.wait, turns)
+    assert (first.reply, second.error.code) == ("first", "quota_exceeded")
 
 
 def blockers(readiness):

@@ -1,8 +1,9 @@
-"""Holds a session to its owner's limit on model tokens, which other sessions draw on too."""
+"""The limits on model tokens: a turn's, a session's, and that of the token which owns the session."""
 
-from turnkeeper.protocol.errors import Problem
-from turnkeeper.protocol.state import Outcome, State
+from turnkeeper.protocol.api import Usage
+from turnkeeper.protocol.errors import Problem, problem
 from turnkeeper.sessions.runtime import Storage
+from turnkeeper.sessions.seat import Seat
 from turnkeeper.store import quotas
 
 
@@ -12,16 +13,28 @@ async def overdraft(rt: Storage, owner: str | None) -> Problem | None:
     return await rt.database.read(lambda connection: quotas.overdraft(connection, owner))
 
 
-class Allowance:
-    """For one turn. It asks the database once, and then only after the model has been called."""
+def _over_budget(scope: str, usage: Usage, budget: int | None) -> Problem | None:
+    if budget is None or usage.total_tokens < budget:
+        return None
+    detail = f"The {scope} has used {usage.total_tokens:,} of its {budget:,} tokens."
+    return problem("token_budget_exceeded", detail, limit=f"{scope}_token_budget", budget=budget)
 
-    def __init__(self, rt: Storage, owner: str | None) -> None:
-        self._rt, self._owner = rt, owner
+
+class Allowance:
+    """It asks the database once, and then only after the model has been called."""
+
+    def __init__(self, seat: Seat, turn_budget: int | None = None) -> None:
+        self._seat, self._turn_budget = seat, turn_budget
         self._asked_at: int | None = None
         self._overdraft: Problem | None = None
 
-    async def spent(self, state: State) -> Outcome | None:
+    async def spent(self) -> Problem | None:
+        seat, state = self._seat, self._seat.state
         if self._asked_at != state.usage.total_tokens:
-            self._overdraft = await overdraft(self._rt, self._owner)
+            self._overdraft = await overdraft(seat.rt, seat.session.owner)
             self._asked_at = state.usage.total_tokens
-        return Outcome("timed_out", self._overdraft) if self._overdraft else None
+        return (
+            (state.turn and _over_budget("turn", state.turn.usage, self._turn_budget))
+            or _over_budget("session", state.usage, seat.options.token_budget)
+            or self._overdraft
+        )

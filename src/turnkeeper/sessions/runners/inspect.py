@@ -14,6 +14,7 @@ from turnkeeper.codex.sandbox import private_paths
 from turnkeeper.codex.skills import choose_skills
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options
+from turnkeeper.settings import Settings
 
 USAGE = "/pwd, /ls [FOLDER], /cat FILE, /skills and /context"
 MAX_FILE_BYTES = 64 << 10
@@ -35,10 +36,11 @@ def _failed(detail: str) -> TurnkeeperError:
 
 
 class Inspector:
-    def __init__(self, workspace: Path, options: Options, data_folder: Path) -> None:
+    def __init__(self, workspace: Path, options: Options, settings: Settings) -> None:
         self._workspace, self._options = workspace, options
         self._user = user_codex(options)
-        private = (data_folder, *private_paths(self._user, needed=(workspace,)))
+        hidden = (Path(path).resolve() for path in settings.hidden)
+        private = (settings.home, *hidden, *private_paths(self._user, needed=(workspace,)))
         # A workspace such as the home folder holds what the sandbox hides.
         self._hidden = [path for path in private if not workspace.is_relative_to(path)]
 

@@ -13,10 +13,10 @@ from turnkeeper.protocol.api import Usage, text_of
 from turnkeeper.protocol.errors import TurnkeeperError, problem
 from turnkeeper.protocol.reducer.reduction import MAX_TOLD
 from turnkeeper.protocol.state import Outcome
+from turnkeeper.sessions.allowance import Allowance
 from turnkeeper.sessions.digest import digest
 from turnkeeper.sessions.runners import inspect, text
 from turnkeeper.sessions.seat import Seat
-from turnkeeper.sessions.watchdog import over_budget
 
 LIMIT_POLL = 0.25
 
@@ -140,8 +140,8 @@ class OtherTurn:
 
     async def _ask(self) -> str:
         seat = self.seat
-        if spent := over_budget(seat.state, seat.turn, self.request, seat.options):
-            raise _Stopped(spent)
+        if spent := await Allowance(seat).spent():
+            raise _Stopped(Outcome("timed_out", spent))
         patience = self.request.idle_timeout or seat.rt.settings.idle_timeout
         await text.ask(seat.options, await self._digest(), self._message, self._answer, patience)
         return self._answer.text
@@ -156,7 +156,7 @@ class OtherTurn:
             return str(seat.workspace)
         if command == "context":
             return f"{self._facts()}\n\n{await self._digest()}"
-        inspector = inspect.Inspector(seat.workspace, seat.options, seat.rt.settings.home)
+        inspector = inspect.Inspector(seat.workspace, seat.options, seat.rt.settings)
         if command == "skills":
             return await asyncio.to_thread(inspector.skills)
         if command == "ls":

@@ -1,6 +1,5 @@
 """Says of each runner whether it is ready, from the checks that `doctor` makes."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from turnkeeper.actions.environment import require_configured, variables
@@ -43,7 +42,7 @@ def readiness(settings: Settings, workspace: Path | None, options: Options) -> R
     return Readiness(
         [
             _judged(codex_runner(options), list(failed.values())),
-            _judged(action_runner(changes=True), [*_actions(settings, options), *shared]),
+            _judged_actions(settings, options, shared),
             _judged(Runner("inspect"), shared),
             _judged(Runner("text"), text.blockers(options) + shared),
         ]
@@ -66,21 +65,21 @@ def _failed_checks(diagnosis: Diagnosis) -> dict[Check, Problem]:
     return {check: blocker for check, blocker in failed.items() if check not in not_run} or failed
 
 
-def _actions(settings: Settings, options: Options) -> list[Problem]:
+def _judged_actions(settings: Settings, options: Options, shared: list[Problem]) -> RunnerReadiness:
+    """No service is called: even a read would be a request that no journal holds."""
+    blockers, changes = [], False
     if not options.actions:
         detail = f"No action is granted, or none is declared in {settings.actions}."
-        return [problem("action_not_found", detail)]
-    return list({blocker.detail: blocker for blocker in _action_blockers(settings, options)}.values())
-
-
-def _action_blockers(settings: Settings, options: Options) -> Iterator[Problem]:
-    """No service is called: even a read would be a request that no journal holds."""
+        blockers.append(problem("action_not_found", detail))
     for grant in options.actions:
         try:
-            for action in granted(settings, [grant]):
-                require_configured(action.service, variables(action.service, options.shell))
+            actions = granted(settings, [grant])
+            changes |= any(action.declared.changes for action in actions)
+            require_configured(actions[0].service, variables(settings, actions[0].service, options.shell))
         except TurnkeeperError as error:
-            yield error.problem
+            if error.problem not in blockers:
+                blockers.append(error.problem)
+    return _judged(action_runner(changes=changes), blockers + shared)
 
 
 def _judged(runner: Runner, blockers: list[Problem]) -> RunnerReadiness:

@@ -3,9 +3,9 @@
 import contextlib
 import json
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -18,6 +18,9 @@ from turnkeeper.protocol.faults import classify
 from turnkeeper.protocol.frames import UNREADABLE, TurnError
 from turnkeeper.protocol.options import Options
 from turnkeeper.protocol.redaction import error_excerpt
+
+if TYPE_CHECKING:
+    from httpx2 import ServerSentEvent
 
 OPENAI_URL = "https://api.openai.com/v1"
 MAX_STREAM_CHARACTERS = 32 << 20
@@ -136,11 +139,11 @@ async def ask(options: Options, digest: str, prompt: str, answer: Answer, idle_t
                 said = await anext(response.aiter_text(), "")
                 status = {"httpConnectionFailed": {"httpStatusCode": max(response.status_code, 400)}}
                 raise TurnkeeperError(classify(TurnError(f"HTTP {response.status_code}: {said}", status)))
-            await _read(response.aiter_lines(), answer)
+            await _read(httpx2.EventSource(response, MAX_STREAM_CHARACTERS), answer)
     except httpx2.ReadTimeout as error:
         detail = f"The provider sent nothing for {idle_timeout:g} seconds."
         raise TurnkeeperError.of("idle_timeout", detail) from error
-    except (httpx2.ReadError, httpx2.RemoteProtocolError) as error:
+    except (httpx2.ReadError, httpx2.RemoteProtocolError, httpx2.SSEError) as error:
         raise TurnkeeperError.of("provider_stream_failed", error_excerpt(repr(error))) from error
     except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
         raise TurnkeeperError.of("provider_unreachable", error_excerpt(repr(error))) from error
@@ -163,13 +166,13 @@ class _StreamEvent(msgspec.Struct):
     response: dict[str, Any] = {}
 
 
-async def _read(lines: AsyncIterator[str], answer: Answer) -> None:
+async def _read(events: AsyncIterable["ServerSentEvent"], answer: Answer) -> None:
     size = 0
-    async for line in lines:
-        if (size := size + len(line)) > MAX_STREAM_CHARACTERS:
+    async for sent in events:
+        if (size := size + len(sent.data)) > MAX_STREAM_CHARACTERS:
             raise TurnkeeperError.of("provider_stream_failed", "The answer is too long.")
         try:
-            event = msgspec.json.decode(line.removeprefix("data:"), type=_StreamEvent)
+            event = msgspec.json.decode(sent.data, type=_StreamEvent)
         except UNREADABLE:
             continue
         if event.type == "response.output_text.delta":
@@ -178,7 +181,7 @@ async def _read(lines: AsyncIterator[str], answer: Answer) -> None:
             answer.messages.append("".join(part.text or part.refusal for part in event.item.content or ()))
             answer.pieces.clear()
         elif event.type in ("response.failed", "response.incomplete", "error"):
-            said = event.response.get("error") or event.response.get("incomplete_details") or line
+            said = event.response.get("error") or event.response.get("incomplete_details") or sent.data
             raise TurnkeeperError.of("provider_error", error_excerpt(f"{event.type}: {said}"))
         elif event.type == "response.completed":
             answer.usage = _usage(table(event.response, "usage"))
