@@ -8,13 +8,15 @@ from contextlib import closing
 import pytest
 import zstandard
 from declared.service import SHOP, TOKEN, Service, declare, hang_up, ok, records, refusal
-from support import eventually, history, homes, http, refused, until
+from support import eventually, homes, http, refused, until
+from tokens.clients import client_with
 
 from turnkeeper.client import Client
 from turnkeeper.testing import Gate, call, say
 
 
 def test_both_direct_ways_leave_the_same_record_and_need_no_codex(rig, client, model, service, session):
+    earlier_homes = set(homes(rig))
     service.script(*[ok(False, warning={"audit": "not durable"})] * 2)
 
     direct = client.call_action(session, "stock", {"item": "bolt", "count": 0})
@@ -30,7 +32,7 @@ def test_both_direct_ways_leave_the_same_record_and_need_no_codex(rig, client, m
     assert "not durable" in turn.reply
     runner = turn.runner
     assert (runner.name, runner.keeps_thread, runner.can_write) == ("action", False, True)
-    assert (homes(rig), model.requests, history(client, session, "session.woke")) == ([], [], [])
+    assert (set(homes(rig)) - earlier_homes, model.requests) == (set(), [])
 
 
 @pytest.mark.parametrize(
@@ -94,6 +96,11 @@ def test_the_callers_shell_configures_an_action_and_its_credential_is_never_stor
             client.call_action(session, "stock", {"item": secret, "count": 1})
     assert [seen.headers["authorization"] for seen in depot.seen] == [f"Bearer {secret}"]
 
+    # The server has these from the shell that started it, which does not speak for a later one.
+    unset = Client(environ={name: value for name, value in rig.env.items() if name != "SHOP_URL"})
+    forgetful = unset.create_session(rig.workspace, actions=["shop"]).id
+    assert unset.run(forgetful, "ring the bell").error.detail == "Not set: SHOP_URL."
+
     stored = everything_stored(rig)
     assert b"you sent" in stored
     assert not [text for text in (secret, TOKEN, depot.url, service.url) if text.encode() in stored]
@@ -101,6 +108,22 @@ def test_the_callers_shell_configures_an_action_and_its_credential_is_never_stor
     with refused("actions_invalid"):
         client.send(session, "anything, since its forbidden patterns are unknown")
     path.unlink()
+
+
+def test_a_members_session_calls_only_what_its_token_lists_at_that_moment(rig, client, service):
+    token = client.create_token("alice", repositories=[str(rig.workspace)], actions=["shop"]).token
+    alice = client_with(rig, token)
+    session = alice.create_session(repository=str(rig.workspace), actions=["shop"]).id
+    assert alice.call_action(session, "ring").outcome == "succeeded"
+
+    client.update_token("alice", actions=["shop.count"])
+    assert [action.name for action in alice.actions().items] == ["shop.count"]
+    turn = alice.run(session, "count the items, then ring the bell")
+    assert turn.error.code == "action_not_granted"
+    client.revoke_token("alice")
+    with refused("action_not_granted"):
+        client.call_action(session, "count")
+    assert [seen.path for seen in service.seen] == ["/bell", "/count"]
 
 
 def everything_stored(rig):

@@ -1,7 +1,6 @@
-import json
-
 from turnkeeper.client import Client
 
 
 def client_with(rig, token):
-    return Client(json.loads((rig.data / "server.json").read_text())["url"], token, environ={})
+    """On the server's own machine, with only the token set."""
+    return Client(environ=rig.env | {"TURNKEEPER_TOKEN": token})

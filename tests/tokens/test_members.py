@@ -14,7 +14,8 @@ ALICE = Caller("alice", admin=False, grants=Grants(repositories=[URL], actions=[
 
 @pytest.fixture
 def alice(rig, client):
-    return client_with(rig, client.create_token("alice", repositories=[str(rig.workspace)]).token)
+    yield client_with(rig, client.create_token("alice", repositories=[str(rig.workspace)]).token)
+    client.revoke_token("alice")
 
 
 @pytest.mark.parametrize(
@@ -51,6 +52,7 @@ def test_a_member_gets_a_confined_clone_of_a_listed_repository_and_nothing_else(
     for place in ({"workspace": "/srv"}, {"repository": f"{URL}/../x"}, {"repository": URL, "setup": "sh"}):
         with refused("forbidden"):
             members.vet_session(ALICE, NewSession(**place))
+    members.vet_options(ALICE, {"confined": True, "network": False})
     for change in ({"confined": False}, {"an_option_of_next_year": 1}):
         with refused("forbidden"):
             members.vet_options(ALICE, change)
@@ -87,12 +89,18 @@ def test_a_members_commands_work_in_its_clone_and_read_nothing_else(rig, client,
     output = model.requests[-1].tool_outputs[-1]
     assert "A scratch" in output and "operator's notes" not in output and "Read-only" in output, output
 
+    client.update_token("alice", repositories=[])
+    with refused("forbidden"):
+        alice.fork(reader)
 
-def test_a_link_that_a_member_plants_does_not_get_our_files_read_to_the_model(rig, model, alice):
-    (rig.workspace / "AGENTS.md").write_text("the repository's own rules")
-    rig.git("add", ".")
-    rig.git("commit", "-qm", "Rules")
-    session = alice.create_session(repository=str(rig.workspace)).id
+
+def test_a_link_that_a_member_plants_does_not_get_our_files_read_to_the_model(rig, client, model, alice):
+    ruled = rig.repository("ruled")
+    (ruled / "AGENTS.md").write_text("the repository's own rules")
+    rig.git("add", ".", cwd=ruled)
+    rig.git("commit", "-qm", "Rules", cwd=ruled)
+    client.update_token("alice", repositories=[str(ruled)])
+    session = alice.create_session(repository=str(ruled)).id
     (rig.data / "private").write_text("the server's own words")
     model.script(shell(f"ln -sf {rig.data}/private AGENTS.md"), say("done"))
     alice.run(session, "plant it")

@@ -8,6 +8,12 @@ Role = Literal["admin", "member"]
 TokenName = Annotated[str, Meta(pattern=r"^\w[\w.@-]*\Z", max_length=64)]
 Cap = Annotated[int, Meta(ge=0, le=2**62)]
 
+NAMED_PREFIX = "tkn_"
+
+
+def is_named(token: str) -> bool:
+    return token.startswith(NAMED_PREFIX)
+
 
 class Grants(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """What a token may use. A limit of null is no limit."""
@@ -15,7 +21,7 @@ class Grants(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_sessions: Annotated[Cap, Meta(description="That are not closed")] | None = None
     max_model_tokens: Annotated[Cap, Meta(description="In all, removed sessions included")] | None = None
     repositories: Annotated[list[str], Meta(description="The URLs that a member may work on")] = []
-    actions: Annotated[list[str], Meta(description="The actions that a member may give a session")] = []
+    actions: Annotated[list[str], Meta(description="The actions that a member's sessions may call")] = []
 
 
 class GrantChanges(TypedDict, total=False):
@@ -53,6 +59,10 @@ class Caller(Struct, frozen=True):
     def owner(self) -> str | None:
         """Whose sessions it sees; None for everyone's."""
         return None if self.admin else self.name
+
+    def may_use(self, action: str) -> bool:
+        """`action` is a file's name, or `FILE.ACTION`."""
+        return self.admin or not {action, action.partition(".")[0]}.isdisjoint(self.grants.actions)
 
 
 SERVER = Caller()

@@ -9,6 +9,7 @@ from msgspec import Struct
 from turnkeeper.protocol.api import Approval, NewSession, NewTurn, Verdict
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.handoff import NewHandoff
+from turnkeeper.protocol.sources import Source
 from turnkeeper.protocol.tokens import Caller
 
 # Not `env` or `secrets`: PATH and LD_PRELOAD also reach the program that sets the sandbox up.
@@ -16,6 +17,7 @@ OPTIONS = frozenset(
     {"model", "effort", "permissions", "approvals", "instructions", "skills", "metadata"}
     | {"expires_after", "token_budget", "actions", "text_fallback"}
 )
+NARROWING = (("confined", True), ("network", False))
 SESSION_FIELDS = frozenset({"name", "repository", "ref"})
 TURN_FIELDS = frozenset(
     {"input", "if_busy", "on_failure", "idle_timeout", "hard_timeout", "token_budget", "output_schema"}
@@ -37,12 +39,14 @@ def vet_session(caller: Caller, new: NewSession) -> NewSession:
     if caller.admin:
         return new
     given = _given(new)
-    repository = given.get("repository")
-    if "workspace" in given or repository not in caller.grants.repositories:
-        listed = ", ".join(caller.grants.repositories) or "none so far"
-        raise forbidden(f"A member's session works on a `repository` that an admin has listed: {listed}.")
+    _require_repository(caller, None if "workspace" in given else new.repository)
     vet_options(caller, {name: value for name, value in given.items() if name not in SESSION_FIELDS})
     return msgspec.structs.replace(new, confined=True)
+
+
+def vet_fork(caller: Caller, source: Source | None) -> None:
+    if not caller.admin:
+        _require_repository(caller, source.repository if source else None)
 
 
 def vet_turn(caller: Caller, turn: NewTurn) -> None:
@@ -54,12 +58,12 @@ def vet_turn(caller: Caller, turn: NewTurn) -> None:
 def vet_options(caller: Caller, options: Mapping[str, Any]) -> None:
     if caller.admin:
         return
-    _require_listed(options, OPTIONS)
+    _require_listed([name for name, value in options.items() if (name, value) not in NARROWING], OPTIONS)
     if options.get("permissions") == "full-access":
         raise forbidden("Only an admin may give a session full access.")
     actions = options.get("actions")
     for action in map(str, actions) if isinstance(actions, list) else ():
-        if not {action, action.partition(".")[0]} & set(caller.grants.actions):
+        if not caller.may_use(action):
             raise forbidden(f"The action {action!r} has not been granted to this token.")
 
 
@@ -80,6 +84,16 @@ def _given(body: Struct) -> dict[str, Any]:
     """The fields that differ from their defaults."""
     given: dict[str, Any] = msgspec.to_builtins(body)
     return given
+
+
+def _require_repository(caller: Caller, repository: str | None) -> None:
+    if repository not in caller.grants.repositories:
+        listed = ", ".join(caller.grants.repositories) or "none so far"
+        raise TurnkeeperError.of(
+            "forbidden",
+            f"A member's session works on a `repository` that an admin has listed: {listed}.",
+            hint="Name one with `--repository`, or ask an admin to list it.",
+        )
 
 
 def _require_listed(names: Collection[str], listed: frozenset[str]) -> None:

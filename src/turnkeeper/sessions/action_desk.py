@@ -12,6 +12,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from turnkeeper.actions.environment import variables
 from turnkeeper.actions.library import find, granted, name_of_tool
 from turnkeeper.actions.outcomes import in_doubt, judge, record_of
 from turnkeeper.actions.request import Request, prepare, send
@@ -20,8 +21,10 @@ from turnkeeper.protocol.actions import ActionCall, ActionRecord, spelled
 from turnkeeper.protocol.errors import Problem, TurnkeeperError, problem
 from turnkeeper.protocol.records import Record, decided
 from turnkeeper.protocol.state import CodexCall, PendingAction, State
+from turnkeeper.protocol.tokens import Caller
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.seat import Seat
+from turnkeeper.store import tokens
 from turnkeeper.store.commits import Commit, Decide, Fenced
 
 log = logging.getLogger(__name__)
@@ -39,6 +42,13 @@ def requested_by_codex(state: State, call_id: str, call: CodexCall) -> d.ActionR
         trace_id=state.turn.queued.trace_id if state.turn else None,
     )
     return d.ActionRequested(action_call, call_id)
+
+
+def _require_right(owner: Caller | None, action: str) -> None:
+    if not (owner and owner.may_use(action)):
+        fault = f"does not list {action}" if owner else "has been revoked"
+        hint = "An admin can see to that with `turnkeeper token`."
+        raise TurnkeeperError.of("action_not_granted", f"The token that owns the session {fault}.", hint=hint)
 
 
 def _awaits_verdict(state: State, pending: PendingAction) -> bool:
@@ -106,10 +116,14 @@ class ActionDesk:
             return
         # Not the seat's: a grant that is taken back counts at once, even during a turn.
         options = await rt.sealing.options(await rt.queries.session(self._seat.id))
-        redactor = rt.sealing.redactor(options)
+        owner, redactor = (
+            await tokens.owner(rt.database, self._seat.session.owner),
+            rt.sealing.redactor(options),
+        )
         try:
             action = find(granted(rt.settings, options.actions), call.action)
-            request = prepare(action, call, options.shell)
+            _require_right(owner, action.name)
+            request = prepare(action, call, variables(rt.settings, action.service, options.shell))
         except TurnkeeperError as refusal:
             await self._end(record_of(call, refusal.problem))
             return

@@ -9,34 +9,39 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, exists, func, insert, select, update
 
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.events import timestamp
-from turnkeeper.protocol.tokens import Caller, Grants, IssuedToken, NewToken, Token
+from turnkeeper.protocol.tokens import NAMED_PREFIX, SERVER, Caller, Grants, IssuedToken, NewToken, Token
 from turnkeeper.store.database import Database
 from turnkeeper.store.quotas import decode_grants, open_sessions, tokens
 from turnkeeper.store.sign_ins import digest
+from turnkeeper.store.tables import sessions
 
-_BY_DIGEST = select(*tokens.c["name", "role", "grants"]).where(
-    tokens.c.digest == bindparam("digest"), tokens.c.revoked_at.is_(None)
-)
+_VALID = select(*tokens.c["name", "role", "grants"]).where(tokens.c.revoked_at.is_(None))
+_BY_DIGEST = _VALID.where(tokens.c.digest == bindparam("key"))
+_BY_NAME = _VALID.where(tokens.c.name == bindparam("key"))
 
 
 async def issue(database: Database, new: NewToken) -> IssuedToken:
     # 256 random bits: a slow hash would add nothing.
-    secret = f"tk_{secrets.token_urlsafe(32)}"
+    secret = NAMED_PREFIX + secrets.token_urlsafe(32)
     grants = Grants(**{name: getattr(new, name) for name in Grants.__struct_fields__})
     row = {"digest": digest(secret), "role": new.role, "grants": msgspec.json.encode(grants)}
+    owns_any = select(exists().where(sessions.c.owner == new.name))
 
     def job(connection: Connection) -> Token:
         named = tokens.c.name == new.name
-        earlier = connection.execute(select(tokens.c.revoked_at).where(named).with_for_update()).first()
+        earlier = connection.execute(select(tokens).where(named).with_for_update()).first()
         issued = {**row, "created_at": time.time(), "revoked_at": None}
         if earlier is None:
             connection.execute(insert(tokens), {**issued, "name": new.name, "model_tokens": 0})
         elif earlier.revoked_at is None:
             raise TurnkeeperError.of("token_exists", f"There is already a token {new.name!r}.")
+        elif (earlier.role, new.role) == ("admin", "member") and connection.scalar(owns_any):
+            detail = f"{new.name!r} has sessions that it made as an admin, which a member must not get."
+            raise TurnkeeperError.of("token_exists", detail, hint="Remove them, or pick another name.")
         else:
             connection.execute(update(tokens).where(named), issued)
         return _one(connection, new.name)
@@ -45,14 +50,13 @@ async def issue(database: Database, new: NewToken) -> IssuedToken:
 
 
 async def regrant(database: Database, name: str, changes: Mapping[str, Any]) -> Token:
+    """`changes` are fields of `Grants`, already checked."""
+
     def job(connection: Connection) -> Token:
         _one(connection, name)
         named = tokens.c.name == name
         saved = connection.execute(select(tokens.c.grants).where(named).with_for_update()).scalar_one()
-        try:
-            grants = msgspec.convert({**msgspec.json.decode(saved), **changes}, Grants)
-        except msgspec.ValidationError as error:
-            raise TurnkeeperError.of("invalid_request", f"The body: {error}") from error
+        grants = msgspec.structs.replace(decode_grants(saved), **changes)
         connection.execute(update(tokens).where(named), {"grants": msgspec.json.encode(grants)})
         return _one(connection, name)
 
@@ -74,9 +78,17 @@ async def listed(database: Database) -> list[Token]:
 
 
 async def holder(database: Database, token_digest: str) -> Caller | None:
-    row = await database.read(
-        lambda connection: connection.execute(_BY_DIGEST, {"digest": token_digest}).first()
-    )
+    """None if the token is unknown or revoked."""
+    return await _caller(database, _BY_DIGEST, token_digest)
+
+
+async def owner(database: Database, name: str | None) -> Caller | None:
+    """The rights that a session's owner has now; None once its token is revoked."""
+    return SERVER if name is None else await _caller(database, _BY_NAME, name)
+
+
+async def _caller(database: Database, query: Select[*tuple[Any, ...]], key: str) -> Caller | None:
+    row = await database.read(lambda connection: connection.execute(query, {"key": key}).first())
     return None if row is None else Caller(row.name, row.role == "admin", decode_grants(row.grants))
 
 

@@ -15,8 +15,9 @@ _GRANT_FLAGS = [
     click.option(
         "--repository", "repositories", multiple=True, metavar="URL", help="One that a member may work on."
     ),
-    click.option("--action", "actions", multiple=True, metavar="NAME", help="One that a member may use."),
+    click.option("--actions", multiple=True, metavar="FILE[.ACTION]", help="One that a member may use."),
 ]
+_CLEARED: dict[str, Any] = {"max-sessions": None, "max-model-tokens": None, "repositories": [], "actions": []}
 
 
 def _grant_flags(command: F) -> F:
@@ -59,7 +60,7 @@ def create(name: str, admin: bool, as_json: bool, **grants: Any) -> None:
     issued = Client().create_token(name, "admin" if admin else "member", **given(grants))
     report(issued, issued.token, as_json=as_json)
     if not as_json:
-        note("It is not shown again. Use it as TURNKEEPER_TOKEN, with TURNKEEPER_URL set.")
+        note("It is not shown again. Use it as TURNKEEPER_TOKEN, with TURNKEEPER_URL on another machine.")
         if not (admin or issued.repositories):
             note(f"To let it start sessions: turnkeeper token update {issued.name} --repository URL")
 
@@ -76,10 +77,14 @@ def list_(as_json: bool) -> None:
 @command.command("update")
 @click.argument("name")
 @_grant_flags
+@click.option(
+    "--clear", multiple=True, type=click.Choice(list(_CLEARED)), help="Lift a limit, or empty a list."
+)
 @json_option
-def update(name: str, as_json: bool, **grants: Any) -> None:
+def update(name: str, clear: tuple[str, ...], as_json: bool, **grants: Any) -> None:
     """Change a token's limits. A list that is given replaces the old one."""
-    token = Client().update_token(name, **given(grants))
+    cleared = {field.replace("-", "_"): _CLEARED[field] for field in clear}
+    token = Client().update_token(name, **cleared | given(grants))
     report(token, _table([token]), as_json=as_json)
 
 

@@ -8,16 +8,18 @@ from turnkeeper.actions.library import declared_files
 from turnkeeper.protocol.actions import ActionInfo, ActionRecord
 from turnkeeper.protocol.api import Page
 from turnkeeper.protocol.options import Options
-from turnkeeper.server.context import IdempotencyKey, Rt, TheSession
+from turnkeeper.server.context import IdempotencyKey, Rt, TheCaller, TheSession
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import action_calls
 
 router = Router()
 
 
-@router.route("GET", "/actions")
-async def list_declared_actions(rt: Rt) -> Page[ActionInfo]:
-    return Page(action_calls.listing(rt.settings, Options(actions=declared_files(rt.settings))))
+@router.route("GET", "/actions", members=True)
+async def list_declared_actions(rt: Rt, caller: TheCaller) -> Page[ActionInfo]:
+    """A member gets those on its token's list."""
+    grants = declared_files(rt.settings) if caller.admin else caller.grants.actions
+    return Page(action_calls.listing(rt.settings, Options(actions=grants)))
 
 
 @router.route("GET", "/sessions/{session}/actions", members=True)

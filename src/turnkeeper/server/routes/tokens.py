@@ -2,18 +2,32 @@
 
 from typing import Any
 
+import msgspec
+
+from turnkeeper.actions.library import granted
 from turnkeeper.protocol.api import Page
-from turnkeeper.protocol.tokens import IssuedToken, NewToken, Token
+from turnkeeper.protocol.tokens import Grants, IssuedToken, NewToken, Token
 from turnkeeper.server.context import Rt, TheCaller
 from turnkeeper.server.routing import Router
+from turnkeeper.sessions.validation import invalid
+from turnkeeper.settings import Settings
 from turnkeeper.store import tokens
+from turnkeeper.workspace.remotes import check_address
 
 router = Router()
+
+
+def _check(settings: Settings, grants: Grants) -> None:
+    """A slip is for the admin to hear of, not the member. A URL with a password is not stored."""
+    granted(settings, grants.actions)
+    for repository in grants.repositories:
+        check_address(repository)
 
 
 @router.route("POST", "/tokens", 201)
 async def create_token(rt: Rt, body: NewToken) -> IssuedToken:
     """The name of a revoked token may be used again; the new token takes over its sessions."""
+    _check(rt.settings, body)
     return await tokens.issue(rt.database, body)
 
 
@@ -26,6 +40,10 @@ async def list_tokens(rt: Rt, caller: TheCaller) -> Page[Token]:
 @router.route("PATCH", "/tokens/{name}")
 async def update_token(rt: Rt, name: str, body: dict[str, Any]) -> Token:
     """Change any of `max_sessions`, `max_model_tokens`, `repositories` and `actions`."""
+    try:
+        _check(rt.settings, msgspec.convert(body, Grants))
+    except msgspec.ValidationError as error:
+        raise invalid(f"The body: {error}") from error
     return await tokens.regrant(rt.database, name, body)
 
 
