@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Seconds
+from turnkeeper.protocol.tokens import is_named
 
 Count = Annotated[int, Meta(ge=0)]
 TOPIC_PATTERN = r"^(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}\Z"
@@ -30,6 +31,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """docs/settings.md explains each."""
 
     home: Path
+    # Not for a user to set: whether a command started this server.
+    background: bool = False
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] | None = None
     token: Annotated[str, Meta(pattern=r"^[!-~]{8,}\Z")] | None = None
@@ -154,7 +157,10 @@ def load_settings(environ: Mapping[str, str] = os.environ, **overrides: Any) -> 
     given = {
         name: value for name, value in (*variables.items(), *overrides.items()) if value not in (None, "")
     }
-    values = {**read_toml(path, "settings_invalid"), **given, "home": home}
+    values = {**read_toml(path, "settings_invalid"), **given, "home": home, "background": False}
+    # A named token is a caller's. As the server's own, it would have every right.
+    if is_named(str(values.get("token"))):
+        del values["token"]
     try:
         return msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from turnkeeper.client.local import LocalServer
 from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.tokens import is_named
 
 
 class Endpoint:
@@ -27,7 +28,7 @@ class Endpoint:
         """It blocks while a server starts. One who was `waiting` does not undo a `stop`."""
         if self.local:
             address = self.local.ensure(after_stop=not waiting)
-            self.url, self.token = address.url, address.token
+            self.url, self.token = address.url, self.token if is_named(self.token) else address.token
 
     @property
     def headers(self) -> dict[str, str]:
@@ -35,10 +36,10 @@ class Endpoint:
 
     @property
     def shell(self) -> dict[str, str] | None:
-        """Our environment means something only to a server on this machine."""
+        """Our environment means something only to a server on this machine, and only as its own user."""
         return (
             {name: value for name, value in self._environ.items() if _is_text(name + value)}
-            if self.local
+            if self.local and not is_named(self.token)
             else None
         )
 

@@ -89,7 +89,9 @@ class SessionOperations:
 
     @operation
     def update_session(self, session: str, **options: Unpack[OptionChanges]) -> Call[Session]:
-        return Call("PATCH", route("sessions", session), Session, options)
+        # New actions may need variables that the session did not keep.
+        changes = self._with_shell(options) if "actions" in options else options
+        return Call("PATCH", route("sessions", session), Session, changes)
 
     @operation
     def sleep(self, session: str) -> Call[Session]:

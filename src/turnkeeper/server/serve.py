@@ -52,7 +52,9 @@ def serve(settings: Settings, *, background: bool = False, runtime: OpenRuntime 
     with lock_data_folder(settings, background=background) as lock:
         allow_many_files()
         previous = settings.last_server()
-        settings = msgspec.structs.replace(settings, token=choose_token(settings, previous))
+        settings = msgspec.structs.replace(
+            settings, token=choose_token(settings, previous), background=background
+        )
         with listen(settings, previous) as listener, open_storage(settings) as storage:
             configure_logging(storage.sealing.redactor(Options()))
             how = uvloop.run(_serve(storage, runtime, listener, background))

@@ -20,7 +20,7 @@ from turnkeeper.sessions.checkpointing import checkpoint_before
 from turnkeeper.sessions.digest import digest
 from turnkeeper.sessions.link import Link, Refused
 from turnkeeper.sessions.supervision import Supervisor
-from turnkeeper.sessions.watchdog import out_of_time, over_budget
+from turnkeeper.sessions.watchdog import out_of_time
 
 _NEW_THREAD = (
     "This conversation began in an earlier thread, which cannot be continued. You have only "
@@ -61,7 +61,7 @@ class CodexTurn:
         self.supervisor, self.seat = supervisor, supervisor.seat
         self.accepted, self.request = accepted, accepted.request
         self.settings = self.seat.rt.settings
-        self._allowance = Allowance(self.seat.rt, self.seat.session.owner)
+        self._allowance = Allowance(self.seat, self.request.token_budget)
 
     async def run(self) -> Outcome:
         """Returns once Codex is done with the turn and its rollout is on disk."""
@@ -186,9 +186,8 @@ class CodexTurn:
             await self.seat.record(d.StopRequested(self.seat.turn.id, limit.status, limit.error))
 
     async def _overspent(self) -> Outcome | None:
-        seat = self.seat
-        spent = over_budget(seat.state, seat.turn, self.request, seat.options)
-        return spent or await self._allowance.spent(seat.state)
+        spent = await self._allowance.spent()
+        return Outcome("timed_out", spent) if spent else None
 
     async def _limit_passed(self) -> Outcome | None:
         seat, spent = self.seat, await self._overspent()

@@ -14,6 +14,7 @@ from turnkeeper.protocol.options import Options
 from turnkeeper.protocol.state import Outcome, QueuedTurn
 from turnkeeper.sessions.action_desk import making_action_calls
 from turnkeeper.sessions.admission import Admission
+from turnkeeper.sessions.allowance import Allowance
 from turnkeeper.sessions.answering import answer_calls
 from turnkeeper.sessions.checkpointing import checkpoint_after
 from turnkeeper.sessions.codex_turn import CodexTurn
@@ -49,7 +50,7 @@ async def host_session(
 class SessionHost:
     def __init__(self, supervisor: Supervisor, admission: Admission) -> None:
         self.supervisor, self.seat, self.admission = supervisor, supervisor.seat, admission
-        self._files = Fetcher(supervisor)
+        self._files, self._allowance = Fetcher(supervisor), Allowance(self.seat)
         self._next: d.TurnAccepted | None = None
         self._said_waiting: str | None = None
 
@@ -95,6 +96,8 @@ class SessionHost:
             await link.pump()
             if not alive:
                 raise TurnkeeperError.of("codex_died", link.last_words("Codex exited between turns."))
+            if self.seat.state.codex.agents and (spent := await self._allowance.spent()):
+                raise TurnkeeperError(spent)
             await answer_calls(link)
         except TurnkeeperError as error:
             if error.problem.layer == "store":

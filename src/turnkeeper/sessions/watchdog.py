@@ -1,8 +1,7 @@
-"""Judges whether a running turn has passed one of its limits."""
+"""Judges whether a running turn has passed one of its limits on time."""
 
 from turnkeeper.protocol.api import NewTurn
 from turnkeeper.protocol.errors import problem
-from turnkeeper.protocol.options import Options
 from turnkeeper.protocol.state import Outcome, RunningTurn, State
 from turnkeeper.settings import Settings
 
@@ -13,16 +12,6 @@ def _awaited(state: State, turn: RunningTurn) -> str:
     if turn.tools:
         return f"a tool ({', '.join(sorted(set(turn.tools.values())))})"
     return "the model" if turn.codex_id else "Codex to start the turn"
-
-
-def over_budget(state: State, turn: RunningTurn, request: NewTurn, options: Options) -> Outcome | None:
-    budgets = {"turn": (turn.usage, request.token_budget), "session": (state.usage, options.token_budget)}
-    for scope, (usage, budget) in budgets.items():
-        if budget is not None and usage.total_tokens >= budget:
-            detail = f"The {scope} has used {usage.total_tokens:,} of its {budget:,} tokens."
-            limit = f"{scope}_token_budget"
-            return Outcome("timed_out", problem("token_budget_exceeded", detail, limit=limit, budget=budget))
-    return None
 
 
 def out_of_time(

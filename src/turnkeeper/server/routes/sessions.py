@@ -68,5 +68,8 @@ async def sleep_session(rt: Rt, stored: TheSession) -> Session:
 
 
 @router.route("POST", "/sessions/{session}/fork", 201, members=True)
-async def fork_session(rt: Rt, stored: TheSession, body: NewFork, key: IdempotencyKey = None) -> Session:
+async def fork_session(
+    rt: Rt, caller: TheCaller, stored: TheSession, body: NewFork, key: IdempotencyKey = None
+) -> Session:
+    members.vet_fork(caller, stored.source)
     return view(await lifecycle.fork(rt, stored, body, key=key))
