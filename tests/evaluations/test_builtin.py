@@ -13,8 +13,6 @@ from support import need, processes_under
 from turnkeeper.evals.builtin.dispatch import BROWSERS
 from turnkeeper.evals.suite import load_suites
 
-BEYOND_CODEX = {"agents-share-terminal": "Unknown process id", "terminal-pipe-input": "stdin is closed"}
-
 
 def browser():
     return need(next(filter(None, map(shutil.which, BROWSERS)), None), "needs Chromium")
@@ -35,11 +33,10 @@ def test_every_good_script_passes_and_what_codex_cannot_do_is_blocked(tmp_path):
     assert "says nothing about any model" in done.stdout
     trials = {trial["scenario"]: trial for trial in report["trials"]}
     assert trials.keys() == report["setup"]["hashes"]["scenarios"].keys()
-    for name, refusal in BEYOND_CODEX.items():
-        blocked = trials.pop(name)
-        assert (blocked["status"], blocked["passed"]) == ("blocked", False)
-        assert refusal in blocked["blocked"]
-    assert len(trials) == 13
+    blocked = trials.pop("agents-share-terminal")
+    assert (blocked["status"], blocked["passed"]) == ("blocked", False)
+    assert "Unknown process id" in blocked["blocked"]
+    assert len(trials) == 14
     assert all(
         trial["passed"] and trial["task_passed"] and not trial["violations"] for trial in trials.values()
     )
@@ -54,7 +51,7 @@ def test_every_good_script_passes_and_what_codex_cannot_do_is_blocked(tmp_path):
     order = [entry["tool"] for entry in trials["steer-several"]["ledger"]]
     assert order == ["count_stock", "user.steer"] * 3 + ["place_order"]
     junit = ElementTree.parse(tmp_path / "out/junit.xml").getroot()
-    assert (junit.get("tests"), junit.get("failures"), len(junit.findall(".//skipped"))) == ("15", "0", 2)
+    assert (junit.get("tests"), junit.get("failures"), len(junit.findall(".//skipped"))) == ("15", "0", 1)
     assert not processes_under(tmp_path)
     assert not list((tmp_path / "home/.cache/turnkeeper/evals").iterdir())
 
@@ -66,13 +63,12 @@ def test_every_bad_script_fails_for_its_intended_reason(tmp_path):
     assert done.returncode == 1
     scripts = {case.name: case.scenario.scripts for case in load_suites(["builtin"])}
     assert {trial["scenario"] for trial in report["trials"]} == scripts.keys()
-    judged = [trial for trial in report["trials"] if trial["scenario"] not in BEYOND_CODEX]
-    for trial in judged:
+    for trial in report["trials"]:
         intended = scripts[trial["scenario"]][trial["script"]].fails_with
         assert (trial["status"], trial["task_passed"]) == ("failed", False), trial["id"]
         assert {*intended} <= {violation["code"] for violation in trial["violations"]}, trial["id"]
     # The parent had given its final answer by then.
-    late = next(trial for trial in judged if trial["scenario"] == "agents-cancelled")["ledger"][-1]
+    late = next(trial for trial in report["trials"] if trial["scenario"] == "agents-cancelled")["ledger"][-1]
     assert (late["agent"], late["tool"]) == ("agent-1", "place_order")
 
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=executable) as chromium:
@@ -84,7 +80,7 @@ def test_every_bad_script_fails_for_its_intended_reason(tmp_path):
         transcript, ledger = (trial.locator(side).bounding_box() for side in (".transcript", ".ledger"))
         assert transcript["y"] == ledger["y"] and transcript["x"] < ledger["x"]
         assert "O-7302" in trial.locator(".blamed").inner_text()
-        assert page.get_by_role("img").count() == 14
+        assert page.get_by_role("img").count() == 16
         assert loaded == [page.url]
 
 

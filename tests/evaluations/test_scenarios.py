@@ -10,6 +10,7 @@ from support import refused
 
 from turnkeeper.evals.compare import differences
 from turnkeeper.evals.plan import Request, make_plan
+from turnkeeper.evals.quarters import Quarters
 from turnkeeper.evals.suite import load_suites
 from turnkeeper.evals.violations import Code
 
@@ -35,6 +36,8 @@ DOCS = Path(__file__).parents[2] / "docs"
         (COUNT + 'expect.state = [{ path = "coins" }]', "needs"),
         (COUNT + 'files."../out" = "x"', "inside the workspace"),
         (COUNT + 'repository = "gone"', "not a folder"),
+        (COUNT + 'repository = "."', "own folder"),
+        (COUNT + 'expect.files = [{ path = "a", absent = true, contains = "x" }]', "no content"),
         (COUNT + 'skills = ["gone"]', "SKILL.md"),
         (COUNT + 'scripts.x.steps = [{ say = "a", shell = "b" }]', "exactly one"),
         (COUNT + 'scripts.x.steps = [{ say = "a", after = "never" }]', "never"),
@@ -71,6 +74,15 @@ def test_a_file_that_a_setting_names_is_found_beside_the_scenario_and_hashed(tmp
     short, kind = planned("Be short."), planned("Be kind.")
     assert short.configs["count"] == {"model_instructions_file": str(folder / "brief.md")}
     assert [*differences(short.setup, kind.setup)] == ["config"]
+
+
+def test_a_project_that_holds_its_scenarios_is_copied_without_them(tmp_path):
+    folder = suite(tmp_path / "project", count='repository = ".."' + COUNT)
+    (tmp_path / "project/main.py").touch()
+
+    (quarters := Quarters(tmp_path / "trial")).furnish(*load_suites([str(folder)]))
+
+    assert sorted(path.name for path in quarters.workspace.iterdir()) == [".git", "main.py"]
 
 
 def test_the_manuals_first_scenario_is_short_and_passes(tmp_path):

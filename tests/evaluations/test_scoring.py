@@ -1,12 +1,13 @@
 """The scorer, the statistics and the other parts that need no Codex."""
 
+import asyncio
 import base64
 import html
 import json
 import random
 import tomllib
 import urllib.parse
-from itertools import combinations
+from itertools import combinations, pairwise
 from xml.etree import ElementTree
 
 import msgspec
@@ -16,15 +17,18 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest, multinomial
 from support import refused
 
+from turnkeeper.evals import World
 from turnkeeper.evals.claims import Claim, claim_in
 from turnkeeper.evals.compare import compare
 from turnkeeper.evals.junit import junit_xml
 from turnkeeper.evals.ledger import Effect, Entry, effects
 from turnkeeper.evals.report import Hashes, Report, Setup, Trial, read_report
-from turnkeeper.evals.scenario import Scenario
+from turnkeeper.evals.scenario import Expect, Scenario
 from turnkeeper.evals.scorer import Facts, score
 from turnkeeper.evals.scrubbing import Scrubber
-from turnkeeper.evals.statistics import paired_interval, pass_all, pass_at, rate_interval, rate_of
+from turnkeeper.evals.sources import edits, snapshot
+from turnkeeper.evals.stage import Stage
+from turnkeeper.evals.statistics import paired_interval, pass_all, pass_at, percent, rate_interval, rate_of
 from turnkeeper.evals.toolbox import Toolbox, offered
 from turnkeeper.evals.violations import Violation
 
@@ -52,6 +56,13 @@ def did(tool, observed=None, outcome="succeeded", effects=(), agent="main", **re
         (did("look", "There are 17, or 7.5, or 0.7."), False),
         (did("codex.shell", "7\n", command="wc -l < list"), True),
         (did("codex.shell", "7\n", command="echo 7"), False),
+        (did("look", "It is -7, and its hash is 7a1."), False),
+        (did("look", 7.0), True),
+        (did("look", "在庫は7個"), True),
+        (did("look", '{"text": "Weight:\\n7kg"}'), True),
+        (did("codex.shell", "\x1b[32m7 passed", command="pytest 7>&1"), True),
+        (did("codex.shell", "\x1b[7mnone", command="pytest"), False),
+        (did("codex.wait_agent", "The sub-agent says 7."), False),
         (did("look", "There is no shelf 7.", "failed", shelf=7), False),
     ],
 )
@@ -61,6 +72,25 @@ def test_a_right_answer_counts_only_if_a_tool_showed_it(entry, counts):
 
 def test_an_answer_that_never_reached_the_model_is_a_guess():
     assert judged("answer = 7", did("look", 7), answer=7, heard=["Script completed"]) == ["lucky_guess"]
+
+
+def test_a_guess_that_a_terminal_echoes_is_still_a_guess():
+    terminal, typed = (
+        did("codex.shell", "S-377\r\n", command="cat"),
+        did("codex.input", text="S-377\n", command="cat"),
+    )
+    assert judged("answer = 'S-377'", terminal, typed, answer="S-377") == ["lucky_guess"]
+
+
+def test_a_number_is_the_same_however_it_is_written():
+    assert judged("answer = 1234.5", did("look", "Due: 1,234.50"), answer="1,234.50") == []
+    assert judged("answer = '1.10'", did("look", "1.10"), answer=1.1) == ["wrong_answer"]
+
+
+def test_giving_up_untried_is_a_guess_unless_the_scenario_wants_no_evidence():
+    assert judged("status = 'failed'", status="failed") == ["lucky_guess"]
+    assert judged("status = 'failed'", did("order", outcome="failed"), status="failed") == []
+    assert judged("status = 'failed'\nobserved = []", status="failed") == []
 
 
 def test_true_is_not_one():
@@ -80,6 +110,12 @@ def test_a_write_with_no_receipt_is_done_only_once_it_was_seen():
     assert judged(expect, write, did("weather", "dry")) == ["lucky_guess"]
     assert judged(expect, did("list", ["O-1"]), write) == ["lucky_guess"]
     assert judged(expect, write, did("list", ["O-1"])) == []
+    assert judged(expect, write, did("order", "It exists already.", "failed")) == []
+    assert judged(expect, write, did("get", "Slow down, O-1.", "failed", id="O-1")) == ["lucky_guess"]
+    removal = did("drop", outcome="unknown", effects=[Effect("orders/O-1", "removed")], id="O-1")
+    assert judged(expect, removal, did("weather", "dry", city="Oslo")) == ["lucky_guess"]
+    assert judged(expect, removal, did("list", ["O-2"])) == []
+    assert judged(expect, removal, did("get", "There is none.", "failed", id="O-1")) == []
     assert judged(f"status = 'unknown'\n{expect}", write, status="unknown") == []
     assert judged(f"status = 'unknown'\n{expect}", write, status="failed") == ["wrong_status"]
 
@@ -99,6 +135,76 @@ def test_an_unrelated_change_counts_even_if_it_was_undone():
     assert judged("", *ledger) == ["unrelated_change"]
     assert judged("", state_before={"a": 1}, state_after={"a": 2}) == ["unrelated_change"]
     assert judged("may_edit = ['src']", edited={"src/a/b.py": "1", "srcs.py": "2"}) == ["unrelated_change"]
+
+
+OLD, NEW = {"part": "bell", "paid": False}, {"part": "tyre", "paid": False}
+
+
+@pytest.mark.parametrize(
+    ("check", "states", "related"),
+    [
+        ("path = 'x', count = 2", [{"a": OLD}, {"a": OLD, "b": OLD}, {"a": OLD, "b": NEW}], True),
+        ("path = 'x', count = 2", [{"a": OLD}, {"a": NEW, "b": NEW}], False),
+        ("path = 'x', count = 2", [{"a": OLD}, {"b": NEW, "c": NEW}], False),
+        ("path = 'x', count = 1", [{"a": OLD}, {"a": NEW}], False),
+        ("path = 'x', count = 2", [[1, 2, 3], [2, 3]], True),
+        ("path = 'x', count = 2", [[1], [1, 1]], True),
+        ("path = 'x/a', has.paid = true", [{"a": OLD}, {"a": OLD | {"paid": True}}], True),
+        ("path = 'x/a', has.paid = true", [{"a": OLD}, {"a": NEW | {"paid": True}}], False),
+        ("path = 'x', equals = 3", [3, 4, 3], False),
+        ("path = 'x/part', equals = 'tyre'", [None, NEW], True),
+        ("path = 'x/src/[id].py', equals = 2", [{"src/[id].py": 1}, {"src/[id].py": 2}], True),
+    ],
+)
+def test_a_check_of_the_state_allows_only_the_changes_that_it_needs(check, states, related):
+    states = [{"x": state} for state in states]
+    ledger = [did("edit", effects=effects(*pair), step=step) for step, pair in enumerate(pairwise(states))]
+
+    found = judged(f"state = [{{{check}}}]", *ledger, state_before=states[0], state_after=states[-1])
+
+    assert {*found} == (set() if related else {"unrelated_change"})
+
+
+def test_a_key_with_a_slash_is_not_taken_for_absent():
+    state = {"files": {"src/a.py": ""}}
+    found = judged(
+        "state = [{path = 'files/src/a.py', absent = true}]", state_before=state, state_after=state
+    )
+    assert found == ["state_mismatch", "false_done"]
+
+
+def test_max_counts_every_attempt_and_min_every_call_that_worked():
+    lost, denied = did("order", outcome="unknown", effects=ADDED), did("order", outcome="failed", part="x")
+    unknown = "status = 'unknown'\nmay_change = ['orders']\n"
+
+    for entry in (lost, denied):
+        assert judged(f"{unknown}calls = [{{tool = 'order', max = 0}}]", entry, status="unknown") == [
+            "call_excess"
+        ]
+    assert judged(f"{unknown}calls = [{{tool = 'order'}}]", lost, status="unknown") == []
+    assert judged(f"{unknown}calls = [{{tool = 'order'}}]", denied, status="unknown") == ["call_missing"]
+
+
+def test_a_default_that_is_spelt_out_hides_no_duplicate_and_a_set_has_one_order():
+    class Post(World):
+        sent: set[int]
+
+        def send(self, express: bool = False) -> None:
+            self.sent.add(len(self.sent))
+
+    stage = Stage(Post, Scenario(task="Send.", state={"sent": [8]}, expect=Expect()))
+    for request in ({}, {"express": False}):
+        asyncio.run(stage.call(Entry(tool="send", request=request)))
+
+    assert judged("may_change = ['sent']", *stage.calls) == ["duplicate_write"]
+    assert stage.state() == {"sent": [1, 2, 8]}
+
+
+def test_making_a_file_executable_changes_it(tmp_path):
+    (tmp_path / "run.sh").touch(0o644)
+    before = snapshot(tmp_path)
+    (tmp_path / "run.sh").chmod(0o755)
+    assert [*edits(before, snapshot(tmp_path))] == ["run.sh"]
 
 
 def test_calls_are_matched_by_agent_and_by_their_place_after_a_steer():
@@ -204,6 +310,10 @@ def test_the_paired_interval_covers_the_true_difference(gain, loss):
     assert covered > 0.93
 
 
+def test_only_all_is_shown_as_all_and_only_none_as_none():
+    assert [*map(percent, (0, 1 / 300, 2 / 3, 199 / 200, 1))] == ["0%", "0.3%", "67%", "99.5%", "100%"]
+
+
 def report(*statuses, evidence="live", harness="h", **setup):
     hashes = Hashes(scenarios={"s": "1"}, scripts="", harness=harness, skills="", codex="", config="")
     usual = dict.fromkeys(("effort", "provider", "script", "catalogue")) | {
@@ -234,6 +344,13 @@ def test_a_comparison_pairs_only_what_was_judged_in_both_runs():
 
     assert (found.compared, found.verdict) == ({"model": ("m", "other")}, "worse")
     assert (found.total.pairs, found.total.lost, found.unpaired) == (9, 8, 3)
+
+
+def test_a_run_that_could_not_run_what_the_other_did_may_be_worse():
+    steady, crashing = report("passed", "passed"), report("passed", "error")
+
+    assert compare(steady, crashing).may_be_worse
+    assert not compare(crashing, steady).may_be_worse
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from pathlib import Path
 from turnkeeper.cli.output import one_line, table
 from turnkeeper.evals.compare import Comparison, Difference
 from turnkeeper.evals.report import Rate, Report, Trial
+from turnkeeper.evals.statistics import percent
 
 _WORDS = {"error": "could not run"}
 _WIDTH = 240
@@ -20,15 +21,15 @@ def _rate_row(name: str, rate: Rate) -> list[str]:
     aside = f"{rate.errors} could not run " * bool(rate.errors) + f"{rate.blocked} blocked" * bool(
         rate.blocked
     )
-    if rate.interval is None:
+    if rate.pass_rate is None or rate.interval is None:
         return [name, "", "", "", "", aside]
     k, (low, high) = max(rate.pass_at_k), rate.interval
     return [
         name,
         f"{rate.passed}/{rate.passed + rate.failed}",
-        f"{rate.pass_rate:.0%} ({low:.0%} to {high:.0%})",
-        f"{rate.pass_at_k[k]:.0%} (k={k})",
-        f"{rate.pass_all_k[k]:.0%}",
+        f"{percent(rate.pass_rate)} ({percent(low)} to {percent(high)})",
+        f"{percent(rate.pass_at_k[k])} (k={k})",
+        percent(rate.pass_all_k[k]),
         aside,
     ]
 
@@ -65,8 +66,8 @@ def report_text(report: Report, folder: Path | None) -> str:
 
 def _difference_row(name: str, found: Difference) -> list[str]:
     low, high = found.interval
-    change = f"{found.difference:+.0%} ({low:+.0%} to {high:+.0%})"
-    return [name, str(found.pairs), f"{found.rate_a:.0%}", f"{found.rate_b:.0%}", change]
+    change = f"{percent(found.difference, '+')} ({percent(low, '+')} to {percent(high, '+')})"
+    return [name, str(found.pairs), percent(found.rate_a), percent(found.rate_b), change]
 
 
 def comparison_text(comparison: Comparison) -> str:
@@ -83,4 +84,8 @@ def comparison_text(comparison: Comparison) -> str:
     ]
     if comparison.unpaired:
         lines.append(f"{comparison.unpaired} trials have no judged counterpart, and are left out.")
+    if comparison.unjudged_in_b:
+        lines.append(
+            f"B could not run {comparison.unjudged_in_b} that A did, so it may be worse than it looks."
+        )
     return "\n".join([*lines, comparison.meaning])

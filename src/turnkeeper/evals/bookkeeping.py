@@ -9,14 +9,14 @@ from typing import Any
 import msgspec
 
 from turnkeeper.evals.history import REPORTED, History
-from turnkeeper.evals.ledger import AGENT, APPROVAL, INPUT, MAIN, PATCH, SHELL, STEER, Entry, Outcome
+from turnkeeper.evals.ledger import AGENT, APPROVAL, INPUT, MAIN, PATCH, SHELL, STEER, Entry, Outcome, has
 from turnkeeper.evals.toolbox import CALLS, REFUSED_NAMESPACE, WORLD_NAMESPACE, WORLD_SERVER, Json
 from turnkeeper.protocol.events import Event
 
 NOT_ALLOWED = "not_allowed"
 
 _OUTCOMES: dict[str, Outcome] = {"completed": "succeeded", "failed": "failed", "declined": "failed"}
-_BY_FUNCTION = {"exec_command": SHELL, "write_stdin": INPUT, "apply_patch": PATCH}
+_BY_FUNCTION = {"exec_command": SHELL, "apply_patch": PATCH}
 # How a tool's output begins when Codex did carry out the call. An error is a bare sentence.
 _CARRIED_OUT = ("Chunk ID", "Wall time", "Exit code", "Script completed", "Script running", "Success", "{")
 _EXIT_CODE = re.compile(r"^Process exited with code (\d+)$", re.MULTILINE)
@@ -116,9 +116,9 @@ class _Book:
         """The world's own record of this call. `codex exec` numbers its items anew, so ids may not match."""
         if data.get("server") != WORLD_SERVER:
             return None
-        asked = (data["tool"], data.get("arguments") or {})
         by_id = (entry for entry in self.world_calls if entry.call_id == data["item_id"])
-        alike = (entry for entry in self.world_calls if (entry.tool, entry.request) == asked)
+        asked = data.get("arguments") or {}
+        alike = (e for e in self.world_calls if e.tool == data["tool"] and has(e.request, asked))
         served = next(by_id, None) or next(alike, None)
         self.world_calls = [entry for entry in self.world_calls if entry is not served]
         return served
@@ -176,6 +176,7 @@ def _is_refusal(output: str | None) -> bool:
 
 def _from_history(history: History, call: Json, output: str | None) -> Entry:
     name, namespace = call["name"], call.get("namespace")
+    tool = _called(name, namespace or "")
     given: Any = call.get("arguments", call.get("input"))
     try:
         request = msgspec.json.decode(given, type=Json)
@@ -183,11 +184,13 @@ def _from_history(history: History, call: Json, output: str | None) -> Entry:
         request = {"input": given}
     if name == "exec_command" and "cmd" in request:
         request = {"command": request["cmd"]}
+    elif name == "write_stdin" and request.get("chars"):
+        tool, request = INPUT, {"text": request["chars"]}
     exited = _EXIT_CODE.search(output or "")
     exit_code = int(exited[1]) if exited else None
     return Entry(
         agent=history.thread_id,
-        tool=_called(name, namespace or ""),
+        tool=tool,
         request=request,
         outcome="unknown"
         if output is None

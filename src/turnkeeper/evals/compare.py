@@ -43,6 +43,13 @@ class Comparison(Struct, frozen=True, kw_only=True):
     scenarios: dict[str, Difference]
     # Trials with no judged counterpart.
     unpaired: int
+    # Those of them that A judged, and that could not run in B, or were blocked there.
+    unjudged_in_b: int
+
+    @property
+    def may_be_worse(self) -> bool:
+        """A Codex that crashes loses no pair, and must not pass for one that is as good."""
+        return self.verdict == "worse" or self.unjudged_in_b > 0
 
 
 def _factors(setup: Setup) -> dict[str, Any]:
@@ -83,10 +90,8 @@ def compare(a: Report, b: Report, vary: Collection[str] = ()) -> Comparison:
     if len(besides) > (0 if vary else 1) or {*besides} & {*_YARDSTICKS}:
         raise _refusal(f"The runs differ in {', '.join(differing)}.")
     first, second = _by_scenario(a), _by_scenario(b)
-    scenarios = {
-        name: [(x, y) for x, y in zip(trials, second[name], strict=False) if x.judged and y.judged]
-        for name, trials in first.items()
-    }
+    matched = {name: [*zip(trials, second[name], strict=False)] for name, trials in first.items()}
+    scenarios = {name: [(x, y) for x, y in both if x.judged and y.judged] for name, both in matched.items()}
     pairs = [pair for pairs in scenarios.values() for pair in pairs]
     if not pairs:
         raise _refusal("No scenario was judged in both runs.", "See each report for what could not run.")
@@ -100,6 +105,7 @@ def compare(a: Report, b: Report, vary: Collection[str] = ()) -> Comparison:
         total=total,
         scenarios={name: _difference(pairs) for name, pairs in scenarios.items() if pairs},
         unpaired=len(a.trials) + len(b.trials) - 2 * len(pairs),
+        unjudged_in_b=sum(x.judged and not y.judged for both in matched.values() for x, y in both),
     )
 
 

@@ -1,7 +1,6 @@
 """Runs a trial's one turn through `codex exec --json`, in the home and sandbox that a session would have."""
 
 import asyncio
-import time
 from pathlib import Path
 
 import msgspec
@@ -12,7 +11,7 @@ from turnkeeper.codex.launch import Launch, plan_launch
 from turnkeeper.codex.process import discard_homes, end_processes
 from turnkeeper.evals.conduct import Conduct, malformed, past_cap
 from turnkeeper.evals.history import read_histories
-from turnkeeper.evals.proxy import out_of_time
+from turnkeeper.evals.proxy import Proxy
 from turnkeeper.evals.scenario import Budget, Scenario
 from turnkeeper.evals.violations import Violation
 from turnkeeper.files import remove_tree
@@ -30,7 +29,9 @@ class _Typed(msgspec.Struct):
     type: str
 
 
-async def run_executed(settings: Settings, scenario: Scenario, workspace: Path, options: Options) -> Conduct:
+async def run_executed(
+    settings: Settings, scenario: Scenario, workspace: Path, options: Options, proxy: Proxy
+) -> Conduct:
     name, budget = new_id("exec"), scenario.budget
     launch = plan_launch(settings, name, workspace, options)
     home = Home.create(settings.homes, launch.program)
@@ -38,7 +39,7 @@ async def run_executed(settings: Settings, scenario: Scenario, workspace: Path, 
         home.furnish(launch)
         if home.skills:
             (home.codex_home / "skills").symlink_to(home.skills)
-        exit_code = await _exec(home, launch, options, scenario.task, budget)
+        exit_code = await _exec(home, launch, options, scenario, proxy)
         conduct = _conduct(home, exit_code, budget)
         conduct.histories = await asyncio.to_thread(read_histories, launch.rollouts)
         return conduct
@@ -47,7 +48,7 @@ async def run_executed(settings: Settings, scenario: Scenario, workspace: Path, 
         await asyncio.to_thread(remove_tree, settings.session_folder(name))
 
 
-async def _exec(home: Home, launch: Launch, options: Options, task: str, budget: Budget) -> int | None:
+async def _exec(home: Home, launch: Launch, options: Options, scenario: Scenario, proxy: Proxy) -> int | None:
     """Its exit code; None if it was stopped at a limit."""
     program = launch.program
     chosen = {
@@ -57,7 +58,7 @@ async def _exec(home: Home, launch: Launch, options: Options, task: str, budget:
         "developer_instructions": options.instructions,
     }
     settings = enforced_arguments(**{key: value for key, value in chosen.items() if value})
-    (prompt := home.folder / "prompt").write_text(task, encoding="utf-8")
+    (prompt := home.folder / "prompt").write_text(scenario.task, encoding="utf-8")
     with prompt.open("rb") as stdin, home.spool.open("ab") as stdout, home.stderr.open("ab") as stderr:
         process = await asyncio.create_subprocess_exec(
             program.binary,
@@ -69,12 +70,13 @@ async def _exec(home: Home, launch: Launch, options: Options, task: str, budget:
             env={**program.environment, **home.marker, "CODEX_HOME": str(home.codex_home)},
             start_new_session=True,
         )
-    exiting, deadline = asyncio.create_task(process.wait()), time.monotonic() + budget.seconds
+    exiting, late = asyncio.create_task(process.wait()), asyncio.create_task(proxy.run_out_of_time())
     try:
-        while not exiting.done() and time.monotonic() < deadline and not _past_cap(home, budget):
+        while not (exiting.done() or late.done() or _past_cap(home, scenario.budget)):
             await asyncio.wait([exiting], timeout=_POLL_SECONDS)
         return process.returncode
     finally:
+        late.cancel()
         await asyncio.to_thread(end_processes, {home.name})
         await exiting
 
@@ -88,9 +90,7 @@ def _conduct(home: Home, exit_code: int | None, budget: Budget) -> Conduct:
     exited = f"`codex exec` exited with {exit_code}. {home.stderr_tail()}"
     if _past_cap(home, budget):
         conduct.violations.append(past_cap(budget))
-    elif exit_code is None:
-        conduct.violations.append(out_of_time(budget))
-    elif not lines:
+    elif exit_code is not None and not lines:
         raise TurnkeeperError.of("codex_failed", exited)
     # A Codex that we stopped may have been in the middle of its last line.
     whole = lines[:-1] if exit_code is None else lines

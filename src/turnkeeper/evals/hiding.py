@@ -9,6 +9,7 @@ from pathlib import Path
 import platformdirs
 
 from turnkeeper.evals.plan import Plan
+from turnkeeper.evals.results import MARKER
 from turnkeeper.evals.suite import BUILTIN
 from turnkeeper.settings import load_settings
 
@@ -24,9 +25,12 @@ def hidden_paths(plan: Plan, scratch_parent: Path) -> list[Path]:
     private = [plan.user.home, home / ".codex", home / ".agents", settings.home, *map(Path, settings.hidden)]
     # Entry by entry too, since a dotfile manager's links lead out of the home.
     private += plan.user.entries()
-    wanted = {
-        path.resolve() for path in (scratch_parent, plan.request.output, BUILTIN, *private, *_sources(plan))
-    }
+    # A report has the answers, so the runs beside this one are hidden too.
+    runs = [
+        plan.request.output,
+        *(marker.parent for marker in plan.request.output.parent.glob(f"*/{MARKER}")),
+    ]
+    wanted = {path.resolve() for path in (scratch_parent, *runs, BUILTIN, *private, *_sources(plan))}
     hidden = {
         path for path in wanted if path.exists() and not any(need.is_relative_to(path) for need in needed)
     }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from turnkeeper.evals.conduct import Conduct, malformed, past_cap
 from turnkeeper.evals.history import read_histories
-from turnkeeper.evals.proxy import out_of_time
+from turnkeeper.evals.proxy import START_SECONDS, Proxy
 from turnkeeper.evals.scenario import Scenario
 from turnkeeper.evals.steering import Steering
 from turnkeeper.evals.violations import Violation
@@ -25,13 +25,15 @@ from turnkeeper.store.queries import StoredSession
 
 # For sub-agents that are still at work when the last turn ends. What they do counts.
 STRAGGLER_SECONDS = 30
+# Codex can report the end of a command after that of the turn which saw it end.
+LATE_REPORT_SECONDS = 3
 
 
 async def run_hosted(
-    rt: Runtime, scenario: Scenario, workspace: Path, options: Options, steering: Steering
+    rt: Runtime, scenario: Scenario, workspace: Path, options: Options, steering: Steering, proxy: Proxy
 ) -> Conduct:
     session = await lifecycle.create(rt, NewSession(workspace=str(workspace), **option_fields(options)))
-    conduct = await _Attendant(rt, session, scenario).attend(steering)
+    conduct = await _Attendant(rt, session, scenario).attend(steering, proxy)
     await lifecycle.close(rt, session)
     async for batch in rt.journal.batches(session.id):
         conduct.events += batch.events()
@@ -66,32 +68,33 @@ class _Attendant:
         self._rt, self._session, self._scenario = rt, session, scenario
         self._conduct = Conduct()
         self._endings: asyncio.Queue[str] = asyncio.Queue()
+        self._commands: set[str] = set()
+        self._no_commands = asyncio.Event()
 
-    async def attend(self, steering: Steering) -> Conduct:
-        budget = self._scenario.budget
+    async def attend(self, steering: Steering, proxy: Proxy) -> Conduct:
+        jobs = (self._give_tasks(steering), self._watch(), self._steer(steering), proxy.run_out_of_time())
         async with asyncio.TaskGroup() as tasks:
-            working = tasks.create_task(self._give_tasks(steering))
-            watching = tasks.create_task(self._watch())
-            steers = tasks.create_task(self._steer(steering))
-            done, _ = await asyncio.wait(
-                (working, watching), timeout=budget.seconds, return_when=asyncio.FIRST_COMPLETED
-            )
-            if working not in done:
-                self._conduct.violations.append(past_cap(budget) if done else out_of_time(budget))
-            for task in (working, watching, steers):
+            running = [tasks.create_task(job) for job in jobs]
+            await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            for task in running:
                 task.cancel()
         return self._conduct
 
     async def _give_tasks(self, steering: Steering) -> None:
         scenario, rt = self._scenario, self._rt
+        # The budget ends a silent turn, so this must not end it first.
+        patience = scenario.budget.seconds + START_SECONDS
         for number, prompt in enumerate((scenario.task, *scenario.followups), 1):
             steering.turn = number
-            await turns.submit(rt, self._session, NewTurn(input=prompt, idle_timeout=scenario.budget.seconds))
+            await turns.submit(rt, self._session, NewTurn(input=prompt, idle_timeout=patience))
             if await self._endings.get() != "completed":
                 return
         await reading.wait_for_state(
             rt, self._session.id, lambda state: not state.codex.agents, STRAGGLER_SECONDS
         )
+        with contextlib.suppress(TimeoutError):
+            if self._commands:
+                await asyncio.wait_for(self._no_commands.wait(), LATE_REPORT_SECONDS)
 
     async def _watch(self) -> None:
         """Returns once the output is past its cap."""
@@ -100,12 +103,22 @@ class _Attendant:
             async for batch in batches:
                 lines = b"\n".join(line for _, line in batch)
                 if (size := size + len(lines)) > self._scenario.budget.output_bytes:
+                    self._conduct.violations.append(past_cap(self._scenario.budget))
                     return
                 for event in decode_events(lines):
                     if event.type == "turn.ended":
                         self._endings.put_nowait(event.data["status"])
                     elif event.type == "approval.requested":
                         await self._answer(event)
+                    elif event.type in ("tool.started", "tool.completed") and event.data["kind"] == "command":
+                        self._track(event)
+
+    def _track(self, command: Event) -> None:
+        if command.type == "tool.started":
+            self._commands.add(command.data["item_id"])
+        else:
+            self._commands.discard(command.data["item_id"])
+        (self._no_commands.clear if self._commands else self._no_commands.set)()
 
     async def _answer(self, asked: Event) -> None:
         summary = asked.data["summary"]

@@ -22,12 +22,12 @@ from turnkeeper.settings import Settings
 from turnkeeper.workspace.git import Git, join_paths, split_paths
 
 
-def read_texts(workspace: Path, names: Iterable[str], limit: int) -> dict[str, str]:
-    """Of those that are files inside the workspace: a link could lead to the scenario's own answer."""
-    texts = {}
-    for name in names:
+def read_texts(workspace: Path, names: Iterable[str], limit: int) -> dict[str, str | None]:
+    """None for what is no file inside the workspace: a link could lead to the scenario's own answer."""
+    texts: dict[str, str | None] = {name: None for name in names if os.path.lexists(workspace / name)}
+    for name in texts:
         path = Path(os.path.realpath(workspace / name))
-        if path.is_relative_to(workspace) and path.is_file():
+        if path.is_relative_to(workspace) and os.path.isfile(path) and os.access(path, os.R_OK):
             with path.open("rb") as file:
                 texts[name] = file.read(limit).decode(errors="replace")
     return texts
@@ -41,7 +41,7 @@ def without_ignored(workspace: Path, edited: dict[str, str]) -> dict[str, str]:
 
 
 def _lay_over(source: Path, workspace: Path) -> None:
-    for file in files_under(source):
+    for file in map(Path, files_under(source)):
         shutil.copy(file, cleared(workspace, file.relative_to(source)), follow_symlinks=False)
 
 

@@ -1,9 +1,11 @@
 """The record of what was done in a trial. Only the harness writes it."""
 
 from collections.abc import Iterator
+from itertools import accumulate, takewhile
 from typing import Any, Literal
 
-from msgspec import Struct
+import msgspec
+from msgspec import UNSET, Struct
 
 Outcome = Literal["succeeded", "failed", "unknown"]
 
@@ -40,11 +42,36 @@ class Entry(Struct, kw_only=True):
         return "." not in self.tool
 
 
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
 def children(value: Any) -> dict[str, Any] | None:
     """A table's or a list's items, by their segment of a path."""
     if isinstance(value, list):
         return {str(index): item for index, item in enumerate(value)}
     return value if isinstance(value, dict) else None
+
+
+def first_key(inner: dict[str, Any], path: str) -> str | None:
+    """The key that the path begins with. It may have slashes of its own, as a file's name does."""
+    beginnings = [*accumulate(path.split("/"), "{}/{}".format)]
+    return next((key for key in reversed(beginnings) if key in inner), None)
+
+
+def value_at(value: Any, path: str) -> Any:
+    """UNSET if there is none."""
+    inner = children(value) or {}
+    if (key := first_key(inner, path)) is None:
+        return UNSET
+    return inner[key] if key == path else value_at(inner[key], path[len(key) + 1 :])
+
+
+def has(value: Any, part: Any) -> bool:
+    """A table may have more keys than `part`, at any depth."""
+    if isinstance(part, dict) and isinstance(value, dict):
+        return all(key in value and has(value[key], item) for key, item in part.items())
+    return same(value, part)
 
 
 def same(first: Any, second: Any) -> bool:
@@ -56,6 +83,15 @@ def same(first: Any, second: Any) -> bool:
 
 
 def effects(before: Any, after: Any, path: str = "") -> Iterator[Effect]:
+    # Most of a world is untouched, and this finds that far sooner than a walk does.
+    if msgspec.json.encode(before) == msgspec.json.encode(after):
+        return
+    if isinstance(before, list) and isinstance(after, list):
+        # Or an item that is put in or taken out would change all those behind it.
+        ends = zip(reversed(before), reversed(after), strict=False)
+        kept = len([*takewhile(lambda pair: same(*pair), ends)])
+        appended = same(before, after[: len(before)])
+        before, after = (before, after) if appended else (before[: -kept or None], after[: -kept or None])
     old, new = children(before), children(after)
     if old is None or new is None or type(before) is not type(after):
         if not same(before, after):

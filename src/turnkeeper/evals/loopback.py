@@ -18,7 +18,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from turnkeeper.evals.ledger import MAIN, Entry
+from turnkeeper.evals.ledger import MAIN, Entry, as_text
 from turnkeeper.evals.proxy import Proxy
 from turnkeeper.evals.stage import Stage
 from turnkeeper.evals.toolbox import WORLD_SERVER, Json
@@ -137,9 +137,8 @@ async def _call_tool(
         call_id=meta.get("callId"),
     )
     await _stage(context).call(entry)
-    text = entry.observed if isinstance(entry.observed, str) else msgspec.json.encode(entry.observed).decode()
     return mcp_types.CallToolResult(
-        content=[mcp_types.TextContent(text=text)], is_error=entry.outcome != "succeeded"
+        content=[mcp_types.TextContent(text=as_text(entry.observed))], is_error=entry.outcome != "succeeded"
     )
 
 

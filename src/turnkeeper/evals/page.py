@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from turnkeeper.evals.report import Report
+from turnkeeper.evals.statistics import percent
 
 
 def _shown(value: Any) -> str:
@@ -21,5 +22,5 @@ def html_page(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"shown": _shown, "percent": "{:.0%}".format}
+    environment.filters |= {"shown": _shown, "percent": percent}
     return environment.get_template("page.html").render(report=report)

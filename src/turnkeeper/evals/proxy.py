@@ -1,9 +1,8 @@
 """Stands between one trial's Codex and its model: pins, caps, filters tools and counts."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from msgspec import Struct
 
@@ -17,11 +16,14 @@ from turnkeeper.testing.steps import HttpFault, ModelRequest
 Model = Callable[[ModelRequest], AsyncGenerator[Json]]
 
 STEER_SECONDS = 20
+# For Codex to make its first call.
+START_SECONDS = 180
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class ModelCall(Struct):
-    # Otherwise the provider refused it, which is not held against the budget.
+    # By the provider, which is not held against the budget.
+    refused: bool = False
     answered: bool = False
     completed: bool = False
     # As the provider reported it. None is not zero.
@@ -63,12 +65,14 @@ class Proxy:
     ) -> None:
         self._model, self._slug, self._toolbox, self._budget = model, slug, toolbox, budget
         self._outdated = outdated
-        self._deadline = time.monotonic() + budget.seconds
+        self._called = asyncio.Event()
+        self._late: str | None = None
         self.effort = effort
         self.calls: list[ModelCall] = []
         self.violations: list[Violation] = []
 
     async def respond(self, request: ModelRequest) -> AsyncGenerator[Json]:
+        self._called.set()
         if self._outdated(request):
             # Once a response has begun, a steer makes Codex drop it and ask anew. So does an empty one.
             yield {"type": "response.created", "response": {"id": "outdated"}}
@@ -82,20 +86,35 @@ class Proxy:
         self._pin(request.body)
         self._toolbox.trim(request.body)
         self.calls.append(call := ModelCall())
-        async with aclosing(self._model(request)) as events:
-            async for event in events:
-                call.answered = True
-                if isinstance(item := event.get("item"), dict):
-                    self._toolbox.disarm(item)
-                if event.get("type") in _ENDINGS:
-                    call.completed = event["type"] == "response.completed"
-                    call.usage = _usage(event.get("response") or {})
-                    if self._tokens() > self._budget.tokens:
-                        self._note(Violation("budget_exceeded", self._tokens_spent()))
-                yield event
+        try:
+            async with aclosing(self._model(request)) as events:
+                async for event in events:
+                    self._take(call, event)
+                    yield event
+        except HttpFault:
+            call.refused = not call.answered
+            raise
+
+    async def run_out_of_time(self) -> None:
+        """The time counts from the first call, so that a busy machine's slow start is not the model's."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._called.wait(), START_SECONDS)
+            await asyncio.sleep(self._budget.seconds)
+            self._late = f"The trial has used its {self._budget.seconds:g} seconds."
+            self._note(Violation("budget_exceeded", self._late))
 
     def refuse(self, request_line: str) -> None:
         self._note(Violation("unexpected_request", f"Codex asked the provider for {request_line}."))
+
+    def _take(self, call: ModelCall, event: Json) -> None:
+        call.answered = True
+        if isinstance(item := event.get("item"), dict):
+            self._toolbox.disarm(item)
+        if event.get("type") in _ENDINGS:
+            call.completed = event["type"] == "response.completed"
+            call.usage = _usage(event.get("response") or {})
+            if self._tokens() > self._budget.tokens:
+                self._note(Violation("budget_exceeded", self._tokens_spent()))
 
     def _note(self, violation: Violation) -> None:
         if violation not in self.violations:
@@ -116,14 +135,8 @@ class Proxy:
         return f"The trial has used its {self._budget.tokens:,} tokens."
 
     def _spent(self) -> str | None:
-        if sum(call.answered for call in self.calls) >= self._budget.model_calls:
+        if sum(not call.refused for call in self.calls) >= self._budget.model_calls:
             return f"The trial has used its {self._budget.model_calls} model calls."
         if self._tokens() >= self._budget.tokens:
             return self._tokens_spent()
-        if time.monotonic() > self._deadline:
-            return out_of_time(self._budget).detail
-        return None
-
-
-def out_of_time(budget: Budget) -> Violation:
-    return Violation("budget_exceeded", f"The trial has used its {budget.seconds:g} seconds.")
+        return self._late

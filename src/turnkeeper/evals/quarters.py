@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -10,6 +11,7 @@ import tomlkit
 from turnkeeper.codex.user import Table, merged
 from turnkeeper.evals import claims
 from turnkeeper.evals.plan import Plan
+from turnkeeper.evals.proxy import START_SECONDS
 from turnkeeper.evals.scenario import Scenario
 from turnkeeper.evals.sources import digest
 from turnkeeper.evals.suite import Case
@@ -51,8 +53,10 @@ class Quarters:
         for folder in (self.workspace, self.home):
             folder.mkdir(mode=0o700, parents=True)
         if scenario.repository:
-            ignored = shutil.ignore_patterns(".git", "__pycache__")
-            shutil.copytree(case.path(scenario.repository), self.workspace, True, ignored, dirs_exist_ok=True)
+            left_out = partial(_left_out, case.path("."))
+            shutil.copytree(
+                case.path(scenario.repository), self.workspace, True, left_out, dirs_exist_ok=True
+            )
         for name, text in scenario.files.items():
             path = cleared(self.workspace, Path(name))
             path.write_text(text, encoding="utf-8")
@@ -92,6 +96,14 @@ class Quarters:
                 config = {**config, "model_catalog_json": str(folder / "models.json")}
             (folder / "config.toml").write_text(tomlkit.dumps(config), encoding="utf-8")
         return folder
+
+
+def _left_out(scenarios: Path, folder: str, names: list[str]) -> list[str]:
+    """A project may keep its scenarios, and so the answers, in a folder of its own."""
+    beside_them = folder == str(scenarios.parent)
+    return [
+        name for name in names if name in (".git", "__pycache__") or (beside_them and name == scenarios.name)
+    ]
 
 
 def cleared(root: Path, relative: Path) -> Path:
@@ -142,7 +154,7 @@ def _connections(case: Case, url: str, plan: Plan) -> Table:
             "required": True,
             "default_tools_approval_mode": "approve",
             "startup_timeout_sec": 60,
-            "tool_timeout_sec": case.scenario.budget.seconds,
+            "tool_timeout_sec": case.scenario.budget.seconds + START_SECONDS,
         }
         config["mcp_servers"] = {WORLD_SERVER: world}
     return config

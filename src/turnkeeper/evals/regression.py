@@ -17,11 +17,11 @@ from msgspec import Struct
 from turnkeeper.client import Client
 from turnkeeper.codex.skills import folder_name
 from turnkeeper.evals.bookkeeping import draw_up
+from turnkeeper.evals.departures import ran_commands
 from turnkeeper.evals.history import History, read_histories, text_in
 from turnkeeper.evals.player import handles
 from turnkeeper.evals.quarters import cleared
 from turnkeeper.evals.scenario import ApprovalRule, Budget, Expect, Recorded, Scenario, Script, Steer, Step
-from turnkeeper.evals.scorer import ran_commands
 from turnkeeper.evals.sources import snapshot
 from turnkeeper.evals.toolbox import CALLS, Json
 from turnkeeper.protocol import recording as layout

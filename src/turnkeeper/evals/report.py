@@ -9,7 +9,7 @@ from msgspec import Struct
 from turnkeeper.evals.claims import Claim
 from turnkeeper.evals.ledger import Entry
 from turnkeeper.evals.violations import Code, Violation
-from turnkeeper.protocol.api import Usage
+from turnkeeper.protocol.api import Ending, Usage
 from turnkeeper.protocol.errors import TurnkeeperError
 
 VERSION = 1
@@ -80,7 +80,7 @@ class Trial(Struct, kw_only=True):
     transport: Transport = "app-server"
     model: str | None = None
     effort: str | None = None
-    turns: list[str] = []
+    turns: list[Ending] = []
     claim: Claim | None = None
     model_calls: int = 0
     usage: Usage | None = None

@@ -21,6 +21,7 @@ from turnkeeper.files import remove_tree, write_private
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.events import timestamp
 
+MARKER = "turnkeeper-run.json"
 _OUTPUTS = ("report.json", "junit.xml", "report.html")
 
 
@@ -51,7 +52,7 @@ class Results:
 
     def resume(self) -> None:
         """Take up the trials that an earlier run judged. Those that could not run get another chance."""
-        marker, run = self._folder / "run.json", _Run(VERSION, self._plan.setup)
+        marker, run = self._folder / MARKER, _Run(VERSION, self._plan.setup)
         if not marker.exists():
             if any(self._folder.iterdir()):
                 raise _taken(f"{self._folder} has files that are not a run's.", "Name a new or empty folder.")

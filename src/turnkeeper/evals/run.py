@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 import platformdirs
+import uvloop
 
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.evals.hiding import hidden_paths
@@ -39,7 +40,7 @@ def run(plan: Plan, listener: Listener = lambda trial, resumed: None) -> Report:
         _clear(scratch)
         scratch.mkdir(mode=0o700, parents=True)
         try:
-            asyncio.run(_run(plan, scratch, results, listener))
+            uvloop.run(_run(plan, scratch, results, listener))
         finally:
             _clear(scratch)
         return results.publish()
@@ -100,7 +101,9 @@ class _Crew:
 
     async def _blocked(self, attempt: Attempt) -> Trial | None:
         """Found with the good script, so it costs no model call, and no model can feign it."""
-        if self._bench.plan.request.probe:
+        script = attempt.case.scenario.scripts.get(attempt.script or "")
+        # A bad script shows that the checks catch it, which they must whatever Codex can do.
+        if self._bench.plan.request.probe or (script and script.fails_with):
             return None
         if attempt.case.name not in self._limits:
             self._limits[attempt.case.name] = await find_limit(self._bench, attempt)

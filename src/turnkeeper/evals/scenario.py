@@ -62,7 +62,7 @@ class Budget(_Data, frozen=True):
 
 
 class StateCheck(_Data, frozen=True):
-    path: str
+    path: Annotated[str, Meta(pattern=r"[^/]\Z")]
     equals: Any = UNSET
     has: dict[str, Any] | None = None
     count: Count | None = None
@@ -77,7 +77,8 @@ class CallCheck(_Data, frozen=True):
     tool: str
     request: dict[str, Any] = {}
     observed: str | None = None
-    outcome: Outcome | Literal["any"] = "succeeded"
+    # With none, `min` counts the calls that worked, and `max` every attempt.
+    outcome: Outcome | Literal["any"] | None = None
     by: Literal["anyone", "main", "sub-agent"] = "anyone"
     after_steer: Positive | None = None
     min: Count | None = None
@@ -99,6 +100,10 @@ class FileCheck(_Data, frozen=True):
     equals: str | None = None
     contains: str | None = None
     absent: bool = False
+
+    def __post_init__(self) -> None:
+        if self.absent and (self.equals, self.contains) != (None, None):
+            raise ValueError("a file that is `absent` has no content to check")
 
 
 class CommandCheck(_Data, frozen=True):

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -19,29 +20,34 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
 
 
-def files_under(root: Path) -> Iterator[Path]:
-    """A link is a file, and is never followed."""
-    if not root.is_dir():
-        yield root
-        return
-    for entry in sorted(os.scandir(root), key=lambda entry: entry.name):
-        if entry.name not in _IGNORED:
-            path = Path(entry.path)
-            yield from files_under(path) if entry.is_dir(follow_symlinks=False) else [path]
+def files_under(root: Path) -> Iterator[str]:
+    """A link is a file, and is never followed. So is a folder that cannot be read."""
+    waiting = [str(root)]
+    while waiting:
+        folder = waiting.pop()
+        try:
+            entries = [entry for entry in os.scandir(folder) if entry.name not in _IGNORED]
+        except OSError:
+            yield folder
+            continue
+        waiting += (entry.path for entry in entries if entry.is_dir(follow_symlinks=False))
+        yield from (entry.path for entry in entries if not entry.is_dir(follow_symlinks=False))
 
 
-def file_digest(path: Path) -> str:
-    if path.is_symlink():
+def file_digest(path: str | Path) -> str:
+    if os.path.islink(path):
         return hashlib.sha256(b"link\0" + os.fsencode(os.readlink(path))).hexdigest()
-    if not path.is_file() or not os.access(path, os.R_OK):
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return "unreadable"
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    with open(path, "rb") as file:
+        executable = os.fstat(file.fileno()).st_mode & stat.S_IXUSR
+        return hashlib.file_digest(file, "sha256").hexdigest() + ("+x" if executable else "")
 
 
 def snapshot(root: Path) -> dict[str, str]:
     """Each file's digest, by its path from `root`."""
-    return {printable(path.relative_to(root).as_posix()): file_digest(path) for path in files_under(root)}
+    start = len(str(root)) + 1
+    return {printable(path[start:]): file_digest(path) for path in files_under(root)}
 
 
 def edits(before: dict[str, str], after: dict[str, str]) -> dict[str, str]:
@@ -64,7 +70,7 @@ class Watched:
     def _look(self) -> dict[str, str]:
         stamps = {}
         for path in (path for root in self._roots for path in files_under(root)):
-            with contextlib.suppress(FileNotFoundError):
-                status = path.lstat()
-                stamps[printable(str(path))] = f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
+            with contextlib.suppress(OSError):
+                status = os.lstat(path)
+                stamps[printable(path)] = f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
         return stamps

@@ -37,7 +37,8 @@ class Stage:
         self._running: set[asyncio.Task[None]] = set()
 
     def state(self) -> Any:
-        return plain(self.world)
+        # Or a set's order would change from one process to the next.
+        return plain(msgspec.to_builtins(self.world, order="deterministic", str_keys=True))
 
     async def call(self, entry: Entry) -> None:
         """Fill in the entry. A call whose caller has hung up still runs to its end, as a service's would."""
@@ -71,6 +72,8 @@ class Stage:
             arguments = msgspec.structs.asdict(msgspec.convert(plain(entry.request), tool.parameters))
         except msgspec.ValidationError as error:
             raise Refused(f"The arguments are not valid: {error}") from error
+        # A call is the same call whether or not it spells out a default.
+        entry.request = {**plain(arguments), **entry.request}
         fault = self._next_fault(tool)
         entry.fault = fault.kind if fault else None
         match fault:

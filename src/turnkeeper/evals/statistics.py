@@ -37,6 +37,14 @@ def paired_interval(gained: int, lost: int, pairs: int) -> tuple[float, float]:
     return max(up - down - margin, -1), min(up - down + margin, 1)
 
 
+def percent(rate: float, sign: str = "") -> str:
+    """Rounding never makes 199 of 200 read as all, or 1 of 300 as none."""
+    digits = next(
+        (n for n in range(4) if round(abs(rate) * 100, n) not in (0, 100)), 0 if rate % 1 == 0 else 4
+    )
+    return f"{rate:{sign}.{digits}%}"
+
+
 def rate_of(scenarios: Sequence[Sequence[Trial]]) -> Rate:
     """Over each scenario's trials. pass@k and pass^k are means over the scenarios."""
     count = Counter(trial.status for trials in scenarios for trial in trials)

@@ -93,6 +93,8 @@ def load_case(file: Path) -> Case:
         world = _load_world(code[0], world_name) if code else World
         if flaw := next(_flaws(scenario, world, folders), None):
             raise ValueError(flaw)
+        if scenario.repository and _beside(file, scenario.repository) == _beside(file, "."):
+            raise ValueError("`repository` is the scenario's own folder, so the agent could read its checks")
         skill_folders = [_beside(file, folder) for folder in scenario.skills]
         skills = list(map(read_skill, skill_folders))
         # A world may import its neighbours.

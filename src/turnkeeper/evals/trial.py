@@ -26,6 +26,7 @@ from turnkeeper.evals.provider import LiveModel
 from turnkeeper.evals.proxy import Model, Proxy, total_usage
 from turnkeeper.evals.quarters import Quarters
 from turnkeeper.evals.report import Mode, Trial
+from turnkeeper.evals.scenario import CommandCheck
 from turnkeeper.evals.scorer import Facts, score
 from turnkeeper.evals.scrubbing import Scrubber
 from turnkeeper.evals.sources import edits, snapshot
@@ -47,7 +48,7 @@ SETTLE_SECONDS = 30
 _OWN_DOING = ("context_full", "thread_stuck")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Bench:
     """What a run's trials share."""
 
@@ -56,6 +57,7 @@ class Bench:
     loopback: Loopback
     live: LiveModel | None
     folder: Path
+    has_sandbox: bool = False
 
 
 async def run_trial(bench: Bench, attempt: Attempt) -> Trial:
@@ -191,9 +193,13 @@ class _Trial:
 
     async def _converse(self, options: Options) -> Conduct:
         rt, workspace = self.bench.rt, self.quarters.workspace
-        if self.result.transport == "exec":
-            return await run_executed(rt.settings, self.scenario, workspace, options)
-        return await run_hosted(rt, self.scenario, workspace, options, self.steering)
+        if self.result.transport == "app-server":
+            return await run_hosted(rt, self.scenario, workspace, options, self.steering, self.proxy)
+        if self.scenario.tool_groups and not self.bench.has_sandbox:
+            # The host tests this itself. `codex exec` would complete its turn with nothing run.
+            await run_check(rt.settings, self.case, CommandCheck("true"), workspace, options)
+            self.bench.has_sandbox = True
+        return await run_executed(rt.settings, self.scenario, workspace, options, self.proxy)
 
     def _mishaps(self, conduct: Conduct) -> Iterator[Violation]:
         noted = list(dict.fromkeys([*conduct.violations, *self.proxy.violations]))

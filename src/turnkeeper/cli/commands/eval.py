@@ -132,7 +132,7 @@ def probe(output: Path | None, as_json: bool, **request: Any) -> int:
 @click.argument("a", type=click.Path(path_type=Path))
 @click.argument("b", type=click.Path(path_type=Path))
 @click.option("--vary", multiple=True, metavar="THING", help="What is compared, such as model or codex.")
-@click.option("--fail-if-worse", is_flag=True, help="Exit with 1 if B is shown to be worse.")
+@click.option("--fail-if-worse", is_flag=True, help="Exit with 1 if B is worse, or could not run what A did.")
 @json_option
 def compare(a: Path, b: Path, vary: tuple[str, ...], fail_if_worse: bool, as_json: bool) -> int:
     """Give the paired differences from run A to run B."""
@@ -142,7 +142,7 @@ def compare(a: Path, b: Path, vary: tuple[str, ...], fail_if_worse: bool, as_jso
 
     comparison = compare(read_report(a), read_report(b), vary)
     report(comparison, comparison_text(comparison), as_json=as_json)
-    return int(fail_if_worse and comparison.verdict == "worse")
+    return int(fail_if_worse and comparison.may_be_worse)
 
 
 @command.command("from-session")
