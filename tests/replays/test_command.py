@@ -2,8 +2,12 @@
 
 import json
 
+import msgspec
 from markdown_it import MarkdownIt
-from replays.records import THREAD, lines, turn_frames, unmarked_rollout
+from replays.records import THREAD, frame, lines, replayed, turn_frames, unmarked_rollout
+
+from turnkeeper.cli.replaying import print_replay
+from turnkeeper.replay.rebuild import Replay
 
 
 def test_a_file_is_a_transcript_with_a_next_command_and_no_server_starts(rig):
@@ -16,6 +20,21 @@ def test_a_file_is_a_transcript_with_a_next_command_and_no_server_starts(rig):
     assert told[:3] == [f"== {THREAD} ==", "> my bird is the heron", "noted"]
     assert told[-2:] == ["Passed over, bad line: 1 (line 5).", "Next: turnkeeper import 'my log'"]
     assert not rig.data.exists()
+
+
+def test_what_never_finished_is_shown_from_its_stream(capsys):
+    command = {"type": "commandExecution", "id": "c", "command": "make", "status": "inProgress"}
+    *begun, said, _, _, _ = turn_frames("t1", "build", "half a sen")
+    printed = frame("item/commandExecution/outputDelta", turn="t1", itemId="c", delta="linking\n")
+    events, _ = replayed(lines(*begun, said, frame("item/started", turn="t1", item=command), printed))
+    # Turnkeeper's own record of a turn that still runs has no ending.
+    for source in (events, events[:-1]):
+        for markdown in (False, True):
+            replay = Replay("test")
+            batches = replay.read(enumerate(map(msgspec.json.encode, source)))
+            print_replay(replay, batches, as_json=False, markdown=markdown, output=None)
+            shown = capsys.readouterr().out
+            assert [shown.count(text) for text in ("half a sen", "linking", "not finished")] == [1, 1, 1]
 
 
 def test_json_is_one_event_a_line_and_can_be_replayed_again(rig):

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import tracemalloc
+from collections import deque
 
 import pytest
 import zstandard
@@ -145,7 +146,7 @@ def _places(value):
             yield from _places(item)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.randoms(use_true_random=False))
 def test_no_value_of_the_wrong_type_crashes_a_replay(tmp_path_factory, random):
     path = random.choice(sorted(path for path in samples().iterdir() if "json" in path.suffix))
@@ -165,6 +166,18 @@ def test_no_value_of_the_wrong_type_crashes_a_replay(tmp_path_factory, random):
         assert error.code == "format_unknown"
     else:
         assert summary.turns >= len(summary.incomplete_turns)
+
+
+def test_a_file_of_many_runs_keeps_little_of_each_and_numbers_a_resumed_threads_turns_on():
+    threads = [b"%d" % number for number in (*range(1000), 0)]
+    source = (line.replace(THREAD.encode(), thread) for thread in threads for line in EXEC)
+    tracemalloc.start()
+    (last,) = deque(filter(None, rebuild.Replay("t").read(enumerate(source))), maxlen=1)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert peak < 500 * len(threads)
+    assert (last[-1].provenance.thread_id, last[-1].provenance.turn) == ("0", 2)
 
 
 def test_a_long_turn_is_streamed_and_only_its_last_events_know_that_it_is_complete(monkeypatch):

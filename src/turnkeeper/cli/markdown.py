@@ -24,7 +24,6 @@ class Markdown:
     def __init__(self, file: IO[str], source: str) -> None:
         self._file, self._source = file, source
         self._titled = False
-        self._running: dict[str, dict[str, Any]] = {}
 
     def section(self, identity: str) -> None:
         self._write(f"## {_plain(identity)}")
@@ -34,21 +33,15 @@ class Markdown:
         who = f"Agent {_plain(data['agent'][-4:])}" if "agent" in data else "Codex"
         match event.type:
             case "turn.queued":
-                prompt = (
-                    "The prompt is not in the source." if data["input"] is None else _fenced(data["input"])
-                )
                 when = f" ({event.time})" if event.time else ""
-                self._write(f"### Turn {event.provenance.turn}{when}", "**User**", prompt)
+                self._write(f"### Turn {event.provenance.turn}{when}", "**User**", _fenced(data["input"]))
             case "steer.accepted":
                 self._write("**User, steering**", _fenced(data["input"]))
             case "message.completed":
                 self._write(f"**{who}**", _fenced(data["text"], "markdown"))
             case "reasoning.completed":
                 self._write(f"*{_plain(data['text'])}*")
-            case "tool.started":
-                self._running[data["item_id"]] = data
             case "tool.completed":
-                self._running.pop(data["item_id"], None)
                 self._tool(data)
             case "plan.updated":
                 marks = [("x" if step.get("status") == "completed" else " ", step) for step in data["plan"]]
@@ -56,7 +49,7 @@ class Markdown:
             case "approval.requested":
                 self._write("**Approval asked**", _fenced("\n".join(describe_approval(data))))
             case "approval.resolved":
-                self._write(f"**Decision:** {_plain(data['decision'] or 'not in the source')}")
+                self._write(f"**Decision:** {_plain(data['decision'])}")
             case "turn.ended":
                 self._ended(event)
             case _ if "message" in data:
@@ -80,8 +73,6 @@ class Markdown:
 
     def _ended(self, event: RebuiltEvent) -> None:
         data = event.data
-        while self._running:
-            self._tool({**self._running.pop(next(iter(self._running))), "status": "not finished"})
         if data["reply"] and not data["final_message"]:
             self._write("**Reply**", _fenced(data["reply"], "markdown"))
         if data["partial"]:

@@ -4,7 +4,7 @@ import errno
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import IO, Any, TextIO, TypeVar
 
@@ -18,14 +18,13 @@ from turnkeeper.cli.transcript import Transcript
 from turnkeeper.files import replacing
 from turnkeeper.protocol.changes import counted
 from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.frames import DELTA_EVENTS
 from turnkeeper.protocol.rebuilt import PassedOver, RebuiltEvent, Summary
+from turnkeeper.replay.readable import NOT_FINISHED, for_reading
 from turnkeeper.replay.rebuild import Replay
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 LISTED = 12
-_STREAMED = frozenset(DELTA_EVENTS.values())
 
 
 def output_options(command: F) -> F:
@@ -98,26 +97,19 @@ def _print_transcript(file: IO[str], replay: Replay, batches: Iterable[list[Rebu
         transcripts: dict[str | None, Transcript] = {}
 
         def show(event: RebuiltEvent) -> None:
-            transcript = transcripts.setdefault(event.identity, Transcript(screen))
-            transcript.show(_for_reading(event).as_event())
-            if event.type == "turn.ended":
+            if event.identity not in transcripts:
+                transcripts[event.identity] = Transcript(screen)
+            transcripts[event.identity].show(event.as_event())
+            if event.type == "tool.completed" and event.data.get("status") == NOT_FINISHED:
+                screen.line(f"  {NOT_FINISHED}", "yellow")
+            elif event.type == "turn.ended":
+                del transcripts[event.identity]
                 _turn_foot(screen, event)
 
         _show(batches, show, lambda identity: screen.line(f"== {identity} ==", "bold magenta"))
         summary = replay.summary()
         for line in describe(summary):
             screen.line(line, "dim" if summary.complete else "yellow")
-
-
-def _for_reading(event: RebuiltEvent) -> RebuiltEvent:
-    """A transcript has words for what is known, so what is not is put as a note."""
-    data = event.data
-    if event.type == "turn.queued" and data["input"] is None:
-        return msgspec.structs.replace(event, data={**data, "input": "(the prompt is not in the source)"})
-    if event.type == "approval.resolved" and data["decision"] is None:
-        message = "Codex asked for approval; the answer is not in the source."
-        return msgspec.structs.replace(event, type="notice", data={"message": message})
-    return event
 
 
 def _turn_foot(screen: Screen, ended: RebuiltEvent) -> None:
@@ -130,15 +122,14 @@ def _show(
     batches: Iterable[list[RebuiltEvent]], show: Callable[[RebuiltEvent], None], head: Callable[[str], None]
 ) -> None:
     identity = None
-    for batch in batches:
-        for event in [event for event in batch if event.type not in _STREAMED]:
-            if event.identity not in (None, identity):
-                head(identity := event.identity or "")
-            try:
-                show(event)
-            except (LookupError, TypeError, AttributeError, ValueError):
-                # Saved events come back with whatever data their file has.
-                note(f"The {event.type} event at {event.provenance.position} lacks its usual data.")
+    for event in for_reading(chain.from_iterable(batches)):
+        if event.identity not in (None, identity):
+            head(identity := event.identity or "")
+        try:
+            show(event)
+        except (LookupError, TypeError, AttributeError, ValueError):
+            # Saved events come back with whatever data their file has.
+            note(f"The {event.type} event at {event.provenance.position} lacks its usual data.")
 
 
 def _places(passed: PassedOver) -> str:

@@ -1,0 +1,59 @@
+"""Rebuilt events as a person reads them: each item once, and in words where the source is silent."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from turnkeeper.protocol.frames import DELTA_EVENTS
+from turnkeeper.protocol.rebuilt import RebuiltEvent
+
+NOT_FINISHED = "not finished"
+# Of an item that never finished, its latest pieces are shown.
+KEPT_PIECES = 2000
+
+_STREAMED = frozenset(DELTA_EVENTS.values())
+
+
+@dataclass
+class _Unfinished:
+    first: RebuiltEvent
+    pieces: deque[str] = field(default_factory=lambda: deque(maxlen=KEPT_PIECES))
+
+    def told(self) -> RebuiltEvent:
+        first, text = self.first, "".join(self.pieces)
+        if first.type == "tool.started":
+            data = {**first.data, "status": NOT_FINISHED, "output": text}
+            return replace(first, type="tool.completed", data=data)
+        return _note(first, f"It was saying: {text}")
+
+
+def for_reading(events: Iterable[RebuiltEvent]) -> Iterator[RebuiltEvent]:
+    """What was streamed is left out where its item repeats it. Otherwise it is all that there is."""
+    unfinished = defaultdict[str | None, dict[str, _Unfinished]](dict)
+    for event in events:
+        type, data = event.type, event.data
+        if "item_id" in data:
+            items, item_id = unfinished[event.identity], str(data["item_id"])
+            if type in ("tool.started", "message.delta") and item_id not in items:
+                items[item_id] = _Unfinished(event)
+            if type in ("tool.output", "message.delta") and item_id in items:
+                items[item_id].pieces.append(str(data.get("text")))
+            elif type in ("tool.completed", "message.completed", "message.abandoned"):
+                items.pop(item_id, None)
+        if type == "turn.ended":
+            # The ending itself has what the agent had said.
+            left = unfinished.pop(event.identity, {}).values()
+            yield from (item.told() for item in left if item.first.type == "tool.started")
+        if type == "approval.resolved" and data.get("decision") is None:
+            yield _note(event, "Codex asked for approval; the answer is not in the source.")
+        elif type == "turn.queued" and data.get("input") is None:
+            yield replace(event, data={**data, "input": "(the prompt is not in the source)"})
+        elif type not in _STREAMED:
+            yield event
+    yield from (item.told() for items in unfinished.values() for item in items.values())
+
+
+def _note(event: RebuiltEvent, message: str) -> RebuiltEvent:
+    return replace(event, type="notice", data={"message": message})
