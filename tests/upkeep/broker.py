@@ -54,6 +54,9 @@ class RealBroker(_Broker):
     def fail_next(self, *codes):
         pytest.skip("only the mock cluster fails on demand")
 
+    def missing_topic(self):
+        pytest.skip("a real broker may create any topic")
+
     def close(self):
         pass
 
@@ -94,6 +97,10 @@ class MockBroker(_Broker):
         self._lib.rd_kafka_mock_push_request_errors_array(
             self._cluster, PRODUCE, c_size_t(len(codes)), errors
         )
+
+    def missing_topic(self):
+        self._lib.rd_kafka_mock_topic_set_error(self._cluster, b"missing", KafkaError.UNKNOWN_TOPIC_OR_PART)
+        return "missing"
 
     def close(self):
         self._lib.rd_kafka_mock_cluster_destroy(self._cluster)

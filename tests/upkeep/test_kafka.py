@@ -22,6 +22,7 @@ from turnkeeper.replay.kafka.messages import FRAME_SCHEMA, Joiner, Message, fitt
 from turnkeeper.replay.kafka.publisher import Publisher
 from turnkeeper.replay.kafka.reader import reading
 from turnkeeper.replay.kafka.rebuilding import published, rebuilt
+from turnkeeper.replay.kafka.sender import Sender
 from turnkeeper.replay.rebuild import Replay
 from turnkeeper.sessions.runtime import open_storage
 from turnkeeper.settings import Settings, load_settings
@@ -193,6 +194,8 @@ def test_an_outage_in_mid_turn_holds_up_no_turn_and_keeps_the_server_until_it_is
     gate.open()
 
     assert client.wait(turn).status == "completed"
+    # Until Codex has gone, the journal can still grow.
+    client.sleep(session)
     holder = server.holder()
     status = eventually(lambda: (now := client.kafka_status()).error and now)
     assert status.lag > 500 and status.sessions_behind == 1 and status.oldest_seconds > 0
@@ -274,6 +277,13 @@ def test_nothing_overtakes_a_message_that_the_broker_refused(tmp_path, broker, f
     assert publish(tmp_path, broker, texts, frames=broker.topic()) == [texts, texts]
 
 
+def test_a_topic_that_the_broker_does_not_create_is_named(broker):
+    with closing(Sender({"bootstrap.servers": broker.address})) as sender:
+        topic = broker.missing_topic()
+        assert sender.send([[Message(topic, "ses_1", FRAME_SCHEMA, 1, b"{}")]]) == [False]
+        assert sender.error == f"{topic}: Broker: Unknown topic or partition"
+
+
 def test_a_failed_publish_leaves_no_client_and_the_consumer_is_stopped_before_it_is_closed(
     world, monkeypatch
 ):
@@ -288,10 +298,11 @@ def test_a_failed_publish_leaves_no_client_and_the_consumer_is_stopped_before_it
     monkeypatch.setattr("confluent_kafka.Consumer", watched(Consumer, "unassign", "close"))
     monkeypatch.setattr("confluent_kafka.Producer", watched(Producer, "close"))
     options, run = {"bootstrap.servers": world.broker.address}, Replay("kafka", Selection(world.one))
+    debug = world.broker.topic()
     world.broker.fail_next(KafkaError.TOPIC_AUTHORIZATION_FAILED)
     with refused("kafka_unavailable") as caught, reading(options, world.topics.frames) as reader:
-        list(published(rebuilt(reader, run, count=1000, seconds=60), options, world.broker.topic()))
-    assert "authorization failed" in caught.value.problem.detail
+        list(published(rebuilt(reader, run, count=1000, seconds=60), options, debug))
+    assert caught.value.problem.detail == f"{debug}: Broker: Topic authorization failed"
     assert calls == ["Producer.close", "Consumer.unassign", "Consumer.close"]
 
 

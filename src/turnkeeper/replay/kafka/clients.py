@@ -28,6 +28,8 @@ _DELIVERY = {
     "max.in.flight.requests.per.connection": 1,
     "delivery.report.only.error": False,
     "message.timeout.ms": DELIVERY_SECONDS * 1000,
+    # Below the timeout, so that a topic that does not exist is reported as that.
+    "topic.metadata.propagation.max.ms": DELIVERY_SECONDS * 1000 // 4,
     # The outbox bounds what is queued.
     "queue.buffering.max.messages": 0,
 }

@@ -66,7 +66,7 @@ def published(batches: Batches, options: Mapping[str, Any], topic: str) -> Gener
     with closing(Sender(options)) as sender:
         for batch in batches:
             if batch and not all(sender.send([[_message(topic, event) for event in batch]])):
-                raise TurnkeeperError.of("kafka_unavailable", f"{topic}: {sender.error}")
+                raise TurnkeeperError.of("kafka_unavailable", str(sender.error))
             yield batch
 
 

@@ -11,6 +11,7 @@ from turnkeeper.replay.kafka.messages import OVERHEAD, Message, fitted
 
 if TYPE_CHECKING:
     from confluent_kafka import KafkaError, Producer
+    from confluent_kafka import Message as KafkaMessage
 
 # librdkafka's default, which is just under a broker's.
 DEFAULT_LIMIT = 1_000_000
@@ -55,7 +56,8 @@ class Sender:
         """Drops what is unsent."""
         producer, self._producer = self._producer, None
         if producer is not None:
-            producer.purge(blocking=False)
+            # It waits for the library's threads, so that the report with the cause has been queued.
+            producer.purge()
             # A fatal error, which is why it is being closed, is raised by the next call that polls.
             with contextlib.suppress(self._kafka.KafkaException):
                 producer.poll(0)
@@ -71,13 +73,13 @@ class Sender:
         sized = [[part for message in group for part in fitted(message, self._limit)] for group in groups]
         awaited, failed = [len(group) for group in sized], False
 
-        def on_report(index: int, error: "KafkaError | None", _: object) -> None:
+        def on_report(index: int, error: "KafkaError | None", message: "KafkaMessage") -> None:
             nonlocal failed
             if error is None:
                 awaited[index] -= 1
             elif not failed or self._is_too_large(error):
                 failed = True
-                self._note(error)
+                self._note(error, f"{message.topic()}: ")
 
         try:
             for index, group in enumerate(sized):
@@ -102,10 +104,10 @@ class Sender:
         codes = self._kafka.KafkaError
         return error.code() in (codes.MSG_SIZE_TOO_LARGE, codes.RECORD_LIST_TOO_LARGE)
 
-    def _note(self, error: "KafkaError") -> None:
+    def _note(self, error: "KafkaError", place: str = "") -> None:
         codes = self._kafka.KafkaError
         self._too_large |= self._is_too_large(error)
         # These only follow from an earlier error, which says more.
         effects = (codes._ALL_BROKERS_DOWN, codes._MSG_TIMED_OUT, codes._PURGE_QUEUE, codes._PURGE_INFLIGHT)
         if self.error is None or error.code() not in effects:
-            self.error = error.str()
+            self.error = place + error.str()
