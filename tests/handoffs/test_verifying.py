@@ -169,6 +169,7 @@ def test_likely_secrets_are_named_wherever_they_would_travel(tmp_path):
         (head -c {2**20 - 10} /dev/zero; echo {KEY}) > straddling
         echo 'DB_PASSWORD="r4nd0mr4nd0mr4nd0mr4nd0m"' > settings.py; echo A=1 | tee .env.local > .env.example
         echo 'token = read_token_from_the_vault_v2(name)' > harmless.py; echo {KEY} > ignored.log
+        echo flask-admin-dashboard-with-extra-widgets > requirements.txt
         """,
     )
     found = {item.path: item.reason for item in hand_off(source).secrets}

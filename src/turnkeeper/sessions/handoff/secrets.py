@@ -61,7 +61,9 @@ def _pieces(found: Capture, blobs: Blobs) -> Iterator[tuple[set[str], str | None
 
 
 def _suspicion(path: str, content: bytes, redactor: Redactor) -> str | None:
-    if redactor.finds(content) or _PRIVATE_KEY.search(content):
+    # `finds` is the quick test, and also takes the end of "flask-admin-…" for a key.
+    holds_secret = redactor.finds(content) and redactor.spans(content.decode(errors="replace"))
+    if holds_secret or _PRIVATE_KEY.search(content):
         return "it holds a key or a known secret"
     name = path.rpartition("/")[2].lower()
     if any(word in name.split(".") for word in _SAMPLE_WORDS):
