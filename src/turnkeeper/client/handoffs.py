@@ -57,9 +57,10 @@ class HandoffOperations(SessionOperations):
     def resume_handoff(
         self,
         upload: Upload,
-        workspace: str | os.PathLike[str],
+        workspace: str | os.PathLike[str] | None = None,
         name: str | None = None,
         *,
+        repository: str | None = None,
         fresh: bool = False,
         branch: str | None = None,
         check: str | None = None,
@@ -67,7 +68,8 @@ class HandoffOperations(SessionOperations):
         **options: Unpack[OptionChanges],
     ) -> Call[Resumed]:
         body = {
-            "workspace": os.path.abspath(workspace),
+            "workspace": None if workspace is None else os.path.abspath(workspace),
+            "repository": repository,
             "name": name,
             "fresh": fresh,
             "branch": branch,

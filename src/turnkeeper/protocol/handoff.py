@@ -49,7 +49,12 @@ class NewHandoff(Body, frozen=True):
 
 
 class NewResume(Options, frozen=True, kw_only=True, omit_defaults=True):
-    workspace: str
+    """Give one of `workspace` and `repository`."""
+
+    workspace: str | None = None
+    repository: Annotated[str, Meta(description="A git URL, to resume in the session's own clone")] | None = (
+        None
+    )
     name: SessionName | None = None
     fresh: Annotated[bool, Meta(description="Start a new thread from HANDOFF.md")] = False
     branch: Annotated[Argument, Meta(description="Instead of the handoff's own")] | None = None

@@ -21,6 +21,7 @@ from turnkeeper.sessions.digest import digest
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.inheritance import inherit
 from turnkeeper.sessions.lifecycle import once
+from turnkeeper.sessions.repositories import require_repository
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.sessions.validation import checked_options, invalid
 from turnkeeper.store.queries import StoredSession
@@ -38,6 +39,7 @@ class _Found:
 
 
 async def import_thread(rt: Runtime, new: NewImport, *, key: str | None = None) -> StoredSession:
+    require_repository(rt.settings, None)
     options = checked_options(Options(**option_fields(new)), rt.settings)
     found = await asyncio.to_thread(_find, new, user_codex(options).home)
     rollout, session_id = found.lineage[-1], new_id("ses")

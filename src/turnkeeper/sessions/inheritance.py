@@ -17,6 +17,7 @@ from turnkeeper.protocol.frames import UNREADABLE
 from turnkeeper.protocol.options import Options
 from turnkeeper.protocol.records import DECIDED, RECEIVED, SENT, Past, Record, decided, decode_decision
 from turnkeeper.protocol.reducer import reduce
+from turnkeeper.protocol.sources import Source
 from turnkeeper.protocol.state import State
 from turnkeeper.sessions.lifecycle import establish
 from turnkeeper.sessions.runtime import Storage
@@ -39,6 +40,7 @@ async def inherit(
     options: Options,
     past: Past,
     *,
+    source: Source | None = None,
     history: Sequence[d.Decision] = (),
     furnish: Callable[[Path], object] | None = None,
     once: Once | None = None,
@@ -51,7 +53,16 @@ async def inherit(
         yield time.time(), ending
 
     return await establish(
-        rt, session_id, name, workspace, options, history=history, furnish=furnish, once=once, past=whole
+        rt,
+        session_id,
+        name,
+        workspace,
+        options,
+        source=source,
+        history=history,
+        furnish=furnish,
+        once=once,
+        past=whole,
     )
 
 

@@ -67,6 +67,12 @@ def _lease(loan_id: str, seconds: float = LEASE_SECONDS) -> d.Reserved:
     return d.Reserved(loan_id, PURPOSE, time.time() + seconds)
 
 
+_BRING_IT_HERE = (
+    "Bring it here first: `turnkeeper handoff create SESSION -o FILE`, and then, in your clone and with "
+    "TURNKEEPER_URL unset, `turnkeeper handoff resume FILE`."
+)
+
+
 def _overtaken() -> TurnkeeperError:
     hint = "The terminal's turns are kept in the thread, and the next `open` takes them in."
     return TurnkeeperError.of("session_busy", "The hold ran out, and the session is in use.", hint=hint)
@@ -75,7 +81,7 @@ def _overtaken() -> TurnkeeperError:
 async def lend(rt: Runtime, session: StoredSession, new: NewTerminal) -> Terminal:
     if rt.settings.temporal:
         detail = "A cluster's session lives on a worker, so it cannot be opened in a terminal here."
-        raise TurnkeeperError.of("invalid_request", detail, hint="Bring it here with `turnkeeper handoff`.")
+        raise TurnkeeperError.of("invalid_request", detail, hint=_BRING_IT_HERE)
     options = await rt.sealing.options(session)
     if new.shell is not None:
         options = checked_options(changed(options, {"shell": new.shell}), rt.settings)

@@ -127,6 +127,7 @@ def verify(file: Path, brief: bool, as_json: bool) -> None:
 @command.command()
 @click.argument("file", type=_HANDOFF)
 @click.option("-C", "folder", type=click.Path(), default=".", help="The clone; by default, this folder.")
+@click.option("--repository", metavar="URL", help="Resume in the session's own clone of this instead.")
 @click.option("-s", "--session", "name", help="The new session's name.")
 @click.option("--fresh", is_flag=True, help="Start a new thread from HANDOFF.md.")
 @click.option("--branch", help="Restore onto this branch instead of the handoff's.")
@@ -136,6 +137,7 @@ def verify(file: Path, brief: bool, as_json: bool) -> None:
 def resume(
     file: Path,
     folder: str,
+    repository: str | None,
     name: str | None,
     fresh: bool,
     branch: str | None,
@@ -149,14 +151,22 @@ def resume(
     No turn runs. The session has the options that you give here: the file grants none.
     """
     client, options = Client(), chosen_options(flags)
-    resumed = client.resume_handoff(
+    attempt = partial(
+        client.resume_handoff,
         client.upload_handoff(file),
-        folder,
-        name,
+        name=name,
         fresh=fresh,
         branch=branch,
         check=check,
         check_timeout=check_timeout,
         **options,
     )
+    try:
+        resumed = attempt(workspace=None if repository else folder, repository=repository)
+    except TurnkeeperError as error:
+        if error.code != "repository_required":
+            raise
+        from turnkeeper.cli.cloning import remote_of
+
+        resumed = attempt(repository=remote_of(folder))
     report(resumed, resumed_text(resumed), as_json=as_json)

@@ -1,13 +1,19 @@
 import os
+import tempfile
 import uuid
+from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
 
 from turnkeeper.cli.flags import chosen_options, option_flags
 from turnkeeper.cli.output import json_option, report, shell_word
-from turnkeeper.client import Client
+from turnkeeper.client import Client, TurnkeeperError
+from turnkeeper.protocol.api import Session
 from turnkeeper.protocol.changes import counted
+from turnkeeper.protocol.threads import NewImport
+from turnkeeper.settings import load_settings
 
 
 @click.command("import")
@@ -15,10 +21,17 @@ from turnkeeper.protocol.changes import counted
 @click.option("--last", is_flag=True, help="The newest thread that worked in this folder.")
 @click.option("-s", "--name", help="The new session's name.")
 @click.option("-C", "folder", type=click.Path(), help="The workspace; by default, the thread's own.")
+@click.option("--repository", metavar="URL", help="Go on in a clone of this, with the workspace's changes.")
 @option_flags
 @json_option
 def command(
-    source: str | None, last: bool, name: str | None, folder: str | None, as_json: bool, **flags: Any
+    source: str | None,
+    last: bool,
+    name: str | None,
+    folder: str | None,
+    repository: str | None,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
     """Make a session from a Codex thread: a rollout file, or an id in your Codex home.
 
@@ -27,15 +40,21 @@ def command(
     if last == (source is not None):
         raise click.UsageError("Name a rollout file or a thread id, or use --last.")
     is_thread = source is not None and not os.path.exists(source) and _is_uuid(source)
-    client = Client()
-    session = client.import_thread(
-        file=None if is_thread else source,
-        thread=source if is_thread else None,
-        last_in=(folder or ".") if last else None,
-        workspace=folder,
-        name=name,
-        **chosen_options(flags),
-    )
+    client, options = Client(), chosen_options(flags)
+    which: dict[str, Any] = {
+        "file": None if is_thread else source,
+        "thread": source if is_thread else None,
+        "last_in": (folder or ".") if last else None,
+        "workspace": folder,
+    }
+    try:
+        session = None if repository else client.import_thread(**which, name=name, **options)
+    except TurnkeeperError as error:
+        if error.code != "repository_required":
+            raise
+        session = None
+    if session is None:
+        session = _import_into_clone(client, which, repository, name, options)
     word = shell_word(session.name or session.id)
     lines = [f"Imported {counted(session.turns, 'turn')} as {word}, in {session.workspace}."]
     lines += [
@@ -45,6 +64,28 @@ def command(
     ]
     lines += [f"The last turn: {turn.status}." for turn in client.turns(session.id, limit=1).items]
     report(session, "\n".join([*lines, f'Next: turnkeeper run -s {word} "go on"']), as_json=as_json)
+
+
+def _import_into_clone(
+    client: Client, which: dict[str, Any], repository: str | None, name: str | None, options: dict[str, Any]
+) -> Session:
+    """`which` are the arguments of `import_thread` that name the thread and its folder."""
+    import asyncio
+
+    from turnkeeper.cli.cloning import remote_of
+    from turnkeeper.sessions.handoff.threads import hand_off_thread
+
+    fields = {
+        field: value and (value if field == "thread" else os.path.abspath(value))
+        for field, value in which.items()
+    }
+    new = msgspec.convert({**fields, "permissions": "read-only"}, NewImport)
+    with tempfile.TemporaryDirectory(prefix="turnkeeper-") as scratch:
+        file = Path(scratch, "thread.zip").resolve()
+        folder = asyncio.run(hand_off_thread(load_settings(), new, file))
+        repository = repository or remote_of(folder)
+        upload = client.upload_handoff(file)
+    return client.resume_handoff(upload, None, name, repository=repository, **options).session
 
 
 def _is_uuid(text: str) -> bool:

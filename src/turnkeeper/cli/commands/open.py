@@ -22,8 +22,11 @@ def command(session: str, as_json: bool) -> int:
     """
     client, word = Client(), shell_word(session)
     if client.endpoint.local is None:
-        raise click.UsageError(
-            "`open` runs Codex here, so it needs this machine's server: unset TURNKEEPER_URL."
+        raise TurnkeeperError.of(
+            "invalid_request",
+            "`open` runs Codex here, and TURNKEEPER_URL names another server.",
+            hint=f"Bring the session here first: `turnkeeper handoff create {word} -o FILE`, and then, "
+            f"in your clone and with TURNKEEPER_URL unset, `turnkeeper handoff resume FILE -s {word}`.",
         )
     client.session(session)
     # Codex draws on standard error if a program is reading standard output.

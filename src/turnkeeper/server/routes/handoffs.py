@@ -12,7 +12,7 @@ from turnkeeper.protocol.handoff import MEDIA_TYPE, NewHandoff, NewResume, Resum
 from turnkeeper.server import members
 from turnkeeper.server.context import Rt, TheCaller, TheSession
 from turnkeeper.server.routing import Router
-from turnkeeper.sessions.handoff import creating, resuming
+from turnkeeper.sessions.handoff import creating, resuming, shared_uploads
 from turnkeeper.workspace.carry.blobs import CHUNK
 
 router = Router()
@@ -51,12 +51,15 @@ async def preview_handoff(rt: Rt, caller: TheCaller, stored: TheSession, body: N
 @router.route("POST", "/handoffs", 201)
 async def upload_handoff(rt: Rt, request: Request) -> Upload:
     """The body is the file itself, of at most `max_handoff_bytes`. It is verified, and kept for a resume."""
-    return await resuming.receive(
-        rt.settings, request.stream(), int(request.headers.get("content-length", 0))
-    )
+    size = int(request.headers.get("content-length", 0))
+    if rt.settings.temporal:
+        return await shared_uploads.receive(rt, request.stream(), size)
+    return await resuming.receive(rt.settings, request.stream(), size)
 
 
 @router.route("POST", "/handoffs/{upload}/resume", 201)
 async def resume_handoff(rt: Rt, upload: str, body: NewResume) -> Resumed:
-    """Restore the work in `workspace`, and make a session there. This uses the upload up."""
+    """Restore the work in `workspace` or a clone, and make a session there. This uses the upload up."""
+    if rt.settings.temporal:
+        return await shared_uploads.resume(rt, upload, body)
     return await resuming.resume(rt, upload, body)

@@ -84,7 +84,10 @@ async def hand_off(rt: Storage, session: StoredSession, new: NewHandoff, output:
     if not quiet(await wait_for_state(rt, session.id, quiet, new.wait)):
         hint = "Wait for it with --wait SECONDS, or interrupt it."
         raise TurnkeeperError.of("session_busy", f"A turn is still running after {new.wait:g} s.", hint=hint)
-    async with reserved(rt, session.id, "a handoff") as state, rt.shelf.opened(session):
+    async with (
+        reserved(rt, session.id, "a handoff") as state,
+        rt.shelf.opened(session, changing=new.check is not None),
+    ):
         session = await rt.queries.session(session.id)
         if not os.path.isdir(session.workspace):
             raise TurnkeeperError.of("workspace_invalid", f"{session.workspace} is gone.")

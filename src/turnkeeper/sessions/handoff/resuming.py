@@ -6,6 +6,7 @@ import os
 import re
 import zipfile
 from collections.abc import AsyncIterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -26,9 +27,10 @@ from turnkeeper.sessions.handoff.verifying import read_description, rollouts_in,
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.inheritance import inherit
 from turnkeeper.sessions.lifecycle import establish, reserved, view
+from turnkeeper.sessions.repositories import clone_for
 from turnkeeper.sessions.runners.choice import check_session
 from turnkeeper.sessions.runtime import Runtime
-from turnkeeper.sessions.validation import check_name, checked_options
+from turnkeeper.sessions.validation import check_name, checked_options, invalid
 from turnkeeper.settings import Settings
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.carry.blobs import Blobs
@@ -95,33 +97,41 @@ async def _resume(rt: Runtime, staging: Path, archive: Archive, new: NewResume) 
     contents, same_thread = description.contents, description.thread_id is not None and not new.fresh
     options = checked_options(_options(new, contents), settings)
     await _require_free_name(rt, new.name)
-    with _target(new.workspace, settings) as target, rt.placement.hold(target):
-        check_session(rt, session_id, target, options)
-        workspace = await asyncio.to_thread(
-            restore,
-            description.tree,
-            Blobs(staging / layout.BLOBS),
-            target,
-            branch=new.branch,
-            limit=settings.max_handoff_bytes,
-        )
-    differs = await asyncio.to_thread(_status_differences, workspace, contents)
+    if (new.workspace is None) == (new.repository is None):
+        raise invalid("A resume needs either a `workspace` or a `repository`.")
+    tree, blobs = description.tree, Blobs(staging / layout.BLOBS)
+    unpack = partial(restore, tree, blobs, branch=new.branch, limit=settings.max_handoff_bytes)
+    clone = None if new.repository is None else await clone_for(rt, session_id, new.repository, tree.history)
+    if clone:
+        check_session(rt, session_id, workspace := clone.workspace, options)
+    else:
+        with _target(new.workspace or "", settings) as target, rt.placement.hold(target):
+            check_session(rt, session_id, target, options)
+            workspace = await asyncio.to_thread(unpack, target)
+
+    def furnish(_: Path) -> None:
+        if clone:
+            rt.shelf.begin(clone, contents.bases)
+            unpack(workspace)
+        for name in rollouts_in(archive) if same_thread else ():
+            with archive.open(f"{layout.ROLLOUTS}/{name}") as rollout:
+                place_rollout(settings.rollouts(session_id), name, rollout)
+
     redactor = rt.sealing.redactor(options)
     brief = archive.read(layout.BRIEF, layout.MAX_BRIEF_BYTES).decode()
-    arrival = redactor.value(_arrival(contents, brief, workspace, same_thread))
-    if same_thread:
-
-        def furnish(_: Path) -> None:
-            for name in rollouts_in(archive):
-                with archive.open(f"{layout.ROLLOUTS}/{name}") as rollout:
-                    place_rollout(settings.rollouts(session_id), name, rollout)
-
-        past = _past(archive, redactor)
-        session = await inherit(
-            rt, session_id, new.name, workspace, options, past, history=[arrival], furnish=furnish
-        )
-    else:
-        session = await establish(rt, session_id, new.name, workspace, options, history=[arrival])
+    # A clone has another path on each machine.
+    place = "a clone of the repository, your working directory" if clone else str(workspace)
+    history: list[d.Decision] = [redactor.value(_arrival(contents, brief, place, same_thread))]
+    if same_thread and clone:
+        # The past names the thread too, but the clone's first save is made before that is stored.
+        history.insert(0, d.ThreadChanged(description.thread_id))
+    store = partial(inherit, past=_past(archive, redactor)) if same_thread else establish
+    source = clone.source if clone else None
+    session = await store(
+        rt, session_id, new.name, workspace, options, source=source, history=history, furnish=furnish
+    )
+    async with rt.shelf.opened(session):
+        differs = await asyncio.to_thread(_status_differences, workspace, contents)
     check = await _check(rt, session, staging, new)
     return Resumed(view(await rt.queries.session(session_id)), contents, same_thread, differs, check)
 
@@ -175,7 +185,7 @@ def _status_differences(workspace: Path, contents: Contents) -> list[str]:
     return sorted({path for path, code in here ^ there if (path, code) in there or code != "??"})
 
 
-def _arrival(contents: Contents, brief: str, workspace: Path, same_thread: bool) -> d.Noted:
+def _arrival(contents: Contents, brief: str, workspace: str, same_thread: bool) -> d.Noted:
     known = Arrival(contents.goal, {change.path: change.author for change in contents.changes})
     data = {
         "message": f"Resumed from a handoff, in {'the same' if same_thread else 'a new'} thread.",
@@ -199,7 +209,7 @@ def _past(archive: Archive, redactor: Redactor) -> Past:
 async def _check(rt: Runtime, session: StoredSession, staging: Path, new: NewResume) -> CheckResult | None:
     if new.check is None:
         return None
-    async with reserved(rt, session.id, "a check"):
+    async with reserved(rt, session.id, "a check"), rt.shelf.opened(session, changing=True):
         options, workspace = await rt.sealing.options(session), Path(session.workspace)
         try:
             result = await in_thread(run_check, rt.settings, staging, workspace, options, new.check)
