@@ -62,7 +62,7 @@ def test_only_a_success_completes_a_turn_or_lets_its_next_command_run(
 def test_what_is_unclear_forbidden_or_not_granted_is_journaled_and_never_sent(
     rig, client, model, service, session
 ):
-    assert "`count` (integer)" in client.run(session, "raise the stock of bolts").error.detail
+    assert "count is an integer" in client.run(session, "raise the stock of bolts").error.detail
     assert client.run(session, "hello", runner="action").error.code == "action_unclear"
     assert client.run(session, "use RAW  SQL", runner="codex").error.code == "security_blocked"
     with refused("security_blocked"):
@@ -168,7 +168,7 @@ def test_the_command_line_lists_and_calls(rig, service, session):
     assert "shop.stock  item count [note] [reason]  PUT /items/{item}  changes" in listed.stdout
     assert json.loads(called.stdout)["parameters"] == {"item": "007", "count": 0}
     assert (called.returncode, invalid.returncode) == (0, 2)
-    assert "`count` must be of type integer" in invalid.stderr
+    assert "`count` must be an integer" in invalid.stderr
 
 
 def test_after_a_crash_a_change_is_unknown_by_every_way_in_and_a_read_is_made_again(

@@ -63,13 +63,18 @@ def granted(settings: Settings, grants: Iterable[str]) -> list[Action]:
         files = declared_files(settings)
         file = grant if grant in files else grant.partition(".")[0]
         if file not in files:
-            detail = f"There is no {file}.toml in {settings.actions}; it has {', '.join(files) or 'none'}."
-            raise TurnkeeperError.of("action_not_found", detail)
+            listed = ", ".join(files) or "none"
+            raise _not_found(f"There is no {file}.toml in {settings.actions}; it has {listed}.")
         declared = read_file(settings.actions / f"{file}.toml")
         if grant != file and grant not in declared:
-            raise TurnkeeperError.of("action_not_found", f"{file} has {', '.join(declared)}, not {grant}.")
+            raise _not_found(f"{file} has {', '.join(declared)}, not {grant}.")
         actions |= declared if grant == file else {grant: declared[grant]}
     return list(actions.values())
+
+
+def _not_found(detail: str) -> TurnkeeperError:
+    hint = "A grant is FILE, without `.toml`, or FILE.ACTION. `turnkeeper action list` shows them."
+    return TurnkeeperError.of("action_not_found", detail, hint=hint)
 
 
 def find(actions: Sequence[Action], name: str) -> Action:

@@ -15,6 +15,7 @@ MAX_PARAMETER_BYTES = 64 << 10
 MAX_DEPTH = 64
 
 _TYPES = {"string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,)}
+_WORDINGS = {"string": "a string", "integer": "an integer", "number": "a number", "boolean": "true or false"}
 
 
 def regex(source: str, *, any_case: bool = False) -> Any:
@@ -44,13 +45,17 @@ def json_schema(parameters: Mapping[str, Parameter]) -> dict[str, Any]:
     }
 
 
+def wording(parameter: Parameter) -> str:
+    return " or ".join(map(as_text, parameter.enum or ())) or _WORDINGS[parameter.type]
+
+
 def fault_in(value: Any, parameter: Parameter) -> str | None:
     """What a value must be, if it is not."""
     # By exact type: to `isinstance`, true is an integer.
     if type(value) not in _TYPES[parameter.type] or (isinstance(value, float) and not math.isfinite(value)):
-        return f"must be of type {parameter.type}"
+        return f"must be {_WORDINGS[parameter.type]}"
     if parameter.enum is not None and value not in parameter.enum:
-        return f"must be one of {', '.join(map(as_text, parameter.enum))}"
+        return f"must be {wording(parameter)}"
     if isinstance(value, str):
         fits = parameter.pattern is None or regex(parameter.pattern).fullmatch(value)
         return None if fits else f"must match {parameter.pattern}"
@@ -81,7 +86,7 @@ def checked(given: Any, parameters: Mapping[str, Parameter]) -> dict[str, Scalar
     if not isinstance(given, dict):
         raise invalid_parameters("The parameters must be a JSON object.")
     check_size(given)
-    faults = [f"there is no parameter {name!r}" for name in given if name not in parameters]
+    faults = [f"{name!r} is not a parameter" for name in given if name not in parameters]
     values = {}
     for name, parameter in parameters.items():
         value = parameter.default if given.get(name) is None else given[name]

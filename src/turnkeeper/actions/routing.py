@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import re2
 
+from turnkeeper.actions.declaration import Declaration
 from turnkeeper.actions.library import Action
-from turnkeeper.actions.parameters import checked, regex
+from turnkeeper.actions.parameters import checked, regex, wording
 from turnkeeper.actions.phrases import Slot, folded, sentence, spaced
-from turnkeeper.actions.templates import plain
+from turnkeeper.actions.templates import placeholders
 from turnkeeper.protocol.actions import Command, Routed
 from turnkeeper.protocol.errors import Problem, TurnkeeperError, problem
 
@@ -77,21 +78,26 @@ def on_topic(actions: Sequence[Action], message: str) -> list[Action]:
 
 
 def unclear(actions: Sequence[Action], message: str) -> Problem:
-    """Says what each of these actions would still need."""
+    """Says what each of these actions would still need, and how to say it."""
     tokens = spaced(message[:MAX_COMMAND_CHARACTERS])
-    lacking = {action.name: _lacking(action, tokens) for action in actions}
+    missing = {action.name: _lacking(action, tokens) for action in actions}
     lines = ["The message is not exactly a command, so no request was made."]
     for action in actions:
-        wants = " and ".join(lacking[action.name].values()) or "its own wording, with nothing added"
-        say = " or ".join(f'"{pattern}"' for pattern in action.declared.patterns[:1])
-        lines.append(f"{action.name} needs {wants}" + (f": say {say}." if say else "."))
-    missing = {name: list(parameters) for name, parameters in lacking.items()}
+        if names := missing[action.name]:
+            lines.append(f"{action.name} needs {' and '.join(f'`{name}`' for name in names)}.")
+        if action.declared.patterns:
+            lines.append(f"For {action.name}, say only {_nearest_pattern(action.declared, tokens)}.")
     return problem("action_unclear", " ".join(lines), missing=missing)
 
 
-def _lacking(action: Action, tokens: str) -> dict[str, str]:
-    return {
-        name: f"`{name}` ({', '.join(map(plain, parameter.enum or [parameter.type]))})"
-        for name, parameter in action.declared.parameters.items()
-        if parameter.required and not Slot(parameter).is_mentioned(tokens)
-    }
+def _lacking(action: Action, tokens: str) -> list[str]:
+    parameters = action.declared.parameters.items()
+    return [name for name, value in parameters if value.required and not Slot(value).is_mentioned(tokens)]
+
+
+def _nearest_pattern(declared: Declaration, tokens: str) -> str:
+    """By the words that they share, which also picks the message's language."""
+    said = set(tokens.casefold().split())
+    pattern = max(declared.patterns, key=lambda text: len(said & set(spaced(text).casefold().split())))
+    values = [f"{name} is {wording(declared.parameters[name])}" for name in placeholders(pattern)]
+    return f'"{pattern}", where {" and ".join(values)}' if values else f'"{pattern}"'
