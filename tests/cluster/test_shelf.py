@@ -1,6 +1,7 @@
 """Saves on one machine and fetches on another, with no Codex. SQLite stands for the shared database."""
 
 import asyncio
+from types import SimpleNamespace
 
 import msgspec
 import psutil
@@ -37,8 +38,8 @@ class Machine:
         async with self.shelf.opened(await self.store.queries.session("ses_1"), changing=changing) as anew:
             return anew
 
-    async def save(self):
-        async with self.shelf.saving(self.clone.source, State("ses_1"), Redactor([SECRET])) as save:
+    async def save(self, state=None):
+        async with self.shelf.saving(self.clone.source, state or State("ses_1"), Redactor([SECRET])) as save:
             await self.store.journal.append("ses_1", lambda _: [], also=save.job)
         return save
 
@@ -120,6 +121,10 @@ async def test_a_copy_with_unsaved_changes_is_never_taken_for_the_save(machines,
     with refused("save_failed"):
         await b.save()
     monkeypatch.setattr(psutil, "boot_time", lambda: 1e12)
+    assert (await a.save()).job, "a step of the clock is no reboot"
+    monkeypatch.setattr("turnkeeper.cluster.shelf.BOOTED_AT", 1e12)
+    with refused("save_failed"):
+        await a.save(State("ses_1", turn=SimpleNamespace(sent=True)))
     assert await a.fetch() is True
 
 

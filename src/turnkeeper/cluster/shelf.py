@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import msgspec
 import psutil
-from msgspec import Struct, field
+from msgspec import Struct
 from sqlalchemy import Connection
 
 from turnkeeper.cluster import copies
@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 UNUSED_SECONDS = 86400
 # Setting the clock moves the time of the boot too.
 CLOCK_STEP_SECONDS = 30
+# Read once, so that no step of the clock makes a running process doubt its own copies.
+BOOTED_AT = psutil.boot_time()
 
 
 class _Copy(Struct, frozen=True):
@@ -45,7 +47,7 @@ class _Copy(Struct, frozen=True):
     # Something other than a turn began to change it, and did not save.
     spoiled: bool = False
     # A copy is never flushed to the disk, so it is not trusted after the machine has been down.
-    booted_at: float = field(default_factory=psutil.boot_time)
+    booted_at: float = BOOTED_AT
 
     @property
     def version(self) -> Version:
@@ -61,7 +63,7 @@ def _read(folder: Path) -> _Copy | None:
         copy = msgspec.json.decode(_label(folder).read_bytes(), type=_Copy)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
-    return copy if abs(copy.booted_at - psutil.boot_time()) < CLOCK_STEP_SECONDS else None
+    return copy if abs(copy.booted_at - BOOTED_AT) < CLOCK_STEP_SECONDS else None
 
 
 def _write(folder: Path, copy: _Copy) -> None:
@@ -76,8 +78,12 @@ class SharedShelf(Shelf):
     @asynccontextmanager
     async def saving(self, source: Source | None, state: State, redactor: Redactor) -> AsyncIterator[Save]:
         folder = self.settings.session_folder(state.session_id)
-        # With no sound copy here, the last save stands.
-        if source is None or (copy := _read(folder)) is None:
+        copy = source and _read(folder)
+        if source and not copy and state.turn and state.turn.sent:
+            detail = "The machine went down before the turn's files were saved, so they cannot be trusted."
+            raise TurnkeeperError.of("save_failed", detail)
+        # Nothing has been done here, and the last save stands.
+        if not (source and copy):
             yield Save()
             return
         clone = Clone(state.session_id, source, folder)
