@@ -1,30 +1,54 @@
-"""Tells other processes that a journal has grown, by PostgreSQL's notifications. They carry no data.
+"""Tells other processes that a journal has grown, by PostgreSQL's notifications.
 
-Servers hear of every commit, and a worker of what others write to its own sessions. A trigger
-announces all but a host's own commits, which are nearly all there are: a transaction that notifies
-holds a database-wide lock until it is on disk, so those are announced afterwards.
+Servers hear of every session, and a worker of what others write to its own. A trigger announces all but a
+host's own commits, which are nearly all there are: a transaction that notifies holds a database-wide lock
+until it is on disk, so those are announced afterwards.
+
+A notification is a topic and its sender, and sends the topic's watchers to the database. Those that a first
+token waits for also carry their commit, if it fits: its state, records and events, each in base64.
 """
 
 import asyncio
 import contextlib
 import logging
+from base64 import b64decode, b64encode
 from typing import NoReturn
 
+import msgspec
 import psycopg
+import zstandard
 from psycopg import sql
 from sqlalchemy import text
 
 from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.events import decode_events
 from turnkeeper.sessions.runtime import Storage
-from turnkeeper.store.commits import Commit
+from turnkeeper.store.changes import Changes
+from turnkeeper.store.commits import Commit, decode_state
 from turnkeeper.store.postgres import connection_parameters
 
 log = logging.getLogger(__name__)
 
 SERVERS = "turnkeeper"
 RECONNECT_SECONDS = 0.5
+# PostgreSQL takes 8,000 bytes, and base64 adds a third. The trigger has the same limit.
+MAX_CARRIED_BYTES = 5000
 
-_NOTIFY = text(f"SELECT pg_notify('{SERVERS}', id) FROM unnest(CAST(:ids AS text[])) id")
+_NOTIFY = text(f"SELECT pg_notify('{SERVERS}', payload) FROM unnest(CAST(:payloads AS text[])) payload")
+
+
+def _carrying(commit: Commit) -> str:
+    """For readers, which need no records."""
+    parts = (msgspec.json.encode(commit.state), b"", commit.lines)
+    if sum(map(len, parts)) > MAX_CARRIED_BYTES:
+        return commit.state.session_id
+    return " ".join([commit.state.session_id, "", *(b64encode(part).decode() for part in parts)])
+
+
+def _carried(parts: list[str]) -> Commit:
+    state, records, lines = map(b64decode, parts)
+    last_record = records and zstandard.decompress(records).rpartition(b"\n")[2]
+    return Commit(decode_state(state), decode_events(lines), lines, last_record)
 
 
 class Announcer:
@@ -32,7 +56,8 @@ class Announcer:
 
     def __init__(self, storage: Storage) -> None:
         self._database = storage.database
-        self._grown: set[str] = set()
+        self._payloads: dict[str, str] = {}
+        self._before_first_token: set[str] = set()
         self._due = asyncio.Event()
         storage.journal.changes.listeners.append(self._note)
 
@@ -43,13 +68,30 @@ class Announcer:
 
     async def flush(self) -> None:
         self._due.clear()
-        grown, self._grown = list(self._grown), set()
+        due, self._payloads = {"payloads": list(self._payloads.values())}, {}
         with contextlib.suppress(TurnkeeperError):
-            await self._database.read(lambda connection: connection.execute(_NOTIFY, {"ids": grown}).close())
+            await self._database.read(lambda connection: connection.execute(_NOTIFY, due).close())
 
     def _note(self, commit: Commit) -> None:
-        self._grown.add(commit.state.session_id)
+        session_id, types = commit.state.session_id, {event.type for event in commit.events}
+        # During a turn, nothing on a server waits for anything but events.
+        if commit.state.turn and not types:
+            return
+        if "turn.started" in types:
+            self._before_first_token.add(session_id)
+        # Every server gets what is carried, so a whole stream would cost too much.
+        carry = session_id in self._before_first_token
+        self._payloads[session_id] = _carrying(commit) if carry else session_id
+        if types & {"message.delta", "reasoning.delta", "tool.started", "turn.ended"}:
+            self._before_first_token.discard(session_id)
         self._due.set()
+
+
+def _deliver(changes: Changes, payload: str, own_name: str) -> None:
+    topic, _, rest = payload.partition(" ")
+    sender, *parts = rest.split(" ")
+    if sender != own_name and changes.watched(topic):
+        changes.poke(topic, _carried(parts) if parts else None)
 
 
 async def relay(storage: Storage, channel: str) -> NoReturn:
@@ -64,9 +106,7 @@ async def relay(storage: Storage, channel: str) -> NoReturn:
                     await connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(channel)))
                     changes.poke_all()
                     async for notice in connection.notifies(timeout=storage.settings.heartbeat):
-                        topic, _, origin = notice.payload.partition(" ")
-                        if origin != address["application_name"]:
-                            changes.poke(topic)
+                        _deliver(changes, notice.payload, address["application_name"])
         except psycopg.Error as error:
             if heard:
                 log.warning("not listening to the database: %s", error)

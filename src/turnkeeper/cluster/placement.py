@@ -77,7 +77,9 @@ class TemporalPlacement:
                 rows = await self._storage.queries.rows(query)
                 now = {(row.id, row.records): stalls.get((row.id, row.records), 0) + 1 for row in rows}
                 for session_id, worker, records in rows:
-                    if everyone or now[session_id, records] == 2:
+                    # At the second round, the fourth, the eighth and so on.
+                    stalled = now[session_id, records]
+                    if everyone or (stalled > 1 and stalled.bit_count() == 1):
                         await self._wake(session_id, worker, asleep=False)
                 # Only now, so that a round which failed is repeated.
                 stalls, rounds = now, rounds + 1

@@ -9,18 +9,32 @@ import psycopg
 from turnkeeper.cluster.saves import Saves
 from turnkeeper.cluster.shelf import SharedShelf
 from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.options import Options
 from turnkeeper.sessions.runtime import Storage
 from turnkeeper.sessions.sealing import Sealing
 from turnkeeper.store.cipher import Cipher
 from turnkeeper.store.keys import require_keys
 from turnkeeper.store.postgres import connection_parameters
+from turnkeeper.store.queries import StoredSession
 from turnkeeper.store.shared_vault import SharedVault
+
+REMEMBERED_OPTIONS = 4096
 
 
 class _SharedSealing(Sealing):
     def __init__(self, storage: Storage, cipher: Cipher) -> None:
         super().__init__(SharedVault(storage.database, cipher), storage.settings)
         self._address, self._changes = connection_parameters(storage.database.engine), storage.journal.changes
+        self._remembered: dict[tuple[str, int], Options] = {}
+
+    async def options(self, session: StoredSession) -> Options:
+        """Remembered, which takes a round trip off every turn. Each change has a record of its own."""
+        version = (session.id, session.state.configured)
+        options = self._remembered.pop(version, None) or await super().options(session)
+        self._remembered[version] = options
+        if len(self._remembered) > REMEMBERED_OPTIONS:
+            del self._remembered[next(iter(self._remembered))]
+        return options
 
     @asynccontextmanager
     async def changing(self, session_id: str) -> AsyncIterator[None]:

@@ -14,12 +14,19 @@ _ANNOUNCE = """
 CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
     origin text := current_setting('application_name');
+    carried text;
 BEGIN
     IF TG_TABLE_NAME = 'feed_head' THEN
         PERFORM pg_notify('turnkeeper', 'feed ' || origin);
     ELSIF OLD.worker IS DISTINCT FROM origin THEN
-        PERFORM pg_notify(channel, OLD.id || ' ' || origin)
-        FROM unnest(ARRAY['turnkeeper', OLD.worker]) channel WHERE channel IS NOT NULL;
+        PERFORM pg_notify('turnkeeper', OLD.id || ' ' || origin);
+        IF OLD.worker IS NOT NULL THEN
+            -- A host that has been replaced must read its epoch, so it is given nothing.
+            SELECT ' ' || encode(NEW.state, 'base64') || ' ' || encode(records, 'base64') || ' ' INTO carried
+            FROM batches WHERE session_id = NEW.id AND last_record = NEW.records AND NEW.worker = OLD.worker
+                AND length(NEW.state) + length(records) <= 5000;
+            PERFORM pg_notify(OLD.worker, concat(OLD.id, ' ', origin, carried));
+        END IF;
     END IF;
     RETURN NULL;
 END $$
