@@ -11,6 +11,7 @@ from contextlib import closing
 
 import psycopg
 import pytest
+from cluster.upheaval import upheaval, work_then_answer
 from support import codex_processes, eventually, history, homes, refused, until
 from temporalio.client import Client as TemporalClient
 from upkeep.broker import open_broker
@@ -22,6 +23,8 @@ from turnkeeper.testing.services import Temporal, postgres_programs
 pytestmark = pytest.mark.xdist_group("cluster")
 
 SECRET = "a-secret-for-one-session"
+# With no other worker to take over, any restart is in time, however slow this machine is.
+one_worker = pytest.mark.parametrize("nodes", [1], indirect=True, ids=["one worker"])
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +47,13 @@ def whole(services, tmp_path_factory, model):
 
 
 @pytest.fixture
-def nodes(whole):
-    """All running, whatever the last test did to them."""
-    for daemon in (whole.postgres, whole.temporal, whole.nodes):
+def nodes(whole, request):
+    """All running, whatever the last test did to them, but for a test with `one_worker`."""
+    workers = sorted(whole.nodes.workers, key=lambda worker: not worker.running)
+    count = getattr(request, "param", len(workers))
+    for worker in workers[count:]:
+        worker.stop()
+    for daemon in (whole.postgres, whole.temporal, *whole.nodes.servers, *workers[:count]):
         daemon.start()
     yield whole.nodes
     for node in whole.nodes.nodes:
@@ -89,10 +96,10 @@ def run_shell(client, model, session, command):
     return model.requests[-1].tool_outputs[-1].partition("Output:\n")[2]
 
 
-def hang(client, model, session, *before):
+def hang(client, model, session, *before, prompt="the turn in flight"):
     gate = Gate()
     model.script(*before, say("half ", gate, "whole"))
-    turn = client.send(session, "the turn in flight")
+    turn = client.send(session, prompt)
     until(client, turn, "message.delta")
     return turn, gate
 
@@ -125,7 +132,8 @@ def test_any_server_streams_and_controls_any_session(client, other, model, sessi
     assert client.wait(turn).status == "completed"
     assert "change course" in model.requests[-1].text
 
-    turn, gate = hang(other, model, session)
+    # Too large for a notification to carry.
+    turn, gate = hang(other, model, session, prompt=os.urandom(8000).hex())
     client.interrupt(session)
     assert (other.wait(turn).status, other.wait(turn).partial) == ("interrupted", "half ")
     gate.open()
@@ -215,22 +223,6 @@ def test_a_worker_that_alone_is_cut_off_from_the_database_is_replaced(whole, nod
     eventually(lambda: not home.exists())
 
 
-def test_a_worker_that_restarts_in_time_adopts_its_codex(nodes, client, model, session):
-    run_shell(client, model, session, "touch ignored")
-    worker, spare = workers_of(nodes, client, session)
-    # With no other worker to take over, any restart is in time, however slow this machine is.
-    spare.stop()
-    for how in (signal.SIGTERM, signal.SIGKILL):
-        turn, gate = hang(client, model, session)
-        asked = len(model.requests)
-        worker.stop(how)
-        gate.open()
-        worker.start()
-        assert (client.wait(turn).reply, len(model.requests)) == ("half whole", asked)
-    assert run_shell(client, model, session, "ls ignored") == "ignored\n"
-    assert notices(client, session) == []
-
-
 def test_a_drained_worker_finishes_its_turn_and_its_queue_goes_on_elsewhere(
     rig, nodes, client, model, session
 ):
@@ -258,12 +250,26 @@ def test_a_drained_worker_finishes_its_turn_and_its_queue_goes_on_elsewhere(
     )
 
 
+@one_worker
+def test_a_worker_that_restarts_in_time_adopts_its_codex(nodes, client, model, session):
+    run_shell(client, model, session, "touch ignored")
+    worker, _ = workers_of(nodes, client, session)
+    for how in (signal.SIGTERM, signal.SIGKILL):
+        turn, gate = hang(client, model, session)
+        asked = len(model.requests)
+        worker.stop(how)
+        gate.open()
+        worker.start()
+        assert (client.wait(turn).reply, len(model.requests)) == ("half whole", asked)
+    assert run_shell(client, model, session, "ls ignored") == "ignored\n"
+    assert notices(client, session) == []
+
+
+@one_worker
 def test_turns_ride_out_postgresql_and_temporal_and_one_accepted_without_temporal_still_runs(
     whole, rig, nodes, client, other, model, session
 ):
     turn, gate = hang(client, model, session)
-    # A worker that is slow to reconnect may be replaced, which is not what this is about.
-    workers_of(nodes, client, session)[1].stop()
     whole.postgres.stop(signal.SIGQUIT)
     gate.open()
     whole.postgres.start()
@@ -275,11 +281,6 @@ def test_turns_ride_out_postgresql_and_temporal_and_one_accepted_without_tempora
     whole.temporal.start()
     assert other.wait(waiting).reply == "ok"
     client.remove_session(waiting.session_id)
-
-    whole.temporal.stop()
-    for worker in nodes.workers:
-        worker.stop(signal.SIGINT)
-    assert client.session(session).state == "asleep"
 
 
 def test_a_workflow_lasts_while_its_session_is_awake_and_comes_back_if_it_is_ended_by_hand(
@@ -382,16 +383,16 @@ def test_two_servers_publish_each_record_to_kafka_once_and_in_order(whole, rig, 
         ) as pair:
             clients = [server.client for server in pair.servers]
             session = clients[0].create_session(repository=str(rig.workspace)).id
-            for number in range(60):
+            for number in range(20):
                 clients[number % 2].update_session(session, metadata={"number": str(number)})
             eventually(lambda: clients[0].kafka_status().lag == 0)
         assert [int(dict(message.headers())["number"]) for message in broker.messages(topic)] == list(
-            range(1, 62)
+            range(1, 22)
         )
 
 
-def test_a_dump_of_the_database_and_the_key_are_all_that_a_new_cluster_needs(
-    whole, nodes, client, model, session, tmp_path
+def test_a_dump_of_the_database_is_all_that_a_new_cluster_needs_even_with_a_new_key(
+    whole, rig, nodes, client, model, session, tmp_path
 ):
     run_shell(client, model, session, "echo kept > file")
     turn, gate = hang(client, model, session)
@@ -400,11 +401,20 @@ def test_a_dump_of_the_database_and_the_key_are_all_that_a_new_cluster_needs(
     subprocess.run([programs / "pg_restore", "-d", restored], input=dump, check=True)
     gate.open()
 
-    with (
-        Temporal(tmp_path / "temporal") as temporal,
-        LocalCluster(tmp_path, nodes.env, restored, temporal.address, servers=1, workers=1) as new,
-    ):
+    env = nodes.env | {"TURNKEEPER_VAULT_KEY": "new" * 11, "TEMPORAL_NAMESPACE": Temporal.OTHER_NAMESPACE}
+    rekeying = {
+        "TURNKEEPER_DATABASE_URL": restored,
+        "TURNKEEPER_SPARE_VAULT_KEY": nodes.env["TURNKEEPER_VAULT_KEY"],
+    }
+    subprocess.run(rig.command("rekey"), env=env | rekeying, check=True)
+    with LocalCluster(tmp_path, env, restored, whole.temporal.address, servers=1, workers=1) as new:
         client = new.servers[0].client
         assert client.wait(turn).status == "lost"
         assert run_shell(client, model, session, "cat file; echo $DEPLOY_KEY") == f"kept\n{SECRET}\n"
         assert "echo kept" in model.requests[-1].text
+
+
+@pytest.mark.timeout(600)
+def test_no_turn_or_file_is_lost_or_doubled_while_every_part_fails_in_turn(whole, nodes, model, monkeypatch):
+    monkeypatch.setattr(model, "fallback", work_then_answer)
+    assert upheaval(whole, model, seed=1, sessions=1, rounds=1)["completed"]

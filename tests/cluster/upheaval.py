@@ -9,10 +9,8 @@ import random
 import signal
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from chaos import answer, check_session, check_threads
@@ -22,7 +20,7 @@ from turnkeeper.files import remove_tree
 from turnkeeper.testing import ScriptedModel, shell
 from turnkeeper.testing.cluster import cluster_rig
 
-FAILOVER_AFTER = 3
+FAILOVER_AFTER, PATIENCE = 3, 300
 FAULTS = (
     "kill worker",
     "freeze worker",
@@ -41,9 +39,10 @@ def work_then_answer(request):
     return answer(request) if has_worked(request) else shell(f"echo {request.prompt} >> work")(request)
 
 
-def strike(fault, whole, dice):
+def strike(fault, whole, dice, placed, busy_workers):
+    workers = [worker for worker in whole.nodes.workers if worker.id in placed]
     daemon = {
-        "worker": dice.choice(whole.nodes.workers),
+        "worker": dice.choice(workers),
         "server": dice.choice(whole.nodes.servers),
         "postgres": whole.postgres,
         "temporal": whole.temporal,
@@ -54,64 +53,69 @@ def strike(fault, whole, dice):
         # SIGKILL would leave PostgreSQL's children running; SIGQUIT is its own way to crash.
         daemon.stop(signal.SIGQUIT if daemon is whole.postgres else signal.SIGKILL)
     if fault in ("kill worker", "freeze worker"):
-        time.sleep(dice.uniform(2, 4) * FAILOVER_AFTER)
+        eventually(lambda: daemon.id not in busy_workers(), PATIENCE)
     daemon.send(signal.SIGCONT)
     daemon.start()
 
 
-def upheaval(root, *, seed, sessions, rounds):
-    dice, done = random.Random(seed), threading.Event()
-    with (
-        ScriptedModel(work_then_answer) as model,
-        cluster_rig(root, model.url, failover_after=FAILOVER_AFTER) as whole,
-    ):
-        clients = [server.client for server in whole.nodes.servers]
-        for client in clients:
-            client.endpoint.patience = 300
-        ids = [client.create_session(repository=str(whole.rig.workspace)).id for _ in range(sessions)]
-        followed = {session: [] for session in ids}
+def upheaval(whole, model, *, seed, sessions, rounds):
+    """Each fault strikes while every session has a turn on its way and one queued behind it."""
+    dice = random.Random(seed)
+    clients = [server.client for server in whole.nodes.servers]
+    for each in clients:
+        each.endpoint.patience = PATIENCE
+    client = clients[0]
+    ids = [client.create_session(repository=str(whole.rig.workspace)).id for _ in range(sessions)]
+    accepted, followed = {session: {} for session in ids}, {session: [] for session in ids}
+    # Each reads from the server that it does not write to, with one cursor through every fault.
+    readers = {session: clients[number % 2].events(session) for number, session in enumerate(ids)}
 
-        def work(session):
-            accepted, number = {}, ids.index(session)
-            # It reads from the server that it did not write to, with one cursor through every fault.
-            events = clients[number % 2].events(session)
-            while not done.is_set():
-                for _ in range(2):
-                    prompt = f"p{number}-{len(accepted)}"
-                    turn = clients[1 - number % 2].send(session, prompt, on_failure="continue")
-                    accepted[turn.id] = prompt
-                for event in events:
-                    followed[session].append(event)
-                    if (event.type, event.turn_id) == ("turn.ended", turn.id):
-                        break
-            return accepted
+    def send(session):
+        number = ids.index(session)
+        prompt = f"p{number}-{len(accepted[session])}"
+        turn = clients[1 - number % 2].send(session, prompt, on_failure="continue")
+        accepted[session][turn.id] = prompt
 
-        with ThreadPoolExecutor(sessions) as pool:
-            working = [pool.submit(work, session) for session in ids]
-            try:
-                eventually(lambda: model.requests, 300)
-                for fault in (fault for _ in range(rounds) for fault in dice.sample(FAULTS, len(FAULTS))):
-                    time.sleep(dice.uniform(0, 2))
-                    strike(fault, whole, dice)
-            finally:
-                done.set()
-            accepted = {session: future.result(600) for session, future in zip(ids, working, strict=True)}
+    def read_until(session, type, turn_id):
+        for event in readers[session]:
+            followed[session].append(event)
+            if (event.type, event.turn_id) == (type, turn_id):
+                return
 
-        begun = Counter(request.prompt for request in model.requests if not has_worked(request))
-        statuses = Counter()
+    def busy_workers():
+        found = map(client.session, ids)
+        return {session.worker for session in found if session.running_turn or session.queued_turns}
+
+    for fault in (fault for _ in range(rounds) for fault in dice.sample(FAULTS, len(FAULTS))):
+        for session in ids * 2:
+            send(session)
         for session in ids:
-            statuses += check_session(client, session, accepted[session], begun, lost_as="worker_lost")
-            stored = list(client.events(session, follow=False))
-            assert followed[session] == stored[: len(followed[session])], "a reader's record"
-            check_files(client, session, accepted[session])
-        check_threads(client, model, accepted)
-        assert statuses["completed"], "no turn completed"
-        for node in whole.nodes.nodes:
-            assert node.running, f"{node.data.name} died by itself"
-            node.stop(signal.SIGINT)
-        assert [homes(worker) for worker in whole.nodes.workers] == [[], []]
-        eventually(lambda: not processes_under(whole.rig.root))
-        return statuses
+            read_until(session, "turn.started", list(accepted[session])[-2])
+        placed = {client.session(session).worker for session in ids}
+        time.sleep(dice.uniform(0, 1))
+        strike(fault, whole, dice, placed, busy_workers)
+        for session in ids:
+            read_until(session, "turn.ended", list(accepted[session])[-1])
+
+    begun = Counter(request.prompt for request in model.requests if not has_worked(request))
+    statuses = Counter()
+    for session in ids:
+        statuses += check_session(client, session, accepted[session], begun, lost_as="worker_lost")
+        stored = list(client.events(session, follow=False))
+        assert followed[session] == stored[: len(followed[session])], "a reader's record"
+        check_files(client, session, accepted[session])
+    check_threads(client, model, accepted)
+    assert statuses["completed"], "no turn completed"
+    for node in whole.nodes.nodes:
+        assert node.running, f"{node.data.name} died by itself"
+    # No process needs Temporal to leave in good order.
+    whole.temporal.stop()
+    for node in whole.nodes.nodes:
+        node.send(signal.SIGINT)
+    eventually(lambda: not any(node.running for node in whole.nodes.nodes))
+    assert [homes(worker) for worker in whole.nodes.workers] == [[], []]
+    eventually(lambda: not processes_under(whole.rig.root))
+    return statuses
 
 
 def check_files(client, session, accepted):
@@ -127,8 +131,13 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--sessions", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=5, help=f"each has all {len(FAULTS)} faults")
+    arguments = vars(parser.parse_args())
     scratch = Path(tempfile.mkdtemp(prefix="turnkeeper-chaos-"))
     print(f"Working in {scratch}, which is kept if a check fails.", file=sys.stderr)
-    statuses = upheaval(scratch, **vars(parser.parse_args()))
+    with (
+        ScriptedModel(work_then_answer) as model,
+        cluster_rig(scratch, model.url, failover_after=FAILOVER_AFTER) as whole,
+    ):
+        statuses = upheaval(whole, model, **arguments)
     remove_tree(scratch)
     print(f"Turns: {dict(statuses)}\nEvery check held.")

@@ -190,13 +190,15 @@ class Temporal(Daemon):
     """The development server, with a database file so that it remembers over a restart."""
 
     stop_signal = signal.SIGKILL
+    # Beside `default`, for a second cluster.
+    OTHER_NAMESPACE = "other"
 
     def __init__(self, folder: Path) -> None:
         port = free_port()
         self.address = f"127.0.0.1:{port}"
         flags = f"--headless --ip 127.0.0.1 --port {port} --db-filename temporal.db --log-level error"
         super().__init__(
-            ["temporal", "server", "start-dev", *flags.split()],
+            ["temporal", "server", "start-dev", "--namespace", self.OTHER_NAMESPACE, *flags.split()],
             folder / "temporal.log",
             lambda: accepts(port),
             {"PATH": os.environ.get("PATH", os.defpath), "HOME": str(folder)},
