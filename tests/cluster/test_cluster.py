@@ -16,6 +16,7 @@ from support import codex_processes, eventually, history, homes, refused, until
 from temporalio.client import Client as TemporalClient
 from upkeep.broker import open_broker
 
+from turnkeeper.codex.binary import find_codex
 from turnkeeper.testing import Gate, ScriptedModel, say, shell
 from turnkeeper.testing.cluster import LocalCluster, cluster_rig
 from turnkeeper.testing.services import Temporal, postgres_programs
@@ -343,6 +344,26 @@ def test_a_checkout_stands_for_its_remote_and_a_thread_moves_in_with_its_uncommi
     (checkout / "README.md").write_text("not committed\n")
     refusal = rig.cli("run", "hello", cwd=checkout)
     assert refusal.returncode == 2 and "would lack your changes to README.md" in refusal.stderr
+
+    codex = [find_codex(rig.env.get("TURNKEEPER_CODEX")), "exec", "my bird is the heron"]
+    subprocess.run(codex, cwd=checkout, env=rig.env, input=b"", capture_output=True, check=True)
+    imported = rig.cli("import", "--last", "-s", "imported", cwd=checkout)
+    assert imported.returncode == 0, imported.stderr
+    client.create_handoff("imported", file := rig.root / "again.zip")
+    upload = client.upload_handoff(file)
+    with refused("repository_required"):
+        other.resume_handoff(upload, checkout)
+    resumed = other.resume_handoff(upload, repository=str(rig.workspace))
+    with refused("not_found"):
+        client.resume_handoff(upload, repository=str(rig.workspace))
+
+    assert (resumed.same_thread, resumed.status_differs) == (True, [])
+    assert run_shell(client, model, resumed.session.id, "cat README.md") == "not committed\n"
+    assert "my bird is the heron" in model.requests[-1].text
+    with refused("work_unsaved"):
+        other.remove_session(resumed.session.id)
+    client.save_bundle(resumed.session.id, rig.root / "resumed.bundle")
+    other.remove_session(resumed.session.id)
 
 
 def test_changes_of_options_on_two_servers_at_once_all_hold(nodes, client, session):
