@@ -78,8 +78,13 @@ async def wait_for_state(
         state = await rt.journal.state(session_id)
         while not done(state) and not changes.closed and (left := deadline - time.monotonic()) > 0:
             await watch.wait(min(left, rt.settings.heartbeat))
-            latest = (watch.take() or [None])[-1]
-            state = latest.state if latest else await rt.journal.state(session_id)
+            commits = watch.take()
+            # Those of several processes can arrive in any order.
+            if commits and all(commits):
+                states = [state, *(commit.state for commit in commits if commit)]
+                state = max(states, key=lambda each: each.records)
+            else:
+                state = await rt.journal.state(session_id)
         return state
 
 

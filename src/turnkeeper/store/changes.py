@@ -74,10 +74,13 @@ class Changes:
         for listener in self.listeners:
             listener(commit)
 
-    def poke(self, topic: str) -> None:
-        """Send a topic's watchers to the database."""
+    def watched(self, topic: str) -> bool:
+        return topic in self._watches
+
+    def poke(self, topic: str, commit: Commit | None = None) -> None:
+        """Send a topic's watchers to the database, or give them another process's commit."""
         for watch in self._watches.get(topic, ()):
-            watch.push(None)
+            watch.push(commit)
 
     def poke_all(self) -> None:
         for topic in self._watches:
