@@ -7,11 +7,11 @@ from msgspec import Meta, Struct
 from turnkeeper.protocol.api import Body
 
 # Browsers read `//host`, `/\host` and `/<tab>/host` as another site.
-LocalPath = Annotated[str, Meta(pattern=r"^/(?!/)[^\\\x00-\x1f\x7f]*\Z", max_length=2048)]
+LOCAL_PATH = r"^/(?!/)[^\\\x00-\x1f\x7f]*\Z"
 
 
 class NewSignIn(Body, frozen=True):
-    next: Annotated[LocalPath, Meta(description="The page to open")] = "/"
+    next: Annotated[str, Meta(pattern=LOCAL_PATH, max_length=2048, description="The page to open")] = "/"
 
 
 class SignInLink(Struct, frozen=True):
