@@ -4,24 +4,23 @@ Any run can be folded by itself, so a long session is read a leaf at a time, fro
 that spans two leaves has the same key in both, and `static/conversation.js` joins its halves.
 """
 
-from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 
 import msgspec
 from sqlalchemy import select
 
 from turnkeeper.protocol.api import Turn
-from turnkeeper.protocol.events import Event, decode_events
-from turnkeeper.sessions import reading
+from turnkeeper.protocol.display import diff_lines
+from turnkeeper.protocol.events import Event
 from turnkeeper.sessions.runtime import Storage
 from turnkeeper.store.projections import decode_turn
 from turnkeeper.store.tables import turns
 
-# A leaf ends at whichever of these it reaches first.
-LEAF_BLOCKS = 60
-LEAF_BYTES = 24_000
-LEAF_EVENTS = 4000
+# A leaf must be light enough for a browser to lay out between two frames of a scroll.
+LEAF_WEIGHT = 4000
+# So many lines of a patch are shown at once. Its other files load when they are unfolded.
+PATCH_LINES = 120
 FIRST_READ = 128
 
 STREAMED = ("message.delta", "reasoning.delta", "tool.output", "tool.input")
@@ -111,45 +110,49 @@ def fold(events: Iterable[Event]) -> list[Block]:
     return top
 
 
-async def events_between(rt: Storage, session_id: str, after: int, upto: int) -> list[Event]:
-    lines: list[bytes] = []
+async def events_between(rt: Storage, session_id: str, after: int, upto: int) -> AsyncIterator[Event]:
     if after < upto:
-        async with aclosing(reading.follow(rt, session_id, after, forever=False)) as batches:
-            async for batch in batches:
-                lines += [line for _, line in batch[: upto - after - len(lines)]]
-                if len(lines) == upto - after:
-                    break
-    return decode_events(b"\n".join(lines))
+        async for event in rt.journal.events(session_id, after):
+            yield event
+            if event.seq == upto:
+                return
 
 
-async def _backwards(rt: Storage, session_id: str, upto: int) -> AsyncGenerator[Event]:
+async def _backwards(rt: Storage, session_id: str, upto: int) -> AsyncIterator[Event]:
     """The journal reads only forwards, so this goes back in growing steps."""
     step = FIRST_READ
     while upto > 0:
         after = max(upto - step, 0)
-        for event in reversed(await events_between(rt, session_id, after, upto)):
+        for event in reversed([event async for event in events_between(rt, session_id, after, upto)]):
             yield event
         upto, step = after, step * 2
 
 
+def _weight(event: Event) -> int:
+    """Roughly what it costs to show. A word of a message weighs 1."""
+    if event.type in STREAMED:
+        return 1 + len(event.data["text"]) // 16
+    changes = event.data.get("changes", ()) if event.type.startswith("tool.") else ()
+    lines = sum(len(diff_lines(change)) for change in changes)
+    return 40 + len(msgspec.json.encode(event.data)) // 16 + 10 * min(lines, PATCH_LINES)
+
+
+async def _leafful(events: AsyncIterator[Event]) -> list[Event]:
+    taken, weight = [], 0
+    async for event in events:
+        taken.append(event)
+        if (weight := weight + _weight(event)) >= LEAF_WEIGHT:
+            break
+    return taken
+
+
 async def leaf_ending_at(rt: Storage, session_id: str, upto: int) -> Leaf:
-    events: list[Event] = []
-    keys: set[str] = set()
-    size = 0
-    async with aclosing(_backwards(rt, session_id, upto)) as earlier:
-        async for event in earlier:
-            events.append(event)
-            if (key := _key(event)) and key not in keys:
-                keys.add(key)
-                size += len(msgspec.json.encode(event.data))
-            if len(events) == LEAF_EVENTS or len(keys) == LEAF_BLOCKS or size > LEAF_BYTES:
-                break
-    return await _leaf(rt, session_id, upto - len(events), upto, events[::-1])
+    events = await _leafful(_backwards(rt, session_id, upto))
+    return await _leaf(rt, session_id, upto - len(events), events[::-1])
 
 
 async def leaf_after(rt: Storage, session_id: str, after: int, latest: int) -> Leaf:
-    upto = min(latest, after + LEAF_EVENTS)
-    return await _leaf(rt, session_id, after, upto, await events_between(rt, session_id, after, upto))
+    return await _leaf(rt, session_id, after, await _leafful(events_between(rt, session_id, after, latest)))
 
 
 async def turns_by_id(rt: Storage, session_id: str, ids: Iterable[str | None]) -> dict[str, Turn]:
@@ -159,6 +162,6 @@ async def turns_by_id(rt: Storage, session_id: str, ids: Iterable[str | None]) -
     return {turn.id: turn for turn in (decode_turn(row.turn) for row in await rt.queries.rows(query))}
 
 
-async def _leaf(rt: Storage, session_id: str, after: int, upto: int, events: list[Event]) -> Leaf:
+async def _leaf(rt: Storage, session_id: str, after: int, events: list[Event]) -> Leaf:
     ids = (event.turn_id for event in events if event.type in ("turn.started", "turn.ended"))
-    return Leaf(after, upto, fold(events), await turns_by_id(rt, session_id, ids))
+    return Leaf(after, after + len(events), fold(events), await turns_by_id(rt, session_id, ids))

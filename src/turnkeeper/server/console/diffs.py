@@ -1,7 +1,7 @@
 """Diffs as files of numbered, highlighted lines."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,11 +51,18 @@ class FileDiff:
             yield Line(kind, old if in_old else None, new if in_new else None, next(coloured))
 
 
+def with_folding(files: Iterable[FileDiff], lines: int) -> Iterator[tuple[FileDiff, bool]]:
+    """Each file, and whether it is folded so that no more than so many lines are shown in all."""
+    for file in files:
+        folded = len(file.marked) > lines
+        lines -= 0 if folded else len(file.marked)
+        yield file, folded
+
+
 def of_change(change: dict[str, Any], workspace: str) -> FileDiff:
     """One file of a patch that Codex applies."""
     note = {"add": "new file", "delete": "deleted"}.get(change["kind"], "")
-    moved = change.get("moved_to")
-    path = change["path"].removeprefix(f"{workspace}/")
+    path, moved = ((change.get(key) or "").removeprefix(f"{workspace}/") for key in ("path", "moved_to"))
     return FileDiff(path, f"moved to {moved}" if moved else note, diff_lines(change))
 
 

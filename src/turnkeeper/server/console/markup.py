@@ -17,26 +17,15 @@ from turnkeeper.protocol.display import inert
 
 # Lexers are regular expressions, and one that backtracks holds up the whole server. So untrusted text
 # reaches only a few well-worn ones, and only in small pieces.
-LANGUAGES = (
-    *(
-        "bash",
-        "c",
-        "cpp",
-        "csharp",
-        "css",
-        "diff",
-        "docker",
-        "go",
-        "html",
-        "java",
-        "javascript",
-        "json",
-        "jsx",
-    ),
-    *("kotlin", "make", "php", "python", "ruby", "rust", "sql", "swift", "toml", "tsx", "typescript", "yaml"),
-)
+LANGUAGES = {
+    *("bash", "c", "cpp", "csharp", "css", "diff", "docker", "go", "html", "java", "javascript", "json"),
+    *("jsx", "kotlin", "make", "php", "python", "ruby", "rust", "sql", "swift", "toml", "tsx"),
+    *("typescript", "yaml"),
+}
 MAX_LEXED = 20_000
 MAX_LEXED_LINE = 400
+MAX_MARKDOWN = 40_000
+MAX_TABLE_CELLS = 20_000
 
 _WEB_LINK = re.compile(r"(https?://|mailto:)", re.IGNORECASE)
 # The first that fits counts. Other tokens get no element, to spare the browser the work.
@@ -114,12 +103,22 @@ def _cell_open(self: RendererHTML, tokens: Sequence[Token], index: int, options:
     return self.renderToken(tokens, index, options, env)
 
 
+# A link's definition would be hidden from the reader, and would be copied into each of its uses.
 _markdown = MarkdownIt(
-    "js-default", {"html": False, "highlight": lambda text, language, _: str(code(text, language))}
-).disable("image")
+    "js-default",
+    {"html": False, "breaks": True, "highlight": lambda text, language, _: str(code(text, language))},
+).disable(["image", "reference"])
 _markdown.add_render_rule("link_open", _link_open)
 _markdown.add_render_rule("th_open", _cell_open)
 _markdown.add_render_rule("td_open", _cell_open)
+
+
+def fits_markdown(text: str) -> bool:
+    """A table's short rows are filled up to its widest, so a small text can spell very many cells."""
+    if len(text) > MAX_MARKDOWN:
+        return False
+    paragraphs = [paragraph.split("\n") for paragraph in inert(text).split("\n\n")]
+    return sum(len(rows) * max(row.count("|") for row in rows) for rows in paragraphs) <= MAX_TABLE_CELLS
 
 
 def markdown(text: str) -> Markup:

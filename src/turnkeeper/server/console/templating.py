@@ -1,8 +1,10 @@
 """The Jinja environment. It escapes every value, and shows control characters as their codes."""
 
 import json
+import re
 from contextlib import suppress
 from datetime import datetime
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
@@ -13,7 +15,7 @@ from turnkeeper.protocol import display
 from turnkeeper.protocol.changes import counted
 from turnkeeper.protocol.frames import UNREADABLE
 from turnkeeper.protocol.sizes import size_text
-from turnkeeper.server.console import diffs, markup
+from turnkeeper.server.console import conversation, diffs, markup
 
 
 def _shown(value: Any) -> Any:
@@ -37,6 +39,23 @@ def _last_lines(text: str, lines: int, characters: int) -> tuple[str, str]:
     return text[: len(text) - len(end)], end
 
 
+def _printed(output: str) -> str:
+    """What a progress bar would write over is kept, as lines."""
+    return re.sub(r"\r+\n?", "\n", display.without_colour(output))
+
+
+def _choices(schema: dict[str, Any]) -> list[tuple[Any, Any]]:
+    """The values that a form's field allows, with their labels, in each way that MCP lists them."""
+    if schema.get("type") == "boolean":
+        return [(True, "Yes"), (False, "No")]
+    listing = schema.get("items") or schema
+    titled = listing.get("oneOf") or listing.get("anyOf") or ()
+    values = listing.get("enum") or ()
+    named = zip(values, chain(listing.get("enumNames") or (), repeat(None)), strict=False)
+    pairs = [*((option["const"], option.get("title")) for option in titled), *named]
+    return [(value, label or value) for value, label in pairs]
+
+
 def _frame(record: bytes) -> str:
     """Indented, if Codex wrote JSON."""
     with suppress(*UNREADABLE):
@@ -53,8 +72,10 @@ environment = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-environment.globals |= {"counted": counted, "version": __version__}
+environment.globals |= {"counted": counted, "version": __version__, "PATCH_LINES": conversation.PATCH_LINES}
+environment.tests["fit_for_markdown"] = markup.fits_markdown
 environment.filters |= {
+    "choices": _choices,
     "code": markup.code,
     "compact": _compact,
     "diff_of_change": diffs.of_change,
@@ -67,9 +88,10 @@ environment.filters |= {
     "last_lines": _last_lines,
     "markdown": markup.markdown,
     "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
+    "printed": _printed,
     "seconds": lambda time: datetime.fromisoformat(time).timestamp(),
     "shown_command": display.shown_command,
     "size": size_text,
-    "without_colour": display.without_colour,
+    "with_folding": diffs.with_folding,
 }
 environment.globals["ui"] = environment.get_template("parts.html").module

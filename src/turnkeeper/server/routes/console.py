@@ -10,7 +10,8 @@ from msgspec import Struct
 
 from turnkeeper.protocol.api import Body, SessionState
 from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.server.console import conversation
+from turnkeeper.protocol.events import Event
+from turnkeeper.server.console import conversation, diffs
 from turnkeeper.server.console.overview import count_waiting, read_overview
 from turnkeeper.server.console.rendering import render, render_regions
 from turnkeeper.server.console.timeline import DELTAS_PER_ENTRY, read_timeline
@@ -22,6 +23,7 @@ from turnkeeper.server.routes.kafka import kafka_status
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions.lifecycle import view
 from turnkeeper.sessions.reading import wait_for_state
+from turnkeeper.sessions.runtime import Storage
 from turnkeeper.store.changes import FEED
 
 router = Router(prefix="/v1/console")
@@ -33,12 +35,16 @@ HTML = "text/html"
 Cursor = Annotated[int | None, Query(ge=0, le=MAX_CURSOR, description="From the last answer")]
 Wait = Annotated[bool, Query(description="Wait a few seconds for something after `cursor`")]
 PageNumber = Annotated[int, Query(ge=1, le=10**9)]
+Seq = Annotated[int, Path(ge=1, le=MAX_CURSOR)]
+FileIndex = Annotated[int, Path(ge=0)]
 
 
 class View(Struct, kw_only=True):
     title: str
     # How many sessions wait for a person.
     waiting: int
+    # Whether what this page is about waits for one. The tab's icon says so.
+    needs_you: bool = False
     cursor: int = 0
     # How long the page should rest before it asks again.
     pause_ms: int
@@ -51,6 +57,8 @@ class SessionView(View, kw_only=True):
     running_turn: str | None
     # The conversation after the request's `cursor`; with none, its end.
     leaf: str
+    # How many events follow that leaf.
+    behind: int
 
 
 class Text(Body, frozen=True):
@@ -80,9 +88,11 @@ async def overview_view(
         caller=caller,
         in_cluster=bool(rt.settings.temporal),
     )
+    waiting = await count_waiting(rt, caller.owner)
     return View(
         title="Sessions",
-        waiting=await count_waiting(rt, caller.owner),
+        waiting=waiting,
+        needs_you=waiting > 0,
         cursor=position,
         pause_ms=500,
         regions=regions,
@@ -105,12 +115,14 @@ async def session_view(
     return SessionView(
         title=session.name or session.id,
         waiting=await count_waiting(rt, caller.owner),
+        needs_you=session.state == "waiting",
         cursor=leaf.upto,
         pause_ms=50,
         regions=await render_regions("views/session", session=session, queue=list(queue.values())),
         session_id=session.id,
         running_turn=session.running_turn,
         leaf=await render("views/leaf", leaf=leaf, workspace=stored.workspace),
+        behind=max(stored.state.seq - leaf.upto, 0),
     )
 
 
@@ -159,20 +171,44 @@ async def turn_view(
 
 @router.route("GET", "/sessions/{session}/turns/{turn}/changes", media_type=HTML, members=True)
 async def turn_changes(rt: Rt, stored: TheSession, turn: str) -> Response:
-    return HTMLResponse(await render("views/changes", diff=await get_diff(rt, stored, turn)))
+    diff, path = await get_diff(rt, stored, turn), f"sessions/{stored.id}/turns/{turn}/changes"
+    return HTMLResponse(await render("views/changes", diff=diff, path=path))
+
+
+@router.route("GET", "/sessions/{session}/turns/{turn}/changes/{index}", media_type=HTML, members=True)
+async def file_of_turn(rt: Rt, stored: TheSession, turn: str, index: FileIndex) -> Response:
+    return await _file(diffs.of_patch((await get_diff(rt, stored, turn)).patch), index)
+
+
+@router.route("GET", "/sessions/{session}/events/{seq}/changes/{index}", media_type=HTML, members=True)
+async def file_of_patch(rt: Rt, stored: TheSession, seq: Seq, index: FileIndex) -> Response:
+    (event,) = await _events(rt, stored.id, seq, 1)
+    changes = event.data.get("changes") or ()
+    return await _file([diffs.of_change(change, stored.workspace) for change in changes], index)
+
+
+async def _file(files: list[diffs.FileDiff], index: int) -> Response:
+    if index >= len(files):
+        raise TurnkeeperError.of("invalid_request", f"The diff has no file {index}.")
+    return HTMLResponse(await render("views/file", file=files[index]))
+
+
+async def _events(rt: Storage, session_id: str, seq: int, count: int) -> list[Event]:
+    events = [event async for event in conversation.events_between(rt, session_id, seq - 1, seq - 1 + count)]
+    if not events:
+        raise TurnkeeperError.of("invalid_request", f"The session has no event {seq}.")
+    return events
 
 
 @router.route("GET", "/sessions/{session}/events/{seq}", media_type=HTML, members=True)
 async def event_frames(
     rt: Rt,
     stored: TheSession,
-    seq: Annotated[int, Path(ge=1, le=MAX_CURSOR)],
+    seq: Seq,
     count: Annotated[int, Query(ge=1, le=DELTAS_PER_ENTRY)] = 1,
 ) -> Response:
     """Events, each beside the journal record that caused it."""
-    events = await conversation.events_between(rt, stored.id, seq - 1, seq - 1 + count)
-    if not events:
-        raise TurnkeeperError.of("invalid_request", f"The session has no event {seq}.")
+    events = await _events(rt, stored.id, seq, count)
     pairs = [
         (msgspec.to_builtins(event), await rt.journal.record_at(stored.id, event.record)) for event in events
     ]

@@ -12,9 +12,9 @@ async function reportingProblems(work) {
   }
 }
 
-/** The fields that were filled in, with a ticked box as `true`. */
+/** The fields that were filled in, with a ticked box as `true`. Pasting often brings a stray space. */
 function filledIn(form) {
-  const valueOf = (field) => (field.type === "checkbox" ? field.checked : field.value);
+  const valueOf = (field) => ({ checkbox: field.checked, text: field.value.trim() })[field.type] ?? field.value;
   return Object.fromEntries($$("[name]", form).filter(valueOf).map((field) => [field.name, valueOf(field)]));
 }
 

@@ -5,11 +5,14 @@ import { call, sleep } from "./api.js";
 import { $, $$, parse, showTimes } from "./dom.js";
 
 const BLOCKS_PER_LEAF = 100;
-// A page that only follows the end starts afresh after so many blocks. The rest is a scroll away.
+// A page that only follows the end starts afresh after so many blocks, or when it has slept through
+// so many events. The rest is a scroll away.
 const MAX_FOLLOWED_BLOCKS = 2000;
+const MAX_EVENTS_BEHIND = 2000;
 const MAX_OUTPUT = 20_000;
 const NEAR_END_PX = 16;
 const NEAR_START_PX = 1500;
+const SCROLLING_KEY = /^(Arrow|Page|Home|End| )/;
 
 const [scroller, stack, earlier, latest] = ["#scroller", "#conversation", "#earlier", "#latest"].map((id) => $(id));
 
@@ -31,12 +34,15 @@ export class Conversation {
     const resizes = new ResizeObserver(() => (this.#following ? this.follow() : this.#onScroll()));
     resizes.observe(stack);
     resizes.observe(scroller);
-    // So that the arrow and page keys scroll it.
-    if (document.activeElement === document.body) scroller.focus({ focusVisible: false });
+    // With the focus nowhere, as after Escape or an approval, these keys would scroll nothing.
+    document.addEventListener("keydown", ({ key, target }) => {
+      if (target === document.body && SCROLLING_KEY.test(key)) scroller.focus({ focusVisible: false });
+    });
+    this.#setFollowing(true);
   }
 
-  get overgrown() {
-    return this.#following && this.#blocks.size > MAX_FOLLOWED_BLOCKS;
+  shouldStartAfresh(eventsBehind) {
+    return this.#following && (this.#blocks.size > MAX_FOLLOWED_BLOCKS || eventsBehind > MAX_EVENTS_BEHIND);
   }
 
   follow() {
@@ -65,6 +71,8 @@ export class Conversation {
 
   /** Adds a leaf, and makes one block of any two that share a key. */
   #join(html, insert, { isEarlier }) {
+    // A scroll's event comes a frame late, and following the end would undo that scroll.
+    this.#noticeScroll();
     const leaf = parse(html).firstElementChild;
     showTimes(leaf);
     insert(leaf);
@@ -113,9 +121,15 @@ export class Conversation {
   #setFollowing(following) {
     this.#following = following;
     latest.hidden = following;
+    scroller.classList.toggle("following", following);
   }
 
   #onScroll() {
+    this.#noticeScroll();
+    if (scroller.scrollTop < NEAR_START_PX) this.#loadEarlier();
+  }
+
+  #noticeScroll() {
     const top = scroller.scrollTop;
     const atEnd = scroller.scrollHeight - top - scroller.clientHeight < NEAR_END_PX;
     // Not while something that the reader unfolded is still to come.
@@ -123,7 +137,6 @@ export class Conversation {
     // Content that grows moves the end away too, but only the reader moves up.
     else if (top < this.#lastTop) this.#setFollowing(false);
     this.#lastTop = top;
-    if (top < NEAR_START_PX) this.#loadEarlier();
   }
 
   async #loadEarlier() {
@@ -135,9 +148,10 @@ export class Conversation {
     const html = await call("GET", path, { read: "text" }).catch(() => null);
     this.#loading = false;
     if (html === null || first !== stack.firstElementChild) return;
-    const fromEnd = scroller.scrollHeight - scroller.scrollTop;
+    const [top, fromEnd] = [scroller.scrollTop, scroller.scrollHeight - scroller.scrollTop];
     this.#join(html, (leaf) => stack.prepend(leaf), { isEarlier: true });
-    scroller.scrollTop = scroller.scrollHeight - fromEnd;
+    // Setting it stops a scroll that is under way, so only if the browser has not kept the place itself.
+    if (scroller.scrollTop === top) scroller.scrollTop = scroller.scrollHeight - fromEnd;
     this.#settle();
   }
 }

@@ -6,7 +6,7 @@ import { $, patch, showDeadEnd, showProblem, showTimes } from "./dom.js";
 
 // A browser gives all tabs of a host six connections. Only this many may hold one open.
 const WAITING_SLOTS = 3;
-const PAUSE_MS = { offline: 1000, hidden: 3000, withoutSlot: 1000 };
+const PAUSE_MS = { offline: 1000, failed: 5000, hidden: 3000, withoutSlot: 1000 };
 const PATIENCE_MS = 30_000;
 
 const SIGNED_OUT = {
@@ -24,10 +24,17 @@ async function withSlot(work, slot = 0) {
   );
 }
 
-function show({ title, waiting, regions }) {
+function show({ title, waiting, needs_you, regions }) {
+  const icon = `/static/${needs_you ? "icon-waiting" : "icon"}.svg`;
+  if (!$("#icon").href.endsWith(icon)) $("#icon").href = icon;
   document.title = `${waiting ? `(${waiting}) ` : ""}${title} · Turnkeeper`;
   Object.assign($("#waiting"), { hidden: !waiting, textContent: `${waiting} waiting` });
   for (const [name, html] of Object.entries(regions)) patch($(`[data-region=${name}]`), html);
+}
+
+function giveUp(problem) {
+  showDeadEnd(problem.status === 401 ? SIGNED_OUT : problem);
+  secret.onChange(() => location.reload());
 }
 
 export class Live {
@@ -38,7 +45,6 @@ export class Live {
   constructor(path, onView = () => {}) {
     Object.assign(this, { path, onView });
     document.addEventListener("visibilitychange", () => this.refresh());
-    secret.onChange(() => location.reload());
     setInterval(showTimes, 20_000);
     this.#run();
   }
@@ -65,10 +71,10 @@ export class Live {
       } catch (error) {
         if (signal.aborted) continue;
         if (!error.problem) throw error;
-        if (error.problem.status < 500) return showDeadEnd(error.problem.status === 401 ? SIGNED_OUT : error.problem);
+        if (error.problem.status < 500) return giveUp(error.problem);
         if (!error.unreachable) showProblem(error.problem);
         $("#offline").hidden = false;
-        pause = PAUSE_MS.offline;
+        pause = error.unreachable ? PAUSE_MS.offline : PAUSE_MS.failed;
       }
       await Promise.race([sleep(pause), aborted]);
     }
@@ -81,6 +87,8 @@ export class Live {
     if (!fresh) url.searchParams.set("cursor", this.#cursor);
     if (held && patient) url.searchParams.set("wait", true);
     const view = await call("GET", url, { signal: AbortSignal.any([round, AbortSignal.timeout(PATIENCE_MS)]) });
+    // A click is lost if its row is replaced, or moves, between press and release.
+    while ($("[data-region]:active")) await sleep(50);
     round.throwIfAborted();
     this.#cursor = view.cursor;
     show(view);

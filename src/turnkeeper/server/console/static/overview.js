@@ -5,8 +5,14 @@ import { moveAmongRows, onSubmit } from "./controls.js";
 import { $ } from "./dom.js";
 import { Live } from "./live.js";
 
-const live = new Live(`/overview${location.search}`);
 const search = $("#search");
+// Set while the rows are not yet those of what was typed.
+let searching = null;
+
+const live = new Live(`/overview${location.search}`, () => {
+  if (searching?.entered) moveAmongRows(1);
+  searching = null;
+});
 
 search.value = new URLSearchParams(location.search).get("q") ?? "";
 search.addEventListener("input", () => {
@@ -16,12 +22,14 @@ search.addEventListener("input", () => {
   else url.searchParams.delete("q");
   history.replaceState(null, "", url);
   live.path = `/overview${url.search}`;
+  searching = { entered: false };
   live.restart();
 });
 search.addEventListener("keydown", (event) => {
   if (event.isComposing || !["Enter", "ArrowDown"].includes(event.key)) return;
   event.preventDefault();
-  moveAmongRows(1);
+  if (searching) searching.entered = true;
+  else moveAmongRows(1);
 });
 
 onSubmit("create", async ({ values: { input, ...options } }) => {

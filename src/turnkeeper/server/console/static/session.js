@@ -12,11 +12,13 @@ let conversation;
 
 const route = (path) => `/v1/sessions/${conversation.sessionId}/${path}`;
 const draftKey = () => `draft.${conversation.sessionId}`;
+const keepDraft = () => sessionStorage.setItem(draftKey(), message.value);
 
 const live = new Live(location.pathname, (view, fresh) => {
   if (!conversation) open(view.session_id);
   conversation.append(view.leaf, { fresh, runningTurn: view.running_turn });
-  if (!fresh && conversation.overgrown) live.restart();
+  if (!fresh && conversation.shouldStartAfresh(view.behind)) live.restart();
+  else if (view.behind) live.refresh();
 });
 
 function open(sessionId) {
@@ -26,7 +28,8 @@ function open(sessionId) {
   const first = sessionStorage.getItem(`first.${sessionId}`);
   sessionStorage.removeItem(`first.${sessionId}`);
   message.value ||= first ?? sessionStorage.getItem(draftKey()) ?? "";
-  message.addEventListener("input", () => sessionStorage.setItem(draftKey(), message.value));
+  message.addEventListener("input", keepDraft);
+  keepDraft();
   if (first) press("send");
 }
 
@@ -56,11 +59,12 @@ onAction("send", async ({ button, values: { input } }) => {
   await postOnce(route(button.value === "steer" ? "steer" : "turns"), { input });
   // What was typed meanwhile stays.
   if (message.value.startsWith(input)) message.value = message.value.slice(input.length);
-  sessionStorage.setItem(draftKey(), message.value);
+  keepDraft();
   conversation.follow();
 });
 
 function answerOf(field) {
+  if (field.multiple) return [...field.selectedOptions].map((option) => JSON.parse(option.value));
   try {
     return "json" in field.dataset ? JSON.parse(field.value) : field.value;
   } catch {
