@@ -31,10 +31,13 @@ def link(client, path="/"):
     return client.endpoint.url + signing_in.path
 
 
-def signed_in(context, client, path="/"):
-    """A new tab at this path, once its first view is shown."""
-    page = context.new_page()
-    page.set_default_timeout(PATIENCE_MS)
-    page.goto(link(client, path))
+def go(page, url):
+    """Returns once the page's first view is shown."""
+    page.goto(url)
     page.wait_for_selector("[data-region] > *, .loaded > *, #dead-end:not([hidden])", state="attached")
     return page
+
+
+def signed_in(context, client, path="/"):
+    """A new tab at this path."""
+    return go(context.new_page(), link(client, path))

@@ -1,4 +1,4 @@
-"""Histories too long to get from Codex in a test, written to a rig's journal before its server starts."""
+"""Histories too long to get from Codex in a test, written to a rig's journal."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -15,9 +15,9 @@ CODEX = Runner("codex")
 DECISIONS_PER_COMMIT = 500
 
 
-def turn(name, *events):
+def turn(name, *events, prompt="go"):
     """`events` are pairs of a type and its data."""
-    yield d.TurnAccepted(name, NewTurn(input=f"prompt {name}"), CODEX)
+    yield d.TurnAccepted(name, NewTurn(input=prompt), CODEX)
     yield d.TurnStarted(name, CODEX)
     yield from (d.Noted(type, data, name) for type, data in events)
     yield d.TurnEnded(name, "completed")

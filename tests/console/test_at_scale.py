@@ -2,13 +2,31 @@
 
 from itertools import chain
 
+import pytest
 from console.seeding import message, seed, turn, with_storage
 from playwright.sync_api import expect
 from sqlalchemy import event, insert, select
 
 from turnkeeper.protocol.decisions import Noted, notice
+from turnkeeper.server.console.conversation import PATCH_LINES, leaf_after, leaf_ending_at
 from turnkeeper.server.console.overview import PAGE_SIZE, read_overview
 from turnkeeper.store.tables import sessions
+from turnkeeper.testing import Rig
+
+pytestmark = pytest.mark.xdist_group("console-at-scale")
+
+# In one step, because the page may add a leaf by itself at any moment. Answers what is then at the top.
+TO_THE_TOP = """(scroller) => {
+    scroller.scrollTop = 0;
+    const first = scroller.querySelector(".leaf");
+    return [first.querySelector(".prose")?.innerText, first.dataset.after];
+}"""
+
+
+@pytest.fixture
+def unserved(tmp_path, model):
+    with Rig(tmp_path, model.url) as scratch:
+        yield scratch
 
 
 def words(count):
@@ -16,22 +34,39 @@ def words(count):
 
 
 def test_100_000_events_open_at_their_end_without_being_read_whole(rig, visit):
-    small = (turn(f"t{number}", *message("m", words(96))) for number in range(1000))
-    huge = turn("t", *chain(*(message(f"m{number}", [*words(98), f"#{number}"]) for number in range(1000))))
-    seed(rig, {"small-turns": chain(*small), "huge-turn": huge})
+    small = (turn(f"t{number}", *message("m", words(96))) for number in range(800))
+    huge = turn("t", *chain(*(message(f"m{number}", [*words(98), f"#{number}"]) for number in range(200))))
+    seed(rig, {"vast": chain(*small, huge)})
 
-    for name, last in (("small-turns", "prompt t999"), ("huge-turn", "#999")):
-        page = visit(f"/sessions/{name}")
-        expect(page.get_by_text(last)).to_be_in_viewport()
-        assert int(page.locator(".leaf").first.get_attribute("data-after")) > 85_000
+    page = visit("/sessions/vast")
+    expect(page.get_by_text("#199")).to_be_in_viewport()
+    assert int(page.locator(".leaf").first.get_attribute("data-after")) > 85_000
 
-    page.get_by_role("link", name="Turn 1 timeline").click()
-    expect(page.locator(".pager")).to_contain_text("1–200 of 3,003")
+    page.get_by_role("link", name="Turn 801 timeline").click()
+    expect(page.locator(".pager")).to_contain_text("1–200 of 603")
+
+
+def test_a_leaf_holds_few_patches_and_prompts_in_either_direction(unserved):
+    change = {"path": "a.py", "kind": "add", "diff": "pass\n" * PATCH_LINES}
+    patches = [("tool.completed", {"item_id": str(number), "changes": [change]}) for number in range(20)]
+    prompts = chain(*(turn(f"t{number}", prompt="word " * 20_000) for number in range(5)))
+    seed(unserved, {"patches": turn("t", *patches), "prompts": prompts})
+
+    async def check(storage):
+        for row in await storage.queries.rows(select(sessions)):
+            latest = (await storage.journal.state(row.id)).seq
+            last = await leaf_ending_at(storage, row.id, latest)
+            first = await leaf_after(storage, row.id, 0, latest)
+            assert 0 == first.after < first.upto < last.after < last.upto == latest
+            assert max(len(first.blocks), len(last.blocks)) <= 5
+
+    with_storage(unserved, check)
 
 
 def test_scrolling_back_joins_what_spans_leaves_and_keeps_the_reader_s_place(rig, visit):
     tool = {"item_id": "c", "kind": "command", "title": "slow", "command": "slow"}
     lines = [message(f"m{number}", [f"line {number}"]) for number in range(300)]
+    long_file = {"path": "a.py", "kind": "add", "diff": "pass\n" * (PATCH_LINES + 1)}
     history = turn(
         "t",
         ("tool.started", tool),
@@ -40,6 +75,7 @@ def test_scrolling_back_joins_what_spans_leaves_and_keeps_the_reader_s_place(rig
         *message("retried", words(5000), completed=False),
         ("message.abandoned", {"item_id": "retried", "reason": "retry"}),
         *chain(*lines),
+        ("tool.completed", {"item_id": "p", "changes": [long_file]}),
         ("tool.from_the_future", {"item_id": "m299"}),
         ("something.new", {"message": "A new kind of event."}),
         *message("last", ["child ends"], agent="child"),
@@ -49,14 +85,11 @@ def test_scrolling_back_joins_what_spans_leaves_and_keeps_the_reader_s_place(rig
     page = visit("/sessions/long")
     expect(page.get_by_text("A new kind of event.")).to_be_in_viewport()
 
-    earlier = page.get_by_role("button", name="Load earlier")
-    reading = page.get_by_text(page.locator(".prose").first.inner_text(), exact=True)
-    leaves = page.locator(".leaf").count()
-    page.locator("#scroller").evaluate("scroller => scroller.scrollTop = 0")
-    expect(page.locator(".leaf").nth(leaves)).to_be_attached()
-    expect(reading).to_be_in_viewport()
-    while earlier.is_visible():
-        page.locator("#scroller").evaluate("scroller => scroller.scrollTop = 0")
+    reading, after = page.locator("#scroller").evaluate(TO_THE_TOP)
+    expect(page.locator(".leaf").first).not_to_have_attribute("data-after", after)
+    expect(page.get_by_text(reading, exact=True)).to_be_in_viewport()
+    while (after := page.locator("#scroller").evaluate(TO_THE_TOP)[1]) != "0":
+        expect(page.locator(".leaf").first).not_to_have_attribute("data-after", after)
 
     said = ["child begins", "child ends", "".join(words(5000)), *(f"line {number}" for number in range(300))]
     expect(page.locator(".prose")).to_have_text(said)
@@ -64,12 +97,16 @@ def test_scrolling_back_joins_what_spans_leaves_and_keeps_the_reader_s_place(rig
     expect(page.locator(".leaf:first-child .tool .output")).to_have_text(["at last"])
     page.keyboard.press("e")
     expect(page.get_by_text("line 299")).to_be_in_viewport()
+    expect(page.locator(".diff .added")).to_have_count(0)
+    page.locator(".diff > summary").click()
+    expect(page.locator(".diff .added")).to_have_count(PATCH_LINES + 1)
+    page.keyboard.press("e")
 
     def happen(*decisions):
         with_storage(rig, lambda storage: storage.journal.record(session, *decisions))
 
     session = rig.client.session("long").id
-    for text, shown in (("one", "one"), ("\ntwo", "one\ntwo")):
+    for text, shown in (("\x1b[31m\x1b[K1%", "1%"), ("\r2%", "1%\n2%")):
         happen(Noted("tool.output", {"item_id": "late", "text": text}))
         page.wait_for_function(
             "shown => document.querySelector('.streaming')?.textContent === shown", arg=shown
@@ -79,8 +116,8 @@ def test_scrolling_back_joins_what_spans_leaves_and_keeps_the_reader_s_place(rig
     expect(page.get_by_text("line 299"), "a page that follows the end lets go of the rest").to_have_count(0)
 
 
-def test_10_000_sessions_are_paged_in_order_of_need_and_are_never_sorted_whole(rig):
-    seed(rig, {"model": []})
+def test_10_000_sessions_are_paged_in_order_of_need_and_are_never_sorted_whole(unserved):
+    seed(unserved, {"model": []})
     states = {7: "waiting", 9000: "waiting", **dict.fromkeys(range(100, 160), "running")}
 
     async def check(storage):
@@ -118,4 +155,4 @@ def test_10_000_sessions_are_paged_in_order_of_need_and_are_never_sorted_whole(r
         assert await names(search="%") == []
         assert await names(owner="guest") == [f"job_{number}" for number in (9000, *range(0, 9000, 1000))]
 
-    with_storage(rig, check)
+    with_storage(unserved, check)

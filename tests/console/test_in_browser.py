@@ -2,45 +2,18 @@
 
 import re
 import zipfile
+from urllib.parse import quote
 
 import pytest
-from console.browsing import PHONE
+from console.browsing import PHONE, go
 from playwright.sync_api import expect
 from support import history, mcp_server, until
 
-from turnkeeper.testing import (
-    Gate,
-    Rig,
-    ScriptedModel,
-    call,
-    cut,
-    http_error,
-    mcp,
-    patch,
-    say,
-    shell,
-    spawn_agent,
-    stall,
-)
+from turnkeeper.testing import Gate, call, cut, http_error, mcp, patch, say, shell, spawn_agent, stall
+
+pytestmark = pytest.mark.xdist_group("console")
 
 ESCALATED = {"sandbox_permissions": "require_escalated", "justification": "It is outside the sandbox."}
-
-
-@pytest.fixture(scope="module")
-def model():
-    with ScriptedModel() as scripted:
-        yield scripted
-
-
-@pytest.fixture(scope="module")
-def rig(tmp_path_factory, model):
-    with Rig(tmp_path_factory.mktemp("console"), model.url) as shared:
-        shared.configure_codex(
-            tools={"update_plan": {"enabled": True}},
-            features={"default_mode_request_user_input": True},
-            model_providers={"scripted": {"stream_max_retries": 1}},
-        )
-        yield shared
 
 
 @pytest.fixture
@@ -84,7 +57,7 @@ def test_a_session_is_started_by_keyboard_and_its_turn_streams_in(rig, model, vi
         page.keyboard.type(text)
         page.keyboard.press(key)
     expect(page.locator("dialog .problem")).to_contain_text("Name an existing folder")
-    page.get_by_label("Workspace").first.fill(str(folder))
+    page.get_by_label("Workspace").first.fill(f" {folder} ")
     page.keyboard.press("Enter")
 
     expect(page.locator(".prose strong")).to_have_text("Half")
@@ -133,6 +106,8 @@ def test_a_turn_is_steered_and_interrupted_and_what_it_held_is_released_or_cance
     button(page, "Fork").click()
     page.keyboard.type("control-2\n")
     expect(page.get_by_role("heading", level=1)).to_have_text("control-2")
+    page.get_by_role("link", name="Read what came before").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("control")
 
 
 def test_who_waits_comes_first_and_gets_approvals_and_answers(rig, client, model, start, visit):
@@ -145,6 +120,7 @@ def test_who_waits_comes_first_and_gets_approvals_and_answers(rig, client, model
         shell("touch approved # \u202eeciton", **ESCALATED),
         call("request_user_input", {"questions": [question]}),
         mcp("m", "confirm"),
+        mcp("m", "destroy", what="the cache"),
         when="ask away",
     )
     page = visit()
@@ -152,8 +128,9 @@ def test_who_waits_comes_first_and_gets_approvals_and_answers(rig, client, model
     turn = client.send(session.id, "ask away")
     expect(page).to_have_title("(1) Sessions · Turnkeeper")
     expect(page.locator("[data-row]").first).to_contain_text("Run touch denied")
-    page.keyboard.type("/NEWER")
-    expect(page.locator("[data-row] b")).to_have_text(["newer"])
+    page.keyboard.type("/NEWER\n")
+    expect(page.locator("[data-row]:focus b")).to_have_text("newer")
+    expect(page.locator("[data-row]")).to_have_count(1)
     page.get_by_role("searchbox").fill("")
     expect(page.locator("[data-row] b").first).to_have_text("asking")
     for key in ("Escape", "j", "Enter"):
@@ -161,9 +138,11 @@ def test_who_waits_comes_first_and_gets_approvals_and_answers(rig, client, model
 
     expect(page.locator(".approval")).to_contain_text("/bin/bash -c 'touch denied'")
     expect(page).to_have_title("(1) asking · Turnkeeper")
+    expect(page.locator("#icon")).to_have_attribute("href", "/static/icon-waiting.svg")
     button(page, "Deny").click()
     expect(page.locator(".approval .command")).to_have_text("touch approved # \\u202eeciton")
-    button(page, "Approve").click()
+    for key in ("a", "Tab", "Enter"):
+        page.keyboard.press(key)
     page.get_by_role("button", name="like blue ink").click()
     button(page, "Answer").click()
     page.get_by_label("count").fill("many")
@@ -171,23 +150,29 @@ def test_who_waits_comes_first_and_gets_approvals_and_answers(rig, client, model
     expect(page.get_by_role("alert")).to_contain_text("does not fit")
     page.get_by_label("count").fill("0")
     page.keyboard.press("Enter")
+    expect(page.locator(".approval")).to_contain_text('{"what":"the cache"}')
+    button(page, "Deny").click()
 
     assert client.wait(turn).status == "completed"
     assert [path.name for path in (rig.root / "asking").glob("*ed")] == ["approved"]
     answers = [event.data["answers"] for event in history(client, session.id, "approval.resolved")]
-    assert answers[2:] == [{"dataset": "blue"}, {"count": 0}]
+    assert answers[2:4] == [{"dataset": "blue"}, {"count": 0}]
+    expect(page.locator(".aside b")).to_have_text(["blue", "0"])
     expect(page).to_have_title("asking · Turnkeeper")
+    expect(page.locator("#icon")).to_have_attribute("href", "/static/icon.svg")
 
 
 def test_a_turn_s_diff_is_shown_then_handed_off_and_undone(rig, client, model, start, visit):
     session, folder = start("edits"), rig.root / "edits"
-    model.script(shell("echo 'def f(): pass' > made.py; seq 100 >> README.md"), when="edit")
+    model.script(shell("echo 'def f(): pass' > made.py; seq 100 >> README.md; seq 1001 > z.txt"), when="edit")
     client.run(session.id, "edit")
     page = visit("/sessions/edits")
-    page.get_by_text("2 files changed").click()
-    expect(page.locator(".changes .title")).to_have_text(["README.md", "made.py"])
+    page.get_by_text("3 files changed").click()
+    expect(page.locator(".changes .title")).to_have_text(["README.md", "made.py", "z.txt"])
     expect(page.locator(".changes .added .keyword")).to_have_text(["def", "pass"])
-    expect(page.get_by_text("2 files changed"), "what is unfolded stays in view").to_be_in_viewport()
+    expect(page.get_by_text("3 files changed"), "what is unfolded stays in view").to_be_in_viewport()
+    page.locator(".diff > summary").last.click()
+    expect(page.locator(".diff .loaded .added")).to_have_count(1001)
 
     (folder / "settings.env").write_text(f"TOKEN=ghp_{'aB3x' * 9}\n")
     button(page, "Handoff").click()
@@ -206,14 +191,27 @@ def test_a_turn_s_diff_is_shown_then_handed_off_and_undone(rig, client, model, s
     assert rig.git("status", "--short", cwd=folder) == "?? settings.env\n"
 
 
+def test_a_click_opens_a_session_that_changes_between_press_and_release(client, start, visit):
+    session = start("pressed")
+    page = visit("/?q=pressed")
+    page.locator("[data-row]").hover()
+    page.mouse.down()
+    client.run(session.id, "hello")
+    page.mouse.up()
+    expect(page.locator(".prose")).to_have_text(["ok"])
+
+
 def test_a_sub_agent_s_work_is_nested(client, model, start, visit):
-    session, gate = start("nested"), Gate()
+    session, parent, child = start("nested"), Gate(), Gate()
     page = visit("/sessions/nested")
-    model.script(spawn_agent("child task"), say(gate, "parent's words"), when="delegate")
-    model.script(shell("echo from the child"), say("child's words"), when="child task")
+    model.script(spawn_agent("child task"), say(parent, "parent's words"), when="delegate")
+    model.script(shell("echo from the child"), say(child, "child's words"), when="child task")
     turn = client.send(session.id, "delegate")
+    # Were the child to end first, its report would be the parent's next prompt.
+    parent.wait_until_reached()
+    child.open()
     expect(page.locator(".agent")).to_contain_text("ended: completed")
-    gate.open()
+    parent.open()
     client.wait(turn)
     expect(page.locator(".leaf > .block > .prose").first).to_have_text("parent's words")
     expect(page.locator(".agent .prose")).to_have_text(["child's words"])
@@ -256,16 +254,17 @@ def test_markup_stays_text_and_long_words_fit_a_phone_on_every_page(client, mode
     requested = []
     profile.on("request", lambda request: requested.append(request.url))
 
-    for path in ("/", f"/sessions/{session.id}/turns/{turn.id}", f"/sessions/{session.id}"):
-        page = visit(path)
-        page.set_viewport_size(PHONE)
+    page = visit()
+    page.set_viewport_size(PHONE)
+    by_name = f"/sessions/{quote(session.name, safe='')}"
+    for path in ("/", f"{by_name}/turns/{turn.id}", by_name):
+        go(page, client.endpoint.url + path)
         expect(page.locator("main")).to_contain_text(markup)
         assert page.locator("main :is(img, script, [onerror], a[href^=javascript])").count() == 0
         for box in page.locator("html, #scroller, .pending").all():
             assert box.evaluate("box => box.scrollWidth <= box.clientWidth"), path
     assert all(url.startswith(client.endpoint.url) for url in requested)
 
-    page.goto(page.evaluate("name => `${origin}/sessions/${encodeURIComponent(name)}`", session.name))
     expect(page.get_by_role("heading", level=1)).to_have_text(session.name)
     colours = set()
     for theme in ("light", "dark"):

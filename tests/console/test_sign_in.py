@@ -3,14 +3,17 @@ import json
 import time
 
 import httpx2
-from console.browsing import link, signed_in
+import pytest
+from console.browsing import PATIENCE_MS, go, link, signed_in
 from console.seeding import with_storage
 from playwright.sync_api import expect
-from support import eventually, refused
+from support import refused
 
 from turnkeeper.client import Client
 from turnkeeper.server.routes.console_pages import PAGES
 from turnkeeper.store import sign_ins
+
+pytestmark = pytest.mark.xdist_group("sign-in")
 
 SECRET = "localStorage.getItem('turnkeeper.secret.v1')"
 
@@ -29,6 +32,7 @@ def test_a_link_signs_one_browser_in_without_a_cookie_until_it_signs_out(
         assert secret != client.endpoint.token
 
         with browser.new_context() as other:
+            other.set_default_timeout(PATIENCE_MS)
             stranger = other.new_page()
             stranger.goto(printed)
             expect(stranger.locator("#dead-end")).to_contain_text("has been used")
@@ -51,18 +55,18 @@ def test_a_link_signs_one_browser_in_without_a_cookie_until_it_signs_out(
         page.wait_for_url(f"{client.endpoint.url}/")
     with refused("invalid_request"):
         client.sign_in_link("//example.invalid")
+    assert "such as /health" in rig.cli("ui", "--next", "health").stderr
 
     opener, opened = rig.root / "browser", rig.root / "opened"
-    opener.write_text(f'#!/bin/sh\necho "$1" > {opened}\n')
+    opener.write_text(f'#!/bin/sh\necho "$1" > {opened}\necho Opening in an existing window.\n')
     opener.chmod(0o755)
     rig.env["BROWSER"] = str(opener)
     answer = json.loads(rig.cli("ui", "--json").stdout)
-    assert answer["opened"] and eventually(opened.read_text).strip() == answer["url"]
+    assert answer["opened"] and opened.read_text().strip() == answer["url"]
 
 
-def test_a_member_s_browser_has_only_that_token_s_rights_and_loses_them_with_it(
-    rig, client, session, profile
-):
+def test_a_member_s_browser_has_only_that_token_s_rights_and_loses_them_with_it(rig, client, profile):
+    session = client.create_session(rig.workspace).id
     member = Client(
         client.endpoint.url, client.create_token("guest", repositories=[str(rig.workspace)]).token
     )
@@ -74,11 +78,16 @@ def test_a_member_s_browser_has_only_that_token_s_rights_and_loses_them_with_it(
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", name="mine")).to_be_visible()
     assert member.session("mine").source.repository == str(rig.workspace)
-    for path, refusal in ((f"/sessions/{session}", "No such session"), ("/health", "Only an admin")):
-        expect(signed_in(profile, member, path).locator("#dead-end")).to_contain_text(refusal)
+    page.evaluate("window.neverReloaded = true")
+    other = signed_in(profile, member, "/health")
+    expect(other.locator("#dead-end")).to_contain_text("Only an admin")
+    expect(go(other, f"{client.endpoint.url}/sessions/{session}").locator("#dead-end")).to_contain_text(
+        "No such session"
+    )
 
     client.revoke_token("guest")
     expect(page.locator("#dead-end")).to_contain_text("its sign-in has ended")
+    assert page.evaluate("window.neverReloaded"), "signing in again leaves open tabs as they are"
 
 
 def test_a_code_is_traded_once_in_its_time_and_is_no_secret_itself(rig, monkeypatch):

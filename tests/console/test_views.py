@@ -1,5 +1,6 @@
 """The console's logic, with no server."""
 
+import re
 from html.parser import HTMLParser
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from turnkeeper.protocol.api import Runner, Turn
 from turnkeeper.protocol.events import Event, timestamp
 from turnkeeper.server.console import diffs, markup
+from turnkeeper.server.console.templating import environment
 from turnkeeper.server.console.timeline import Tracer
 
 PIECES = [
@@ -27,6 +29,7 @@ PIECES = [
 ]
 TAGS = {"p", "a", "code", "pre", "span", "em", "strong", "blockquote", "br", "hr", "ul", "li", "h1", "h2"}
 TAGS |= {"table", "thead", "tbody", "tr", "th", "td"}
+TITLED = [{"const": "r", "title": "Red"}, {"const": "g", "title": "Green"}]
 
 
 class Inspector(HTMLParser):
@@ -48,6 +51,34 @@ def test_markdown_links_to_the_web_but_only_names_a_file_and_never_loads_an_imag
     assert '<a href="https://h/" rel="noreferrer" target="_blank">docs</a>' in html
     assert '<a title="/src/a.py:3">a.py</a>' in html
     assert "<img" not in html
+
+
+def test_markdown_keeps_every_line_in_view_and_cannot_be_made_to_swell():
+    assert "one<br>\ntwo" in markup.markdown("one\ntwo")
+    assert markup.markdown("[a]: https://h/hidden\n\n[a] [a]").count("hidden") == 1
+    head = "|a" * 200 + "|\n" + "|-" * 200 + "|\n"
+    assert markup.fits_markdown(head + "x\n" * 10)
+    assert not markup.fits_markdown(head + "x\n" * 300)
+
+
+def test_an_added_line_stays_one_line_whatever_it_holds():
+    change = {"path": "/w/a", "kind": "update", "diff": "@@ -0,0 +1 @@\r\n+a\f-b\u2028c\r\n"}
+    assert [line.kind for line in diffs.of_change(change, "/w").lines()] == ["hunk", "added"]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"enum": ["r", "g"], "enumNames": ["Red", "Green"], "default": "g"},
+        {"oneOf": TITLED, "default": "g"},
+        {"type": "array", "items": {"anyOf": TITLED}, "default": ["g"]},
+    ],
+)
+def test_a_form_offers_its_choices_by_name_however_mcp_lists_them(schema):
+    html = environment.get_template("views/approval.html").module.field("id", "colour", schema, True)
+    options = re.findall(r'<option value="&#34;(.)&#34;" (\w*)>(\w+)', html)
+    assert options == [("r", "", "Red"), ("g", "selected", "Green")]
+    assert ("multiple" in html) == ("items" in schema)
 
 
 def test_git_s_diff_is_read_into_files_with_numbered_lines(rig):
