@@ -32,6 +32,13 @@ def _grants(asked: Grants) -> dict[str, Any]:
     return {name: value for name, value in grants.items() if value}
 
 
+def _elicited(request: CodexRequest) -> str:
+    """With an MCP call's arguments: a person must see them, and a grant must cover no others."""
+    arguments = request.meta.get("tool_params") if isinstance(request.meta, dict) else None
+    shown = arguments and msgspec.json.encode(arguments, order="sorted").decode()
+    return " ".join(filter(None, (f"{request.server_name}:", request.message, request.url, shown)))
+
+
 def describe(kind: ApprovalKind, request: CodexRequest, changes: list[dict[str, Any]]) -> dict[str, Any]:
     """The fields of an `Approval` that come from the request."""
     if asked := request.additional_permissions or request.permissions:
@@ -47,7 +54,7 @@ def describe(kind: ApprovalKind, request: CodexRequest, changes: list[dict[str, 
         "file": f"Change {', '.join(change['path'] for change in changes)}",
         "permissions": "Get more permissions",
         "question": " ".join(str(question.get("question")) for question in request.questions),
-        "elicitation": " ".join(filter(None, (f"{request.server_name}:", request.message, request.url))),
+        "elicitation": _elicited(request),
     }
     return {
         "kind": kind,

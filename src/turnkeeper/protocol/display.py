@@ -6,7 +6,8 @@ from typing import Any
 
 from turnkeeper.protocol.api import Approval
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# grep and gcc follow each colour with "erase to the end of the line".
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 # Control characters, and those that reverse the direction of text, are shown as their codes.
 _ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _WIDE_GRANTS = {"network": "the network", "escalated": "write anywhere"}
@@ -40,7 +41,9 @@ def shown_command(command: str) -> str:
 def diff_lines(change: dict[str, Any]) -> list[str]:
     # For a new or a deleted file, Codex gives the content and not a diff.
     mark = {"add": "+", "delete": "-"}.get(change["kind"], "")
-    return [mark + line for line in str(change["diff"] or "").splitlines()]
+    # Not `splitlines`: after a form feed, say, the rest of an added line would pass for a removed one.
+    text = str(change["diff"] or "").replace("\r\n", "\n")
+    return [mark + line for line in text.removesuffix("\n").split("\n")] if text else []
 
 
 def fields_of(approval: Approval) -> dict[str, dict[str, Any]]:

@@ -180,6 +180,7 @@ class CodexRequest(Scoped):
     server_name: str | None = None
     message: str | None = None
     requested_schema: dict[str, Any] | None = None
+    meta: Any = msgspec.field(default=None, name="_meta")
     url: str | None = None
 
 
