@@ -10,6 +10,7 @@ import pytest
 import zstandard
 from replays.records import data, oldest_rollout, replayed, samples, story, unmarked_rollout
 from support import eventually, history, refused
+from tokens.clients import client_with
 
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.testing import Rig, ScriptedModel, call, code, http_error, say, shell, spawn_agent, stall
@@ -162,6 +163,15 @@ def test_rollouts_of_older_codexes_continue(world):
 def test_what_cannot_be_imported_is_refused_and_leaves_nothing(world):
     rig, client = world.rig, world.client
     client.import_thread(thread=world.first.thread, name="taken")
+    # A token has its own names and limits, and is not charged for what the thread had spent.
+    token = client.create_token("capped", "admin", max_sessions=1).token
+    capped = client_with(rig, token)
+    assert capped.import_thread(thread=world.first.thread, name="taken").owner == "capped"
+    assert [token.model_tokens for token in client.tokens().items] == [0]
+    capped.create_handoff("taken", file := rig.root / "capped.zip")
+    with refused("quota_exceeded"):
+        capped.resume_handoff(capped.upload_handoff(file), rig.root / "no-room")
+    assert not (rig.root / "no-room").exists()
     folders = set((rig.data / "sessions").iterdir())
     (printed := rig.root / "exec.jsonl").write_bytes(b"\n".join(world.first.printed))
     (moved := rig.root / "moved.jsonl").write_bytes(b"".join(unmarked_rollout(rig.root / "gone")))

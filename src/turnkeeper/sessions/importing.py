@@ -20,7 +20,7 @@ from turnkeeper.replay.threads import RolloutFile, RolloutIndex, read_rollout
 from turnkeeper.sessions.digest import digest
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.inheritance import inherit
-from turnkeeper.sessions.lifecycle import once
+from turnkeeper.sessions.lifecycle import earlier, once
 from turnkeeper.sessions.repositories import require_repository
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.sessions.validation import checked_options, invalid
@@ -38,8 +38,13 @@ class _Found:
     lineage: list[RolloutFile]
 
 
-async def import_thread(rt: Runtime, new: NewImport, *, key: str | None = None) -> StoredSession:
+async def import_thread(
+    rt: Runtime, new: NewImport, *, key: str | None = None, owner: str | None = None
+) -> StoredSession:
     require_repository(rt.settings, None)
+    repeat = once(f"{owner or ''}/imports", key, msgspec.structs.replace(new, shell=None))
+    if first := await earlier(rt, repeat):
+        return await rt.queries.session(first.session_id)
     options = checked_options(Options(**option_fields(new)), rt.settings)
     found = await asyncio.to_thread(_find, new, user_codex(options).home)
     rollout, session_id = found.lineage[-1], new_id("ses")
@@ -55,9 +60,16 @@ async def import_thread(rt: Runtime, new: NewImport, *, key: str | None = None) 
             d.ThreadChanged(rollout.meta.id if resumable else None),
             redactor.value(_notice(rollout, workspace, summary)),
         ]
-        repeat = once("imports", key, msgspec.structs.replace(new, shell=None))
         session = await inherit(
-            rt, session_id, new.name, workspace, options, stretch.batches, history=history, once=repeat
+            rt,
+            session_id,
+            new.name,
+            workspace,
+            options,
+            stretch.batches,
+            owner=owner,
+            history=history,
+            once=repeat,
         )
     except Exception:
         await asyncio.to_thread(remove_tree, folder)

@@ -58,8 +58,8 @@ async def upload_handoff(rt: Rt, request: Request) -> Upload:
 
 
 @router.route("POST", "/handoffs/{upload}/resume", 201)
-async def resume_handoff(rt: Rt, upload: str, body: NewResume) -> Resumed:
+async def resume_handoff(rt: Rt, caller: TheCaller, upload: str, body: NewResume) -> Resumed:
     """Restore the work in `workspace` or a clone, and make a session there. This uses the upload up."""
     if rt.settings.temporal:
-        return await shared_uploads.resume(rt, upload, body)
-    return await resuming.resume(rt, upload, body)
+        return await shared_uploads.resume(rt, upload, body, caller.name)
+    return await resuming.resume(rt, upload, body, caller.name)

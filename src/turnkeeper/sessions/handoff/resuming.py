@@ -32,6 +32,7 @@ from turnkeeper.sessions.runners.choice import check_session
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.sessions.validation import check_name, checked_options, invalid
 from turnkeeper.settings import Settings
+from turnkeeper.store.journal import require_place
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.carry.blobs import Blobs
 from turnkeeper.workspace.carry.capture import repository_of
@@ -74,7 +75,7 @@ async def receive(settings: Settings, content: AsyncIterable[bytes], stated_size
     return Upload(folder.name, summary)
 
 
-async def resume(rt: Runtime, upload_id: str, new: NewResume) -> Resumed:
+async def resume(rt: Runtime, upload_id: str, new: NewResume, owner: str | None) -> Resumed:
     """The upload is used up, whether this succeeds or not."""
     folder = scratch_root(rt.settings) / upload_id
     try:
@@ -88,18 +89,35 @@ async def resume(rt: Runtime, upload_id: str, new: NewResume) -> Resumed:
     async with discarding(folder):
         with await asyncio.to_thread(zipfile.ZipFile, file) as verified:
             archive = await asyncio.to_thread(Archive, verified, rt.settings.max_handoff_bytes)
-            return await _resume(rt, folder, archive, new)
+            return await _resume(rt, folder, archive, new, owner)
 
 
-async def _resume(rt: Runtime, staging: Path, archive: Archive, new: NewResume) -> Resumed:
-    settings, session_id = rt.settings, new_id("ses")
-    description = await asyncio.to_thread(read_description, archive)
-    contents, same_thread = description.contents, description.thread_id is not None and not new.fresh
-    options = checked_options(_options(new, contents), settings)
-    await _require_free_name(rt, new.name)
+async def _resume(rt: Runtime, staging: Path, archive: Archive, new: NewResume, owner: str | None) -> Resumed:
     if (new.workspace is None) == (new.repository is None):
         raise invalid("A resume needs either a `workspace` or a `repository`.")
-    tree, blobs = description.tree, Blobs(staging / layout.BLOBS)
+    check_name(new.name)
+    # Storing the session would find out too, but only after the files were restored.
+    await rt.database.write(partial(require_place, name=new.name, owner=owner))
+    description = await asyncio.to_thread(read_description, archive)
+    contents, same_thread = description.contents, _same_thread(description, new)
+    session = await _make_session(rt, staging, archive, description, new, owner)
+    async with rt.shelf.opened(session):
+        differs = await asyncio.to_thread(_status_differences, Path(session.workspace), contents)
+    check = await _check(rt, session, staging, new)
+    return Resumed(view(await rt.queries.session(session.id)), contents, same_thread, differs, check)
+
+
+async def _make_session(
+    rt: Runtime,
+    staging: Path,
+    archive: Archive,
+    description: layout.Description,
+    new: NewResume,
+    owner: str | None,
+) -> StoredSession:
+    settings, session_id, tree, contents = rt.settings, new_id("ses"), description.tree, description.contents
+    options, same_thread = checked_options(_options(new, contents), settings), _same_thread(description, new)
+    blobs = Blobs(staging / layout.BLOBS)
     unpack = partial(restore, tree, blobs, branch=new.branch, limit=settings.max_handoff_bytes)
     clone = None if new.repository is None else await clone_for(rt, session_id, new.repository, tree.history)
     if clone:
@@ -127,27 +145,21 @@ async def _resume(rt: Runtime, staging: Path, archive: Archive, new: NewResume) 
         history.insert(0, d.ThreadChanged(description.thread_id))
     store = partial(inherit, past=_past(archive, redactor)) if same_thread else establish
     source = clone.source if clone else None
-    session = await store(
-        rt, session_id, new.name, workspace, options, source=source, history=history, furnish=furnish
+    return await store(
+        rt,
+        session_id,
+        new.name,
+        workspace,
+        options,
+        source=source,
+        owner=owner,
+        history=history,
+        furnish=furnish,
     )
-    async with rt.shelf.opened(session):
-        differs = await asyncio.to_thread(_status_differences, workspace, contents)
-    check = await _check(rt, session, staging, new)
-    return Resumed(view(await rt.queries.session(session_id)), contents, same_thread, differs, check)
 
 
-async def _require_free_name(rt: Runtime, name: str | None) -> None:
-    """Storing the session would find out too, but only after the files were restored."""
-    if name is None:
-        return
-    check_name(name)
-    try:
-        await rt.queries.session(name)
-    except TurnkeeperError as error:
-        if error.code != "session_not_found":
-            raise
-    else:
-        raise TurnkeeperError.of("session_exists", f"There is already a session {name!r}.")
+def _same_thread(description: layout.Description, new: NewResume) -> bool:
+    return description.thread_id is not None and not new.fresh
 
 
 def _options(new: NewResume, contents: Contents) -> Options:

@@ -43,7 +43,7 @@ async def receive(rt: Runtime, content: AsyncIterable[bytes], stated_size: int) 
     return Upload(upload_id, verified.summary)
 
 
-async def resume(rt: Runtime, upload_id: str, new: NewResume) -> Resumed:
+async def resume(rt: Runtime, upload_id: str, new: NewResume, owner: str | None) -> Resumed:
     # First, so that the caller can name a repository without uploading again.
     require_repository(rt.settings, new.repository)
     vault, (prefix, _, digits) = rt.sealing.vault, upload_id.partition("_")
@@ -57,7 +57,7 @@ async def resume(rt: Runtime, upload_id: str, new: NewResume) -> Resumed:
 
     here = await resuming.receive(rt.settings, pieces(), 0)
     await vault.clear(upload_id)
-    return await resuming.resume(rt, here.id, new)
+    return await resuming.resume(rt, here.id, new, owner)
 
 
 async def _discard_abandoned(rt: Runtime) -> None:
