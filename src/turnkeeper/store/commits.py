@@ -75,7 +75,7 @@ def commit(
 ) -> Commit:
     """Add records to the session whose `state` was locked in this transaction.
 
-    What is not `news` stays out of the feed.
+    What is not `news` stays out of the feed, and its tokens count against no quota.
     """
     first_record, configured, used = state.records + 1, state.configured, state.usage.total_tokens
     events = reduce(state, records, now)
@@ -107,7 +107,7 @@ def commit(
         connection.execute(_SAVE, row)
     if state.configured != configured:
         projections.project_options(connection, state.session_id, records[state.configured - first_record])
-    if state.usage.total_tokens != used:
+    if news and state.usage.total_tokens != used:
         quotas.charge(connection, state.session_id, state.usage.total_tokens - used)
     projections.project_events(connection, events, news=news)
     return Commit(state, events, lines, records[-1] if records else b"")

@@ -69,6 +69,15 @@ class Claim:
     epoch: int
 
 
+def require_place(connection: Connection, name: str | None, owner: str | None) -> None:
+    """Refuse a new session whose name is taken, or whose owner may have no more."""
+    namesake = select(sessions.c.id).where(sessions.c.name == name, sessions.c.owner == owner)
+    if name and connection.scalar(namesake):
+        raise TurnkeeperError.of("session_exists", f"There is already a session {name!r}.")
+    if owner:
+        quotas.require_room(connection, owner)
+
+
 class Journal:
     def __init__(self, database: Database, worker: str | None = None) -> None:
         self.database, self._worker = database, worker
@@ -91,11 +100,7 @@ class Journal:
             now, state = time.time(), State(session_id)
             if once:
                 once.refuse_repeat(connection)
-            namesake = select(sessions.c.id).where(sessions.c.name == name, sessions.c.owner == owner)
-            if name and connection.scalar(namesake):
-                raise TurnkeeperError.of("session_exists", f"There is already a session {name!r}.")
-            if owner:
-                quotas.require_room(connection, owner)
+            require_place(connection, name, owner)
             row = {
                 **dict.fromkeys(("needs_host", "records", "spool_offset", "spool_held_from", "epoch"), 0),
                 "id": session_id,

@@ -2,7 +2,7 @@
 
 from turnkeeper.protocol.api import Session
 from turnkeeper.protocol.threads import NewImport, NewTerminal, TakenIn, Terminal
-from turnkeeper.server.context import IdempotencyKey, Rt, TheSession
+from turnkeeper.server.context import IdempotencyKey, Rt, TheCaller, TheSession
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import importing, terminal
 from turnkeeper.sessions.lifecycle import view
@@ -11,9 +11,9 @@ router = Router()
 
 
 @router.route("POST", "/imports", 201)
-async def import_thread(rt: Rt, body: NewImport, key: IdempotencyKey = None) -> Session:
+async def import_thread(rt: Rt, caller: TheCaller, body: NewImport, key: IdempotencyKey = None) -> Session:
     """Make a session from a Codex thread, with its history. The thread's own files are only read."""
-    return view(await importing.import_thread(rt, body, key=key))
+    return view(await importing.import_thread(rt, body, key=key, owner=caller.name))
 
 
 @router.route("POST", "/sessions/{session}/terminals", 201)
