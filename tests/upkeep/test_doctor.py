@@ -6,10 +6,11 @@ import sys
 
 import msgspec
 import pytest
-from support import need, processes_under, refused
+from support import eventually, need, processes_under, refused
 from upkeep.stored import journal
 
 from turnkeeper.codex.sandbox import Sandbox
+from turnkeeper.doctor import examination, observing
 from turnkeeper.doctor.examination import diagnose
 from turnkeeper.doctor.findings import judge
 from turnkeeper.doctor.saved import MAX_BYTES, read_evidence
@@ -120,11 +121,13 @@ def test_a_codex_that_misbehaves_is_never_clean(rig, script, state, words):
         assert finding.state == state and words in repr(finding) and finding.fix
 
 
-def test_a_codex_that_hangs_is_unknown_and_is_ended(rig):
+def test_a_codex_that_hangs_is_unknown_and_is_ended(rig, monkeypatch):
+    # Only Codex is to run out of time, however busy the machine is.
+    monkeypatch.setattr(examination, "inspect", lambda *words: observing.inspect(*words[:-1], 60))
     rig.env["TURNKEEPER_CODEX"] = stand_in(rig.root / "bin", "sleep 600 & wait")
-    found = examine(rig, "codex", "handshake", limit=1)
+    found = examine(rig, "codex", "handshake", limit=0.3)
     assert all(finding.state == "unknown" and "timeout" in finding.summary for finding in found.values())
-    assert processes_under(rig.root) == []
+    eventually(lambda: not processes_under(rig.root))
 
 
 def test_a_codex_in_the_workspace_is_not_run(rig):

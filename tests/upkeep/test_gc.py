@@ -30,10 +30,11 @@ def age(*paths):
 
 @contextmanager
 def sleeper(cwd=None, **env):
-    with subprocess.Popen(
-        [sys.executable, "-S", "-c", "input()"], stdin=subprocess.PIPE, cwd=cwd, env=env
-    ) as child:
+    command = [sys.executable, "-S", "-c", "input('>')"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=cwd, env=env) as child:
         try:
+            # For a moment after `exec`, a process shows no environment.
+            child.stdout.read(1)
             yield child
         finally:
             child.kill()

@@ -52,16 +52,6 @@ def test_a_report_states_what_ran_and_failed_and_holds_nothing_private(rig, clie
     assert (rested.now.state, rested.now.running_turn, rested.now.processes) == ("asleep", None, 0)
 
 
-def test_a_turn_that_no_codex_ran_is_not_given_an_earlier_ones_version(rig, client, session):
-    client.run(session, "spend some tokens")
-    client.sleep(session)
-    client.update_session(session, token_budget=1)
-    assert client.run(session, "more").error.code == "token_budget_exceeded"
-    report = client.report(session)
-    assert (report.turn.number, report.codex_version) == (2, None)
-    assert "Codex's version" in report.not_collected
-
-
 @pytest.mark.parametrize(
     ("detail", "content", "expected"),
     [
@@ -82,7 +72,7 @@ def test_an_excerpt_keeps_only_plain_words_that_are_not_the_sessions(detail, con
     assert str(excerpt) == expected
 
 
-def test_an_imported_session_is_reported_with_its_rollouts_version(rig, client, session, tmp_path):
+def test_the_version_is_that_of_the_codex_that_ran_the_turn_if_any_did(rig, client, session, tmp_path):
     client.run(session, "hello")
     client.sleep(session)
     (rollout,) = (rig.data / "sessions" / session / "rollouts").rglob("*.jsonl")
@@ -94,3 +84,9 @@ def test_an_imported_session_is_reported_with_its_rollouts_version(rig, client, 
     report = client.report("rescued")
     assert (report.codex_version, report.inherited, report.model) == ("0.150.1", True, "gpt-5.5")
     assert (report.platform, report.retries.automatic) == (None, None)
+
+    client.update_session(session, token_budget=1)
+    assert client.run(session, "more").error.code == "token_budget_exceeded"
+    report = client.report(session)
+    assert (report.turn.number, report.codex_version) == (2, None)
+    assert "Codex's version" in report.not_collected

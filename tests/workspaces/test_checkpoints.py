@@ -227,6 +227,24 @@ def test_ignore_rules_are_the_users_and_a_file_added_by_force_is_covered(repo, w
     assert session.changed() == {"build/keep.txt": "modified"}
 
 
+@pytest.mark.parametrize("rules", [{}, {".gitignore": ""}])
+def test_a_file_added_by_force_stays_covered_when_it_is_deleted_and_comes_back(repo, watch, rules):
+    forced = {"build/keep.txt": "one", ".env": "one"}
+    write(repo, {**forced, "build/other.txt": "ignored"})
+    git(repo, "add", "-f", *forced)
+    files, session = contents(repo), watch()
+    with session.turn():
+        write(repo, rules)
+        for name in forced:
+            (repo / name).unlink()
+    session.undo()
+    assert session.changed() == {}
+    with session.turn():
+        write(repo, dict.fromkeys(forced, "two"))
+    session.undo()
+    assert contents(repo) == files
+
+
 def test_only_the_workspace_is_covered_and_nothing_private_in_it(repo, watch):
     write(repo, {"build/inside/a.txt": "a"})
     session = watch(repo / "src", private=(repo / "src" / "data",))

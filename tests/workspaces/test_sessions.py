@@ -153,7 +153,9 @@ def test_a_read_only_turn_answers_only_for_what_was_approved(client, model, fold
 
 
 def test_a_worktree_session_from_the_command_line(rig, client, model, folder):
-    write(folder, {".gitignore": ".env\nvenv/\n", ".env": "A=1\n", "app/wip.txt": "mine\n"})
+    write(
+        folder, {".gitignore": ".env\nvenv/\n", ".env": "A=1\n", "app/wip.txt": "mine\n", "big": "x" * 5000}
+    )
     setup = (
         f"mkdir venv; curl -s -o venv/got {model.url}/models; cat {rig.data}/server.json > venv/leak; true"
     )
@@ -162,6 +164,7 @@ def test_a_worktree_session_from_the_command_line(rig, client, model, folder):
     first = rig.cli(*flags, "--copy", "../.env", "--setup", setup, "work")
 
     assert first.returncode == 0 and "on the branch turnkeeper/task" in first.stderr, first.stderr
+    assert "Not copied: big (untracked" in first.stderr
     (seen,) = outputs(client, "task")
     assert "?? ./\nA=1\n" in seen and "models" in seen and client.endpoint.token not in seen
     assert not (folder / "app" / "made.txt").exists()
@@ -208,28 +211,6 @@ def test_a_worktree_that_cannot_be_made_leaves_nothing(rig, client, folder):
     with refused("workspace_invalid"):
         client.create_session(folder, worktree=True)
     assert set((rig.data / "sessions").iterdir()) == sessions
-
-
-def test_stop_ends_a_set_up_command_and_a_stuck_git_and_leaves_no_worktree(rig, client, folder):
-    def running():
-        return [process.info["cmdline"] for process in processes_under(rig.root)]
-
-    stuck = rig.repository("stuck")
-    os.mkfifo(stuck / ".git" / "silent")
-    rig.git("config", "include.path", "silent", cwd=stuck)
-    client.sessions()
-    with ThreadPoolExecutor() as pool:
-        creating = [
-            pool.submit(client.create_session, place, worktree=True, setup="trap '' TERM; sleep 600")
-            for place in (folder, stuck)
-        ]
-        eventually(lambda: ["sleep", "600"] in running() and any("rev-parse" in words for words in running()))
-        assert client.stop_server()
-        # The server lets go of its lock a moment before it exits.
-        assert [words for words in running() if words and "serve" not in words] == []
-        assert [future.exception().code for future in creating] == ["server_stopped"] * 2
-    eventually(lambda: not running())
-    assert rig.git("branch", cwd=folder) == "* main\n"
 
 
 def test_an_approved_command_runs_in_the_worktree_with_what_it_asked_for(rig, client, model, folder):
@@ -295,3 +276,25 @@ def test_a_rule_forbids_but_never_opens_the_sandbox(rig, client, model, whose):
     assert {"plain", "README.md"} <= contents(Path(session.workspace)).keys()
     assert not (rig.home / "escalated").exists()
     assert "the other's work" not in model.requests[-1].text
+
+
+def test_stop_ends_a_set_up_command_and_a_stuck_git_and_leaves_no_worktree(rig, client, folder):
+    def running():
+        return [process.info["cmdline"] or [] for process in processes_under(rig.root)]
+
+    stuck = rig.repository("stuck")
+    os.mkfifo(stuck / ".git" / "silent")
+    rig.git("config", "include.path", "silent", cwd=stuck)
+    client.sessions()
+    with ThreadPoolExecutor() as pool:
+        creating = [
+            pool.submit(client.create_session, place, worktree=True, setup="trap '' TERM; sleep 600")
+            for place in (folder, stuck)
+        ]
+        eventually(lambda: ["sleep", "600"] in running() and any("rev-parse" in words for words in running()))
+        assert client.stop_server()
+        # The server lets go of its lock a moment before it exits.
+        assert [words for words in running() if words and "serve" not in words] == []
+        assert [future.exception().code for future in creating] == ["server_stopped"] * 2
+    eventually(lambda: not running())
+    assert rig.git("branch", cwd=folder) == "* main\n"

@@ -10,11 +10,12 @@ from turnkeeper.workspace.worktrees import Plan, Worktree
 
 @pytest.fixture
 def make(repo, tmp_path):
-    def make(name="task", parent=None, private=()):
+    def make(name="task", parent=None, private=(), set_up=None):
         session_id = f"ses_{len(list(tmp_path.glob('ses_*'))):06}"
         plan = Plan(checkout=str(repo), prefix="", common_dir=str(repo / ".git"), copy=(), setup=None)
         worktree = Worktree(tmp_path / session_id, plan)
         worktree.create(scope_of(parent.root if parent else repo, private), session_id, name)
+        write(worktree.root, set_up or {})
         worktree.begin(parent)
         return worktree
 
@@ -91,13 +92,13 @@ def test_a_private_place_in_the_checkout_is_neither_copied_nor_applied_to(repo, 
     write(repo, {"state/token": "secret"})
     worktree = make(private=(repo / "state",))
     assert not (worktree.root / "state").exists()
-    write(worktree.root, {"state/config.toml": "notify = 'anything'"})
+    write(worktree.root, {"state/config.toml": "notify = 'anything'", "GIT~1/config": "[core]"})
     assert applied(worktree) == {}
 
 
 def test_work_is_saved_once_it_is_in_the_checkout_or_on_a_branch(repo, make):
     write(repo, {"wip.txt": "mine"})
-    worktree = make()
+    worktree = make(set_up={"made.lock": "new", "poem.txt": "rewritten", "wip.txt": "mine, formatted"})
     write(worktree.root, {"made.txt": "made", "node_modules/a/index.js": ""})
     assert worktree.unsaved() == ["made.txt"]
     applied(worktree)
@@ -131,7 +132,8 @@ def test_removal_leaves_only_a_branch_that_has_commits(repo, make):
     with refused("git_failed"):
         orphan.unsaved()
     orphan.remove()
-    assert not orphan.root.exists()
+    with refused("workspace_invalid"):
+        applied(orphan)
 
 
 def test_a_fork_carries_its_parents_work_after_the_parent_has_gone(repo, make):
@@ -156,6 +158,7 @@ def test_only_the_repositorys_own_files_are_copied_in(repo, tmp_path):
         "build/out/secret",
         ".git/config",
         "keys",
+        "**/.env",
         ".",
     ):
         with refused("invalid_request"):

@@ -168,7 +168,7 @@ def _git_state(seen: Observation) -> _Verdict | None:
         return None
     if not lines:
         # Git warns, and exits with 0, when there are folders that it could not look into.
-        return None if seen.stderr.strip() else _Verdict("clean", "no uncommitted changes")
+        return None if seen.stderr.strip() else _Verdict("clean", "no uncommitted changes outside submodules")
     if any(line.startswith(_CONFLICTS) for line in lines):
         return _Verdict("warning", "unresolved conflicts", "Resolve them, or abort the merge or rebase.")
     count = f"at least {len(lines) - 1}" if lines[-1] == CUT else len(lines)

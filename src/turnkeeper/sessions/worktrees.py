@@ -28,6 +28,11 @@ from turnkeeper.workspace.seeds import Seed
 from turnkeeper.workspace.threads import in_thread
 from turnkeeper.workspace.worktrees import Plan, Worktree
 
+_HOW_TO_SAVE = (
+    "Keep it with `turnkeeper apply`, copying any ignored or skipped files yourself, "
+    "or discard it with `turnkeeper rm --force`."
+)
+
 
 @dataclass(frozen=True)
 class Place:
@@ -89,7 +94,7 @@ async def require_saved(settings: Settings, session_id: str) -> None:
         raise TurnkeeperError.of("work_unsaved", detail) from error
     if worktree and paths:
         detail = f"Only in {worktree.root}: {listed(paths)}."
-        raise TurnkeeperError.of("work_unsaved", detail, paths=paths[:MAX_NAMED])
+        raise TurnkeeperError.of("work_unsaved", detail, hint=_HOW_TO_SAVE, paths=paths[:MAX_NAMED])
 
 
 def remove_session_folder(folder: Path) -> None:

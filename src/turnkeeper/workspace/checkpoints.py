@@ -237,7 +237,8 @@ class Checkpoints:
     def _take(self) -> Checkpoint:
         latest, index_time = self.latest(), self.scope.index_time()
         scan = Scan(self._working, self.scope)
-        gaps = scan.run(newly_tracked=latest is None or latest.index_time != index_time)
+        last = latest.gaps if latest else Gaps()
+        gaps = scan.run(last, newly_tracked=latest is None or latest.index_time != index_time)
         if latest and not scan.changed and gaps == latest.gaps:
             taken = Checkpoint(latest.commit, gaps, index_time)
         else:

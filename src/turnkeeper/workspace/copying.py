@@ -15,7 +15,10 @@ def matches(pattern: str, folder: Path, scope: Scope) -> list[Path]:
     """What a name, or else a glob, in `folder` stands for. All of it must be the repository's own."""
     root = Path(scope.root)
     private = [root / name for name in scope.private]
-    # No recursion: `**` would follow links, in circles too.
+    if "**" in pattern:
+        # It would follow links, in circles too.
+        detail = f"`copy` names {pattern!r}, but `**` is not supported."
+        raise TurnkeeperError.of("invalid_request", detail, hint="Name each depth, as in `*/.env`.")
     literal = glob.escape(pattern) if os.path.lexists(folder / pattern) else pattern
     names = glob.glob(literal, root_dir=folder, include_hidden=True)
     paths = sorted(Path(os.path.normpath(folder / name)) for name in names)

@@ -159,6 +159,9 @@ class Git:
         except subprocess.TimeoutExpired:
             raise TooSlow.of("git_failed", f"git {command} took over {timeout:g} seconds.") from None
         except OSError as error:
+            if not os.path.isdir(self.folder):
+                hint = "Put the folder back, or start a new session."
+                raise TurnkeeperError.of("workspace_invalid", f"{self.folder} is gone.", hint=hint) from error
             raise TurnkeeperError.of("git_failed", f"git {command} did not start: {error}") from error
 
     def _environment(self, command: str) -> dict[str, str]:

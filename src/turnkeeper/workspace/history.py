@@ -38,9 +38,10 @@ def changes_during(store: Checkpoints, spans: Iterable[tuple[str, str]]) -> Chan
     for (before, after), changes in zip(spans, compare_each(store.git, spans), strict=True):
         skipped |= gaps[before].skipped | gaps[after].skipped
         unseen = {*gaps[before].skipped, *gaps[before].ignored}
+        absent = set(gaps[before].absent)
         for change in changes:
             path = change.path
-            if change.old is None and is_among(path, unseen):
+            if change.old is None and is_among(path, unseen) and path not in absent:
                 # It may have been there all along, as `.env` is when its rule goes: undo must not delete it.
                 skipped.setdefault(path, "it was ignored or skipped before")
             elif change.new or path not in gaps[after].skipped:

@@ -67,9 +67,9 @@ class Merge:
 
     def _consider(self, change: Change) -> None:
         found = self.tree.read(change.path)
-        if _is(found, change.new):
+        if is_version(found, change.new):
             return
-        if _is(found, change.old):
+        if is_version(found, change.old):
             self.edits.append(Edit(change.path, change.status, change.new))
         elif not (
             found and change.old and change.new and (both := self._both(found, change.old, change.new))
@@ -93,7 +93,7 @@ class Merge:
         return None if merged is None else Version(mode, merged)
 
 
-def _is(found: Version | None, entry: Entry | None) -> bool:
+def is_version(found: Version | None, entry: Entry | None) -> bool:
     if found is None or entry is None:
         return found is None and entry is None
     return found.mode == entry.mode and holds(entry, found.content)

@@ -1,6 +1,7 @@
 """Brings a checkpoint folder's index up to date. If nothing has changed, that takes one `git status`."""
 
 import os
+import re
 import stat
 from collections import Counter
 from dataclasses import replace
@@ -16,6 +17,8 @@ _STATUS = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all
 _STATUS_TIMEOUT = 120
 # How many times the limit for one file the new files in a folder may add up to.
 FOLDER_FACTOR = 25
+# Under WSL, `apply` would write such a path into the git folder of a checkout on a Windows drive.
+_GIT_ON_NTFS = re.compile(r"(?:^|[/\\])(?:\.git|git~1)[. ]*(?:$|[/\\:])", re.IGNORECASE)
 
 
 class Scan:
@@ -30,7 +33,7 @@ class Scan:
         # Whether the index may now differ from HEAD.
         self.changed = False
 
-    def run(self, *, newly_tracked: bool) -> Gaps:
+    def run(self, last: Gaps, *, newly_tracked: bool) -> Gaps:
         """`newly_tracked` says that the user may have added an ignored file by force."""
         prefix, ignored = self._scope.prefix, []
         git = replace(self._git, env=_MAY_REFRESH)
@@ -46,11 +49,7 @@ class Scan:
                 self._drop.append(path)
             elif unstaged != " ":
                 self._consider(path, indexed=unstaged != "?")
-        if ignored and newly_tracked:
-            names = set(ignored)
-            for path in self._tracked:
-                if path.startswith(prefix) and is_among(path, names):
-                    self._consider(path, indexed=False)
+        absent = self._find_forced(set(ignored), last.absent, newly_tracked=newly_tracked)
         if set(folders_of(prefix)).intersection(ignored):
             self._skipped[prefix] = "git ignores the whole workspace"
         self._skip_heavy_folders()
@@ -58,7 +57,23 @@ class Scan:
             if paths:
                 self._git.run("update-index", "-z", *action, "--stdin", input=join_paths(sorted(paths)))
                 self.changed = True
-        return Gaps(self._skipped, [path for path in ignored if path not in self._add])
+        ignored = [path for path in ignored if path not in self._add]
+        return Gaps(self._skipped, ignored, sorted(absent - self._add - self._skipped.keys()))
+
+    def _find_forced(self, ignored: set[str], absent: list[str], *, newly_tracked: bool) -> set[str]:
+        """Take in the files that the user tracks against a rule. Returns those that are deleted."""
+        missing = {path for path in absent if not newly_tracked or path in self._tracked}
+        if self._drop:
+            matching = self._git.paths("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+            missing |= {path for path in set(matching).intersection(self._drop) if path in self._tracked}
+        new_rules = any(path.endswith(".gitignore") for path in self._add)
+        for path in self._tracked if ignored and (newly_tracked or new_rules) else absent:
+            if path.startswith(self._scope.prefix) and is_among(path, ignored):
+                if os.path.lexists(f"{self._scope.root}/{path}"):
+                    self._consider(path, indexed=False)
+                else:
+                    missing.add(path)
+        return missing
 
     def _consider(self, path: str, *, indexed: bool) -> None:
         try:
@@ -94,6 +109,8 @@ class Scan:
 
     def _reason_to_skip(self, path: str, found: os.stat_result) -> str | None:
         file, limit = f"{self._scope.root}/{path}", self._scope.max_untracked_bytes
+        if _GIT_ON_NTFS.search(path):
+            return "a name that Windows takes for .git"
         if stat.S_ISLNK(found.st_mode):
             return None
         if stat.S_ISDIR(found.st_mode):

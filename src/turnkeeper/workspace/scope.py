@@ -74,3 +74,5 @@ class Gaps(Struct, frozen=True):
     # With the reason for each.
     skipped: dict[str, str] = {}
     ignored: list[str] = []
+    # Tracked although a rule ignores them, and deleted. `git status` would not show their return.
+    absent: list[str] = []

@@ -54,7 +54,9 @@ class Seed:
             for source, target in ((entry, link), (link, self.git_dir)):
                 source.parent.mkdir(parents=True, exist_ok=True)
                 source.unlink(missing_ok=True)
-                source.symlink_to(os.path.relpath(target, source.parent))
+                source.symlink_to(
+                    os.path.relpath(target.parent.resolve() / target.name, source.parent.resolve())
+                )
 
     def sprout(self, git_dir: Path) -> None:
         """Make a member's git folder like the seed, out of links. What is written there replaces them."""
@@ -73,7 +75,7 @@ class Seed:
         """The sessions' ids."""
         with contextlib.suppress(FileNotFoundError), os.scandir(self.folder / "members") as entries:
             for entry in entries:
-                if os.path.realpath(entry) == os.fspath(self.git_dir):
+                if os.path.realpath(entry) == os.path.realpath(self.git_dir):
                     yield entry.name
 
     def remove_if_unused(self) -> None:

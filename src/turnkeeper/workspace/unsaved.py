@@ -5,13 +5,15 @@ from pathlib import Path
 from turnkeeper.workspace.checkpoints import Checkpoints
 from turnkeeper.workspace.git import Git, printable
 from turnkeeper.workspace.history import changes_during
-from turnkeeper.workspace.merging import Merge
+from turnkeeper.workspace.merging import Merge, is_version
+from turnkeeper.workspace.objects import compare
 from turnkeeper.workspace.regenerable import is_regenerable
 from turnkeeper.workspace.scope import folders_of
 from turnkeeper.workspace.tree import WorkingTree
 
 
-def unsaved_work(store: Checkpoints, origin: str, checkout: Path, ready_at: float) -> list[str]:
+def unsaved_work(store: Checkpoints, copied: str, origin: str, checkout: Path, ready_at: float) -> list[str]:
+    """The set-up command took the files from `copied` to `origin`, and can do so again."""
     own, now = store.scope.repository, store.take()
     changes = changes_during(store, [(origin, now.commit)]).files
     merge = Merge.plan(store.git, changes, checkout)
@@ -26,7 +28,9 @@ def unsaved_work(store: Checkpoints, origin: str, checkout: Path, ready_at: floa
     # The user's own uncommitted work, which they may have cleared from their checkout since.
     if inherited := uncommitted - {change.path for change in changes}:
         here, there = WorkingTree(own.root), WorkingTree(checkout)
-        cleared = inherited - _uncommitted(Git(checkout))
+        set_up = {change.path: change.old for change in compare(store.git, copied, origin)}
+        again = {path for path, old in set_up.items() if old is None or is_version(there.read(path), old)}
+        cleared = inherited - again - _uncommitted(Git(checkout))
         unsaved |= {path for path in cleared if here.read(path) not in (None, there.read(path))}
     unseen = (*now.gaps.skipped, *(path for path in now.gaps.ignored if not _regenerable(own.root, path)))
     unsaved |= {path for path in unseen if _touched(own.root / path, ready_at)}

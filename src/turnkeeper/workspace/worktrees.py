@@ -24,8 +24,9 @@ from turnkeeper.workspace.scope import Scope
 from turnkeeper.workspace.seeding import copy_index
 from turnkeeper.workspace.unsaved import unsaved_work
 
-# Points among the checkpoints: what the user's checkout had at first, and what it has been given since.
-ORIGIN, APPLIED = "origin", "applied"
+# Points among the checkpoints: what the user's checkout had, that after the set-up command, and what
+# the checkout has been given since.
+COPIED, ORIGIN, APPLIED = "copied", "origin", "applied"
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -86,6 +87,7 @@ class Worktree:
             )
         self.checkpoints.create(model)
         taken = self.checkpoints.take()
+        self.checkpoints.mark(Mark(COPIED, "at", taken.commit), durable=False)
         # Git can trip over another worktree that is half made.
         with locked(source.common_dir):
             self._save(branch=self._free_branch(session_id, name), base=head.stdout.decode().strip())
@@ -104,7 +106,7 @@ class Worktree:
         points: dict[str, str | None] = {ORIGIN: store.take().commit}
         if parent:
             store.share(parent.checkpoints)
-            points |= {name: parent.checkpoints.point(name) for name in (ORIGIN, APPLIED)}
+            points |= {name: parent.checkpoints.point(name) for name in (COPIED, ORIGIN, APPLIED)}
         for name, commit in points.items():
             if commit:
                 store.mark(Mark(name, "at", commit))
@@ -125,10 +127,10 @@ class Worktree:
         """What is neither on a branch nor in the user's checkout. Raises if that is unknown."""
         if self.plan.ready_at is None or not self.root.exists():
             return []
-        origin = self.checkpoints.point(ORIGIN)
-        if origin is None:
+        copied, origin = map(self.checkpoints.point, (COPIED, ORIGIN))
+        if copied is None or origin is None:
             raise TurnkeeperError.of("no_checkpoints", "The worktree's checkpoints are gone.")
-        return unsaved_work(self.checkpoints, origin, self.checkout, self.plan.ready_at)
+        return unsaved_work(self.checkpoints, copied, origin, self.checkout, self.plan.ready_at)
 
     def remove(self) -> None:
         """Whatever it holds. A branch with unmerged commits stays. It can be repeated after a crash."""

@@ -9,6 +9,7 @@ from turnkeeper.protocol.state import State
 from turnkeeper.sessions import lifecycle
 from turnkeeper.sessions.cleanup.sweep import Sweep, require_unused
 from turnkeeper.sessions.cleanup.usage import measure
+from turnkeeper.sessions.repositories import require_fetched
 from turnkeeper.sessions.worktrees import require_saved
 from turnkeeper.store.database import Database
 from turnkeeper.store.outbox import unpublished
@@ -40,11 +41,10 @@ async def remove_history(sweep: Sweep, session: StoredSession) -> bool:
     with sweep.considering("history", folder, session.id):
         if session.state.queue:
             raise TurnkeeperError.of("session_busy", "It has turns that are held.")
-        if session.source:
-            raise TurnkeeperError.of("work_unsaved", "Whether its clone's work was pushed is unknown.")
         size = await rt.database.read(journal_size) + await in_thread(measure, folder)
         await in_thread(require_unused, folder)
         await require_saved(rt.settings, session.id)
+        await require_fetched(rt, session)
         if not sweep.dry_run:
             await rt.journal.append(session.id, close_if_still_unused)
             await lifecycle.remove(rt, session)
