@@ -82,7 +82,9 @@ def command(
         _require_source(session, source)
         _require_place(client, session, folder, wants_worktree=any(place.values()))
     elif place["worktree"] and not (as_json or session.source):
-        note(f"Working in {session.workspace}, on the branch {client.worktree(session.id).branch}.")
+        for event in client.events(session.id, follow=False):
+            if event.type == "worktree.created":
+                note(event.data["message"])
     try:
         turn = client.send(session.id, input, **request, options=options)  # type: ignore[arg-type]
     except TurnkeeperError as error:
