@@ -18,6 +18,7 @@ from turnkeeper.files import replacing
 from turnkeeper.protocol.api import Input, Turn
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.events import Event
+from turnkeeper.protocol.turns import advanced
 
 T = TypeVar("T")
 
@@ -45,9 +46,9 @@ class AsyncClient(Api, Awaiting):
         return await self.wait(await self.send(session, input, **turn))
 
     async def wait(self, turn: Turn) -> Turn:
-        async for _ in self.follow(turn):
-            pass
-        return await self.turn(turn.session_id, turn.id)
+        async for event in self.follow(turn):
+            turn = advanced(turn, event)
+        return turn
 
     def follow(self, turn: Turn) -> AsyncIterator[Event]:
         return self._events(Stream.of_turn(turn))

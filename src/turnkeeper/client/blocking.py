@@ -4,6 +4,7 @@ import http.client
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from functools import reduce
 from pathlib import Path
 from typing import TypeVar, Unpack
 from urllib.parse import urlsplit
@@ -16,6 +17,7 @@ from turnkeeper.client.streams import Stream
 from turnkeeper.protocol.api import Input, Turn
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.events import Event
+from turnkeeper.protocol.turns import advanced
 
 T = TypeVar("T")
 
@@ -43,9 +45,8 @@ class Client(Api, Blocking):
         return self.wait(self.send(session, input, **turn))
 
     def wait(self, turn: Turn) -> Turn:
-        for _ in self.follow(turn):
-            pass
-        return self.turn(turn.session_id, turn.id)
+        # Asking for the turn afterwards would start a server again, if `stop` is what ended it.
+        return reduce(advanced, self.follow(turn), turn)
 
     def follow(self, turn: Turn) -> Iterator[Event]:
         """One turn's events, from its first to `turn.ended`."""

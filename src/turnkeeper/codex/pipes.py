@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 READ_SIZE = 1 << 20
+# Less is not worth a change to the file system.
+FREE_SIZE = 64 << 10
 
 
 def encode_frame(frame: dict[str, Any]) -> bytes:
@@ -53,23 +55,23 @@ class Spool:
 
     def read_lines(self, until: int | None = None) -> list[bytes]:
         """The next whole lines: about `READ_SIZE` of them, or one longer line."""
-        while True:
-            start = self.offset + len(self._unfinished)
-            chunk = os.pread(self._descriptor, READ_SIZE if until is None else until - start, start)
+        end = self.size if until is None else until
+        while (start := self.offset + len(self._unfinished)) < end:
+            chunk = os.pread(self._descriptor, min(end - start, READ_SIZE), start)
             if not chunk:
-                return []
-            whole, newline, rest = chunk.rpartition(b"\n")
-            if newline:
-                data = bytes(self._unfinished) + whole
-                self.offset += len(data) + 1
-                self._unfinished = bytearray(rest)
-                return data.split(b"\n")
+                break
+            *lines, rest = chunk.split(b"\n")
+            if lines:
+                lines[0] = bytes(self._unfinished) + lines[0]
+                self.offset, self._unfinished = start + len(chunk) - len(rest), bytearray(rest)
+                return lines
             self._unfinished += chunk
+        return []
 
     def free(self, before: int) -> None:
         """Punch a hole where output has been journaled. Truncating would lose what Codex writes next."""
         end = before - before % mmap.ALLOCATIONGRANULARITY
-        if end > self._freed and hasattr(mmap, "MADV_REMOVE"):
+        if end - self._freed >= FREE_SIZE and hasattr(mmap, "MADV_REMOVE"):
             with (
                 # Not every file system can do it; the spool then goes with its home.
                 contextlib.suppress(OSError),

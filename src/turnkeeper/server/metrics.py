@@ -4,7 +4,6 @@ import logging
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 
-from turnkeeper.protocol.events import in_feed
 from turnkeeper.store.commits import Commit
 
 log = logging.getLogger("turnkeeper.turns")
@@ -25,7 +24,7 @@ class Metrics:
     def observe(self, commit: Commit) -> None:
         self._commits.inc()
         self._events.inc(len(commit.events))
-        for event in filter(in_feed, commit.events):
+        for event in commit.notable:
             data, running = event.data, commit.state.turn
             trace_id = data.get("trace_id") or (running.queued.trace_id if running else None)
             fields = {"session_id": event.session_id, "turn_id": event.turn_id, "trace_id": trace_id}

@@ -21,6 +21,10 @@ from turnkeeper.store.commits import SpoolCursor
 FASTEST_POLL, SLOWEST_POLL, IDLE_POLL = 0.001, 0.025, 1.0
 # How long output may wait for a commit to share. Before a first token, none of it is worth showing.
 COMMIT_INTERVAL, QUIET_COMMIT_INTERVAL = 0.02, 0.1
+# Nobody reads output that comes at this many bytes a second as it comes, so it goes in larger batches.
+FLOOD_RATE, FLOOD_POLL = 1 << 20, 0.07
+# An ending, and what Codex waits for an answer to.
+_URGENT = (b'"turn/completed"', b'/requestApproval"', b'"item/tool/', b'/elicitation/request"')
 
 
 class Refused(TurnkeeperError):
@@ -42,9 +46,12 @@ class Link:
         self._spool = Spool(home.spool, seat.cursor.held_from)
         self._stream = StreamRedactor(seat.redactor)
         # Rebuilds what redaction was holding back. These lines are in the journal already.
-        self._stream.feed(self._spool.read_lines(until=seat.cursor.offset), seat.cursor.held_from)
-        self._sent_at = self._committed_at = time.monotonic()
-        self._token_awaited = False
+        while (start := self._spool.offset) < seat.cursor.offset and (
+            lines := self._spool.read_lines(seat.cursor.offset)
+        ):
+            self._stream.feed(lines, start)
+        self._waiting_since = self._committed_at = self._pumped_at = time.monotonic()
+        self._token_awaited = self._flooded = False
         # What Codex was started with; unknown after an adoption.
         self.sandbox: Sandbox | None = None
         self.skills_stamp: object = None
@@ -57,20 +64,24 @@ class Link:
     @property
     def poll_interval(self) -> float:
         """Quick after a send, when someone waits for a first token; then slower, which batches."""
-        state = self.seat.state
+        state, waited = self.seat.state, time.monotonic() - self._waiting_since
         slowest = SLOWEST_POLL if state.turn or state.codex.agents or self.seat.has_deferred else IDLE_POLL
-        return min(max((time.monotonic() - self._sent_at) / 50, FASTEST_POLL), slowest)
+        if self._token_awaited:
+            return min(max(waited / 50, FASTEST_POLL), slowest)
+        return min(max(waited / 4, FASTEST_POLL), FLOOD_POLL if self._flooded else slowest)
 
     async def pump(self) -> None:
         """Read what Codex has written so far. A first token and an ending are journaled at once."""
-        end, urgent = self._spool.size, False
-        while (start := self._spool.offset) < end and (lines := self._spool.read_lines()):
+        end, now, urgent = self._spool.size, time.monotonic(), False
+        self._flooded = end - self._spool.offset > (now - self._pumped_at) * FLOOD_RATE
+        self._pumped_at = now
+        while (start := self._spool.offset) < end and (lines := self._spool.read_lines(end)):
             self._stream.redactor = self.seat.redactor
             self._take_in(self._stream.feed(lines, start))
             data = b"".join(lines)
             if self._token_awaited and b'"delta":' in data:
-                self._token_awaited, urgent = False, True
-            urgent = urgent or b'"turn/completed"' in data
+                self._token_awaited, self._waiting_since, urgent = False, now, True
+            urgent = urgent or any(mark in data for mark in _URGENT)
             if self._spool.offset - self.seat.cursor.offset > READ_SIZE // 2:
                 await self.flush()
         patience = QUIET_COMMIT_INTERVAL if self._token_awaited else COMMIT_INTERVAL
@@ -96,7 +107,7 @@ class Link:
         waiting, self._unsent = self._unsent, []
         await self.seat.append([*map(sent, waiting), sent(public)])
         await self._write(b"\n".join([*waiting, line]))
-        self._committed_at, self._token_awaited = self._sent_at, True
+        self._committed_at, self._token_awaited = self._waiting_since, True
 
     def send_with_next(self, frame: dict[str, Any]) -> None:
         """Saves a commit. The frame must hold no secret."""
@@ -159,7 +170,7 @@ class Link:
             await self._fifo.write(line, self._timeout, self.alive)
         except TimeoutError:
             raise TurnkeeperError.of("codex_unresponsive", "Codex stopped reading its input.") from None
-        self._sent_at = time.monotonic()
+        self._waiting_since = time.monotonic()
 
     def _take_in(self, lines: list[bytes]) -> None:
         offset, held_from = self._spool.offset, self._stream.held_from

@@ -21,6 +21,7 @@ from turnkeeper.protocol.errors import TurnkeeperError, problem
 from turnkeeper.protocol.options import changed
 from turnkeeper.protocol.records import Record, decided
 from turnkeeper.protocol.state import State
+from turnkeeper.protocol.turns import queued_turn
 from turnkeeper.sessions.allowance import overdraft
 from turnkeeper.sessions.ids import new_id, new_trace_id
 from turnkeeper.sessions.lifecycle import earlier, once, require_open, require_quiet
@@ -30,7 +31,6 @@ from turnkeeper.sessions.schemas import check_schema, mismatch
 from turnkeeper.sessions.sealing import masked
 from turnkeeper.sessions.validation import check_input, checked_options, invalid
 from turnkeeper.store.idempotency import Repeated
-from turnkeeper.store.projections import queued_turn
 from turnkeeper.store.queries import StoredSession
 
 MAX_QUEUED = 1000

@@ -5,7 +5,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from turnkeeper.protocol.events import in_feed
 from turnkeeper.store.commits import Commit
 
 FEED = "feed"
@@ -69,7 +68,7 @@ class Changes:
     def publish(self, commit: Commit) -> None:
         for watch in self._watches.get(commit.state.session_id, ()):
             watch.push(commit)
-        if FEED in self._watches and any(map(in_feed, commit.events)):
+        if commit.notable:
             self.poke(FEED)
         for listener in self.listeners:
             listener(commit)

@@ -1,5 +1,6 @@
 """One commit to a session's journal, inside a transaction: records, events, state and spool offset."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,11 +9,12 @@ import zstandard
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.events import Event, encode_events
+from turnkeeper.protocol.events import Event, encode_events, in_feed
 from turnkeeper.protocol.records import Record
 from turnkeeper.protocol.reducer import REDUCER_VERSION, reduce
 from turnkeeper.protocol.state import State
 from turnkeeper.store import projections, quotas
+from turnkeeper.store.prepared import Prepared
 from turnkeeper.store.tables import batches, sessions
 
 # Looks at the state under the session's lock. It returns the records to add, or raises to refuse.
@@ -39,12 +41,24 @@ class Commit:
     # The events as JSON Lines, encoded once for the store and for every reader.
     lines: bytes
     last_record: Record
+    # Those that the feed carries.
+    notable: list[Event]
 
 
-_READ = select(sessions.c.state, sessions.c.epoch).where(sessions.c.id == bindparam("key"))
-_LOCK = _READ.with_for_update()
-_SAVE = update(sessions).where(sessions.c.id == bindparam("key"))
-_ADD_BATCH = insert(batches)
+_STATE = select(sessions.c.state, sessions.c.epoch).where(sessions.c.id == bindparam("key"))
+_READ, _LOCK = Prepared(_STATE), Prepared(_STATE.with_for_update())
+_SAVE = Prepared(update(sessions).where(sessions.c.id == bindparam("key")))
+_ADD_BATCH = Prepared(insert(batches))
+
+
+class _Packing(threading.local):
+    """Setting a compressor up costs more than a small batch does."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=1).compress
+
+
+_packing = _Packing()
 
 
 def session_not_found(ref: str) -> TurnkeeperError:
@@ -56,12 +70,13 @@ def lock_state(connection: Connection, session_id: str, epoch: int | None = None
 
 
 def read_state(connection: Connection, session_id: str, epoch: int | None, *, lock: bool = False) -> State:
-    row = connection.execute(_LOCK if lock else _READ, {"key": session_id}).first()
+    row = (_LOCK if lock else _READ).run(connection, key=session_id)
     if row is None:
         raise session_not_found(session_id)
-    if epoch is not None and epoch != row.epoch:
+    state, current = row
+    if epoch is not None and epoch != current:
         raise Fenced(session_id)
-    return decode_state(row.state)
+    return decode_state(state)
 
 
 def commit(
@@ -89,10 +104,10 @@ def commit(
             "last_seq": events[-1].seq if events else None,
             "time": now,
             "reducer_version": REDUCER_VERSION,
-            "records": zstandard.compress(b"\n".join(records), 1),
-            "events": zstandard.compress(lines, 1) if events else None,
+            "records": _packing.compress(b"\n".join(records)),
+            "events": _packing.compress(lines) if events else None,
         }
-        connection.execute(_ADD_BATCH, batch)
+        _ADD_BATCH.run(connection, **batch)
     if records or cursor:
         row = {
             "key": state.session_id,
@@ -104,10 +119,11 @@ def commit(
         }
         if cursor:
             row |= {"spool_offset": cursor.offset, "spool_held_from": cursor.held_from}
-        connection.execute(_SAVE, row)
+        _SAVE.run(connection, **row)
     if state.configured != configured:
         projections.project_options(connection, state.session_id, records[state.configured - first_record])
     if news and state.usage.total_tokens != used:
         quotas.charge(connection, state.session_id, state.usage.total_tokens - used)
-    projections.project_events(connection, events, news=news)
-    return Commit(state, events, lines, records[-1] if records else b"")
+    notable = list(filter(in_feed, events))
+    projections.project_events(connection, notable, news=news)
+    return Commit(state, events, lines, records[-1] if records else b"", notable)

@@ -9,19 +9,21 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy import URL, Connection, Engine, create_engine, event, text
 from sqlalchemy.exc import DBAPIError
 
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.settings import Settings
 from turnkeeper.store import postgres
 from turnkeeper.store.migrations import migrate
+from turnkeeper.store.prepared import Prepared
 
 T = TypeVar("T")
 Job = Callable[[Connection], T]
 _Write = tuple[Job[Any], Future[Any]]
 
 READERS = 4
+_BEGIN = Prepared(text("BEGIN IMMEDIATE"))
 
 
 def database_file(home: Path) -> Path:
@@ -117,7 +119,7 @@ class Database:
         try:
             with self.engine.begin() as connection:
                 if connection.dialect.name == "sqlite":
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                    _BEGIN.run(connection)
                 results = [job(connection) for job in jobs]
                 committing = True
             return results
