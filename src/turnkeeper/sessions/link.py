@@ -36,6 +36,11 @@ def _request(method: str, params: dict[str, Any]) -> dict[str, Any]:
     return {"id": secrets.token_hex(6), "method": method, "params": params}
 
 
+def _has_any(lines: list[bytes], *marks: bytes) -> bool:
+    data = b"".join(lines)
+    return any(mark in data for mark in marks)
+
+
 class Link:
     """Used by one task only, so that frames are journaled in the order they pass."""
 
@@ -71,21 +76,20 @@ class Link:
         return min(max(waited / 4, FASTEST_POLL), FLOOD_POLL if self._flooded else slowest)
 
     async def pump(self) -> None:
-        """Read what Codex has written so far. A first token and an ending are journaled at once."""
-        end, now, urgent = self._spool.size, time.monotonic(), False
+        """Read what Codex has written so far. What someone waits for is journaled at once."""
+        end, now = self._spool.size, time.monotonic()
         self._flooded = end - self._spool.offset > (now - self._pumped_at) * FLOOD_RATE
         self._pumped_at = now
+        due = now - self._committed_at > (QUIET_COMMIT_INTERVAL if self._token_awaited else COMMIT_INTERVAL)
         while (start := self._spool.offset) < end and (lines := self._spool.read_lines(end)):
             self._stream.redactor = self.seat.redactor
             self._take_in(self._stream.feed(lines, start))
-            data = b"".join(lines)
-            if self._token_awaited and b'"delta":' in data:
-                self._token_awaited, self._waiting_since, urgent = False, now, True
-            urgent = urgent or any(mark in data for mark in _URGENT)
+            if self._token_awaited and _has_any(lines, b'"delta":'):
+                self._token_awaited, self._waiting_since, due = False, now, True
+            due = due or _has_any(lines, *_URGENT)
             if self._spool.offset - self.seat.cursor.offset > READ_SIZE // 2:
                 await self.flush()
-        patience = QUIET_COMMIT_INTERVAL if self._token_awaited else COMMIT_INTERVAL
-        if urgent or time.monotonic() - self._committed_at > patience:
+        if due:
             await self.flush()
 
     async def flush(self) -> None:

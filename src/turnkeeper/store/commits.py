@@ -79,6 +79,10 @@ def read_state(connection: Connection, session_id: str, epoch: int | None, *, lo
     return decode_state(state)
 
 
+def _listing(state: State) -> tuple[str, bool, int]:
+    return state.name, state.needs_host, int(state.active_at)
+
+
 def commit(
     connection: Connection,
     state: State,
@@ -93,8 +97,9 @@ def commit(
     What is not `news` stays out of the feed, and its tokens count against no quota.
     """
     first_record, configured, used = state.records + 1, state.configured, state.usage.total_tokens
+    listed = _listing(state)
     events = reduce(state, records, now)
-    lines = encode_events(events)
+    lines, notable = encode_events(events), list(filter(in_feed, events))
     if records:
         batch = {
             "session_id": state.session_id,
@@ -109,14 +114,11 @@ def commit(
         }
         _ADD_BATCH.run(connection, **batch)
     if records or cursor:
-        row = {
-            "key": state.session_id,
-            "state": msgspec.json.encode(state),
-            "state_name": state.name,
-            "needs_host": int(state.needs_host),
-            "records": state.records,
-            "updated_at": state.active_at or now,
-        }
+        row = {"key": state.session_id, "state": msgspec.json.encode(state), "records": state.records}
+        # These are indexed, so each makes a commit write more pages. In a stream, once a second is enough.
+        if notable or _listing(state) != listed or not state.turn:
+            row |= {"state_name": state.name, "needs_host": int(state.needs_host)}
+            row["updated_at"] = state.active_at or now
         if cursor:
             row |= {"spool_offset": cursor.offset, "spool_held_from": cursor.held_from}
         _SAVE.run(connection, **row)
@@ -124,6 +126,5 @@ def commit(
         projections.project_options(connection, state.session_id, records[state.configured - first_record])
     if news and state.usage.total_tokens != used:
         quotas.charge(connection, state.session_id, state.usage.total_tokens - used)
-    notable = list(filter(in_feed, events))
     projections.project_events(connection, notable, news=news)
     return Commit(state, events, lines, records[-1] if records else b"", notable)
