@@ -2,6 +2,8 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 
 pytest_plugins = ["turnkeeper.testing.fixtures"]
 
@@ -9,6 +11,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# It would mix in the constants of whichever of our modules are imported, and so vary with the tests chosen.
+providers._get_local_constants = Constants
 
 
 @pytest.fixture

@@ -1,56 +1,61 @@
 """Blank copies of Codex's SQLite files, for new homes.
 
-Creating them is two thirds of a Codex's start. The copies are taken from a Codex of the same binary
-that has no thread yet, so they hold nothing of any session.
+Creating them is two thirds of a Codex's start, and part of the wait for its first token. They are made
+once, from a home that has run a turn, and only for the bundled binary, whose tables we know.
 """
 
 import contextlib
-import hashlib
 import shutil
 import sqlite3
 import tempfile
 from pathlib import Path
 
+from turnkeeper.codex.binary import is_bundled
 from turnkeeper.files import remove_tree, sync
 
-# Codex logs every delta, which costs a fifth of its time in a stream. Nobody reads a disposable home's log.
-_DROP_LOGS = """
-DELETE FROM logs;
-CREATE TRIGGER IF NOT EXISTS turnkeeper_drops_logs BEFORE INSERT ON logs BEGIN SELECT RAISE(IGNORE); END;
-"""
+# The tables that Codex fills as it creates them. No row of any other is copied.
+_SEEDED = ("_sqlx_migrations", "backfill_state", "thread_sections", "consolidation_progress")
+# Codex logs every delta, which takes a fifth of its time in a stream. Nobody reads a disposable home's log.
+_DROP_LOGS = "CREATE TRIGGER turnkeeper_drops_logs BEFORE INSERT ON logs BEGIN SELECT RAISE(IGNORE); END"
 
 
-def blanks_folder(homes: Path, binary: Path) -> Path:
+def _blanks(homes: Path, binary: Path) -> Path:
     status = binary.stat()
-    identity = repr((binary, status.st_size, status.st_mtime_ns)).encode()
-    return homes.parent / "codex-databases" / hashlib.sha256(identity).hexdigest()[:16]
+    return homes.parent / "codex-databases" / f"{status.st_size}-{status.st_mtime_ns}"
 
 
-def give_blanks(blanks: Path, codex_home: Path) -> None:
-    for database in blanks.glob("*.sqlite"):
+def give_blanks(homes: Path, binary: Path, codex_home: Path) -> None:
+    for database in _blanks(homes, binary).glob("*.sqlite") if is_bundled(binary) else ():
         shutil.copyfile(database, codex_home / database.name)
 
 
-def keep_blanks(codex_home: Path, blanks: Path) -> None:
+def keep_blanks(homes: Path, binary: Path, codex_home: Path) -> None:
     """It blocks. If it fails, the next Codex only creates its own."""
     with contextlib.suppress(OSError, sqlite3.Error):
+        if not is_bundled(binary) or (blanks := _blanks(homes, binary)).exists():
+            return
         blanks.parent.mkdir(exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=blanks.parent))
         try:
             for database in codex_home.glob("*.sqlite"):
-                _copy(database, draft / database.name)
+                _copy_blank(database, draft / database.name)
             draft.rename(blanks)
         finally:
             remove_tree(draft)
 
 
-def _copy(database: Path, target: Path) -> None:
-    with (
-        contextlib.closing(sqlite3.connect(database)) as live,
-        contextlib.closing(sqlite3.connect(target)) as copy,
-    ):
-        copy.execute("PRAGMA synchronous=OFF")
-        live.backup(copy)
-        if database.name.startswith("logs"):
-            copy.executescript(_DROP_LOGS)
+def _copy_blank(database: Path, target: Path) -> None:
+    with contextlib.closing(sqlite3.connect(target, isolation_level=None)) as blank:
+        blank.executescript("PRAGMA synchronous=OFF; PRAGMA auto_vacuum=INCREMENTAL")
+        blank.execute("ATTACH ? AS used", [str(database)])
+        blank.execute("BEGIN")
+        schema = "SELECT name, sql FROM used.sqlite_master WHERE name NOT LIKE 'sqlite%' ORDER BY rowid"
+        for name, statement in blank.execute(schema).fetchall():
+            blank.execute(statement)
+            if name in _SEEDED:
+                blank.execute(f"INSERT INTO main.{name} SELECT * FROM used.{name}")
+            elif name == "logs":
+                blank.execute(_DROP_LOGS)
+        blank.execute("COMMIT")
+        blank.execute("PRAGMA main.journal_mode=WAL")
     sync(target)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnkeeper import __version__
-from turnkeeper.codex.databases import blanks_folder, give_blanks
+from turnkeeper.codex.databases import give_blanks
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Program
 from turnkeeper.codex.pipes import encode_frame
@@ -45,7 +45,7 @@ class Started:
 def start_codex(homes: Path, program: Program) -> Started:
     home = Home.create(homes, program)
     try:
-        give_blanks(blanks_folder(homes, program.binary), home.codex_home)
+        give_blanks(homes, program.binary, home.codex_home)
         quieten(home.codex_home, program)
         # Open first: a FIFO that nobody holds open forgets what was written to it.
         with open(os.open(home.fifo, os.O_RDWR), "wb", buffering=0) as fifo:

@@ -41,7 +41,8 @@ async def _decide(link: Link, call: CodexCall, approval: Approval) -> None:
             await seat.record(automatic(approval, "deny", "timeout", reason))
         return
     try:
-        sandbox = link.sandbox or plan_sandbox(settings, seat.id, seat.workspace, seat.options)
+        launch = link.launch
+        sandbox = launch.sandbox if launch else plan_sandbox(settings, seat.id, seat.workspace, seat.options)
     except TurnkeeperError as error:
         await seat.record(
             automatic(approval, "deny", "policy", f"It cannot be judged. {error.problem.detail}")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from turnkeeper.actions.library import granted
+from turnkeeper.codex.databases import keep_blanks
 from turnkeeper.codex.launch import plan_launch
 from turnkeeper.files import sync
 from turnkeeper.protocol import decisions as d
@@ -75,6 +76,9 @@ class CodexTurn:
             await self.supervisor.retire(error.problem.detail)
             outcome = seat.turn.outcome or seat.turn.stop or Outcome("lost", error.problem)
         await asyncio.to_thread(_secure_rollouts, self.settings.rollouts(seat.id), seat.turn.started_at)
+        if outcome.status == "completed" and (link := self.supervisor.link) and link.launch:
+            binary = link.launch.program.binary
+            await asyncio.to_thread(keep_blanks, self.settings.homes, binary, link.home.codex_home)
         return outcome
 
     async def _begin(self) -> Outcome | None:

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from turnkeeper.codex.home import Home
+from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.pipes import READ_SIZE, Fifo, Spool, encode_frame
 from turnkeeper.codex.process import Process
-from turnkeeper.codex.sandbox import Sandbox
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.frames import UNREADABLE, Frame, decode_frame
 from turnkeeper.protocol.records import received, sent
@@ -58,7 +58,7 @@ class Link:
         self._waiting_since = self._committed_at = self._pumped_at = time.monotonic()
         self._token_awaited = self._flooded = False
         # What Codex was started with; unknown after an adoption.
-        self.sandbox: Sandbox | None = None
+        self.launch: Launch | None = None
         self.skills_stamp: object = None
         self._unsent: list[bytes] = []
         self._replies: dict[str, Frame | None] = {}

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 
-from turnkeeper.codex.databases import blanks_folder, keep_blanks
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.process import Process, discard_homes, end_processes
@@ -104,11 +103,8 @@ class Supervisor:
     async def _greet(self, link: Link, launch: Launch) -> str:
         """Finish the handshake, and return Codex's version."""
         greeting = await link.reply(INITIALIZE_ID, "initialize")
-        blanks = blanks_folder(self.seat.rt.settings.homes, launch.program.binary)
-        if not blanks.exists():
-            await asyncio.to_thread(keep_blanks, link.home.codex_home, blanks)
         link.home.furnish(launch)
-        link.sandbox, link.skills_stamp = launch.sandbox, skills_stamp(launch)
+        link.launch, link.skills_stamp = launch, skills_stamp(launch)
         link.send_with_next({"method": "initialized"})
         if link.home.skills:
             await _show_skills(link, launch)
