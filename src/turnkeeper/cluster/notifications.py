@@ -48,7 +48,7 @@ def _carrying(commit: Commit) -> str:
 def _carried(parts: list[str]) -> Commit:
     state, records, lines = map(b64decode, parts)
     last_record = records and zstandard.decompress(records).rpartition(b"\n")[2]
-    return Commit(decode_state(state), decode_events(lines), lines, last_record)
+    return Commit(decode_state(state), decode_events(lines), lines, last_record, notable=[])
 
 
 class Announcer:
