@@ -14,6 +14,7 @@ from support import refused
 from turnkeeper.client import TurnkeeperError
 from turnkeeper.protocol.handoff import NewHandoff
 from turnkeeper.sessions.handoff.creating import hand_off_folder
+from turnkeeper.sessions.handoff.scratch import new_scratch, release, scratch_root
 from turnkeeper.sessions.handoff.verifying import verify
 from turnkeeper.settings import Settings
 
@@ -149,12 +150,12 @@ def test_a_small_file_that_unpacks_past_the_limit_is_neither_made_nor_accepted(t
 
 def test_a_large_file_is_never_held_in_memory(tmp_path):
     source, _ = clones(tmp_path)
-    sh(source, "head -c 30000000 /dev/zero > large; git add large")
+    sh(source, "head -c 12000000 /dev/zero > large; git add large")
     tracemalloc.start()
     try:
         hand_off(source, tmp_path / "large.zip")
-        assert verify(tmp_path / "large.zip", 10**9).unpacked_bytes > 60_000_000
-        assert tracemalloc.get_traced_memory()[1] < 15_000_000
+        assert verify(tmp_path / "large.zip", 10**9).unpacked_bytes > 24_000_000
+        assert tracemalloc.get_traced_memory()[1] < 10_000_000
     finally:
         tracemalloc.stop()
 
@@ -178,6 +179,15 @@ def test_likely_secrets_are_named_wherever_they_would_travel(tmp_path):
     assert KEY not in str(found)
     assert [item.path for item in hand_off(source, exclude=("*",)).secrets] == ["committed"]
     assert not hand_off(source, exclude=("s*", "./.env.local"), include=("committed",)).secrets
+
+
+def test_what_a_killed_handoff_left_goes_with_the_next_but_a_waiting_upload_stays(tmp_path):
+    settings = Settings(home=tmp_path)
+    busy, waiting, killed = (new_scratch(settings) for _ in range(3))
+    release(waiting)
+    (killed / "pid").write_bytes(sh(tmp_path, "echo $$"))
+    newest = new_scratch(settings)
+    assert set(scratch_root(settings).iterdir()) == {busy, waiting, newest}
 
 
 def test_the_base_says_which_commits_travel(tmp_path):

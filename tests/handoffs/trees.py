@@ -15,7 +15,7 @@ _ENV = {
 }
 
 START = """
-    git init -q -b main
+    git init -q --template= -b main
     for name in edited staged both deleted removed renamed uncached script to-folder to-link
     do echo $name > $name; done
     mkdir folder deep; echo 1 > folder/inside; echo 1 > deep/kept
@@ -51,7 +51,7 @@ def sh(folder, script):
 def clones(root, start=START):
     """Two clones of one origin."""
     sh(root / "origin", start)
-    sh(root, "git clone -q origin source; git clone -q origin target")
+    sh(root, "git clone -q --template= origin source; mkdir source/.git/info; cp -R source target")
     return root / "source", root / "target"
 
 

@@ -22,7 +22,14 @@ from turnkeeper.sessions.handoff import layout
 from turnkeeper.sessions.handoff.account import CHECKED, RESUMED, Arrival
 from turnkeeper.sessions.handoff.archive import Archive
 from turnkeeper.sessions.handoff.checks import run_check
-from turnkeeper.sessions.handoff.scratch import discard_scratch, discarding, new_scratch, scratch_root
+from turnkeeper.sessions.handoff.scratch import (
+    claim,
+    discard_scratch,
+    discarding,
+    new_scratch,
+    release,
+    scratch_root,
+)
 from turnkeeper.sessions.handoff.verifying import read_description, rollouts_in, verify
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.inheritance import inherit
@@ -69,6 +76,7 @@ async def receive(settings: Settings, content: AsyncIterable[bytes], stated_size
             verify, folder / "upload", limit, blobs=Blobs(folder / layout.BLOBS)
         )
         (folder / "upload").rename(folder / _VERIFIED)
+        release(folder)
     except BaseException:
         discard_scratch(folder)
         raise
@@ -87,6 +95,7 @@ async def resume(rt: Runtime, upload_id: str, new: NewResume, owner: str | None)
             "not_found", f"There is no upload {upload_id!r}.", hint="Upload it again."
         ) from None
     async with discarding(folder):
+        claim(folder)
         with await asyncio.to_thread(zipfile.ZipFile, file) as verified:
             archive = await asyncio.to_thread(Archive, verified, rt.settings.max_handoff_bytes)
             return await _resume(rt, folder, archive, new, owner)

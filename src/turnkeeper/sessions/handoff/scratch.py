@@ -7,13 +7,17 @@ import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+import psutil
+
 from turnkeeper.codex.process import discard_homes
-from turnkeeper.files import remove_tree
+from turnkeeper.files import remove_tree, write_private
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.settings import Settings
 
-# Longer than any wait and check together. What a crash left is removed after it.
+# Longer than any wait and check together.
 KEPT_SECONDS = 3 * 86_400
+# The id of the process that is at work in a folder. An upload that waits for its resume has none.
+_WORKER = "pid"
 
 
 def scratch_root(settings: Settings) -> Path:
@@ -24,12 +28,28 @@ def new_scratch(settings: Settings) -> Path:
     root = scratch_root(settings)
     for folder in (settings.home, root):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for old in root.iterdir():
+    for old in filter(is_abandoned, root.iterdir()):
         with contextlib.suppress(FileNotFoundError):
-            if os.lstat(old).st_mtime < time.time() - KEPT_SECONDS:
-                discard_scratch(old)
+            discard_scratch(old)
     (folder := root / new_id("hof")).mkdir(mode=0o700)
+    claim(folder)
     return folder
+
+
+def claim(folder: Path) -> None:
+    write_private(folder / _WORKER, b"%d" % os.getpid(), durable=False)
+
+
+def release(folder: Path) -> None:
+    (folder / _WORKER).unlink()
+
+
+def is_abandoned(folder: Path) -> bool:
+    """Its process was killed, or nobody has come for it."""
+    with contextlib.suppress(OSError, ValueError):
+        expired = os.lstat(folder).st_mtime < time.time() - KEPT_SECONDS
+        return expired or not psutil.pid_exists(int((folder / _WORKER).read_bytes()))
+    return False
 
 
 def discard_scratch(folder: Path) -> None:
