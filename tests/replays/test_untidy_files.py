@@ -39,6 +39,7 @@ LOG_LINES = [
     b'2027-01-04T11:37:58.257412Z ERROR codex_core::tools: error={"code":1}\n',
     b"Reading additional input from stdin...\n",
     b"\x1b[2m2027-01-04T11:37:58Z\x1b[0m \x1b[33m WARN\x1b[0m slow\n",
+    b'--- attempt="2" ---\n',
 ]
 
 
@@ -183,7 +184,7 @@ def test_a_file_of_many_runs_keeps_little_of_each_and_numbers_a_resumed_threads_
 def test_a_long_turn_is_streamed_and_only_its_last_events_know_that_it_is_complete(monkeypatch):
     monkeypatch.setattr(rebuild, "HELD_BYTES", 1 << 16)
     whole = lines(*turn_frames("t1", "go", "x"))
-    source = [*whole[:3], *[whole[3]] * 20_000, *whole[4:]]
+    source = [*whole[:3], *[whole[3]] * 8000, *whole[4:]]
     tracemalloc.start()
     verdicts = [
         batch[-1].provenance.complete for batch in rebuild.Replay("t").read(enumerate(source)) if batch

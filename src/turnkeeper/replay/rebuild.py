@@ -19,7 +19,7 @@ HELD_BYTES = 8 << 20
 # A time or a level at its start, or plain words throughout. Anything else may be a record's remains.
 _LOG_LINE = re.compile(
     rb"(?:\x1b\[[0-9;]*m|[\[ ])*(?:\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d|(?i:trace|debug|info|warn|error)\w*\b[^\"])"
-    rb"|[A-Za-z\[#$\xc2-\xf4][^\x00{}\"]*$"
+    rb"|[\s=*/>`-]*[A-Za-z\[#$\xc2-\xf4](?!.*\"[:,])[^\x00{}]*$"
 )
 
 
