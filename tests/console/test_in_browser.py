@@ -97,6 +97,10 @@ def test_a_turn_is_steered_and_interrupted_and_what_it_held_is_released_or_cance
 
     button(page, "Interrupt").click()
     expect(page.locator(".queued .state")).to_have_text(["held", "held"])
+    page.keyboard.press("s")
+    row = page.locator("[data-row]", has_text="control")
+    expect(row.locator(".gist")).to_have_text("2 held walk")
+    row.click()
     button(page.locator(".queued").first, "Cancel").click()
     expect(page.locator(".queued")).to_have_count(1)
     button(page, "Release").click()

@@ -47,6 +47,7 @@ def test_a_link_signs_one_browser_in_without_a_cookie_until_it_signs_out(
         assert anyone.post("/sign-in", json={"code": "x" * 2000}).status_code == 413
 
         page.get_by_role("button", name="Sign out").click()
+        page.wait_for_url(f"{client.endpoint.url}/")
         expect(page.locator("#dead-end")).to_contain_text("not signed in")
         assert anyone.get("/v1/sessions", headers={"Authorization": f"Bearer {secret}"}).status_code == 401
 

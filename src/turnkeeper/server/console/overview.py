@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, func, or_, select
 
 from turnkeeper.protocol.api import Session, SessionState, Turn
+from turnkeeper.protocol.state import State
 from turnkeeper.sessions.lifecycle import view
 from turnkeeper.sessions.runtime import Storage
 from turnkeeper.store.projections import decode_turn
@@ -25,7 +26,7 @@ _TIERS: list[tuple[tuple[SessionState, ...], tuple[ColumnElement[Any], ...]]] = 
 @dataclass(frozen=True)
 class Row:
     session: Session
-    # The running turn, or else the last.
+    # The running turn, or the one that others are held behind, or else the last.
     turn: Turn | None
 
 
@@ -76,10 +77,15 @@ async def read_overview(
     return Overview([Row(view(one), latest.get(one.id)) for one in found.values()], counts, total, page)
 
 
+def _telling_turn(state: State) -> int:
+    if state.turn:
+        return state.turn.queued.number
+    return min((turn.number - 1 for turn in state.queue if turn.held), default=state.turns)
+
+
 async def _latest_turns(rt: Storage, listed: list[StoredSession]) -> dict[str, Turn]:
     wanted = [
-        (turns.c.session_id == one.id)
-        & (turns.c.number == (one.state.turn.queued.number if one.state.turn else one.state.turns))
+        (turns.c.session_id == one.id) & (turns.c.number == _telling_turn(one.state))
         for one in listed
         if one.state.turns
     ]
