@@ -9,24 +9,22 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import Any
 
 import msgspec
+import psutil
 from figures import interleaved, percentile, report, timed
+from model import PACE
 from subjects import Floor, Ours, server_of
 from turns import TURNKEEPER, first_token
 
+from turnkeeper.sessions.cleanup.usage import measure
 from turnkeeper.sessions.runtime import Storage, open_storage
 from turnkeeper.settings import load_settings
 from turnkeeper.testing import Rig
 
 STREAMED_DELTAS = 300
 _SENT_AT = re.compile(rb'"(?:text|delta)":"@(\d+\.\d{6}) "')
-
-
-def disk_use(folder: Path) -> int:
-    return sum(path.lstat().st_blocks * 512 for path in folder.rglob("*"))
 
 
 def sibling(rig: Rig, name: str) -> Rig:
@@ -42,27 +40,45 @@ def _delays(streams: list[Any], end: bytes) -> list[float]:
     delays: list[float] = []
     with selectors.DefaultSelector() as selector:
         for stream in streams:
-            selector.register(stream, selectors.EVENT_READ)
+            selector.register(stream, selectors.EVENT_READ, bytearray())
         while selector.get_map():
             for key, _ in selector.select():
-                chunk, now = key.fileobj.read1(1 << 20), time.time()
-                delays += [now - float(sent) for sent in _SENT_AT.findall(chunk)]
-                if end in chunk:
+                lines, _, key.data[:] = (key.data + key.fileobj.read1(1 << 16)).rpartition(b"\n")
+                now = time.time()
+                delays += [now - float(sent) for sent in _SENT_AT.findall(lines)]
+                if end in lines:
                     selector.unregister(key.fileobj)
     return delays
 
 
-def _print_delays(name: str, delays: list[float]) -> None:
+def _stream_at_once(
+    name: str, start: Callable[[str], object], streams: list[Any], end: bytes, server: psutil.Process | None
+) -> None:
+    """`start` gives every session the prompt."""
+    driver = psutil.Process()
+    codexes = [child for child in (server or driver).children() if child.name() == "codex"]
+    parts = {"Codex": codexes, "the server": [server] if server else []}
+    parts["the model and the readers"] = [driver, min(driver.children(), key=psutil.Process.create_time)]
+
+    def cpu() -> list[float]:
+        return [sum(sum(process.cpu_times()[:2]) for process in part) for part in parts.values()]
+
+    # Late enough that every turn has reached the model, so that all stream at once.
+    begin = time.time() + 1 + len(codexes) / 6
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(_delays, streams, end)
+        start(f"paced {STREAMED_DELTAS} at {begin}")
+        time.sleep(max(begin + 1 - time.time(), 0))
+        before, seconds = cpu(), timed(lambda: time.sleep(STREAMED_DELTAS * PACE - 2))
+        cores = [(now - then) / seconds for then, now in zip(before, cpu(), strict=True)]
+        delays = reading.result()
     median, p99 = statistics.median(delays) * 1000, percentile(delays, 0.99) * 1000
-    print(f"  {name:<44}median {median:8.1f} ms   p99 {p99:8.1f} ms   n={len(delays)}", flush=True)
+    print(f"  {name:<44}median {median:8.1f} ms   p99 {p99:8.1f} ms   n={len(delays)}")
+    print("    Cores in use:", ", ".join(f"{part} {use:.2f}" for part, use in zip(parts, cores, strict=True)))
 
 
-def _streams(rig: Rig, count: int, *, with_floor: bool) -> None:
-    def prompt() -> str:
-        # Late enough that every turn has reached the model, so that all stream at once.
-        return f"paced {STREAMED_DELTAS} at {time.time() + 1 + count / 6}"
-
-    print(f"\n{count} sessions, each with 50 deltas a second and two readers: model to reader")
+def _streams(rig: Rig, count: int) -> None:
+    print(f"\n{count} sessions, each with 50 deltas a second and two readers: model to reader", flush=True)
     folders = [rig.repository(f"w{number}") for number in range(count)]
     api, server = server_of(rig)
     with closing(Ours(api, rig.workspace)) as warm:
@@ -76,30 +92,31 @@ def _streams(rig: Rig, count: int, *, with_floor: bool) -> None:
             target = f"{session.path}/events?after={api.call('GET', session.path)['seq']}"
             # Read below the chunked encoding, whose buffer would hide data from the selector.
             readers += [stack.enter_context(api.stream(target)).fp for _ in range(2)]
-        with ThreadPoolExecutor() as pool:
-            reading, text = pool.submit(_delays, readers, b'"turn.ended"'), prompt()
-            for session in sessions:
-                api.call("POST", f"{session.path}/turns", {"input": text})
-            _print_delays("Turnkeeper", reading.result())
-        print(f"  The server grew by {(server.memory_info().rss - before) / count / 1e6:.2f} MB a session.")
-    print(f"  Stopping them all took {timed(rig.client.stop_server):.1f} s.", flush=True)
-    if not with_floor:
-        return
+
+        def send(prompt: str) -> object:
+            return [api.call("POST", f"{session.path}/turns", {"input": prompt}) for session in sessions]
+
+        _stream_at_once("Turnkeeper", send, readers, b'"turn.ended"', server)
+        print(f"    The server grew by {(server.memory_info().rss - before) / count / 1e6:.2f} MB a session.")
+    print(f"    Stopping them all took {timed(rig.client.stop_server):.1f} s.", flush=True)
     with ExitStack() as stack:
-        floors = [stack.enter_context(closing(Floor(rig))).open(folder) for folder in folders]
-        text = prompt()
-        for floor in floors:
-            floor.start_turn(text)
-        _print_delays("bare Codex", _delays([floor.output for floor in floors], b'"turn/completed"'))
+        # Untuned, each wakes at every other's start, and a hundred did not start in two minutes.
+        floors = [stack.enter_context(closing(Floor(rig, tuned=True))).open(folder) for folder in folders]
+        _stream_at_once(
+            "bare Codex, tuned as ours is",
+            lambda prompt: [floor.start_turn(prompt) for floor in floors],
+            [floor.output for floor in floors],
+            b'"turn/completed"',
+            None,
+        )
 
 
 def twenty_streams(rig: Rig, rounds: int) -> None:
-    _streams(rig, 20, with_floor=True)
+    _streams(rig, 20)
 
 
 def hundred_streams(rig: Rig, rounds: int) -> None:
-    # On two cores, a hundred bare Codex processes did not all start within two minutes.
-    _streams(rig, 100, with_floor=False)
+    _streams(rig, 100)
 
 
 def with_storage(rig: Rig, work: Callable[[Storage], Any]) -> None:
@@ -123,7 +140,7 @@ def many_asleep(rig: Rig, rounds: int) -> None:
                 await asyncio.gather(*(storage.journal.create(name, [], **where) for name in names))
 
         with_storage(target, copy)
-        return disk_use(target.data / "sessions" / session)
+        return measure(target.data / "sessions" / session)
 
     def start_up(target: Rig) -> float:
         target.client.stop_server()
@@ -139,16 +156,16 @@ def many_asleep(rig: Rig, rounds: int) -> None:
         fill(few, 10)
         rows = (many.data / "turnkeeper.db").stat().st_size / 10_000
         both = {"10,000 sleeping sessions": many, "10 sleeping sessions": few}
-        for title, measure in (("Start-up", start_up), ("`turnkeeper ls`", ls)):
+        for title, work in (("Start-up", start_up), ("`turnkeeper ls`", ls)):
             report(
                 title,
-                interleaved({name: lambda t=target, m=measure: m(t) for name, target in both.items()}, 5),
+                interleaved({name: lambda t=target, m=work: m(t) for name, target in both.items()}, 5),
             )
         print(f"  Each, after one turn: {rows / 1000:.0f} KB of rows and {files / 1000:.0f} KB of files.")
 
 
 def old_session(rig: Rig, rounds: int) -> None:
-    """Codex slows as its thread grows. Our share is our time less bare Codex's at the same turn."""
+    """Codex slows as its thread grows. Our share is our time less that of a bare Codex like ours."""
     api = server_of(rig)[0]
     with ExitStack() as stack:
         subjects = {}
@@ -156,9 +173,9 @@ def old_session(rig: Rig, rounds: int) -> None:
             subjects[f"Turnkeeper, turn {age}"] = ours = stack.enter_context(
                 closing(Ours(api, rig.workspace))
             )
-            subjects[f"bare Codex, turn {age}"] = floor = stack.enter_context(closing(Floor(rig))).open(
-                rig.workspace
-            )
+            subjects[f"bare Codex, turn {age}"] = floor = stack.enter_context(
+                closing(Floor(rig, tuned=True, hiding=True))
+            ).open(rig.workspace)
             with ThreadPoolExecutor() as pool:
                 list(
                     pool.map(lambda subject, age=age: [subject.turn("hi") for _ in range(age)], (ours, floor))

@@ -24,6 +24,8 @@ import psutil
 
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.codex.config import enforced_arguments
+from turnkeeper.codex.databases import give_blanks
+from turnkeeper.codex.watching import environments, quieten
 from turnkeeper.testing import Rig
 
 CODEX = str(find_codex(None))
@@ -108,16 +110,23 @@ class Ours:
 
 
 class Floor:
-    """Bare Codex on pipes, with the features off that Turnkeeper turns off."""
+    """Bare Codex on pipes, with the features off that Turnkeeper turns off.
 
-    def __init__(self, rig: Rig) -> None:
-        hiding = f'permissions.hiding={{extends=":workspace",filesystem={{"{rig.data}"="deny"}}}}'
+    A `tuned` one has a home prepared as ours are. One that is `hiding` denies its commands one folder.
+    """
+
+    def __init__(self, rig: Rig, *, tuned: bool = False, hiding: bool = False) -> None:
+        self._tuned, self._hiding, environment = tuned, hiding, private_environment(rig)
+        if tuned:
+            give_blanks(rig.data / "homes", Path(CODEX), Path(environment["CODEX_HOME"]))
+            quieten(Path(environment["CODEX_HOME"]), Path(CODEX))
+        profile = f'permissions.hiding={{extends=":workspace",filesystem={{"{rig.data}"="deny"}}}}'
         self.process = subprocess.Popen(
-            [CODEX, "app-server", *enforced_arguments(), "-c", hiding],
+            [CODEX, "app-server", *enforced_arguments(), "-c", profile],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=private_environment(rig),
+            env=environment,
         )
         assert self.process.stdin and self.process.stdout
         self.input, self.output = self.process.stdin, self.process.stdout
@@ -130,10 +139,9 @@ class Floor:
         self.thread = self._call("thread/start", cwd=str(workspace), sandbox="workspace-write")["thread"][
             "id"
         ]
-        return self
-
-    def hide(self) -> "Floor":
-        self._call("thread/settings/update", threadId=self.thread, permissions="hiding")
+        settings: dict[str, Any] = {"environments": environments(workspace)} if self._tuned else {}
+        if settings := settings | ({"permissions": "hiding"} if self._hiding else {}):
+            self._call("thread/settings/update", threadId=self.thread, **settings)
         return self
 
     def start_turn(self, prompt: str) -> None:

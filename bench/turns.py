@@ -30,10 +30,14 @@ def from_nothing(make: Callable[[], Any]) -> float:
 
 
 def warm_subjects(stack: ExitStack, rig: Rig, workspace: Path) -> dict[str, Any]:
+    ours = Ours(server_of(rig)[0], workspace)
+    # The blank databases come from a first turn.
+    ours.turn("hi")
     subjects = {
-        "Turnkeeper": Ours(server_of(rig)[0], workspace),
+        "Turnkeeper": ours,
         "bare Codex": Floor(rig).open(workspace),
-        "bare Codex, hiding one folder": Floor(rig).open(workspace).hide(),
+        "bare Codex, hiding one folder": Floor(rig, hiding=True).open(workspace),
+        "the same, tuned as ours is": Floor(rig, tuned=True, hiding=True).open(workspace),
         "SDK": Sdk(private_environment(rig), workspace),
     }
     if SandboxAgentServer.installed:
@@ -48,10 +52,10 @@ def warm_subjects(stack: ExitStack, rig: Rig, workspace: Path) -> dict[str, Any]
 def new_session(rig: Rig, rounds: int) -> None:
     api, workspace = server_of(rig)[0], rig.workspace
 
-    def started_ahead(hiding: bool) -> float:
-        floor = Floor(rig)
+    def started_ahead(**how: bool) -> float:
+        floor = Floor(rig, **how)
         time.sleep(SETTLE_SECONDS)
-        return from_nothing(lambda: floor.open(workspace).hide() if hiding else floor.open(workspace))
+        return from_nothing(lambda: floor.open(workspace))
 
     def second_thread() -> float:
         start = time.perf_counter()
@@ -62,8 +66,9 @@ def new_session(rig: Rig, rounds: int) -> None:
         subjects = {
             "Turnkeeper": lambda: from_nothing(lambda: Ours(api, workspace)),
             "SDK": lambda: from_nothing(lambda: Sdk(private_environment(rig), workspace)),
-            "bare Codex, started ahead": lambda: started_ahead(False),
-            "the same, hiding one folder": lambda: started_ahead(True),
+            "bare Codex, started ahead": started_ahead,
+            "the same, hiding one folder": lambda: started_ahead(hiding=True),
+            "the same, tuned as ours is": lambda: started_ahead(tuned=True, hiding=True),
             "SDK, second thread (not isolated)": second_thread,
         }
         if SandboxAgentServer.installed:

@@ -46,7 +46,7 @@ def start_codex(homes: Path, program: Program) -> Started:
     home = Home.create(homes, program)
     try:
         give_blanks(homes, program.binary, home.codex_home)
-        quieten(home.codex_home, program)
+        quieten(home.codex_home, program.binary)
         # Open first: a FIFO that nobody holds open forgets what was written to it.
         with open(os.open(home.fifo, os.O_RDWR), "wb", buffering=0) as fifo:
             fifo.write(INITIALIZE + b"\n")

@@ -9,24 +9,24 @@ import contextlib
 from pathlib import Path
 
 from turnkeeper.codex.binary import is_bundled
-from turnkeeper.codex.launch import Launch, Program
+from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.project_docs import project_folders
 
 _NO_DEFAULT_ENVIRONMENT = 'default = "none"\ninclude_local = true\n'
 _SYSTEM_SKILLS = Path("/etc/codex/skills")
 
 
-def quieten(codex_home: Path, program: Program) -> None:
+def quieten(codex_home: Path, binary: Path) -> None:
     """Before an app-server starts. Its threads then have no tools until they get `environments`."""
     # Sub-agents' threads are still watched.
     (codex_home / "skills" / ".system").mkdir(parents=True)
     # Another version might not know `environments`, and would leave a thread without tools in silence.
-    if is_bundled(program.binary):
+    if is_bundled(binary):
         (codex_home / "environments.toml").write_text(_NO_DEFAULT_ENVIRONMENT)
 
 
-def environments(launch: Launch) -> list[dict[str, str]]:
-    return [{"environmentId": "local", "cwd": launch.thread["cwd"]}]
+def environments(workspace: Path) -> list[dict[str, str]]:
+    return [{"environmentId": "local", "cwd": str(workspace)}]
 
 
 def skills_stamp(launch: Launch) -> frozenset[tuple[Path, int]]:

@@ -70,6 +70,7 @@ def tune_interpreter() -> None:
     # The collector would otherwise walk every module's objects in the middle of a stream.
     gc.freeze()
     gc.set_threshold(20_000)
+    gc.enable()
     # SQLite lets go of the interpreter lock at each statement, and would wait 5 ms to get it back.
     sys.setswitchinterval(0.0005)
 

@@ -130,7 +130,7 @@ class Supervisor:
             "thread/settings/update",
             threadId=thread["id"],
             permissions=link.home.profile_for(launch),
-            environments=environments(launch),
+            environments=environments(launch.sandbox.workspace),
             effort=launch.effort,
         )
         # A resumed thread goes on with the instructions in its history, whatever it is given.

@@ -1,3 +1,5 @@
+import gc
+
 import click
 
 from turnkeeper.cli.output import json_option
@@ -15,6 +17,8 @@ def command(host: str | None, port: int | None, background: bool, as_json: bool)
 
     Ctrl-C interrupts the turns; SIGTERM leaves them running for the next server.
     """
+    # Until the server runs. Collecting takes a fifth of the time to start, and finds nothing.
+    gc.disable()
     from turnkeeper.server.serve import serve
 
     settings = load_settings(host=host, port=port)
