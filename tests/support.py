@@ -94,7 +94,8 @@ def mcp_server(**fields):
 
 def outputs(client, model, session, *commands, **turn):
     """What each command printed when Codex ran it."""
-    model.script(*map(shell, commands))
+    # One pipe, since Codex merges two in no fixed order.
+    model.script(*(shell(f"exec 2>&1; {command}", yield_time_ms=30_000) for command in commands))
     ended = client.run(session, "run these", **turn)
     assert ended.status == "completed", ended.error
     return [text.partition("Output:\n")[2] for text in model.requests[-1].tool_outputs[-len(commands) :]]

@@ -121,7 +121,7 @@ def test_when_codex_dies_the_turn_is_lost_and_the_thread_goes_on(rig, client, mo
     turn = client.send(session, "remember this")
     until(client, turn, "message.delta")
     (codex,) = codex_processes(rig)
-    (sleeper,) = [child for child in codex.children(recursive=True) if child.name() == "sleep"]
+    (sleeper,) = eventually(lambda: [p for p in processes_under(rig.root) if p.info["name"] == "sleep"])
     codex.kill()
 
     lost = client.wait(turn)
