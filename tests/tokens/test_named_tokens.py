@@ -58,7 +58,7 @@ def test_limits_count_open_sessions_and_model_tokens_even_of_removed_sessions(ri
         with refused("quota_exceeded"):
             one_more()
     model.script(shell("true"), shell("true"), shell("true"), stall(), when="never stop")
-    endless = capped.run("first", "never stop")
+    endless = capped.wait(capped.review("first", instructions="never stop"))
     assert (endless.status, endless.error.code) == ("timed_out", "quota_exceeded")
     capped.remove_session("first")
 
