@@ -84,6 +84,7 @@ def test_review_and_compaction_are_turns_and_stay_in_the_sandbox(rig, client, mo
     model.script(shell(f"cat {secret}"), say("Looks fine."))
     review = client.wait(client.review(session))
     assert (review.kind, review.status, review.reply) == ("review", "completed", "Looks fine.")
+    assert review.usage.total_tokens == client.turn(session, "1").usage.total_tokens == 220
     assert "exited with code 1" in model.requests[-1].tool_outputs[-1]
 
     client.run(session, "hello")
@@ -99,7 +100,7 @@ def test_review_and_compaction_are_turns_and_stay_in_the_sandbox(rig, client, mo
     stuck = client.review(session, instructions="look hard")
     eventually(lambda: "look hard" in model.requests[-1].text)
     client.interrupt(session)
-    assert client.wait(stuck).status == "interrupted"
+    assert (client.wait(stuck).status, client.wait(stuck).usage.total_tokens) == ("interrupted", 0)
     assert client.session(session).state == "idle"
 
 

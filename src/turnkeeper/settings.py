@@ -154,9 +154,11 @@ def load_settings(environ: Mapping[str, str] = os.environ, **overrides: Any) -> 
     home = data_folder(environ)
     path = home / "config.toml"
     variables = {name: environ.get(f"TURNKEEPER_{name.upper()}") for name in Settings.__struct_fields__}
-    given = {
+    given: dict[str, Any] = {
         name: value for name, value in (*variables.items(), *overrides.items()) if value not in (None, "")
     }
+    if isinstance(given.get("hidden"), str):
+        given["hidden"] = given["hidden"].split(os.pathsep)
     values = {**read_toml(path, "settings_invalid"), **given, "home": home, "background": False}
     # A named token is a caller's. As the server's own, it would have every right.
     if is_named(str(values.get("token"))):

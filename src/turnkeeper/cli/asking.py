@@ -36,9 +36,8 @@ def only_approval(client: Client, session: str, approval_id: str | None) -> Appr
         choices = "; ".join(f"{item.id}: {item.summary}" for item in pending)
         raise click.UsageError(f"Several approvals are pending; name one. {choices}")
     if not pending:
-        raise TurnkeeperError.of(
-            "approval_not_found", f"{approval_id or 'Nothing'} is not pending in {session}."
-        )
+        absent = f"{approval_id} is not" if approval_id else "Nothing is"
+        raise TurnkeeperError.of("approval_not_found", f"{absent} pending in {session}.")
     return pending[0]
 
 

@@ -13,7 +13,20 @@ from turnkeeper.protocol.options import Skill
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-SECONDS = click.FloatRange(min=0, min_open=True)
+
+class _Seconds(click.types.FloatParamType):
+    """Not `FloatRange`, which takes `nan` and `inf`. JSON would turn those into "no limit"."""
+
+    name = "number of seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        seconds: float = super().convert(value, param, ctx)
+        if not 0 < seconds < float("inf"):
+            self.fail(f"{value!r} is not a finite number above 0.", param, ctx)
+        return seconds
+
+
+SECONDS = _Seconds()
 
 
 def read_text(path: Path) -> str:

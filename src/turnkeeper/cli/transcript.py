@@ -40,6 +40,7 @@ class Transcript:
         self._tokens = 0
         self._indent = ""
         self._last_tool: str | None = None
+        self._noted: set[str] = set()
 
     def show(self, event: Event) -> None:
         data, agent = event.data, event.data.get("agent")
@@ -54,7 +55,7 @@ class Transcript:
             case "message.abandoned":
                 self.screen.stream("", fresh=True)
             case "turn.started":
-                self._started, self._tokens = _seconds(event), 0
+                self._started, self._tokens, self._noted = _seconds(event), 0, set()
                 self.screen.status(since=self._started)
                 self._describe(event.type, data)
             case "turn.ended":
@@ -110,7 +111,9 @@ class Transcript:
                     self._line("It is queued as a turn of its own.", "dim")
             case "retrying":
                 self._line(f"retrying: {data['message']}", "yellow")
-            case _ if "message" in data:
+            # Codex gives some warnings two or three times as it starts.
+            case _ if "message" in data and data["message"] not in self._noted:
+                self._noted.add(data["message"])
                 self._line(f"note: {data['message']}", "dim")
 
     def _tool_title(self, data: Data) -> None:

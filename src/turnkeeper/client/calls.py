@@ -22,7 +22,8 @@ TIMEOUT = 120.0
 def route(*segments: str, **query: Any) -> str:
     for segment in segments:
         if not segment or "/" in segment or not segment.strip("."):
-            raise TurnkeeperError.of("invalid_request", f"{segment!r} is not a name or an id.")
+            detail = f"{segment!r} is not a name or an id: one has no `/`, and is more than dots."
+            raise TurnkeeperError.of("invalid_request", detail)
     given = urlencode({name: value for name, value in query.items() if value is not None}, doseq=True)
     return "/v1/" + "/".join(quote(segment, safe="") for segment in segments) + (given and f"?{given}")
 

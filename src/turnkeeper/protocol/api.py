@@ -45,6 +45,9 @@ class Usage(Struct, frozen=True):
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*map(operator.add, astuple(self), astuple(other)))
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(*map(operator.sub, astuple(self), astuple(other)))
+
 
 class Runner(Struct, frozen=True):
     """Who answered a turn, and what it is able to do."""

@@ -76,6 +76,13 @@ class TurnEnded(_Decision, frozen=True):
     tell: str | None = None
 
 
+class UsageFound(_Decision, frozen=True):
+    """Tokens that a sub-agent of the running turn has spent, and that no frame reports."""
+
+    agent: str
+    usage: Usage
+
+
 class SteerAccepted(_Decision, frozen=True):
     steer_id: str
     input: Input
@@ -199,6 +206,7 @@ Decision = (
     | TurnFound
     | StopRequested
     | TurnEnded
+    | UsageFound
     | SteerAccepted
     | PersonAsked
     | Answered

@@ -10,6 +10,7 @@ from typing import Any
 from turnkeeper.actions.library import granted
 from turnkeeper.codex.databases import keep_blanks
 from turnkeeper.codex.launch import plan_launch
+from turnkeeper.codex.reviewer import Reviewer
 from turnkeeper.files import sync
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.api import Input, NewTurn, Review, TextPart, parts_of
@@ -22,6 +23,8 @@ from turnkeeper.sessions.digest import digest
 from turnkeeper.sessions.link import Link, Refused
 from turnkeeper.sessions.supervision import Supervisor
 from turnkeeper.sessions.watchdog import out_of_time
+
+REVIEW_POLL = 0.5
 
 _NEW_THREAD = (
     "This conversation began in an earlier thread, which cannot be continued. You have only "
@@ -63,6 +66,8 @@ class CodexTurn:
         self.accepted, self.request = accepted, accepted.request
         self.settings = self.seat.rt.settings
         self._allowance = Allowance(self.seat, self.request.token_budget)
+        self._reviewer = Reviewer(self.settings.rollouts(self.seat.id), self.seat.turn.started_at)
+        self._review_counted_at = 0.0
 
     async def run(self) -> Outcome:
         """Returns once Codex is done with the turn and its rollout is on disk."""
@@ -75,6 +80,7 @@ class CodexTurn:
                 raise
             await self.supervisor.retire(error.problem.detail)
             outcome = seat.turn.outcome or seat.turn.stop or Outcome("lost", error.problem)
+        await self._count_review()
         await asyncio.to_thread(_secure_rollouts, self.settings.rollouts(seat.id), seat.turn.started_at)
         if outcome.status == "completed" and (link := self.supervisor.link) and link.launch:
             binary = link.launch.program.binary
@@ -172,7 +178,16 @@ class CodexTurn:
                     input=_codex_input(whole.input),
                 )
 
+    async def _count_review(self, unless_within: float = 0) -> None:
+        if self.accepted.review is None or time.monotonic() - self._review_counted_at < unless_within:
+            return
+        self._review_counted_at = time.monotonic()
+        uncounted = await asyncio.to_thread(self._reviewer.spent) - self.seat.turn.usage
+        if uncounted.total_tokens > 0:
+            await self.seat.record(d.UsageFound("reviewer", uncounted))
+
     async def _check_limits(self, link: Link) -> None:
+        await self._count_review(unless_within=REVIEW_POLL)
         if await self._limit_passed() is None:
             return
         # Codex has been known to finish a turn and never say so.

@@ -1,5 +1,6 @@
 """Finds sessions, turns and feed entries."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -111,6 +112,13 @@ class Queries:
         if not rows:
             raise TurnkeeperError.of("turn_not_found", f"The session has no turn {turn_id!r}.")
         return decode_turn(rows[0].turn)
+
+    async def turn_id(self, session_id: str, ref: str) -> str:
+        """A person may give a turn's number instead."""
+        if not re.fullmatch("[0-9]{1,9}", ref):
+            return ref
+        found = await self.turns(session_id, limit=1, before=int(ref) + 1)
+        return found[0].id if found and found[0].number == int(ref) else ref
 
     async def turns(
         self, session_id: str, *, limit: int | None = None, before: int | None = None

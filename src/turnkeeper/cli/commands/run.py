@@ -21,7 +21,7 @@ _TURN_FLAGS = (
 
 def _schema(_: click.Context, __: click.Parameter, path: Path | None) -> Any:
     try:
-        return path and msgspec.json.decode(read_text(path))
+        return path and msgspec.json.decode(read_text(path), type=dict[str, Any])
     except msgspec.DecodeError as error:
         raise click.BadParameter(f"{path}: {error}") from error
 
@@ -64,6 +64,8 @@ def command(
     **flags: Any,
 ) -> int:
     """Give Codex a task; `-` reads it from standard input.
+
+    Put PROMPT in quotes, and `--` before one that begins with a dash.
 
     Progress goes to standard error and the reply to standard output. Closing the terminal leaves
     the turn running; Ctrl-C interrupts it. Options that you set stay with the session.

@@ -68,6 +68,7 @@ def _session_text(session: Session, worktree: WorktreeInfo | None, turns: list[T
             + ", confined" * session.confined
             + ", with the network" * session.network,
             "model": session.model,
+            "actions": ", ".join(session.actions),
             "tokens": f"{session.usage.total_tokens:,}",
             "metadata": ", ".join(f"{key}={value}" for key, value in session.metadata.items()),
         }

@@ -42,6 +42,12 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
                 turn.stop, turn.stop_requested_at = Outcome(status, error), r.now
         case d.TurnEnded():
             _end(r, decision)
+        case d.UsageFound(agent, usage):
+            if turn:
+                turn.usage, state.usage = turn.usage + usage, state.usage + usage
+                r.emit(
+                    "usage", turn.id, {**msgspec.to_builtins(usage), "context_window": None, "agent": agent}
+                )
         case d.SteerAccepted(steer_id, input, otherwise):
             if turn:
                 turn.steers[steer_id] = PendingSteer(input, state.records, otherwise)

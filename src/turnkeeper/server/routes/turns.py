@@ -42,19 +42,19 @@ async def get_turn(
     turn: str,
     wait: Annotated[float, Query(ge=0, le=86400, description="Seconds to wait for its end")] = 0,
 ) -> Turn:
-    return await read_turn(rt, stored.id, turn, wait)
+    return await read_turn(rt, stored.id, await rt.queries.turn_id(stored.id, turn), wait)
 
 
 @router.route("POST", "/sessions/{session}/turns/{turn}/cancel", members=True)
 async def cancel_turn(rt: Rt, stored: TheSession, turn: str) -> Turn:
     """End a turn that has not started."""
-    return await turns.cancel(rt, stored, turn)
+    return await turns.cancel(rt, stored, await rt.queries.turn_id(stored.id, turn))
 
 
 @router.route("POST", "/sessions/{session}/release", members=True)
 async def release_turns(rt: Rt, stored: TheSession, turn: str | None = None) -> Page[Turn]:
     """Let the held turns run, or just one."""
-    return Page(await turns.release(rt, stored, turn))
+    return Page(await turns.release(rt, stored, turn and await rt.queries.turn_id(stored.id, turn)))
 
 
 @router.route("POST", "/sessions/{session}/steer", 202, members=True)
