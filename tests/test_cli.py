@@ -64,7 +64,9 @@ def test_run_works_in_this_folder_and_continues_its_thread_another_day(rig, mode
 
     assert re.search(r"fix +idle +2 +440 .*项目", rig.cli("ls").stdout)
     assert "make the tests pass" in rig.cli("show", "fix").stdout
-    assert "> make the tests pass\n$ echo" in rig.cli("watch", "fix").stdout
+    rig.env["PYTHONIOENCODING"] = "ascii"
+    watched = rig.cli("watch", "fix").stdout
+    assert "> make the tests pass\n$ echo" in watched and "and now \\u65e5" in watched
     assert json.loads(rig.cli("close", "fix", "--json").stdout)["state"] == "closed"
     assert rig.cli("rm", "fix").returncode == 0
     assert json.loads(rig.cli("ls", "--json").stdout)["items"] == []
@@ -188,6 +190,8 @@ def test_control_commands_act_on_the_running_turn_and_its_queue(rig, client, mod
     assert rig.cli("compact", "work").returncode == 0
     assert rig.cli("fork", "work", "-s", "copy").stdout == "copy\n"
     assert rig.cli("review", "copy", "--base", "main").stdout == "ok\n"
+    mistyped = rig.cli("review", "copy", "--base", "mian")
+    assert (mistyped.returncode, "no branch or commit 'mian'" in mistyped.stderr) == (2, True)
 
 
 def test_ten_racing_commands_start_one_server(rig, client):

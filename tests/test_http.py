@@ -91,7 +91,7 @@ def test_bad_input_gets_the_one_error_shape_and_stores_nothing(rig, client, sess
             "data",
         ),
         ({"workspace": workspace, "permission": "read-only"}, "invalid_request", "permission"),
-        ({"workspace": workspace, "name": "a/b"}, "invalid_request", "name"),
+        ({"workspace": workspace, "name": "a/b"}, "invalid_request", "a name with no `/`"),
         ({"workspace": workspace, "name": "work"}, "session_exists", "work"),
         ({"workspace": workspace, "secrets": {"PIN": "123"}}, "invalid_request", "PIN"),
         ({"workspace": workspace, "secrets": {"A": "workspace"}}, "invalid_request", "own words"),
@@ -107,6 +107,7 @@ def test_bad_input_gets_the_one_error_shape_and_stores_nothing(rig, client, sess
         ({"input": "x", "output_schema": {"type": "nonsense"}}, "invalid_request", "nonsense"),
         ({"input": "x", "output_schema": {"$schema": []}}, "invalid_request", "schema"),
         ({"input": "x", "options": {"modle": "m"}}, "invalid_request", "modle"),
+        ({"input": "x", "options": {"env": {"1A": ""}}}, "invalid_request", "no digit first"),
         ({"input": [{"type": "image", "url": "file:///etc/passwd"}]}, "invalid_request", "url"),
     ]
     answers = [(api.post("/v1/sessions", json=body), *rest) for body, *rest in bad_sessions]

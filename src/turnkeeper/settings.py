@@ -12,11 +12,12 @@ from msgspec import Meta, Struct
 
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Seconds
+from turnkeeper.protocol.patterns import in_words, matching
 from turnkeeper.protocol.tokens import is_named
 
 Count = Annotated[int, Meta(ge=0)]
 TOPIC_PATTERN = r"^(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}\Z"
-Topic = Annotated[str, Meta(pattern=TOPIC_PATTERN)]
+Topic = Annotated[str, matching(TOPIC_PATTERN, "a topic name of letters, digits, `.`, `_` and `-`")]
 
 
 class ServerAddress(Struct, frozen=True):
@@ -35,10 +36,12 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     background: bool = False
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] | None = None
-    token: Annotated[str, Meta(pattern=r"^[!-~]{8,}\Z")] | None = None
+    token: Annotated[str, matching(r"^[!-~]{8,}\Z", "8 or more ASCII characters with no spaces")] | None = (
+        None
+    )
     codex: str | None = None
     strict_config: bool = False
-    hidden: list[Annotated[str, Meta(pattern="^/")]] = []
+    hidden: list[Annotated[str, matching("^/", "an absolute path")]] = []
     spares: Count = 2
     max_awake: Annotated[int, Meta(ge=1)] = 128
     sleep_after: Seconds = 300
@@ -62,8 +65,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     gc_interval: Annotated[float, Meta(ge=0)] = 3600
     gc_after: Annotated[float, Meta(ge=0)] = 3 * 86400
     retention_days: Annotated[float, Meta(gt=0)] | None = None
-    database_url: Annotated[str, Meta(pattern=r"^postgres(ql)?://")] | None = None
-    temporal: Annotated[str, Meta(pattern=r"^[^/\s]+:\d+\Z")] | None = None
+    database_url: Annotated[str, matching(r"^postgres(ql)?://", "a postgresql:// URL")] | None = None
+    temporal: Annotated[str, matching(r"^[^/\s]+:\d+\Z", "HOST:PORT")] | None = None
     failover_after: Annotated[float, Meta(ge=1, le=86400)] = 30
     vault_key: Annotated[str, Meta(min_length=32)] | None = None
     spare_vault_key: Annotated[str, Meta(min_length=32)] | None = None
@@ -166,4 +169,5 @@ def load_settings(environ: Mapping[str, str] = os.environ, **overrides: Any) -> 
     try:
         return msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:
-        raise TurnkeeperError.of("settings_invalid", f"{path} or a TURNKEEPER_* variable: {error}") from error
+        detail = f"{path} or a TURNKEEPER_* variable: {in_words(error)}"
+        raise TurnkeeperError.of("settings_invalid", detail) from error

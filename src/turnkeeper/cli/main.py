@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import keyword
 import os
 import sys
@@ -72,6 +73,9 @@ def _run() -> int | Problem:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal that is not UTF-8 must not end a transcript at its first "·".
+        sys.stdout.reconfigure(errors="backslashreplace")
     result = _run()
     # Spares the exit a last collection over every imported module, a tenth of a short command's time.
     gc.freeze()

@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 
 from turnkeeper.protocol.errors import Problem
 from turnkeeper.protocol.options import Options, Seconds, Tokens
+from turnkeeper.protocol.patterns import matching
 from turnkeeper.protocol.sources import Source
 
 T = TypeVar("T")
@@ -21,9 +22,14 @@ RunnerName = Literal["codex", "action", "inspect", "text"]
 Capability = Literal["keeps_thread", "has_tools", "can_write"]
 
 # A name is a segment of a URL and is printed in terminals.
-SessionName = Annotated[str, Meta(pattern=r"^(?!\.\.?\Z)[^/\x00-\x1f\x7f-\x9f]+\Z", max_length=128)]
-Words = Annotated[str, Meta(pattern=r"^[^\x00]+\Z", max_length=32768)]
-TraceId = Annotated[str, Meta(pattern=r"^[!-~]+\Z", max_length=128)]
+SessionName = Annotated[
+    str,
+    matching(
+        r"^(?!\.\.?\Z)[^/\x00-\x1f\x7f-\x9f]+\Z", "a name with no `/` or control character", max_length=128
+    ),
+]
+Words = Annotated[str, matching(r"^[^\x00]+\Z", "some text with no NUL", max_length=32768)]
+TraceId = Annotated[str, matching(r"^[!-~]+\Z", "printable ASCII with no spaces", max_length=128)]
 
 
 class Body(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -66,7 +72,9 @@ class TextPart(Body, frozen=True, tag="text"):
 
 
 class ImagePart(Body, frozen=True, tag="image"):
-    url: Annotated[str, Meta(pattern=r"^data:image/[a-z+]+;base64,", description="A data: URL")]
+    url: Annotated[
+        str, matching(r"^data:image/[a-z+]+;base64,", "a base64 `data:image/` URL", description="A data: URL")
+    ]
 
 
 Input = str | list[TextPart | ImagePart]

@@ -151,9 +151,7 @@ CATALOGUE: dict[str, Entry] = {
     "session_exists": _bad_input(
         "session", 409, "The name is taken", "Pick another name, or remove that session first."
     ),
-    "session_busy": _passing(
-        "session", 409, "The session is busy", "Wait for it, interrupt it, or queue the turn."
-    ),
+    "session_busy": _passing("session", 409, "The session is busy", "Wait for it, or interrupt it."),
     "session_not_replayable": _bad_input(
         "session", 409, "The session cannot be made into a test", "Use one whose first turn completed."
     ),

@@ -7,13 +7,16 @@ import msgspec
 from msgspec import Meta, Struct
 
 from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.patterns import in_words, matching
 
 Permissions = Literal["read-only", "workspace-write", "full-access"]
 Seconds = Annotated[float, Meta(gt=0)]
 Tokens = Annotated[int, Meta(gt=0)]
-VariableName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
-VariableValue = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
-Label = Annotated[str, Meta(pattern=r"^[^\x00]*$", max_length=512)]
+VariableName = Annotated[
+    str, matching(r"^[A-Za-z_][A-Za-z0-9_]*\Z", "a name of letters, digits and `_`, with no digit first")
+]
+VariableValue = Annotated[str, matching(r"^[^\x00]*$", "text with no NUL")]
+Label = Annotated[str, matching(r"^[^\x00]*$", "text with no NUL", max_length=512)]
 
 _TABLES = ("env", "secrets", "mcp_servers", "metadata")
 
@@ -21,7 +24,7 @@ _TABLES = ("env", "secrets", "mcp_servers", "metadata")
 class Skill(Struct, frozen=True, forbid_unknown_fields=True):
     """With no `description`, `instructions` is a whole SKILL.md, front matter included."""
 
-    name: Annotated[str, Meta(pattern=r"\w", max_length=64)]
+    name: Annotated[str, matching(r"\w", "a name with a letter or a digit", max_length=64)]
     instructions: str
     description: Annotated[str, Meta(min_length=1, max_length=1024)] | None = None
     files: dict[str, str] = {}
@@ -93,4 +96,4 @@ def changed(options: Options, changes: Mapping[str, Any]) -> Options:
     try:
         return msgspec.convert(msgspec.to_builtins(fields), Options)
     except msgspec.ValidationError as error:
-        raise TurnkeeperError.of("invalid_request", f"options: {error}") from error
+        raise TurnkeeperError.of("invalid_request", f"options: {in_words(error)}") from error

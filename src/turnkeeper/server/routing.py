@@ -10,6 +10,7 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.frames import UNREADABLE
+from turnkeeper.protocol.patterns import in_words
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 
@@ -41,7 +42,7 @@ async def read_body(request: Request, type: Any, limit: int = MAX_BODY_BYTES) ->
     try:
         return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf") or b"{}", type=type)
     except UNREADABLE as error:
-        raise TurnkeeperError.of("invalid_request", f"The body: {error}") from error
+        raise TurnkeeperError.of("invalid_request", f"The body: {in_words(error)}") from error
 
 
 async def _admins_only(request: Request) -> None:

@@ -23,6 +23,8 @@ from turnkeeper.sessions.digest import digest
 from turnkeeper.sessions.link import Link, Refused
 from turnkeeper.sessions.supervision import Supervisor
 from turnkeeper.sessions.watchdog import out_of_time
+from turnkeeper.workspace.git import Repository
+from turnkeeper.workspace.threads import in_thread
 
 REVIEW_POLL = 0.5
 
@@ -49,6 +51,14 @@ def _review_target(review: Review) -> dict[str, str]:
     if review.instructions:
         return {"type": "custom", "instructions": review.instructions}
     return {"type": "uncommittedChanges"}
+
+
+def _require_revision(workspace: Path, revision: str) -> None:
+    """Codex would review whatever the model made of it, and call that completed."""
+    repository = Repository.find(workspace)
+    verify = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+    if "\0" in revision or repository is None or repository.git().attempt(*verify).returncode:
+        raise TurnkeeperError.of("invalid_request", f"{workspace} has no branch or commit {revision!r}.")
 
 
 def _secure_rollouts(folder: Path, since: float) -> None:
@@ -94,6 +104,8 @@ class CodexTurn:
             return refusal
         if not seat.workspace.is_dir():
             raise TurnkeeperError.of("workspace_invalid", f"{seat.workspace} no longer exists.")
+        if (review := self.accepted.review) and (revision := review.base or review.commit):
+            await in_thread(_require_revision, seat.workspace, revision)
         if self.request.new_thread and seat.state.thread_id:
             await self._abandon_thread()
         async with checkpoint_before(seat):

@@ -1,5 +1,6 @@
 """What Codex's notifications say about a turn."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -20,6 +21,9 @@ Handler = Callable[[Reduction, P], None]
 
 # How many Codex turns are remembered, to attribute what arrives after their end.
 REMEMBERED_TURNS = 32
+
+# A disposable copy, which the user would look for in vain.
+_OUR_CONFIG = re.compile(r"(?<!\S)\S*/homes/[0-9a-f]{32}/codex/config\.toml")
 
 _HANDLERS: dict[str, tuple[Callable[[Raw], Any], Handler[Any]]] = {}
 
@@ -201,7 +205,7 @@ def _request_resolved(r: Reduction, resolved: f.RequestResolved) -> None:
 
 @_on(f.Warned, "warning", "configWarning", "deprecationNotice")
 def _warning(r: Reduction, warned: f.Warned) -> None:
-    message = error_excerpt(warned.message or warned.summary or "")
+    message = error_excerpt(_OUR_CONFIG.sub("your Codex config.toml", warned.message or warned.summary or ""))
     # Said at every start about a fallback that works; `doctor` reports it instead.
     if message and "will use the bundled bubblewrap" not in message:
         r.report("notice", warned, {"code": "codex_warning", "message": message})
