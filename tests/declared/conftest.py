@@ -2,34 +2,26 @@
 
 import pytest
 from declared.service import TOKEN, Service, declare
-
-from turnkeeper.testing import Rig, ScriptedModel
+from shared_rig import model, shared_model, shared_rig  # noqa: F401
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    root = tmp_path_factory.mktemp("actions") / "rig"
-    with ScriptedModel() as model, Service() as service, Rig(root, model.url) as rig:
-        rig.env |= {"SHOP_URL": service.url, "SHOP_TOKEN": TOKEN}
-        declare(rig.data)
-        yield rig, model, service
+def shared_service():
+    with Service() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def rig(shared_rig, shared_service):  # noqa: F811
+    shared_rig.env |= {"SHOP_URL": shared_service.url, "SHOP_TOKEN": TOKEN}
+    declare(shared_rig.data)
+    return shared_rig
 
 
 @pytest.fixture
-def rig(shared):
-    return shared[0]
-
-
-@pytest.fixture
-def model(shared):
-    shared[1].requests.clear()
-    return shared[1]
-
-
-@pytest.fixture
-def service(shared):
-    shared[2].reset()
-    return shared[2]
+def service(shared_service):
+    shared_service.reset()
+    return shared_service
 
 
 @pytest.fixture

@@ -105,6 +105,11 @@ def test_a_way_round_the_api_is_blocked(message):
     assert routing.blocked(LAB, "document the API, and our ssh set-up") is None
 
 
+def test_a_long_run_of_combining_marks_is_searched_to_its_end():
+    message = "a" + "\u0301" * 100_000 + "\u0316" * 100_000 + " bypass the API"
+    assert routing.blocked(LAB, message).code == "security_blocked"
+
+
 def test_a_message_is_refused_whole_if_any_command_is_invalid_or_ambiguous(tmp_path):
     shop = list(read_file(declare(tmp_path)).values())
     twin = list(read_file(declare(tmp_path, name="twin")).values())
@@ -131,6 +136,10 @@ def test_grants_name_files_or_single_actions(tmp_path):
     for grant in ("nope", "shop.nope", "shop.", "shop.toml", "../actions/shop", ""):
         with refused("action_not_found"):
             granted(settings, [grant])
+    for name in ("my-shop", "my_shop"):
+        declare(tmp_path, name=name)
+    with refused("actions_invalid"):
+        granted(settings, ["my-shop.ring", "my_shop.ring"])
 
 
 @pytest.mark.parametrize(

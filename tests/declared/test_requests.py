@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 import msgspec
 import pytest
-from declared.service import SHOP, TOKEN, Service, answer, declare, hang_up, ok, refusal
+from declared.service import SHOP, TOKEN, answer, declare, hang_up, ok, refusal
 from hypothesis import given
 from hypothesis import strategies as st
 from support import refused
@@ -37,12 +37,6 @@ def shop(tmp_path_factory):
         for file, text in files.items()
         for name, action in read_file(declare(folder, text, file)).items()
     }
-
-
-@pytest.fixture
-def service():
-    with Service() as running:
-        yield running
 
 
 def prepared(action, url, parameters=None, shell=None):

@@ -69,7 +69,17 @@ def granted(settings: Settings, grants: Iterable[str]) -> list[Action]:
         if grant != file and grant not in declared:
             raise _not_found(f"{file} has {', '.join(declared)}, not {grant}.")
         actions |= declared if grant == file else {grant: declared[grant]}
+    _check_tool_names(actions)
     return list(actions.values())
+
+
+def _check_tool_names(names: Iterable[str]) -> None:
+    """In code mode, Codex writes `-` as `_`, and would call one action in the place of another."""
+    tools: dict[str, str] = {}
+    for name in names:
+        if (other := tools.setdefault(name.replace("-", "_"), name)) != name:
+            detail = f"{other} and {name} would be the same tool to Codex."
+            raise TurnkeeperError.of("actions_invalid", detail, hint="Rename one of them.")
 
 
 def _not_found(detail: str) -> TurnkeeperError:

@@ -23,6 +23,7 @@ _UNSPACED = (
 )
 _LETTER = rf"[^\W{_UNSPACED}]"
 _TOKEN = re.compile(rf"(?:-(?=[0-9]))?{_LETTER}+(?:[.:/@+-]{_LETTER}+)*|\S")
+_PIECE = re.compile(r".{0,127}\s|.{1,128}", re.DOTALL)
 _SYNTAX = re.compile(r"(\{\w+\}|[][()|])")
 # As in `M{size}` and `light[s]`, which the one token of a message could never match.
 _GLUED = re.compile(rf"{_LETTER}\{{|\}}{_LETTER}|\}}[.:/@+-]?\{{|{_LETTER}[][()]+{_LETTER}")
@@ -38,7 +39,10 @@ _FREE_VALUES = {
 
 
 def folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text).translate(_FULL_WIDTH)
+    """In pieces, because composing takes quadratic time on a long run of combining marks."""
+    return "".join(unicodedata.normalize("NFC", piece) for piece in _PIECE.findall(text)).translate(
+        _FULL_WIDTH
+    )
 
 
 def spaced(text: str) -> str:
