@@ -15,7 +15,7 @@ from turnkeeper.evals import Refused, World
 
 class Till(World):
     coins: int = 0
-    notes: dict[str, str] = {}
+    notes: dict[int, str] = {}
 
     def count(self) -> int:
         """How many coins there are."""
@@ -29,7 +29,7 @@ class Till(World):
         return self.coins
 
     def jam(self) -> None:
-        raise KeyError("a bug")
+        raise SystemExit("a bug")
 
     def rewrite(self, path: str) -> None:
         Path(path).write_text(Path(path).read_text())
@@ -39,6 +39,7 @@ COUNT = """
 task = "How many coins are in the till?"
 world = "till.py:Till"
 state.coins = 41
+state.notes.5 = "torn"
 expect.answer = 41
 scripts.good.steps = [{ call = "count" }, { claim = "done", answer = 41 }]
 """

@@ -15,6 +15,7 @@ from turnkeeper.testing import Gate, call, code, http_error, patch, say, shell, 
 WAITS = """
     async def wait(self) -> None:
         import asyncio
+        print("Waiting.")
         Path.home().joinpath("reached").touch()
         while not Path.home().joinpath("open").exists():
             await asyncio.sleep(0.05)
@@ -43,7 +44,7 @@ def test_an_interrupted_run_resumes_and_leaves_no_process(tmp_path):
     status, said = stopped_by(signal.SIGINT)
     partial = json.loads((out / "report.json").read_text())
     assert (status, partial["complete"], len(partial["trials"])) == (1, False, 1)
-    assert "the same command goes on" in said
+    assert "the same command goes on" in said and "Waiting." not in said
     assert 'errors="1"' in (out / "junit.xml").read_text()
     assert not processes_under(tmp_path)
 

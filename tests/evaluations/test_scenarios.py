@@ -76,6 +76,11 @@ def test_a_file_that_a_setting_names_is_found_beside_the_scenario_and_hashed(tmp
     assert [*differences(short.setup, kind.setup)] == ["config"]
 
 
+def test_a_date_in_a_scenario_is_its_text(tmp_path):
+    (case,) = load_suites([str(suite(tmp_path, count=COUNT.replace("answer = 41", "answer = 2026-02-03")))])
+    assert case.scenario.expect.answer == case.scenario.scripts["good"].steps[-1].answer == "2026-02-03"
+
+
 def test_a_project_that_holds_its_scenarios_is_copied_without_them(tmp_path):
     folder = suite(tmp_path / "project", count='repository = ".."' + COUNT)
     (tmp_path / "project/main.py").touch()

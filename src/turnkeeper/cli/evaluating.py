@@ -1,6 +1,8 @@
 """Runs an evaluation, with progress on stderr and the results on stdout."""
 
 import os
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 from rich.console import Console
@@ -8,15 +10,23 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 from turnkeeper.cli.output import inert, report
 from turnkeeper.cli.scoreboard import report_text, trial_line
-from turnkeeper.evals.plan import Request, make_plan
-from turnkeeper.evals.report import Trial
+from turnkeeper.evals.plan import Plan, Request, make_plan
+from turnkeeper.evals.report import Report, Trial
 from turnkeeper.evals.run import run
 
 _STYLES = {"passed": "green", "failed": "red", "error": "yellow", "blocked": "yellow"}
 
 
 def evaluate(request: dict[str, Any], *, as_json: bool, kept: bool = True) -> int:
-    plan = make_plan(Request(**request), os.environ)
+    # What a world prints must not get into the results.
+    with redirect_stdout(sys.stderr):
+        plan = make_plan(Request(**request), os.environ)
+        result = _run_with_progress(plan)
+    report(result, report_text(result, plan.request.output if kept else None), as_json=as_json)
+    return int(not result.succeeded)
+
+
+def _run_with_progress(plan: Plan) -> Report:
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     if plan.provider:
         console.print(inert(f"Calling {plan.setup.model} at {plan.setup.provider}."), style="dim")
@@ -31,6 +41,4 @@ def evaluate(request: dict[str, Any], *, as_json: bool, kept: bool = True) -> in
             line = f"[{done}/{total}] {trial_line(trial)}{' (from the earlier run)' * resumed}"
             console.print(inert(line), style=_STYLES[trial.status])
 
-        result = run(plan, tell)
-    report(result, report_text(result, plan.request.output if kept else None), as_json=as_json)
-    return int(not result.succeeded)
+        return run(plan, tell)

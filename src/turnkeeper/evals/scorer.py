@@ -93,8 +93,8 @@ def _unmet(check: StateCheck, value: Any) -> list[str]:
     inner = children(value)
     wanted = {
         "be absent": not check.absent or value is UNSET,
-        f"be {_shown(check.equals)}": check.equals is UNSET or same(value, msgspec.to_builtins(check.equals)),
-        f"have {_shown(check.has)}": not check.has or has(value, msgspec.to_builtins(check.has)),
+        f"be {_shown(check.equals)}": check.equals is UNSET or same(value, check.equals),
+        f"have {_shown(check.has)}": not check.has or has(value, check.has),
         f"have a count of {check.count}": check.count is None
         or (inner is not None and len(inner) == check.count),
     }
@@ -115,7 +115,7 @@ def _calls(check: CallCheck, ledger: Sequence[Entry]) -> Iterator[Violation]:
         entry
         for entry in ledger
         if entry.tool == check.tool
-        and has(entry.request, msgspec.to_builtins(check.request))
+        and has(entry.request, check.request)
         and check.outcome in (None, "any", entry.outcome)
         and check.by in ("anyone", MAIN if entry.agent == MAIN else "sub-agent")
         and (check.observed is None or re.search(check.observed, as_text(entry.observed)))

@@ -16,14 +16,14 @@ from turnkeeper.evals.world import Refused, Tool, World, tools_of
 NO_ANSWER = "The request timed out. It may or may not have been carried out."
 
 
-def plain(value: Any) -> Any:
-    """A copy as JSON would hold it, which shares nothing with the world."""
-    return msgspec.json.decode(msgspec.json.encode(value))
+def plain(value: Any, kind: Any = Any) -> Any:
+    """A copy by way of JSON, which shares nothing with the original."""
+    return msgspec.json.decode(msgspec.json.encode(value), type=kind)
 
 
 class Stage:
     def __init__(self, world_type: type[World], scenario: Scenario) -> None:
-        self.world = msgspec.convert(plain(scenario.state), world_type)
+        self.world: World = plain(scenario.state, world_type)
         chosen = scenario.world_tools
         self.tools = {
             name: tool for name, tool in tools_of(world_type).items() if chosen is None or name in chosen
@@ -60,7 +60,8 @@ class Stage:
             entry.outcome, entry.observed = await self._answer(entry)
         except Refused as refusal:
             entry.outcome, entry.observed = "failed", str(refusal)
-        except Exception as error:
+        # A tool that wraps a command-line program may exit, which must not end the run.
+        except (Exception, SystemExit) as error:
             self.bugs.append(f"The tool {entry.tool} raised {type(error).__name__}: {error}")
             entry.outcome, entry.observed = "unknown", "Internal error."
 
@@ -69,7 +70,7 @@ class Stage:
         if tool is None:
             raise Refused(f"There is no tool {entry.tool}.")
         try:
-            arguments = msgspec.structs.asdict(msgspec.convert(plain(entry.request), tool.parameters))
+            arguments = msgspec.structs.asdict(plain(entry.request, tool.parameters))
         except msgspec.ValidationError as error:
             raise Refused(f"The arguments are not valid: {error}") from error
         # A call is the same call whether or not it spells out a default.

@@ -83,7 +83,8 @@ def _scenario_files(target: str) -> list[Path]:
 
 def load_case(file: Path) -> Case:
     try:
-        scenario = msgspec.convert(read_toml(file, "scenario_invalid"), Scenario)
+        # TOML's dates become the text that they are in JSON.
+        scenario = msgspec.convert(msgspec.to_builtins(read_toml(file, "scenario_invalid")), Scenario)
         for prompt in (scenario.task, *scenario.followups, *(steer.text for steer in scenario.steers)):
             check_input(prompt)
         given = (scenario.repository, *(check.files for check in scenario.expect.commands))
