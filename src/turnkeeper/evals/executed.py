@@ -1,6 +1,7 @@
 """Runs a trial's one turn through `codex exec --json`, in the home and sandbox that a session would have."""
 
 import asyncio
+import subprocess
 from pathlib import Path
 
 import msgspec
@@ -22,7 +23,7 @@ from turnkeeper.replay.rebuild import rebuild
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.settings import Settings
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.02
 
 
 class _Typed(msgspec.Struct):
@@ -60,9 +61,9 @@ async def _exec(home: Home, launch: Launch, options: Options, scenario: Scenario
     settings = enforced_arguments(**{key: value for key, value in chosen.items() if value})
     (prompt := home.folder / "prompt").write_text(scenario.task, encoding="utf-8")
     with prompt.open("rb") as stdin, home.spool.open("ab") as stdout, home.stderr.open("ab") as stderr:
-        process = await asyncio.create_subprocess_exec(
-            program.binary,
-            *("exec", *settings, *program.arguments, "--json", "--skip-git-repo-check", "-"),
+        # Not the loop's own: uvloop would pass on every descriptor that we inherited.
+        process = subprocess.Popen(
+            [program.binary, "exec", *settings, *program.arguments, "--json", "--skip-git-repo-check", "-"],
             stdin=stdin,
             stdout=stdout,
             stderr=stderr,
@@ -70,15 +71,15 @@ async def _exec(home: Home, launch: Launch, options: Options, scenario: Scenario
             env={**program.environment, **home.marker, "CODEX_HOME": str(home.codex_home)},
             start_new_session=True,
         )
-    exiting, late = asyncio.create_task(process.wait()), asyncio.create_task(proxy.run_out_of_time())
+    late = asyncio.create_task(proxy.run_out_of_time())
     try:
-        while not (exiting.done() or late.done() or _past_cap(home, scenario.budget)):
-            await asyncio.wait([exiting], timeout=_POLL_SECONDS)
+        while process.poll() is None and not late.done() and not _past_cap(home, scenario.budget):
+            await asyncio.sleep(_POLL_SECONDS)
         return process.returncode
     finally:
         late.cancel()
         await asyncio.to_thread(end_processes, {home.name})
-        await exiting
+        await asyncio.to_thread(process.wait)
 
 
 def _past_cap(home: Home, budget: Budget) -> bool:
