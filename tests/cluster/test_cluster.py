@@ -111,7 +111,9 @@ def sql(whole, query, *parameters):
 
 
 def notices(client, session):
-    return [event.data["code"] for event in history(client, session, "notice")]
+    codes = [event.data["code"] for event in history(client, session, "notice")]
+    # That one depends on how quick the machine is.
+    return [code for code in codes if code != "waiting"]
 
 
 def test_any_server_streams_and_controls_any_session(client, other, model, session):
@@ -279,6 +281,7 @@ def test_turns_ride_out_postgresql_and_temporal_and_one_accepted_without_tempora
     whole.temporal.stop()
     assert client.run(session, "an awake session needs no Temporal").reply == "ok"
     waiting = client.send(client.create_session(repository=str(rig.workspace)).id, "placed later")
+    until(other, waiting, "notice", code="waiting")
     whole.temporal.start()
     assert other.wait(waiting).reply == "ok"
     client.remove_session(waiting.session_id)
@@ -364,6 +367,12 @@ def test_a_checkout_stands_for_its_remote_and_a_thread_moves_in_with_its_uncommi
         other.remove_session(resumed.session.id)
     client.save_bundle(resumed.session.id, rig.root / "resumed.bundle")
     other.remove_session(resumed.session.id)
+
+
+def test_a_session_whose_clone_failed_has_no_work_to_guard(rig, client):
+    session = client.create_session(repository=str(rig.workspace), ref="f" * 40).id
+    assert client.run(session, "go").error.code == "repository_invalid"
+    client.remove_session(session)
 
 
 def test_changes_of_options_on_two_servers_at_once_all_hold(nodes, client, session):

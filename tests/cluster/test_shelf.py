@@ -10,7 +10,7 @@ from sqlalchemy import select, update
 from store.journals import create, in_a_loop
 from support import refused
 
-from turnkeeper.cluster import copies
+from turnkeeper.cluster import copies, saves
 from turnkeeper.cluster.saves import Saves
 from turnkeeper.cluster.shelf import SharedShelf
 from turnkeeper.protocol.redaction import Redactor
@@ -129,9 +129,13 @@ async def test_a_copy_with_unsaved_changes_is_never_taken_for_the_save(machines,
 
 
 @in_a_loop
-async def test_a_file_that_is_too_large_to_save_is_named_once(machines):
-    a, _ = machines
+async def test_a_large_file_travels_in_pieces_and_one_that_is_too_large_is_named_once(machines, monkeypatch):
+    a, b = machines
     await a.fetch()
+    monkeypatch.setattr(saves, "PIECE_BYTES", 1)
+    (a.files / "large").write_bytes(content := bytes(range(saves.PIECES_PER_TRIP * 2)))
     with (a.files / "huge").open("wb") as file:
         file.truncate(copies.MAX_FILE_BYTES + 1)
     assert [(await a.save()).left_out for _ in range(2)] == [{"huge": "over 256 MiB"}, {}]
+    await b.fetch()
+    assert (b.files / "large").read_bytes() == content

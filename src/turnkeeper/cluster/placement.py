@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -15,8 +16,10 @@ from turnkeeper.cluster.notifications import SERVERS, relay
 from turnkeeper.cluster.storage import shared
 from turnkeeper.cluster.workflow import Plan
 from turnkeeper.codex.skills import choose_skills
+from turnkeeper.protocol.decisions import notice
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options
+from turnkeeper.protocol.records import Record, decided
 from turnkeeper.protocol.state import State
 from turnkeeper.sessions.repositories import require_repository
 from turnkeeper.sessions.runtime import Runtime, Storage
@@ -28,6 +31,22 @@ log = logging.getLogger(__name__)
 
 # Idle sessions are many and in no hurry, so they are looked at in one round of so many.
 FULL_ROUND = 60
+SILENT_WAIT_SECONDS = 5
+
+
+def _is_due(stalled_rounds: int) -> bool:
+    return stalled_rounds > 1 and stalled_rounds.bit_count() == 1
+
+
+def _word_of_waiting(state: State) -> list[Record]:
+    """Only while a turn's acceptance is the journal's last record, so it is said once by all the servers."""
+    turn, now = state.next_turn, time.time()
+    if state.turn or turn is None or state.queue[-1].record != state.records or state.reservation(now):
+        return []
+    if now - state.active_at < SILENT_WAIT_SECONDS:
+        return []
+    message = "Waiting for a worker: none is running, all are full, or Temporal cannot be reached."
+    return [decided(notice("waiting", message, turn_id=turn.id))]
 
 
 class TemporalPlacement:
@@ -36,6 +55,8 @@ class TemporalPlacement:
     def __init__(self, storage: Storage, client: Client) -> None:
         self._storage, self._settings, self._client = storage, storage.settings, client
         self._latest: State | None = None
+        # For how many rounds each session's journal has had this length.
+        self._stalls: dict[tuple[str, int], int] = {}
         storage.journal.changes.listeners.append(self._note)
 
     def check(self, session_id: str, workspace: Path, options: Options) -> None:
@@ -66,26 +87,29 @@ class TemporalPlacement:
 
     async def reconcile(self) -> NoReturn:
         """Start the workflows that a crash or an outage kept from starting, or that were ended by hand."""
-        needy = select(*sessions.c["id", "worker", "records"]).where(sessions.c.needs_host == 1)
-        # For how many rounds each journal has stood still. One that grows has a host.
-        stalls: dict[tuple[str, int], int] = {}
         rounds = 0
         while True:
-            everyone = rounds % FULL_ROUND == 0
             try:
-                query = needy if everyone else needy.where(sessions.c.state_name == "running")
-                rows = await self._storage.queries.rows(query)
-                now = {(row.id, row.records): stalls.get((row.id, row.records), 0) + 1 for row in rows}
-                for session_id, worker, records in rows:
-                    # At the second round, the fourth, the eighth and so on.
-                    stalled = now[session_id, records]
-                    if everyone or (stalled > 1 and stalled.bit_count() == 1):
-                        await self._wake(session_id, worker, asleep=False)
-                # Only now, so that a round which failed is repeated.
-                stalls, rounds = now, rounds + 1
+                await self._remind(everyone=rounds % FULL_ROUND == 0)
+                rounds += 1
             except TurnkeeperError as error:
                 log.warning("sessions cannot be placed: %s", error)
+                rounds = 0
             await asyncio.sleep(self._settings.failover_after / 6)
+
+    async def _remind(self, *, everyone: bool) -> None:
+        """A journal that grows has a host. One that stands still is asked for after 2, 4, 8… rounds."""
+        running = (sessions.c.state_name == "running").label("running")
+        needy = select(*sessions.c["id", "worker", "records"], running).where(sessions.c.needs_host == 1)
+        rows = await self._storage.queries.rows(needy if everyone else needy.where(running))
+        journals = ((row.id, row.records) for row in rows)
+        stalls = self._stalls = {journal: self._stalls.get(journal, 0) + 1 for journal in journals}
+        due = [row for row in rows if everyone or _is_due(stalls[row.id, row.records])]
+        for row in due:
+            if row.running and _word_of_waiting(await self._storage.journal.state(row.id)):
+                await self._storage.journal.append(row.id, _word_of_waiting)
+        for row in due:
+            await self._wake(row.id, row.worker, asleep=False)
 
     async def stop(self) -> None:
         """The turns run on workers, which go on."""

@@ -1,6 +1,8 @@
 """A session's saved files in the database: named streams of pieces, and a manifest that lists them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +20,7 @@ from turnkeeper.workspace.carry.state import TreeState
 
 FORMAT = 1
 PIECE_BYTES = 1 << 20
-PIECES_PER_READ = 16
+PIECES_PER_TRIP = 32
 
 
 class Log(Struct, frozen=True):
@@ -72,6 +74,15 @@ class Version(NamedTuple):
 _VERSION = select(sessions.c.moves, saves.c.number).outerjoin(saves).where(sessions.c.id == bindparam("key"))
 
 
+_PIECES_FROM = (
+    select(*pieces.c["start", "data"])
+    .where(pieces.c.session_id == bindparam("key"), pieces.c.name == bindparam("stream"))
+    .where(pieces.c.start >= bindparam("offset"))
+    .order_by(pieces.c.start)
+    .limit(PIECES_PER_TRIP)
+)
+
+
 def version(connection: Connection, session_id: str) -> Version | None:
     row = connection.execute(_VERSION, {"key": session_id}).first()
     return None if row is None else Version(row.moves, row.number or 0)
@@ -102,8 +113,9 @@ class Saves:
                 pieces.c.session_id == session_id, pieces.c.name == bindparam("dropped")
             )
             connection.execute(named, [{"dropped": name} for name in parcel.dropped])
-        for span in parcel.spans:
-            self._upload(connection, session_id, span)
+        rows = (row for span in parcel.spans for row in self._pieces(session_id, span))
+        while some := list(islice(rows, PIECES_PER_TRIP)):
+            connection.execute(insert(pieces), some)
         row = {"number": manifest.number, "manifest": self._packed(msgspec.json.encode(manifest), session_id)}
         if manifest.number == 1:
             connection.execute(insert(saves), {**row, "session_id": session_id})
@@ -112,19 +124,19 @@ class Saves:
 
     def download(self, connection: Connection, session_id: str, span: Span) -> None:
         span.path.parent.mkdir(parents=True, exist_ok=True)
-        query = select(*pieces.c["start", "data"]).order_by(pieces.c.start).limit(PIECES_PER_READ)
-        query = query.where(pieces.c.session_id == session_id, pieces.c.name == span.name)
+        stream, more = {"key": session_id, "stream": span.name}, True
         with span.path.open("wb") as file:
-            while rows := connection.execute(query.where(pieces.c.start >= span.start + file.tell())).all():
-                for start, box in rows:
-                    file.write(self._unpacked(box, session_id, span.name, start))
+            while more:
+                rows = connection.execute(_PIECES_FROM, {**stream, "offset": span.start + file.tell()}).all()
+                file.writelines(self._unpacked(box, session_id, span.name, start) for start, box in rows)
+                more = len(rows) == PIECES_PER_TRIP
 
-    def _upload(self, connection: Connection, session_id: str, span: Span) -> None:
-        row, start = {"session_id": session_id, "name": span.name}, span.start
+    def _pieces(self, session_id: str, span: Span) -> Iterator[dict[str, object]]:
+        start = span.start
         with span.path.open("rb") as file:
             while piece := file.read(PIECE_BYTES):
                 box = self._packed(piece, session_id, span.name, start)
-                connection.execute(insert(pieces), {**row, "start": start, "data": box})
+                yield {"session_id": session_id, "name": span.name, "start": start, "data": box}
                 start += len(piece)
 
     def _packed(self, data: bytes, *label: object) -> bytes:

@@ -26,6 +26,7 @@ from turnkeeper.sessions.shelf import Clone, Save, Shelf
 from turnkeeper.settings import Settings
 from turnkeeper.store.commits import session_not_found
 from turnkeeper.store.database import Database
+from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.git import printable
 from turnkeeper.workspace.threads import in_thread
 
@@ -104,6 +105,10 @@ class SharedShelf(Shelf):
     def begin(self, clone: Clone, commits: Sequence[str]) -> None:
         super().begin(clone, commits)
         _write(clone.folder, _Copy())
+
+    async def has_files(self, session: StoredSession) -> bool:
+        latest = await self._database.read(partial(version, session_id=session.id))
+        return bool(latest and latest.saves)
 
     async def keep_swept(self, in_use: Callable[[str], bool] = lambda _: False) -> NoReturn:
         """Remove the copies of sessions that are gone, have moved, or have not been used for a day."""

@@ -22,10 +22,12 @@ from turnkeeper.protocol.options import Options
 from turnkeeper.server.address import lock_data_folder
 from turnkeeper.server.logs import configure_logging
 from turnkeeper.server.metrics import Metrics
-from turnkeeper.server.serve import allow_many_files, tune_interpreter
+from turnkeeper.server.serve import HOSTS_SECONDS, allow_many_files, tune_interpreter
+from turnkeeper.server.stragglers import end_stragglers
 from turnkeeper.sessions.notifier import Notifier
 from turnkeeper.sessions.runtime import Storage, open_storage
 from turnkeeper.settings import Settings
+from turnkeeper.workspace.threads import join_threads
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,7 @@ def work(settings: Settings, metrics_port: int | None = None) -> None:
             configure_logging(storage.sealing.redactor(Options()))
             _observe(storage, metrics_port)
             uvloop.run(_work(storage, shelf, worker))
+            join_threads()
 
 
 def _observe(storage: Storage, port: int | None) -> None:
@@ -83,6 +86,7 @@ async def _work(storage: Storage, shelf: SharedShelf, worker: str) -> None:
         log.info("working as %s", worker)
 
         await _end(endings, tasks)
+        end_stragglers()
         await announcer.flush()
         done.set()
         await asyncio.wait([polling], timeout=FAREWELL_SECONDS)
@@ -92,13 +96,16 @@ async def _work(storage: Storage, shelf: SharedShelf, worker: str) -> None:
 
 def _endings_by_signal(hosts: WorkerHosts) -> asyncio.Queue[Ending]:
     endings: asyncio.Queue[Ending] = asyncio.Queue()
-    for number, ending in (
-        (signal.SIGINT, hosts.stop),
-        (signal.SIGTERM, hosts.leave),
-        (signal.SIGHUP, hosts.leave),
-        (identity.DRAIN_SIGNAL, hosts.drain),
-    ):
-        asyncio.get_running_loop().add_signal_handler(number, endings.put_nowait, ending)
+    loop = asyncio.get_running_loop()
+
+    def end_soon(ending: Ending) -> None:
+        loop.call_later(HOSTS_SECONDS, end_stragglers)
+        endings.put_nowait(ending)
+
+    loop.add_signal_handler(signal.SIGINT, end_soon, hosts.stop)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, end_soon, hosts.leave)
+    loop.add_signal_handler(identity.DRAIN_SIGNAL, endings.put_nowait, hosts.drain)
     return endings
 
 

@@ -101,7 +101,7 @@ async def bundle(rt: Storage, session: StoredSession, output: IO[bytes]) -> Call
 async def require_fetched(rt: Storage, session: StoredSession) -> None:
     """Refuses a clone with work that was neither pushed nor downloaded as a bundle."""
     # Until a turn has run, its files are the remote's, a handoff's or its parent's.
-    if session.source is None or not session.state.turns:
+    if session.source is None or not session.state.turns or not await rt.shelf.has_files(session):
         return
     clone, name = Clone.of(rt.settings, session.id, session.source), session.name or session.id
     hint = (

@@ -78,6 +78,10 @@ class Shelf:
         """Clone for a session that is stored with work in it, which builds on `commits`. It blocks."""
         self.remotes.clone(clone.source, clone.workspace, commits)
 
+    async def has_files(self, session: StoredSession) -> bool:
+        """False for a session that has never had its clone."""
+        return Path(session.workspace).exists()
+
     def lock(self, session_id: str) -> asyncio.Lock:
         return self._locks.setdefault(session_id, asyncio.Lock())
 
