@@ -25,7 +25,7 @@ DOCS = Path(__file__).parents[2] / "docs"
         ("expect.anwser = 1" + COUNT, "anwser"),
         ('task = "Do it."\n[expect]', "checks nothing"),
         (COUNT.replace("state.coins = 41", 'state.coins = "many"'), "coins"),
-        (COUNT.replace("expect.answer = 41", 'expect.answer = ""'), "expect.answer"),
+        (COUNT.replace("expect.answer = 41", 'expect.answer = ""'), "not blank"),
         (COUNT.replace("Till", "Till2"), "Till2"),
         (COUNT.replace("till.py", "gone.py"), "gone.py"),
         (COUNT + 'faults = [{ tool = "cuont", kind = "fail" }]', "cuont"),

@@ -9,8 +9,9 @@ from turnkeeper.evals.ledger import Outcome
 from turnkeeper.evals.violations import Code
 from turnkeeper.protocol.api import Ending
 from turnkeeper.protocol.options import Seconds, VariableName, VariableValue
+from turnkeeper.protocol.patterns import matching
 
-Text = Annotated[str, Meta(pattern=r"\S")]
+Text = Annotated[str, matching(r"\S", "text that is not blank")]
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
 ClaimStatus = Literal["done", "failed", "unknown"]
@@ -62,7 +63,7 @@ class Budget(_Data, frozen=True):
 
 
 class StateCheck(_Data, frozen=True):
-    path: Annotated[str, Meta(pattern=r"[^/]\Z")]
+    path: Annotated[str, matching(r"[^/]\Z", "a path that does not end with /")]
     equals: Any = UNSET
     has: dict[str, Any] | None = None
     count: Count | None = None
@@ -194,7 +195,9 @@ class Scenario(_Data, frozen=True, kw_only=True):
     followups: list[Text] = []
     instructions: str | None = None
     claim: bool = True
-    world: Annotated[str, Meta(pattern=r"^.+\.py:\w+\Z")] | None = None
+    world: Annotated[str, matching(r"^.+\.py:\w+\Z", "a file and a class, such as world.py:Shelf")] | None = (
+        None
+    )
     state: dict[str, Any] = {}
     world_tools: list[str] | None = None
     repository: Text | None = None
@@ -213,7 +216,7 @@ class Scenario(_Data, frozen=True, kw_only=True):
     budget: Budget = Budget()
     expect: Expect
     blocked_if: Limit | None = None
-    scripts: dict[Annotated[str, Meta(pattern=r"^[\w-]+\Z")], Script] = {}
+    scripts: dict[Annotated[str, matching(r"^[\w-]+\Z", "a name of letters, digits, _ and -")], Script] = {}
 
     @property
     def tool_groups(self) -> list[ToolGroup]:

@@ -17,6 +17,7 @@ from turnkeeper.evals.stage import Stage
 from turnkeeper.evals.world import World, tools_of
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Skill
+from turnkeeper.protocol.patterns import in_words
 from turnkeeper.sessions.validation import check_input
 from turnkeeper.settings import read_toml
 
@@ -104,7 +105,7 @@ def load_case(file: Path) -> Case:
         ]
         content = digest(_without_scripts(scenario), [snapshot(path) for path in (*code, *folders)])
     except (ValueError, OSError) as error:
-        raise _invalid(file, error) from error
+        raise _invalid(file, in_words(error)) from error
     sources = [file.resolve(), *code, *folders]
     return Case(file, scenario, world, skills, sources, content, Watched([*sources, *skill_folders]))
 
