@@ -74,12 +74,13 @@ def test_diff_and_undo_cover_what_commands_wrote_and_the_thread_is_told(rig, cli
     assert (changed.turn_id, changed.data["paths"]) == (turn.id, ["README.md", "caf\\xe9", "mine.txt"])
     assert ended.type == "turn.ended"
     assert b"+caf\xe9\n" in client.patch(session)
-    shown = rig.cli("diff", "edit", "--turn", "1", "--stat")
+    shown = rig.cli("diff", "edit", "--turn", "last", "--stat")
     assert "+1 -0" in shown.stdout and "big (untracked" in shown.stderr
 
     undone = rig.cli("undo", "edit")
     assert "added    README.md" in undone.stdout and contents(folder) == before
     assert client.diff(session).files == [] and len(client.diff(session, turn.id).files) == 3
+    assert client.diff(session, "1") == client.diff(session, turn.id)
     assert client.undo(session).message.startswith("Brought back") and contents(folder) == after
     client.run(session, "again")
     assert "took back the changes of turn 1 to these files: README.md" in model.requests[-1].text
@@ -159,7 +160,7 @@ def test_a_worktree_session_from_the_command_line(rig, client, model, folder):
     setup = (
         f"mkdir venv; curl -s -o venv/got {model.url}/models; cat {rig.data}/server.json > venv/leak; true"
     )
-    model.script(shell("git status -s; cat ../.env venv/*; echo made > made.txt"))
+    model.script(shell("exec 2>&1; git status -s; cat ../.env venv/*; echo made > made.txt"))
     flags = ("run", "-s", "task", "-C", str(folder / "app"), "--worktree")
     first = rig.cli(*flags, "--copy", "../.env", "--setup", setup, "work")
 
@@ -241,7 +242,9 @@ def test_a_session_reads_its_own_worktree_and_no_other(rig, client, model, permi
     other = client.create_session(folder, worktree=True).workspace
     write(Path(other), {"theirs.txt": "the other's work"})
     session = client.create_session(folder, worktree=True, permissions=permissions)
-    model.script(shell(f"cat README.md; git status -sb; cat {other}/theirs.txt; touch made; echo >> .git; :"))
+    # One stream, since Codex does not keep the order between two.
+    look = f"exec 2>&1; cat README.md; git status -sb; cat {other}/theirs.txt; touch made; echo >> .git; :"
+    model.script(shell(look))
     client.run(session.id, "look")
 
     (seen,) = outputs(client, session.id)

@@ -11,11 +11,10 @@ turn_option = click.option("--turn", metavar="TURN", help="A turn's id or number
 
 
 def turn_id(client: Client, session: str, turn: str | None) -> str | None:
-    if turn is None or not (turn == "last" or (turn.isdecimal() and len(turn) < 10)):
+    if turn != "last":
         return turn
-    found = client.turns(session, limit=1, cursor=None if turn == "last" else str(int(turn) + 1)).items
-    if not found or (turn != "last" and found[0].number != int(turn)):
-        raise TurnkeeperError.of("turn_not_found", f"The session has no turn {turn!r}.")
+    if not (found := client.turns(session, limit=1).items):
+        raise TurnkeeperError.of("turn_not_found", "The session has had no turn.")
     return found[0].id
 
 

@@ -47,7 +47,7 @@ async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewr
         store = await _checkpoints(rt, session)
         started = list(filter(_ran_in_codex, await rt.queries.turns(session.id)))
         if turn_id:
-            await rt.queries.turn(session.id, turn_id)
+            turn_id = (await _turn(rt, session, turn_id)).id
         if not started:
             raise TurnkeeperError.of("nothing_to_undo", "Codex has run no turn.", hint="Run a turn first.")
         last = max(started, key=lambda turn: turn.ended_seq or 0)
@@ -105,7 +105,8 @@ async def _changes(
 ) -> tuple[Checkpoints, Changes, list[str]]:
     """With the turns that could write but are not covered. A running turn counts up to now."""
     store, running = await _checkpoints(rt, session), session.state.turn
-    turns = [await rt.queries.turn(session.id, turn_id)] if turn_id else await rt.queries.turns(session.id)
+    turns = [await _turn(rt, session, turn_id)] if turn_id else await rt.queries.turns(session.id)
+    turn_id = turn_id and turns[0].id
 
     def span(step: Step) -> tuple[str, str] | None:
         if step.after:
@@ -119,6 +120,10 @@ async def _changes(
     changes, covered = await in_thread(collect)
     wrote = (turn for turn in turns[::-1] if turn.ended and _ran_in_codex(turn) and turn.runner.can_write)
     return store, changes, [turn.id for turn in wrote if turn.id not in covered]
+
+
+async def _turn(rt: Storage, session: StoredSession, id_or_number: str) -> Turn:
+    return await rt.queries.turn(session.id, await rt.queries.turn_id(session.id, id_or_number))
 
 
 def _ran_in_codex(turn: Turn) -> bool:

@@ -13,7 +13,7 @@ def usable_folder(given: str, *, writing: bool, data_folder: Path) -> Path:
         return TurnkeeperError.of("workspace_invalid", f"{given!r} {reason}.", hint=hint)
 
     if not os.path.isabs(given):
-        raise refuse("is not an absolute path")
+        raise refuse("is not an absolute path", "Write the whole path, from `/`; the server expands no `~`.")
     if not os.path.isdir(given):
         raise refuse("is not a folder" if os.path.exists(given) else "does not exist")
     path = Path(given).resolve()

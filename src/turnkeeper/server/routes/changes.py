@@ -11,7 +11,7 @@ from turnkeeper.sessions import changes, worktrees
 
 router = Router()
 
-OneTurn = Annotated[str | None, Query(min_length=1, description="A turn's id; by default, the whole session")]
+OneTurn = Annotated[str | None, Query(min_length=1, description="A turn's id or number; by default, all")]
 _PATCH = "text/x-diff"
 
 

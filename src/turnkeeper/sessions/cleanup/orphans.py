@@ -11,7 +11,7 @@ from turnkeeper.codex.census import census
 from turnkeeper.codex.process import discard_homes, end_processes
 from turnkeeper.sessions.cleanup.sweep import Sweep, require_unused
 from turnkeeper.sessions.cleanup.usage import folders_in
-from turnkeeper.sessions.handoff.scratch import KEPT_SECONDS, discard_scratch, scratch_root
+from turnkeeper.sessions.handoff.scratch import discard_scratch, is_abandoned, scratch_root
 from turnkeeper.sessions.worktrees import remove_session_folder, require_saved
 from turnkeeper.workspace.seeds import Seed, seeds_folder
 from turnkeeper.workspace.threads import in_thread
@@ -84,6 +84,6 @@ async def remove_unused_seeds(sweep: Sweep) -> None:
 async def remove_handoff_scratch(sweep: Sweep) -> None:
     """Uploads that were never resumed, and drafts that a crash cut short."""
     for folder in folders_in(scratch_root(sweep.rt.settings)):
-        if _older(folder, KEPT_SECONDS):
+        if is_abandoned(folder):
             with sweep.considering("handoff", folder):
                 await sweep.remove("handoff", folder, None, partial(discard_scratch, folder))
