@@ -149,7 +149,7 @@ def test_grants_name_files_or_single_actions(tmp_path):
         ('base_url_env = "SHOP_URL"', 'version = 2\nbase_url_env = "SHOP_URL"', "version"),
         ("changes = false\n", "", "actions.count: Object missing required field `changes`"),
         ("approval = false", "aproval = false", "actions.ring: Object contains unknown field `aproval`"),
-        ('route = "/count"', 'route = "@other/count"', "route"),
+        ('route = "/count"', 'route = "@other/count"', "Expected a path that begins with `/`"),
         ('route = "/count"', 'route = "/count/{what}"', "{what} is not a parameter"),
         ('route = "/items/{item}"', 'route = "/items/{note}"', "cannot be optional"),
         ('X-Reason = "{reason}"', 'X-Reason = "none"', "does not use the parameter `reason`"),

@@ -5,13 +5,17 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from turnkeeper.protocol.options import VariableName
+from turnkeeper.protocol.patterns import matching
 
 # Part of a tool's name, which is also a JavaScript identifier in code mode.
 NAME_PATTERN = r"^[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*\Z"
 MAX_NAME = 30
 
-HeaderName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+\Z")]
-Text = Annotated[str, Meta(pattern=r"\S")]
+HeaderName = Annotated[str, matching(r"^[A-Za-z0-9_-]+\Z", "a header's name")]
+Text = Annotated[str, matching(r"\S", "text that is not blank")]
+Route = Annotated[
+    str, matching(r"^/[^?#\s\x00-\x1f\x7f]*\Z", "a path that begins with `/`, with no space, query or `#`")
+]
 Scalar = bool | int | float | str
 
 
@@ -38,7 +42,7 @@ class Parameter(_Table, frozen=True, kw_only=True):
 
 class Credential(_Table, frozen=True, kw_only=True):
     env: VariableName
-    prefix: Annotated[str, Meta(pattern=r"^([!-~][ -~]*)?\Z")] = ""
+    prefix: Annotated[str, matching(r"^([!-~][ -~]*)?\Z", "printable ASCII that begins with no space")] = ""
     optional: bool = False
 
 
@@ -56,7 +60,7 @@ class AnswerFields(_Table, frozen=True, kw_only=True):
 class Declaration(_Table, frozen=True, kw_only=True):
     description: Text
     method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
-    route: Annotated[str, Meta(pattern=r"^/[^?#\s\x00-\x1f\x7f]*\Z")]
+    route: Route
     changes: bool
     approval: bool = True
     timeout: Annotated[float, Meta(gt=0, le=3600)] = 30

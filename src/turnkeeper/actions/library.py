@@ -15,6 +15,7 @@ from turnkeeper.actions.phrases import Phrase
 from turnkeeper.actions.templates import placeholders
 from turnkeeper.protocol.actions import answers_to
 from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.patterns import in_words
 from turnkeeper.settings import Settings, read_toml
 
 MAX_FILE_BYTES = 1 << 20
@@ -104,7 +105,7 @@ def read_file(path: Path) -> dict[str, Action]:
             raise ValueError(f"it is over {MAX_FILE_BYTES >> 20} MiB")
         return _compiled(path, (status.st_ino, status.st_size, status.st_mtime_ns))
     except (OSError, ValueError, RecursionError) as error:
-        raise TurnkeeperError.of("actions_invalid", f"{path}: {error}") from error
+        raise TurnkeeperError.of("actions_invalid", f"{path}: {in_words(error)}") from error
 
 
 @lru_cache(maxsize=256)

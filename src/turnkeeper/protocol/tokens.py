@@ -4,8 +4,17 @@ from typing import Annotated, Literal, TypedDict
 
 from msgspec import Meta, Struct
 
+from turnkeeper.protocol.patterns import matching
+
 Role = Literal["admin", "member"]
-TokenName = Annotated[str, Meta(pattern=r"^\w[\w.@-]*\Z", max_length=64)]
+TokenName = Annotated[
+    str,
+    matching(
+        r"^\w[\w.@-]*\Z",
+        "a name of letters and digits, with `_`, `.`, `@` or `-` after the first",
+        max_length=64,
+    ),
+]
 Cap = Annotated[int, Meta(ge=0, le=2**62)]
 
 NAMED_PREFIX = "tkn_"
