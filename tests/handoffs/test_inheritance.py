@@ -13,7 +13,8 @@ from turnkeeper.protocol.records import decided, received
 from turnkeeper.protocol.redaction import Redactor
 from turnkeeper.protocol.reducer import reduce
 from turnkeeper.protocol.state import Connection, State
-from turnkeeper.sessions.inheritance import inherit, loose_ends
+from turnkeeper.sessions.inheritance import at_rest, loose_ends
+from turnkeeper.sessions.lifecycle import establish
 from turnkeeper.sessions.runtime import open_storage
 from turnkeeper.settings import Settings
 
@@ -41,7 +42,9 @@ def test_an_inherited_journal_is_history_that_grants_nothing_and_replays_to_the_
     assert foreign.granted and foreign.queue and foreign.turn and foreign.codex.process
 
     async def scenario(rt):
-        session = await inherit(rt, "ses_1", "moved", tmp_path, Options(), lambda: EAGER)
+        session = await establish(
+            rt, "ses_1", "moved", tmp_path, Options(), past=await at_rest(lambda: EAGER)
+        )
         state = session.state
         assert (session.options, state.name, state.needs_host) == (Options(), "asleep", False)
         assert (state.granted, state.reserved, state.codex) == ([], None, Connection())
@@ -66,8 +69,9 @@ def test_a_journal_that_fails_while_it_is_stored_leaves_no_session(tmp_path):
             raise OSError("the disk went away")
 
     async def scenario(rt):
+        past = await at_rest(failing_the_second_time)
         with pytest.raises(OSError, match="went away"):
-            await inherit(rt, "ses_1", None, tmp_path, Options(), failing_the_second_time)
+            await establish(rt, "ses_1", None, tmp_path, Options(), past=past)
         assert await rt.queries.sessions() == []
 
     with open_storage(Settings(home=tmp_path / "data")) as rt:

@@ -253,8 +253,8 @@ class Strand(Reduction):
             turn.started_at = self.ledger.position
         elif type == "turn.ended" and turn.complete is None:
             # It includes what the `usage` events have said.
-            total = msgspec.convert(data.get("usage"), Usage | None)
-            turn.usage = total if total and total.total_tokens else turn.usage
+            total = msgspec.convert(data.get("usage") or {}, Usage)
+            turn.usage = total if total.total_tokens else turn.usage
             self._judge(turn)
         if self.session_id is None:
             self._blank_unknowns(turn, type, data)

@@ -19,8 +19,8 @@ from turnkeeper.replay.history import History, Stretch, copied
 from turnkeeper.replay.threads import RolloutFile, RolloutIndex, read_rollout
 from turnkeeper.sessions.digest import digest
 from turnkeeper.sessions.ids import new_id
-from turnkeeper.sessions.inheritance import inherit
-from turnkeeper.sessions.lifecycle import earlier, once
+from turnkeeper.sessions.inheritance import at_rest
+from turnkeeper.sessions.lifecycle import earlier, establish, once
 from turnkeeper.sessions.repositories import require_repository
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.sessions.validation import checked_options, invalid
@@ -60,16 +60,9 @@ async def import_thread(
             d.ThreadChanged(rollout.meta.id if resumable else None),
             redactor.value(_notice(rollout, workspace, summary)),
         ]
-        session = await inherit(
-            rt,
-            session_id,
-            new.name,
-            workspace,
-            options,
-            stretch.batches,
-            owner=owner,
-            history=history,
-            once=repeat,
+        past = await at_rest(stretch.batches)
+        session = await establish(
+            rt, session_id, new.name, workspace, options, owner=owner, history=history, once=repeat, past=past
         )
     except Exception:
         await asyncio.to_thread(remove_tree, folder)

@@ -1,4 +1,4 @@
-"""Makes a session from a journal that was written elsewhere, and is therefore only data.
+"""A journal that was written elsewhere is only data.
 
 Such a journal may name a process, queue a turn or approve a command for good. It is stored in one
 transaction with the decisions that undo all that, so no host ever sees the state in between.
@@ -7,23 +7,16 @@ transaction with the decisions that undo all that, so no host ever sees the stat
 import asyncio
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence, Sized
-from pathlib import Path
+from collections.abc import Iterator, Sequence, Sized
 
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.errors import problem
 from turnkeeper.protocol.events import Event, said
 from turnkeeper.protocol.frames import UNREADABLE
-from turnkeeper.protocol.options import Options
 from turnkeeper.protocol.records import DECIDED, RECEIVED, SENT, Past, Record, decided, decode_decision
 from turnkeeper.protocol.reducer import reduce
-from turnkeeper.protocol.sources import Source
 from turnkeeper.protocol.state import State
-from turnkeeper.sessions.lifecycle import establish
-from turnkeeper.sessions.runtime import Storage
 from turnkeeper.sessions.validation import invalid
-from turnkeeper.store.idempotency import Once
-from turnkeeper.store.queries import StoredSession
 
 # The state is saved with every batch, so what it lists must not grow with the journal.
 MAX_OPEN = 1000
@@ -32,40 +25,15 @@ _NEVER_NOTED = ("turn.queued", "turn.started", "turn.ended")
 _TURN_ID = re.compile(r"[!-~]{1,200}")
 
 
-async def inherit(
-    rt: Storage,
-    session_id: str,
-    name: str | None,
-    workspace: Path,
-    options: Options,
-    past: Past,
-    *,
-    source: Source | None = None,
-    owner: str | None = None,
-    history: Sequence[d.Decision] = (),
-    furnish: Callable[[Path], object] | None = None,
-    once: Once | None = None,
-) -> StoredSession:
-    """As `establish`, for a session that begins with `past`, which the caller has redacted."""
+async def at_rest(past: Past) -> Past:
+    """What a new session may begin with. The caller has redacted `past`."""
     ending = list(map(decided, await asyncio.to_thread(loose_ends, past)))
 
     def whole() -> Iterator[tuple[float, Sequence[Record]]]:
         yield from past()
         yield time.time(), ending
 
-    return await establish(
-        rt,
-        session_id,
-        name,
-        workspace,
-        options,
-        source=source,
-        owner=owner,
-        history=history,
-        furnish=furnish,
-        once=once,
-        past=whole,
-    )
+    return whole
 
 
 def loose_ends(past: Past) -> list[d.Decision]:

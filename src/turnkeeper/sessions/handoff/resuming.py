@@ -32,7 +32,7 @@ from turnkeeper.sessions.handoff.scratch import (
 )
 from turnkeeper.sessions.handoff.verifying import read_description, rollouts_in, verify
 from turnkeeper.sessions.ids import new_id
-from turnkeeper.sessions.inheritance import inherit
+from turnkeeper.sessions.inheritance import at_rest
 from turnkeeper.sessions.lifecycle import establish, reserved, view
 from turnkeeper.sessions.repositories import clone_for
 from turnkeeper.sessions.runners.choice import check_session
@@ -152,9 +152,9 @@ async def _make_session(
     if same_thread and clone:
         # The past names the thread too, but the clone's first save is made before that is stored.
         history.insert(0, d.ThreadChanged(description.thread_id))
-    store = partial(inherit, past=_past(archive, redactor)) if same_thread else establish
+    past = await at_rest(_past(archive, redactor)) if same_thread else tuple
     source = clone.source if clone else None
-    return await store(
+    return await establish(
         rt,
         session_id,
         new.name,
@@ -164,6 +164,7 @@ async def _make_session(
         owner=owner,
         history=history,
         furnish=furnish,
+        past=past,
     )
 
 
