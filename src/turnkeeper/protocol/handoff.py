@@ -6,9 +6,12 @@ from msgspec import Meta, Struct
 
 from turnkeeper.protocol.api import Body, Session, SessionName
 from turnkeeper.protocol.options import Options, Seconds, VariableValue
+from turnkeeper.protocol.patterns import matching
 
 Words = Annotated[str, Meta(max_length=10_000)]
-Argument = Annotated[str, Meta(pattern=r"^[^\x00]+\Z", max_length=20_000)]
+Argument = Annotated[
+    str, matching(r"^[^\x00]+\Z", "text that is not empty and has no NUL", max_length=20_000)
+]
 Author = Literal["user", "agent", "both", "unknown"]
 
 MEDIA_TYPE = "application/zip"

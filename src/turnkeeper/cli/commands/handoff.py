@@ -13,6 +13,7 @@ from turnkeeper.cli.output import json_option, report
 from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.files import replacing
 from turnkeeper.protocol.handoff import NewHandoff, Summary
+from turnkeeper.protocol.patterns import in_words
 from turnkeeper.settings import load_settings
 
 _HANDOFF = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -101,7 +102,7 @@ def _from_folder(folder: str, options: dict[str, Any], output: Path | None) -> S
     try:
         new = msgspec.json.decode(msgspec.json.encode(options), type=NewHandoff)
     except ValueError as error:
-        raise click.UsageError(str(error)) from error
+        raise click.UsageError(in_words(error)) from error
     opening = partial(replacing, output) if output else None
     try:
         return hand_off_folder(load_settings(), os.path.abspath(folder), new, opening)
