@@ -33,6 +33,10 @@ PARTS = ("Codex", "Worker", "Server", "PostgreSQL", "Temporal")
 Costs = dict[str, float]
 
 
+def _print_table(header: list[str], rows: Iterable[list[str]]) -> None:
+    print("\n" + "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)))
+
+
 def _warm_turns(api: Http, repository: Path) -> Callable[[], float]:
     path = f"/v1/sessions/{api.call('POST', '/v1/sessions', {'repository': str(repository)})['id']}"
     api.call("POST", f"{path}/turns", {"input": "hi"})
@@ -84,14 +88,15 @@ def failover(root: Path, url: str, _: int) -> None:
             worker.start()
             return seconds
 
-        faults = {
-            "killed": lambda: lose_worker(signal.SIGKILL),
-            "frozen": lambda: lose_worker(signal.SIGSTOP),
-        }
-        report(
-            f"Until a turn is `lost`, with failover_after={FAILOVER_AFTER}",
-            interleaved(faults, FAILOVERS, settle=0),
-        )
+        faults = {"Killed": signal.SIGKILL, "Frozen": signal.SIGSTOP}
+        rounds = [[lose_worker(how) for how in faults.values()] for _ in range(FAILOVERS)]
+    _print_table(
+        ["Worker", f"Seconds until its turn is `lost`, with `failover_after` = {FAILOVER_AFTER}"],
+        (
+            [name, ", ".join(f"{each:.1f}" for each in sorted(seconds))]
+            for name, seconds in zip(faults, zip(*rounds, strict=True), strict=True)
+        ),
+    )
 
 
 def _cpu(process: psutil.Process) -> float:
@@ -127,10 +132,6 @@ def _reading(many: ClusterRig) -> Costs:
 
 def _mixed(*terms: tuple[float, Costs]) -> Costs:
     return {name: sum(weight * costs[name] for weight, costs in terms) for name in terms[0][1]}
-
-
-def _print_table(header: list[str], rows: Iterable[list[str]]) -> None:
-    print("\n" + "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)))
 
 
 def costs(root: Path, url: str, _: int) -> None:
@@ -208,7 +209,7 @@ SECTIONS = {section.__name__: section for section in (first_token, failover, cos
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of: {', '.join(SECTIONS)}")
-    parser.add_argument("--rounds", type=int, default=60, help="of first_token")
+    parser.add_argument("--rounds", type=int, default=50, help="of first_token")
     arguments = parser.parse_args()
     if not set(arguments.sections) <= SECTIONS.keys():
         parser.error(f"the sections are {', '.join(SECTIONS)}")
