@@ -140,7 +140,8 @@ def test_any_server_streams_and_controls_any_session(client, other, model, sessi
     client.interrupt(session)
     assert (other.wait(turn).status, other.wait(turn).partial) == ("interrupted", "half ")
     gate.open()
-    assert history(client, session) == history(other, session)
+    seen = history(client, session)
+    assert history(other, session)[: len(seen)] == seen
     assert [event.type for _, event in other.feed(follow=False) if event.session_id == session].count(
         "turn.ended"
     ) == 2

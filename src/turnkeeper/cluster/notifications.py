@@ -2,23 +2,24 @@
 
 Servers hear of every session, and a worker of what others write to its own. A trigger announces all but a
 host's own commits, which are nearly all there are: a transaction that notifies holds a database-wide lock
-until it is on disk, so those are announced afterwards.
+until it is on disk, so those are announced afterwards, except for a turn's first token.
 
-A notification is a topic and its sender, and sends the topic's watchers to the database. Those that a first
-token waits for also carry their commit, if it fits: its state, records and events, each in base64.
+A notification is a topic and its sender, and sends the topic's watchers to the database. A request to a
+host and a first token also carry their commit, if it fits: its state, records and events, each in base64.
 """
 
 import asyncio
 import contextlib
 import logging
 from base64 import b64decode, b64encode
+from functools import partial
 from typing import NoReturn
 
 import msgspec
 import psycopg
 import zstandard
 from psycopg import sql
-from sqlalchemy import text
+from sqlalchemy import Connection, text
 
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.events import decode_events
@@ -26,6 +27,7 @@ from turnkeeper.sessions.runtime import Storage
 from turnkeeper.store.changes import Changes
 from turnkeeper.store.commits import Commit, decode_state
 from turnkeeper.store.postgres import connection_parameters
+from turnkeeper.store.prepared import Prepared
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,13 @@ RECONNECT_SECONDS = 0.5
 # PostgreSQL takes 8,000 bytes, and base64 adds a third. The trigger has the same limit.
 MAX_CARRIED_BYTES = 5000
 
-_NOTIFY = text(f"SELECT pg_notify('{SERVERS}', payload) FROM unnest(CAST(:payloads AS text[])) payload")
+# A turn's start is announced once Codex has been sent the turn, or else after so long.
+START_DELAY_SECONDS = 0.05
+_FIRST_TOKENS = ("message.delta", "reasoning.delta", "tool.started")
+
+_NOTIFY = Prepared(
+    text(f"SELECT pg_notify('{SERVERS}', payload) FROM unnest(CAST(:payloads AS text[])) payload")
+)
 
 
 def _carrying(commit: Commit) -> str:
@@ -56,9 +64,10 @@ class Announcer:
 
     def __init__(self, storage: Storage) -> None:
         self._database = storage.database
-        self._payloads: dict[str, str] = {}
+        self._grown: set[str] = set()
         self._before_first_token: set[str] = set()
         self._due = asyncio.Event()
+        storage.journal.committing.append(self._send_first_token)
         storage.journal.changes.listeners.append(self._note)
 
     async def run(self) -> NoReturn:
@@ -68,23 +77,32 @@ class Announcer:
 
     async def flush(self) -> None:
         self._due.clear()
-        due, self._payloads = {"payloads": list(self._payloads.values())}, {}
+        grown, self._grown = list(self._grown), set()
         with contextlib.suppress(TurnkeeperError):
-            await self._database.read(lambda connection: connection.execute(_NOTIFY, due).close())
+            if grown:
+                await self._database.read(partial(_NOTIFY.run, payloads=grown))
+
+    def _has_first_token(self, commit: Commit) -> bool:
+        waiting = commit.state.session_id in self._before_first_token
+        return waiting and any(event.type in _FIRST_TOKENS for event in commit.events)
+
+    def _send_first_token(self, connection: Connection, commit: Commit) -> None:
+        """Every server gets what is carried, so a whole stream would cost too much."""
+        if self._has_first_token(commit):
+            _NOTIFY.run(connection, payloads=[_carrying(commit)])
 
     def _note(self, commit: Commit) -> None:
-        session_id, types = commit.state.session_id, {event.type for event in commit.events}
-        # During a turn, nothing on a server waits for anything but events.
-        if commit.state.turn and not types:
-            return
-        if "turn.started" in types:
-            self._before_first_token.add(session_id)
-        # Every server gets what is carried, so a whole stream would cost too much.
-        carry = session_id in self._before_first_token
-        self._payloads[session_id] = _carrying(commit) if carry else session_id
-        if types & {"message.delta", "reasoning.delta", "tool.started", "turn.ended"}:
+        session_id, sent_already = commit.state.session_id, self._has_first_token(commit)
+        if sent_already or commit.state.turn is None:
             self._before_first_token.discard(session_id)
-        self._due.set()
+        # During a turn, nothing on a server waits for anything but events.
+        if not sent_already and (commit.events or commit.state.turn is None):
+            self._grown.add(session_id)
+        if any(event.type == "turn.started" for event in commit.notable):
+            self._before_first_token.add(session_id)
+            asyncio.get_running_loop().call_later(START_DELAY_SECONDS, self._due.set)
+        elif session_id in self._grown:
+            self._due.set()
 
 
 def _deliver(changes: Changes, payload: str, own_name: str) -> None:
