@@ -1,7 +1,7 @@
 """Each session's journal. Any process may append to it; the session's row lock puts them in order."""
 
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -82,6 +82,8 @@ class Journal:
     def __init__(self, database: Database, worker: str | None = None) -> None:
         self.database, self._worker = database, worker
         self.changes = Changes()
+        # Called in the transaction of each append, on its thread.
+        self.committing: list[Callable[[Connection, Commit], None]] = []
 
     async def create(
         self,
@@ -150,6 +152,8 @@ class Journal:
             done = commit(connection, state, records, time.time(), cursor)
             if once:
                 remember(connection, once, session_id, done.events[-1].turn_id if done.events else None)
+            for observe in self.committing:
+                observe(connection, done)
             return done
 
         return self._published(await self.database.write(job))
