@@ -3,9 +3,8 @@
 import copy
 import os
 from pathlib import Path
-from typing import Any
 
-import tomlkit
+import tomli_w
 
 from turnkeeper.codex.user import Table, UserCodex, merged, subtables, table
 
@@ -42,9 +41,10 @@ ENFORCED = {
 }
 
 
-def enforced_arguments(**more: Any) -> list[str]:
+def enforced_arguments(**more: str) -> list[str]:
     """`ENFORCED` and other settings, as Codex's arguments."""
-    settings = ENFORCED | {key: tomlkit.item(value).as_string() for key, value in more.items()}
+    written = {key: tomli_w.dumps({"v": value}).removeprefix("v = ").strip() for key, value in more.items()}
+    settings = ENFORCED | written
     return [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
 
 

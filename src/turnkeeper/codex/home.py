@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import tomlkit
+import tomli_w
 
 from turnkeeper.codex.config import session_config, with_hooks_trusted
 from turnkeeper.codex.launch import Launch, Program
@@ -157,7 +157,7 @@ class Home:
 
     def _write_config(self, config: Table) -> None:
         config = with_hooks_trusted(config, self._user_link.resolve(), self.codex_home)
-        write_private(self.codex_home / "config.toml", tomlkit.dumps(config).encode(), durable=False)
+        write_private(self.codex_home / "config.toml", tomli_w.dumps(config).encode(), durable=False)
 
     def _keep_login(self, name: str) -> None:
         """If Codex replaced the link with a renewed login, the user's file now holds a spent token."""

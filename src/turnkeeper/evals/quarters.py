@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
-import tomlkit
+import tomli_w
 
 from turnkeeper.codex.user import Table, merged
 from turnkeeper.evals import claims
@@ -94,7 +94,7 @@ class Quarters:
             if catalogue:
                 (folder / "models.json").write_bytes(msgspec.json.encode(catalogue))
                 config = {**config, "model_catalog_json": str(folder / "models.json")}
-            (folder / "config.toml").write_text(tomlkit.dumps(config), encoding="utf-8")
+            (folder / "config.toml").write_text(tomli_w.dumps(config), encoding="utf-8")
         return folder
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 import msgspec
-import tomlkit
+import tomli_w
 from msgspec import Struct
 
 from turnkeeper.client import Client
@@ -72,7 +72,7 @@ def write_regression(client: Client, session: str, folder: Path) -> Written:
         scenario = _scenario(recording, events, unpacked, name)
         try:
             shutil.copytree(unpacked / layout.START, repository, symlinks=True)
-            file.write_text(tomlkit.dumps(msgspec.to_builtins(scenario) | {"version": 1}), encoding="utf-8")
+            file.write_text(tomli_w.dumps(msgspec.to_builtins(scenario) | {"version": 1}), encoding="utf-8")
         except OSError as error:
             raise TurnkeeperError.of("output_taken", str(error), hint="Name another folder.") from error
     script, recorded = scenario.scripts["good"], scenario.expect.recorded

@@ -3,7 +3,7 @@
 import shlex
 
 import msgspec
-import tomlkit
+import tomli_w
 
 from turnkeeper.actions.environment import shell_for_actions
 from turnkeeper.codex.launch import user_codex
@@ -55,7 +55,7 @@ def checked_options(options: Options, settings: Settings) -> Options:
         if ("command" in server) == ("url" in server):
             raise invalid(f"The MCP server {name!r} needs either `command` or `url`.")
         try:
-            tomlkit.item(server)
+            tomli_w.dumps(server)
         except (TypeError, ValueError) as error:
             raise invalid(
                 f"The MCP server {name!r} has a value that TOML cannot hold, such as null."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 import zstandard
-from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
 
 from turnkeeper.protocol.decisions import Decision
 from turnkeeper.protocol.errors import TurnkeeperError
@@ -28,6 +28,7 @@ from turnkeeper.store.commits import (
 )
 from turnkeeper.store.database import Database, Job
 from turnkeeper.store.idempotency import Once, remember
+from turnkeeper.store.prepared import Prepared
 from turnkeeper.store.tables import batches, sessions
 
 BATCHES_PER_READ = 64
@@ -58,6 +59,13 @@ _BATCHES = select(
     *batches.c["first_record", "last_record", "first_seq", "last_seq", "time", "reducer_version"],
     *batches.c["records", "events"],
 )
+_CLAIM = (
+    update(sessions)
+    .where(sessions.c.id == bindparam("key"), sessions.c.worker.is_not_distinct_from(bindparam("ours")))
+    .values(epoch=sessions.c.epoch + 1)
+    .returning(*sessions.c["state", "spool_offset", "spool_held_from", "epoch"])
+)
+_ADD_SESSION = Prepared(insert(sessions))
 
 
 @dataclass(frozen=True)
@@ -116,7 +124,7 @@ class Journal:
                 "created_at": now,
                 "updated_at": now,
             }
-            connection.execute(insert(sessions), row)
+            _ADD_SESSION.run(connection, **row)
             if once:
                 remember(connection, once, session_id, None)
             if also:
@@ -163,13 +171,8 @@ class Journal:
 
     async def claim(self, session_id: str) -> Claim:
         """Become the session's only host, unless it has been placed on another worker."""
-        raise_epoch = (
-            update(sessions)
-            .where(sessions.c.id == session_id, sessions.c.worker == self._worker)
-            .values(epoch=sessions.c.epoch + 1)
-            .returning(*sessions.c["state", "spool_offset", "spool_held_from", "epoch"])
-        )
-        row = await self.database.write(lambda connection: connection.execute(raise_epoch).first())
+        ours = {"key": session_id, "ours": self._worker}
+        row = await self.database.write(lambda connection: connection.execute(_CLAIM, ours).first())
         if row is None:
             await self.state(session_id)
             raise Fenced(session_id)

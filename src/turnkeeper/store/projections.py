@@ -24,14 +24,14 @@ _ADVANCE_FEED = Prepared(
     .returning(feed_head.c.position)
 )
 _ADD_TO_FEED = Prepared(insert(feed))
+_SAVE_OPTIONS = Prepared(update(sessions).where(sessions.c.id == bindparam("session")))
+_DROP_LABELS = Prepared(delete(labels).where(labels.c.session_id == bindparam("session")))
 
 
 def project_options(connection: Connection, session_id: str, record: Record) -> None:
     options = msgspec.json.decode(record[1:], type=Configured).options
-    connection.execute(
-        update(sessions).where(sessions.c.id == session_id), {"options": msgspec.json.encode(options)}
-    )
-    connection.execute(delete(labels).where(labels.c.session_id == session_id))
+    _SAVE_OPTIONS.run(connection, session=session_id, options=msgspec.json.encode(options))
+    _DROP_LABELS.run(connection, session=session_id)
     if options.metadata:
         rows = [
             {"session_id": session_id, "key": key, "value": text} for key, text in options.metadata.items()

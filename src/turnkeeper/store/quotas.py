@@ -11,6 +11,7 @@ from sqlalchemy import (
     Select,
     Table,
     Text,
+    bindparam,
     func,
     select,
     update,
@@ -18,6 +19,7 @@ from sqlalchemy import (
 
 from turnkeeper.protocol.errors import Problem, TurnkeeperError, problem
 from turnkeeper.protocol.tokens import Grants
+from turnkeeper.store.prepared import Prepared
 from turnkeeper.store.tables import metadata, required, sessions
 
 tokens = Table(
@@ -34,6 +36,15 @@ tokens = Table(
 
 decode_grants = msgspec.json.Decoder(Grants).decode
 
+_CHARGE = Prepared(
+    update(tokens)
+    .where(
+        tokens.c.name
+        == select(sessions.c.owner).where(sessions.c.id == bindparam("session")).scalar_subquery()
+    )
+    .values(model_tokens=tokens.c.model_tokens + bindparam("spent"))
+)
+
 
 def open_sessions(owner: str | ColumnElement[str]) -> Select[int]:
     return select(func.count()).where(sessions.c.owner == owner, sessions.c.state_name != "closed")
@@ -49,9 +60,7 @@ def require_room(connection: Connection, owner: str) -> None:
 
 
 def charge(connection: Connection, session_id: str, model_tokens: int) -> None:
-    owner = select(sessions.c.owner).where(sessions.c.id == session_id).scalar_subquery()
-    total = tokens.c.model_tokens + model_tokens
-    connection.execute(update(tokens).where(tokens.c.name == owner).values(model_tokens=total))
+    _CHARGE.run(connection, session=session_id, spent=model_tokens)
 
 
 def overdraft(connection: Connection, owner: str) -> Problem | None:

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any, Self
 
-import tomlkit
+import tomli_w
 
 from turnkeeper.client import Client
 from turnkeeper.client.local import LocalServer
@@ -70,7 +70,7 @@ class Rig:
     def configure_codex(self, **config: Any) -> None:
         """Merge into the scratch user's `config.toml`."""
         self._config = merged(self._config, config)
-        (self.codex_home / "config.toml").write_text(tomlkit.dumps(self._config), encoding="utf-8")
+        (self.codex_home / "config.toml").write_text(tomli_w.dumps(self._config), encoding="utf-8")
 
     def repository(self, name: str) -> Path:
         """A new git repository with one commit."""
