@@ -17,8 +17,9 @@ from turnkeeper.protocol.options import Options
 from turnkeeper.protocol.records import Record, decided
 from turnkeeper.protocol.state import State
 from turnkeeper.sessions.ids import new_id
-from turnkeeper.sessions.lifecycle import once, require_open
 from turnkeeper.sessions.reading import follow
+from turnkeeper.sessions.repeats import once
+from turnkeeper.sessions.reserving import require_open
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.settings import Settings
 from turnkeeper.store.idempotency import Repeated

@@ -8,8 +8,8 @@ from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.api import Turn
 from turnkeeper.protocol.changes import MAX_NAMED, Diff, Rewritten, counted, listed
 from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.sessions.lifecycle import reserved
 from turnkeeper.sessions.repositories import record_change
+from turnkeeper.sessions.reserving import reserved
 from turnkeeper.sessions.runtime import Runtime, Storage
 from turnkeeper.sessions.worktrees import worktree_of
 from turnkeeper.store.queries import StoredSession

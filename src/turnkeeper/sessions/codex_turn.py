@@ -5,7 +5,6 @@ import contextlib
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from turnkeeper.actions.library import granted
 from turnkeeper.codex.databases import keep_blanks
@@ -13,17 +12,17 @@ from turnkeeper.codex.launch import plan_launch
 from turnkeeper.codex.reviewer import Reviewer
 from turnkeeper.files import sync
 from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.api import Input, NewTurn, Review, TextPart, parts_of
+from turnkeeper.protocol.api import NewTurn
 from turnkeeper.protocol.errors import TurnkeeperError, problem
 from turnkeeper.protocol.state import Outcome
 from turnkeeper.sessions.allowance import Allowance
 from turnkeeper.sessions.answering import answer_calls
 from turnkeeper.sessions.checkpointing import checkpoint_before
+from turnkeeper.sessions.codex_requests import codex_input, opening, require_revision
 from turnkeeper.sessions.digest import digest
 from turnkeeper.sessions.link import Link, Refused
 from turnkeeper.sessions.supervision import Supervisor
 from turnkeeper.sessions.watchdog import out_of_time
-from turnkeeper.workspace.git import Repository
 from turnkeeper.workspace.threads import in_thread
 
 REVIEW_POLL = 0.5
@@ -32,33 +31,6 @@ _NEW_THREAD = (
     "This conversation began in an earlier thread, which cannot be continued. You have only "
     "this digest of it. The files are as that thread left them, so look before you rely on it.\n\n"
 )
-
-
-def _codex_input(input: Input) -> list[dict[str, str]]:
-    return [
-        {"type": "text", "text": part.text}
-        if isinstance(part, TextPart)
-        else {"type": "image", "url": part.url}
-        for part in parts_of(input)
-    ]
-
-
-def _review_target(review: Review) -> dict[str, str]:
-    if review.base:
-        return {"type": "baseBranch", "branch": review.base}
-    if review.commit:
-        return {"type": "commit", "sha": review.commit}
-    if review.instructions:
-        return {"type": "custom", "instructions": review.instructions}
-    return {"type": "uncommittedChanges"}
-
-
-def _require_revision(workspace: Path, revision: str) -> None:
-    """Codex would review whatever the model made of it, and call that completed."""
-    repository = Repository.find(workspace)
-    verify = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
-    if "\0" in revision or repository is None or repository.git().attempt(*verify).returncode:
-        raise TurnkeeperError.of("invalid_request", f"{workspace} has no branch or commit {revision!r}.")
 
 
 def _secure_rollouts(folder: Path, since: float) -> None:
@@ -105,7 +77,7 @@ class CodexTurn:
         if not seat.workspace.is_dir():
             raise TurnkeeperError.of("workspace_invalid", f"{seat.workspace} no longer exists.")
         if (review := self.accepted.review) and (revision := review.base or review.commit):
-            await in_thread(_require_revision, seat.workspace, revision)
+            await in_thread(require_revision, seat.workspace, revision)
         if self.request.new_thread and seat.state.thread_id:
             await self._abandon_thread()
         async with checkpoint_before(seat):
@@ -118,7 +90,7 @@ class CodexTurn:
                 link = await self._prepared_link()
         if seat.turn.stop:
             return seat.turn.stop
-        method, params = self._opening()
+        method, params = opening(self.accepted)
         await link.post(method, threadId=seat.state.codex.thread_id, **params)
         return None
 
@@ -142,17 +114,6 @@ class CodexTurn:
             d.ThreadChanged(None),
             d.notice("thread_replaced", message, turn_id=seat.turn.id, tell=_NEW_THREAD + summary),
         )
-
-    def _opening(self) -> tuple[str, dict[str, Any]]:
-        if self.accepted.kind == "compact":
-            return "thread/compact/start", {}
-        if self.accepted.review:
-            return "review/start", {"target": _review_target(self.accepted.review)}
-        return "turn/start", {
-            "input": _codex_input(self.request.input),
-            "clientUserMessageId": self.accepted.turn_id,
-            "outputSchema": self.request.output_schema,
-        }
 
     async def _attend(self) -> Outcome:
         seat, link = self.seat, self.supervisor.link
@@ -187,7 +148,7 @@ class CodexTurn:
                     threadId=seat.state.codex.thread_id,
                     expectedTurnId=seat.turn.codex_id,
                     clientUserMessageId=steer_id,
-                    input=_codex_input(whole.input),
+                    input=codex_input(whole.input),
                 )
 
     async def _count_review(self, unless_within: float = 0) -> None:

@@ -20,7 +20,8 @@ from turnkeeper.replay.threads import RolloutFile, RolloutIndex, read_rollout
 from turnkeeper.sessions.digest import digest
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.inheritance import at_rest
-from turnkeeper.sessions.lifecycle import earlier, establish, once
+from turnkeeper.sessions.lifecycle import establish
+from turnkeeper.sessions.repeats import earlier, once
 from turnkeeper.sessions.repositories import require_repository
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.sessions.validation import checked_options, invalid

@@ -1,20 +1,17 @@
 """Creating, changing, forking, closing and removing sessions."""
 
 import asyncio
-import hashlib
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.api import NewFork, NewSession, Session
-from turnkeeper.protocol.errors import TurnkeeperError, problem
-from turnkeeper.protocol.events import timestamp
+from turnkeeper.protocol.api import NewFork, NewSession
+from turnkeeper.protocol.errors import problem
 from turnkeeper.protocol.options import Options, changed, option_fields
 from turnkeeper.protocol.records import Past, Record, decided
 from turnkeeper.protocol.reducer import reduce
@@ -22,8 +19,9 @@ from turnkeeper.protocol.sources import Source
 from turnkeeper.protocol.state import State
 from turnkeeper.sessions.erasing import erase_journal
 from turnkeeper.sessions.ids import new_id
-from turnkeeper.sessions.reading import wait_for_state
+from turnkeeper.sessions.repeats import earlier, once
 from turnkeeper.sessions.repositories import planned_clone, require_fetched
+from turnkeeper.sessions.reserving import require_open, require_quiet, reserved, settled
 from turnkeeper.sessions.runners.choice import check_session
 from turnkeeper.sessions.runtime import Runtime, Storage
 from turnkeeper.sessions.shelf import Clone
@@ -32,63 +30,6 @@ from turnkeeper.sessions.worktrees import Place, place_fork, place_new, remove_s
 from turnkeeper.store.idempotency import Once, Repeated
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.folders import usable_folder
-
-LEASE_SECONDS = 30
-
-
-def view(session: StoredSession) -> Session:
-    state = session.state
-    return Session(
-        **option_fields(session.options),
-        id=session.id,
-        name=session.name,
-        owner=session.owner,
-        workspace=session.source.repository if session.source else session.workspace,
-        source=session.source,
-        worker=session.worker,
-        state=state.name,
-        seq=state.seq,
-        turns=state.turns,
-        running_turn=state.turn.id if state.turn else None,
-        queued_turns=[turn.id for turn in state.queue if not turn.held],
-        held_turns=[turn.id for turn in state.queue if turn.held],
-        pending_approvals=state.pending_approvals,
-        usage=state.usage,
-        thread_id=state.thread_id,
-        expired=state.expired(time.time()),
-        created_at=timestamp(session.created_at),
-        updated_at=timestamp(session.updated_at),
-    )
-
-
-def once(scope: str, key: str | None, body: Any) -> Once | None:
-    if key is None:
-        return None
-    return Once(scope, key, hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest())
-
-
-async def earlier(rt: Storage, repeat: Once | None) -> Repeated | None:
-    """What the same request made before, which stands even if it could not be made now."""
-    try:
-        if repeat:
-            await rt.database.read(repeat.refuse_repeat)
-    except Repeated as repeated:
-        return repeated
-    return None
-
-
-def require_open(state: State) -> None:
-    if state.closed:
-        raise TurnkeeperError.of("session_closed", "It takes no more turns.")
-    if state.expired(time.time()):
-        raise TurnkeeperError.of("session_expired", f"It had no turn for {state.expires_after:g} seconds.")
-
-
-def require_quiet(state: State) -> None:
-    if turn_id := state.current_turn_id:
-        raise TurnkeeperError.of("session_busy", f"Turn {turn_id} is running.", turn_id=turn_id)
-    if reserved := state.reservation(time.time()):
-        raise TurnkeeperError.of("session_busy", f"The session is held for {reserved.purpose}.")
 
 
 async def create(
@@ -255,40 +196,6 @@ async def remove(rt: Runtime, session: StoredSession, *, force: bool = False) ->
         await require_fetched(rt, session)
     await erase_journal(rt, session.id, force=force)
     await _remove_files(rt, session.id)
-
-
-@asynccontextmanager
-async def reserved(rt: Storage, session_id: str, purpose: str) -> AsyncIterator[State]:
-    """Keep turns from starting; they queue meanwhile. Refuses a session that is busy."""
-    holder = new_id("hold")
-
-    def lease(seconds: float) -> d.Reserved:
-        return d.Reserved(holder, purpose, time.time() + seconds)
-
-    def take(state: State) -> list[Record]:
-        require_quiet(state)
-        return [decided(lease(LEASE_SECONDS))]
-
-    async def renew() -> None:
-        while True:
-            await asyncio.sleep(LEASE_SECONDS / 3)
-            await rt.journal.record(session_id, lease(LEASE_SECONDS))
-
-    taken = await rt.journal.append(session_id, take)
-    renewing = asyncio.create_task(renew())
-    try:
-        yield taken.state
-    finally:
-        renewing.cancel()
-        await rt.journal.record(session_id, lease(0))
-
-
-async def settled(rt: Runtime, session_id: str, done: Callable[[State], bool]) -> StoredSession:
-    if not done(await rt.journal.state(session_id)):
-        await rt.placement.ensure_hosted(session_id)
-        if not done(await wait_for_state(rt, session_id, done, rt.settings.request_timeout)):
-            raise TurnkeeperError.of("session_busy", "Its Codex is still being stopped.", hint="Try again.")
-    return await rt.queries.session(session_id)
 
 
 async def _remove_files(rt: Storage, session_id: str) -> None:

@@ -32,7 +32,7 @@ from turnkeeper.replay.history import History, Step, Stretch
 from turnkeeper.replay.ledger import UNNAMED
 from turnkeeper.replay.threads import RolloutFile, RolloutIndex, readable
 from turnkeeper.sessions.ids import new_id
-from turnkeeper.sessions.lifecycle import LEASE_SECONDS, require_open, require_quiet, settled
+from turnkeeper.sessions.reserving import LEASE_SECONDS, require_open, require_quiet, settled
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.sessions.validation import checked_options
 from turnkeeper.store.queries import StoredSession

@@ -24,7 +24,8 @@ from turnkeeper.protocol.state import State
 from turnkeeper.protocol.turns import queued_turn
 from turnkeeper.sessions.allowance import overdraft
 from turnkeeper.sessions.ids import new_id, new_trace_id
-from turnkeeper.sessions.lifecycle import earlier, once, require_open, require_quiet
+from turnkeeper.sessions.repeats import earlier, once
+from turnkeeper.sessions.reserving import require_open, require_quiet
 from turnkeeper.sessions.runners.choice import choose, refuse_forbidden
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.sessions.schemas import check_schema, mismatch

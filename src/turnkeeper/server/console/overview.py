@@ -7,8 +7,8 @@ from sqlalchemy import ColumnElement, func, or_, select
 
 from turnkeeper.protocol.api import Session, SessionState, Turn
 from turnkeeper.protocol.state import State
-from turnkeeper.sessions.lifecycle import view
 from turnkeeper.sessions.runtime import Storage
+from turnkeeper.sessions.views import view
 from turnkeeper.store.projections import decode_turn
 from turnkeeper.store.queries import SESSIONS, StoredSession, stored_session
 from turnkeeper.store.tables import sessions, turns

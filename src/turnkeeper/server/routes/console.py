@@ -21,9 +21,9 @@ from turnkeeper.server.routes.cleanup import get_disk_use
 from turnkeeper.server.routes.doctor import check_server
 from turnkeeper.server.routes.kafka import kafka_status
 from turnkeeper.server.routing import Router
-from turnkeeper.sessions.lifecycle import view
 from turnkeeper.sessions.reading import wait_for_state
 from turnkeeper.sessions.runtime import Storage
+from turnkeeper.sessions.views import view
 from turnkeeper.store.changes import FEED
 
 router = Router(prefix="/v1/console")

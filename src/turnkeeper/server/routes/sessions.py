@@ -9,8 +9,8 @@ from turnkeeper.server import members
 from turnkeeper.server.context import IdempotencyKey, Limit, Rt, TheCaller, TheSession
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import lifecycle
-from turnkeeper.sessions.lifecycle import view
 from turnkeeper.sessions.validation import invalid
+from turnkeeper.sessions.views import view
 
 router = Router()
 

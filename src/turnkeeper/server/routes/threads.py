@@ -5,7 +5,7 @@ from turnkeeper.protocol.threads import NewImport, NewTerminal, TakenIn, Termina
 from turnkeeper.server.context import IdempotencyKey, Rt, TheCaller, TheSession
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import importing, terminal
-from turnkeeper.sessions.lifecycle import view
+from turnkeeper.sessions.views import view
 
 router = Router()
 

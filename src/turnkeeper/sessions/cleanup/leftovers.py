@@ -7,7 +7,7 @@ from pathlib import Path
 from turnkeeper.protocol import decisions as d
 from turnkeeper.sessions.cleanup.sweep import Sweep, require_unused
 from turnkeeper.sessions.cleanup.usage import walk
-from turnkeeper.sessions.lifecycle import reserved
+from turnkeeper.sessions.reserving import reserved
 from turnkeeper.sessions.worktrees import require_saved
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.checkpoints import Checkpoints

@@ -10,6 +10,7 @@ from turnkeeper.sessions import lifecycle
 from turnkeeper.sessions.cleanup.sweep import Sweep, require_unused
 from turnkeeper.sessions.cleanup.usage import measure
 from turnkeeper.sessions.repositories import require_fetched
+from turnkeeper.sessions.reserving import require_quiet
 from turnkeeper.sessions.worktrees import require_saved
 from turnkeeper.store.database import Database
 from turnkeeper.store.outbox import unpublished
@@ -33,7 +34,7 @@ async def remove_history(sweep: Sweep, session: StoredSession) -> bool:
         return int(connection.scalar(select(func.sum(size)).where(batches.c.session_id == session.id)) or 0)
 
     def close_if_still_unused(state: State) -> list[Record]:
-        lifecycle.require_quiet(state)
+        require_quiet(state)
         if state.used_at != session.state.used_at:
             raise TurnkeeperError.of("session_busy", "It has just been used.")
         return [] if state.closed else [decided(d.Closed())]

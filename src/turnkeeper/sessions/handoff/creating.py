@@ -37,8 +37,8 @@ from turnkeeper.sessions.handoff.brief import write_brief
 from turnkeeper.sessions.handoff.checks import run_check
 from turnkeeper.sessions.handoff.scratch import discard_scratch, discarding, new_scratch
 from turnkeeper.sessions.handoff.secrets import find_secrets
-from turnkeeper.sessions.lifecycle import reserved
 from turnkeeper.sessions.reading import wait_for_state
+from turnkeeper.sessions.reserving import reserved
 from turnkeeper.sessions.runtime import Storage
 from turnkeeper.sessions.sealing import Sealing
 from turnkeeper.sessions.validation import invalid

@@ -33,11 +33,13 @@ from turnkeeper.sessions.handoff.scratch import (
 from turnkeeper.sessions.handoff.verifying import read_description, rollouts_in, verify
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.inheritance import at_rest
-from turnkeeper.sessions.lifecycle import establish, reserved, view
+from turnkeeper.sessions.lifecycle import establish
 from turnkeeper.sessions.repositories import clone_for
+from turnkeeper.sessions.reserving import reserved
 from turnkeeper.sessions.runners.choice import check_session
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.sessions.validation import check_name, checked_options, invalid
+from turnkeeper.sessions.views import view
 from turnkeeper.settings import Settings
 from turnkeeper.store.journal import require_place
 from turnkeeper.store.queries import StoredSession

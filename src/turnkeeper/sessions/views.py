@@ -1,0 +1,33 @@
+"""A stored session, as the API shows it."""
+
+import time
+
+from turnkeeper.protocol.api import Session
+from turnkeeper.protocol.events import timestamp
+from turnkeeper.protocol.options import option_fields
+from turnkeeper.store.queries import StoredSession
+
+
+def view(session: StoredSession) -> Session:
+    state = session.state
+    return Session(
+        **option_fields(session.options),
+        id=session.id,
+        name=session.name,
+        owner=session.owner,
+        workspace=session.source.repository if session.source else session.workspace,
+        source=session.source,
+        worker=session.worker,
+        state=state.name,
+        seq=state.seq,
+        turns=state.turns,
+        running_turn=state.turn.id if state.turn else None,
+        queued_turns=[turn.id for turn in state.queue if not turn.held],
+        held_turns=[turn.id for turn in state.queue if turn.held],
+        pending_approvals=state.pending_approvals,
+        usage=state.usage,
+        thread_id=state.thread_id,
+        expired=state.expired(time.time()),
+        created_at=timestamp(session.created_at),
+        updated_at=timestamp(session.updated_at),
+    )
