@@ -1,12 +1,14 @@
 """The server and Codex die at chosen moments. tests/chaos.py chooses them at random."""
 
 import os
+import re
 import signal
 import sqlite3
 import subprocess
 import sys
 import time
 from contextlib import closing
+from pathlib import Path
 
 import msgspec
 import psutil
@@ -206,17 +208,19 @@ def test_a_background_server_leaves_when_it_is_not_needed(rig, client, model):
     assert client.turn(session, turn.id).reply == "slower than the limit"
 
 
-def test_a_backup_restores_sessions_with_their_threads(rig, client, model, session):
-    """The commands are those in docs/service.md."""
+def test_a_backup_restores_sessions_with_their_threads_and_checkpoints(rig, client, model, session):
+    (copying,) = re.findall("^tar .*", (Path(__file__).parents[1] / "docs" / "service.md").read_text(), re.M)
+    model.script(shell("echo blue >> README.md"))
     client.run(session, "my colour is blue")
     backup = rig.root / "backup"
     backup.mkdir()
     with closing(sqlite3.connect(rig.data / "turnkeeper.db")) as database:
         database.execute("VACUUM INTO ?", [str(backup / "turnkeeper.db")])
-    subprocess.run(["cp", "-a", rig.data / "sessions", backup], check=True)
+    subprocess.run(copying, shell=True, env=rig.env | {"BACKUP": str(backup)}, check=True)
     client.stop_server()
     subprocess.run(["rm", "-r", rig.data], check=True)
     backup.rename(rig.data)
 
+    assert " A scratch repository.\n+blue" in rig.client.diff("work").patch
     assert rig.client.run("work", "which colour?").number == 2
     assert "my colour is blue" in model.requests[-1].text
