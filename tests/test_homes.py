@@ -1,7 +1,7 @@
 """What makes a Codex cheap to start and to keep, pinned on the real binary."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from support import codex_processes, homes, outputs
@@ -17,18 +17,20 @@ def describe_skill(root, description):
 
 def watches(rig):
     (codex,) = codex_processes(rig)
-    return [
-        line
-        for descriptor in Path(f"/proc/{codex.pid}/fd").glob("*")
-        if descriptor.resolve().name == "anon_inode:inotify"
-        for line in Path(f"/proc/{codex.pid}/fdinfo/{descriptor.name}").read_text().splitlines()
-        if line.startswith("inotify wd")
-    ]
+    lines = []
+    for descriptor in Path(f"/proc/{codex.pid}/fdinfo").glob("*"):
+        # Codex may close it meanwhile.
+        with suppress(FileNotFoundError):
+            lines += descriptor.read_text().splitlines()
+    return [line for line in lines if line.startswith("inotify wd")]
 
 
 def test_codex_watches_no_folder_yet_sees_skills_change_and_has_its_tools(rig, client, model, session):
     describe_skill(rig.workspace, "FIRST-WORDING")
-    client.run(session, "hi")
+    # Not even root can look into this.
+    (unreadable := rig.home / ".agents").symlink_to("x" * 300)
+    assert client.run(session, "hi").status == "completed"
+    unreadable.unlink()
     assert "FIRST-WORDING" in model.requests[-1].text and not watches(rig)
 
     describe_skill(rig.workspace, "SECOND-WORDING")

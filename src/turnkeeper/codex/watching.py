@@ -35,7 +35,8 @@ def skills_stamp(launch: Launch) -> frozenset[tuple[Path, int]]:
     roots = [folder / name / "skills" for folder in project for name in (".agents", ".codex")]
     roots += [Path(launch.program.environment.get("HOME", "/"), ".agents", "skills"), _SYSTEM_SKILLS]
     found = set()
-    for root in filter(Path.is_dir, roots):
+    for root in roots:
+        # Codex also passes over a folder that it cannot look into.
         with contextlib.suppress(OSError):
             for file in (*root.glob("*/SKILL.md"), *root.glob("*/*/SKILL.md")):
                 found.add((file, file.stat().st_ctime_ns))
