@@ -152,6 +152,9 @@ def test_a_private_repository_is_cloned_unseen_by_the_agent_and_its_work_comes_b
     with refused("work_unsaved") as kept:
         client.remove_session("fix")
     assert kept.value.problem.context["paths"] == ["README.md", "binary", "read me"]
+    for nowhere in (rig.root / "missing" / "work.bundle", rig.root):
+        with refused("invalid_request"):
+            client.save_bundle("fix", nowhere)
     client.save_bundle("fix", rig.root / "work.bundle")
     client.remove_session("fix")
     rig.git("pull", "-q", "../work.bundle")

@@ -32,6 +32,14 @@ def new_key() -> str:
     return os.urandom(16).hex()
 
 
+def _require_writable(file: Path) -> None:
+    """Before the request: a server counts work that it has sent as fetched."""
+    folder = file.parent
+    if os.path.isdir(file) or not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
+        detail = f"Nothing can be saved as {file}: name a file in a folder that exists and can be written."
+        raise TurnkeeperError.of("invalid_request", detail)
+
+
 class Call(Generic[T]):
     """`answer` is the type to decode; `bytes` takes the body as it is, as does a `body` of bytes.
 
@@ -49,6 +57,8 @@ class Call(Generic[T]):
         timeout: float | None = TIMEOUT,
         save_as: Path | None = None,
     ) -> None:
+        if save_as:
+            _require_writable(save_as)
         self.method, self.target, self.answer, self.timeout = method, target, answer, timeout
         self.save_as, raw = save_as, isinstance(body, bytes | Path)
         self.headers = {"Content-Type": "application/octet-stream" if raw else "application/json"}
