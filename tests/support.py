@@ -15,6 +15,18 @@ from turnkeeper.codex.process import marked_processes
 from turnkeeper.testing import shell
 
 
+@contextmanager
+def keeping_out_of_tmp(rig):
+    """Every session can read the temporary folder, so a command must put nothing there, however briefly."""
+    rig.client.sessions()
+    (folder := rig.root / "shared-tmp").mkdir()
+    os.utime(folder, (0, 0))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(rig.env, "TMPDIR", str(folder))
+        yield
+    assert folder.stat().st_mtime == 0
+
+
 def need(thing, reason):
     """Skip without something from outside PyPI, except in CI, which must have it."""
     if not thing:

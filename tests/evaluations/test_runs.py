@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from evaluations.benches import COUNT, evaluate, shell_of, suite
-from support import eventually, processes_under, refused, until
+from support import eventually, keeping_out_of_tmp, processes_under, refused, until
 
 from turnkeeper.evals.player import handles
 from turnkeeper.testing import Gate, call, code, http_error, patch, say, shell, spawn_agent
@@ -143,7 +143,8 @@ def test_a_code_mode_session_replays_up_to_a_change_from_outside(rig, client, mo
     (inner / "a.txt").write_text("edited by the user\n")
     until(client, client.send(session, "Look."), "turn.ended", status="completed")
 
-    done = rig.cli("eval", "from-session", "coded", "-o", str(tmp_path / "suite"))
+    with keeping_out_of_tmp(rig):
+        done = rig.cli("eval", "from-session", "coded", "-o", str(tmp_path / "suite"))
 
     assert "1 turn, 1 command, 1 changed file" in done.stdout and "from outside" in done.stdout
     (trial,) = evaluate(tmp_path, tmp_path / "suite", scripted="good").trials

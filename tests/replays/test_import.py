@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 import zstandard
 from replays.records import data, oldest_rollout, replayed, samples, story, unmarked_rollout
-from support import eventually, history, refused
+from support import eventually, history, keeping_out_of_tmp, refused
 from tokens.clients import client_with
 
 from turnkeeper.codex.binary import find_codex
@@ -158,6 +158,14 @@ def test_rollouts_of_older_codexes_continue(world):
         file=samples() / "agent-sessions-composite.jsonl", workspace=rig.workspace
     )
     assert story(history(client, composite.id))[0] == ("List the files", "interrupted", None)
+
+
+def test_a_thread_goes_into_a_clone_through_no_folder_that_sessions_can_read(world):
+    rig = world.rig
+    with keeping_out_of_tmp(rig):
+        done = rig.cli("import", world.first.thread, "--repository", str(rig.workspace))
+    assert done.stdout.startswith("Imported 3 turns"), done.stderr
+    assert not any((rig.data / "handoffs").iterdir())
 
 
 def test_what_cannot_be_imported_is_refused_and_leaves_nothing(world):

@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import tarfile
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
@@ -28,6 +27,8 @@ from turnkeeper.protocol import recording as layout
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.events import Event
 from turnkeeper.protocol.recording import Recording
+from turnkeeper.sessions.handoff.scratch import private_scratch
+from turnkeeper.settings import load_settings
 
 _ANSWERS = (*CALLS, "tool_search_call")
 _KEPT_FIELDS = (
@@ -55,8 +56,7 @@ class Written(Struct, frozen=True):
 
 
 def write_regression(client: Client, session: str, folder: Path) -> Written:
-    with tempfile.TemporaryDirectory() as scratch_name:
-        scratch = Path(scratch_name)
+    with private_scratch(load_settings()) as scratch:
         client.recording(session, scratch / "tar")
         _unpack(scratch / "tar", unpacked := scratch / "unpacked")
         recording = msgspec.json.decode((unpacked / layout.MANIFEST).read_bytes(), type=Recording)

@@ -1,7 +1,5 @@
 import os
-import tempfile
 import uuid
-from pathlib import Path
 from typing import Any
 
 import click
@@ -73,6 +71,7 @@ def _import_into_clone(
     import asyncio
 
     from turnkeeper.cli.cloning import remote_of
+    from turnkeeper.sessions.handoff.scratch import private_scratch
     from turnkeeper.sessions.handoff.threads import hand_off_thread
 
     fields = {
@@ -80,9 +79,9 @@ def _import_into_clone(
         for field, value in which.items()
     }
     new = msgspec.convert({**fields, "permissions": "read-only"}, NewImport)
-    with tempfile.TemporaryDirectory(prefix="turnkeeper-") as scratch:
-        file = Path(scratch, "thread.zip").resolve()
-        folder = asyncio.run(hand_off_thread(load_settings(), new, file))
+    with private_scratch(settings := load_settings()) as scratch:
+        file = scratch / "thread.zip"
+        folder = asyncio.run(hand_off_thread(settings, new, file))
         repository = repository or remote_of(folder)
         upload = client.upload_handoff(file)
     return client.resume_handoff(upload, None, name, repository=repository, **options).session

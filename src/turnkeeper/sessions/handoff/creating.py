@@ -35,7 +35,7 @@ from turnkeeper.sessions.handoff.archive import MAX_LISTING_BYTES, require_withi
 from turnkeeper.sessions.handoff.authors import find_authors
 from turnkeeper.sessions.handoff.brief import write_brief
 from turnkeeper.sessions.handoff.checks import run_check
-from turnkeeper.sessions.handoff.scratch import discard_scratch, discarding, new_scratch
+from turnkeeper.sessions.handoff.scratch import discarding, new_scratch, private_scratch
 from turnkeeper.sessions.handoff.secrets import find_secrets
 from turnkeeper.sessions.reading import wait_for_state
 from turnkeeper.sessions.reserving import reserved
@@ -66,13 +66,9 @@ def hand_off_folder(settings: Settings, folder: str, new: NewHandoff, output: Ou
     if server := settings.last_server():
         settings = msgspec.structs.replace(settings, token=server.token)
     sealing = Sealing(FileVault(settings), settings)
-    staging = new_scratch(settings)
-    try:
-        return _Draft(settings, staging, workspace, Options(), sealing.redactor(Options()), new).finish(
-            output
-        )
-    finally:
-        discard_scratch(staging)
+    with private_scratch(settings) as staging:
+        draft = _Draft(settings, staging, workspace, Options(), sealing.redactor(Options()), new)
+        return draft.finish(output)
 
 
 async def hand_off(rt: Storage, session: StoredSession, new: NewHandoff, output: Output | None) -> Summary:

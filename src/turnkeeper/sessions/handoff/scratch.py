@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import psutil
@@ -56,6 +56,16 @@ def discard_scratch(folder: Path) -> None:
     """It also ends a check that still runs there."""
     discard_homes(list((folder / "homes").glob("*")))
     remove_tree(folder)
+
+
+@contextlib.contextmanager
+def private_scratch(settings: Settings) -> Iterator[Path]:
+    """Instead of a folder in /tmp, which every session can read."""
+    folder = new_scratch(settings)
+    try:
+        yield folder
+    finally:
+        discard_scratch(folder)
 
 
 @contextlib.asynccontextmanager
