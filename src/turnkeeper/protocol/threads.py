@@ -6,8 +6,9 @@ from msgspec import Meta, Struct
 
 from turnkeeper.protocol.api import Body, SessionName
 from turnkeeper.protocol.options import Options, VariableValue
+from turnkeeper.protocol.patterns import matching
 
-_Path = Annotated[str, Meta(pattern=r"^/[^\x00]*\Z")]
+_Path = Annotated[str, matching(r"^/[^\x00]*\Z", "an absolute path")]
 
 
 class NewImport(Options, frozen=True, kw_only=True, omit_defaults=True):
