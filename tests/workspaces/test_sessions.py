@@ -88,6 +88,10 @@ def test_diff_and_undo_cover_what_commands_wrote_and_the_thread_is_told(rig, cli
         client.undo(session)
     with refused("no_worktree"):
         client.apply(session)
+    client.undo(session, "1")
+    for _ in range(2):
+        client.undo(session)
+    assert rig.cli("watch", "edit").stdout.count("back the changes of turn 1") == 5
     with refused("turn_not_found"):
         client.diff(session, "turn_none")
 
@@ -189,6 +193,15 @@ def test_a_worktree_session_from_the_command_line(rig, client, model, folder):
     client.remove_session("second", force=True)
     assert rig.git("branch", cwd=folder) == "* main\n"
     assert len(rig.git("worktree", "list", cwd=folder).splitlines()) == 1
+
+
+def test_a_bundle_that_could_not_be_written_does_not_let_its_work_be_removed(rig, client, model, folder):
+    session = client.create_session(repository=str(folder)).id
+    model.script(shell("echo made > made.txt"))
+    client.run(session, "work")
+    assert rig.cli("bundle", session, "-o", "no/such/folder").returncode == 2
+    with refused("work_unsaved"):
+        client.remove_session(session)
 
 
 def test_a_worktree_that_cannot_be_made_leaves_nothing(rig, client, folder):

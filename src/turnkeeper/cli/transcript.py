@@ -40,7 +40,7 @@ class Transcript:
         self._tokens = 0
         self._indent = ""
         self._last_tool: str | None = None
-        self._noted: set[str] = set()
+        self._warnings: set[str] = set()
 
     def show(self, event: Event) -> None:
         data, agent = event.data, event.data.get("agent")
@@ -55,7 +55,7 @@ class Transcript:
             case "message.abandoned":
                 self.screen.stream("", fresh=True)
             case "turn.started":
-                self._started, self._tokens, self._noted = _seconds(event), 0, set()
+                self._started, self._tokens, self._warnings = _seconds(event), 0, set()
                 self.screen.status(since=self._started)
                 self._describe(event.type, data)
             case "turn.ended":
@@ -112,8 +112,9 @@ class Transcript:
             case "retrying":
                 self._line(f"retrying: {data['message']}", "yellow")
             # Codex gives some warnings two or three times as it starts.
-            case _ if "message" in data and data["message"] not in self._noted:
-                self._noted.add(data["message"])
+            case _ if "message" in data and data["message"] not in self._warnings:
+                if data.get("code") in ("codex_warning", "mcp_failed"):
+                    self._warnings.add(data["message"])
                 self._line(f"note: {data['message']}", "dim")
 
     def _tool_title(self, data: Data) -> None:
