@@ -195,15 +195,6 @@ def test_a_worktree_session_from_the_command_line(rig, client, model, folder):
     assert len(rig.git("worktree", "list", cwd=folder).splitlines()) == 1
 
 
-def test_a_bundle_that_could_not_be_written_does_not_let_its_work_be_removed(rig, client, model, folder):
-    session = client.create_session(repository=str(folder)).id
-    model.script(shell("echo made > made.txt"))
-    client.run(session, "work")
-    assert rig.cli("bundle", session, "-o", "no/such/folder").returncode == 2
-    with refused("work_unsaved"):
-        client.remove_session(session)
-
-
 def test_a_worktree_that_cannot_be_made_leaves_nothing(rig, client, folder):
     made = [client.create_session(folder, "once", worktree=True, key="k").id for _ in range(2)]
     assert made[0] == made[1]

@@ -29,15 +29,6 @@ class _Seconds(click.types.FloatParamType):
 SECONDS = _Seconds()
 
 
-def file_to_write(path: Path) -> Path:
-    """Its real path. Asked before the work is done, since the file is opened only afterwards."""
-    path = Path(os.path.realpath(path))
-    in_writable_folder = os.path.isdir(path.parent) and os.access(path.parent, os.W_OK)
-    if not in_writable_folder or (os.path.exists(path) and not os.path.isfile(path)):
-        raise click.UsageError(f"{path} cannot be written.")
-    return path
-
-
 def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")

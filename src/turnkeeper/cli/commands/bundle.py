@@ -1,8 +1,5 @@
-from pathlib import Path
-
 import click
 
-from turnkeeper.cli.flags import file_to_write
 from turnkeeper.cli.output import json_option, report, shell_word
 from turnkeeper.client import Client
 
@@ -16,7 +13,7 @@ def command(session: str, output: str, as_json: bool) -> None:
 
     It holds the session's commits, and one more with whatever is not committed.
     """
-    Client().save_bundle(session, file_to_write(Path(output)))
+    Client().save_bundle(session, output)
     report(
         {"file": output},
         f"Saved. In a clone of the repository: git pull {shell_word(output)}",

@@ -7,7 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from turnkeeper.cli.flags import SECONDS, F, chosen_options, file_to_write, given, option_flags
+from turnkeeper.cli.flags import SECONDS, F, chosen_options, given, option_flags
 from turnkeeper.cli.handoff_text import resumed_text, summary_text
 from turnkeeper.cli.output import json_option, report
 from turnkeeper.client import Client, TurnkeeperError
@@ -78,7 +78,9 @@ def create(
     if output is None and not dry_run:
         raise click.UsageError("Name the file to write with -o.")
     if output:
-        output = file_to_write(output)
+        output = Path(os.path.realpath(output))
+        if not os.access(output.parent, os.W_OK) or (output.exists() and not output.is_file()):
+            raise click.UsageError(f"{output} cannot be written.")
         flags["exclude"] += (str(output),)
     options, written = {**given(flags), "history": not no_history}, None if dry_run else output
     if session is None:
