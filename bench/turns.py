@@ -16,6 +16,7 @@ from turnkeeper.workspace.checkpoints import Checkpoints
 
 TURNKEEPER = str(Path(sys.executable).with_name("turnkeeper"))
 DELTAS = 20_000
+_QUIET = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 def first_token(subject: Any, prompt: str = "hi") -> float:
@@ -30,11 +31,8 @@ def from_nothing(make: Callable[[], Any]) -> float:
 
 
 def warm_subjects(stack: ExitStack, rig: Rig, workspace: Path) -> dict[str, Any]:
-    ours = Ours(server_of(rig)[0], workspace)
-    # The blank databases come from a first turn.
-    ours.turn("hi")
     subjects = {
-        "Turnkeeper": ours,
+        "Turnkeeper": Ours(server_of(rig)[0], workspace),
         "bare Codex": Floor(rig).open(workspace),
         "bare Codex, hiding one folder": Floor(rig, hiding=True).open(workspace),
         "the same, tuned as ours is": Floor(rig, tuned=True, hiding=True).open(workspace),
@@ -118,6 +116,12 @@ def next_turn(rig: Rig, rounds: int, workspace: Path | None = None, title: str =
         report(f"{title}, to its end", interleaved(wholes, rounds, settle=0.1))
 
 
+def lived_in_home(rig: Rig, rounds: int) -> None:
+    """With skills in it, the user's Codex home is hidden entry by entry."""
+    subprocess.run([CODEX, "exec", "hi"], cwd=rig.workspace, env=rig.env, check=True, **_QUIET)
+    next_turn(rig, rounds, title="Next turn, beside a Codex home that has been used")
+
+
 def repository_of(rig: Rig, name: str, files: int) -> Path:
     workspace = rig.repository(name)
     for number in range(files):
@@ -158,8 +162,7 @@ def long_answer(rig: Rig, rounds: int) -> None:
 
 def whole_command(rig: Rig, rounds: int) -> None:
     def run(*command: str, env: dict[str, str] = rig.env) -> float:
-        quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        return timed(lambda: subprocess.run(command, cwd=rig.workspace, env=env, check=True, **quiet))
+        return timed(lambda: subprocess.run(command, cwd=rig.workspace, env=env, check=True, **_QUIET))
 
     def cold() -> float:
         rig.client.stop_server()
@@ -175,4 +178,4 @@ def whole_command(rig: Rig, rounds: int) -> None:
     report("A first command", interleaved(subjects, 3, settle=0.2))
 
 
-SECTIONS = [new_session, wake, next_turn, long_answer, whole_command, burst, large_repository]
+SECTIONS = [new_session, wake, next_turn, lived_in_home, long_answer, whole_command, burst, large_repository]

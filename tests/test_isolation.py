@@ -82,13 +82,14 @@ def test_code_mode_runs_in_the_same_sandbox(rig, client, model):
         entry["slug"] for entry in json.loads(listed)["models"] if "code" in str(entry.get("tool_mode"))
     )
     session = client.create_session(rig.workspace, model=slug).id
-    command = json.dumps(f"cat {rig.data}/server.json; echo made > made.txt")
+    # With no skills in it, the user's Codex home is hidden as a whole.
+    command = json.dumps(f"cat {rig.data}/server.json {rig.codex_home}/config.toml; echo made > made.txt")
     model.script(code(f"text((await tools.exec_command({{cmd: {command}}})).output)"))
     client.run(session, "go")
 
     assert (rig.workspace / "made.txt").read_text() == "made\n"
     assert "server.json: " in history(client, session, "tool.completed")[0].data["output"]
-    assert client.endpoint.token not in model.requests[-1].text
+    assert client.endpoint.token not in model.requests[-1].text and model.url not in model.requests[-1].text
 
 
 def test_a_repository_config_runs_only_when_trusted_and_never_weakens_isolation(rig, client, model):
