@@ -2,27 +2,24 @@ import shutil
 
 import pytest
 from console.browsing import DESKTOP, PATIENCE_MS, chromium, signed_in
+from shared_rig import shared_model, shared_rig  # noqa: F401
 from support import need
 
-from turnkeeper.testing import Rig, ScriptedModel
+
+@pytest.fixture(scope="module")
+def model(shared_model):  # noqa: F811
+    return shared_model
 
 
 @pytest.fixture(scope="module")
-def model():
-    with ScriptedModel() as scripted:
-        yield scripted
-
-
-@pytest.fixture(scope="module")
-def rig(tmp_path_factory, model):
+def rig(shared_rig):  # noqa: F811
     """One for all tests of a module, so each names its own sessions."""
-    with Rig(tmp_path_factory.mktemp("console"), model.url) as shared:
-        shared.configure_codex(
-            tools={"update_plan": {"enabled": True}},
-            features={"default_mode_request_user_input": True},
-            model_providers={"scripted": {"stream_max_retries": 1}},
-        )
-        yield shared
+    shared_rig.configure_codex(
+        tools={"update_plan": {"enabled": True}},
+        features={"default_mode_request_user_input": True},
+        model_providers={"scripted": {"stream_max_retries": 1}},
+    )
+    return shared_rig
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 import selectors
 import subprocess
 import time
@@ -54,7 +53,7 @@ def run_errand_in(home: Home, launch: Launch, command: str, timeout: float) -> E
                 stdout=stdout,
                 stderr=subprocess.PIPE,
                 cwd=home.codex_home,
-                env={**program.environment, **home.marker, "CODEX_HOME": os.fspath(home.codex_home)},
+                env=home.environment(program),
                 start_new_session=True,
             )
         with child:

@@ -120,21 +120,20 @@ def private_paths(user: UserCodex, needed: tuple[Path, ...]) -> Iterator[Path]:
     if entries and not shares and not any(path.is_relative_to(user.home) for path in needed):
         # Each entry would make every sandbox slower to start.
         yield user.home
-        links = filter(Path.is_symlink, entries)
-        yield from (link.resolve() for link in links)
+        yield from (entry.resolve() for entry in entries if entry.is_symlink())
     else:
-        yield from (entry.resolve() for entry in _private_entries(user, needed))
+        yield from (entry.resolve() for entry in _private_entries(user.home, entries, needed))
     usual = Path(user.shell.get("HOME", "/"), ".codex").resolve()
     if usual.is_dir() and not any(path.is_relative_to(usual) for path in (user.home, *needed)):
         yield usual
 
 
-def _private_entries(user: UserCodex, needed: tuple[Path, ...]) -> Iterator[Path]:
+def _private_entries(home: Path, entries: list[Path], needed: tuple[Path, ...]) -> Iterator[Path]:
     """One by one, so that skills stay readable."""
-    names = {*_PRIVATE_ENTRIES, *(entry.name for entry in user.entries())}
+    names = {*_PRIVATE_ENTRIES, *(entry.name for entry in entries)}
     # These come and go with the user's own Codex, and a change here would restart ours.
     names |= {f"{name}-{part}" for name in names if name.endswith(".sqlite") for part in ("wal", "shm")}
-    for entry in sorted(user.home / name for name in names):
+    for entry in sorted(home / name for name in names):
         if entry.name not in _SHARED_ENTRIES and not any(path.is_relative_to(entry) for path in needed):
             yield entry
 

@@ -68,7 +68,7 @@ async def _exec(home: Home, launch: Launch, options: Options, scenario: Scenario
             stdout=stdout,
             stderr=stderr,
             cwd=launch.sandbox.workspace,
-            env={**program.environment, **home.marker, "CODEX_HOME": str(home.codex_home)},
+            env=home.environment(program),
             start_new_session=True,
         )
     late = asyncio.create_task(proxy.run_out_of_time())

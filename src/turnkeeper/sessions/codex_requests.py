@@ -6,6 +6,7 @@ from typing import Any
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.api import Input, Review, TextPart, parts_of
 from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.workspace.carry.status import commit_id
 from turnkeeper.workspace.git import Repository
 
 
@@ -44,6 +45,5 @@ def _review_target(review: Review) -> dict[str, str]:
 def require_revision(workspace: Path, revision: str) -> None:
     """Codex would review whatever the model made of it, and call that completed."""
     repository = Repository.find(workspace)
-    verify = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
-    if "\0" in revision or repository is None or repository.git().attempt(*verify).returncode:
+    if "\0" in revision or repository is None or commit_id(repository.git(), revision) is None:
         raise TurnkeeperError.of("invalid_request", f"{workspace} has no branch or commit {revision!r}.")

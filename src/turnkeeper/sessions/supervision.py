@@ -54,8 +54,9 @@ class Supervisor:
         recorded = self.seat.state.codex.process
         if self.link and recorded and recorded.fingerprint == launch.fingerprint and self.link.alive():
             self.link.home.show_instructions(launch)
-            if self.link.skills_stamp != skills_stamp(launch):
-                await _show_skills(self.link, launch)
+            if (stamp := skills_stamp(launch)) != self.link.skills_stamp:
+                self.link.skills_stamp = stamp
+                await _show_skills(self.link)
             return self.link
         await self.retire("The session's settings changed.")
         try:
@@ -107,7 +108,7 @@ class Supervisor:
         link.launch, link.skills_stamp = launch, skills_stamp(launch)
         link.send_with_next({"method": "initialized"})
         if link.home.skills:
-            await _show_skills(link, launch)
+            await _show_skills(link)
         # "turnkeeper/0.173.0 (Debian ...)"
         return str(greeting.get("userAgent")).partition("/")[2].partition(" ")[0]
 
@@ -144,9 +145,9 @@ class Supervisor:
         )
 
 
-async def _show_skills(link: Link, launch: Launch) -> None:
+async def _show_skills(link: Link) -> None:
     """Codex also forgets the skills that it found before."""
-    link.skills_stamp, folder = skills_stamp(launch), link.home.skills
+    folder = link.home.skills
     await link.call("skills/extraRoots/set", extraRoots=[str(folder)] if folder else [])
 
 
