@@ -11,7 +11,7 @@ with it. The host reads those, makes the work safe, and then decides the ending.
 
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from turnkeeper.protocol.actions import ActionCall, ActionRecord, Dispatch
 from turnkeeper.protocol.api import Approval, Ending, Input, SessionState, TurnKind, Usage, Verdict
@@ -22,6 +22,13 @@ from turnkeeper.protocol.frames import RequestId
 
 class _State(Struct, omit_defaults=True):
     pass
+
+
+class ClockSetting(_State, frozen=True):
+    """How a machine's clock was set at some moment: the time of the boot, by that clock."""
+
+    boot_id: str
+    booted_at: float
 
 
 class QueuedTurn(_State):
@@ -165,6 +172,8 @@ class State(_State):
     closed: bool = False
     # Events up to this `seq` came from a file: never act on a path, an id or a grant in them.
     inherited: int = 0
+    # What the times in this state were read under. The store sets it, not the reducer.
+    clock: ClockSetting | None = None
 
     @property
     def next_turn(self) -> QueuedTurn | None:
@@ -194,6 +203,20 @@ class State(_State):
         if self.closed:
             return "closed"
         return "idle" if self.codex.process else "asleep"
+
+    def shift_times(self, seconds: float) -> None:
+        """Move every time along with a clock that was set, so that each wait keeps its length."""
+        self.active_at += seconds
+        self.used_at += seconds
+        if self.turn:
+            self.turn.started_at += seconds
+            self.turn.stop_requested_at += seconds
+        for ours in self.codex.our_calls.values():
+            ours.sent_at += seconds
+        for theirs in self.codex.codex_calls.values():
+            theirs.received_at += seconds
+        if self.reserved:
+            self.reserved = structs.replace(self.reserved, until=self.reserved.until + seconds)
 
     def tool_call_for(self, action: PendingAction) -> CodexCall | None:
         return self.codex.codex_calls.get(action.codex_call or "")

@@ -1,7 +1,6 @@
 """Sees that every request from Codex gets an answer."""
 
-import time
-
+from turnkeeper import clock
 from turnkeeper.codex.launch import permission_advice, plan_sandbox
 from turnkeeper.protocol.actions import TOOL_CALL
 from turnkeeper.protocol.api import Approval
@@ -36,7 +35,7 @@ async def answer_calls(link: Link) -> None:
 async def _decide(link: Link, call: CodexCall, approval: Approval) -> None:
     seat, settings = link.seat, link.seat.rt.settings
     if call.asked:
-        if time.time() - call.received_at > settings.approval_timeout:
+        if clock.now(seat.state.clock) - call.received_at > settings.approval_timeout:
             reason = f"Nobody answered in {settings.approval_timeout:g} seconds."
             await seat.record(automatic(approval, "deny", "timeout", reason))
         return

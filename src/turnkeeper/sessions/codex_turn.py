@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from turnkeeper import clock
 from turnkeeper.actions.library import granted
 from turnkeeper.codex.databases import keep_blanks
 from turnkeeper.codex.launch import plan_launch
@@ -35,8 +36,9 @@ _NEW_THREAD = (
 
 def _secure_rollouts(folder: Path, since: float) -> None:
     for path in (folder, *folder.rglob("*")) if folder.exists() else ():
-        # File times are coarser than the clock.
-        if path.stat().st_mtime > since - 2:
+        status = path.stat()
+        # File times are coarser than the clock. A new file is known by its mode, whatever the clock did.
+        if status.st_mtime > since - 2 or status.st_mode & 0o077:
             # A umask for Codex would also apply to the files that it writes in the workspace.
             path.chmod(0o700 if path.is_dir() else 0o600)
             sync(path)
@@ -54,6 +56,7 @@ class CodexTurn:
     async def run(self) -> Outcome:
         """Returns once Codex is done with the turn and its rollout is on disk."""
         seat = self.seat
+        started_at = seat.turn.started_at
         try:
             refusal = None if seat.turn.sent else await self._begin()
             outcome = refusal or await self._attend()
@@ -63,7 +66,9 @@ class CodexTurn:
             await self.supervisor.retire(error.problem.detail)
             outcome = seat.turn.outcome or seat.turn.stop or Outcome("lost", error.problem)
         await self._count_review()
-        await asyncio.to_thread(_secure_rollouts, self.settings.rollouts(seat.id), seat.turn.started_at)
+        # The two differ if the clock was set meanwhile.
+        since = min(started_at, seat.turn.started_at)
+        await asyncio.to_thread(_secure_rollouts, self.settings.rollouts(seat.id), since)
         if outcome.status == "completed" and (link := self.supervisor.link) and link.launch:
             binary = link.launch.program.binary
             await asyncio.to_thread(keep_blanks, self.settings.homes, binary, link.home.codex_home)
@@ -183,11 +188,13 @@ class CodexTurn:
 
     async def _limit_passed(self) -> Outcome | None:
         seat, spent = self.seat, await self._overspent()
-        return spent or out_of_time(seat.state, seat.turn, self.request, self.settings, time.time())
+        return spent or out_of_time(
+            seat.state, seat.turn, self.request, self.settings, clock.now(seat.state.clock)
+        )
 
     async def _interrupt(self, link: Link) -> None:
         turn, limit = self.seat.turn, self.settings.interrupt_timeout
-        if time.time() - turn.stop_requested_at > limit:
+        if clock.now(self.seat.state.clock) - turn.stop_requested_at > limit:
             raise TurnkeeperError.of(
                 "codex_unresponsive", f"Codex ignored an interrupt for {limit:g} seconds."
             )

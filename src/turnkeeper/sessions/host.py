@@ -4,9 +4,9 @@ It keeps nothing that matters in memory. After a crash, or on another machine, a
 the state and goes on.
 """
 
-import time
 from pathlib import Path
 
+from turnkeeper import clock
 from turnkeeper.codex.spares import Spares
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.errors import TurnkeeperError
@@ -64,7 +64,8 @@ class SessionHost:
             if seat.state.turn:
                 await (self._see_through() if seat.turn.runner == "codex" else self._answer_without_codex())
                 continue
-            queued = None if admission.closed or seat.state.reservation(time.time()) else seat.state.next_turn
+            reserved = seat.state.reservation(clock.now(seat.state.clock))
+            queued = None if admission.closed or reserved else seat.state.next_turn
             if queued is None:
                 admission.rest(seat.id, awake=self.supervisor.link is not None)
             elif await self._start(queued):
@@ -111,7 +112,7 @@ class SessionHost:
         if self.admission.must_sleep(state.session_id):
             return "To make room, or because the server is leaving."
         patience = min(self.seat.rt.settings.sleep_after, state.expires_after or float("inf"))
-        if time.time() - state.active_at > patience and not state.pending_approvals:
+        if clock.now(state.clock) - state.active_at > patience and not state.pending_approvals:
             return "It was idle."
         return None
 

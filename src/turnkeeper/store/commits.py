@@ -8,6 +8,7 @@ import msgspec
 import zstandard
 from sqlalchemy import Connection, bindparam, insert, select, update
 
+from turnkeeper import clock
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.events import Event, encode_events, in_feed
 from turnkeeper.protocol.records import Record
@@ -20,7 +21,17 @@ from turnkeeper.store.tables import batches, sessions
 # Looks at the state under the session's lock. It returns the records to add, or raises to refuse.
 Decide = Callable[[State], Sequence[Record]]
 
-decode_state = msgspec.json.Decoder(State).decode
+_decode_state = msgspec.json.Decoder(State).decode
+
+
+def decode_state(stored: bytes) -> State:
+    """Decode a state, with its times as this machine's clock now tells them."""
+    state = _decode_state(stored)
+    setting = clock.read_setting()
+    if step := clock.measure_step(state.clock, setting):
+        state.shift_times(step)
+    state.clock = setting
+    return state
 
 
 class Fenced(Exception):

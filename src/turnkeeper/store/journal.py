@@ -1,6 +1,5 @@
 """Each session's journal. Any process may append to it; the session's row lock puts them in order."""
 
-import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import msgspec
 import zstandard
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
 
+from turnkeeper import clock
 from turnkeeper.protocol.decisions import Decision
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.events import Event, decode_events
@@ -107,7 +107,8 @@ class Journal:
         also: Job[None] | None = None,
     ) -> Commit:
         def job(connection: Connection) -> Commit:
-            now, state = time.time(), State(session_id)
+            state = State(session_id, clock=clock.read_setting())
+            now = clock.now(state.clock)
             if once:
                 once.refuse_repeat(connection)
             require_place(connection, name, owner)
@@ -157,7 +158,7 @@ class Journal:
             records = decide(state)
             for then, earlier in past():
                 commit(connection, state, earlier, then, news=False)
-            done = commit(connection, state, records, time.time(), cursor)
+            done = commit(connection, state, records, clock.now(state.clock), cursor)
             if once:
                 remember(connection, once, session_id, done.events[-1].turn_id if done.events else None)
             for observe in self.committing:

@@ -1,12 +1,12 @@
 """Sees a turn through a runner that needs no Codex. Like `CodexTurn`, it can begin at any point."""
 
 import asyncio
-import time
 from collections.abc import Coroutine
 from typing import Any
 
 import msgspec
 
+from turnkeeper import clock
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.actions import ActionCall, Routed, as_text
 from turnkeeper.protocol.api import Usage, text_of
@@ -88,7 +88,7 @@ class OtherTurn:
         limit = self.request.hard_timeout or self.seat.rt.settings.hard_timeout
         if turn.stop:
             raise _Stopped(self._noting_calls(turn.stop))
-        if limit is not None and time.time() - turn.started_at > limit:
+        if limit is not None and clock.now(self.seat.state.clock) - turn.started_at > limit:
             detail = f"`hard_timeout` of {limit:g} s passed while waiting for the `{turn.runner}` runner."
             raise _Stopped(self._noting_calls(Outcome("timed_out", problem("hard_timeout", detail))))
 
