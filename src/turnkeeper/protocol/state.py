@@ -24,7 +24,7 @@ class _State(Struct, omit_defaults=True):
     pass
 
 
-class ClockSetting(_State, frozen=True):
+class ClockSetting(Struct, frozen=True):
     """How a machine's clock was set at some moment: the time of the boot, by that clock."""
 
     boot_id: str
