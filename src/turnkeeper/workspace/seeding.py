@@ -112,7 +112,7 @@ def _quoted(value: object) -> str:
 
 
 def _converted(ours: Git, users: Git, blobs: dict[str, str]) -> set[str]:
-    """Files that git stored in another form, as it does for CRLF and LFS. Their sizes tell."""
+    """Files that git stored in another form, as it does for CRLF and LFS. Sizes tell, but for a filter."""
     suspects = list(blobs)
     if users.config.get("core.autocrlf", "false") == "false":
         with_attributes = users.paths("ls-files", "-z", "--", ".", f":(exclude,attr:{_NO_CONVERSION})")
@@ -122,7 +122,13 @@ def _converted(ours: Git, users: Git, blobs: dict[str, str]) -> set[str]:
     asked = "".join(f"{blobs[path]}\n" for path in suspects).encode()
     sizes = ours.text("cat-file", "--buffer", "--batch-check=%(objectsize)", input=asked).split("\n")
     pairs = zip(suspects, sizes, strict=True)
-    return {path for path, size in pairs if size != str(_size(f"{ours.folder}/{path}"))}
+    resized = {path for path, size in pairs if size != str(_size(f"{ours.folder}/{path}"))}
+    return resized | (blobs.keys() & list_filtered(users))
+
+
+def list_filtered(git: Git) -> list[str]:
+    """Return the tracked paths that have a filter."""
+    return git.paths("ls-files", "-z", "--", ".", ":(exclude,attr:!filter)")
 
 
 def _size(path: str) -> int | None:

@@ -16,6 +16,7 @@ from turnkeeper.files import remove_tree, write_private
 from turnkeeper.protocol.changes import FileChange, Skipped
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.workspace.checkpoints import Checkpoints, Mark
+from turnkeeper.workspace.filtered_index import refresh_filtered
 from turnkeeper.workspace.git import Git, Repository, locked
 from turnkeeper.workspace.history import changes_during
 from turnkeeper.workspace.merging import Merge
@@ -161,6 +162,7 @@ class Worktree:
     def _stage_like(self, source: Repository, own: Repository) -> None:
         """So that `git status` says here what it says there."""
         copy_index(source.git_dir, own.git_dir)
+        refresh_filtered(source, own)
         git = own.git()
         for line in git.paths("ls-files", "-z", "--stage"):
             if line.startswith(SUBMODULE):

@@ -9,7 +9,9 @@ from turnkeeper.protocol.handoff import Suspect
 from turnkeeper.protocol.redaction import Redactor
 from turnkeeper.workspace.carry.blobs import CHUNK, Blobs
 from turnkeeper.workspace.carry.capture import Capture
+from turnkeeper.workspace.carry.filters import LFS, find_filters
 from turnkeeper.workspace.carry.objects import read_objects
+from turnkeeper.workspace.carry.state import native, spelled
 
 _TELLING_NAMES = (
     *(".env", ".env.*", "*.env", ".netrc", ".pgpass", ".pypirc", ".git-credentials", ".credentials.json"),
@@ -25,23 +27,47 @@ _ASSIGNED = re2.compile(
 _PRIVATE_KEY = re2.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----\r?\n")
 # Longer than any key, so that one which spans two pieces is seen whole.
 _OVERLAP = 1 << 14
+_GIT_CRYPT_HEADER = b"\0GITCRYPT\0"
 
 
 def find_secrets(found: Capture, blobs: Blobs, redactor: Redactor) -> list[Suspect]:
     """In changed files, in what is staged, and in commits that were never pushed."""
     reasons: dict[str, str] = {}
     staged = {(item.path, item.object) for item in found.state.staged}
+    filters = _find_filters(found)
     source, tail = None, b""
     for paths, id, piece in _pieces(found, blobs):
-        window = (tail if source == (paths, id) else b"") + piece
+        first = source != (paths, id)
+        window = piece if first else tail + piece
         source, tail = (paths, id), window[-_OVERLAP:]
         for path in paths:
-            if path not in reasons and (reason := _suspicion(path, window, redactor)):
+            if path in reasons:
+                continue
+            unfiltered = first and path in filters and _check_filtered(filters[path], piece, stored=bool(id))
+            if reason := unfiltered or _suspicion(path, window, redactor):
                 place = (
                     "" if id is None else ", as staged" if (path, id) in staged else ", in an unpushed commit"
                 )
                 reasons[path] = reason + place
     return [Suspect(path, reason) for path, reason in sorted(reasons.items())]
+
+
+def _find_filters(found: Capture) -> dict[str, str]:
+    """Return the filter of each path, also where an edit to `.gitattributes` has just taken it away."""
+    if found.repository is None:
+        return {}
+    git = found.repository.git()
+    named = {*found.objects.values(), *(item.path for item in found.changes)}
+    paths = [native(path) for path in named if path]
+    filters = find_filters(git, paths) | find_filters(git, paths, as_staged=True)
+    return {spelled(path): name for path, name in filters.items() if name != LFS}
+
+
+def _check_filtered(filter: str, beginning: bytes, *, stored: bool) -> str | None:
+    """Say why a filtered file may not travel. Any filter may encrypt; only git-crypt's output is known."""
+    if filter.startswith("git-crypt"):
+        return None if beginning.startswith(_GIT_CRYPT_HEADER) else "git-crypt would encrypt it"
+    return None if stored else f"git's filter {filter!r} may encrypt it"
 
 
 def _pieces(found: Capture, blobs: Blobs) -> Iterator[tuple[set[str], str | None, bytes]]:

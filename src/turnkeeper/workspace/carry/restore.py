@@ -16,6 +16,7 @@ from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.workspace.carry.blobs import Blobs
 from turnkeeper.workspace.carry.capture import repository_of
 from turnkeeper.workspace.carry.disk import is_half_written, is_there, look, remove_file, write_file
+from turnkeeper.workspace.carry.filters import find_doubtful, find_filters
 from turnkeeper.workspace.carry.leftovers import remove_written, take_back
 from turnkeeper.workspace.carry.objects import as_lines, streamed
 from turnkeeper.workspace.carry.state import (
@@ -30,6 +31,7 @@ from turnkeeper.workspace.carry.state import (
     spelled,
 )
 from turnkeeper.workspace.carry.status import (
+    Entry,
     Indexed,
     answer,
     commit_id,
@@ -43,6 +45,9 @@ from turnkeeper.workspace.git import Git, Repository, join_paths, locked
 MAX_CHECKED_OUT = 1_000_000
 # In the git folder, from the first write until HEAD has moved.
 _UNDER_WAY = "turnkeeper-restore"
+_DOUBTFUL_HINT = (
+    "Run `git status` there, so that git checks its filtered files. Commit any edit, and try again."
+)
 
 
 def restore(
@@ -74,9 +79,10 @@ def _unfit(detail: str, hint: str | None = None) -> TurnkeeperError:
     return TurnkeeperError.of("handoff_wrong_repository", detail, hint=hint)
 
 
-def _refuse_local_work(found: Iterable[str], what: str) -> None:
+def _refuse_local_work(found: Iterable[str], what: str, hint: str | None = None) -> None:
     if paths := sorted(set(found)):
-        raise TurnkeeperError.of("handoff_conflict", f"Local work {what}: {listed(paths)}.", paths=paths)
+        detail = f"Local work {what}: {listed(paths)}."
+        raise TurnkeeperError.of("handoff_conflict", detail, hint=hint, paths=paths)
 
 
 def _repository_for(folder: Path, history: History, subfolder: str, undo: contextlib.ExitStack) -> Repository:
@@ -163,16 +169,20 @@ class _Restoration:
         this_restore = f"v1 {self.before} {digest}\n".encode()
         if self.mark.exists() and self.mark.read_bytes() == this_restore:
             self._take_back()
-        if self._needed():
+        edits, doubtful = self._read_edits()
+        if self._needed(edits):
             self._load_objects()
             self._check_branches()
             index = read_index(self.git)
-            paths = [*self._checked_out(index), *(file.path for file in self.state.files)]
-            _refuse_local_work(_in_the_way(self.root, paths, index), "would be overwritten")
+            checked_out = self._checked_out(index)
+            paths = [*checked_out, *(file.path for file in self.state.files)]
+            saved = {path: entry for path, entry in index.items() if path not in doubtful}
+            hint = _DOUBTFUL_HINT if doubtful.intersection(paths) else None
+            _refuse_local_work(_in_the_way(self.root, paths, saved), "would be overwritten", hint)
             with contextlib.ExitStack() as undo:
                 write_private(self.mark, this_restore)
                 undo.callback(self._take_back)
-                self._write()
+                self._write([path for path in checked_out if path in index])
                 self._move_head()
                 undo.pop_all()
         elif self.mark.exists():
@@ -190,9 +200,15 @@ class _Restoration:
         take_back(self.git, self.state, self.blobs, self.before, self.after)
         self.mark.unlink()
 
-    def _needed(self) -> bool:
+    def _read_edits(self) -> tuple[list[Entry], set[str]]:
+        """Return the local edits, and apart from them the filtered files that may or may not be edited."""
         # A submodule that is not at its recorded commit is not touched, so it is in nobody's way.
         edits = [e for e in read_status(self.git) if e.tracked and (e.staged or not e.submodule)]
+        modified = [native(entry.path) for entry in edits if entry.differs_from and not entry.staged]
+        doubtful = set(map(spelled, find_doubtful(self.git, modified)))
+        return [entry for entry in edits if entry.path not in doubtful], doubtful
+
+    def _needed(self, edits: list[Entry]) -> bool:
         state, history = self.state, self.history
         if (
             (self.old_head, current_branch(self.git)) == (history.head, history.branch)
@@ -261,8 +277,11 @@ class _Restoration:
                     raise TurnkeeperError.of("handoff_too_large", detail)
         return [*written, *gone]
 
-    def _write(self) -> None:
+    def _write(self, replaced: list[str]) -> None:
         git, state = self.git, self.state
+        # They are unchanged, but with no filter running, `read-tree` could take them for edited.
+        for path in find_filters(git, [native(path) for path in replaced]):
+            remove_file(self.root, spelled(path))
         # `read-tree` takes a file whose time has changed for an edited one.
         git.attempt("update-index", "-q", "--ignore-submodules", "--refresh")
         git.run("read-tree", "-m", "-u", self.before, self.after)

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from turnkeeper.workspace.carry.filters import find_untouched
 from turnkeeper.workspace.carry.state import ABSENT, GITLINK, Staged, native, spelled
 from turnkeeper.workspace.git import Git, join_paths
 
@@ -22,6 +24,8 @@ class Entry(Struct, frozen=True):
     submodule: bool = False
     staged: tuple[Staged, ...] = ()
     object_in_head: str | None = None
+    # The index's blob, if git says that the file's content differs from it and its mode does not.
+    differs_from: str | None = None
 
     @property
     def tracked(self) -> bool:
@@ -36,8 +40,16 @@ class Indexed(NamedTuple):
 
 
 def read_status(git: Git) -> list[Entry]:
+    """Return git's status, less the filtered files that it calls modified only because no filter runs."""
     flags = ("--porcelain=v2", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching")
-    return [_entry(line) for line in git.paths("status", *flags) if not line.startswith("#")]
+    entries = [_entry(line) for line in git.paths("status", *flags) if not line.startswith("#")]
+    modified = {native(entry.path): entry.differs_from for entry in entries if entry.differs_from}
+    untouched = set(map(spelled, find_untouched(git, modified)))
+    return [
+        replace(entry, code=f"{entry.code[0]} ", differs_from=None) if entry.path in untouched else entry
+        for entry in entries
+        if entry.staged or entry.path not in untouched
+    ]
 
 
 def _entry(line: str) -> Entry:
@@ -46,14 +58,18 @@ def _entry(line: str) -> Entry:
     fields: list[Any] = line.split(" ", 8 if line[0] == "1" else 10)
     code, path = fields[1].replace(".", " "), spelled(fields[-1])
     staged: tuple[Staged, ...]
+    differs_from = None
     if line[0] == "1":
         _, index_mode, work_mode, in_head, in_index = fields[3:8]
         staged = () if code[0] == " " else (Staged(path, index_mode, in_index),)
+        if code[1] == "M" and index_mode == work_mode and work_mode.startswith("100"):
+            differs_from = in_index
     else:
         work_mode, in_head = fields[6], None
         sides: Any = enumerate(zip(fields[3:6], fields[7:10], strict=True), 1)
         staged = tuple(Staged(path, mode, id, stage) for stage, (mode, id) in sides if mode != ABSENT)
-    return Entry(path, code, work_mode not in (ABSENT, GITLINK), work_mode == GITLINK, staged, in_head)
+    present = work_mode not in (ABSENT, GITLINK)
+    return Entry(path, code, present, work_mode == GITLINK, staged, in_head, differs_from)
 
 
 def read_index(git: Git) -> dict[str, Indexed]:
