@@ -58,7 +58,8 @@ def test_secrets_reach_codex_whole_and_nothing_that_we_store(rig, client, model)
     ]
     private += [homes(rig)[0] / "stdout", rig.data / "server.json", rig.data / "turnkeeper.db"]
     assert {path.stat().st_mode & 0o777 for path in private} == {0o600}
-    assert [path.name for path in (rig.data / "sessions" / session / "vault").iterdir()] == ["options"]
+    (kept,) = (rig.data / "sessions" / session / "vault").iterdir()
+    assert b'"DEPLOY"' in kept.read_bytes()
 
 
 def test_a_secret_that_is_half_out_when_the_server_dies_is_still_removed(rig, client, model, session):

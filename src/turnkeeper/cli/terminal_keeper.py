@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.protocol.threads import Terminal
 
+RETRY_SECONDS = 1
+
 
 @contextlib.contextmanager
 def keeping(terminal: Terminal) -> Iterator[None]:
@@ -30,10 +32,16 @@ def keeping(terminal: Terminal) -> Iterator[None]:
 
 def _keep(session_id: str, terminal_id: str, renew_every: str) -> None:
     client = Client()
-    # If the hold is lost, closing ends the terminal's Codex: two must not write one thread.
-    with contextlib.suppress(TurnkeeperError):
-        while not select.select([sys.stdin], [], [], float(renew_every))[0]:
+    pause = float(renew_every)
+    while not select.select([sys.stdin], [], [], pause)[0]:
+        try:
             client.renew_terminal(session_id, terminal_id)
+            pause = float(renew_every)
+        except TurnkeeperError as error:
+            # The hold is lost. Closing ends the terminal's Codex: two must not write one thread.
+            if error.problem.layer == "session":
+                break
+            pause = RETRY_SECONDS
     client.close_terminal(session_id, terminal_id)
 
 

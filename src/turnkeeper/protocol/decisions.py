@@ -16,6 +16,9 @@ class _Decision(Struct, frozen=True, tag_field="decision", tag=True, omit_defaul
 
 class Configured(_Decision, frozen=True):
     options: Options
+    # The vault's keys for the whole options, and for the secrets that earlier options had.
+    sealed_as: str | None = None
+    former_sealed_as: str | None = None
 
 
 class TurnAccepted(_Decision, frozen=True):
@@ -25,7 +28,7 @@ class TurnAccepted(_Decision, frozen=True):
     kind: TurnKind = "prompt"
     review: Review | None = None
     routed: Routed | None = None
-    # Whether the vault has the request whole.
+    # Whether the vault has the request whole, under the turn's id.
     sealed: bool = False
 
 
@@ -88,6 +91,7 @@ class SteerAccepted(_Decision, frozen=True):
     input: Input
     # For a prompt that was sent as a turn: it is queued as one if Codex does not take it in.
     otherwise: TurnAccepted | None = None
+    sealed_as: str | None = None
 
 
 class PersonAsked(_Decision, frozen=True):
@@ -98,6 +102,7 @@ class Answered(_Decision, frozen=True):
     approval_id: str
     verdict: Verdict
     reason: str | None = None
+    sealed_as: str | None = None
 
 
 class ActionRequested(_Decision, frozen=True):
@@ -177,6 +182,8 @@ class Reserved(_Decision, frozen=True):
     holder: str
     purpose: str
     until: float
+    # Released, or overtaken by a turn. One that has merely run out can still be renewed.
+    ended: bool = False
 
 
 class Closed(_Decision, frozen=True):

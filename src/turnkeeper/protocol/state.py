@@ -19,6 +19,16 @@ from turnkeeper.protocol.decisions import CodexProcess, Reserved, TurnAccepted
 from turnkeeper.protocol.errors import Problem
 from turnkeeper.protocol.frames import RequestId
 
+# The vault's keys in a state that was stored before decisions named their own. `BY_ID` stands for the id
+# of the steer or the approval. The reducer replaces each of these defaults with what its decision names.
+OPTIONS_KEY = "options"
+FORMER_KEY = "former-secrets"
+BY_ID = ""
+
+
+def _resolve_key(sealed_as: str | None, id: str) -> str | None:
+    return id if sealed_as == BY_ID else sealed_as
+
 
 class _State(Struct, omit_defaults=True):
     pass
@@ -31,6 +41,13 @@ class ClockSetting(Struct, frozen=True):
     booted_at: float
 
 
+class OptionsVersion(Struct, frozen=True):
+    """A `Configured` record, and the vault's key for its whole options."""
+
+    record: int
+    key: str | None
+
+
 class QueuedTurn(_State):
     id: str
     number: int
@@ -41,6 +58,8 @@ class QueuedTurn(_State):
     seq: int
     holds: bool = True
     held: bool = False
+    # Whether the vault may have its request, under its id.
+    sealed: bool = True
 
 
 class Outcome(_State):
@@ -58,6 +77,7 @@ class PendingSteer(_State):
     record: int
     otherwise: TurnAccepted | None = None
     sent: bool = False
+    sealed_as: str | None = BY_ID
 
 
 class RunningTurn(_State):
@@ -87,6 +107,9 @@ class RunningTurn(_State):
     def id(self) -> str:
         return self.queued.id
 
+    def steer_key(self, steer_id: str) -> str | None:
+        return _resolve_key(self.steers[steer_id].sealed_as, steer_id)
+
 
 class OurCall(_State):
     """A request of ours that has no reply yet."""
@@ -109,10 +132,15 @@ class CodexCall(_State):
     approval: Approval | None = None
     asked: bool = False
     verdict: Verdict | None = None
+    sealed_as: str | None = BY_ID
     # For a call to a declared action: its id, and in the end its answer.
     action_id: str | None = None
     record: ActionRecord | None = None
     sent: bool = False
+
+    @property
+    def verdict_key(self) -> str | None:
+        return _resolve_key(self.sealed_as, self.approval.id) if self.approval and self.verdict else None
 
     @property
     def answerable(self) -> bool:
@@ -167,6 +195,11 @@ class State(_State):
     expires_after: float | None = None
     # Its latest `Configured` record.
     configured: int = 0
+    # The vault's keys that this record names.
+    options_key: str | None = OPTIONS_KEY
+    former_key: str | None = FORMER_KEY
+    # The options that the latest turn started with, if they were replaced while it or its Codex runs.
+    superseded: OptionsVersion | None = None
     sleep_requested: bool = False
     reserved: Reserved | None = None
     closed: bool = False
@@ -189,6 +222,25 @@ class State(_State):
     def pending_approvals(self) -> list[Approval]:
         calls = self.codex.codex_calls.values()
         return [call.approval for call in calls if call.approval and call.asked and not call.verdict]
+
+    @property
+    def latest_options(self) -> OptionsVersion:
+        return OptionsVersion(self.configured, self.options_key)
+
+    @property
+    def options_in_use(self) -> OptionsVersion:
+        return self.superseded or self.latest_options
+
+    @property
+    def sealed_keys(self) -> set[str]:
+        """The vault's values that are still needed. A key that has left this set never returns."""
+        keys = {self.options_key, self.former_key, self.options_in_use.key}
+        keys.update(call.verdict_key for call in self.codex.codex_calls.values())
+        keys.update(queued.id for queued in self.queue if queued.sealed)
+        if turn := self.turn:
+            keys.update(map(turn.steer_key, turn.steers))
+            keys.add(turn.id if turn.queued.sealed else None)
+        return set(filter(None, keys))
 
     @property
     def needs_host(self) -> bool:
@@ -222,7 +274,8 @@ class State(_State):
         return self.codex.codex_calls.get(action.codex_call or "")
 
     def reservation(self, now: float) -> Reserved | None:
-        return self.reserved if self.reserved and self.reserved.until > now else None
+        reserved = self.reserved
+        return reserved if reserved and not reserved.ended and reserved.until > now else None
 
     def expired(self, now: float) -> bool:
         if self.expires_after is None or self.current_turn_id:

@@ -25,7 +25,7 @@ async def answer_calls(link: Link) -> None:
             await _decide(link, call, call.approval)
             call = seat.state.codex.codex_calls.get(call_id)
         if call and not call.sent and call.answerable:
-            verdict = call.verdict and await seat.rt.sealing.unseal(seat.id, call_id, call.verdict)
+            verdict = call.verdict and await seat.rt.sealing.unseal(seat.id, call.verdict_key, call.verdict)
             if verdict and verdict.decision == "approve":
                 await checkpoint_before_approved(seat)
             # A secret answer stays out of the journal, which gets the public verdict's frame.

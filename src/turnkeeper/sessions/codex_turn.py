@@ -145,9 +145,11 @@ class CodexTurn:
 
     async def _send_steers(self, link: Link) -> None:
         seat = self.seat
-        for steer_id, steer in list(seat.turn.steers.items()):
-            if seat.turn.codex_id and not steer.sent and not seat.turn.outcome:
-                whole = await seat.rt.sealing.unseal(seat.id, steer_id, NewTurn(input=steer.input))
+        for steer_id in list(seat.turn.steers):
+            steer = seat.turn.steers.get(steer_id)
+            if steer and seat.turn.codex_id and not steer.sent and not seat.turn.outcome:
+                key = seat.turn.steer_key(steer_id)
+                whole = await seat.rt.sealing.unseal(seat.id, key, NewTurn(input=steer.input))
                 await link.post(
                     "turn/steer",
                     threadId=seat.state.codex.thread_id,

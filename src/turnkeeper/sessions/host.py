@@ -44,7 +44,13 @@ async def host_session(
                 await (host.give_up(give_up) if give_up else host.run())
         finally:
             supervisor.let_go()
-            admission.rest(session_id, awake=False)
+            # Codex works on while a failed host is replaced, so its turn keeps the folder.
+            if supervisor.seat.state.turn is None:
+                admission.rest(session_id, awake=False)
+
+
+def folder_written(workspace: Path, options: Options) -> Path | None:
+    return None if options.permissions == "read-only" else workspace
 
 
 class SessionHost:
@@ -57,7 +63,7 @@ class SessionHost:
     async def run(self) -> None:
         seat, admission = self.seat, self.admission
         if seat.state.turn:
-            admission.resume(seat.id, self._folder_written(seat.options))
+            admission.resume(seat.id, folder_written(seat.workspace, seat.options))
         await self.supervisor.adopt()
         while seat.state.needs_host:
             await self._tend_codex()
@@ -116,9 +122,6 @@ class SessionHost:
             return "It was idle."
         return None
 
-    def _folder_written(self, options: Options) -> Path | None:
-        return None if options.permissions == "read-only" else self.seat.workspace
-
     async def _accepted(self, turn: QueuedTurn) -> d.TurnAccepted:
         if self._next is None or self._next.turn_id != turn.id:
             self._next = await self.seat.accepted(turn)
@@ -127,13 +130,13 @@ class SessionHost:
     async def _start(self, queued: QueuedTurn) -> bool:
         seat = self.seat
         accepted = await self._accepted(queued)
-        if accepted.runner.name != "codex":
-            await seat.record(d.TurnStarted(queued.id, accepted.runner))
-            return True
         options = await seat.options_for(accepted.request)
-        folder = self._folder_written(options)
+        if accepted.runner.name != "codex":
+            await seat.start(d.TurnStarted(queued.id, accepted.runner), options)
+            return True
+        folder = folder_written(seat.workspace, options)
         if self.admission.request(seat.id, folder):
-            await seat.record(d.TurnStarted(queued.id, codex_runner(options)))
+            await seat.start(d.TurnStarted(queued.id, codex_runner(options)), options)
             return True
         if self._said_waiting != queued.id:
             self._said_waiting = queued.id
@@ -148,11 +151,10 @@ class SessionHost:
     async def _see_through(self) -> None:
         seat = self.seat
         accepted = await self._accepted(seat.turn.queued)
-        self.admission.resume(seat.id, self._folder_written(await seat.options_for(accepted.request)))
+        self.admission.resume(seat.id, folder_written(seat.workspace, seat.options))
         output = None
         try:
             if not seat.turn.sent:
-                await seat.apply_options(accepted.request)
                 await self._files.fetch()
             outcome = await CodexTurn(self.supervisor, accepted).run()
             if outcome.status == "completed" and (schema := accepted.request.output_schema) is not None:

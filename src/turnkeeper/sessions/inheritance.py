@@ -58,6 +58,9 @@ def loose_ends(past: Past) -> list[d.Decision]:
     if turn := state.turn:
         lost = problem("codex_died", "The recorded history ends during this turn.")
         endings.append(d.TurnEnded(turn.id, "lost", lost, said(messages, turn.id) or None))
+        # The turn's ending queues these.
+        waiting = [steer.otherwise for steer in turn.steers.values() if steer.otherwise]
+        endings += [d.TurnEnded(accepted.turn_id, "interrupted", cancelled) for accepted in waiting]
     return [*endings, d.CodexStopped("The session has moved."), d.Inherited()]
 
 

@@ -24,6 +24,7 @@ from turnkeeper.sessions.repositories import planned_clone, require_fetched
 from turnkeeper.sessions.reserving import require_open, require_quiet, reserved, settled
 from turnkeeper.sessions.runners.choice import check_session
 from turnkeeper.sessions.runtime import Runtime, Storage
+from turnkeeper.sessions.sealing import Sealed
 from turnkeeper.sessions.shelf import Clone
 from turnkeeper.sessions.validation import check_name, checked_options
 from turnkeeper.sessions.worktrees import Place, place_fork, place_new, remove_session_folder, require_saved
@@ -81,10 +82,13 @@ async def establish(
         async with rt.shelf.lock(session_id):
             if furnish:
                 await asyncio.to_thread(furnish, rt.settings.session_folder(session_id))
-            public = await rt.sealing.seal_options(session_id, options)
-            records = [decided(decision) for decision in (d.Configured(public), *history)]
+            sealed = Sealed()
+            records = [decided(decision) for decision in (rt.sealing.seal_options(sealed, options), *history)]
             reduce(first := State(session_id), records, time.time())
-            async with rt.shelf.saving(source, first, rt.sealing.redactor(options)) as save:
+            async with (
+                rt.shelf.saving(source, first, rt.sealing.redactor(options)) as save,
+                rt.sealing.staging(session_id, sealed, save.job) as job,
+            ):
                 await rt.journal.create(
                     session_id,
                     records,
@@ -94,7 +98,7 @@ async def establish(
                     owner=owner,
                     once=once,
                     past=past,
-                    also=save.job,
+                    also=job,
                 )
     except Exception as error:
         await _remove_files(rt, session_id)
@@ -106,14 +110,24 @@ async def establish(
 
 async def configure(rt: Runtime, session: StoredSession, changes: Mapping[str, Any]) -> StoredSession:
     """The changes apply from the next turn that starts."""
-    require_open(session.state)
-    async with rt.sealing.changing(session.id):
-        current = await rt.sealing.options(await rt.queries.session(session.id))
-        options = checked_options(changed(current, changes), rt.settings)
-        check_session(rt, session.id, Path(session.workspace), options)
-        public = await rt.sealing.seal_options(session.id, options, replacing=current)
-        await rt.journal.record(session.id, d.Configured(public))
+    while not await _configure_unless_changed(rt, session, changes):
+        session = await rt.queries.session(session.id)
     return await rt.queries.session(session.id)
+
+
+async def _configure_unless_changed(rt: Runtime, session: StoredSession, changes: Mapping[str, Any]) -> bool:
+    """Record the changes. False if the options have changed since `session` was read."""
+    require_open(session.state)
+    current = await rt.sealing.options(session)
+    options = checked_options(changed(current, changes), rt.settings)
+    check_session(rt, session.id, Path(session.workspace), options)
+    sealed = Sealed()
+    record = decided(await rt.sealing.seal_change(sealed, session.state, current, options))
+
+    def decide(state: State) -> list[Record]:
+        return [record] if state.configured == session.state.configured else []
+
+    return (await rt.sealing.append(session.id, decide, sealed)).last_record == record
 
 
 async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | None = None) -> StoredSession:
@@ -179,8 +193,7 @@ async def close(rt: Runtime, session: StoredSession) -> StoredSession:
             steps.append(d.StopRequested(state.turn.id, "interrupted", problem("turn_interrupted", reason)))
         return [] if state.closed else [*map(decided, steps), decided(d.Closed())]
 
-    for event in (await rt.journal.append(session.id, decide)).events:
-        await rt.sealing.vault.discard(session.id, event.turn_id or "")
+    await rt.sealing.append(session.id, decide)
     return await settled(rt, session.id, lambda state: not state.needs_host)
 
 

@@ -15,8 +15,9 @@ from turnkeeper.protocol.decisions import QueueHeld, StopRequested
 from turnkeeper.protocol.errors import TurnkeeperError, problem
 from turnkeeper.protocol.options import Options
 from turnkeeper.sessions.admission import Admission
-from turnkeeper.sessions.host import host_session
+from turnkeeper.sessions.host import folder_written, host_session
 from turnkeeper.sessions.ids import new_id
+from turnkeeper.sessions.leases import release_dead_leases
 from turnkeeper.sessions.runtime import Runtime, Storage
 from turnkeeper.store.commits import Fenced
 from turnkeeper.workspace.folders import usable_folder
@@ -72,8 +73,8 @@ class LocalHosts:
         for session in sessions:
             if session.state.turn:
                 # Before any queued turn can be admitted to the same folder.
-                reading = session.options.permissions == "read-only"
-                self.admission.resume(session.id, None if reading else Path(session.workspace))
+                options = await self._storage.sealing.load_options(session.state, in_use=True)
+                self.admission.resume(session.id, folder_written(Path(session.workspace), options))
         for session in sessions:
             await self.ensure_hosted(session.id)
         await asyncio.to_thread(discard_homes, orphans)
@@ -152,6 +153,7 @@ class LocalHosts:
                     await asyncio.sleep(RETRY_SECONDS)
         finally:
             self._hosts.pop(session_id, None)
+            self.admission.rest(session_id, awake=False)
 
 
 @asynccontextmanager
@@ -161,6 +163,7 @@ async def local_runtime(storage: Storage) -> AsyncIterator[tuple[Runtime, LocalH
         hosts = LocalHosts(storage, tasks)
         filling = tasks.create_task(hosts.spares.keep_filled())
         try:
+            await release_dead_leases(storage)
             await hosts.recover()
             yield Runtime(**vars(storage), placement=hosts), hosts
         finally:

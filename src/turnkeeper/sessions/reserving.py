@@ -1,60 +1,36 @@
 """Whether a session is free, keeping it so for a while, and waiting until it is."""
 
-import asyncio
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from turnkeeper.protocol import decisions as d
+from turnkeeper import clock
 from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.records import Record, decided
 from turnkeeper.protocol.state import State
-from turnkeeper.sessions.ids import new_id
+from turnkeeper.sessions.leases import Lease
 from turnkeeper.sessions.reading import wait_for_state
 from turnkeeper.sessions.runtime import Runtime, Storage
 from turnkeeper.store.queries import StoredSession
-
-LEASE_SECONDS = 30
 
 
 def require_open(state: State) -> None:
     if state.closed:
         raise TurnkeeperError.of("session_closed", "It takes no more turns.")
-    if state.expired(time.time()):
+    if state.expired(clock.now(state.clock)):
         raise TurnkeeperError.of("session_expired", f"It had no turn for {state.expires_after:g} seconds.")
 
 
 def require_quiet(state: State) -> None:
     if turn_id := state.current_turn_id:
         raise TurnkeeperError.of("session_busy", f"Turn {turn_id} is running.", turn_id=turn_id)
-    if reserved := state.reservation(time.time()):
+    if reserved := state.reservation(clock.now(state.clock)):
         raise TurnkeeperError.of("session_busy", f"The session is held for {reserved.purpose}.")
 
 
 @asynccontextmanager
 async def reserved(rt: Storage, session_id: str, purpose: str) -> AsyncIterator[State]:
     """Keep turns from starting; they queue meanwhile. Refuses a session that is busy."""
-    holder = new_id("hold")
-
-    def lease(seconds: float) -> d.Reserved:
-        return d.Reserved(holder, purpose, time.time() + seconds)
-
-    def take(state: State) -> list[Record]:
-        require_quiet(state)
-        return [decided(lease(LEASE_SECONDS))]
-
-    async def renew() -> None:
-        while True:
-            await asyncio.sleep(LEASE_SECONDS / 3)
-            await rt.journal.record(session_id, lease(LEASE_SECONDS))
-
-    taken = await rt.journal.append(session_id, take)
-    renewing = asyncio.create_task(renew())
-    try:
-        yield taken.state
-    finally:
-        renewing.cancel()
-        await rt.journal.record(session_id, lease(0))
+    async with Lease.for_request(rt, session_id, purpose).held(require_quiet) as state:
+        yield state
 
 
 async def settled(rt: Runtime, session_id: str, done: Callable[[State], bool]) -> StoredSession:

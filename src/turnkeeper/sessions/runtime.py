@@ -31,8 +31,8 @@ def open_storage(settings: Settings, worker: str | None = None) -> Iterator[Stor
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     database = Database(open_engine(settings, worker))
     try:
-        sealing = Sealing(FileVault(settings), settings)
         journal, queries = Journal(database, worker), Queries(database, settings.home, worker)
+        sealing = Sealing(FileVault(settings), journal, settings)
         yield Storage(settings, database, journal, queries, sealing, Shelf(settings))
     finally:
         database.close()

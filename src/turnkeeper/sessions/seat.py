@@ -7,29 +7,21 @@ from typing import Self
 
 import msgspec
 
+from turnkeeper import clock
 from turnkeeper.protocol.api import NewTurn
-from turnkeeper.protocol.decisions import Configured, Decision, SteerAccepted, TurnAccepted
+from turnkeeper.protocol.decisions import Decision, SteerAccepted, TurnAccepted, TurnStarted
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options, changed
 from turnkeeper.protocol.records import Record, decided, decode_decision
 from turnkeeper.protocol.state import QueuedTurn, RunningTurn, State
 from turnkeeper.sessions.runners.choice import codex_runner
 from turnkeeper.sessions.runtime import Storage
+from turnkeeper.sessions.sealing import Sealed
 from turnkeeper.store.changes import Watch
-from turnkeeper.store.commits import Commit, SpoolCursor
+from turnkeeper.store.commits import Commit, Decide, SpoolCursor
 from turnkeeper.store.database import Job
 from turnkeeper.store.journal import Claim
 from turnkeeper.store.queries import StoredSession
-
-
-def _sealed_keys(state: State) -> set[str]:
-    """What may have a whole copy in the vault: turns, steers and answers."""
-    turn = state.turn
-    return {
-        *state.codex.codex_calls,
-        *(queued.id for queued in state.queue),
-        *((turn.id, *turn.steers) if turn else ()),
-    }
 
 
 class Seat:
@@ -44,9 +36,10 @@ class Seat:
         # As they were when the latest turn started.
         self.options = options
         self.redactor = rt.sealing.redactor(options)
-        self._configured = session.state.configured
+        # The session's latest options and former secrets, and the `Configured` record that they are of.
+        self._latest = options
         self._former: list[str] = []
-        self._former_as_of = 0
+        self._configured: int | None = None
         self._watch = watch
         self._appending = asyncio.Lock()
         self._deferred: list[Record] = []
@@ -60,8 +53,13 @@ class Seat:
     async def take(cls, rt: Storage, session_id: str, watch: Watch) -> Self:
         claim = await rt.journal.claim(session_id)
         session = await rt.queries.session(session_id)
-        seat = cls(rt, session, await rt.sealing.options(session), claim, watch)
-        await seat._learn_former_secrets()
+        await rt.sealing.sweep(session_id, claim.state.sealed_keys)
+        seat = cls(rt, session, await rt.sealing.load_options(claim.state, in_use=True), claim, watch)
+        await seat._load_latest_options()
+        if turn := claim.state.turn:
+            # Earlier versions recorded a turn's changes only after its start.
+            seat.options = _apply_changes(seat.options, (await seat.accepted(turn.queued)).request)
+        seat.redactor = rt.sealing.redactor(seat.options, seat._latest, former=seat._former)
         return seat
 
     @property
@@ -76,19 +74,31 @@ class Seat:
         self, records: Sequence[Record], cursor: SpoolCursor | None = None, also: Job[None] | None = None
     ) -> None:
         """Commit what was deferred, and then these records, which must be redacted already."""
+        await self._commit(lambda _: records, cursor, also)
+
+    async def _commit(
+        self,
+        decide: Decide,
+        cursor: SpoolCursor | None = None,
+        also: Job[None] | None = None,
+        sealed: Sealed | None = None,
+    ) -> None:
         async with self._appending:
             if self._in_doubt:
                 raise TurnkeeperError.of("store_unavailable", "A commit of Codex's output failed.")
-            batch, cursor = [*self._deferred, *records], cursor or self._deferred_cursor
+            deferred = self._deferred
+            cursor = cursor or self._deferred_cursor
             # If this fails, going on would skip those frames. A new host reads them from the spool.
             self._in_doubt, self._deferred, self._deferred_cursor = bool(self._deferred), [], None
-            commit = await self.rt.journal.append(
-                self.id, lambda _: batch, cursor=cursor, epoch=self.epoch, also=also
+            commit = await self.rt.sealing.append(
+                self.id,
+                lambda state: [*deferred, *decide(state)],
+                sealed,
+                cursor=cursor,
+                epoch=self.epoch,
+                also=also,
             )
-            done_with = _sealed_keys(self.state) - _sealed_keys(commit.state)
             self._in_doubt, self.state, self.cursor = False, commit.state, cursor or self.cursor
-        for key in done_with:
-            await self.rt.sealing.vault.discard(self.id, key)
 
     def defer(self, records: Iterable[Record], cursor: SpoolCursor) -> None:
         """Let Codex's output go with the next commit. Until then the spool keeps it safe."""
@@ -134,26 +144,39 @@ class Seat:
         return msgspec.structs.replace(accepted, request=whole)
 
     async def options_for(self, request: NewTurn) -> Options:
-        """The session's options with a turn's changes."""
-        if self.state.configured != self._configured:
-            session = await self.rt.queries.session(self.id)
-            self.options, self._configured = await self.rt.sealing.options(session), session.state.configured
-        return changed(self.options, request.options) if request.options else self.options
+        """Return the options that a turn would start with now: the session's, with the turn's changes."""
+        await self._load_latest_options()
+        return _apply_changes(self._latest, request)
 
-    async def apply_options(self, request: NewTurn) -> None:
+    async def start(self, started: TurnStarted, options: Options) -> None:
+        """Start a turn with what `options_for` returned. Does nothing if the session has changed since."""
         sealing = self.rt.sealing
-        await self.catch_up()
-        # Most turns change nothing, and in a cluster the lock is slow to take.
-        if await self.options_for(request) != self.options:
-            async with sealing.changing(self.id):
-                await self.catch_up()
-                options = await self.options_for(request)
-                await self.record(Configured(await sealing.seal_options(self.id, options, self.options)))
-                self.options, self._configured = options, self.state.configured
-        if self._former_as_of != self._configured:
-            await self._learn_former_secrets()
-        self.redactor = sealing.redactor(self.options, former=self._former)
+        sealed = Sealed()
+        records = [decided(self.redactor.value(started))]
+        if options != self._latest:
+            # Deferred frames may begin a turn of Codex's own, which `decide` must see.
+            if self.has_deferred:
+                await self.append([])
+            records.insert(0, decided(await sealing.seal_change(sealed, self.state, self._latest, options)))
 
-    async def _learn_former_secrets(self) -> None:
-        self._former, self._former_as_of = await self.rt.sealing.former_secrets(self.id), self._configured
-        self.redactor = self.rt.sealing.redactor(self.options, former=self._former)
+        def decide(state: State) -> list[Record]:
+            free = state.turn is None and not state.reservation(clock.now(state.clock))
+            unchanged = state.configured == self._configured and state.current_turn_id == started.turn_id
+            return records if free and unchanged else []
+
+        await self._commit(decide, sealed=sealed)
+        if self.state.turn and self.state.turn.id == started.turn_id:
+            self.options = options
+            await self._load_latest_options()
+            self.redactor = sealing.redactor(options, former=self._former)
+
+    async def _load_latest_options(self) -> None:
+        state = self.state
+        if self._configured != state.configured:
+            self._latest = await self.rt.sealing.load_options(state)
+            self._former = await self.rt.sealing.former_secrets(state)
+            self._configured = state.configured
+
+
+def _apply_changes(options: Options, request: NewTurn) -> Options:
+    return changed(options, request.options) if request.options else options

@@ -6,7 +6,6 @@ ticket that was never returned is settled before the next loan.
 
 import asyncio
 import re
-import time
 from collections.abc import Iterator
 from itertools import accumulate, takewhile
 from pathlib import Path
@@ -15,6 +14,7 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec import Struct
 
+from turnkeeper import clock
 from turnkeeper.codex.launch import Launch, plan_launch
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.rollout_files import rollout_names
@@ -32,7 +32,8 @@ from turnkeeper.replay.history import History, Step, Stretch
 from turnkeeper.replay.ledger import UNNAMED
 from turnkeeper.replay.threads import RolloutFile, RolloutIndex, readable
 from turnkeeper.sessions.ids import new_id
-from turnkeeper.sessions.reserving import LEASE_SECONDS, require_open, require_quiet, settled
+from turnkeeper.sessions.leases import RENEW_SECONDS, Lease
+from turnkeeper.sessions.reserving import require_open, require_quiet, settled
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.sessions.validation import checked_options
 from turnkeeper.store.queries import StoredSession
@@ -63,8 +64,8 @@ def _ticket(rt: Runtime, session_id: str) -> _Ticket | None:
         return None
 
 
-def _lease(loan_id: str, seconds: float = LEASE_SECONDS) -> d.Reserved:
-    return d.Reserved(loan_id, PURPOSE, time.time() + seconds)
+def _lease(rt: Runtime, session_id: str, loan_id: str) -> Lease:
+    return Lease(rt, session_id, loan_id, PURPOSE)
 
 
 _BRING_IT_HERE = (
@@ -89,14 +90,12 @@ async def lend(rt: Runtime, session: StoredSession, new: NewTerminal) -> Termina
     rt.placement.check(session.id, workspace, options)
     launch = plan_launch(rt.settings, session.id, workspace, options)
 
-    def take(state: State) -> list[Record]:
+    def require_free(state: State) -> None:
         require_open(state)
         require_quiet(state)
-        return [decided(_lease(loan_id)), decided(d.SleepRequested())]
 
-    await rt.journal.append(session.id, take)
     folder, rollouts = _folder(rt, session.id), launch.rollouts
-    try:
+    async with _lease(rt, session.id, loan_id).held(require_free, d.SleepRequested(), hand_on=True):
         await _settle(rt, session)
         sizes = {name: (rollouts / name).stat().st_size for name in rollout_names(rollouts)}
         write_private(folder / "ticket.json", msgspec.json.encode(_Ticket(1, loan_id, sizes)))
@@ -104,16 +103,13 @@ async def lend(rt: Runtime, session: StoredSession, new: NewTerminal) -> Termina
         state = await rt.journal.state(session.id)
         fork = state.fork or await asyncio.to_thread(_has_another_provider, launch, state.thread_id)
         await rt.journal.record(session.id, d.notice("opened", f"Opened in {PURPOSE}."))
-    except BaseException:
-        await rt.journal.record(session.id, _lease(loan_id, 0))
-        raise
     return Terminal(
         loan_id,
         session.id,
         terminal_command(launch, home, state.thread_id, fork=fork),
         {**home.marker, "CODEX_HOME": str(home.codex_home), "PATH": launch.program.environment["PATH"]},
         session.workspace,
-        renew_every=LEASE_SECONDS / 3,
+        renew_every=RENEW_SECONDS,
     )
 
 
@@ -126,15 +122,14 @@ def _has_another_provider(launch: Launch, thread_id: str | None) -> bool:
 async def renew(rt: Runtime, session: StoredSession, loan_id: str) -> None:
     """Refused once the lease has run out and something else has had the session."""
 
-    def extend(state: State) -> list[Record]:
+    def require_unused(state: State) -> None:
         require_open(state)
-        if state.turn or state.codex.process or not state.reserved or state.reserved.holder != loan_id:
+        if state.turn or state.codex.process:
             raise TurnkeeperError.of("session_busy", "The session is no longer held for this terminal.")
-        return [decided(_lease(loan_id))]
 
     if (ticket := _ticket(rt, session.id)) is None or ticket.id != loan_id:
         raise TurnkeeperError.of("session_busy", "This terminal has given the session back.")
-    await rt.journal.append(session.id, extend)
+    await _lease(rt, session.id, loan_id).renew(require_unused)
 
 
 async def take_back(rt: Runtime, session: StoredSession, loan_id: str) -> TakenIn:
@@ -150,17 +145,16 @@ async def _take_back(rt: Runtime, session: StoredSession, loan_id: str) -> Taken
         return TakenIn(session.id, session.state.thread_id, [])
     await _end_terminal(rt, session.id)
 
-    def take(state: State) -> list[Record]:
-        reserved = state.reservation(time.time())
+    def require_ours_or_free(state: State) -> None:
+        reserved = state.reservation(clock.now(state.clock))
         if state.turn or (reserved and reserved.holder != loan_id):
             raise _overtaken()
-        return [decided(_lease(loan_id)), decided(d.SleepRequested())]
 
-    await rt.journal.append(session.id, take)
     try:
-        return await _settle(rt, session)
+        async with _lease(rt, session.id, loan_id).held(require_ours_or_free, d.SleepRequested()):
+            return await _settle(rt, session)
     finally:
-        if (await rt.journal.record(session.id, _lease(loan_id, 0))).state.needs_host:
+        if (await rt.journal.state(session.id)).needs_host:
             await rt.placement.ensure_hosted(session.id)
 
 

@@ -29,7 +29,7 @@ from turnkeeper.sessions.reserving import require_open, require_quiet
 from turnkeeper.sessions.runners.choice import choose, refuse_forbidden
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.sessions.schemas import check_schema, mismatch
-from turnkeeper.sessions.sealing import masked
+from turnkeeper.sessions.sealing import Sealed, masked
 from turnkeeper.sessions.validation import check_input, checked_options, invalid
 from turnkeeper.store.idempotency import Repeated
 from turnkeeper.store.queries import StoredSession
@@ -69,9 +69,10 @@ async def submit(
     redactor = rt.sealing.redactor(current, options)
     turn_id = new_id("turn")
     public = redactor.value(replace(whole, options=masked(changes)))
-    await rt.sealing.seal(session.id, turn_id, whole, public)
+    sealed = Sealed()
+    sealed_as = sealed.add(whole, public, key=turn_id)
     accepted = redactor.value(
-        d.TurnAccepted(turn_id, public, choice.runner, kind, review, choice.routed, sealed=whole != public)
+        d.TurnAccepted(turn_id, public, choice.runner, kind, review, choice.routed, sealed=bool(sealed_as))
     )
     spent = await overdraft(rt, session.owner) if choice.runner.name in ("codex", "text") else None
 
@@ -89,7 +90,7 @@ async def submit(
         if spent:
             raise TurnkeeperError(spent)
         if may_steer and _takes_steers(state):
-            return [decided(d.SteerAccepted(turn_id, public.input, otherwise=accepted))]
+            return [decided(d.SteerAccepted(turn_id, public.input, otherwise=accepted, sealed_as=sealed_as))]
         if request.if_busy == "reject":
             require_quiet(state)
         if len(state.queue) >= MAX_QUEUED:
@@ -97,14 +98,9 @@ async def submit(
         return [decided(accepted)]
 
     try:
-        (event,) = (await rt.journal.append(session.id, decide, once=repeat)).events
-    except (Repeated, TurnkeeperError) as error:
-        # A commit whose connection broke may have happened.
-        if isinstance(error, Repeated) or error.code != "store_unavailable":
-            await rt.sealing.vault.discard(session.id, turn_id)
-        if not isinstance(error, Repeated):
-            raise
-        return await rt.queries.turn(session.id, error.turn_id or "")
+        (event,) = (await rt.sealing.append(session.id, decide, sealed, once=repeat)).events
+    except Repeated as repeated:
+        return await rt.queries.turn(session.id, repeated.turn_id or "")
     await rt.placement.ensure_hosted(session.id)
     if event.type == "turn.queued":
         return queued_turn(event)
@@ -135,22 +131,20 @@ async def steer(rt: Runtime, session: StoredSession, new: NewSteer, *, key: str 
     whole = NewTurn(input=new.input)
     options = await rt.sealing.options(session)
     refuse_forbidden(rt.settings, options, text_of(new.input))
-    redactor = rt.sealing.redactor(options)
-    public = await rt.sealing.seal(session.id, steer_id, whole, redactor.value(whole))
+    public = rt.sealing.redactor(options).value(whole)
+    sealed = Sealed()
+    accepted = d.SteerAccepted(steer_id, public.input, sealed_as=sealed.add(whole, public))
 
     def decide(state: State) -> list[Record]:
         _require_running(state)
         if state.turn and len(state.turn.steers) >= MAX_QUEUED:
             raise TurnkeeperError.of("queue_full", f"{MAX_QUEUED} steers are waiting already.")
-        return [decided(d.SteerAccepted(steer_id, public.input))]
+        return [decided(accepted)]
 
     try:
-        turn_id = (await rt.journal.append(session.id, decide, once=repeat)).events[0].turn_id
+        turn_id = (await rt.sealing.append(session.id, decide, sealed, once=repeat)).events[0].turn_id
     except Repeated as repeated:
         turn_id = repeated.turn_id
-    except TurnkeeperError:
-        await rt.sealing.vault.discard(session.id, steer_id)
-        raise
     return Steer(steer_id, turn_id or "")
 
 
@@ -173,8 +167,7 @@ async def cancel(rt: Runtime, session: StoredSession, turn_id: str, *, even_if_r
             raise TurnkeeperError.of("turn_not_queued", f"Turn {turn_id} has started or ended.")
         return [decided(d.StopRequested(turn_id, "interrupted", problem("turn_interrupted", "On request.")))]
 
-    if (await rt.journal.append(session.id, decide)).events:
-        await rt.sealing.vault.discard(session.id, turn_id)
+    await rt.sealing.append(session.id, decide)
     return await rt.queries.turn(session.id, turn_id)
 
 
@@ -202,12 +195,13 @@ async def answer(rt: Runtime, session: StoredSession, approval_id: str, verdict:
     public = replace(
         public, answers={key: text for key, text in public.answers.items() if key not in private}
     )
-    await rt.sealing.seal(session.id, approval.id, verdict, public)
+    sealed = Sealed()
+    sealed_as = sealed.add(verdict, public)
 
     def decide(state: State) -> list[Record]:
-        return [decided(d.Answered(pending(state, approval_id).id, public))]
+        return [decided(d.Answered(pending(state, approval_id).id, public, sealed_as=sealed_as))]
 
-    await rt.journal.append(session.id, decide)
+    await rt.sealing.append(session.id, decide, sealed)
     return approval
 
 

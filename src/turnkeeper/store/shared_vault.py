@@ -5,10 +5,11 @@ from sqlalchemy.dialects.postgresql import insert
 
 from turnkeeper.store.cipher import Cipher
 from turnkeeper.store.cluster_tables import sealed
-from turnkeeper.store.database import Database
+from turnkeeper.store.database import Database, Job
 
 _THE_ROW = (sealed.c.session_id == bindparam("session")) & (sealed.c.key == bindparam("name"))
 _GET = select(sealed.c.value).where(_THE_ROW)
+_KEYS = select(sealed.c.key).where(sealed.c.session_id == bindparam("session"))
 _DISCARD = delete(sealed).where(_THE_ROW)
 
 
@@ -17,12 +18,20 @@ class SharedVault:
         self._database, self._cipher = database, cipher
 
     async def put(self, session_id: str, key: str, value: bytes) -> None:
+        await self._database.write(await self.stage(session_id, key, value))
+
+    async def stage(self, session_id: str, key: str, value: bytes) -> Job[None]:
         row = {"session_id": session_id, "key": key, "value": self._cipher.seal(value, session_id, key)}
         statement = insert(sealed).values(row)
         statement = statement.on_conflict_do_update(
             constraint=sealed.primary_key, set_={"value": statement.excluded.value}
         )
-        await self._database.write(lambda connection: connection.execute(statement).close())
+        return lambda connection: connection.execute(statement).close()
+
+    async def list_keys(self, session_id: str) -> set[str]:
+        return await self._database.read(
+            lambda connection: set(connection.scalars(_KEYS, {"session": session_id}))
+        )
 
     async def get(self, session_id: str, key: str) -> bytes | None:
         row = {"session": session_id, "name": key}

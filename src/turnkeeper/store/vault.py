@@ -1,18 +1,26 @@
 """Where values rest whole while the database has only their redacted copies."""
 
 import asyncio
+import errno
 import shutil
 from pathlib import Path
 from typing import Protocol
 
 from turnkeeper.files import write_private
+from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.settings import Settings
+from turnkeeper.store.database import Job
 
 
 class Vault(Protocol):
     async def put(self, session_id: str, key: str, value: bytes) -> None: ...
 
+    async def stage(self, session_id: str, key: str, value: bytes) -> Job[None] | None:
+        """Keep a value for a coming commit: either now, or by a job that the commit must run."""
+
     async def get(self, session_id: str, key: str) -> bytes | None: ...
+
+    async def list_keys(self, session_id: str) -> set[str]: ...
 
     async def discard(self, session_id: str, key: str) -> None: ...
 
@@ -26,7 +34,17 @@ class FileVault:
         self._settings = settings
 
     async def put(self, session_id: str, key: str, value: bytes) -> None:
-        await asyncio.to_thread(write_private, self._folder(session_id) / key, value)
+        try:
+            await asyncio.to_thread(write_private, self._folder(session_id) / key, value)
+        except OSError as error:
+            code = "store_full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "store_unavailable"
+            raise TurnkeeperError.of(code, f"The vault of {session_id} cannot be written: {error}") from error
+
+    async def stage(self, session_id: str, key: str, value: bytes) -> None:
+        await self.put(session_id, key, value)
+
+    async def list_keys(self, session_id: str) -> set[str]:
+        return {path.name for path in self._folder(session_id).glob("*")}
 
     async def get(self, session_id: str, key: str) -> bytes | None:
         try:

@@ -10,15 +10,22 @@ from turnkeeper.protocol.api import ImagePart, NewTurn, Runner, Usage, parts_of,
 from turnkeeper.protocol.approvals import grant_key
 from turnkeeper.protocol.reducer import actions
 from turnkeeper.protocol.reducer.reduction import Reduction
-from turnkeeper.protocol.state import Connection, Message, Outcome, PendingSteer, QueuedTurn, RunningTurn
+from turnkeeper.protocol.state import (
+    Connection,
+    Message,
+    Outcome,
+    PendingSteer,
+    QueuedTurn,
+    RunningTurn,
+    State,
+)
 
 
 def on_decision(r: Reduction, decision: d.Decision) -> None:
     state, turn = r.state, r.state.turn
     match decision:
-        case d.Configured(options):
-            state.expires_after, state.configured = options.expires_after, state.records
-            state.used_at = r.now
+        case d.Configured():
+            _configure(r, decision)
         case d.TurnAccepted():
             _accept(r, decision)
         case d.QueueHeld():
@@ -48,17 +55,17 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
                 r.emit(
                     "usage", turn.id, {**msgspec.to_builtins(usage), "context_window": None, "agent": agent}
                 )
-        case d.SteerAccepted(steer_id, input, otherwise):
+        case d.SteerAccepted(steer_id, input, otherwise, sealed_as):
             if turn:
-                turn.steers[steer_id] = PendingSteer(input, state.records, otherwise)
+                turn.steers[steer_id] = PendingSteer(input, state.records, otherwise, sealed_as=sealed_as)
                 r.emit("steer.accepted", turn.id, {"id": steer_id, "input": text_of(input)})
         case d.PersonAsked(approval_id):
             if call := state.codex.codex_calls.get(approval_id):
                 r.announce(call, needs_person=True)
-        case d.Answered(approval_id, verdict, reason):
+        case d.Answered(approval_id, verdict, reason, sealed_as):
             call = state.codex.codex_calls.get(approval_id)
             if call and call.approval and call.verdict is None:
-                r.resolve(call, verdict, reason)
+                r.resolve(call, verdict, reason, sealed_as)
                 if verdict.decision == "approve" and verdict.scope == "session":
                     state.granted.append(grant_key(call.approval))
         case d.ActionRequested():
@@ -83,6 +90,7 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             for call_id in list(state.codex.codex_calls):
                 r.withdraw(call_id, "Codex stopped")
             state.codex, state.sleep_requested = Connection(), False
+            _forget_unused_options(state)
         case d.ThreadChanged(thread_id, fork):
             state.thread_id, state.fork = thread_id, fork
         case d.Told(count):
@@ -97,6 +105,7 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             state.codex, state.granted, state.reserved = Connection(), [], None
             state.closed = state.sleep_requested = False
             state.actions, state.inherited = {}, state.seq
+            state.options_key = state.former_key = state.superseded = None
             r.touch("inherited")
         case d.Noted(type, data, turn_id, tell):
             r.emit(type, turn_id, data)
@@ -123,6 +132,22 @@ def drop_steer(r: Reduction, turn: RunningTurn, steer_id: str, reason: str) -> N
             _accept(r, instead).record = steer.record
 
 
+def _configure(r: Reduction, configured: d.Configured) -> None:
+    state = r.state
+    if state.superseded is None and (state.turn or state.codex.process):
+        state.superseded = state.latest_options
+    state.configured = state.records
+    state.options_key = configured.sealed_as
+    state.former_key = configured.former_sealed_as
+    state.expires_after = configured.options.expires_after
+    state.used_at = r.now
+
+
+def _forget_unused_options(state: State) -> None:
+    if state.turn is None and state.codex.process is None:
+        state.superseded = None
+
+
 def _hold_queue(r: Reduction, behind: str | None) -> None:
     for queued in r.state.queue:
         if queued.holds and not queued.held:
@@ -141,6 +166,7 @@ def _accept(r: Reduction, accepted: d.TurnAccepted) -> QueuedTurn:
         record=state.records,
         seq=state.seq + 1,
         holds=request.on_failure == "hold",
+        sealed=accepted.sealed,
     )
     state.queue.append(queued)
     data = {
@@ -158,6 +184,9 @@ def _accept(r: Reduction, accepted: d.TurnAccepted) -> QueuedTurn:
 def _start(r: Reduction, started: d.TurnStarted) -> None:
     queued = r.state.next_turn
     if r.state.turn is None and queued and queued.id == started.turn_id and not r.state.reservation(r.now):
+        r.state.superseded = None
+        if r.state.reserved:
+            r.state.reserved = msgspec.structs.replace(r.state.reserved, ended=True)
         _run(r, queued, started.runner)
 
 
@@ -187,6 +216,7 @@ def _end(r: Reduction, ended: d.TurnEnded) -> None:
         turn.usage += ended.usage
         state.usage += ended.usage
     state.turn, state.used_at = None, r.now
+    _forget_unused_options(state)
     r.touch("turn.ended")
     _emit_ending(r, ended, turn.queued, turn.message, turn.usage)
     if ended.status != "completed":

@@ -80,10 +80,13 @@ class Reduction:
                 del data["agent"]
             self.emit("approval.requested", call.turn_id, data)
 
-    def resolve(self, call: CodexCall, verdict: Verdict, reason: str | None = None) -> None:
+    def resolve(
+        self, call: CodexCall, verdict: Verdict, reason: str | None = None, sealed_as: str | None = None
+    ) -> None:
         if call.approval and call.verdict is None:
             self.announce(call, needs_person=False)
             call.verdict = verdict
+            call.sealed_as = sealed_as
             data = {"id": call.approval.id, **msgspec.structs.asdict(verdict), "reason": reason}
             self.emit("approval.resolved", call.turn_id, data)
             self.touch("approval.resolved")

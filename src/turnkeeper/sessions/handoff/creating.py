@@ -40,12 +40,11 @@ from turnkeeper.sessions.handoff.secrets import find_secrets
 from turnkeeper.sessions.reading import wait_for_state
 from turnkeeper.sessions.reserving import reserved
 from turnkeeper.sessions.runtime import Storage
-from turnkeeper.sessions.sealing import Sealing
+from turnkeeper.sessions.sealing import build_redactor
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.settings import Settings
 from turnkeeper.store.journal import Batch
 from turnkeeper.store.queries import StoredSession
-from turnkeeper.store.vault import FileVault
 from turnkeeper.workspace.carry.blobs import Blobs
 from turnkeeper.workspace.carry.capture import Capture, capture, repository_of
 from turnkeeper.workspace.carry.objects import as_lines, unpacked_size
@@ -65,9 +64,8 @@ def hand_off_folder(settings: Settings, folder: str, new: NewHandoff, output: Ou
     workspace = usable_folder(folder, writing=False, data_folder=settings.home)
     if server := settings.last_server():
         settings = msgspec.structs.replace(settings, token=server.token)
-    sealing = Sealing(FileVault(settings), settings)
     with private_scratch(settings) as staging:
-        draft = _Draft(settings, staging, workspace, Options(), sealing.redactor(Options()), new)
+        draft = _Draft(settings, staging, workspace, Options(), build_redactor(settings, Options()), new)
         return draft.finish(output)
 
 

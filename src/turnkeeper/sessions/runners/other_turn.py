@@ -39,7 +39,6 @@ class OtherTurn:
     async def run(self) -> d.TurnEnded:
         seat, said = self.seat, None
         try:
-            await seat.apply_options(self.request)
             if seat.turn.runner == "action":
                 await self._run_commands(self.accepted.routed or Routed())
             else:
