@@ -206,7 +206,8 @@ def test_values_under_the_last_releases_keys_still_apply(rt, rig):
                 "UPDATE sessions SET state = ?", [json.dumps(strip_keys(json.loads(state))).encode()]
             )
         old = {
-            "options": {"secrets": {"S": "old-secret"}},
+            # As a change that the store refused left them.
+            "options": {"secrets": {"S": "old-secret"}, "permissions": "full-access"},
             "former-secrets": ["older-secret"],
             "turn_2": {"input": "whole prompt"},
             "steer_1": {"input": "whole steer"},
@@ -219,7 +220,7 @@ def test_values_under_the_last_releases_keys_still_apply(rt, rig):
         seat = await take_seat(rt)
         call = seat.state.codex.codex_calls[approval]
         steer = await rt.sealing.unseal("ses_1", seat.turn.steer_key("steer_1"), NewTurn(input=""))
-        assert seat.options.secrets == {"S": "old-secret"}
+        assert seat.options == Options(secrets={"S": "old-secret"})
         assert "secret" not in seat.redactor.text("older-secret old-secret new-secret")
         assert (await seat.accepted(seat.state.queue[0])).request.input == "whole prompt"
         assert steer.input == "whole steer"

@@ -38,6 +38,7 @@ T = TypeVar("T")
 MAX_FORMER = 64
 # How the keys that a state can name begin. The vault holds other things too.
 _KEY_PREFIXES = ("sealed_", "turn_", "steer_", "ap_", OPTIONS_KEY, FORMER_KEY)
+_NEVER_SECRET = ("permissions", "approvals", "network", "confined", "text_fallback")
 
 _redactor = lru_cache(maxsize=256)(Redactor)
 
@@ -202,15 +203,20 @@ class Sealing:
     async def load_options(self, state: State, *, in_use: bool = False) -> Options:
         """Return the latest options or, with `in_use`, those that the latest turn started with."""
         version = state.options_in_use if in_use else state.latest_options
-        if version.key:
-            if whole := await self._get_options(state.session_id, version.key):
-                return whole
+        whole = await self._get_options(state.session_id, version.key) if version.key else None
+        if whole and version.key != OPTIONS_KEY:
+            return whole
+        if version.key and not whole:
             # A change since `state` was read discards them.
             latest = await self._journal.state(state.session_id)
             if version.key not in latest.sealed_keys:
                 return await self.load_options(latest, in_use=in_use)
         record = await self._journal.record_at(state.session_id, version.record)
-        return msgspec.json.decode(record[1:], type=Configured).options
+        public = msgspec.json.decode(record[1:], type=Configured).options
+        if not whole:
+            return public
+        # Earlier versions overwrote this key even for a change that then failed, so the record prevails.
+        return msgspec.structs.replace(whole, **{name: getattr(public, name) for name in _NEVER_SECRET})
 
     async def _get_options(self, session_id: str, key: str) -> Options | None:
         whole = await self.vault.get(session_id, key)
