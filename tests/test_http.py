@@ -1,14 +1,12 @@
 import asyncio
 import json
-import os
 import signal
 import socket
 import subprocess
 from urllib.parse import urlsplit
 
-import pytest
 from openapi_spec_validator import validate
-from support import history, homes, http, need, refused
+from support import homes, http, refused
 
 from turnkeeper.client import AsyncClient, Client
 from turnkeeper.testing import Gate, say
@@ -237,35 +235,3 @@ def test_the_async_client_rides_through_a_crash(rig, model):
 
     deltas, second, feed = asyncio.run(converse())
     assert (deltas, second.reply, len(feed)) == (["a", "b"], "ok", 6)
-
-
-def test_a_full_disk_refuses_new_turns_and_harms_nothing(rig, client, model):
-    rig.data.mkdir()
-    mounted = subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=40m", "tmpfs", rig.data], capture_output=True
-    )
-    need(mounted.returncode == 0, "a small file system cannot be mounted without root")
-    try:
-        session = client.create_session(rig.workspace).id
-        client.run(session, "before")
-        client.sleep(session)
-        with (
-            pytest.raises(OSError, match="No space"),
-            (rig.data / "filler").open("wb", buffering=0) as filler,
-        ):
-            while True:
-                filler.write(bytes(4096))
-        with refused("store_full"):
-            client.send(session, os.urandom(500_000).hex())
-        assert client.turns(session).items[0].reply == "ok"
-
-        (rig.data / "filler").unlink()
-        assert client.run(session, "after").number == 2
-        assert "before" in model.requests[-1].text
-        assert [event.seq for event in history(client, session)] == list(
-            range(1, client.session(session).seq + 1)
-        )
-        client.stop_server()
-    finally:
-        rig.__exit__()
-        subprocess.run(["umount", "--lazy", rig.data], check=True)

@@ -142,6 +142,15 @@ async def test_a_refused_write_takes_what_came_with_it_back_and_harms_no_other(s
 
 
 @in_a_loop
+@pytest.mark.parametrize("statement", ["UPDATE sessions SET state = NULL", "SELECT nothing FROM sessions"])
+async def test_a_statement_that_can_never_work_is_not_a_passing_fault(store, statement):
+    await create(store, "ses_1")
+    with refused("store_refused") as caught:
+        await store.database.write(lambda connection: connection.execute(text(statement)))
+    assert not caught.value.problem.retryable
+
+
+@in_a_loop
 async def test_removing_a_session_leaves_nothing_of_it_but_what_its_owner_spent(store):
     await tokens.issue(store.database, NewToken(name="ann"))
     await create(store, "ses_1", "fix", {"a": "b"}, owner="ann", once=Once("sessions", "key", "digest"))

@@ -8,12 +8,12 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from turnkeeper.actions.declaration import AnswerFields
-from turnkeeper.actions.parameters import too_deep
 from turnkeeper.actions.request import Exchange, Request
 from turnkeeper.actions.templates import plain
 from turnkeeper.protocol.actions import ActionCall, ActionOutcome, ActionRecord, Dispatch
 from turnkeeper.protocol.errors import Problem, problem
 from turnkeeper.protocol.frames import UNREADABLE
+from turnkeeper.protocol.nesting import MAX_VALUE_DEPTH, is_too_deep
 from turnkeeper.protocol.redaction import Redactor, error_excerpt
 
 _ABSENT: Any = object()
@@ -70,7 +70,7 @@ def _document(request: Request, exchange: Exchange) -> Any:
         document = msgspec.json.decode(body)
     except UNREADABLE:
         return body.decode(errors="replace").strip() if body and exchange.plain_text else _ABSENT
-    return _ABSENT if too_deep(document) else document
+    return _ABSENT if is_too_deep(document, MAX_VALUE_DEPTH) else document
 
 
 def _at(document: Any, path: str | None) -> Any:

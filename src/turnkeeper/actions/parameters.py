@@ -9,10 +9,10 @@ import re2
 from turnkeeper.actions.declaration import Parameter, Scalar
 from turnkeeper.protocol.actions import as_text
 from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.nesting import MAX_VALUE_DEPTH, is_too_deep
 from turnkeeper.protocol.redaction import REDACTED
 
 MAX_PARAMETER_BYTES = 64 << 10
-MAX_DEPTH = 64
 
 _TYPES = {"string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,)}
 _WORDINGS = {"string": "a string", "integer": "an integer", "number": "a number", "boolean": "true or false"}
@@ -66,17 +66,9 @@ def fault_in(value: Any, parameter: Parameter) -> str | None:
     return None
 
 
-def too_deep(value: Any, room: int = MAX_DEPTH) -> bool:
-    """JSON that could only just be decoded might not be encoded again inside a journal record."""
-    if not isinstance(value, dict | list):
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    return room == 0 or any(too_deep(item, room - 1) for item in items)
-
-
 def check_size(given: Any) -> None:
-    if too_deep(given):
-        raise invalid_parameters(f"The parameters are nested more than {MAX_DEPTH} deep.")
+    if is_too_deep(given, MAX_VALUE_DEPTH):
+        raise invalid_parameters(f"The parameters are nested more than {MAX_VALUE_DEPTH} deep.")
     if len(as_text(given).encode()) > MAX_PARAMETER_BYTES:
         raise invalid_parameters(f"The parameters are over {MAX_PARAMETER_BYTES >> 10} KiB.")
 

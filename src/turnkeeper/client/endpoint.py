@@ -82,5 +82,9 @@ class Retries:
         patience = endpoint.patience if endpoint.reached or endpoint.local else min(endpoint.patience, 2)
         if not repeatable or now - self._failing_since > patience:
             doubt = "" if repeatable else " It may or may not have acted on the request."
-            raise TurnkeeperError.of("server_unreachable", f"{endpoint.url}: {error}.{doubt}") from error
+            crash = endpoint.local and endpoint.local.crash
+            cause = f" The server crashed: {crash.detail}" if crash else ""
+            raise TurnkeeperError.of(
+                "server_unreachable", f"{endpoint.url}: {error}.{doubt}{cause}"
+            ) from error
         return min(0.02 + (now - self._failing_since) / 4, 1)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import signal
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -15,11 +16,15 @@ from turnkeeper.settings import ServerAddress, load_settings
 START_PATIENCE = 60
 RESTART_PATIENCE = 30
 MAX_LOG_BYTES = 16 << 20
+# The exit statuses of a server that someone ended, or that left of its own accord.
+_NOT_FAILURES = (0, -signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT)
 
 
 class LocalServer:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.settings, self._environ = load_settings(environ), environ
+        # What the server died of, if it went while we were waiting on it and said why.
+        self.crash: Problem | None = None
 
     def holder(self) -> str | None:
         """The pid of the server that holds the lock. A pid alone could be a stranger's by now."""
@@ -38,7 +43,10 @@ class LocalServer:
             return address
         with self._starting():
             if not after_stop and self.holder() is None and self.settings.stop_marker.exists():
-                raise TurnkeeperError.of("server_stopped", "Someone ran `turnkeeper stop`.")
+                raise TurnkeeperError.of(
+                    "server_stopped", "Someone ran `turnkeeper stop`, or pressed Ctrl-C."
+                )
+            self.crash = None if after_stop else _decode_problem(self._read_last_line())
             return self._start()
 
     @contextmanager
@@ -59,13 +67,15 @@ class LocalServer:
         import subprocess
 
         child, deadline = None, time.monotonic() + START_PATIENCE
+        logged_before = self._log_size()
         while (address := self.running()) is None:
             # One that was killed as it started is started again; one that gave up has said why.
-            status = child.poll() if child else -1
+            status = child.poll() if child else 0
             if self.holder() is None and status is not None and not self._restarting():
-                if status > 0:
-                    raise self._failure()
+                if status not in _NOT_FAILURES:
+                    raise self._failure(status, logged_before)
                 with open(self._log_descriptor(), "ab") as log:
+                    logged_before = self._log_size()
                     child = subprocess.Popen(
                         # -P, and not in the workspace: nothing that the agent wrote gets imported.
                         [sys.executable, "-P", "-m", "turnkeeper", "serve", "--background", "--json"],
@@ -77,7 +87,7 @@ class LocalServer:
                         start_new_session=True,
                     )
             if time.monotonic() > deadline:
-                raise self._failure()
+                raise self._failure(status or None, logged_before)
             time.sleep(0.01)
         if child:
             # It outlives us on purpose; without this, Python warns that it is still running.
@@ -87,21 +97,46 @@ class LocalServer:
     def _restarting(self) -> bool:
         """Whether `turnkeeper serve` has let go of the lock only to start again."""
         lock = self.settings.server_lock
-        if not lock.exists() or time.time() - lock.stat().st_mtime > RESTART_PATIENCE:
+        if not lock.exists() or abs(time.time() - lock.stat().st_mtime) > RESTART_PATIENCE:
             return False
         return lock.read_text().endswith("restarting\n")
 
     def _log_descriptor(self) -> int:
         log = self.settings.server_log
-        if log.exists() and log.stat().st_size > MAX_LOG_BYTES:
+        if self._log_size() > MAX_LOG_BYTES:
             log.replace(log.with_suffix(".log.1"))
         return os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
 
-    def _failure(self) -> TurnkeeperError:
+    def _log_size(self) -> int:
         log = self.settings.server_log
-        last = (log.read_bytes().splitlines() if log.exists() else [])[-1:] or [b""]
-        try:
-            return TurnkeeperError(msgspec.json.decode(last[0], type=Problem))
-        except msgspec.DecodeError:
-            detail = f"The server did not start: {last[0].decode(errors='replace')}"
-            return TurnkeeperError.of("server_failed", detail, hint=f"Its log is {log}.")
+        return log.stat().st_size if log.exists() else 0
+
+    def _read_last_line(self, after: int = 0) -> bytes:
+        if self._log_size() <= after:
+            return b""
+        with self.settings.server_log.open("rb") as log:
+            log.seek(after)
+            return b"".join(log.read().splitlines()[-1:])
+
+    def _failure(self, status: int | None, logged_before: int) -> TurnkeeperError:
+        """Explain a start that failed, by what that server itself logged."""
+        last = self._read_last_line(logged_before)
+        if said := _decode_problem(last):
+            return TurnkeeperError(said)
+        if os.statvfs(self.settings.home).f_bavail == 0:
+            return TurnkeeperError.of("store_full", f"The server has no room in {self.settings.home}.")
+        if status is None:
+            event = f"was not ready in {START_PATIENCE} seconds"
+        elif status < 0:
+            event = f"was ended by signal {-status} ({signal.strsignal(-status)}) as it started"
+        else:
+            event = f"exited with status {status} as it started"
+        detail = f"The server {event}. {last.decode(errors='replace')}".strip()
+        return TurnkeeperError.of("server_failed", detail, hint=f"Its log is {self.settings.server_log}.")
+
+
+def _decode_problem(line: bytes) -> Problem | None:
+    try:
+        return msgspec.json.decode(line, type=Problem)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None

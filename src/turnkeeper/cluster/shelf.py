@@ -18,7 +18,7 @@ from sqlalchemy import Connection
 from turnkeeper.cluster import copies
 from turnkeeper.cluster.saves import Manifest, Saves, Version, version
 from turnkeeper.files import remove_tree, write_private
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.errors import StoreError, TurnkeeperError
 from turnkeeper.protocol.redaction import Redactor
 from turnkeeper.protocol.sources import Source
 from turnkeeper.protocol.state import State
@@ -141,9 +141,9 @@ class SharedShelf(Shelf):
         elif copy.version != latest:
             try:
                 copy = await self._catch_up(clone, copy)
+            except StoreError:
+                raise
             except TurnkeeperError as error:
-                if error.problem.layer == "store":
-                    raise
                 log.warning("the copy is made anew: %s", error, extra={"session_id": clone.session_id})
                 copy, anew = await self._rebuild(clone), True
         if changing:

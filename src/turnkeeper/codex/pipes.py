@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import ctypes
 import json
 import mmap
 import os
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +15,8 @@ from typing import Any
 READ_SIZE = 1 << 20
 # Less is not worth a change to the file system.
 FREE_SIZE = 64 << 10
+_FALLOC_FL_KEEP_SIZE = 1
+_LIBC = ctypes.CDLL(None)
 
 
 def encode_frame(frame: dict[str, Any]) -> bytes:
@@ -48,6 +52,7 @@ class Spool:
         self.offset = offset
         self._unfinished = bytearray()
         self._freed = 0
+        self._reserved_to = 0
 
     @property
     def size(self) -> int:
@@ -67,6 +72,15 @@ class Spool:
                 return lines
             self._unfinished += chunk
         return []
+
+    def reserve(self, room: int) -> None:
+        """Allocate `room` bytes past the end, so that appending outlasts a full disk. Only Linux can."""
+        end = self.size
+        if sys.platform == "linux" and self._reserved_to - end < room // 2:
+            # `os.posix_fallocate` would move the end, which is where Codex writes.
+            span = ctypes.c_int64(end), ctypes.c_int64(room)
+            if _LIBC.fallocate(self._descriptor, _FALLOC_FL_KEEP_SIZE, *span) == 0:
+                self._reserved_to = end + room
 
     def free(self, before: int) -> None:
         """Punch a hole where output has been journaled. Truncating would lose what Codex writes next."""

@@ -26,6 +26,17 @@ def rollout_names(folder: Path) -> list[str]:
     return sorted(filter(ROLLOUT_NAME.fullmatch, names))
 
 
+def find_rollouts(folder: Path, thread_id: str) -> Iterator[Path]:
+    return folder.rglob(f"rollout-*-{thread_id}.jsonl")
+
+
+def is_torn(rollout: Path) -> bool:
+    """Return whether its last line is cut short."""
+    with rollout.open("rb") as file:
+        file.seek(max(rollout.stat().st_size - 1, 0))
+        return file.read(1) != b"\n"
+
+
 def redacted_lines(rollout: IO[bytes], redactor: Redactor) -> Iterator[bytes]:
     """Each as long as it was, because a fork names its place in its parent by a byte offset.
 

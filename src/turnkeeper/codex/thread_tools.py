@@ -11,12 +11,13 @@ from typing import Any
 
 import msgspec
 
+from turnkeeper.codex.rollout_files import find_rollouts
 from turnkeeper.files import sync
 
 
 def set_thread_tools(rollouts: Path, thread_id: str, tools: list[dict[str, Any]]) -> None:
     """No Codex may have the thread open. An ancestor's rollout is left alone: its fork holds an offset."""
-    for path in rollouts.rglob(f"rollout-*-{thread_id}.jsonl"):
+    for path in find_rollouts(rollouts, thread_id):
         with path.open("rb") as old:
             try:
                 head = msgspec.json.decode(old.readline(), type=dict[str, Any])

@@ -115,7 +115,7 @@ CATALOGUE: dict[str, Entry] = {
     "server_running": _bad_input(
         "request", 409, "A server is running already", "Use it, or end it with `turnkeeper stop`."
     ),
-    "server_failed": Entry("request", 503, "The server did not start", "Read server.log in the data folder."),
+    "server_failed": Entry("request", 503, "The server failed", "Read server.log in the data folder."),
     "server_stopped": Entry("request", 503, "The server was stopped", "Any other command starts it again."),
     "system_error": Entry("request", 500, "The system refused", "Check the file or folder, and the disk."),
     "internal_error": Entry(
@@ -364,6 +364,12 @@ CATALOGUE: dict[str, Entry] = {
     ),
     "store_full": _passing("store", 507, "The disk is full", "Free some space; nothing stored was harmed."),
     "store_unavailable": _passing("store", 503, "The database failed", "Check the database, then try again."),
+    "store_corrupt": Entry(
+        "store", 500, "The database is damaged", "Restore it from a backup, or use another data folder."
+    ),
+    "store_refused": Entry(
+        "store", 500, "The database refused a statement", "Undo any change to its schema, or report this."
+    ),
     "unpublished": _passing(
         "store", 409, "Kafka does not have all of the session yet", "Bring the broker back, then try again."
     ),

@@ -1,6 +1,7 @@
 """The one shape of an error, in HTTP (RFC 9457), in a turn, in the client and under `--json`."""
 
-from typing import Any, Self
+import errno
+from typing import Any
 
 from msgspec import Struct
 
@@ -47,8 +48,9 @@ class TurnkeeperError(Exception):
         self.problem = problem
 
     @classmethod
-    def of(cls, code: str, detail: str, *, hint: str | None = None, **context: Any) -> Self:
-        return cls(problem(code, detail, hint=hint, **context))
+    def of(cls, code: str, detail: str, *, hint: str | None = None, **context: Any) -> "TurnkeeperError":
+        kind = StoreError if code in StoreError.CODES else cls
+        return kind(problem(code, detail, hint=hint, **context))
 
     @property
     def code(self) -> str:
@@ -56,3 +58,13 @@ class TurnkeeperError(Exception):
 
     def __str__(self) -> str:
         return f"{self.code}: {self.problem.detail}"
+
+
+class StoreError(TurnkeeperError):
+    """A fault of the store that passes. A host ends no turn for one: it is started again until it works."""
+
+    CODES = ("store_full", "store_unavailable")
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

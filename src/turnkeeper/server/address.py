@@ -31,6 +31,8 @@ def lock_data_folder(settings: Settings, *, background: bool) -> IO[str]:
     while True:
         with contextlib.suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # From here on, an earlier `stop` is not why no server answers.
+            settings.stop_marker.unlink(missing_ok=True)
             lock.truncate(0)
             print(os.getpid(), "background" if background else "serve", time.time_ns(), file=lock, flush=True)
             return lock
@@ -69,5 +71,4 @@ def publish(settings: Settings, listener: socket.socket) -> ServerAddress:
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     address = ServerAddress(url, settings.token or "", os.getpid())
     write_private(settings.server_file, msgspec.json.encode(address))
-    settings.stop_marker.unlink(missing_ok=True)
     return address

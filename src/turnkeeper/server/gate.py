@@ -1,7 +1,6 @@
 """What every request passes: a trace id, the token, and the one shape for errors."""
 
 import asyncio
-import errno
 import hmac
 import logging
 import re
@@ -13,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from turnkeeper.protocol.errors import Problem, TurnkeeperError, problem
+from turnkeeper.protocol.errors import Problem, TurnkeeperError, is_disk_full, problem
 from turnkeeper.protocol.tokens import SERVER
 from turnkeeper.server.context import Service
 from turnkeeper.sessions.ids import new_trace_id
@@ -35,7 +34,7 @@ def _trace_id(headers: Headers) -> str:
 def _problem_for(error: Exception, trace_id: str) -> Problem:
     if isinstance(error, TurnkeeperError):
         return error.problem
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_disk_full(error):
         return problem("store_full", "There is no space left for the data folder.")
     log.error("a request failed", exc_info=error, extra={"trace_id": trace_id})
     return problem("internal_error", f"An unexpected {type(error).__name__}.")

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.frames import UNREADABLE
+from turnkeeper.protocol.nesting import MAX_DOCUMENT_DEPTH, is_too_deep
 from turnkeeper.protocol.patterns import in_words
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
@@ -40,9 +41,20 @@ async def read_body(request: Request, type: Any, limit: int = MAX_BODY_BYTES) ->
         if len(body) > limit:
             raise too_large
     try:
-        return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf") or b"{}", type=type)
+        decoded = msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf") or b"{}", type=type)
+    except RecursionError:
+        raise _too_deep("The body") from None
     except UNREADABLE as error:
         raise TurnkeeperError.of("invalid_request", f"The body: {in_words(error)}") from error
+    fields = msgspec.structs.asdict(decoded) if isinstance(decoded, msgspec.Struct) else decoded
+    for name, value in fields.items():
+        if is_too_deep(value, MAX_DOCUMENT_DEPTH):
+            raise _too_deep(f"`{name}`")
+    return decoded
+
+
+def _too_deep(subject: str) -> TurnkeeperError:
+    return TurnkeeperError.of("invalid_request", f"{subject} is nested more than {MAX_DOCUMENT_DEPTH} deep.")
 
 
 async def _admins_only(request: Request) -> None:

@@ -16,7 +16,9 @@ import msgspec
 import uvicorn
 import uvloop
 
+from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options
+from turnkeeper.protocol.redaction import Redactor
 from turnkeeper.server.address import choose_token, listen, lock_data_folder, publish
 from turnkeeper.server.app import create_app
 from turnkeeper.server.context import Exit, Service
@@ -56,13 +58,27 @@ def serve(settings: Settings, *, background: bool = False, runtime: OpenRuntime 
             settings, token=choose_token(settings, previous), background=background
         )
         with listen(settings, previous) as listener, open_storage(settings) as storage:
-            configure_logging(storage.sealing.redactor(Options()))
-            how = uvloop.run(_serve(storage, runtime, listener, background))
+            redactor = storage.sealing.redactor(Options())
+            configure_logging(redactor)
+            try:
+                how = uvloop.run(_serve(storage, runtime, listener, background))
+            except Exception as error:
+                log.exception("the server failed")
+                raise _explain_crash(error, redactor) from error
             # Under the lock, since `stop` returns once that is free.
             join_threads()
         if how == "restart" and not background:
             print("restarting", file=lock, flush=True)
             os.execv(sys.executable, sys.orig_argv)
+
+
+def _explain_crash(error: Exception, redactor: Redactor) -> TurnkeeperError:
+    """Return the first cause, which task groups have wrapped."""
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, TurnkeeperError):
+        return error
+    return TurnkeeperError.of("server_failed", redactor.text(f"{type(error).__name__}: {error}"))
 
 
 def tune_interpreter() -> None:

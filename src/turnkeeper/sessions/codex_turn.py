@@ -14,14 +14,15 @@ from turnkeeper.codex.reviewer import Reviewer
 from turnkeeper.files import sync
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.api import NewTurn
-from turnkeeper.protocol.errors import TurnkeeperError, problem
+from turnkeeper.protocol.errors import StoreError, TurnkeeperError, problem
 from turnkeeper.protocol.state import Outcome
 from turnkeeper.sessions.allowance import Allowance
 from turnkeeper.sessions.answering import answer_calls
 from turnkeeper.sessions.checkpointing import checkpoint_before
 from turnkeeper.sessions.codex_requests import codex_input, opening, require_revision
 from turnkeeper.sessions.digest import digest
-from turnkeeper.sessions.link import Link, Refused
+from turnkeeper.sessions.link import Link, Refused, Unparsed
+from turnkeeper.sessions.rollout_recovery import POLL_SECONDS, RolloutFollower, flush_rollout
 from turnkeeper.sessions.supervision import Supervisor
 from turnkeeper.sessions.watchdog import out_of_time
 from turnkeeper.workspace.threads import in_thread
@@ -61,10 +62,12 @@ class CodexTurn:
             refusal = None if seat.turn.sent else await self._begin()
             outcome = refusal or await self._attend()
         except TurnkeeperError as error:
-            if error.problem.layer == "store" or not seat.turn.sent:
+            if isinstance(error, StoreError) or not seat.turn.sent:
                 raise
             await self.supervisor.retire(error.problem.detail)
-            outcome = seat.turn.outcome or seat.turn.stop or Outcome("lost", error.problem)
+            never_began = isinstance(error, Unparsed) and seat.turn.codex_id is None
+            cut_short = Outcome("failed" if never_began else "lost", error.problem)
+            outcome = seat.turn.outcome or seat.turn.stop or cut_short
         await self._count_review()
         # The two differ if the clock was set meanwhile.
         since = min(started_at, seat.turn.started_at)
@@ -122,16 +125,27 @@ class CodexTurn:
 
     async def _attend(self) -> Outcome:
         seat, link = self.seat, self.supervisor.link
+        follower = None
         while link:
             alive = link.alive()
             await link.pump()
+            if alive and link.write_failure:
+                follower = follower or RolloutFollower(link)
+                await follower.poll()
             if seat.turn.outcome:
                 if alive and seat.turn.stop:
                     await self._end_leftovers(link)
+                if alive:
+                    await flush_rollout(link)
                 if seat.turn.outcome:
                     return seat.turn.outcome
             if not alive:
                 raise TurnkeeperError.of("codex_died", link.last_words("Codex exited during the turn."))
+            if follower:
+                await self._check_limits(link)
+                await seat.pause(POLL_SECONDS)
+                continue
+            link.require_working()
             if seat.turn.stop:
                 await self._interrupt(link)
             else:

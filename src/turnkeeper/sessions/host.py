@@ -9,7 +9,7 @@ from pathlib import Path
 from turnkeeper import clock
 from turnkeeper.codex.spares import Spares
 from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.errors import StoreError, TurnkeeperError
 from turnkeeper.protocol.options import Options
 from turnkeeper.protocol.state import Outcome, QueuedTurn
 from turnkeeper.sessions.action_desk import making_action_calls
@@ -103,12 +103,13 @@ class SessionHost:
             await link.pump()
             if not alive:
                 raise TurnkeeperError.of("codex_died", link.last_words("Codex exited between turns."))
+            link.require_working()
             if self.seat.state.codex.agents and (spent := await self._allowance.spent()):
                 raise TurnkeeperError(spent)
             await answer_calls(link)
+        except StoreError:
+            raise
         except TurnkeeperError as error:
-            if error.problem.layer == "store":
-                raise
             await self.supervisor.retire(error.problem.detail)
 
     def _reason_to_sleep(self) -> str | None:
@@ -159,9 +160,9 @@ class SessionHost:
             outcome = await CodexTurn(self.supervisor, accepted).run()
             if outcome.status == "completed" and (schema := accepted.request.output_schema) is not None:
                 output = await parse_output(seat.turn.message.text if seat.turn.message else "", schema)
+        except StoreError:
+            raise
         except TurnkeeperError as error:
-            if error.problem.layer == "store":
-                raise
             stand_in = fallback(seat.options, accepted.request, accepted.kind, error.problem)
             if stand_in and not seat.turn.sent:
                 await seat.record(d.FellBack(seat.turn.id, stand_in))
@@ -175,9 +176,9 @@ class SessionHost:
             if self.seat.turn.runner == "inspect":
                 await self._files.fetch()
             ended = await OtherTurn(self.seat, await self._accepted(self.seat.turn.queued)).run()
+        except StoreError:
+            raise
         except TurnkeeperError as error:
-            if error.problem.layer == "store":
-                raise
             ended = d.TurnEnded(self.seat.turn.id, "failed", error.problem)
         await self._record_ending(ended)
 

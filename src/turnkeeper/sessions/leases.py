@@ -16,7 +16,7 @@ from sqlalchemy import Connection, select
 
 from turnkeeper import clock
 from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.errors import StoreError, TurnkeeperError
 from turnkeeper.protocol.records import Record, decided
 from turnkeeper.protocol.state import State
 from turnkeeper.sessions.ids import new_id
@@ -109,8 +109,8 @@ class Lease:
                 await self.rt.journal.append(self.session_id, end)
                 return
             except TurnkeeperError as error:
-                # Otherwise the session has been removed.
-                if error.problem.layer != "store":
+                # Otherwise the session has been removed, or the lease must run out by itself.
+                if not isinstance(error, StoreError):
                     return
                 log.warning(
                     "a lease could not be released yet: %s", error, extra={"session_id": self.session_id}
@@ -132,7 +132,7 @@ class Lease:
                 try:
                     await self.renew()
                 except TurnkeeperError as error:
-                    if error.problem.layer == "store":
+                    if isinstance(error, StoreError):
                         log.warning(
                             "a lease could not be renewed: %s", error, extra={"session_id": self.session_id}
                         )

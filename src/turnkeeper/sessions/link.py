@@ -10,6 +10,7 @@ from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.pipes import READ_SIZE, Fifo, Spool, encode_frame
 from turnkeeper.codex.process import Process
+from turnkeeper.codex.stderr import StderrWatch
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.frames import UNREADABLE, Frame, decode_frame
 from turnkeeper.protocol.records import received, sent
@@ -23,12 +24,18 @@ FASTEST_POLL, SLOWEST_POLL, IDLE_POLL = 0.001, 0.025, 1.0
 COMMIT_INTERVAL, QUIET_COMMIT_INTERVAL = 0.02, 0.1
 # Nobody reads output that comes at this many bytes a second as it comes, so it goes in larger batches.
 FLOOD_RATE, FLOOD_POLL = 1 << 20, 0.07
+# Disk space that is kept for a turn's output: about 4,000 streamed words.
+RESERVED_BYTES = 1 << 20
 # An ending, and what Codex waits for an answer to.
 _URGENT = (b'"turn/completed"', b'/requestApproval"', b'"item/tool/', b'/elicitation/request"')
 
 
 class Refused(TurnkeeperError):
     """Codex answered a request with an error."""
+
+
+class Unparsed(TurnkeeperError):
+    """Codex dropped a frame that it could not parse."""
 
 
 def _request(method: str, params: dict[str, Any]) -> dict[str, Any]:
@@ -49,6 +56,9 @@ class Link:
         self._timeout = seat.rt.settings.request_timeout
         self._fifo = Fifo(home.fifo)
         self._spool = Spool(home.spool, seat.cursor.held_from)
+        self._stderr = StderrWatch(home.stderr)
+        # Until the next reply, what Codex cannot parse is the frame that we spoiled.
+        self._spoiling = False
         self._stream = StreamRedactor(seat.redactor)
         # Rebuilds what redaction was holding back. These lines are in the journal already.
         while (start := self._spool.offset) < seat.cursor.offset and (
@@ -67,6 +77,20 @@ class Link:
         return self.process is not None and self.process.alive()
 
     @property
+    def write_failure(self) -> str | None:
+        """Why Codex writes no more frames, as of the last `pump`; None if it still does."""
+        reason = self._stderr.write_failure
+        return reason and f"Codex could not write its output: {reason}."
+
+    def require_working(self) -> None:
+        """Raise if Codex has said that a reply will never come."""
+        if self.write_failure:
+            raise TurnkeeperError.of("codex_unresponsive", self.write_failure)
+        if (reason := self._stderr.parse_failure) and not self._spoiling:
+            excerpt = error_excerpt(self.seat.redactor.text(reason))
+            raise Unparsed.of("codex_failed", f"Codex could not parse what it was sent: {excerpt}")
+
+    @property
     def poll_interval(self) -> float:
         """Quick after a send, when someone waits for a first token; then slower, which batches."""
         state, waited = self.seat.state, time.monotonic() - self._waiting_since
@@ -77,6 +101,11 @@ class Link:
 
     async def pump(self) -> None:
         """Read what Codex has written so far. What someone waits for is journaled at once."""
+        # First, so that the spool is read to its end before a fault is judged.
+        self._stderr.read()
+        if self.seat.state.turn:
+            self._spool.reserve(RESERVED_BYTES)
+            self._stderr.reserve()
         end, now = self._spool.size, time.monotonic()
         self._flooded = end - self._spool.offset > (now - self._pumped_at) * FLOOD_RATE
         self._pumped_at = now
@@ -147,6 +176,7 @@ class Link:
                     break
                 if not alive:
                     raise TurnkeeperError.of("codex_died", self.last_words(f"Codex exited during {method}."))
+                self.require_working()
                 if late:
                     raise TurnkeeperError.of(
                         "codex_unresponsive", f"No reply to {method} in {limit:g} seconds."
@@ -154,12 +184,16 @@ class Link:
                 await self.seat.pause(min(self.poll_interval, SLOWEST_POLL))
         finally:
             del self._replies[request_id]
+        if self._spoiling:
+            self._stderr.read()
+            self._spoiling, self._stderr.parse_failure = False, None
         if reply.error:
             raise Refused.of("codex_failed", f"{method}: {error_excerpt(reply.error.message)}")
         return msgspec.json.decode(reply.result)
 
     async def discard_torn_frame(self) -> None:
         # A bare newline would run a frame that lacked nothing else.
+        self._spoiling = True
         await self._write(b"#")
 
     def last_words(self, event: str) -> str:
@@ -168,6 +202,7 @@ class Link:
     def close(self) -> None:
         self._fifo.close()
         self._spool.close()
+        self._stderr.close()
 
     async def _write(self, line: bytes) -> None:
         try:

@@ -12,7 +12,7 @@ from turnkeeper.codex.launch import plan_launch
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.spares import Spares
 from turnkeeper.protocol.decisions import QueueHeld, StopRequested
-from turnkeeper.protocol.errors import TurnkeeperError, problem
+from turnkeeper.protocol.errors import StoreError, TurnkeeperError, is_disk_full, problem
 from turnkeeper.protocol.options import Options
 from turnkeeper.sessions.admission import Admission
 from turnkeeper.sessions.host import folder_written, host_session
@@ -145,9 +145,10 @@ class LocalHosts:
                         return
                     log.exception("the host failed", extra={"session_id": session_id})
                     # The store's faults pass, and Codex works on meanwhile.
-                    if not (isinstance(error, TurnkeeperError) and error.problem.layer == "store"):
+                    if not (isinstance(error, StoreError) or is_disk_full(error)):
                         faults.append(f"{type(error).__name__}: {error}")
-                    if self.admission.closed:
+                    # When even giving up keeps failing, the session waits until it is next asked for.
+                    if self.admission.closed or len(faults) >= 2 * ATTEMPTS:
                         return
                     self._wanted.add(session_id)
                     await asyncio.sleep(RETRY_SECONDS)

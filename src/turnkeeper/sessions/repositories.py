@@ -7,7 +7,7 @@ from typing import IO
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.api import NewSession
 from turnkeeper.protocol.changes import MAX_NAMED, listed
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.errors import StoreError, TurnkeeperError
 from turnkeeper.protocol.records import decided
 from turnkeeper.protocol.sources import Source
 from turnkeeper.sessions.runtime import Storage
@@ -113,7 +113,7 @@ async def require_fetched(rt: Storage, session: StoredSession) -> None:
         async with rt.shelf.opened(session):
             found = await in_thread(unfetched_work, clone.workspace, clone.source.commit, bundled, pushed)
     except (TurnkeeperError, OSError) as error:
-        if isinstance(error, TurnkeeperError) and error.problem.layer == "store":
+        if isinstance(error, StoreError):
             raise
         detail = f"Whether its work is saved is unknown. {printable(str(error))}"
         raise TurnkeeperError.of("work_unsaved", detail, hint=hint) from error

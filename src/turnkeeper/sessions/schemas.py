@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.nesting import MAX_DOCUMENT_DEPTH, is_too_deep
 
 DEADLINE_SECONDS = 10
 MAX_REASON = 500
@@ -38,6 +39,10 @@ async def parse_output(reply: str, schema: dict[str, Any]) -> Any:
         output = msgspec.json.decode(reply)
     except (msgspec.DecodeError, RecursionError) as error:
         raise TurnkeeperError.of("output_invalid", f"The reply is not JSON: {error}") from error
+    if is_too_deep(output, MAX_DOCUMENT_DEPTH):
+        raise TurnkeeperError.of(
+            "output_invalid", f"The reply is nested more than {MAX_DOCUMENT_DEPTH} deep."
+        )
     if reason := await mismatch(output, schema):
         raise TurnkeeperError.of("output_invalid", reason)
     return output

@@ -10,9 +10,10 @@ from turnkeeper.codex.spares import INITIALIZE, INITIALIZE_ID, Spares
 from turnkeeper.codex.thread_tools import set_thread_tools
 from turnkeeper.codex.watching import environments, skills_stamp
 from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.errors import StoreError, TurnkeeperError
 from turnkeeper.protocol.records import decided, sent
 from turnkeeper.sessions.link import Link, Refused
+from turnkeeper.sessions.rollout_recovery import recover_from_rollout
 from turnkeeper.sessions.sandbox_check import require_sandbox
 from turnkeeper.sessions.seat import Seat
 from turnkeeper.store.commits import SpoolCursor
@@ -29,7 +30,7 @@ class Supervisor:
         if recorded is None:
             return
         home = Home(seat.rt.settings.homes / recorded.home)
-        if not (home.spool.exists() and home.fifo.exists()):
+        if not (home.spool.exists() and home.fifo.exists() and home.stderr.exists()):
             await self.retire("Its home is gone.")
             return
         link = self.link = Link(seat, home, Process.find(home, recorded.pid, recorded.started))
@@ -42,10 +43,12 @@ class Supervisor:
             # Codex answers in order: what has no reply by the time that this has one never arrived.
             with contextlib.suppress(Refused):
                 await link.call("thread/read", threadId=thread_id)
+        except StoreError:
+            raise
         except TurnkeeperError as error:
-            if error.problem.layer == "store":
-                raise
-            await self.retire(error.problem.detail)
+            # It is still at work, and its turn can be followed through the rollout.
+            if not (link.write_failure and seat.state.turn and seat.turn.sent):
+                await self.retire(error.problem.detail)
         else:
             await seat.record(d.Adopted())
 
@@ -64,9 +67,9 @@ class Supervisor:
             version = await self._greet(link, launch)
             await require_sandbox(link, launch)
             await self._open_thread(link, launch, version)
+        except StoreError:
+            raise
         except TurnkeeperError as error:
-            if error.problem.layer == "store":
-                raise
             await self.retire(error.problem.detail)
             raise _explained(error, launch) from error
         return link
@@ -79,6 +82,7 @@ class Supervisor:
         await asyncio.to_thread(end_processes, {recorded.home})
         if self.link:
             await self.link.drain()
+            await recover_from_rollout(self.seat)
         self.let_go()
         await asyncio.to_thread(Home(self.seat.rt.settings.homes / recorded.home).remove)
         await self.seat.record(d.CodexStopped(reason))

@@ -9,6 +9,7 @@ from turnkeeper.actions.environment import shell_for_actions
 from turnkeeper.codex.launch import user_codex
 from turnkeeper.protocol.api import ImagePart, Input, parts_of, text_of
 from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.nesting import MAX_VALUE_DEPTH, is_too_deep
 from turnkeeper.protocol.options import Options
 from turnkeeper.protocol.redaction import MIN_SECRET_LENGTH
 from turnkeeper.settings import Settings
@@ -54,6 +55,8 @@ def checked_options(options: Options, settings: Settings) -> Options:
     for name, server in options.mcp_servers.items():
         if ("command" in server) == ("url" in server):
             raise invalid(f"The MCP server {name!r} needs either `command` or `url`.")
+        if is_too_deep(server, MAX_VALUE_DEPTH):
+            raise invalid(f"The MCP server {name!r} is nested more than {MAX_VALUE_DEPTH} deep.")
         try:
             tomli_w.dumps(server)
         except (TypeError, ValueError) as error:

@@ -24,6 +24,18 @@ _Write = tuple[Job[Any], Future[Any]]
 
 READERS = 4
 _BEGIN = Prepared(text("BEGIN IMMEDIATE"))
+_SQLITE_FAULTS = {
+    sqlite3.SQLITE_FULL: "store_full",
+    sqlite3.SQLITE_CORRUPT: "store_corrupt",
+    sqlite3.SQLITE_NOTADB: "store_corrupt",
+    sqlite3.SQLITE_BUSY: "store_unavailable",
+    sqlite3.SQLITE_CANTOPEN: "store_unavailable",
+    sqlite3.SQLITE_IOERR: "store_unavailable",
+    sqlite3.SQLITE_LOCKED: "store_unavailable",
+    sqlite3.SQLITE_NOMEM: "store_unavailable",
+    sqlite3.SQLITE_PROTOCOL: "store_unavailable",
+    sqlite3.SQLITE_READONLY: "store_unavailable",
+}
 
 
 def database_file(home: Path) -> Path:
@@ -37,6 +49,9 @@ def open_engine(settings: Settings, worker: str | None = None) -> Engine:
     # Not on an existing file: closing any descriptor of it would drop SQLite's locks in this process.
     if not path.exists():
         path.touch(mode=0o600)
+    elif path.stat().st_size == 0 and any(settings.home.glob("sessions/*")):
+        # SQLite would take it for a new database, and every session's files for leftovers.
+        raise TurnkeeperError.of("store_corrupt", f"{path} is empty, but the data folder has sessions.")
     engine = create_engine(
         URL.create("sqlite", database=str(path)), hide_parameters=True, pool_size=READERS + 1
     )
@@ -52,13 +67,13 @@ def open_engine(settings: Settings, worker: str | None = None) -> Engine:
     return engine
 
 
-def _store_error(error: DBAPIError) -> TurnkeeperError:
+def _store_error(error: DBAPIError, engine: Engine) -> TurnkeeperError:
     cause = error.orig
-    full = (
-        getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
-        or getattr(cause, "sqlstate", None) == "53100"
-    )
-    return TurnkeeperError.of("store_full" if full else "store_unavailable", str(cause))
+    if engine.dialect.name == "postgresql":
+        return TurnkeeperError.of(postgres.classify(error), str(cause))
+    # The low byte of an extended result code is the primary one.
+    code = _SQLITE_FAULTS.get(getattr(cause, "sqlite_errorcode", 0) & 0xFF, "store_refused")
+    return TurnkeeperError.of(code, f"{engine.url.database}: {cause}")
 
 
 class Database:
@@ -112,7 +127,7 @@ class Database:
         except DBAPIError as error:
             if again and error.connection_invalidated:
                 return self._read(job, again=False)
-            raise _store_error(error) from error
+            raise _store_error(error, self.engine) from error
 
     def _transact(self, jobs: list[Job[Any]], *, again: bool = True) -> list[Any]:
         committing = False
@@ -127,7 +142,7 @@ class Database:
             # Never once the commit has been sent: it may have happened.
             if again and not committing and postgres.worth_another_try(error):
                 return self._transact(jobs, again=False)
-            raise _store_error(error) from error
+            raise _store_error(error, self.engine) from error
 
     def _write_until_closed(self) -> None:
         closed = False

@@ -13,6 +13,9 @@ WRITERS = 4
 MAX_IDLE_IN_TRANSACTION = 10
 # A duplicate key, which a second try sees and names; and a deadlock.
 _RACES = ("23505", "40P01")
+# By SQLSTATE or its class: a connection, a standby, an idle transaction, a login, a database that is not
+# there yet, a rollback, resources, a lock, an operator, and the system.
+_PASSING = ("08", "25006", "25P03", "28", "3D", "40", "53", "55", "57", "58")
 # So that a database which has gone silent is an error in half a minute, not in a quarter of an hour.
 _DEFAULTS = {
     "connect_timeout": "10",
@@ -50,6 +53,24 @@ def open_engine(settings: Settings, worker: str | None, connections: int) -> Eng
 def connection_parameters(engine: Engine) -> dict[str, Any]:
     """For a connection of psycopg's own, outside the pool."""
     return dict(engine.dialect.create_connect_args(engine.url)[1])
+
+
+def classify(error: DBAPIError) -> str:
+    """Return the catalogue's code for a fault."""
+    from psycopg import InterfaceError, OperationalError
+
+    state: str | None = getattr(error.orig, "sqlstate", None)
+    if state is None:
+        # The driver's own: it could not reach the server, or would not send a value.
+        unreachable = error.connection_invalidated or isinstance(
+            error.orig, OperationalError | InterfaceError
+        )
+        return "store_unavailable" if unreachable else "store_refused"
+    if state == "53100":
+        return "store_full"
+    if state in ("XX001", "XX002"):
+        return "store_corrupt"
+    return "store_unavailable" if state.startswith(_PASSING) else "store_refused"
 
 
 def worth_another_try(error: DBAPIError) -> bool:

@@ -1,13 +1,12 @@
 """Where values rest whole while the database has only their redacted copies."""
 
 import asyncio
-import errno
 import shutil
 from pathlib import Path
 from typing import Protocol
 
 from turnkeeper.files import write_private
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.protocol.errors import TurnkeeperError, is_disk_full
 from turnkeeper.settings import Settings
 from turnkeeper.store.database import Job
 
@@ -37,7 +36,7 @@ class FileVault:
         try:
             await asyncio.to_thread(write_private, self._folder(session_id) / key, value)
         except OSError as error:
-            code = "store_full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "store_unavailable"
+            code = "store_full" if is_disk_full(error) else "store_unavailable"
             raise TurnkeeperError.of(code, f"The vault of {session_id} cannot be written: {error}") from error
 
     async def stage(self, session_id: str, key: str, value: bytes) -> None:

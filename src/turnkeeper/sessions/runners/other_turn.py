@@ -10,7 +10,7 @@ from turnkeeper import clock
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.actions import ActionCall, Routed, as_text
 from turnkeeper.protocol.api import Usage, text_of
-from turnkeeper.protocol.errors import TurnkeeperError, problem
+from turnkeeper.protocol.errors import StoreError, TurnkeeperError, problem
 from turnkeeper.protocol.reducer.reduction import MAX_TOLD
 from turnkeeper.protocol.state import Outcome
 from turnkeeper.sessions.allowance import Allowance
@@ -46,9 +46,9 @@ class OtherTurn:
             outcome = Outcome("completed")
         except _Stopped as stopped:
             outcome = stopped.outcome
+        except StoreError:
+            raise
         except TurnkeeperError as error:
-            if error.problem.layer == "store":
-                raise
             outcome = Outcome("timed_out" if error.code == "idle_timeout" else "failed", error.problem)
         return self._ending(outcome, said)
 
