@@ -182,7 +182,10 @@ def test_a_lost_workers_turn_is_lost_and_the_next_goes_on_from_the_last_ended_on
     assert seen.split("\n") == ["large", "link@", "new*", "kept", "has the secret", ""]
     told = model.requests[-1].text
     assert "echo kept" in told and "lost with its machine" in told and "the turn in flight" not in told
-    assert (other.session(session).worker, notices(other, session)) == (second.id, ["worker_lost"])
+    assert (other.session(session).worker, notices(other, session)) == (
+        second.id,
+        ["save_skipped", "worker_lost"],
+    )
 
     # The other worker had this process's record, and only this machine may act on it.
     assert survivor.is_running()
@@ -266,7 +269,7 @@ def test_a_worker_that_restarts_in_time_adopts_its_codex(nodes, client, model, s
         worker.start()
         assert (client.wait(turn).reply, len(model.requests)) == ("half whole", asked)
     assert run_shell(client, model, session, "ls ignored") == "ignored\n"
-    assert notices(client, session) == []
+    assert notices(client, session) == ["save_skipped"]
 
 
 @one_worker
@@ -325,6 +328,10 @@ def test_diff_undo_fork_handoff_and_bundle_work_from_any_server(rig, client, oth
     assert "echo two" in model.requests[-1].text
     assert notices(client, fork.id) == ["forked", "restored"]
     client.remove_session(fork.id, force=True)
+    assert [item.path for item in other.save_bundle(session, rig.root / "all.bundle").skipped] == ["ignored"]
+    with refused("work_unsaved") as kept:
+        other.remove_session(session)
+    assert kept.value.problem.context["paths"] == ["ignored"]
 
     clone = rig.root / "clone"
     rig.git("clone", "-q", str(rig.workspace), str(clone))

@@ -10,7 +10,6 @@ import pytest
 from support import refused
 
 from turnkeeper.testing import say, shell
-from turnkeeper.workspace.bundles import unfetched_work, write_bundle
 from turnkeeper.workspace.checkouts import Checkout
 from turnkeeper.workspace.remotes import Remotes, check_address, folder_name
 
@@ -97,32 +96,6 @@ def test_a_ref_is_pinned_when_it_is_given_and_cloned_from_the_cache_thereafter(r
     assert rig.git("status", "-sb", cwd=clone).startswith("## main")
     with refused("repository_unreachable"):
         remotes.resolve(url, None)
-
-
-def test_work_counts_as_fetched_only_as_a_bundle_held_it_or_once_it_is_pushed(rig):
-    remotes, clone = Remotes(rig.data), rig.root / "session" / "worktree" / "clone"
-    remotes.clone(source := remotes.resolve(str(rig.workspace), None), clone)
-
-    def unfetched(bundled=""):
-        return unfetched_work(
-            clone, source.commit, bundled, functools.partial(remotes.has_tip, source.repository)
-        )
-
-    assert unfetched() == []
-    rig.git("commit", "-qm", "Work", "--allow-empty", cwd=clone)
-    (clone / "new").write_text("one")
-    assert unfetched() == ["1 commit", "new"]
-    with (rig.root / "bundle").open("wb") as file:
-        bundled = write_bundle(clone, source.commit, "work", file)
-    assert unfetched(bundled) == []
-    (clone / "new").write_text("two")
-    assert unfetched(bundled) == ["new"]
-    rig.git("push", "-q", "origin", "HEAD:refs/heads/work", cwd=clone)
-    rig.git("stash", "-qu", cwd=clone)
-    rig.git(
-        "branch", "aside", rig.git("commit-tree", "-m", "Aside", "HEAD^{tree}", cwd=clone).strip(), cwd=clone
-    )
-    assert unfetched() == ["commits on another branch", "the stash"]
 
 
 def test_a_checkout_gives_its_remote_without_credentials_and_only_a_head_that_was_pushed(rig):

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import msgspec
 import psutil
 import pytest
+from handoffs.trees import sh
 from sqlalchemy import select, update
 from store.journals import create, in_a_loop
 from support import refused
@@ -139,3 +140,29 @@ async def test_a_large_file_travels_in_pieces_and_one_that_is_too_large_is_named
     assert [(await a.save()).left_out for _ in range(2)] == [{"huge": "over 256 MiB"}, {}]
     await b.fetch()
     assert (b.files / "large").read_bytes() == content
+
+
+@in_a_loop
+async def test_work_that_a_save_cannot_hold_is_named_and_known_on_every_machine(machines):
+    a, b = machines
+    await a.fetch()
+    sh(
+        a.files,
+        """
+        git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),library; mkdir library
+        printf '.env\\nnode_modules\\n' > .gitignore; git add .gitignore; git commit -qm Library
+        git update-index --skip-worktree README.md; mkdir node_modules; echo 1 > node_modules/code
+        """,
+    )
+    assert (await a.save()).left_out == {}
+    sh(
+        a.files,
+        """
+        echo 1 >> README.md; echo 1 > library/code; echo 1 > .env
+        git tag v1; git branch aside $(git commit-tree -m Aside HEAD^{tree})
+        """,
+    )
+    unsaved = {"README.md", "library", ".env", "refs/tags/v1", "refs/heads/aside"}
+
+    assert (await a.save()).left_out.keys() == unsaved
+    assert set(await b.shelf.list_left_out(await b.store.queries.session("ses_1"))) == unsaved

@@ -11,10 +11,10 @@ import httpx2
 
 from turnkeeper.client.api import Api
 from turnkeeper.client.calls import TIMEOUT, Awaiting, Call, file_chunks, refusal
+from turnkeeper.client.downloads import saving
 from turnkeeper.client.endpoint import Retries
 from turnkeeper.client.operations import TurnOptions
 from turnkeeper.client.streams import Stream
-from turnkeeper.files import replacing
 from turnkeeper.protocol.api import Input, Turn
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.events import Event
@@ -33,9 +33,9 @@ async def _streamed(path: Path) -> AsyncIterator[bytes]:
 async def _received(response: httpx2.Response, save_as: Path | None) -> bytes:
     if save_as is None or response.status_code != 200:
         return await response.aread()
-    with replacing(save_as) as file:
+    with saving(save_as) as write:
         async for chunk in response.aiter_bytes():
-            file.write(chunk)
+            write(chunk)
     return b""
 
 
@@ -70,12 +70,14 @@ class AsyncClient(Api, Awaiting):
                     headers=self.endpoint.headers | call.headers,
                     timeout=call.timeout,
                 ) as response:
-                    result = call.result(response.status_code, await _received(response, call.save_as))
+                    body = await _received(response, call.save_as)
+                    result = call.result(response.status_code, response.headers, body)
                 retries.heard()
-                return result
+                break
             except _FAULTS as error:
                 unsent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
                 await asyncio.sleep(retries.delay_after(error, repeatable=call.repeatable or unsent))
+        return await self.perform(result) if isinstance(result, Call) else result
 
     async def read(self, stream: Stream) -> AsyncGenerator[tuple[int, Event]]:
         retries = Retries(self.endpoint)

@@ -27,11 +27,11 @@ _FAULTS = (OSError, http.client.HTTPException, TurnkeeperError)
 def _received(response: http.client.HTTPResponse, save_as: Path | None) -> bytes:
     if save_as is None or response.status != 200:
         return response.read()
-    from turnkeeper.files import replacing
+    from turnkeeper.client.downloads import saving
 
-    with replacing(save_as) as file:
+    with saving(save_as) as write:
         while chunk := response.read(1 << 20):
-            file.write(chunk)
+            write(chunk)
         if response.length:
             raise http.client.IncompleteRead(b"", response.length)
     return b""
@@ -93,11 +93,13 @@ class Client(Api, Blocking):
                 with closing(self._connect(retries, call.timeout)) as connection:
                     connected = True
                     response = self._request(connection, call.method, call.target, call.body, call.headers)
-                    result = call.result(response.status, _received(response, call.save_as))
+                    headers = {name.lower(): value for name, value in response.getheaders()}
+                    result = call.result(response.status, headers, _received(response, call.save_as))
                 retries.heard()
-                return result
+                break
             except _FAULTS as error:
                 time.sleep(retries.delay_after(error, repeatable=call.repeatable or not connected))
+        return self.perform(result) if isinstance(result, Call) else result
 
     def read(self, stream: Stream) -> Iterator[tuple[int, Event]]:
         retries = Retries(self.endpoint)

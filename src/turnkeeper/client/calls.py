@@ -1,7 +1,7 @@
 """A call to the API as data, so that each is written once for both clients."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import update_wrapper
 from pathlib import Path
 from types import MethodType
@@ -14,6 +14,8 @@ from turnkeeper.protocol.errors import Problem, TurnkeeperError
 
 P = ParamSpec("P")
 T = TypeVar("T")
+# An answer's headers, by their names in lower case.
+Headers = Mapping[str, str]
 
 # How long an answer may take. A stream's heartbeats come more often.
 TIMEOUT = 120.0
@@ -33,7 +35,7 @@ def new_key() -> str:
 
 
 def _require_writable(file: Path) -> None:
-    """Before the request: a server counts work that it has sent as fetched."""
+    """Refuse before the request, since a server may take long to make the file."""
     folder = file.parent
     if os.path.isdir(file) or not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
         detail = f"Nothing can be saved as {file}: name a file in a folder that exists and can be written."
@@ -43,7 +45,8 @@ def _require_writable(file: Path) -> None:
 class Call(Generic[T]):
     """`answer` is the type to decode; `bytes` takes the body as it is, as does a `body` of bytes.
 
-    A `body` that is a path is streamed from that file, and an answer is streamed to `save_as`.
+    A `body` that is a path is streamed from that file, and an answer is streamed to `save_as`. Once it
+    is saved, `then` is given its headers, and makes the call whose answer is the result.
     """
 
     def __init__(
@@ -56,10 +59,12 @@ class Call(Generic[T]):
         key: str | None = None,
         timeout: float | None = TIMEOUT,
         save_as: Path | None = None,
+        then: "Callable[[Headers], Call[T]] | None" = None,
     ) -> None:
         if save_as:
             _require_writable(save_as)
         self.method, self.target, self.answer, self.timeout = method, target, answer, timeout
+        self.then = then
         self.save_as, raw = save_as, isinstance(body, bytes | Path)
         self.headers = {"Content-Type": "application/octet-stream" if raw else "application/json"}
         if isinstance(body, Path):
@@ -73,9 +78,12 @@ class Call(Generic[T]):
         # Whether it is harmless to send it again when its answer was lost.
         self.repeatable = method == "GET" or key is not None
 
-    def result(self, status: int, body: bytes) -> T:
+    def result(self, status: int, headers: Headers, body: bytes) -> "T | Call[T]":
+        """Return the decoded answer, or the call that follows this one."""
         if status >= 300:
             raise refusal(status, body)
+        if self.then:
+            return self.then(headers)
         return (
             cast(T, body) if self.answer is bytes else msgspec.json.decode(body or b"null", type=self.answer)
         )

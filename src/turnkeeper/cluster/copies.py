@@ -6,7 +6,7 @@ rollouts and the checkpoints' marks as the lines that were added to them.
 
 import hashlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import msgspec
@@ -17,12 +17,25 @@ from turnkeeper.protocol.redaction import Redactor
 from turnkeeper.protocol.state import State
 from turnkeeper.sessions.shelf import Clone
 from turnkeeper.workspace.carry.blobs import Blobs
-from turnkeeper.workspace.carry.capture import capture
+from turnkeeper.workspace.carry.capture import (
+    IGNORED_FILES,
+    SUBMODULE_CONTENTS,
+    UNWATCHED_CHANGES,
+    Capture,
+    capture,
+)
 from turnkeeper.workspace.carry.disk import look, remove_file
 from turnkeeper.workspace.carry.restore import restore
-from turnkeeper.workspace.carry.state import TreeState, native
+from turnkeeper.workspace.carry.state import TreeState, native, spelled
 from turnkeeper.workspace.checkpoints import Checkpoints
-from turnkeeper.workspace.git import Git, Repository
+from turnkeeper.workspace.clone_work import (
+    STASH,
+    find_own_refs,
+    find_untrackable,
+    find_unwatched_edits,
+    open_clone,
+)
+from turnkeeper.workspace.git import Git
 from turnkeeper.workspace.scope import Scope
 
 MARKS = "checkpoints/marks"
@@ -43,14 +56,39 @@ def _too_large(root: Path, path: str) -> bool:
     return found is not None and found.st_size > MAX_FILE_BYTES
 
 
-def pack(clone: Clone, last: Manifest, state: State, redactor: Redactor, scratch: Path) -> Parcel:
-    blobs, known = Blobs(scratch / "blobs"), [clone.source.commit]
-    found = capture(clone.workspace, blobs, known=known, after=last.tree, exclude=_too_large, steady=False)
+def _find_left_out(
+    clone: Clone, found: Capture, remote_tags: Mapping[str, str], scratch: Path
+) -> dict[str, str]:
+    """Return the work that a save does not hold, each name with the reason."""
+    repository = open_clone(clone.workspace)
+    # A capture lists these whether or not they hold any work.
+    unsure = (IGNORED_FILES, SUBMODULE_CONTENTS, UNWATCHED_CHANGES)
     left_out = {
         item.path: _REASONS.get(item.reason, item.reason)
         for item in found.left_out
-        if item.reason != "ignored"
+        if item.reason not in unsure
     }
+    left_out |= find_untrackable(repository, scratch)
+    left_out |= dict.fromkeys(
+        find_unwatched_edits(repository, scratch), "an edit that git is told not to see"
+    )
+    for name in find_own_refs(repository.git(), clone.source.commit, remote_tags):
+        if not name.startswith(STASH):
+            left_out[spelled(name)] = "not pushed"
+    return left_out
+
+
+def pack(
+    clone: Clone,
+    last: Manifest,
+    state: State,
+    redactor: Redactor,
+    remote_tags: Mapping[str, str],
+    scratch: Path,
+) -> Parcel:
+    blobs, known = Blobs(scratch / "blobs"), [clone.source.commit]
+    found = capture(clone.workspace, blobs, known=known, after=last.tree, exclude=_too_large, steady=False)
+    left_out = _find_left_out(clone, found, remote_tags, scratch)
     manifest = msgspec.structs.replace(
         last,
         number=last.number + 1,
@@ -124,7 +162,7 @@ def catch_up(clone: Clone, held: Manifest, latest: Manifest, scratch: Path, max_
         _wind_back(clone, held.tree)
     store = Checkpoints(clone.folder)
     if not store.exists:
-        repository = Repository(clone.workspace, clone.workspace / ".git", clone.workspace / ".git")
+        repository = open_clone(clone.workspace)
         store.create(Scope.of(repository, clone.workspace, (), max_untracked_bytes))
     with store.held():
         for number in range(held.packs, latest.packs):

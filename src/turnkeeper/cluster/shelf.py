@@ -90,7 +90,8 @@ class SharedShelf(Shelf):
         clone = Clone(state.session_id, source, folder)
         async with _scratch(folder) as scratch:
             try:
-                parcel = await in_thread(copies.pack, clone, copy.manifest, state, redactor, scratch)
+                tags = await in_thread(self.remotes.list_cached_tags, source.repository)
+                parcel = await in_thread(copies.pack, clone, copy.manifest, state, redactor, tags, scratch)
             except (TurnkeeperError, OSError) as error:
                 raise TurnkeeperError.of("save_failed", printable(str(error))) from error
             yield Save(
@@ -109,6 +110,10 @@ class SharedShelf(Shelf):
     async def has_files(self, session: StoredSession) -> bool:
         latest = await self._database.read(partial(version, session_id=session.id))
         return bool(latest and latest.saves)
+
+    async def list_left_out(self, session: StoredSession) -> list[str]:
+        latest = await self._database.read(partial(self.saves.manifest, session_id=session.id))
+        return latest.left_out
 
     async def keep_swept(self, in_use: Callable[[str], bool] = lambda _: False) -> NoReturn:
         """Remove the copies of sessions that are gone, have moved, or have not been used for a day."""

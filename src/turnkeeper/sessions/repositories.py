@@ -1,12 +1,12 @@
 """Sessions that work in a clone of a repository, and the way that their work gets back."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from typing import IO
 
 from turnkeeper.protocol import decisions as d
 from turnkeeper.protocol.api import NewSession
-from turnkeeper.protocol.changes import MAX_NAMED, listed
+from turnkeeper.protocol.changes import MAX_NAMED, Skipped, described, listed
 from turnkeeper.protocol.errors import StoreError, TurnkeeperError
 from turnkeeper.protocol.records import decided
 from turnkeeper.protocol.sources import Source
@@ -17,6 +17,7 @@ from turnkeeper.settings import Settings
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.bundles import unfetched_work, write_bundle
 from turnkeeper.workspace.carry.state import History
+from turnkeeper.workspace.clone_work import find_untrackable, open_clone
 from turnkeeper.workspace.git import printable
 from turnkeeper.workspace.remotes import check_address
 from turnkeeper.workspace.threads import in_thread
@@ -84,18 +85,35 @@ async def record_change(
         await rt.journal.append(session.id, lambda _: [decided(change)], also=save.job)
 
 
-async def bundle(rt: Storage, session: StoredSession, output: IO[bytes]) -> Callable[[], Awaitable[None]]:
-    """Call the result once the bundle has been sent: from then on, its work counts as fetched."""
+def _require_clone(rt: Storage, session: StoredSession) -> Clone:
     if session.source is None:
         raise invalid(
             f"A bundle is for a session with a `repository`; this one works in {session.workspace}."
         )
-    clone = Clone.of(rt.settings, session.id, session.source)
+    return Clone.of(rt.settings, session.id, session.source)
+
+
+async def bundle(rt: Storage, session: StoredSession, output: IO[bytes]) -> str:
+    """Write the session's bundle, and return the fingerprint to give to `mark_fetched`."""
+    clone = _require_clone(rt, session)
     async with rt.shelf.opened(session):
-        fingerprint = await in_thread(
-            write_bundle, clone.workspace, clone.source.commit, f"turnkeeper/{session.id}", output
-        )
-    return partial(rt.sealing.vault.put, session.id, _BUNDLED, fingerprint.encode())
+        tags = await in_thread(rt.shelf.remotes.list_cached_tags, clone.source.repository)
+        branch = f"turnkeeper/{session.id}"
+        return await in_thread(write_bundle, clone.workspace, clone.source.commit, tags, branch, output)
+
+
+async def mark_fetched(rt: Storage, session: StoredSession, fingerprint: str) -> None:
+    _require_clone(rt, session)
+    await rt.sealing.vault.put(session.id, _BUNDLED, fingerprint.encode())
+
+
+async def find_unbundled(rt: Storage, session: StoredSession) -> list[Skipped]:
+    """Return the session's work that no bundle can hold."""
+    clone = _require_clone(rt, session)
+    reasons = dict.fromkeys(await rt.shelf.list_left_out(session), "only on its worker")
+    async with rt.shelf.opened(session):
+        reasons |= await in_thread(find_untrackable, open_clone(clone.workspace), clone.folder)
+    return [Skipped(path, reason) for path, reason in sorted(reasons.items())]
 
 
 async def require_fetched(rt: Storage, session: StoredSession) -> None:
@@ -108,15 +126,22 @@ async def require_fetched(rt: Storage, session: StoredSession) -> None:
         f"Keep it with `turnkeeper bundle {name} -o FILE`, or discard it with `turnkeeper rm --force {name}`."
     )
     bundled = (await rt.sealing.vault.get(session.id, _BUNDLED) or b"").decode()
-    pushed = partial(rt.shelf.remotes.has_tip, clone.source.repository)
+    source = clone.source
+    list_remote = partial(rt.shelf.remotes.list_refs, source.repository)
     try:
         async with rt.shelf.opened(session):
-            found = await in_thread(unfetched_work, clone.workspace, clone.source.commit, bundled, pushed)
+            tags = await in_thread(rt.shelf.remotes.list_cached_tags, source.repository)
+            found = await in_thread(
+                unfetched_work, clone.workspace, source.commit, tags, bundled, list_remote
+            )
+        unbundled = await find_unbundled(rt, session)
     except (TurnkeeperError, OSError) as error:
         if isinstance(error, StoreError):
             raise
         detail = f"Whether its work is saved is unknown. {printable(str(error))}"
         raise TurnkeeperError.of("work_unsaved", detail, hint=hint) from error
-    if found:
+    if unbundled:
+        hint = f"{hint} No bundle holds {described(unbundled)}: have a turn commit or delete that."
+    if found := list(dict.fromkeys([*found, *(item.path for item in unbundled)])):
         detail = f"Only in its clone: {listed(found)}."
         raise TurnkeeperError.of("work_unsaved", detail, hint=hint, paths=found[:MAX_NAMED])

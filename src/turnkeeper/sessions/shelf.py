@@ -82,6 +82,10 @@ class Shelf:
         """False for a session that has never had its clone."""
         return Path(session.workspace).exists()
 
+    async def list_left_out(self, session: StoredSession) -> list[str]:
+        """Name the work that only the session's worker has, which an opened copy therefore lacks."""
+        return []
+
     def lock(self, session_id: str) -> asyncio.Lock:
         return self._locks.setdefault(session_id, asyncio.Lock())
 

@@ -45,6 +45,10 @@ def check_address(repository: str) -> None:
         raise TurnkeeperError.of("repository_invalid", "The URL holds credentials.", hint=hint)
 
 
+def _parse_refs(listing: str) -> dict[str, str]:
+    return {name: id for id, name in re.findall(r"^([0-9a-f]+)[ \t](.+)$", listing, re.MULTILINE)}
+
+
 class Remotes:
     def __init__(self, data_folder: Path) -> None:
         self._home, self._caches = data_folder / "git", data_folder / "repositories"
@@ -68,19 +72,25 @@ class Remotes:
             return Source(repository, ref, ref)
         raise TurnkeeperError.of("repository_invalid", f"{repository} has no branch or tag {ref!r}.")
 
-    def has_tip(self, repository: str, commit: str) -> bool:
-        """Whether one of the remote's branches or tags is at this commit."""
+    def list_refs(self, repository: str) -> dict[str, str]:
+        """Ask the remote for the object of each branch and tag."""
         listing = self._ask(
             self._git(), "ls-remote", "--heads", "--tags", "--", repository, timeout=LOOKUP_TIMEOUT
         )
-        return commit in listing.split()
+        return _parse_refs(listing)
+
+    def list_cached_tags(self, repository: str) -> dict[str, str]:
+        """Return the remote's tags as this machine last fetched them."""
+        # It fails, and lists nothing, if there is no tag or no cache.
+        listing = replace(self._git(), git_dir=self._cache(repository)).attempt("show-ref", "--tags")
+        return _parse_refs(os.fsdecode(listing.stdout))
 
     def clone(self, source: Source, folder: Path, also: Sequence[str] = ()) -> None:
         """The clone appears whole or not at all, and shares no file with the cache or another clone.
 
         `also` are further commits that it must have.
         """
-        cache = self._caches / f"{hashlib.sha256(source.repository.encode()).hexdigest()[:32]}.git"
+        cache = self._cache(source.repository)
         draft = folder.with_name(f".{folder.name}")
         for private in (self._caches, cache, folder.parent):
             private.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -116,6 +126,9 @@ class Remotes:
         except TurnkeeperError as error:
             detail = f"{repository} does not give the commit {commit}. {error.problem.detail}"
             raise TurnkeeperError.of("repository_invalid", detail, hint="Push that commit there.") from error
+
+    def _cache(self, repository: str) -> Path:
+        return self._caches / f"{hashlib.sha256(repository.encode()).hexdigest()[:32]}.git"
 
     def _git(self) -> Git:
         self._home.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,7 +1,11 @@
+import re
+from itertools import takewhile
+
 import click
 
 from turnkeeper.cli.output import json_option, report, shell_word
 from turnkeeper.client import Client
+from turnkeeper.protocol.changes import described, listed
 
 
 @click.command("bundle")
@@ -11,11 +15,21 @@ from turnkeeper.client import Client
 def command(session: str, output: str, as_json: bool) -> None:
     """Save the work of a --repository session as a git bundle.
 
-    It holds the session's commits, and one more with whatever is not committed.
+    It holds the session's commits, and one more with whatever is not committed. Other branches, new
+    tags, stashes and content that is only staged have refs of their own in it.
     """
-    Client().save_bundle(session, output)
-    report(
-        {"file": output},
-        f"Saved. In a clone of the repository: git pull {shell_word(output)}",
-        as_json=as_json,
-    )
+    saved = Client().save_bundle(session, output)
+    file = shell_word(output)
+    lines = [f"Saved. In a clone of the repository: git pull {file}"]
+    if extras := _read_extra_refs(output):
+        lines.append(f"It also has {listed(extras)}. To get one: git fetch {file} REF")
+    if saved.skipped:
+        lines.append(f"Not in it: {described(saved.skipped)}.")
+    report({"file": output, "refs": extras, "skipped": saved.skipped}, "\n".join(lines), as_json=as_json)
+
+
+def _read_extra_refs(bundle: str) -> list[str]:
+    """Return the refs that `git pull` does not take. A blank line ends a bundle's list of them."""
+    with open(bundle, "rb") as file:
+        lines = b"".join(takewhile(lambda line: line != b"\n", file)).decode(errors="backslashreplace")
+    return re.findall(r"^[0-9a-f]+ (refs/(?!heads/).+)$", lines, re.MULTILINE)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 
+from turnkeeper.protocol.bundles import FINGERPRINT_HEADER, BundleReceipt, SavedBundle
 from turnkeeper.server.context import Rt, TheSession
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import repositories
@@ -18,11 +19,14 @@ _BUNDLE = "application/x-git-bundle"
 
 
 @router.route("GET", "/sessions/{session}/bundle", media_type=_BUNDLE, members=True)
-async def get_bundle(rt: Rt, stored: TheSession) -> Response:
-    """Its commits since `ref`, and one more with whatever is not committed."""
+async def get_bundle(rt: Rt, stored: TheSession, receipt: bool = False) -> Response:
+    """Its commits since `ref`, and one more with whatever is not committed.
+
+    The work counts as fetched once it is sent, or with `receipt`, once the caller posts one.
+    """
     # It is deleted when it is closed, or dropped after a failure.
     file = tempfile.TemporaryFile(dir=rt.settings.home, buffering=0)  # noqa: SIM115
-    note_fetched = await repositories.bundle(rt, stored, file)
+    fingerprint = await repositories.bundle(rt, stored, file)
     size = file.seek(0, 2)
 
     async def chunks() -> AsyncIterator[bytes]:
@@ -30,12 +34,20 @@ async def get_bundle(rt: Rt, stored: TheSession) -> Response:
             file.seek(0)
             while chunk := await asyncio.to_thread(file.read, CHUNK):
                 # Not sooner, since a download may break off; not later, since `rm` may follow at once.
-                if file.tell() == size:
-                    await note_fetched()
+                if file.tell() == size and not receipt:
+                    await repositories.mark_fetched(rt, stored, fingerprint)
                 yield chunk
 
     headers = {
         "Content-Length": str(size),
         "Content-Disposition": f'attachment; filename="{stored.id}.bundle"',
+        FINGERPRINT_HEADER: fingerprint,
     }
     return StreamingResponse(chunks(), headers=headers, media_type=_BUNDLE)
+
+
+@router.route("POST", "/sessions/{session}/bundle/receipt", members=True)
+async def post_bundle_receipt(rt: Rt, stored: TheSession, body: BundleReceipt) -> SavedBundle:
+    """Say that a bundle is safely stored. The answer names the work that no bundle can hold."""
+    await repositories.mark_fetched(rt, stored, body.fingerprint)
+    return SavedBundle(await repositories.find_unbundled(rt, stored))

@@ -26,6 +26,12 @@ from turnkeeper.workspace.carry.status import (
 )
 from turnkeeper.workspace.git import Git, Repository
 
+# Reasons for leaving a path out.
+IGNORED_FILES = "ignored"
+NESTED_REPOSITORY = "a repository of its own"
+SUBMODULE_CONTENTS = "a submodule's contents"
+UNWATCHED_CHANGES = "any change to it, which git is told not to look for"
+
 # Their plans can hold commands, so they never travel.
 _UNFINISHED = {
     "rebase-merge": "an unfinished rebase",
@@ -125,8 +131,8 @@ def _capture_files(
 
 def _reason_to_leave(entry: Entry) -> str | None:
     if entry.code == IGNORED:
-        return "ignored"
-    return "a repository of its own" if entry.path.endswith("/") else None
+        return IGNORED_FILES
+    return NESTED_REPOSITORY if entry.path.endswith("/") else None
 
 
 def _signature(root: Path, path: str) -> tuple[int, int]:
@@ -160,9 +166,9 @@ def _unseen(repository: Repository) -> Iterator[LeftOut]:
     git = repository.git()
     for path, indexed in read_index(git).items():
         if indexed.mode == GITLINK:
-            yield LeftOut(path, "a submodule's contents")
+            yield LeftOut(path, SUBMODULE_CONTENTS)
         elif indexed.unwatched and look(repository.root, path):
-            yield LeftOut(path, "any change to it, which git is told not to look for")
+            yield LeftOut(path, UNWATCHED_CHANGES)
     for name, what in _UNFINISHED.items():
         if (repository.git_dir / name).exists():
             yield LeftOut(f".git/{name}", what)
