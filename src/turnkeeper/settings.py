@@ -64,6 +64,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     kafka_options: dict[str, Any] = {}
     gc_interval: Annotated[float, Meta(ge=0)] = 3600
     gc_after: Annotated[float, Meta(ge=0)] = 3 * 86400
+    trash_days: Annotated[float, Meta(gt=0)] = 14
     retention_days: Annotated[float, Meta(gt=0)] | None = None
     database_url: Annotated[str, matching(r"^postgres(ql)?://", "a postgresql:// URL")] | None = None
     temporal: Annotated[str, matching(r"^[^/\s]+:\d+\Z", "HOST:PORT")] | None = None

@@ -332,6 +332,14 @@ def test_diff_undo_fork_handoff_and_bundle_work_from_any_server(rig, client, oth
     with refused("work_unsaved") as kept:
         other.remove_session(session)
     assert kept.value.problem.context["paths"] == ["ignored"]
+    (removed,) = other.trash(session=fork.id).items
+    assert removed.paths == ["a", "b"]
+    with refused("invalid_request"):
+        other.restore_from_trash(removed.id, directory=rig.root)
+    replaced = other.restore_from_trash(removed.id, session=session).trash
+    assert run_shell(client, model, session, "cat a b; rm b") == "two\nb\n"
+    client.restore_from_trash(replaced)
+    assert client.empty_trash(removed.id).entries == 1 and not other.trash(session=fork.id).items
 
     clone = rig.root / "clone"
     rig.git("clone", "-q", str(rig.workspace), str(clone))

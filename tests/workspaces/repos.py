@@ -10,6 +10,7 @@ from turnkeeper.workspace.checkpoints import Checkpoints, Mark
 from turnkeeper.workspace.git import Repository
 from turnkeeper.workspace.history import changes_during
 from turnkeeper.workspace.scope import Scope
+from turnkeeper.workspace.trash.entries import Cause, Trash
 
 LIMIT = 4096
 POEM = "".join(f"line {number}\n" for number in range(1, 21))
@@ -56,6 +57,14 @@ def contents(folder, without=(".git",)):
     return found
 
 
+def trashed(trash):
+    """The content of each path in the trash; of the newest entry, where several have it."""
+    entries = [(entry, entry.record()) for entry in reversed(trash.entries())]
+    return {
+        file.path: entry.blob(file.entry).read_bytes() for entry, record in entries for file in record.files
+    }
+
+
 def scope_of(folder, private=()):
     return Scope.of(Repository.find(folder), folder, private, LIMIT)
 
@@ -63,6 +72,7 @@ def scope_of(folder, private=()):
 class Session:
     def __init__(self, session_folder, workspace, private=(), seeds=None):
         self.store, self.turns = Checkpoints(session_folder), 0
+        self.trash = Trash(session_folder.parent)
         self.store.create(scope_of(workspace, private), seeds)
 
     @contextmanager
@@ -79,6 +89,6 @@ class Session:
         return {change.path: change.status for change in self.changes(turn).files}
 
     def undo(self, turn=None):
-        undone = undoing.undo(self.store, f"turn{self.turns}", turn)
+        undone = undoing.undo(self.store, f"turn{self.turns}", turn, self.trash, Cause("undo"))
         undoing.finish(self.store, undone)
         return undone

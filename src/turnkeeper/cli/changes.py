@@ -6,6 +6,7 @@ from turnkeeper.cli.output import inert, note, print_json
 from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.protocol.api import Session
 from turnkeeper.protocol.changes import Rewritten, Skipped, WorktreeInfo, described
+from turnkeeper.protocol.trash import Restored
 
 turn_option = click.option("--turn", metavar="TURN", help="A turn's id or number, or `last`.")
 
@@ -36,13 +37,18 @@ def note_skipped(skipped: list[Skipped]) -> None:
         note(f"Not covered: {described(skipped)}.")
 
 
-def report_rewritten(result: Rewritten, *, as_json: bool) -> None:
+def note_trashed(*entries: str) -> None:
+    for entry in entries:
+        note(f"What no commit has is in the trash: turnkeeper trash ls {entry}")
+
+
+def report_files(result: Rewritten | Restored, *, as_json: bool) -> None:
     if as_json:
         print_json(result)
         return
-    click.echo(
-        "\n".join(
-            [inert(result.message), *(f"  {file.status:<9}{file_name(file.path)}" for file in result.files)]
-        )
-    )
-    note_skipped(result.skipped)
+    files = (f"  {file.status:<9}{file_name(file.path)}" for file in result.files)
+    click.echo("\n".join([inert(result.message), *files]))
+    if isinstance(result, Rewritten):
+        note_skipped(result.skipped)
+    if result.trash:
+        note_trashed(result.trash)

@@ -1,7 +1,11 @@
 """The API's operations on a session's files. None has a time limit, since a repository can be large."""
 
+import os
+
 from turnkeeper.client.calls import Call, operation, route
+from turnkeeper.protocol.api import Page
 from turnkeeper.protocol.changes import Apply, Diff, Rewritten, Undo, WorktreeInfo
+from turnkeeper.protocol.trash import Emptied, Restore, Restored, TrashItem
 
 
 class ChangeOperations:
@@ -25,6 +29,27 @@ class ChangeOperations:
         return Call("POST", route("sessions", session, "undo"), Rewritten, Undo(turn=turn), timeout=None)
 
     @operation
-    def apply(self, session: str, *, all: bool = False) -> Call[Rewritten]:
+    def apply(self, session: str, *, all: bool = False, dry_run: bool = False) -> Call[Rewritten]:
         """Merge a worktree's changes into the user's checkout; with `all`, also those applied before."""
-        return Call("POST", route("sessions", session, "apply"), Rewritten, Apply(all=all), timeout=None)
+        body = Apply(all=all, dry_run=dry_run)
+        return Call("POST", route("sessions", session, "apply"), Rewritten, body, timeout=None)
+
+    @operation
+    def trash(self, *, session: str | None = None) -> Call[Page[TrashItem]]:
+        """List what commands overwrote or deleted, newest first. `session` is an id."""
+        return Call("GET", route("trash", session=session), Page[TrashItem])
+
+    @operation
+    def restore_from_trash(
+        self, entry: str, *, directory: str | os.PathLike[str] | None = None, session: str | None = None
+    ) -> Call[Restored]:
+        """Put an entry's files back where they were, under `directory`, or among a session's files."""
+        body = Restore(directory=None if directory is None else os.fspath(directory), session=session)
+        return Call("POST", route("trash", entry, "restore"), Restored, body, timeout=None)
+
+    @operation
+    def empty_trash(self, entry: str | None = None) -> Call[Emptied]:
+        """Delete one entry for good, or all of them."""
+        return Call(
+            "DELETE", route("trash") if entry is None else route("trash", entry), Emptied, timeout=None
+        )

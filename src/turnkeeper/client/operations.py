@@ -102,9 +102,13 @@ class SessionOperations:
         return Call("POST", route("sessions", session, "close"), Session)
 
     @operation
-    def remove_session(self, session: str, *, force: bool = False) -> Call[None]:
-        """Without `force`, it refuses a worktree with work that is saved nowhere else."""
-        return Call("DELETE", route("sessions", session, force=force or None), type(None))
+    def remove_session(self, session: str, *, force: bool = False, purge: bool = False) -> Call[None]:
+        """Delete a session. Its files go to the trash, unless `purge` deletes them for good.
+
+        Without `force`, it refuses a worktree or a clone with work that is saved nowhere else.
+        """
+        target = route("sessions", session, force=force or None, purge=purge or None)
+        return Call("DELETE", target, type(None), timeout=None)
 
     @operation
     def fork(self, session: str, name: str | None = None, *, key: str | None = None) -> Call[Session]:

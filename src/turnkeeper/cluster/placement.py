@@ -127,6 +127,7 @@ class TemporalPlacement:
 @asynccontextmanager
 async def cluster_runtime(storage: Storage) -> AsyncIterator[tuple[Runtime, TemporalPlacement]]:
     storage, shelf = shared(storage)
+    await storage.trash.recover()
     # Lazily, so that a server accepts turns and serves history while Temporal is down.
     placement = TemporalPlacement(storage, await temporal.connect(storage.settings, lazy=True))
     async with asyncio.TaskGroup() as tasks:

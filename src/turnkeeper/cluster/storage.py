@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from turnkeeper.cluster.saves import Saves
 from turnkeeper.cluster.shelf import SharedShelf
+from turnkeeper.cluster.trash import SharedTrash
 from turnkeeper.protocol.options import Options
 from turnkeeper.sessions.runtime import Storage
 from turnkeeper.sessions.sealing import Sealing
@@ -30,8 +31,10 @@ class _SharedSealing(Sealing):
 
 
 def shared(storage: Storage) -> tuple[Storage, SharedShelf]:
-    """With the vault and the shelf moved into the database."""
+    """With the vault, the shelf and the trash moved into the database."""
     cipher = Cipher.of(storage.settings)
     require_keys(storage.database, cipher)
     shelf = SharedShelf(storage.settings, storage.database, Saves(cipher))
-    return replace(storage, sealing=_SharedSealing(storage, cipher), shelf=shelf), shelf
+    sealing = _SharedSealing(storage, cipher)
+    trash = SharedTrash(storage.settings, storage.database, sealing.vault)
+    return replace(storage, sealing=sealing, shelf=shelf, trash=trash), shelf

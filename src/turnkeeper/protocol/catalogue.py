@@ -220,7 +220,10 @@ CATALOGUE: dict[str, Entry] = {
         "session",
         409,
         "The session has work that is saved nowhere else",
-        "Keep it with `turnkeeper apply`, or discard it with `turnkeeper rm --force`.",
+        "Keep it with `turnkeeper apply`, or move it to the trash with `turnkeeper rm --force`.",
+    ),
+    "trash_not_found": _bad_input(
+        "session", 404, "No such entry in the trash", "`turnkeeper trash ls` lists them."
     ),
     "record_incomplete": Entry(
         "session",

@@ -45,6 +45,7 @@ class Undo(Body, frozen=True):
 
 class Apply(Body, frozen=True):
     all: Annotated[bool, Meta(description="Also what was applied before")] = False
+    dry_run: Annotated[bool, Meta(description="Only say what would change, or conflict")] = False
 
 
 class Rewritten(Struct, frozen=True):
@@ -53,6 +54,8 @@ class Rewritten(Struct, frozen=True):
     files: list[FileChange]
     skipped: list[Skipped]
     message: str
+    # The entry of the trash that has what was overwritten or deleted.
+    trash: str | None = None
 
 
 class WorktreeInfo(Struct, frozen=True):

@@ -75,6 +75,8 @@ GarbageKind = Literal[
     "checkpoints",
     "temporary",
     "history",
+    "trash",
+    "duplicates",
 ]
 
 

@@ -1,7 +1,7 @@
 """What a session changed: showing it, taking it back, and bringing it into the user's checkout."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from turnkeeper.protocol import decisions as d
@@ -11,9 +11,10 @@ from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.sessions.repositories import record_change
 from turnkeeper.sessions.reserving import reserved
 from turnkeeper.sessions.runtime import Runtime, Storage
+from turnkeeper.sessions.trash_store import cause_of
 from turnkeeper.sessions.worktrees import worktree_of
 from turnkeeper.store.queries import StoredSession
-from turnkeeper.workspace import undoing
+from turnkeeper.workspace import applying, undoing
 from turnkeeper.workspace.checkpoints import Checkpoints, Step
 from turnkeeper.workspace.git import Repository, printable
 from turnkeeper.workspace.history import Changes, Patch, changes_during
@@ -41,7 +42,7 @@ async def exact_patch(rt: Storage, session: StoredSession, turn_id: str | None) 
 
 async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewritten:
     async with (
-        _alone_in(rt, session, Path(session.workspace), "an undo"),
+        alone_in(rt, session, Path(session.workspace), "an undo"),
         rt.shelf.opened(session, changing=True),
     ):
         store = await _checkpoints(rt, session)
@@ -51,7 +52,10 @@ async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewr
         if not started:
             raise TurnkeeperError.of("nothing_to_undo", "Codex has run no turn.", hint="Run a turn first.")
         last = max(started, key=lambda turn: turn.ended_seq or 0)
-        undone = await in_thread(undoing.undo, store, last.id, turn_id)
+        undone = await in_thread(
+            undoing.undo, store, last.id, turn_id, rt.trash.local, cause_of("undo", session)
+        )
+        await rt.trash.save()
         number = (await rt.queries.turn(session.id, undone.turn_id)).number
         paths = [file.path for file in undone.files]
         verb = "Brought back" if undone.redone else "Took back"
@@ -60,33 +64,46 @@ async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewr
             f"The user {verb.lower()} the changes of turn {number} to these files: {listed(paths, 100)}. "
             "Read them again before you rely on what they hold."
         )
-        data = {"turn": undone.turn_id, "redone": undone.redone, **_named(paths), "message": message}
+        data = {"turn": undone.turn_id, "redone": undone.redone, **name_paths(paths), "message": message}
         change = d.Noted("files.undone", data, tell=tell)
         await record_change(rt, session, change, lambda: undoing.finish(store, undone))
-    return Rewritten(undone.files, undone.skipped, message)
+    return Rewritten(undone.files, undone.skipped, message, undone.trashed.id if undone.trashed else None)
 
 
-async def apply(rt: Runtime, session: StoredSession, *, everything: bool) -> Rewritten:
+async def apply(rt: Runtime, session: StoredSession, *, everything: bool, dry_run: bool) -> Rewritten:
     worktree = worktree_of(rt.settings, session)
-    async with _alone_in(rt, session, worktree.checkout, "an apply"):
-        files, skipped = await in_thread(lambda: worktree.apply(everything=everything))
-        if not files:
-            return Rewritten([], skipped, f"There is nothing new to apply to {worktree.checkout}.")
-        message = f"Applied the changes to {counted(len(files), 'file')} in {worktree.checkout}."
-        data = {**_named([file.path for file in files]), "message": message}
-        await rt.journal.record(session.id, d.Noted("files.applied", data))
-    return Rewritten(files, skipped, message)
+    cause = cause_of("apply", session)
+    async with alone_in(rt, session, worktree.checkout, "an apply"):
+        applied = await in_thread(
+            lambda: applying.apply(worktree, rt.trash.local, cause, everything=everything, dry_run=dry_run)
+        )
+        if not applied.files:
+            return Rewritten([], applied.skipped, f"There is nothing new to apply to {worktree.checkout}.")
+        verb = "Would apply" if dry_run else "Applied"
+        message = f"{verb} the changes to {counted(len(applied.files), 'file')} in {worktree.checkout}."
+        if not dry_run:
+            data = {**name_paths([file.path for file in applied.files]), "message": message}
+            await rt.journal.record(session.id, d.Noted("files.applied", data))
+    return Rewritten(applied.files, applied.skipped, message, applied.trashed.id if applied.trashed else None)
 
 
 @asynccontextmanager
-async def _alone_in(rt: Runtime, session: StoredSession, folder: Path, purpose: str) -> AsyncIterator[None]:
+async def alone_in(rt: Runtime, session: StoredSession, folder: Path, purpose: str) -> AsyncIterator[None]:
+    """Hold a session and a folder, to change files there."""
     async with reserved(rt, session.id, purpose):
-        with rt.placement.hold(folder):
-            try:
-                yield
-            except OSError as error:
-                detail = f"Some files in {folder} may not have been changed: {printable(str(error))}"
-                raise TurnkeeperError.of("files_unwritable", detail) from error
+        with writing_in(rt, folder):
+            yield
+
+
+@contextmanager
+def writing_in(rt: Runtime, folder: Path) -> Iterator[None]:
+    """Keep turns out of a folder, to change files there."""
+    with rt.placement.hold(folder):
+        try:
+            yield
+        except OSError as error:
+            detail = f"The files in {folder} cannot be changed: {printable(str(error))}"
+            raise TurnkeeperError.of("files_unwritable", detail) from error
 
 
 async def _checkpoints(rt: Storage, session: StoredSession) -> Checkpoints:
@@ -131,5 +148,5 @@ def _ran_in_codex(turn: Turn) -> bool:
     return turn.started_at is not None and turn.runner.name == "codex"
 
 
-def _named(paths: list[str]) -> dict[str, object]:
+def name_paths(paths: list[str]) -> dict[str, object]:
     return {"paths": paths[:MAX_NAMED], "count": len(paths)}

@@ -1,26 +1,35 @@
 """Takes a turn's checkpoints. One that fails is a notice; the turn goes on."""
 
 import logging
+import os
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal
 
 from turnkeeper.codex.launch import plan_sandbox
+from turnkeeper.codex.rollout_files import rollout_names
 from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.changes import MAX_NAMED, Skipped, described
+from turnkeeper.protocol.changes import MAX_NAMED, Skipped, described, listed
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.protocol.options import Options
 from turnkeeper.sessions.seat import Seat
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.checkpoints import Checkpoint, Checkpoints, Mark
+from turnkeeper.workspace.duplicates import is_worth_linking, link_duplicates
 from turnkeeper.workspace.git import Repository, printable
 from turnkeeper.workspace.history import changes_during
 from turnkeeper.workspace.scope import Scope
 from turnkeeper.workspace.seeds import seeds_folder
+from turnkeeper.workspace.steps import Effects, end_turn, find_effects
 from turnkeeper.workspace.threads import in_thread
 
 log = logging.getLogger(__name__)
+
+# A turn that is ended this soon after its agent stopped gives nobody the time for an edit.
+PROMPT_END_SECONDS = 0.3
+SESSIONS_COMPARED = 8
 
 
 def scope_for(settings: Settings, session_id: str, workspace: Path, options: Options) -> Scope | None:
@@ -101,10 +110,55 @@ class _Turn:
         # After a crash, the one taken then is truer than a new one.
         noted = [] if steps[0].after else self._take("after")
         (step,) = self._store.steps(self._id)
-        if files := changes_during(self._store, [step.span] if step.changed else []).files:
+        self._link_equal_content()
+        if not step.changed:
+            return noted
+        noted += self._name_losses(find_effects(self._store, *step.span))
+        if files := changes_during(self._store, [step.span]).files:
             paths = [printable(change.path) for change in files[:MAX_NAMED]]
             noted.append(d.Noted("files.changed", {"paths": paths, "count": len(files)}, self._id))
         return noted
+
+    def _name_losses(self, effects: Effects) -> list[d.Noted]:
+        """Say what the turn did to files that no diff shows."""
+        deleted = [
+            change.path for change in effects.changes if not change.new and effects.is_ignored(change.path)
+        ]
+        destroyed = [path for path, how in effects.unrecoverable.items() if how != "changed"]
+        sentences = (
+            ("ignored_deleted", deleted, "The turn deleted ignored files, which `undo` can bring back"),
+            (
+                "files_destroyed",
+                destroyed,
+                "The turn deleted or overwrote files that `undo` cannot bring back",
+            ),
+        )
+        return [
+            d.notice(code, f"{sentence}: {listed(names)}.", turn_id=self._id, paths=names[:MAX_NAMED])
+            for code, paths, sentence in sentences
+            if (names := sorted(map(printable, paths)))
+        ]
+
+    def _link_equal_content(self) -> None:
+        """A first checkpoint stores the untracked files, as those of the latest sessions did."""
+        objects = self._store.folder / "objects"
+        if self._first and is_worth_linking(objects):
+            sessions = self._seat.rt.settings.sessions
+            latest = sorted(os.listdir(sessions))[-SESSIONS_COMPARED:]
+            others = (
+                Checkpoints(sessions / name).folder / "objects" for name in latest if name != self._seat.id
+            )
+            link_duplicates([*others, objects])
+
+    def _agent_stopped_at(self) -> float | None:
+        """When the agent last did anything, if that is known and was not just now."""
+        turn = self._seat.turn
+        if turn.tools and (turn.stop or not turn.outcome):
+            # A command may have written until it was ended.
+            return None
+        rollouts = self._seat.rt.settings.rollouts(self._seat.id)
+        last = max(((rollouts / name).stat().st_mtime for name in rollout_names(rollouts)), default=0)
+        return last if turn.started_at < last < time.time() - PROMPT_END_SECONDS else None
 
     def _opened(self) -> bool:
         seat, settings = self._seat, self._seat.rt.settings
@@ -116,11 +170,15 @@ class _Turn:
         return scope is not None
 
     def _take(self, side: Literal["before", "after"]) -> list[d.Noted]:
+        stopped_at = self._agent_stopped_at() if side == "after" else None
         with self._store.held():
             taken = self._store.take()
             new = self._newly_skipped(taken) if taken.gaps.skipped else []
+            commit = taken.commit
+            if stopped_at:
+                commit = end_turn(self._store, self._store.steps(self._id)[0].before, taken, stopped_at)
             # The second mark flushes the first, which keeps the disk off the way to the first token.
-            self._store.mark(Mark(self._id, side, taken.commit), durable=side == "after")
+            self._store.mark(Mark(self._id, side, commit), durable=side == "after")
         if not new:
             return []
         message, paths = f"Checkpoints leave out {described(new)}.", [item.path for item in new[:MAX_NAMED]]

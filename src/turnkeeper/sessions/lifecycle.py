@@ -17,6 +17,7 @@ from turnkeeper.protocol.records import Past, Record, decided
 from turnkeeper.protocol.reducer import reduce
 from turnkeeper.protocol.sources import Source
 from turnkeeper.protocol.state import State
+from turnkeeper.sessions.discarding import trash_files
 from turnkeeper.sessions.erasing import erase_journal
 from turnkeeper.sessions.ids import new_id
 from turnkeeper.sessions.repeats import earlier, once
@@ -197,8 +198,13 @@ async def close(rt: Runtime, session: StoredSession) -> StoredSession:
     return await settled(rt, session.id, lambda state: not state.needs_host)
 
 
-async def remove(rt: Runtime, session: StoredSession, *, force: bool = False) -> None:
-    """Without `force`, it refuses a worktree or a clone with work that is saved nowhere else."""
+async def remove(
+    rt: Runtime, session: StoredSession, *, force: bool = False, purge: bool = False, operation: str = "rm"
+) -> None:
+    """Delete a session. Its files go to the trash, unless `purge` deletes them and its entries there.
+
+    Without `force`, it refuses a worktree or a clone with work that is saved nowhere else.
+    """
     if not force:
         await require_saved(rt.settings, session.id)
         await require_fetched(rt, session)
@@ -207,8 +213,14 @@ async def remove(rt: Runtime, session: StoredSession, *, force: bool = False) ->
         # Its turn, or a command in the background, worked on until now.
         await require_saved(rt.settings, session.id)
         await require_fetched(rt, session)
+    if not purge:
+        async with reserved(rt, session.id, "its removal"):
+            await trash_files(rt, session, operation)
     await erase_journal(rt, session.id, force=force)
     await _remove_files(rt, session.id)
+    for record in await rt.trash.records() if purge else ():
+        if record.cause.session_id == session.id:
+            await rt.trash.remove(record.id)
 
 
 async def _remove_files(rt: Storage, session_id: str) -> None:

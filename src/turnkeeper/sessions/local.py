@@ -165,6 +165,7 @@ async def local_runtime(storage: Storage) -> AsyncIterator[tuple[Runtime, LocalH
         filling = tasks.create_task(hosts.spares.keep_filled())
         try:
             await release_dead_leases(storage)
+            await storage.trash.recover()
             await hosts.recover()
             yield Runtime(**vars(storage), placement=hosts), hosts
         finally:

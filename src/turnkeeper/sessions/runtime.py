@@ -9,6 +9,7 @@ from typing import Protocol
 from turnkeeper.protocol.options import Options
 from turnkeeper.sessions.sealing import Sealing
 from turnkeeper.sessions.shelf import Shelf
+from turnkeeper.sessions.trash_store import TrashStore
 from turnkeeper.settings import Settings
 from turnkeeper.store.database import Database, open_engine
 from turnkeeper.store.journal import Journal
@@ -24,6 +25,7 @@ class Storage:
     queries: Queries
     sealing: Sealing
     shelf: Shelf
+    trash: TrashStore
 
 
 @contextmanager
@@ -33,7 +35,7 @@ def open_storage(settings: Settings, worker: str | None = None) -> Iterator[Stor
     try:
         journal, queries = Journal(database, worker), Queries(database, settings.home, worker)
         sealing = Sealing(FileVault(settings), journal, settings)
-        yield Storage(settings, database, journal, queries, sealing, Shelf(settings))
+        yield Storage(settings, database, journal, queries, sealing, Shelf(settings), TrashStore(settings))
     finally:
         database.close()
 

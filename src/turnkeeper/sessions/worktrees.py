@@ -26,11 +26,12 @@ from turnkeeper.workspace.git import Repository, printable
 from turnkeeper.workspace.scope import prefix_of
 from turnkeeper.workspace.seeds import Seed
 from turnkeeper.workspace.threads import in_thread
+from turnkeeper.workspace.unsaved import unsaved_work
 from turnkeeper.workspace.worktrees import Plan, Worktree
 
 _HOW_TO_SAVE = (
     "Keep it with `turnkeeper apply`, copying any ignored or skipped files yourself, "
-    "or discard it with `turnkeeper rm --force`."
+    "or move it to the trash with `turnkeeper rm --force`."
 )
 
 
@@ -88,7 +89,7 @@ async def place_fork(
 async def require_saved(settings: Settings, session_id: str) -> None:
     worktree = Worktree.of(settings.session_folder(session_id))
     try:
-        paths = await in_thread(worktree.unsaved) if worktree else []
+        paths = await in_thread(unsaved_work, worktree) if worktree else []
     except (TurnkeeperError, OSError) as error:
         detail = f"Whether its work is saved is unknown. {printable(str(error))}"
         raise TurnkeeperError.of("work_unsaved", detail) from error
@@ -98,9 +99,9 @@ async def require_saved(settings: Settings, session_id: str) -> None:
 
 
 def remove_session_folder(folder: Path) -> None:
-    """With its worktree's entry in the user's repository, and a seed that only it used. It blocks."""
+    """Delete it for good, with its worktree's entry in the user's repository. It blocks."""
     if worktree := Worktree.of(folder):
-        worktree.remove()
+        worktree.delete()
     seed = Seed.of(Checkpoints(folder).folder)
     remove_tree(folder)
     if seed and seed.folder.exists():

@@ -5,11 +5,10 @@ Objects are written before HEAD, and HEAD before a mark, so a crash leaves only 
 """
 
 import contextlib
-import json
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,8 +20,11 @@ from msgspec import Struct
 
 from turnkeeper.files import remove_tree, write_private
 from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.workspace import path_json
 from turnkeeper.workspace.git import Git, TooSlow, locked
-from turnkeeper.workspace.objects import read_commits, scratch_folder
+from turnkeeper.workspace.ignored import stamp_outside
+from turnkeeper.workspace.objects import Entry, algorithm_of, read_commits, scratch_folder, write_tree
+from turnkeeper.workspace.permissions import read_permissions, watching_refresh
 from turnkeeper.workspace.scanning import Scan
 from turnkeeper.workspace.scope import Gaps, Scope
 from turnkeeper.workspace.seeding import config_for, copy_tracked, share_objects
@@ -69,11 +71,8 @@ class Checkpoint(Struct, frozen=True):
     gaps: Gaps
     # Of the user's index, to tell when it has changed.
     index_time: int = 0
-
-
-def _encode(value: Struct) -> bytes:
-    # Unlike msgspec, it carries a file name that is not UTF-8.
-    return json.dumps(msgspec.to_builtins(value)).encode()
+    # Files that had only just changed, so that git might miss a `chmod` of them. None stands for all.
+    recent: list[str] | None = None
 
 
 class Checkpoints:
@@ -142,9 +141,22 @@ class Checkpoints:
     def latest(self) -> Checkpoint | None:
         """What `take` last returned, unless a crash lost that."""
         with contextlib.suppress(FileNotFoundError, ValueError):
-            found = msgspec.convert(json.loads((self.folder / "latest.json").read_bytes()), Checkpoint)
+            found = path_json.decode((self.folder / "latest.json").read_bytes(), Checkpoint)
             return found if found.commit == self.head() else None
         return None
+
+    def revise(self, taken: Checkpoint, entries: Mapping[str, Entry | None], gaps: Gaps) -> str:
+        """Commit the latest checkpoint again with other entries and gaps, for a mark to name."""
+        with self.held():
+            revised = self._commit(gaps, taken.commit, write_tree(self.git, entries, taken.commit))
+            # HEAD must lead to every mark's commit, and go on matching the index.
+            self._remember(msgspec.structs.replace(taken, commit=self._commit(taken.gaps, revised)))
+        return revised
+
+    @property
+    def algorithm(self) -> str:
+        """The hash that names its objects."""
+        return algorithm_of(self.head())
 
     def head(self) -> str:
         return (self.folder / "HEAD").read_text().strip()
@@ -154,7 +166,7 @@ class Checkpoints:
 
     def gaps(self, commits: set[str]) -> dict[str, Gaps]:
         messages = read_commits(self.git, commits)
-        return {commit: msgspec.convert(json.loads(message), Gaps) for commit, message in messages}
+        return {commit: path_json.decode(message, Gaps) for commit, message in messages}
 
     def mark(self, mark: Mark, *, durable: bool = True) -> None:
         with open(self.folder / "marks", "ab") as file:
@@ -199,6 +211,11 @@ class Checkpoints:
         with self.held():
             self.scope = scope
             self._working.run("checkout-index", "--all", "--force", "--index")
+            if latest := self.latest():
+                for path, bits in latest.gaps.permissions.unusual.items() if latest.gaps.permissions else ():
+                    with contextlib.suppress(FileNotFoundError):
+                        os.chmod(f"{scope.root}/{path}", bits | (0o700 if path.endswith("/") else 0o400))
+                self._remember(msgspec.structs.replace(latest, recent=None))
             self._save_scope()
 
     def share(self, other: "Checkpoints") -> None:
@@ -228,7 +245,9 @@ class Checkpoints:
             if lasting and time.time_ns() - index_time > 1e9:
                 # Git doubts a file that is not a second older than the index. Each session would read it.
                 self._working.attempt("update-index", "-q", "--refresh")
-            self._remember(Checkpoint(self._commit(Gaps(), parent=None), Gaps(), index_time if whole else 0))
+            permissions, recent = read_permissions(self._working)
+            gaps = Gaps(regenerable=[], permissions=permissions)
+            self._remember(Checkpoint(self._commit(gaps, None), gaps, index_time if whole else 0, recent))
             self._save_scope()
 
     def _save_scope(self) -> None:
@@ -238,23 +257,38 @@ class Checkpoints:
         latest, index_time = self.latest(), self.scope.index_time()
         scan = Scan(self._working, self.scope)
         last = latest.gaps if latest else Gaps()
-        gaps = scan.run(last, newly_tracked=latest is None or latest.index_time != index_time)
-        if latest and not scan.changed and gaps == latest.gaps:
-            taken = Checkpoint(latest.commit, gaps, index_time)
+        with watching_refresh(self._working) as refreshed:
+            gaps = scan.run(last, newly_tracked=latest is None or latest.index_time != index_time)
+            touched = scan.updated | refreshed()
+        if latest and latest.recent is not None:
+            permissions, recent = read_permissions(
+                self._working, last.permissions, {*touched, *latest.recent}
+            )
         else:
-            taken = Checkpoint(self._commit(gaps, parent=self.head()), gaps, index_time)
+            permissions, recent = read_permissions(self._working)
+        stamps, regenerable = stamp_outside(self.git, self.scope, gaps, last.stamps, self.algorithm)
+        gaps = msgspec.structs.replace(gaps, stamps=stamps, regenerable=regenerable, permissions=permissions)
+        if latest and not scan.changed and gaps == latest.gaps:
+            taken = Checkpoint(latest.commit, gaps, index_time, recent)
+        else:
+            taken = Checkpoint(self._commit(gaps, self.head()), gaps, index_time, recent)
         if taken != latest:
             self._remember(taken)
         return taken
 
-    def _commit(self, gaps: Gaps, parent: str | None) -> str:
-        git, parents = replace(self.git, env=_AUTHOR), ["-p", parent] if parent else []
-        commit = git.text("commit-tree", *parents, git.text("write-tree"), input=_encode(gaps))
-        self.set_head(commit)
+    def _commit(self, gaps: Gaps, parent: str | None, tree: str | None = None) -> str:
+        """Commit a tree. By default it is the index, and then HEAD moves there."""
+        git = replace(self.git, env=_AUTHOR)
+        parents = ["-p", parent] if parent else []
+        commit = git.text(
+            "commit-tree", *parents, tree or git.text("write-tree"), input=path_json.encode(gaps)
+        )
+        if tree is None:
+            self.set_head(commit)
         return commit
 
     def _remember(self, checkpoint: Checkpoint) -> None:
-        write_private(self.folder / "latest.json", _encode(checkpoint), durable=False)
+        write_private(self.folder / "latest.json", path_json.encode(checkpoint), durable=False)
 
 
 def _copy_new(source: str, target: str) -> None:

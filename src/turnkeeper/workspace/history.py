@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from turnkeeper.protocol.changes import FileDiff, Skipped
 from turnkeeper.workspace.checkpoints import Checkpoints
@@ -17,7 +17,7 @@ from turnkeeper.workspace.objects import (
     write_blob,
     write_tree,
 )
-from turnkeeper.workspace.scope import is_among
+from turnkeeper.workspace.scope import Gaps, is_among
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,13 @@ class Changes:
     files: list[Change]
     skipped: list[Skipped]
 
-    def reversed(self) -> "Changes":
-        return Changes([change.reversed() for change in self.files], self.skipped)
+
+def with_permissions(change: Change, before: Gaps, after: Gaps) -> Change:
+    return replace(
+        change,
+        old_permissions=before.permissions_of(change.path, change.old),
+        new_permissions=after.permissions_of(change.path, change.new),
+    )
 
 
 def changes_during(store: Checkpoints, spans: Iterable[tuple[str, str]]) -> Changes:
@@ -41,6 +46,7 @@ def changes_during(store: Checkpoints, spans: Iterable[tuple[str, str]]) -> Chan
         absent = set(gaps[before].absent)
         for change in changes:
             path = change.path
+            change = with_permissions(change, gaps[before], gaps[after])
             if change.old is None and is_among(path, unseen) and path not in absent:
                 # It may have been there all along, as `.env` is when its rule goes: undo must not delete it.
                 skipped.setdefault(path, "it was ignored or skipped before")
@@ -56,15 +62,15 @@ def _followed_by(git: Git, first: Change, second: Change) -> Change:
     """One change for two. What the user did between them is moved to before both."""
     start, left, found = first.old, first.new, second.old
     if left == found or (start is None and left and found):
-        return Change(first.path, start, second.new)
+        return replace(second, old=start, old_permissions=first.old_permissions)
     if not (start and left and found) or LINK in (start.mode, left.mode, found.mode):
         return second
     with read_blobs(git, (start, left, found)) as blobs:
-        merged = merge_text(git, blobs[start], blobs[left], blobs[found], force=True)
+        merged = merge_text(git, *map(blobs.for_merge, (start, left, found)), force=True)
     if merged is None:
         return second
     mode = start.mode if left.mode == found.mode else found.mode
-    return Change(first.path, Entry(mode, write_blob(git, merged)), second.new)
+    return replace(second, old=Entry(mode, write_blob(git, merged)))
 
 
 class Patch:

@@ -1,29 +1,53 @@
 """Makes changes to a working tree that has edits of its own: all of them, or on a conflict none."""
 
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
-from turnkeeper.protocol.changes import MAX_NAMED, FileChange, FileStatus, listed
+from turnkeeper.protocol.changes import MAX_NAMED, FileChange, listed
 from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.workspace.git import Git, printable
 from turnkeeper.workspace.objects import (
     EXECUTABLE,
     FILE,
+    MAX_MERGED_BYTES,
     Change,
     Entry,
-    holds,
+    algorithm_of,
     merge_text,
     read_blobs,
     write_blob,
 )
-from turnkeeper.workspace.tree import Version, WorkingTree
+from turnkeeper.workspace.scope import with_execute
+from turnkeeper.workspace.trash.entries import Edit, Record
+from turnkeeper.workspace.trash.rewriting import ChangedMeanwhile, Rewriter
+from turnkeeper.workspace.tree import FolderPermissions, Version, WorkingTree
+
+T = TypeVar("T")
+
+ATTEMPTS = 3
 
 
-@dataclass(frozen=True)
-class Edit:
-    path: str
-    status: FileStatus
-    entry: Entry | None
+def conflict(what: str, paths: list[str], hint: str | None = None) -> TurnkeeperError:
+    names = sorted(map(printable, paths))
+    return TurnkeeperError.of(
+        "changes_conflict", f"{what}: {listed(names)}.", hint=hint, paths=names[:MAX_NAMED]
+    )
+
+
+def until_undisturbed(plan_and_write: Callable[[], T]) -> T:
+    """Start again when a file is saved meanwhile, so that the new plan merges it or names it."""
+    for _ in range(ATTEMPTS):
+        try:
+            return plan_and_write()
+        except ChangedMeanwhile as changed:
+            path = changed.path
+    raise conflict("Being written to", [path], hint="No file was changed. Try again once it has settled.")
+
+
+def describe(edits: list[Edit]) -> list[FileChange]:
+    return [FileChange(printable(edit.path), Change(edit.path, edit.old, edit.new).status) for edit in edits]
 
 
 @dataclass
@@ -40,60 +64,62 @@ class Merge:
         merge = cls(git, WorkingTree(root))
         for change in changes:
             merge._consider(change)
-        deleted = {edit.path for edit in merge.edits if edit.entry is None}
-        for edit in merge.edits:
-            if edit.status == "added" and any(
-                path not in deleted for path in merge.tree.in_the_way(edit.path)
-            ):
-                merge.conflicts.append(edit.path)
+        deleted = {edit.path for edit in merge.edits if edit.new is None}
+        added = (edit.path for edit in merge.edits if edit.old is None)
+        blocked = {path for path in added if not deleted.issuperset(merge.tree.in_the_way(path))}
+        merge.edits = [edit for edit in merge.edits if edit.path not in blocked]
+        merge.conflicts += blocked
         return merge
 
-    def require_clean(self) -> None:
-        if paths := sorted(map(printable, self.conflicts)):
-            detail = f"Also edited in {self.tree.root}: {listed(paths)}."
-            raise TurnkeeperError.of("changes_conflict", detail, paths=paths[:MAX_NAMED])
+    def require_clean(self, but_for: Container[str] = ()) -> None:
+        if paths := [path for path in self.conflicts if path not in but_for]:
+            raise conflict(f"Also edited in {self.tree.root}", paths)
 
-    def write(self, *, keep: str = "") -> list[FileChange]:
-        """`keep` is a folder that stays even if it is left empty."""
-        self.require_clean()
-        with read_blobs(self.git, (edit.entry for edit in self.edits)) as blobs:
-            # Deletions first, since a folder may become a file or a file a folder.
-            for edit in sorted(self.edits, key=lambda edit: edit.entry is not None):
-                if edit.entry:
-                    self.tree.write(edit.path, Version(edit.entry.mode, blobs[edit.entry]))
-                else:
-                    self.tree.delete(edit.path, keep=keep)
-        return [FileChange(printable(edit.path), edit.status) for edit in self.edits]
+    def write(self, rewriter: Rewriter, folders: FolderPermissions) -> Record | None:
+        with read_blobs(self.git, (edit.new for edit in self.edits)) as blobs:
+            return rewriter.rewrite(self.edits, blobs.chunks, folders)
 
     def _consider(self, change: Change) -> None:
-        found = self.tree.read(change.path)
-        if is_version(found, change.new):
-            return
-        if is_version(found, change.old):
-            self.edits.append(Edit(change.path, change.status, change.new))
-        elif not (
-            found and change.old and change.new and (both := self._both(found, change.old, change.new))
-        ):
-            self.conflicts.append(change.path)
-        elif both != found:
-            self.edits.append(
-                Edit(change.path, "modified", Entry(both.mode, write_blob(self.git, both.content)))
+        either = change.old or change.new
+        assert either
+        found = self.tree.version(change.path, algorithm_of(either.blob))
+        present = found.entry if found else None
+        result = change.new
+        if present not in (change.old, change.new):
+            result = (
+                found and change.old and change.new and self._both(change.path, found, change.old, change.new)
             )
+            if not result:
+                self.conflicts.append(change.path)
+                return
+        permissions = _new_permissions(change, found, result)
+        if result != present or (found and permissions not in (None, found.permissions)):
+            self.edits.append(Edit(change.path, present, result, permissions))
 
-    def _both(self, found: Version, old: Entry, new: Entry) -> Version | None:
-        if not {found.mode, old.mode, new.mode} <= {FILE, EXECUTABLE}:
+    def _both(self, path: str, found: Version, old: Entry, new: Entry) -> Entry | None:
+        present = found.entry
+        if not {present.mode, old.mode, new.mode} <= {FILE, EXECUTABLE}:
             return None
-        mode = found.mode if old.mode == new.mode else new.mode
-        if old.blob == new.blob or holds(new, found.content):
-            return Version(mode, found.content)
+        mode = present.mode if old.mode == new.mode else new.mode
+        if new.blob in (old.blob, present.blob):
+            return Entry(mode, present.blob)
+        if old.blob == present.blob:
+            return Entry(mode, new.blob)
         with read_blobs(self.git, (old, new)) as blobs:
-            if holds(old, found.content):
-                return Version(mode, blobs[new])
-            merged = merge_text(self.git, found.content, blobs[old], blobs[new])
-        return None if merged is None else Version(mode, merged)
+            ours = self.tree.read(path, MAX_MERGED_BYTES)
+            merged = merge_text(self.git, ours, blobs.for_merge(old), blobs.for_merge(new))
+        return None if merged is None else Entry(mode, write_blob(self.git, merged))
 
 
-def is_version(found: Version | None, entry: Entry | None) -> bool:
-    if found is None or entry is None:
-        return found is None and entry is None
-    return found.mode == entry.mode and holds(entry, found.content)
+def _new_permissions(change: Change, found: Version | None, result: Entry | None) -> int | None:
+    """None leaves a file its own: it gets others only where the change set them and nobody else has."""
+    wanted = change.new_permissions
+    if wanted is None or result is None or found is None or found.entry.mode not in (FILE, EXECUTABLE):
+        return wanted
+    if change.old_permissions == wanted or change.old_permissions != found.permissions:
+        return None
+    return (
+        wanted
+        if change.new and result.mode == change.new.mode
+        else with_execute(wanted, result.mode == EXECUTABLE)
+    )

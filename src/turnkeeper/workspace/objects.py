@@ -1,7 +1,9 @@
 """Trees and blobs in a git folder of ours."""
 
 import hashlib
+import io
 import os
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +15,9 @@ from turnkeeper.protocol.changes import FileStatus
 from turnkeeper.workspace.git import Git, join_paths, split_paths
 
 FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
+CHUNK = 1 << 20
+# Merging holds three versions in memory.
+MAX_MERGED_BYTES = 32 << 20
 _COMPARE = ("diff-tree", "-r", "-z", "--no-renames")
 
 
@@ -26,13 +31,16 @@ class Change:
     path: str
     old: Entry | None
     new: Entry | None
+    # Git records only whether a file is executable. None where they are unknown.
+    old_permissions: int | None = None
+    new_permissions: int | None = None
 
     @property
     def status(self) -> FileStatus:
         return "added" if self.old is None else "deleted" if self.new is None else "modified"
 
     def reversed(self) -> "Change":
-        return Change(self.path, self.new, self.old)
+        return Change(self.path, self.new, self.old, self.new_permissions, self.old_permissions)
 
 
 def compare(git: Git, old: str, new: str) -> list[Change]:
@@ -62,11 +70,37 @@ def _entry(mode: str, blob: str) -> Entry | None:
     return Entry(mode, blob) if int(mode) else None
 
 
-def holds(entry: Entry, content: bytes) -> bool:
-    """Whether this is the entry's content, found without asking git."""
-    digest = hashlib.new("sha1" if len(entry.blob) == 40 else "sha256", b"blob %d\0" % len(content))
-    digest.update(content)
-    return digest.hexdigest() == entry.blob
+def git_mode(mode: int) -> str:
+    """Git's mode for that of a file or a link."""
+    return LINK if stat.S_ISLNK(mode) else EXECUTABLE if mode & stat.S_IXUSR else FILE
+
+
+def algorithm_of(object_id: str) -> str:
+    return "sha1" if len(object_id) == 40 else "sha256"
+
+
+def blob_id(content: IO[bytes], algorithm: str) -> str:
+    """Compute the id that git would give a file, in constant memory."""
+    digest = hashlib.new(algorithm, b"blob %d\0" % content.seek(0, os.SEEK_END))
+    content.seek(0)
+    while chunk := content.read(CHUNK):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def list_tree(git: Git, commit: str) -> dict[str, Entry]:
+    entries = {}
+    for line in git.paths("ls-tree", "-r", "-z", "--full-tree", commit):
+        summary, _, path = line.partition("\t")
+        mode, _, blob = summary.split()
+        entries[path] = Entry(mode, blob)
+    return entries
+
+
+def missing_blobs(git: Git, blobs: Iterable[str]) -> set[str]:
+    asked = "".join(f"{blob}\n" for blob in blobs).encode()
+    answers = git.text("cat-file", "--batch-check", input=asked).splitlines() if asked else []
+    return {answer.split()[0] for answer in answers if answer.endswith(" missing")}
 
 
 def read_commits(git: Git, commits: Iterable[str]) -> Iterator[tuple[str, str]]:
@@ -78,8 +112,16 @@ def read_commits(git: Git, commits: Iterable[str]) -> Iterator[tuple[str, str]]:
             yield commit, message
 
 
-def write_blob(git: Git, content: bytes) -> str:
-    return git.text("hash-object", "-w", "--stdin", input=content)
+def write_blob(git: Git, content: bytes | IO[bytes]) -> str:
+    return git.run("hash-object", "-w", "--stdin", input=content).decode().strip()
+
+
+def write_blobs(git: Git, contents: list[bytes], algorithm: str) -> list[str]:
+    """Store many small files with one process, and return their ids."""
+    if contents:
+        stream = b"".join(b"blob\ndata %d\n%b\n" % (len(content), content) for content in contents)
+        git.run("fast-import", "--quiet", input=stream)
+    return [blob_id(io.BytesIO(content), algorithm) for content in contents]
 
 
 @contextmanager
@@ -89,44 +131,60 @@ def scratch_folder(git: Git) -> Iterator[Path]:
         yield Path(folder)
 
 
-def write_tree(git: Git, entries: Mapping[str, Entry | None]) -> str:
+def write_tree(git: Git, entries: Mapping[str, Entry | None], base: str | None = None) -> str:
+    """Store a tree of these entries, or that of the commit `base` with these entries replaced."""
     with scratch_folder(git) as folder:
         git = replace(git, index=folder / "index")
-        lines = (f"{entry.mode} {entry.blob}\t{path}" for path, entry in sorted(entries.items()) if entry)
+        lines = [f"{entry.mode} {entry.blob}\t{path}" for path, entry in sorted(entries.items()) if entry]
+        if base:
+            git.run("read-tree", base)
+            lines[:0] = (f"0 {base}\t{path}" for path in entries)
         git.run("update-index", "-z", "--index-info", input=join_paths(lines))
         return git.text("write-tree")
 
 
 class Blobs:
-    """Many blobs from one git process, with only one in memory at a time."""
+    """Many blobs from one git process, kept on disk until they are read."""
 
     def __init__(self, git: Git, entries: Iterable[Entry | None], spool: IO[bytes]) -> None:
         wanted = {entry.blob for entry in entries if entry}
-        git.run("cat-file", "--batch", input="".join(f"{blob}\n" for blob in wanted).encode(), output=spool)
+        if asked := "".join(f"{blob}\n" for blob in wanted).encode():
+            git.run("cat-file", "--batch", input=asked, output=spool)
         self._spool, self._places = spool, {}
         spool.seek(0)
         while header := spool.readline().split():
-            if header[1] == b"blob":
+            if header[1] != b"missing":
                 self._places[header[0].decode()] = spool.tell(), int(header[2])
                 spool.seek(int(header[2]) + 1, os.SEEK_CUR)
 
-    def __getitem__(self, entry: Entry) -> bytes:
+    def chunks(self, entry: Entry) -> Iterator[bytes]:
         start, size = self._places[entry.blob]
         self._spool.seek(start)
-        return self._spool.read(size)
+        for left in range(size, 0, -CHUNK):
+            yield self._spool.read(min(left, CHUNK))
+
+    def for_merge(self, entry: Entry) -> bytes | None:
+        """The whole content, unless it is missing or too large to merge."""
+        place = self._places.get(entry.blob)
+        return b"".join(self.chunks(entry)) if place and place[1] <= MAX_MERGED_BYTES else None
 
 
 @contextmanager
-def read_blobs(git: Git, entries: Iterable[Entry | None]) -> Iterator[Blobs]:
-    with tempfile.TemporaryFile(dir=git.git_dir) as spool:
+def read_blobs(git: Git, entries: Iterable[Entry | None], scratch: Path | None = None) -> Iterator[Blobs]:
+    """`scratch` is the folder to spool them in, where the git folder is not ours."""
+    with tempfile.TemporaryFile(dir=scratch or git.git_dir) as spool:
         yield Blobs(git, entries, spool)
 
 
-def merge_text(git: Git, ours: bytes, base: bytes, theirs: bytes, *, force: bool = False) -> bytes | None:
-    """Both sides' edits; None for binary content or a conflict. With `force`, theirs wins a conflict."""
+def merge_text(
+    git: Git, ours: bytes | None, base: bytes | None, theirs: bytes | None, *, force: bool = False
+) -> bytes | None:
+    """Both sides' edits; None for missing or binary content, or a conflict. With `force`, theirs wins."""
+    if ours is None or base is None or theirs is None:
+        return None
     with scratch_folder(git) as folder:
         files = {folder / "ours": ours, folder / "base": base, folder / "theirs": theirs}
         for file, content in files.items():
             file.write_bytes(content)
-        merged = git.attempt("merge-file", "-p", *["--theirs"] * force, *map(str, files))
+        merged = git.attempt("merge-file", "-p", *(["--theirs"] if force else []), *map(str, files))
     return None if merged.returncode else merged.stdout

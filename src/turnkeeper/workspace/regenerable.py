@@ -3,6 +3,9 @@
 import os
 from pathlib import Path
 
+from turnkeeper.workspace.git import Git
+from turnkeeper.workspace.scope import folders_of
+
 _NAMES = frozenset(
     {"node_modules", ".next", ".nuxt", ".turbo", ".parcel-cache", ".svelte-kit", ".gradle", ".hypothesis"}
     | {".venv", ".tox", ".nox", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
@@ -15,3 +18,26 @@ def is_regenerable(folder: Path) -> bool:
     return folder.name in _NAMES or any(
         os.path.lexists(folder / sign) for sign in _SIGNS.get(folder.name, ())
     )
+
+
+def is_made_again(root: Path, path: str) -> bool:
+    """Whether an ignored file or folder is compiled Python, or lies in a regenerable folder."""
+    if path.endswith(".pyc"):
+        return True
+    names = ((folder, os.path.basename(folder[:-1])) for folder in folders_of(path))
+    return any(name in _NAMES or (name in _SIGNS and is_regenerable(root / folder)) for folder, name in names)
+
+
+def find_regenerable(git: Git) -> list[Path]:
+    """Those that git ignores whole, so a tracked file, or source of the same name, is never among them."""
+    ignored = git.paths("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    found: list[Path] = []
+    for folder in sorted(git.folder / path for path in ignored if path.endswith("/")):
+        if is_regenerable(folder) and not (found and folder.is_relative_to(found[-1])):
+            found.append(folder)
+    return found
+
+
+def holds_repository(folder: Path) -> bool:
+    """An editable install puts a clone, which may have work in it, inside a virtual environment."""
+    return any(".git" in folders or ".git" in files for _, folders, files in os.walk(folder))

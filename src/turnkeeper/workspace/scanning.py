@@ -18,7 +18,7 @@ _STATUS_TIMEOUT = 120
 # How many times the limit for one file the new files in a folder may add up to.
 FOLDER_FACTOR = 25
 # Under WSL, `apply` would write such a path into the git folder of a checkout on a Windows drive.
-_GIT_ON_NTFS = re.compile(r"(?:^|[/\\])(?:\.git|git~1)[. ]*(?:$|[/\\:])", re.IGNORECASE)
+GIT_ON_NTFS = re.compile(r"(?:^|[/\\])(?:\.git|git~1)[. ]*(?:$|[/\\:])", re.IGNORECASE)
 
 
 class Scan:
@@ -32,6 +32,11 @@ class Scan:
         self._skipped: dict[str, str] = {}
         # Whether the index may now differ from HEAD.
         self.changed = False
+
+    @property
+    def updated(self) -> set[str]:
+        """The paths that were written to the index, or dropped from it."""
+        return {*self._add, *self._drop}
 
     def run(self, last: Gaps, *, newly_tracked: bool) -> Gaps:
         """`newly_tracked` says that the user may have added an ignored file by force."""
@@ -109,7 +114,7 @@ class Scan:
 
     def _reason_to_skip(self, path: str, found: os.stat_result) -> str | None:
         file, limit = f"{self._scope.root}/{path}", self._scope.max_untracked_bytes
-        if _GIT_ON_NTFS.search(path):
+        if GIT_ON_NTFS.search(path):
             return "a name that Windows takes for .git"
         if stat.S_ISLNK(found.st_mode):
             return None

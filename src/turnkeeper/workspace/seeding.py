@@ -20,6 +20,7 @@ repositoryFormatVersion = 1
 fsync = objects
 fsyncMethod = batch
 looseCompression = 1
+bigFileThreshold = 32m
 splitIndex = false
 untrackedCache = false
 protectNTFS = false

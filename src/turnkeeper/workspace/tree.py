@@ -1,51 +1,104 @@
-"""Reads and writes files in a working tree without ever following a link.
+"""Reads the files of a working tree without ever following a link.
 
 This runs outside the sandbox, while a command left in the background may swap a folder for a link.
 """
 
 import contextlib
+import hashlib
+import io
 import os
-import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
-from turnkeeper.workspace.objects import EXECUTABLE, FILE, LINK
+from turnkeeper.workspace.objects import Entry, blob_id, git_mode
 from turnkeeper.workspace.scope import folders_of
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
+FolderPermissions = Callable[[str], int]
+
 
 class Version(NamedTuple):
-    mode: str
-    content: bytes
+    """A file as it is on disk."""
+
+    entry: Entry
+    permissions: int
+    size: int
 
 
 # A device, a socket or a FIFO, which equals nothing in a checkpoint.
-_SPECIAL = Version("special", b"")
+_SPECIAL = Version(Entry("special", ""), 0, 0)
+
+
+def usual_permissions(folder: str) -> int:
+    """Leave it to the umask."""
+    return 0o777
+
+
+def open_content(name: str | Path, folder: int | None = None) -> IO[bytes]:
+    """Open a file's bytes, or a link's target."""
+    if stat.S_ISLNK(os.lstat(name, dir_fd=folder).st_mode):
+        return io.BytesIO(os.readlink(os.fsencode(name), dir_fd=folder))
+    return open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
+
+
+def read_version(name: str | Path, algorithm: str, folder: int | None = None) -> Version | None:
+    """Hash a file or a link. None if there is nothing there, or a folder."""
+    try:
+        status = os.lstat(name, dir_fd=folder)
+        if stat.S_ISDIR(status.st_mode):
+            return None
+        if not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
+            return _SPECIAL
+        with open_content(name, folder) as content:
+            entry = Entry(git_mode(status.st_mode), blob_id(content, algorithm))
+    except FileNotFoundError:
+        return None
+    return Version(entry, status.st_mode & 0o777, status.st_size)
+
+
+def walk_files(top: Path) -> Iterator[str]:
+    """All but the folders beneath `top`, relative to it."""
+    for parent, folders, files in os.walk(top):
+        links = (name for name in folders if os.path.islink(f"{parent}/{name}"))
+        yield from (os.path.relpath(f"{parent}/{name}", top) for name in (*files, *links))
+
+
+def files_at(root: Path, path: str) -> list[str]:
+    """A file's own path, or those of the files in a folder, whose path ends in a slash."""
+    return [path + name for name in walk_files(root / path)] if path.endswith("/") else [path]
+
+
+def fingerprint(root: Path, path: str) -> str:
+    """A digest that changes when a file there is written, added or replaced, whatever the clock says."""
+    statuses = ((file, os.lstat(root / file)) for file in sorted(files_at(root, path)))
+    facts = [(file, status.st_size, status.st_mtime_ns) for file, status in statuses]
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
 
 
 class WorkingTree:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def read(self, path: str) -> Version | None:
+    def version(self, path: str, algorithm: str) -> Version | None:
         """None if there is nothing there, or a folder."""
-        try:
-            with self._parent(path) as (folder, name):
-                mode = os.lstat(name, dir_fd=folder).st_mode
-                if stat.S_ISLNK(mode):
-                    return Version(LINK, os.fsencode(os.readlink(name, dir_fd=folder)))
-                if not stat.S_ISREG(mode):
-                    return None if stat.S_ISDIR(mode) else _SPECIAL
-                with open(
-                    os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb"
-                ) as file:
-                    return Version(EXECUTABLE if mode & stat.S_IXUSR else FILE, file.read())
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), self.parent(path) as (folder, name):
+            return read_version(name, algorithm, folder)
+        return None
+
+    def open(self, path: str) -> IO[bytes]:
+        with self.parent(path) as (folder, name):
+            return open_content(name, folder)
+
+    def read(self, path: str, limit: int) -> bytes | None:
+        """A file's bytes, or a link's target. None if it cannot be read, or is over the limit."""
+        with contextlib.suppress(OSError), self.open(path) as file:
+            content = file.read(limit + 1)
+            return content if content is not None and len(content) <= limit else None
+        return None
 
     def in_the_way(self, path: str) -> Iterator[str]:
         """What would have to go for a file to be put here, other than a file of the same name."""
@@ -54,62 +107,31 @@ class WorkingTree:
                 if name != path and os.path.lexists(self.root / name):
                     yield name
                 return
-        for parent, folders, files in os.walk(self.root / path):
-            links = (name for name in folders if os.path.islink(f"{parent}/{name}"))
-            yield from (os.path.relpath(f"{parent}/{name}", self.root) for name in (*files, *links))
+        yield from (f"{path}/{name}" for name in walk_files(self.root / path))
 
-    def write(self, path: str, version: Version) -> None:
-        """At once. A file that is replaced keeps its permissions, which git does not record."""
-        with self._parent(path, create=True) as (folder, name):
-            draft, old = f".turnkeeper-{secrets.token_hex(8)}", 0
-            with contextlib.suppress(FileNotFoundError):
-                old = os.lstat(name, dir_fd=folder).st_mode
-            if stat.S_ISDIR(old):
-                for _, folders, _, inner in os.fwalk(name, topdown=False, dir_fd=folder):
-                    for empty in folders:
-                        os.rmdir(empty, dir_fd=inner)
-                os.rmdir(name, dir_fd=folder)
-            try:
-                _create(folder, draft, version, old if stat.S_ISREG(old) else None)
-                os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-            except OSError:
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(draft, dir_fd=folder)
-                raise
-
-    def delete(self, path: str, *, keep: str = "") -> None:
-        """Also the folders that this leaves empty, down to `keep`."""
-        with self._parent(path) as (folder, name):
-            os.unlink(name, dir_fd=folder)
+    def remove_empty_folders(self, path: str, *, keep: str = "") -> None:
+        """Remove the folders around a path while they are empty, down to `keep`."""
         with contextlib.suppress(OSError):
             for emptied in reversed([name for name in folders_of(path) if not keep.startswith(name)]):
-                with self._parent(emptied[:-1]) as (folder, name):
+                with self.parent(emptied[:-1]) as (folder, name):
                     os.rmdir(name, dir_fd=folder)
 
     @contextmanager
-    def _parent(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
-        *parents, name = path.split("/")
+    def parent(self, path: str, create: FolderPermissions | None = None) -> Iterator[tuple[int, str]]:
+        """Open the folder that holds a path, and yield it with the name in it.
+
+        With `create`, missing folders are made, with the permissions that it gives.
+        """
         folder = os.open(self.root, _FOLDER)
         try:
-            for parent in parents:
-                if create:
+            for way in folders_of(path):
+                name = os.path.basename(way[:-1])
+                if create is not None:
                     with contextlib.suppress(FileExistsError):
-                        os.mkdir(parent, dir_fd=folder)
-                outer, folder = folder, os.open(parent, _FOLDER, dir_fd=folder)
+                        os.mkdir(name, create(way) | 0o700, dir_fd=folder)
+                outer = folder
+                folder = os.open(name, _FOLDER, dir_fd=outer)
                 os.close(outer)
-            yield folder, name
+            yield folder, os.path.basename(path)
         finally:
             os.close(folder)
-
-
-def _create(folder: int, name: str, version: Version, like: int | None) -> None:
-    if version.mode == LINK:
-        os.symlink(version.content, name, dir_fd=folder)
-        return
-    runs = version.mode == EXECUTABLE
-    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if runs else 0o666, dir_fd=folder)
-    with open(descriptor, "wb") as file:
-        if like is not None:
-            # Whoever may read it may run it.
-            os.fchmod(descriptor, like & 0o666 | (runs * (like & 0o444) >> 2))
-        file.write(version.content)

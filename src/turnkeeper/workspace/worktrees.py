@@ -4,6 +4,7 @@ The files come from a checkpoint and not from a checkout, so they are the user's
 uncommitted work included, and no filter has to run.
 """
 
+import os
 import re
 import time
 from pathlib import Path
@@ -13,17 +14,19 @@ import msgspec
 from msgspec import Struct
 
 from turnkeeper.files import remove_tree, write_private
-from turnkeeper.protocol.changes import FileChange, Skipped
 from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.workspace.carry.status import commit_id
 from turnkeeper.workspace.checkpoints import Checkpoints, Mark
+from turnkeeper.workspace.committed import USERS_REFS, committed_blobs, is_on_users_ref
 from turnkeeper.workspace.filtered_index import refresh_filtered
-from turnkeeper.workspace.git import Git, Repository, locked
-from turnkeeper.workspace.history import changes_during
-from turnkeeper.workspace.merging import Merge
+from turnkeeper.workspace.git import Git, Repository, locked, printable
 from turnkeeper.workspace.objects import SUBMODULE
+from turnkeeper.workspace.regenerable import is_made_again
 from turnkeeper.workspace.scope import Scope
 from turnkeeper.workspace.seeding import copy_index
-from turnkeeper.workspace.unsaved import unsaved_work
+from turnkeeper.workspace.trash.entries import Cause, Trash
+from turnkeeper.workspace.trash.removing import Commits, move_to_trash
+from turnkeeper.workspace.tree import fingerprint
 
 # Points among the checkpoints: what the user's checkout had, that after the set-up command, and what
 # the checkout has been given since.
@@ -41,8 +44,12 @@ class Plan(Struct, frozen=True, kw_only=True):
     setup: str | None
     branch: str = ""
     base: str = ""
-    # When the set-up ended.
+    # For a fork: the commit that the user's uncommitted work was made on.
+    inherited_base: str | None = None
+    # When the set-up ended, a fingerprint of each ignored path then, and those that `copy` brought in.
     ready_at: float | None = None
+    set_up: dict[str, str] | None = None
+    copied_in: list[str] = []
     removed: bool = False
     version: Literal[1] = 1
 
@@ -78,6 +85,16 @@ class Worktree:
         """The folder that the user named."""
         return self.checkout / self.plan.prefix
 
+    @property
+    def inherited_base(self) -> str:
+        return self.plan.inherited_base or self.plan.base
+
+    @property
+    def shared_git(self) -> Git:
+        """For the objects and branches of the user's repository."""
+        common_dir = Path(self.plan.common_dir)
+        return Git(common_dir, common_dir)
+
     def create(self, model: Scope, session_id: str, name: str | None) -> dict[str, str]:
         """Make it like the working tree that `model` covers. Returns what was left out, and why."""
         source = model.repository
@@ -104,56 +121,85 @@ class Worktree:
     def begin(self, parent: "Worktree | None") -> None:
         """What changes from here on is the session's work. A fork's includes its parent's."""
         store = self.checkpoints
-        points: dict[str, str | None] = {ORIGIN: store.take().commit}
+        taken = store.take()
+        points: dict[str, str | None] = {ORIGIN: taken.commit}
         if parent:
             store.share(parent.checkpoints)
             points |= {name: parent.checkpoints.point(name) for name in (COPIED, ORIGIN, APPLIED)}
         for name, commit in points.items():
             if commit:
                 store.mark(Mark(name, "at", commit))
-        self._save(ready_at=time.time())
+        outside = [
+            *taken.gaps.skipped,
+            *(path for path in taken.gaps.ignored if not is_made_again(self.root, path)),
+        ]
+        copied = [path for path in outside if self.plan.copy and os.path.lexists(self.checkout / path)]
+        self._save(
+            inherited_base=parent.inherited_base if parent else None,
+            ready_at=time.time(),
+            set_up={printable(path): fingerprint(self.root, path) for path in outside},
+            copied_in=list(map(printable, copied)),
+        )
 
-    def apply(self, *, everything: bool) -> tuple[list[FileChange], list[Skipped]]:
-        """Merge what has changed here, committed or not, into the files of the user's checkout."""
-        store = self.checkpoints
-        with store.held():
-            now = store.take().commit
-            since = (None if everything else store.point(APPLIED)) or store.point(ORIGIN) or now
-            changes = changes_during(store, [(since, now)])
-            files = Merge.plan(store.git, changes.files, self.checkout).write(keep=self.plan.prefix)
-            store.mark(Mark(APPLIED, "at", now))
-        return files, changes.skipped
+    def remove(self, trash: Trash, cause: Cause) -> None:
+        """Move it to the trash, less what the user has committed. It can be repeated after a crash."""
+        own = self._own_git()
+        committed = committed_blobs(self.shared_git, self.inherited_base)
+        if own and (head := commit_id(own, "HEAD")) and head != self.inherited_base:
+            committed |= committed_blobs(own, head)
+        move_to_trash(trash, cause, self.root, own, committed, self._commits_that_go(own))
+        self.delete()
 
-    def unsaved(self) -> list[str]:
-        """What is neither on a branch nor in the user's checkout. Raises if that is unknown."""
-        if self.plan.ready_at is None or not self.root.exists():
-            return []
-        copied, origin = map(self.checkpoints.point, (COPIED, ORIGIN))
-        if copied is None or origin is None:
-            raise TurnkeeperError.of("no_checkpoints", "The worktree's checkpoints are gone.")
-        return unsaved_work(self.checkpoints, copied, origin, self.checkout, self.plan.ready_at)
-
-    def remove(self) -> None:
-        """Whatever it holds. A branch with unmerged commits stays. It can be repeated after a crash."""
-        remove_tree(self.root.parent)
-        common_dir = Path(self.plan.common_dir)
-        if common_dir.exists():
-            with locked(common_dir):
-                # These fail if they have been done before, or if the branch is in use or unmerged.
-                self._git.attempt("worktree", "remove", "--force", "--force", str(self.root))
-                tip = self._git.attempt("rev-parse", "--verify", "--quiet", f"refs/heads/{self.branch}")
-                unmoved = tip.stdout.decode().strip() == self.plan.base
-                self._git.attempt("branch", "-D" if unmoved else "-d", self.branch)
+    def delete(self) -> None:
+        """Delete it for good. A branch with commits of its own that the user has not merged stays."""
+        # In one step first, so that a crash cannot leave what looks like the agent's deletions.
+        going = self.root.parent.with_name("worktree.removed")
+        remove_tree(going)
+        if self.root.parent.exists():
+            self.root.parent.rename(going)
+        git = self.shared_git
+        if git.folder.exists():
+            with locked(git.folder):
+                # These fail if they have been done before, or if the branch is in use.
+                git.attempt("worktree", "remove", "--force", "--force", str(self.root))
+                if self._branch_goes():
+                    git.attempt("branch", "-D", self.branch)
+        remove_tree(going)
         self._save(removed=True)
 
-    @property
-    def _git(self) -> Git:
-        common_dir = Path(self.plan.common_dir)
-        return Git(common_dir, common_dir)
+    def _own_git(self) -> Git | None:
+        store = self.checkpoints
+        return (
+            store.scope.repository.git()
+            if store.exists and Path(store.scope.root) == self.root and self.root.exists()
+            else None
+        )
+
+    def _branch_goes(self) -> bool:
+        tip = self.branch and commit_id(self.shared_git, f"refs/heads/{self.branch}")
+        return bool(tip and (tip == self.plan.base or is_on_users_ref(self.shared_git, tip)))
+
+    def _commits_that_go(self, own: Git | None) -> Commits | None:
+        if not self.shared_git.folder.exists():
+            return None
+        branch = f"refs/heads/{self.branch}"
+        going = ["HEAD"] if own else []
+        staying = list(USERS_REFS)
+        if self._branch_goes():
+            going.append(branch)
+        elif commit_id(self.shared_git, branch):
+            staying.append(branch)
+        return (
+            Commits(own or self.shared_git, [*going, "--not", *staying], self.shared_git.folder)
+            if going
+            else None
+        )
 
     def _free_branch(self, session_id: str, name: str | None) -> str:
         # Some file systems ignore case.
-        taken = self._git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").lower().split()
+        taken = (
+            self.shared_git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").lower().split()
+        )
         # Git cannot have both a branch and a folder of branches by one name.
         family = "turnkeeper-" if "turnkeeper" in taken else "turnkeeper/"
         branch = family + ("-".join(re.findall(r"\w+", name or ""))[:48] or session_id)

@@ -43,4 +43,4 @@ async def undo_turn(rt: Rt, stored: TheSession, body: Undo) -> Rewritten:
 @router.route("POST", "/sessions/{session}/apply")
 async def apply_worktree(rt: Rt, stored: TheSession, body: Apply) -> Rewritten:
     """Merge the worktree's changes into the files of the checkout that it was made from."""
-    return await changes.apply(rt, stored, everything=body.all)
+    return await changes.apply(rt, stored, everything=body.all, dry_run=body.dry_run)

@@ -52,9 +52,12 @@ async def update_session(rt: Rt, caller: TheCaller, stored: TheSession, body: di
 
 
 @router.route("DELETE", "/sessions/{session}", 204, members=True)
-async def remove_session(rt: Rt, stored: TheSession, force: bool = False) -> None:
-    """Close the session and delete its history and worktree; with `force`, even unsaved work in it."""
-    await lifecycle.remove(rt, stored, force=force)
+async def remove_session(rt: Rt, stored: TheSession, force: bool = False, purge: bool = False) -> None:
+    """Close the session and delete its history and worktree; with `force`, even with unsaved work in it.
+
+    Its files go to the trash, unless `purge` deletes them for good.
+    """
+    await lifecycle.remove(rt, stored, force=force, purge=purge)
 
 
 @router.route("POST", "/sessions/{session}/close", members=True)

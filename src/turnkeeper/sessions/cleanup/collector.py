@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator
 
+from turnkeeper import clock
 from turnkeeper.protocol.sizes import size_text
 from turnkeeper.protocol.upkeep import CleanUp
 from turnkeeper.sessions.cleanup.leftovers import remove_leftovers
@@ -15,6 +15,7 @@ from turnkeeper.sessions.cleanup.orphans import (
     remove_unused_seeds,
 )
 from turnkeeper.sessions.cleanup.retention import give_space_back, remove_history
+from turnkeeper.sessions.cleanup.stored_files import link_equal_checkpoints, remove_old_trash
 from turnkeeper.sessions.cleanup.sweep import Sweep
 from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.store.queries import StoredSession
@@ -43,6 +44,8 @@ class Collector:
             if self._keeps_files:
                 await remove_orphan_folders(sweep, session_ids)
                 await remove_unused_seeds(sweep)
+                await link_equal_checkpoints(sweep)
+            await remove_old_trash(sweep)
             if not dry_run:
                 await give_space_back(self._rt.database)
             return sweep.result()
@@ -71,7 +74,8 @@ class Collector:
         return not self._rt.settings.temporal
 
     async def _tidy(self, sweep: Sweep, session: StoredSession, idle: float) -> None:
-        state, now = session.state, time.time()
+        state = session.state
+        now = clock.now(state.clock)
         stopping = state.closed and state.needs_host
         if state.current_turn_id or state.codex.agents or state.reservation(now) or stopping:
             return
@@ -79,6 +83,8 @@ class Collector:
         unused, days = now - max(state.used_at, session.created_at), self._rt.settings.retention_days
         if days and unused > days * 86400 and not state.needs_host and await remove_history(sweep, session):
             return
+        if not sweep.dry_run:
+            await self._rt.sealing.sweep(session.id, state.sealed_keys)
         if unused >= idle and self._keeps_files:
             await remove_leftovers(sweep, session)
 

@@ -11,10 +11,12 @@ from turnkeeper.codex.census import census
 from turnkeeper.codex.process import discard_homes, end_processes
 from turnkeeper.sessions.cleanup.sweep import Sweep, require_unused
 from turnkeeper.sessions.cleanup.usage import folders_in
+from turnkeeper.sessions.discarding import trash_clone, trash_folder
 from turnkeeper.sessions.handoff.scratch import discard_scratch, is_abandoned, scratch_root
 from turnkeeper.sessions.worktrees import remove_session_folder, require_saved
 from turnkeeper.workspace.seeds import Seed, seeds_folder
 from turnkeeper.workspace.threads import in_thread
+from turnkeeper.workspace.trash.entries import Cause, Trash
 
 # A home is made a moment before its process starts.
 NEW_HOME_SECONDS = 60
@@ -69,7 +71,17 @@ async def remove_orphan_folders(sweep: Sweep, session_ids: Collection[str]) -> N
                 continue
             await in_thread(require_unused, folder)
             await require_saved(settings, folder.name)
-            await sweep.remove("session_folder", folder, None, partial(remove_session_folder, folder))
+            await sweep.remove(
+                "session_folder", folder, None, partial(_discard, sweep.rt.trash.local, folder)
+            )
+
+
+def _discard(trash: Trash, folder: Path) -> None:
+    cause = Cause("gc", folder.name)
+    trash_folder(trash, cause, folder)
+    for clone in folders_in(folder / "worktree"):
+        trash_clone(trash, cause, clone)
+    remove_session_folder(folder)
 
 
 async def remove_unused_seeds(sweep: Sweep) -> None:

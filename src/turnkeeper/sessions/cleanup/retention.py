@@ -48,7 +48,7 @@ async def remove_history(sweep: Sweep, session: StoredSession) -> bool:
         await require_fetched(rt, session)
         if not sweep.dry_run:
             await rt.journal.append(session.id, close_if_still_unused)
-            await lifecycle.remove(rt, session)
+            await lifecycle.remove(rt, session, operation="gc")
         sweep.count("history", folder, session.id, size)
         return True
     return False

@@ -1,0 +1,143 @@
+"""Moves what a removed session had to the trash: its worktree or clone, and what its checkpoints saved."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.workspace.carry.state import native
+from turnkeeper.workspace.carry.status import read_status
+from turnkeeper.workspace.checkpoints import Checkpoints
+from turnkeeper.workspace.committed import committed_blobs
+from turnkeeper.workspace.git import Git
+from turnkeeper.workspace.history import changes_during
+from turnkeeper.workspace.objects import EXECUTABLE, FILE, LINK, Entry, missing_blobs, read_blobs
+from turnkeeper.workspace.regenerable import find_regenerable, holds_repository
+from turnkeeper.workspace.trash.entries import BUNDLE, EXTRAS, Cause, Trash, TrashEntry
+from turnkeeper.workspace.tree import WorkingTree
+
+
+@dataclass(frozen=True)
+class Commits:
+    """Those that go with a working tree, as arguments of `git rev-list`."""
+
+    git: Git
+    revisions: Sequence[str]
+    # Where to put them back.
+    git_dir: Path
+
+    def exist(self) -> bool:
+        return bool(self.git.attempt("rev-list", "-1", *self.revisions, "--").stdout)
+
+
+def move_to_trash(
+    trash: Trash, cause: Cause, root: Path, git: Git | None, committed: set[str], commits: Commits | None
+) -> None:
+    """Move a whole working tree to the trash in one step, so that a crash never leaves half of it.
+
+    If anything cannot be kept, the tree stays where it is.
+    """
+    bundled = commits if commits and commits.exist() else None
+    entry = trash.begin(
+        cause,
+        root,
+        committed,
+        disposable=[".git", *_regenerable(git)],
+        root_removed=True,
+        git_dir=bundled.git_dir if bundled else None,
+    )
+    try:
+        if bundled:
+            with entry.adding(BUNDLE) as file:
+                bundled.git.run("bundle", "create", "--quiet", "-", *bundled.revisions, output=file)
+        if git:
+            _keep_from_git_folder(entry, git)
+        if os.path.lexists(root):
+            root.rename(entry.tree)
+    except Exception:
+        entry.remove()
+        raise
+    entry.close()
+
+
+def _regenerable(git: Git | None) -> list[str]:
+    if git:
+        with contextlib.suppress(TurnkeeperError):
+            folders = (folder for folder in find_regenerable(git) if not holds_repository(folder))
+            return [str(folder.relative_to(git.folder)) for folder in folders]
+    return []
+
+
+def _keep_from_git_folder(entry: TrashEntry, git: Git) -> None:
+    """Submodules' repositories, and content that is staged but no longer in its file."""
+    assert git.git_dir
+    if (modules := git.git_dir / "modules").is_dir():
+        shutil.copytree(modules, entry.added / EXTRAS / "modules.git", symlinks=True)
+    try:
+        changed_since = [item for item in read_status(git) if item.code[1] != " "]
+    except TurnkeeperError:
+        return
+    staged = {
+        f"{EXTRAS}/staged/{native(item.path)}": Entry(item.mode, item.object)
+        for change in changed_since
+        for item in change.staged
+        if not item.stage and item.mode in (FILE, EXECUTABLE)
+    }
+    _add_blobs(entry, git, {path: (blob, None) for path, blob in staged.items()})
+
+
+def trash_originals(trash: Trash, cause: Cause, store: Checkpoints, checkout: Path) -> None:
+    """Keep the user's versions that turns replaced or deleted, before the checkpoints that hold them go."""
+    spans = [step.span for step in store.steps() if step.changed]
+    if not spans:
+        return
+    changes = changes_during(store, spans).files
+    originals = {change.path: (change.old, change.old_permissions) for change in changes if change.old}
+    originals |= _ignored_originals(store, spans)
+    tree = WorkingTree(checkout)
+    committed = committed_blobs(Git(checkout), "HEAD") if originals else set()
+    for path, (original, _) in list(originals.items()):
+        found = tree.version(path, store.algorithm)
+        if original.blob in committed or (found and found.entry == original):
+            del originals[path]
+    if not originals:
+        return
+    entry = trash.begin(cause, checkout, set(), root_removed=checkout.is_relative_to(store.folder.parent))
+    try:
+        _add_blobs(entry, store.git, originals)
+    except Exception:
+        entry.remove()
+        raise
+    entry.close()
+
+
+def _ignored_originals(
+    store: Checkpoints, spans: list[tuple[str, str]]
+) -> dict[str, tuple[Entry, int | None]]:
+    gaps = store.gaps({commit for span in spans for commit in span})
+    originals = {}
+    left: dict[str, Entry | None] = {}
+    for before, after in ((gaps[start], gaps[end]) for start, end in spans):
+        for path in before.stamps.keys() | after.stamps.keys():
+            old, new = before.kept(path), after.kept(path)
+            if old != new:
+                if old and old != left.get(path):
+                    originals[path] = (old, before.permissions_of(path, old))
+                left[path] = new
+    return originals
+
+
+def _add_blobs(entry: TrashEntry, git: Git, files: dict[str, tuple[Entry, int | None]]) -> None:
+    missing = missing_blobs(git, (blob.blob for blob, _ in files.values()))
+    files = {path: file for path, file in files.items() if file[0].blob not in missing}
+    with read_blobs(git, (blob for blob, _ in files.values()), entry.folder) as blobs:
+        for path, (blob, permissions) in files.items():
+            if blob.mode == LINK:
+                (entry.added / path).parent.mkdir(parents=True, exist_ok=True)
+                (entry.added / path).symlink_to(os.fsdecode(b"".join(blobs.chunks(blob))))
+                continue
+            with entry.adding(path, permissions or (0o755 if blob.mode == EXECUTABLE else 0o644)) as file:
+                file.writelines(blobs.chunks(blob))

@@ -1,0 +1,107 @@
+"""Puts a trash entry's files and commits back."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from turnkeeper.protocol.changes import FileChange
+from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.workspace.carry.status import commit_id
+from turnkeeper.workspace.git import Git, Repository
+from turnkeeper.workspace.merging import conflict, describe, until_undisturbed
+from turnkeeper.workspace.objects import CHUNK, LINK, Entry
+from turnkeeper.workspace.trash.entries import (
+    ALGORITHM,
+    BUNDLE,
+    Cause,
+    Edit,
+    KeptFile,
+    Record,
+    Trash,
+    TrashEntry,
+)
+from turnkeeper.workspace.trash.rewriting import Rewriter
+from turnkeeper.workspace.tree import WorkingTree, usual_permissions
+
+
+@dataclass(frozen=True)
+class Restored:
+    files: list[FileChange]
+    branches: list[str]
+    # What the files replaced.
+    trashed: Record | None
+
+
+def restore(trash: Trash, cause: Cause, entry: TrashEntry, record: Record, folder: Path | None) -> Restored:
+    """Write the files under `folder`, which an entry with nothing but commits does not need."""
+    branches = _restore_branches(entry, record, folder)
+    files = [file for file in record.files if not (branches and file.path == BUNDLE)]
+    if not files:
+        return Restored([], branches, None)
+    if folder is None:
+        detail = f"{record.id} came from {record.root}, which is gone."
+        raise TurnkeeperError.of(
+            "invalid_request", detail, hint="Name a folder with -C, or a session with -s."
+        )
+    tree = WorkingTree(folder)
+
+    def read(content: Entry) -> Iterator[bytes]:
+        with entry.blob(content).open("rb") as file:
+            yield from iter(lambda: file.read(CHUNK), b"")
+
+    def plan_and_write() -> Restored:
+        edits = _plan(tree, files)
+        return Restored(describe(edits), branches, Rewriter(trash, cause, folder, set()).rewrite(edits, read))
+
+    restored = until_undisturbed(plan_and_write)
+    for empty in record.empty_folders:
+        with contextlib.suppress(NotADirectoryError), tree.parent(f"{empty}/", create=usual_permissions):
+            pass
+    return restored
+
+
+def _plan(tree: WorkingTree, files: list[KeptFile]) -> list[Edit]:
+    """Whatever is in a file's way is removed, and so goes to the trash. A link is never followed."""
+    obstacles = {path for file in files for path in tree.in_the_way(file.path)}
+    if in_git := [path for path in obstacles if ".git" in path.split("/")]:
+        raise conflict(f"A repository in {tree.root} is in the way", in_git, "Name another folder with -C.")
+    edits = []
+    for path in sorted(obstacles):
+        if found := tree.version(path, ALGORITHM):
+            edits.append(Edit(path, found.entry, None))
+    for file in files:
+        found = tree.version(file.path, ALGORITHM)
+        permissions = None if file.entry.mode == LINK else file.permissions
+        if found is None or found.entry != file.entry or permissions not in (None, found.permissions):
+            edits.append(Edit(file.path, found.entry if found else None, file.entry, permissions))
+    if special := [edit.path for edit in edits if edit.old and not edit.old.blob]:
+        raise conflict(
+            f"Not a regular file in {tree.root}", special, "Remove it, or name another folder with -C."
+        )
+    return edits
+
+
+def _restore_branches(entry: TrashEntry, record: Record, folder: Path | None) -> list[str]:
+    """Give the bundle's commits branches, in their own repository or else in the folder's."""
+    if record.git_dir is None:
+        return []
+    bundle = next(entry.blob(file.entry) for file in record.files if file.path == BUNDLE)
+    repository = Repository.find(folder) if folder else None
+    for git_dir in (Path(record.git_dir), *([repository.common_dir] if repository else [])):
+        git = Git(git_dir, git_dir)
+        if git_dir.exists() and not (unbundled := git.attempt("bundle", "unbundle", str(bundle))).returncode:
+            tips = [line.split(" ", 1) for line in unbundled.stdout.decode(errors="replace").splitlines()]
+            # HEAD is listed beside the branch that it is on.
+            names = dict(sorted(tips, key=lambda tip: tip[1] != "HEAD"))
+            return [_branch(git, commit, ref) for commit, ref in names.items()]
+    return []
+
+
+def _branch(git: Git, commit: str, ref: str) -> str:
+    name = ref.removeprefix("refs/heads/")
+    if not name.startswith(("turnkeeper/", "turnkeeper-")) or commit_id(git, ref) not in (None, commit):
+        name = f"turnkeeper-restored-{commit[:12]}"
+    if commit_id(git, f"refs/heads/{name}") is None:
+        git.run("update-ref", f"refs/heads/{name}", commit, "")
+    return name
