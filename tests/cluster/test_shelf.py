@@ -123,7 +123,7 @@ async def test_a_copy_with_unsaved_changes_is_never_taken_for_the_save(machines,
         await b.save()
     monkeypatch.setattr(psutil, "boot_time", lambda: 1e12)
     assert (await a.save()).job, "a step of the clock is no reboot"
-    monkeypatch.setattr("turnkeeper.cluster.shelf.BOOTED_AT", 1e12)
+    monkeypatch.setattr("turnkeeper.clock.read_boot_id", lambda: "a later boot")
     with refused("save_failed"):
         await a.save(State("ses_1", turn=SimpleNamespace(sent=True)))
     assert await a.fetch() is True

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import NoReturn
 from sqlalchemy import select
 from temporalio.client import Client
 
+from turnkeeper import clock
 from turnkeeper.cluster import temporal
 from turnkeeper.cluster.notifications import SERVERS, relay
 from turnkeeper.cluster.storage import shared
@@ -40,7 +40,8 @@ def _is_due(stalled_rounds: int) -> bool:
 
 def _word_of_waiting(state: State) -> list[Record]:
     """Only while a turn's acceptance is the journal's last record, so it is said once by all the servers."""
-    turn, now = state.next_turn, time.time()
+    turn = state.next_turn
+    now = clock.now(state.clock)
     if state.turn or turn is None or state.queue[-1].record != state.records or state.reservation(now):
         return []
     if now - state.active_at < SILENT_WAIT_SECONDS:

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NoReturn
 
 import msgspec
-import psutil
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from turnkeeper import clock
 from turnkeeper.cluster import copies
 from turnkeeper.cluster.saves import Manifest, Saves, Version, version
 from turnkeeper.files import remove_tree, write_private
@@ -33,10 +33,6 @@ from turnkeeper.workspace.threads import in_thread
 log = logging.getLogger(__name__)
 
 UNUSED_SECONDS = 86400
-# Setting the clock moves the time of the boot too.
-CLOCK_STEP_SECONDS = 30
-# Read once, so that no step of the clock makes a running process doubt its own copies.
-BOOTED_AT = psutil.boot_time()
 
 
 class _Copy(Struct, frozen=True):
@@ -48,7 +44,7 @@ class _Copy(Struct, frozen=True):
     # Something other than a turn began to change it, and did not save.
     spoiled: bool = False
     # A copy is never flushed to the disk, so it is not trusted after the machine has been down.
-    booted_at: float = BOOTED_AT
+    boot_id: str = ""
 
     @property
     def version(self) -> Version:
@@ -64,11 +60,15 @@ def _read(folder: Path) -> _Copy | None:
         copy = msgspec.json.decode(_label(folder).read_bytes(), type=_Copy)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
-    return copy if abs(copy.booted_at - BOOTED_AT) < CLOCK_STEP_SECONDS else None
+    return copy if copy.boot_id == clock.read_boot_id() else None
 
 
 def _write(folder: Path, copy: _Copy) -> None:
-    write_private(_label(folder), msgspec.json.encode(copy), durable=False)
+    write_private(
+        _label(folder),
+        msgspec.json.encode(msgspec.structs.replace(copy, boot_id=clock.read_boot_id())),
+        durable=False,
+    )
 
 
 class SharedShelf(Shelf):

@@ -123,7 +123,7 @@ async def require_fetched(rt: Storage, session: StoredSession) -> None:
         return
     clone, name = Clone.of(rt.settings, session.id, session.source), session.name or session.id
     hint = (
-        f"Keep it with `turnkeeper bundle {name} -o FILE`, or discard it with `turnkeeper rm --force {name}`."
+        f"Keep it with `turnkeeper bundle {name} -o FILE`, or trash it with `turnkeeper rm --force {name}`."
     )
     bundled = (await rt.sealing.vault.get(session.id, _BUNDLED) or b"").decode()
     source = clone.source
