@@ -16,7 +16,7 @@ lint: $(BIN)/.installed-dev
 	$(BIN)/lint-imports
 
 chaos: $(BIN)/.installed-dev
-	$(BIN)/python tests/chaos.py $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m host.chaos $(ARGS)
 
 bench: $(BIN)/.installed-dev
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[bench]'

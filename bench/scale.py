@@ -18,8 +18,8 @@ from model import PACE
 from subjects import Floor, Ours, server_of
 from turns import TURNKEEPER, first_token
 
-from turnkeeper.sessions.cleanup.usage import measure
-from turnkeeper.sessions.runtime import Storage, open_storage
+from turnkeeper.cleanup.usage import measure
+from turnkeeper.runtime.context import Storage, open_storage
 from turnkeeper.settings import load_settings
 from turnkeeper.testing import Rig
 

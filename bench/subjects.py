@@ -24,8 +24,8 @@ import psutil
 
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.codex.config import enforced_arguments
-from turnkeeper.codex.databases import give_blanks
-from turnkeeper.codex.watching import environments, quieten
+from turnkeeper.codex.db_templates import give_blanks
+from turnkeeper.codex.skill_watch import environments, quieten
 from turnkeeper.testing import Rig
 
 CODEX = str(find_codex(None))
@@ -174,9 +174,9 @@ class Sdk:
         self.open(workspace, resume)
 
     def open(self, workspace: Path, resume: str | None = None) -> "Sdk":
-        from openai_codex import Sandbox
+        from openai_codex import SandboxPolicy
 
-        options = {"cwd": str(workspace), "sandbox": Sandbox.workspace_write}
+        options = {"cwd": str(workspace), "sandbox": SandboxPolicy.workspace_write}
         self.thread = (
             self.codex.thread_resume(resume, **options) if resume else self.codex.thread_start(**options)
         )

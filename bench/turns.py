@@ -12,7 +12,7 @@ from figures import SETTLE_SECONDS, interleaved, report, timed
 from subjects import CODEX, Floor, Ours, SandboxAgent, SandboxAgentServer, Sdk, private_environment, server_of
 
 from turnkeeper.testing import Rig
-from turnkeeper.workspace.checkpoints import Checkpoints
+from turnkeeper.workspace.checkpoints.store import Checkpoints
 
 TURNKEEPER = str(Path(sys.executable).with_name("turnkeeper"))
 DELTAS = 20_000

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import get_args
 
-from turnkeeper.protocol.catalogue import CATALOGUE, Layer
+from turnkeeper.api.catalogue import CATALOGUE, Layer
 
 PAGE = Path(__file__).with_name("errors.md")
 INTRODUCTION = """\

@@ -11,8 +11,10 @@ import psutil
 import pytest
 
 from turnkeeper.client import TurnkeeperError
-from turnkeeper.codex.process import marked_processes
+from turnkeeper.process.tracking import marked_processes
 from turnkeeper.testing import shell
+
+ROOT = Path(__file__).parents[1]
 
 
 @contextmanager

@@ -4,13 +4,11 @@ import runpy
 import subprocess
 import sys
 import typing
-from pathlib import Path
 
 import pytest
+from support import ROOT
 
-from turnkeeper.protocol.options import OptionChanges, Options
-
-ROOT = Path(__file__).parent.parent
+from turnkeeper.api.options import OptionChanges, Options
 
 
 @pytest.mark.timeout(600)

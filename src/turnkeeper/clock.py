@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from turnkeeper.protocol.state import ClockSetting
+from turnkeeper.journal.state import ClockSetting
 
 # A smaller difference may be only the delay between reading two clocks.
 MIN_STEP_SECONDS = 1

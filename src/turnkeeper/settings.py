@@ -10,10 +10,10 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.options import Seconds
-from turnkeeper.protocol.patterns import in_words, matching
-from turnkeeper.protocol.tokens import is_named
+from turnkeeper.api.auth import is_named
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import Seconds
+from turnkeeper.api.patterns import in_words, matching
 
 Count = Annotated[int, Meta(ge=0)]
 TOPIC_PATTERN = r"^(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}\Z"

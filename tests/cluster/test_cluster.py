@@ -12,9 +12,9 @@ from contextlib import closing
 import psycopg
 import pytest
 from cluster.upheaval import upheaval, work_then_answer
+from kafka.broker import open_broker
 from support import codex_processes, eventually, history, homes, refused, until
 from temporalio.client import Client as TemporalClient
-from upkeep.broker import open_broker
 
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.testing import Gate, ScriptedModel, say, shell

@@ -1,6 +1,6 @@
 """Kills and freezes workers, kills servers, and restarts PostgreSQL and Temporal while turns run.
 
-Run it with `make cluster-chaos`. It applies the checks of tests/chaos.py, and one more: a session's
+Run it with `make cluster-chaos`. It applies the checks of tests/host/chaos.py, and one more: a session's
 files hold the work of every turn that completed, once, and of no other.
 """
 
@@ -13,7 +13,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from chaos import answer, check_session, check_threads
+from host.chaos import answer, check_session, check_threads
 from support import eventually, homes, processes_under
 
 from turnkeeper.files import remove_tree

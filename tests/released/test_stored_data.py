@@ -11,10 +11,10 @@ from pathlib import Path
 import msgspec
 import pytest
 import zstandard
+from server.tokens.clients import client_with
 from support import history, outputs, refused
-from tokens.clients import client_with
 
-from turnkeeper.protocol.decisions import Decision
+from turnkeeper.journal.decisions import Decision
 from turnkeeper.testing import Rig
 
 RELEASED = Path(__file__).with_name("40efa6f")

@@ -3,10 +3,10 @@
 import asyncio
 import functools
 
-from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.api import NewTurn, Runner
-from turnkeeper.protocol.options import Options
-from turnkeeper.protocol.records import decided
+from turnkeeper.api.options import Options
+from turnkeeper.api.sessions import NewTurn, Runner
+from turnkeeper.journal import decisions as d
+from turnkeeper.journal.records import decided
 
 RUNNER = Runner("codex")
 

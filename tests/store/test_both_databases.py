@@ -11,14 +11,14 @@ from store.journals import RUNNER, accepted, create, in_a_loop, outcomes
 from support import refused
 
 import turnkeeper.store
-from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.api import Usage
-from turnkeeper.protocol.records import decided, received
-from turnkeeper.protocol.tokens import Caller, NewToken
-from turnkeeper.sessions.runtime import open_storage
+from turnkeeper.api.auth import Caller, NewToken
+from turnkeeper.api.sessions import Usage
+from turnkeeper.journal import decisions as d
+from turnkeeper.journal.records import decided, received
+from turnkeeper.runtime.context import open_storage
 from turnkeeper.store import tokens
 from turnkeeper.store.commits import Fenced, SpoolCursor
-from turnkeeper.store.idempotency import Once
+from turnkeeper.store.idempotency import IdempotencyKey
 from turnkeeper.store.tables import metadata
 
 ODD = "NUL \0, ' \" %s \\ 世界 🙂"
@@ -104,7 +104,7 @@ async def test_of_racing_requests_one_gets_the_name_the_key_or_the_last_place(st
         return Counter(await outcomes(*attempts))
 
     assert await race("a", name="fix") == {None: 1, "session_exists": 7}
-    assert await race("b", once=Once("sessions", "key", "digest")) == {None: 1, "Repeated": 7}
+    assert await race("b", once=IdempotencyKey("sessions", "key", "digest")) == {None: 1, "Repeated": 7}
     assert await race("c", owner="ann") == {None: 2, "quota_exceeded": 6}
 
 
@@ -153,7 +153,9 @@ async def test_a_statement_that_can_never_work_is_not_a_passing_fault(store, sta
 @in_a_loop
 async def test_removing_a_session_leaves_nothing_of_it_but_what_its_owner_spent(store):
     await tokens.issue(store.database, NewToken(name="ann"))
-    await create(store, "ses_1", "fix", {"a": "b"}, owner="ann", once=Once("sessions", "key", "digest"))
+    await create(
+        store, "ses_1", "fix", {"a": "b"}, owner="ann", once=IdempotencyKey("sessions", "key", "digest")
+    )
     ended = d.TurnEnded("turn_1", "completed", usage=Usage(total_tokens=42))
     await store.journal.record("ses_1", accepted("turn_1"), d.TurnStarted("turn_1", RUNNER), ended)
     with refused("session_not_found"):

@@ -2,10 +2,10 @@ import asyncio
 
 from support import refused
 
-from turnkeeper.protocol.decisions import notice
-from turnkeeper.protocol.records import decided
-from turnkeeper.sessions.erasing import erase_journal
-from turnkeeper.sessions.runtime import open_storage
+from turnkeeper.journal.decisions import notice
+from turnkeeper.journal.records import decided
+from turnkeeper.runtime.context import open_storage
+from turnkeeper.sessions.removal import erase_journal
 from turnkeeper.store.outbox import Outbox
 
 

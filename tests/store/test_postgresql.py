@@ -7,7 +7,7 @@ from sqlalchemy import select, text, update
 from store.journals import accepted, create, in_a_loop
 from support import refused
 
-from turnkeeper.sessions.runtime import open_storage
+from turnkeeper.runtime.context import open_storage
 from turnkeeper.store.cipher import Cipher
 from turnkeeper.store.cluster_tables import sealed
 from turnkeeper.store.keys import ROWS_PER_READ, rekey, require_keys

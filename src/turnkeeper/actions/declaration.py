@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from turnkeeper.protocol.options import VariableName
-from turnkeeper.protocol.patterns import matching
+from turnkeeper.api.options import VariableName
+from turnkeeper.api.patterns import matching
 
 # Part of a tool's name, which is also a JavaScript identifier in code mode.
 NAME_PATTERN = r"^[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*\Z"

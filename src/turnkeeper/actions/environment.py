@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from turnkeeper.actions.declaration import Service
 from turnkeeper.actions.library import granted
 from turnkeeper.actions.templates import fits_header
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.options import Options
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import Options
 from turnkeeper.settings import Settings
 
 

@@ -13,9 +13,9 @@ from turnkeeper.actions.declaration import MAX_NAME, NAME_PATTERN, AnswerFields,
 from turnkeeper.actions.parameters import fault_in, json_schema, regex
 from turnkeeper.actions.phrases import Phrase
 from turnkeeper.actions.templates import placeholders
-from turnkeeper.protocol.actions import answers_to
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.patterns import in_words
+from turnkeeper.api.actions import answers_to
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.patterns import in_words
 from turnkeeper.settings import Settings, read_toml
 
 MAX_FILE_BYTES = 1 << 20

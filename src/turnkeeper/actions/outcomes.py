@@ -10,11 +10,10 @@ from msgspec.structs import asdict, replace
 from turnkeeper.actions.declaration import AnswerFields
 from turnkeeper.actions.request import Exchange, Request
 from turnkeeper.actions.templates import plain
-from turnkeeper.protocol.actions import ActionCall, ActionOutcome, ActionRecord, Dispatch
-from turnkeeper.protocol.errors import Problem, problem
-from turnkeeper.protocol.frames import UNREADABLE
-from turnkeeper.protocol.nesting import MAX_VALUE_DEPTH, is_too_deep
-from turnkeeper.protocol.redaction import Redactor, error_excerpt
+from turnkeeper.api.actions import ActionCall, ActionOutcome, ActionRecord, Dispatch
+from turnkeeper.api.errors import UNREADABLE, Problem, problem
+from turnkeeper.api.nesting import MAX_VALUE_DEPTH, is_too_deep
+from turnkeeper.redaction import Redactor, error_excerpt
 
 _ABSENT: Any = object()
 _OUTCOMES: dict[str, ActionOutcome] = {

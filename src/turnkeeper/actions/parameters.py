@@ -7,10 +7,10 @@ from typing import Any
 import re2
 
 from turnkeeper.actions.declaration import Parameter, Scalar
-from turnkeeper.protocol.actions import as_text
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.nesting import MAX_VALUE_DEPTH, is_too_deep
-from turnkeeper.protocol.redaction import REDACTED
+from turnkeeper.api.actions import as_text
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.nesting import MAX_VALUE_DEPTH, is_too_deep
+from turnkeeper.redaction import REDACTED
 
 MAX_PARAMETER_BYTES = 64 << 10
 

@@ -17,7 +17,7 @@ from turnkeeper.actions.environment import require_configured
 from turnkeeper.actions.library import Action
 from turnkeeper.actions.parameters import checked
 from turnkeeper.actions.templates import filled, filled_headers, filled_route, plain
-from turnkeeper.protocol.actions import ActionCall, Dispatch
+from turnkeeper.api.actions import ActionCall, Dispatch
 
 MAX_ANSWER_BYTES = 256 << 10
 

@@ -9,8 +9,8 @@ from turnkeeper.actions.library import Action
 from turnkeeper.actions.parameters import checked, regex, wording
 from turnkeeper.actions.phrases import Slot, folded, sentence, spaced
 from turnkeeper.actions.templates import placeholders
-from turnkeeper.protocol.actions import Command, Routed
-from turnkeeper.protocol.errors import Problem, TurnkeeperError, problem
+from turnkeeper.api.actions import Command, Routed
+from turnkeeper.api.errors import Problem, TurnkeeperError, problem
 
 MAX_COMMAND_CHARACTERS = 2000
 MAX_COMMANDS = 16

@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote
 
 from turnkeeper.actions.declaration import Parameter, Scalar
 from turnkeeper.actions.parameters import invalid_parameters
-from turnkeeper.protocol.actions import as_text
+from turnkeeper.api.actions import as_text
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _SLASH = re.compile(r"[/\\]")

@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
-from turnkeeper.cli.asking import ask, has_terminal, is_pending
+from turnkeeper.api.errors import Problem
+from turnkeeper.api.events import Event
+from turnkeeper.api.sessions import Approval, Turn
+from turnkeeper.cli.approvals import ask, has_terminal, is_pending
 from turnkeeper.cli.output import inert, note, print_json, report
-from turnkeeper.cli.screens import open_screen
-from turnkeeper.cli.transcript import Transcript
+from turnkeeper.cli.render.screens import open_screen
+from turnkeeper.cli.render.transcript import Transcript
 from turnkeeper.client import Client, TurnkeeperError
-from turnkeeper.protocol.api import Approval, Turn
-from turnkeeper.protocol.errors import Problem
-from turnkeeper.protocol.events import Event
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -2,11 +2,12 @@
 
 import click
 
+from turnkeeper.api.changes import Rewritten, Skipped, WorktreeInfo
+from turnkeeper.api.sessions import Session
+from turnkeeper.api.trash import Restored
 from turnkeeper.cli.output import inert, note, print_json
 from turnkeeper.client import Client, TurnkeeperError
-from turnkeeper.protocol.api import Session
-from turnkeeper.protocol.changes import Rewritten, Skipped, WorktreeInfo, described
-from turnkeeper.protocol.trash import Restored
+from turnkeeper.formatting import described
 
 turn_option = click.option("--turn", metavar="TURN", help="A turn's id or number, or `last`.")
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from turnkeeper.api.sessions import Session
 from turnkeeper.cli.output import note
 from turnkeeper.client import Client, TurnkeeperError
-from turnkeeper.protocol.api import Session
-from turnkeeper.protocol.changes import listed
-from turnkeeper.workspace.checkouts import Checkout
+from turnkeeper.formatting import listed
+from turnkeeper.workspace.clones.checkouts import Checkout
 
 
 def remote_of(folder: str | Path) -> str:

@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
 from turnkeeper.cli.output import inert, report
-from turnkeeper.cli.scoreboard import report_text, trial_line
+from turnkeeper.cli.render.scoreboard import report_text, trial_line
 from turnkeeper.evals.plan import Plan, Request, make_plan
-from turnkeeper.evals.report import Report, Trial
+from turnkeeper.evals.reporting.report import Report, Trial
 from turnkeeper.evals.run import run
 
 _STYLES = {"passed": "green", "failed": "red", "error": "yellow", "blocked": "yellow"}

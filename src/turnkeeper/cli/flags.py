@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from turnkeeper.protocol.options import Skill
+from turnkeeper.api.options import Skill
 
 F = TypeVar("F", bound=Callable[..., Any])
 

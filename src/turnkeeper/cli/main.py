@@ -10,9 +10,9 @@ import sys
 import click
 
 from turnkeeper import __version__
+from turnkeeper.api.errors import Problem, TurnkeeperError, problem
 from turnkeeper.cli import commands
 from turnkeeper.cli.output import print_json, print_problem
-from turnkeeper.protocol.errors import Problem, TurnkeeperError, problem
 
 
 class _LazyGroup(click.Group):

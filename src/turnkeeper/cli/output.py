@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
-from turnkeeper.protocol.display import duration as duration
-from turnkeeper.protocol.display import inert as inert
-from turnkeeper.protocol.errors import Problem
+from turnkeeper.api.errors import Problem
+from turnkeeper.formatting import duration as duration
+from turnkeeper.formatting import inert as inert
 
 F = TypeVar("F", bound=Callable[..., Any])
 

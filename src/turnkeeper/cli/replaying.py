@@ -11,14 +11,14 @@ from typing import IO, Any, TextIO, TypeVar
 import click
 import msgspec
 
-from turnkeeper.cli.markdown import Markdown
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.replay import PassedOver, RebuiltEvent, Summary
 from turnkeeper.cli.output import json_option, note, shell_word
-from turnkeeper.cli.screens import Screen, open_screen
-from turnkeeper.cli.transcript import Transcript
+from turnkeeper.cli.render.markdown import Markdown
+from turnkeeper.cli.render.screens import Screen, open_screen
+from turnkeeper.cli.render.transcript import Transcript
 from turnkeeper.files import replacing
-from turnkeeper.protocol.changes import counted
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.rebuilt import PassedOver, RebuiltEvent, Summary
+from turnkeeper.formatting import counted
 from turnkeeper.replay.readable import NOT_FINISHED, for_reading
 from turnkeeper.replay.rebuild import Replay
 

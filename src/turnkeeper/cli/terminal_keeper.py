@@ -10,8 +10,8 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
+from turnkeeper.api.replay import Terminal
 from turnkeeper.client import Client, TurnkeeperError
-from turnkeeper.protocol.threads import Terminal
 
 RETRY_SECONDS = 1
 

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.client.blocking import Client
 from turnkeeper.client.inputs import image
-from turnkeeper.protocol.errors import TurnkeeperError
 
 if TYPE_CHECKING:
     from turnkeeper.client.asynchronous import AsyncClient

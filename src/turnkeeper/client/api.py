@@ -3,33 +3,13 @@
 import os
 from collections.abc import Mapping
 
-from turnkeeper.client.actions import ActionOperations
-from turnkeeper.client.bundles import BundleOperations
-from turnkeeper.client.changes import ChangeOperations
-from turnkeeper.client.console import ConsoleOperations
 from turnkeeper.client.endpoint import Endpoint
-from turnkeeper.client.handoffs import HandoffOperations
-from turnkeeper.client.operations import SessionOperations
-from turnkeeper.client.recording import RecordingOperations
-from turnkeeper.client.replay import ReplayOperations
-from turnkeeper.client.threads import ThreadOperations
-from turnkeeper.client.tokens import TokenOperations
-from turnkeeper.client.upkeep import UpkeepOperations
+from turnkeeper.client.operations.admin import AdminOperations
+from turnkeeper.client.operations.files import FileOperations
+from turnkeeper.client.operations.transfer import TransferOperations
 
 
-class Api(
-    ActionOperations,
-    BundleOperations,
-    ChangeOperations,
-    ConsoleOperations,
-    HandoffOperations,
-    RecordingOperations,
-    ReplayOperations,
-    ThreadOperations,
-    SessionOperations,
-    TokenOperations,
-    UpkeepOperations,
-):
+class Api(AdminOperations, FileOperations, TransferOperations):
     def __init__(
         self,
         url: str | None = None,

@@ -9,16 +9,15 @@ from typing import Self, TypeVar, Unpack
 
 import httpx2
 
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.events import Event
+from turnkeeper.api.sessions import Input, Turn, advanced
 from turnkeeper.client.api import Api
 from turnkeeper.client.calls import TIMEOUT, Awaiting, Call, file_chunks, refusal
 from turnkeeper.client.downloads import saving
 from turnkeeper.client.endpoint import Retries
-from turnkeeper.client.operations import TurnOptions
+from turnkeeper.client.operations.sessions import TurnOptions
 from turnkeeper.client.streams import Stream
-from turnkeeper.protocol.api import Input, Turn
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.events import Event
-from turnkeeper.protocol.turns import advanced
 
 T = TypeVar("T")
 

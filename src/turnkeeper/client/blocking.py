@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import TypeVar, Unpack
 from urllib.parse import urlsplit
 
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.events import Event
+from turnkeeper.api.sessions import Input, Turn, advanced
 from turnkeeper.client.api import Api
 from turnkeeper.client.calls import TIMEOUT, Blocking, Call, file_chunks, refusal, route
 from turnkeeper.client.endpoint import Retries
-from turnkeeper.client.operations import TurnOptions
+from turnkeeper.client.operations.sessions import TurnOptions
 from turnkeeper.client.streams import Stream
-from turnkeeper.protocol.api import Input, Turn
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.events import Event
-from turnkeeper.protocol.turns import advanced
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from turnkeeper.protocol.errors import Problem, TurnkeeperError
+from turnkeeper.api.errors import Problem, TurnkeeperError
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.files import replacing
-from turnkeeper.protocol.errors import TurnkeeperError
 
 
 @contextmanager

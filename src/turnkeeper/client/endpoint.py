@@ -4,9 +4,9 @@ import time
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
+from turnkeeper.api.auth import is_named
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.client.local import LocalServer
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.tokens import is_named
 
 
 class Endpoint:

@@ -4,8 +4,8 @@ import base64
 import os
 from pathlib import Path
 
-from turnkeeper.protocol.api import ImagePart
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.sessions import ImagePart
 
 _TYPES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
 

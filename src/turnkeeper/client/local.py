@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import msgspec
 
-from turnkeeper.protocol.errors import Problem, TurnkeeperError
+from turnkeeper.api.errors import Problem, TurnkeeperError
 from turnkeeper.settings import ServerAddress, load_settings
 
 START_PATIENCE = 60

@@ -4,9 +4,9 @@ from typing import Self
 
 import msgspec
 
+from turnkeeper.api.events import Event
+from turnkeeper.api.sessions import Turn
 from turnkeeper.client.calls import route
-from turnkeeper.protocol.api import Turn
-from turnkeeper.protocol.events import Event
 
 _decode = msgspec.json.Decoder(Event).decode
 

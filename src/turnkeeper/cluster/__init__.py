@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.settings import Settings
 
 

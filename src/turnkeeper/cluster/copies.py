@@ -11,24 +11,14 @@ from pathlib import Path
 
 import msgspec
 
-from turnkeeper.cluster.saves import Log, Manifest, Parcel, Span
-from turnkeeper.codex.rollout_files import redacted_lines, rollout_names
-from turnkeeper.protocol.redaction import Redactor
-from turnkeeper.protocol.state import State
-from turnkeeper.sessions.shelf import Clone
-from turnkeeper.workspace.carry.blobs import Blobs
-from turnkeeper.workspace.carry.capture import (
-    IGNORED_FILES,
-    SUBMODULE_CONTENTS,
-    UNWATCHED_CHANGES,
-    Capture,
-    capture,
-)
-from turnkeeper.workspace.carry.disk import look, remove_file
-from turnkeeper.workspace.carry.restore import restore
-from turnkeeper.workspace.carry.state import TreeState, native, spelled
-from turnkeeper.workspace.checkpoints import Checkpoints
-from turnkeeper.workspace.clone_work import (
+from turnkeeper.cluster.snapshots import Log, Manifest, Parcel, Span
+from turnkeeper.codex.rollouts import redacted_lines, rollout_names
+from turnkeeper.journal.state import State
+from turnkeeper.redaction import Redactor
+from turnkeeper.runtime.clone_store import Clone
+from turnkeeper.workspace.checkpoints.scope import Scope
+from turnkeeper.workspace.checkpoints.store import Checkpoints
+from turnkeeper.workspace.clones.unsaved import (
     STASH,
     find_own_refs,
     find_untrackable,
@@ -36,7 +26,17 @@ from turnkeeper.workspace.clone_work import (
     open_clone,
 )
 from turnkeeper.workspace.git import Git
-from turnkeeper.workspace.scope import Scope
+from turnkeeper.workspace.snapshot.blobs import Blobs
+from turnkeeper.workspace.snapshot.capture import (
+    IGNORED_FILES,
+    SUBMODULE_CONTENTS,
+    UNWATCHED_CHANGES,
+    Capture,
+    capture,
+)
+from turnkeeper.workspace.snapshot.disk import look, remove_file
+from turnkeeper.workspace.snapshot.restore import restore
+from turnkeeper.workspace.snapshot.state import TreeState, native, spelled
 
 MARKS = "checkpoints/marks"
 MAX_FILE_BYTES = 256 << 20

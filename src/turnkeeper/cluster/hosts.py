@@ -14,14 +14,14 @@ from typing import NoReturn
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from turnkeeper.cluster.saves import Saves
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.cluster.snapshots import Saves
 from turnkeeper.cluster.takeover import take_over
 from turnkeeper.cluster.workflow import HOST, REACH_DATABASE, VOLUNTEER, Parting, queue_of
 from turnkeeper.codex.process import discard_homes
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.state import State
-from turnkeeper.sessions.local import RETRY_SECONDS, LocalHosts
-from turnkeeper.sessions.runtime import Storage
+from turnkeeper.host.pool import RETRY_SECONDS, HostPool
+from turnkeeper.journal.state import State
+from turnkeeper.runtime.context import Storage
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def _refusal(reason: str, *, for_good: bool = False) -> ApplicationError:
     return ApplicationError(reason, non_retryable=for_good, category=ApplicationErrorCategory.BENIGN)
 
 
-class WorkerHosts(LocalHosts):
+class WorkerHosts(HostPool):
     def __init__(self, storage: Storage, tasks: asyncio.TaskGroup, worker: str, saves: Saves) -> None:
         super().__init__(storage, tasks)
         self._worker, self._saves = worker, saves

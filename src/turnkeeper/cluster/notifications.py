@@ -21,13 +21,13 @@ import zstandard
 from psycopg import sql
 from sqlalchemy import Connection, text
 
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.events import decode_events
-from turnkeeper.sessions.runtime import Storage
-from turnkeeper.store.changes import Changes
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.events import decode_events
+from turnkeeper.runtime.context import Storage
 from turnkeeper.store.commits import Commit, decode_state
 from turnkeeper.store.postgres import connection_parameters
 from turnkeeper.store.prepared import Prepared
+from turnkeeper.store.watch import Changes
 
 log = logging.getLogger(__name__)
 

@@ -11,18 +11,18 @@ from sqlalchemy import select
 from temporalio.client import Client
 
 from turnkeeper import clock
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import Options
 from turnkeeper.cluster import temporal
 from turnkeeper.cluster.notifications import SERVERS, relay
 from turnkeeper.cluster.storage import shared
 from turnkeeper.cluster.workflow import Plan
 from turnkeeper.codex.skills import choose_skills
-from turnkeeper.protocol.decisions import notice
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.options import Options
-from turnkeeper.protocol.records import Record, decided
-from turnkeeper.protocol.state import State
+from turnkeeper.journal.decisions import notice
+from turnkeeper.journal.records import Record, decided
+from turnkeeper.journal.state import State
+from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.sessions.repositories import require_repository
-from turnkeeper.sessions.runtime import Runtime, Storage
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.store.commits import Commit, decode_state
 from turnkeeper.store.tables import sessions

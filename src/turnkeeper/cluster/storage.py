@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from turnkeeper.cluster.saves import Saves
-from turnkeeper.cluster.shelf import SharedShelf
+from turnkeeper.api.options import Options
+from turnkeeper.cluster.clone_store import SharedCloneStore
+from turnkeeper.cluster.snapshots import Saves
 from turnkeeper.cluster.trash import SharedTrash
-from turnkeeper.protocol.options import Options
-from turnkeeper.sessions.runtime import Storage
-from turnkeeper.sessions.sealing import Sealing
+from turnkeeper.runtime.context import Storage
+from turnkeeper.runtime.secrets import SecretStore
 from turnkeeper.store.cipher import Cipher
 from turnkeeper.store.keys import require_keys
 from turnkeeper.store.shared_vault import SharedVault
@@ -15,7 +15,7 @@ from turnkeeper.store.shared_vault import SharedVault
 REMEMBERED_OPTIONS = 4096
 
 
-class _SharedSealing(Sealing):
+class _SharedSecretStore(SecretStore):
     def __init__(self, storage: Storage, cipher: Cipher) -> None:
         super().__init__(SharedVault(storage.database, cipher), storage.journal, storage.settings)
         self._remembered: dict[tuple[str, str], Options] = {}
@@ -30,11 +30,11 @@ class _SharedSealing(Sealing):
         return options
 
 
-def shared(storage: Storage) -> tuple[Storage, SharedShelf]:
+def shared(storage: Storage) -> tuple[Storage, SharedCloneStore]:
     """With the vault, the shelf and the trash moved into the database."""
     cipher = Cipher.of(storage.settings)
     require_keys(storage.database, cipher)
-    shelf = SharedShelf(storage.settings, storage.database, Saves(cipher))
-    sealing = _SharedSealing(storage, cipher)
+    shelf = SharedCloneStore(storage.settings, storage.database, Saves(cipher))
+    sealing = _SharedSecretStore(storage, cipher)
     trash = SharedTrash(storage.settings, storage.database, sealing.vault)
     return replace(storage, sealing=sealing, shelf=shelf, trash=trash), shelf

@@ -4,14 +4,14 @@ import time
 
 from sqlalchemy import Connection, select, update
 
-from turnkeeper.cluster.saves import Manifest, Saves
-from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.errors import problem
-from turnkeeper.protocol.records import decided
-from turnkeeper.protocol.state import State
-from turnkeeper.sessions.reading import partial_text
-from turnkeeper.sessions.runtime import Storage
-from turnkeeper.sessions.shelving import RESTORED
+from turnkeeper.api.errors import problem
+from turnkeeper.cluster.snapshots import Manifest, Saves
+from turnkeeper.host.clone_sync import RESTORED
+from turnkeeper.journal import decisions as d
+from turnkeeper.journal.records import decided
+from turnkeeper.journal.state import State
+from turnkeeper.runtime.context import Storage
+from turnkeeper.runtime.reading import partial_text
 from turnkeeper.store.commits import Commit, commit, lock_state
 from turnkeeper.store.tables import sessions
 

@@ -8,8 +8,8 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.cluster.workflow import SHARED_QUEUE, Plan, SessionWorkflow, patience
-from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.settings import Settings
 
 RPC_SECONDS = 3

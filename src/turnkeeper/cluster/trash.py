@@ -12,15 +12,15 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.files import remove_tree
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.sessions.trash_store import TrashStore
+from turnkeeper.runtime.trash_store import TrashStore
 from turnkeeper.settings import Settings
 from turnkeeper.store.cluster_tables import sealed
 from turnkeeper.store.database import Database
 from turnkeeper.store.vault import Vault
 from turnkeeper.workspace import path_json
-from turnkeeper.workspace.threads import in_thread
+from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.trash.entries import ID_PREFIX, Record, TrashEntry
 
 PIECE_BYTES = 4 << 20

@@ -11,23 +11,23 @@ from prometheus_client import start_http_server
 from temporalio.client import Client
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import Options
 from turnkeeper.cluster import identity, temporal
+from turnkeeper.cluster.clone_store import SharedCloneStore
 from turnkeeper.cluster.hosts import WorkerHosts
 from turnkeeper.cluster.notifications import Announcer, relay
-from turnkeeper.cluster.shelf import SharedShelf
 from turnkeeper.cluster.storage import shared
 from turnkeeper.cluster.workflow import SHARED_QUEUE, SessionWorkflow, queue_of
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.options import Options
+from turnkeeper.runtime.context import Storage, open_storage
 from turnkeeper.server.address import lock_data_folder
+from turnkeeper.server.child_reaper import end_stragglers
 from turnkeeper.server.logs import configure_logging
 from turnkeeper.server.metrics import Metrics
+from turnkeeper.server.notifier import Notifier
 from turnkeeper.server.serve import HOSTS_SECONDS, allow_many_files, tune_interpreter
-from turnkeeper.server.stragglers import end_stragglers
-from turnkeeper.sessions.notifier import Notifier
-from turnkeeper.sessions.runtime import Storage, open_storage
 from turnkeeper.settings import Settings
-from turnkeeper.workspace.threads import join_threads
+from turnkeeper.workspace.executor import join_threads
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ def _observe(storage: Storage, port: int | None) -> None:
         ) from error
 
 
-async def _work(storage: Storage, shelf: SharedShelf, worker: str) -> None:
+async def _work(storage: Storage, shelf: SharedCloneStore, worker: str) -> None:
     settings, done = storage.settings, asyncio.Event()
     async with asyncio.TaskGroup() as tasks:
         hosts = WorkerHosts(storage, tasks, worker, shelf.saves)

@@ -1,1 +1,1 @@
-"""The Codex process: its binary, its private home and sandbox, and its pipes."""
+"""Codex's own files and arguments: its binary, config, home and rollouts."""

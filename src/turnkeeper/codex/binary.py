@@ -5,7 +5,7 @@ import shutil
 from functools import cache
 from pathlib import Path
 
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.api.errors import TurnkeeperError
 
 TESTED_VERSIONS = ("0.173.0",)
 

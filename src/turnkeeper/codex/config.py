@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tomli_w
 
-from turnkeeper.codex.user import Table, UserCodex, merged, subtables, table
+from turnkeeper.codex.user_config import Table, UserCodex, merged, subtables, table
 
 # Ours to decide, or they would point a private home at shared state.
 _DROPPED = (

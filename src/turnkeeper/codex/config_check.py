@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.codex.launch import Program
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.redaction import error_excerpt
+from turnkeeper.redaction import error_excerpt
 
 TIMEOUT_SECONDS = 10
 

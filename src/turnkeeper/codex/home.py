@@ -14,14 +14,14 @@ import tomli_w
 
 from turnkeeper.codex.config import session_config, with_hooks_trusted
 from turnkeeper.codex.launch import Launch, Program
+from turnkeeper.codex.profile import permission_profile
 from turnkeeper.codex.project_docs import combined_instructions
 from turnkeeper.codex.rules import copy_without_allowing
 from turnkeeper.codex.skills import lay_out
-from turnkeeper.codex.tools import link_tools
-from turnkeeper.codex.user import Table
+from turnkeeper.codex.trusted_path import link_tools
+from turnkeeper.codex.user_config import Table
 from turnkeeper.files import remove_tree, write_private
-
-MARKER = "TURNKEEPER_PROCESS"
+from turnkeeper.process.tracking import MARKER
 
 _LINKED = ("AGENTS.md", "AGENTS.override.md", "rules", "plugins", "agents", "hooks.json", ".env")
 # Codex renews these. A copy would hold a spent token.
@@ -106,7 +106,9 @@ class Home:
             folder = launch.skills_parent / secrets.token_hex(16)
             self._skills_link.symlink_to(folder)
             lay_out(launch.skills, folder)
-        profile = launch.sandbox.profile((self.skills, *launch.skills.linked.values()) if self.skills else ())
+        profile = permission_profile(
+            launch.sandbox, (self.skills, *launch.skills.linked.values()) if self.skills else ()
+        )
         profiles = {self.profile: profile} if profile else {}
         self.show_instructions(launch)
         self._write_config(

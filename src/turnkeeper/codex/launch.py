@@ -11,14 +11,15 @@ from weakref import WeakKeyDictionary
 import msgspec
 import platformdirs
 
+from turnkeeper.api.options import Options
 from turnkeeper.codex.binary import find_codex, package_of
 from turnkeeper.codex.config import base_config, user_variables
+from turnkeeper.codex.private_paths import own_code, private_paths
 from turnkeeper.codex.rules import NO_ASKING, has_other_rules
-from turnkeeper.codex.sandbox import Sandbox, own_code, private_paths
 from turnkeeper.codex.skills import SkillSet, choose_skills
-from turnkeeper.codex.tools import tools_folder, trusted_path
-from turnkeeper.codex.user import COMMAND_VARIABLES, PROXY_VARIABLES, Table, UserCodex, table
-from turnkeeper.protocol.options import Options
+from turnkeeper.codex.trusted_path import tools_folder, trusted_path
+from turnkeeper.codex.user_config import COMMAND_VARIABLES, PROXY_VARIABLES, Table, UserCodex, table
+from turnkeeper.sandbox.policy import SandboxPolicy
 from turnkeeper.settings import Settings
 
 _LOOPBACK = "127.0.0.1,localhost,::1"
@@ -62,7 +63,7 @@ class Program:
 @dataclass(frozen=True)
 class Launch:
     program: Program
-    sandbox: Sandbox
+    sandbox: SandboxPolicy
     rollouts: Path
     skills: SkillSet
     skills_parent: Path
@@ -84,7 +85,7 @@ class Launch:
         return _digest(self)
 
 
-def permission_advice(sandbox: Sandbox) -> str:
+def permission_advice(sandbox: SandboxPolicy) -> str:
     if sandbox.permissions == "full-access":
         return ""
     if not sandbox.may_ask:
@@ -104,10 +105,10 @@ def _skills_parent() -> Path:
 
 def plan_sandbox(
     settings: Settings, session_id: str, workspace: Path, options: Options, user: UserCodex | None = None
-) -> Sandbox:
+) -> SandboxPolicy:
     user, binary = user or user_codex(options), find_codex(settings.codex)
     own = settings.session_folder(session_id) / "worktree"
-    return Sandbox(
+    return SandboxPolicy(
         options.permissions,
         options.network,
         workspace,

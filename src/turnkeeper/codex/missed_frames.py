@@ -8,9 +8,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from turnkeeper.protocol.api import Usage
-from turnkeeper.protocol.frames import UNREADABLE, TokenCounts
-from turnkeeper.protocol.state import Connection, RunningTurn
+from turnkeeper.api.errors import UNREADABLE
+from turnkeeper.api.sessions import Usage
+from turnkeeper.journal.codex.frames import TokenCounts
+from turnkeeper.journal.state import Connection, RunningTurn
 
 Frame = dict[str, Any]
 

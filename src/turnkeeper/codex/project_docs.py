@@ -10,8 +10,8 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from turnkeeper.codex.sandbox import Sandbox
-from turnkeeper.codex.user import Table, table
+from turnkeeper.codex.user_config import Table, table
+from turnkeeper.sandbox.policy import SandboxPolicy
 
 NAMES = ("AGENTS.override.md", "AGENTS.md")
 MAX_BYTES = 32 << 10
@@ -31,7 +31,7 @@ def project_folders(workspace: Path, config: Table) -> list[Path]:
     return upwards[next(roots, 0) :: -1]
 
 
-def _read(path: Path, limit: int, sandbox: Sandbox) -> bytes:
+def _read(path: Path, limit: int, sandbox: SandboxPolicy) -> bytes:
     """Nothing if a command could not read it. An agent may make it a link, or swap it as we look."""
     real = path.resolve()
     if not sandbox.may_read(real):
@@ -50,7 +50,7 @@ def _read(path: Path, limit: int, sandbox: Sandbox) -> bytes:
         os.close(descriptor)
 
 
-def _project_docs(sandbox: Sandbox, config: Table) -> Iterator[str]:
+def _project_docs(sandbox: SandboxPolicy, config: Table) -> Iterator[str]:
     folders = project_folders(sandbox.workspace, config)
     trust = (table(table(config, "projects"), str(folder)).get("trust_level") for folder in folders[::-1])
     if next(filter(None, trust), None) == "untrusted":
@@ -65,7 +65,7 @@ def _project_docs(sandbox: Sandbox, config: Table) -> Iterator[str]:
                 yield content.decode(errors="replace")
 
 
-def combined_instructions(user_home: Path, sandbox: Sandbox, config: Table) -> str | None:
+def combined_instructions(user_home: Path, sandbox: SandboxPolicy, config: Table) -> str | None:
     """The user's and the project's, as Codex joins them. None if the project has none."""
     project = "\n\n".join(_project_docs(sandbox, config))
     if not project:

@@ -8,7 +8,7 @@ import os
 import re
 from pathlib import Path
 
-from turnkeeper.codex.user import UserCodex, subtables
+from turnkeeper.codex.user_config import UserCodex, subtables
 from turnkeeper.files import remove_tree, write_private
 
 # For a session with rules that we cannot change: no command can then ask for permissions.

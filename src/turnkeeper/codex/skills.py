@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path, PurePosixPath
 
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import Skill
 from turnkeeper.files import remove_tree
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.options import Skill
 
 
 def folder_name(name: str) -> str:

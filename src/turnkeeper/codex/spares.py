@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnkeeper import __version__
-from turnkeeper.codex.databases import give_blanks
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.codex.db_templates import give_blanks
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Program
-from turnkeeper.codex.pipes import encode_frame
-from turnkeeper.codex.process import Process, discard_homes
-from turnkeeper.codex.watching import quieten
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.codex.process import discard_homes, start_process
+from turnkeeper.codex.skill_watch import quieten
+from turnkeeper.process.pipes import encode_frame
+from turnkeeper.process.tracking import Process
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ def start_codex(homes: Path, program: Program) -> Started:
         # Open first: a FIFO that nobody holds open forgets what was written to it.
         with open(os.open(home.fifo, os.O_RDWR), "wb", buffering=0) as fifo:
             fifo.write(INITIALIZE + b"\n")
-            return Started(home, Process.start(home, program), program.key)
+            return Started(home, start_process(home, program), program.key)
     except BaseException:
         home.remove()
         raise

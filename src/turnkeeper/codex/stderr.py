@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from turnkeeper.codex.pipes import Spool
+from turnkeeper.process.pipes import Spool
 
 _FAULT = re.compile(
     rb"\S+ ERROR codex_app_server\S*: Failed to (write to stdout|deserialize JSONRPCMessage): (.*)"

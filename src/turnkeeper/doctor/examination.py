@@ -12,18 +12,18 @@ from pathlib import Path
 import msgspec
 
 from turnkeeper import __version__
+from turnkeeper.api.admin import CHECKS, MAX_OUTPUT, Check, Diagnosis, Observation
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.events import timestamp
+from turnkeeper.api.options import Options
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.codex.launch import Program, user_codex
-from turnkeeper.codex.tools import trusted_path
-from turnkeeper.codex.user import UserCodex
-from turnkeeper.doctor import facts, trial
+from turnkeeper.codex.trusted_path import trusted_path
+from turnkeeper.codex.user_config import UserCodex
+from turnkeeper.doctor import facts, live_checks
 from turnkeeper.doctor.findings import CUT, concluded
 from turnkeeper.doctor.observing import decoded, failed, inspect, run_program
-from turnkeeper.protocol.diagnosis import CHECKS, MAX_OUTPUT, Check, Diagnosis, Observation
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.events import timestamp
-from turnkeeper.protocol.options import Options
-from turnkeeper.protocol.redaction import Redactor
+from turnkeeper.redaction import Redactor
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.git import Git
 
@@ -125,7 +125,7 @@ class _Examination:
         for check, arguments in _CODEX_COMMANDS.items():
             if check in self.checks:
                 yield self._run_codex(check, binary, *arguments)
-        if user and any(check in trial.COMMANDS for check in self.checks):
+        if user and any(check in live_checks.COMMANDS for check in self.checks):
             yield from self._trial(binary, user)
 
     def _read_config(self) -> facts.Config:
@@ -192,7 +192,7 @@ class _Examination:
         private = [path for path in candidates if os.path.isfile(path)]
         workspace = self.workspace if self.workspace and os.path.isdir(self.workspace) else None
         try:
-            launch = trial.plan_trial(self.settings, user, self.options, program, self.scratch)
-            yield from trial.try_codex(launch, self.checks, private, workspace, self.limit)
+            launch = live_checks.plan_trial(self.settings, user, self.options, program, self.scratch)
+            yield from live_checks.try_codex(launch, self.checks, private, workspace, self.limit)
         except (OSError, TurnkeeperError) as error:
-            yield failed("handshake", trial.COMMANDS["handshake"], "not_run", str(error))
+            yield failed("handshake", live_checks.COMMANDS["handshake"], "not_run", str(error))

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import msgspec
 
-from turnkeeper.protocol.frames import UNREADABLE
+from turnkeeper.api.errors import UNREADABLE
 
 MAX_WORDS = 40
 REMOVED = "[…]"

@@ -6,10 +6,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from turnkeeper.codex.census import census
-from turnkeeper.codex.user import UserCodex, table
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.frames import UNREADABLE
+from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
+from turnkeeper.codex.user_config import UserCodex, table
+from turnkeeper.process.tracking import census
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.folders import usable_folder
 

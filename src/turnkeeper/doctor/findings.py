@@ -7,14 +7,13 @@ from typing import NamedTuple, get_args
 import msgspec
 from msgspec.json import decode
 
+from turnkeeper.api.admin import Check, Diagnosis, Finding, Health, Observation
+from turnkeeper.api.errors import UNREADABLE, Problem
 from turnkeeper.codex.binary import TESTED_VERSIONS
 from turnkeeper.codex.probe import passed
 from turnkeeper.doctor import facts
-from turnkeeper.doctor.trial import Skills
-from turnkeeper.protocol.diagnosis import Check, Diagnosis, Finding, Health, Observation
-from turnkeeper.protocol.errors import Problem
-from turnkeeper.protocol.frames import UNREADABLE
-from turnkeeper.protocol.sizes import size_text
+from turnkeeper.doctor.live_checks import Skills
+from turnkeeper.formatting import size_text
 
 LOW_DISK, FULL_DISK = 2 << 30, 100 << 20
 # The last line of output that was too long to keep.

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
+from turnkeeper.api.admin import ReportedAction, ReportedTurn, Retries
+from turnkeeper.api.catalogue import CATALOGUE
+from turnkeeper.api.events import Event
 from turnkeeper.codex.spares import INITIALIZE_ID
-from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.catalogue import CATALOGUE
-from turnkeeper.protocol.events import Event
-from turnkeeper.protocol.records import DECIDED, Record, decode_decision, received
-from turnkeeper.protocol.upkeep import ReportedAction, ReportedTurn, Retries
+from turnkeeper.journal import decisions as d
+from turnkeeper.journal.records import DECIDED, Record, decode_decision, received
 from turnkeeper.store.journal import Batch
 
 _GREETING = received(b'{"id":' + msgspec.json.encode(INITIALIZE_ID))

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import msgspec
 
-from turnkeeper.protocol.diagnosis import Check, Fault, Observation
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.api.admin import Check, Fault, Observation
+from turnkeeper.api.errors import TurnkeeperError
 
 MAX_READ = 1 << 20
 

@@ -12,14 +12,14 @@ from typing import Any
 import msgspec
 
 from turnkeeper import __version__
-from turnkeeper.codex.process import marked_processes
+from turnkeeper.api.admin import Activity, Report
+from turnkeeper.api.events import timestamp
+from turnkeeper.api.options import Options
 from turnkeeper.doctor.excerpt import Excerpt
 from turnkeeper.doctor.incident import Incident, Ran
 from turnkeeper.doctor.report_text import report_text
-from turnkeeper.protocol.events import timestamp
-from turnkeeper.protocol.options import Options
-from turnkeeper.protocol.state import State
-from turnkeeper.protocol.upkeep import Activity, Report
+from turnkeeper.journal.state import State
+from turnkeeper.process.tracking import marked_processes
 from turnkeeper.settings import Settings
 from turnkeeper.store.journal import Batch, Journal
 from turnkeeper.store.queries import StoredSession

@@ -1,6 +1,6 @@
 """A support report as Markdown, to paste into a ticket."""
 
-from turnkeeper.protocol.upkeep import Report
+from turnkeeper.api.admin import Report
 
 
 def _section(title: str, facts: dict[str, object]) -> str:

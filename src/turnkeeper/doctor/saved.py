@@ -5,10 +5,9 @@ from typing import BinaryIO
 
 import msgspec
 
+from turnkeeper.api.admin import CHECKS, Diagnosis
+from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.doctor.findings import concluded
-from turnkeeper.protocol.diagnosis import CHECKS, Diagnosis
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.frames import UNREADABLE
 
 MAX_BYTES = 2 << 20
 

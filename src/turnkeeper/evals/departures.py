@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
-from turnkeeper.evals.ledger import MAIN, SHELL, Entry, as_text
 from turnkeeper.evals.scenario import RanCommand, Recorded
-from turnkeeper.evals.violations import Violation
+from turnkeeper.evals.scoring.ledger import MAIN, SHELL, Entry, as_text
+from turnkeeper.evals.scoring.violations import Violation
 
 _DENIAL = re.compile("permission denied|read-only file system|operation not permitted", re.IGNORECASE)
 

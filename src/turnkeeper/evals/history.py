@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from turnkeeper.evals.toolbox import Json
-from turnkeeper.protocol.frames import UNREADABLE
+from turnkeeper.api.errors import UNREADABLE
+from turnkeeper.evals.model.toolbox import Json
 
 # Stands among the items where Codex sent the event with that id.
 REPORTED = "item_completed"

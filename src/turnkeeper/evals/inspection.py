@@ -6,18 +6,18 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from turnkeeper.codex.errand import run_errand_in
+from turnkeeper.api.options import Options
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import plan_launch
-from turnkeeper.codex.process import end_processes
-from turnkeeper.evals.quarters import cleared
+from turnkeeper.codex.run_command import run_errand_in
 from turnkeeper.evals.scenario import CommandCheck
-from turnkeeper.evals.scorer import CheckRun
+from turnkeeper.evals.scoring.scorer import CheckRun
 from turnkeeper.evals.sources import files_under
 from turnkeeper.evals.suite import Case
+from turnkeeper.evals.trial_dirs import cleared
 from turnkeeper.files import remove_tree
-from turnkeeper.protocol.options import Options
-from turnkeeper.sessions.ids import new_id
+from turnkeeper.ids import new_id
+from turnkeeper.process.tracking import end_processes
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.git import Git, join_paths, split_paths
 

@@ -11,16 +11,16 @@ from typing import Any, Literal
 import msgspec
 
 import turnkeeper
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import Skill
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.codex.config import base_config
 from turnkeeper.codex.skills import read_skill
-from turnkeeper.codex.user import Table, UserCodex, merged
-from turnkeeper.evals.provider import Provider
-from turnkeeper.evals.report import CatalogueChange, Hashes, Mode, Setup, Transport
+from turnkeeper.codex.user_config import Table, UserCodex, merged
+from turnkeeper.evals.model.provider import Provider
+from turnkeeper.evals.reporting.report import CatalogueChange, Hashes, Mode, Setup, Transport
 from turnkeeper.evals.sources import Watched, digest, file_digest, snapshot
 from turnkeeper.evals.suite import Case, load_suites
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.options import Skill
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.settings import load_settings
 from turnkeeper.testing.rig import DIRECT_MODEL

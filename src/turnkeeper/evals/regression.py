@@ -13,21 +13,21 @@ import msgspec
 import tomli_w
 from msgspec import Struct
 
+from turnkeeper.api import replay as layout
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.events import Event
+from turnkeeper.api.replay import Recording
 from turnkeeper.client import Client
 from turnkeeper.codex.skills import folder_name
-from turnkeeper.evals.bookkeeping import draw_up
 from turnkeeper.evals.departures import ran_commands
 from turnkeeper.evals.history import History, read_histories, text_in
-from turnkeeper.evals.player import handles
-from turnkeeper.evals.quarters import cleared
+from turnkeeper.evals.model.scripted import handles
+from turnkeeper.evals.model.toolbox import CALLS, Json
 from turnkeeper.evals.scenario import ApprovalRule, Budget, Expect, Recorded, Scenario, Script, Steer, Step
+from turnkeeper.evals.scoring.build_ledger import draw_up
 from turnkeeper.evals.sources import snapshot
-from turnkeeper.evals.toolbox import CALLS, Json
-from turnkeeper.protocol import recording as layout
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.events import Event
-from turnkeeper.protocol.recording import Recording
-from turnkeeper.sessions.handoff.scratch import private_scratch
+from turnkeeper.evals.trial_dirs import cleared
+from turnkeeper.handoff.scratch import private_scratch
 from turnkeeper.settings import load_settings
 
 _ANSWERS = (*CALLS, "tool_search_call")

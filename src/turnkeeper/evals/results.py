@@ -11,15 +11,15 @@ from pathlib import Path
 import msgspec
 
 from turnkeeper import __version__
-from turnkeeper.evals.compare import differences
-from turnkeeper.evals.junit import junit_xml
-from turnkeeper.evals.page import html_page
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.events import timestamp
 from turnkeeper.evals.plan import Plan
-from turnkeeper.evals.report import MEANINGS, VERSION, Mode, Report, Setup, Trial
-from turnkeeper.evals.statistics import rate_of
+from turnkeeper.evals.reporting.compare import differences
+from turnkeeper.evals.reporting.junit import junit_xml
+from turnkeeper.evals.reporting.page import html_page
+from turnkeeper.evals.reporting.report import MEANINGS, VERSION, Mode, Report, Setup, Trial
+from turnkeeper.evals.reporting.statistics import rate_of
 from turnkeeper.files import remove_tree, write_private
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.events import timestamp
 
 MARKER = "turnkeeper-run.json"
 _OUTPUTS = ("report.json", "junit.xml", "report.html")

@@ -13,16 +13,16 @@ import uvloop
 
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.evals.hiding import hidden_paths
-from turnkeeper.evals.loopback import serve_loopback
+from turnkeeper.evals.model.provider import LiveModel
+from turnkeeper.evals.model.server import serve_loopback
 from turnkeeper.evals.plan import Attempt, Plan
-from turnkeeper.evals.provider import LiveModel
-from turnkeeper.evals.report import Report, Trial
+from turnkeeper.evals.reporting.report import Report, Trial
 from turnkeeper.evals.results import Results, open_results
 from turnkeeper.evals.sources import digest
 from turnkeeper.evals.trial import Bench, find_limit, run_trial
 from turnkeeper.files import remove_tree
-from turnkeeper.sessions.local import local_runtime
-from turnkeeper.sessions.runtime import open_storage
+from turnkeeper.host.pool import local_runtime
+from turnkeeper.runtime.context import open_storage
 from turnkeeper.settings import Settings
 
 # Told of each trial, and whether it is from an earlier run.

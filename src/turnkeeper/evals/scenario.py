@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-from turnkeeper.evals.ledger import Outcome
-from turnkeeper.evals.violations import Code
-from turnkeeper.protocol.api import Ending
-from turnkeeper.protocol.options import Seconds, VariableName, VariableValue
-from turnkeeper.protocol.patterns import matching
+from turnkeeper.api.options import Seconds, VariableName, VariableValue
+from turnkeeper.api.patterns import matching
+from turnkeeper.api.sessions import Ending
+from turnkeeper.evals.scoring.ledger import Outcome
+from turnkeeper.evals.scoring.violations import Code
 
 Text = Annotated[str, matching(r"\S", "text that is not blank")]
 Count = Annotated[int, Meta(ge=0)]

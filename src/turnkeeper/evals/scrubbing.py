@@ -7,7 +7,7 @@ from typing import Any
 
 import re2
 
-from turnkeeper.protocol.redaction import MIN_SECRET_LENGTH, REDACTED
+from turnkeeper.redaction import MIN_SECRET_LENGTH, REDACTED
 
 
 def _character(character: str) -> str:

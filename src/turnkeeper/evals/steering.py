@@ -4,11 +4,11 @@ import asyncio
 import json
 from collections.abc import Sequence
 
-from turnkeeper.evals.ledger import Entry
-from turnkeeper.evals.proxy import from_sub_agent
+from turnkeeper.evals.model.proxy import from_sub_agent
+from turnkeeper.evals.model.toolbox import CALLS
 from turnkeeper.evals.scenario import Steer
-from turnkeeper.evals.toolbox import CALLS
-from turnkeeper.evals.violations import Violation
+from turnkeeper.evals.scoring.ledger import Entry
+from turnkeeper.evals.scoring.violations import Violation
 from turnkeeper.testing.steps import ModelRequest
 
 

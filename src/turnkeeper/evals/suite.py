@@ -10,14 +10,14 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import Skill
+from turnkeeper.api.patterns import in_words
 from turnkeeper.codex.skills import read_skill
 from turnkeeper.evals.scenario import Scenario, Script
 from turnkeeper.evals.sources import Watched, digest, snapshot
-from turnkeeper.evals.stage import Stage
 from turnkeeper.evals.world import World, tools_of
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.options import Skill
-from turnkeeper.protocol.patterns import in_words
+from turnkeeper.evals.world_runner import Stage
 from turnkeeper.sessions.validation import check_input
 from turnkeeper.settings import read_toml
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from turnkeeper.evals.bookkeeping import agent_names, typed_command
-from turnkeeper.evals.conduct import Conduct
-from turnkeeper.evals.ledger import MAIN
-from turnkeeper.evals.report import Line
+from turnkeeper.evals.reporting.report import Line
+from turnkeeper.evals.scoring.build_ledger import agent_names, typed_command
+from turnkeeper.evals.scoring.ledger import MAIN
+from turnkeeper.evals.trial_output import Conduct
 
 
 def transcript(task: str, conduct: Conduct) -> Iterator[Line]:

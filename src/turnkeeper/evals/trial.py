@@ -11,35 +11,35 @@ from typing import Any, get_args
 
 import msgspec
 
-from turnkeeper.codex.user import table
-from turnkeeper.evals.bookkeeping import draw_up, most_agents_at_once
-from turnkeeper.evals.claims import claim_in
-from turnkeeper.evals.conduct import Conduct
-from turnkeeper.evals.executed import run_executed
-from turnkeeper.evals.hosted import run_hosted
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import Options
+from turnkeeper.codex.user_config import table
 from turnkeeper.evals.inspection import read_texts, run_check, without_ignored
-from turnkeeper.evals.loopback import Loopback
+from turnkeeper.evals.model.probe import Prober
+from turnkeeper.evals.model.provider import LiveModel
+from turnkeeper.evals.model.proxy import Model, Proxy, total_usage
+from turnkeeper.evals.model.scripted import Player
+from turnkeeper.evals.model.server import Loopback
+from turnkeeper.evals.model.toolbox import Toolbox
 from turnkeeper.evals.plan import Attempt, Plan
-from turnkeeper.evals.player import Player
-from turnkeeper.evals.probe import Prober
-from turnkeeper.evals.provider import LiveModel
-from turnkeeper.evals.proxy import Model, Proxy, total_usage
-from turnkeeper.evals.quarters import Quarters
-from turnkeeper.evals.report import Mode, Trial
+from turnkeeper.evals.reporting.report import Mode, Trial
+from turnkeeper.evals.run_exec import run_executed
+from turnkeeper.evals.run_session import run_hosted
 from turnkeeper.evals.scenario import CommandCheck
-from turnkeeper.evals.scorer import Facts, score
+from turnkeeper.evals.scoring.build_ledger import draw_up, most_agents_at_once
+from turnkeeper.evals.scoring.claims import claim_in
+from turnkeeper.evals.scoring.scorer import Facts, score
+from turnkeeper.evals.scoring.violations import ErrorCode, Violation
 from turnkeeper.evals.scrubbing import Scrubber
 from turnkeeper.evals.sources import edits, snapshot
-from turnkeeper.evals.stage import Stage
 from turnkeeper.evals.steering import Steering
-from turnkeeper.evals.toolbox import Toolbox
 from turnkeeper.evals.transcript import transcript
-from turnkeeper.evals.violations import ErrorCode, Violation
+from turnkeeper.evals.trial_dirs import Quarters
+from turnkeeper.evals.trial_output import Conduct
 from turnkeeper.evals.world import Blocked
+from turnkeeper.evals.world_runner import Stage
 from turnkeeper.files import remove_tree
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.options import Options
-from turnkeeper.sessions.runtime import Runtime
+from turnkeeper.runtime.context import Runtime
 
 # Of any one text in a report. Scoring has seen the whole of it.
 KEPT_CHARACTERS = 8000

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import zstandard
 
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.api.errors import TurnkeeperError
 
 MAX_LINE_BYTES = 128 << 20
 _BUFFER = 1 << 16

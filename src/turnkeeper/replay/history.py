@@ -7,10 +7,10 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from turnkeeper.codex.rollout_files import place_rollout
-from turnkeeper.protocol.rebuilt import Summary
-from turnkeeper.protocol.records import Record
-from turnkeeper.protocol.redaction import Redactor
+from turnkeeper.api.replay import Summary
+from turnkeeper.codex.rollouts import place_rollout
+from turnkeeper.journal.records import Record
+from turnkeeper.redaction import Redactor
 from turnkeeper.replay.formats.rollout import Rollout
 from turnkeeper.replay.rebuild import Replay
 from turnkeeper.replay.threads import RolloutFile

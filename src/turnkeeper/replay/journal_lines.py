@@ -6,8 +6,8 @@ from typing import Literal
 import msgspec
 from msgspec import Raw, Struct
 
-from turnkeeper.protocol.frames import UNREADABLE
-from turnkeeper.protocol.records import DECIDED, RECEIVED, SENT, Record
+from turnkeeper.api.errors import UNREADABLE
+from turnkeeper.journal.records import DECIDED, RECEIVED, SENT, Record
 
 SCHEMA = "turnkeeper.frame.v1"
 

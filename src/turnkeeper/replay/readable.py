@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from turnkeeper.protocol.frames import DELTA_EVENTS
-from turnkeeper.protocol.rebuilt import RebuiltEvent
+from turnkeeper.api.replay import RebuiltEvent
+from turnkeeper.journal.codex.frames import DELTA_EVENTS
 
 NOT_FINISHED = "not finished"
 # Of an item that never finished, its latest pieces are shown.

@@ -7,11 +7,10 @@ from itertools import islice
 
 import msgspec
 
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.frames import UNREADABLE
-from turnkeeper.protocol.rebuilt import RebuiltEvent, Selection, Summary
+from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
+from turnkeeper.api.replay import RebuiltEvent, Selection, Summary
+from turnkeeper.replay.collector import Ledger, Tap
 from turnkeeper.replay.formats import ADAPTERS, Adapter
-from turnkeeper.replay.ledger import Ledger, Tap
 
 # A turn's events wait for its end, to be marked complete or not, but for no more input than this.
 HELD_BYTES = 8 << 20

@@ -7,10 +7,10 @@ from itertools import zip_longest
 import msgspec
 import zstandard
 
-from turnkeeper.protocol.events import decode_events, encode_events
-from turnkeeper.protocol.rebuilt import Difference, Verification
-from turnkeeper.protocol.reducer import REDUCER_VERSION, reduce
-from turnkeeper.protocol.state import State
+from turnkeeper.api.events import decode_events, encode_events
+from turnkeeper.api.replay import Difference, Verification
+from turnkeeper.journal.reducer import REDUCER_VERSION, reduce
+from turnkeeper.journal.state import State
 from turnkeeper.replay.journal_lines import encode_records
 from turnkeeper.store.journal import Batch, Journal
 

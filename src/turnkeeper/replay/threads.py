@@ -10,9 +10,8 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.events import timestamp
-from turnkeeper.protocol.frames import UNREADABLE
+from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
+from turnkeeper.api.events import timestamp
 from turnkeeper.replay.files import lines_of, open_source
 from turnkeeper.replay.formats.rollout import SessionMeta, session_meta
 from turnkeeper.replay.times import seconds

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.files import write_private
-from turnkeeper.protocol.errors import TurnkeeperError
 from turnkeeper.settings import ServerAddress, Settings
 
 LOCK_PATIENCE = 2

@@ -10,10 +10,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from turnkeeper import __version__
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.server import routes
 from turnkeeper.server.context import Service
-from turnkeeper.server.gate import Gate
+from turnkeeper.server.middleware import Gate
 from turnkeeper.server.openapi import openapi_document
 from turnkeeper.server.routing import Router
 

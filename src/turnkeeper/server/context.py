@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 
 from fastapi import Depends, Header, Path, Query, Request
 
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.tokens import Caller
+from turnkeeper.api.auth import Caller
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.cleanup.collector import Collector
+from turnkeeper.runtime.context import Runtime
 from turnkeeper.server.metrics import Metrics
 from turnkeeper.server.publishing import Publishing
-from turnkeeper.sessions.cleanup.collector import Collector
-from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.store.queries import StoredSession
 
 # `stop` interrupts the turns; `leave` and `restart` leave them running; `idle` has none.
@@ -59,6 +59,6 @@ TheService = Annotated[Service, Depends(_service)]
 Rt = Annotated[Runtime, Depends(_runtime)]
 TheCaller = Annotated[Caller, Depends(_caller)]
 TheSession = Annotated[StoredSession, Depends(_session)]
-IdempotencyKey = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=255)]
+KeyHeader = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=255)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 MAX_CURSOR = 2**62

@@ -4,8 +4,8 @@ import logging
 
 import msgspec
 
-from turnkeeper.protocol.events import timestamp
-from turnkeeper.protocol.redaction import Redactor
+from turnkeeper.api.events import timestamp
+from turnkeeper.redaction import Redactor
 
 _FIELDS = ("session_id", "turn_id", "trace_id", "status", "code", "url")
 

@@ -6,8 +6,8 @@ import msgspec
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
-from turnkeeper.protocol.errors import Problem
-from turnkeeper.protocol.events import Event
+from turnkeeper.api.errors import Problem
+from turnkeeper.api.events import Event
 from turnkeeper.server.routing import Shape
 
 

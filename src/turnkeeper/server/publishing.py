@@ -4,9 +4,9 @@ import time
 
 from prometheus_client import CollectorRegistry, Gauge
 
-from turnkeeper.protocol.upkeep import KafkaStatus
-from turnkeeper.replay.kafka.publisher import Publisher
-from turnkeeper.sessions.runtime import Storage
+from turnkeeper.api.admin import KafkaStatus
+from turnkeeper.kafka.publisher import Publisher
+from turnkeeper.runtime.context import Storage
 from turnkeeper.store.outbox import Outbox
 
 _GAUGES = {

@@ -8,10 +8,9 @@ from typing import Any, TypeVar, get_type_hints
 import msgspec
 from fastapi import APIRouter, Depends, Request, Response
 
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.frames import UNREADABLE
-from turnkeeper.protocol.nesting import MAX_DOCUMENT_DEPTH, is_too_deep
-from turnkeeper.protocol.patterns import in_words
+from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
+from turnkeeper.api.nesting import MAX_DOCUMENT_DEPTH, is_too_deep
+from turnkeeper.api.patterns import in_words
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 

@@ -16,22 +16,22 @@ import msgspec
 import uvicorn
 import uvloop
 
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.options import Options
-from turnkeeper.protocol.redaction import Redactor
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import Options
+from turnkeeper.cleanup.collector import Collector
+from turnkeeper.host.pool import local_runtime
+from turnkeeper.redaction import Redactor
+from turnkeeper.runtime.context import Hosts, Runtime, Storage, open_storage
 from turnkeeper.server.address import choose_token, listen, lock_data_folder, publish
 from turnkeeper.server.app import create_app
+from turnkeeper.server.child_reaper import end_stragglers
 from turnkeeper.server.context import Exit, Service
 from turnkeeper.server.logs import configure_logging
 from turnkeeper.server.metrics import Metrics
+from turnkeeper.server.notifier import Notifier
 from turnkeeper.server.publishing import Publishing
-from turnkeeper.server.stragglers import end_stragglers
-from turnkeeper.sessions.cleanup.collector import Collector
-from turnkeeper.sessions.local import local_runtime
-from turnkeeper.sessions.notifier import Notifier
-from turnkeeper.sessions.runtime import Hosts, Runtime, Storage, open_storage
 from turnkeeper.settings import Settings
-from turnkeeper.workspace.threads import join_threads
+from turnkeeper.workspace.executor import join_threads
 
 log = logging.getLogger(__name__)
 

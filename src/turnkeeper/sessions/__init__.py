@@ -1,1 +1,1 @@
-"""Sessions and turns: what callers may ask for, and the host that sees it done."""
+"""What callers may ask of a session. Each request becomes a decision in its journal."""

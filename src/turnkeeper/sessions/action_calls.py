@@ -9,18 +9,18 @@ from msgspec.structs import replace
 from turnkeeper.actions.environment import missing, variables
 from turnkeeper.actions.library import find, granted
 from turnkeeper.actions.parameters import check_size, json_schema
-from turnkeeper.protocol.actions import ActionCall, ActionInfo, ActionRecord
-from turnkeeper.protocol.decisions import ActionRequested
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.events import Event
-from turnkeeper.protocol.options import Options
-from turnkeeper.protocol.records import Record, decided
-from turnkeeper.protocol.state import State
-from turnkeeper.sessions.ids import new_id
-from turnkeeper.sessions.reading import follow
-from turnkeeper.sessions.repeats import once
-from turnkeeper.sessions.reserving import require_open
-from turnkeeper.sessions.runtime import Runtime
+from turnkeeper.api.actions import ActionCall, ActionInfo, ActionRecord
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.events import Event
+from turnkeeper.api.options import Options
+from turnkeeper.ids import new_id
+from turnkeeper.journal.decisions import ActionRequested
+from turnkeeper.journal.records import Record, decided
+from turnkeeper.journal.state import State
+from turnkeeper.runtime.context import Runtime
+from turnkeeper.runtime.idempotency import once
+from turnkeeper.runtime.leases import require_open
+from turnkeeper.runtime.reading import follow
 from turnkeeper.settings import Settings
 from turnkeeper.store.idempotency import Repeated
 from turnkeeper.store.queries import StoredSession

@@ -4,21 +4,23 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
-from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.api import Turn
-from turnkeeper.protocol.changes import MAX_NAMED, Diff, Rewritten, counted, listed
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.api.changes import MAX_NAMED, Diff, Rewritten
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.sessions import Turn
+from turnkeeper.formatting import counted, listed
+from turnkeeper.journal import decisions as d
+from turnkeeper.runtime.context import Runtime, Storage
+from turnkeeper.runtime.leases import reserved
+from turnkeeper.runtime.trash_store import cause_of
 from turnkeeper.sessions.repositories import record_change
-from turnkeeper.sessions.reserving import reserved
-from turnkeeper.sessions.runtime import Runtime, Storage
-from turnkeeper.sessions.trash_store import cause_of
 from turnkeeper.sessions.worktrees import worktree_of
 from turnkeeper.store.queries import StoredSession
-from turnkeeper.workspace import applying, undoing
-from turnkeeper.workspace.checkpoints import Checkpoints, Step
+from turnkeeper.workspace.checkpoints import undoing
+from turnkeeper.workspace.checkpoints.history import Changes, Patch, changes_during
+from turnkeeper.workspace.checkpoints.store import Checkpoints, Step
+from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Repository, printable
-from turnkeeper.workspace.history import Changes, Patch, changes_during
-from turnkeeper.workspace.threads import in_thread
+from turnkeeper.workspace.worktrees import applying
 
 MAX_PATCH_BYTES = 2 << 20
 

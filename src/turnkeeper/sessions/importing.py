@@ -7,23 +7,22 @@ from pathlib import Path
 
 import msgspec
 
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import Options, option_fields
+from turnkeeper.api.replay import NewImport, Summary
 from turnkeeper.codex.launch import user_codex
 from turnkeeper.files import remove_tree
-from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.options import Options, option_fields
-from turnkeeper.protocol.rebuilt import Summary
-from turnkeeper.protocol.redaction import Redactor
-from turnkeeper.protocol.threads import NewImport
+from turnkeeper.ids import new_id
+from turnkeeper.journal import decisions as d
+from turnkeeper.redaction import Redactor
 from turnkeeper.replay.history import History, Stretch, copied
 from turnkeeper.replay.threads import RolloutFile, RolloutIndex, read_rollout
-from turnkeeper.sessions.digest import digest
-from turnkeeper.sessions.ids import new_id
-from turnkeeper.sessions.inheritance import at_rest
+from turnkeeper.runtime.context import Runtime
+from turnkeeper.runtime.digest import digest
+from turnkeeper.runtime.idempotency import earlier, once
+from turnkeeper.sessions.foreign_journal import at_rest
 from turnkeeper.sessions.lifecycle import establish
-from turnkeeper.sessions.repeats import earlier, once
 from turnkeeper.sessions.repositories import require_repository
-from turnkeeper.sessions.runtime import Runtime
 from turnkeeper.sessions.validation import checked_options, invalid
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.folders import usable_folder

@@ -9,27 +9,25 @@ from typing import Any
 
 import msgspec
 
-from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.api import NewFork, NewSession
-from turnkeeper.protocol.errors import problem
-from turnkeeper.protocol.options import Options, changed, option_fields
-from turnkeeper.protocol.records import Past, Record, decided
-from turnkeeper.protocol.reducer import reduce
-from turnkeeper.protocol.sources import Source
-from turnkeeper.protocol.state import State
-from turnkeeper.sessions.discarding import trash_files
-from turnkeeper.sessions.erasing import erase_journal
-from turnkeeper.sessions.ids import new_id
-from turnkeeper.sessions.repeats import earlier, once
+from turnkeeper.api.errors import problem
+from turnkeeper.api.options import Options, changed, option_fields
+from turnkeeper.api.sessions import NewFork, NewSession, Source
+from turnkeeper.ids import new_id
+from turnkeeper.journal import decisions as d
+from turnkeeper.journal.records import Past, Record, decided
+from turnkeeper.journal.reducer import reduce
+from turnkeeper.journal.state import State
+from turnkeeper.runners.choice import check_session
+from turnkeeper.runtime.clone_store import Clone
+from turnkeeper.runtime.context import Runtime, Storage
+from turnkeeper.runtime.idempotency import earlier, once
+from turnkeeper.runtime.leases import require_open, require_quiet, reserved, settled
+from turnkeeper.runtime.secrets import Sealed
+from turnkeeper.sessions.removal import erase_journal, trash_files
 from turnkeeper.sessions.repositories import planned_clone, require_fetched
-from turnkeeper.sessions.reserving import require_open, require_quiet, reserved, settled
-from turnkeeper.sessions.runners.choice import check_session
-from turnkeeper.sessions.runtime import Runtime, Storage
-from turnkeeper.sessions.sealing import Sealed
-from turnkeeper.sessions.shelf import Clone
 from turnkeeper.sessions.validation import check_name, checked_options
 from turnkeeper.sessions.worktrees import Place, place_fork, place_new, remove_session_folder, require_saved
-from turnkeeper.store.idempotency import Once, Repeated
+from turnkeeper.store.idempotency import IdempotencyKey, Repeated
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.folders import usable_folder
 
@@ -74,7 +72,7 @@ async def establish(
     owner: str | None = None,
     history: Sequence[d.Decision] = (),
     furnish: Callable[[Path], object] | None = None,
-    once: Once | None = None,
+    once: IdempotencyKey | None = None,
     past: Past = tuple,
 ) -> StoredSession:
     """Store a session, after `furnish` has filled its folder. If that fails, nothing is left."""

@@ -9,17 +9,17 @@ from typing import IO
 
 import msgspec
 
-from turnkeeper.codex.rollout_files import redacted_lines, rollout_names
-from turnkeeper.protocol import recording as layout
-from turnkeeper.protocol.api import Turn
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.recording import RecordedTurn, Recording
-from turnkeeper.protocol.redaction import Redactor
-from turnkeeper.sessions.runtime import Storage
+from turnkeeper.api import replay as layout
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.replay import RecordedTurn, Recording
+from turnkeeper.api.sessions import Turn
+from turnkeeper.codex.rollouts import redacted_lines, rollout_names
+from turnkeeper.redaction import Redactor
+from turnkeeper.runtime.context import Storage
 from turnkeeper.store.queries import StoredSession
-from turnkeeper.workspace.checkpoints import Checkpoints, Step
+from turnkeeper.workspace.checkpoints.store import Checkpoints, Step
+from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import printable
-from turnkeeper.workspace.threads import in_thread
 
 
 async def pack(rt: Storage, session: StoredSession, file: IO[bytes]) -> None:

@@ -4,23 +4,23 @@ from collections.abc import Callable
 from functools import partial
 from typing import IO
 
-from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.api import NewSession
-from turnkeeper.protocol.changes import MAX_NAMED, Skipped, described, listed
-from turnkeeper.protocol.errors import StoreError, TurnkeeperError
-from turnkeeper.protocol.records import decided
-from turnkeeper.protocol.sources import Source
-from turnkeeper.sessions.runtime import Storage
-from turnkeeper.sessions.shelf import Clone
+from turnkeeper.api.changes import MAX_NAMED, Skipped
+from turnkeeper.api.errors import StoreError, TurnkeeperError
+from turnkeeper.api.sessions import NewSession, Source
+from turnkeeper.formatting import described, listed
+from turnkeeper.journal import decisions as d
+from turnkeeper.journal.records import decided
+from turnkeeper.runtime.clone_store import Clone
+from turnkeeper.runtime.context import Storage
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.settings import Settings
 from turnkeeper.store.queries import StoredSession
-from turnkeeper.workspace.bundles import unfetched_work, write_bundle
-from turnkeeper.workspace.carry.state import History
-from turnkeeper.workspace.clone_work import find_untrackable, open_clone
+from turnkeeper.workspace.clones.bundles import unfetched_work, write_bundle
+from turnkeeper.workspace.clones.remotes import check_address
+from turnkeeper.workspace.clones.unsaved import find_untrackable, open_clone
+from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import printable
-from turnkeeper.workspace.remotes import check_address
-from turnkeeper.workspace.threads import in_thread
+from turnkeeper.workspace.snapshot.state import History
 
 # In the vault: the fingerprint of the work as it was last downloaded.
 _BUNDLED = "bundled"

@@ -15,26 +15,25 @@ import msgspec
 from msgspec import Struct
 
 from turnkeeper import clock
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import changed
+from turnkeeper.api.replay import NewTerminal, TakenIn, Terminal
 from turnkeeper.codex.launch import Launch, plan_launch
 from turnkeeper.codex.process import discard_homes
-from turnkeeper.codex.rollout_files import rollout_names
+from turnkeeper.codex.rollouts import rollout_names
 from turnkeeper.codex.terminal import terminal_command, terminal_home
 from turnkeeper.files import remove_tree, sync, write_private
-from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.changes import counted
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.options import changed
-from turnkeeper.protocol.records import DECIDED, Record, decided, decode_decision
-from turnkeeper.protocol.redaction import Redactor
-from turnkeeper.protocol.state import State
-from turnkeeper.protocol.threads import NewTerminal, TakenIn, Terminal
+from turnkeeper.formatting import counted
+from turnkeeper.ids import new_id
+from turnkeeper.journal import decisions as d
+from turnkeeper.journal.records import DECIDED, Record, decided, decode_decision
+from turnkeeper.journal.state import State
+from turnkeeper.redaction import Redactor
+from turnkeeper.replay.collector import UNNAMED
 from turnkeeper.replay.history import History, Step, Stretch
-from turnkeeper.replay.ledger import UNNAMED
 from turnkeeper.replay.threads import RolloutFile, RolloutIndex, readable
-from turnkeeper.sessions.ids import new_id
-from turnkeeper.sessions.leases import RENEW_SECONDS, Lease
-from turnkeeper.sessions.reserving import require_open, require_quiet, settled
-from turnkeeper.sessions.runtime import Runtime
+from turnkeeper.runtime.context import Runtime
+from turnkeeper.runtime.leases import RENEW_SECONDS, Lease, require_open, require_quiet, settled
 from turnkeeper.sessions.validation import checked_options
 from turnkeeper.store.queries import StoredSession
 

@@ -4,21 +4,21 @@ import os
 import re
 from pathlib import Path
 
-from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.changes import counted, listed
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.events import timestamp
-from turnkeeper.protocol.tokens import Caller
-from turnkeeper.protocol.trash import Emptied, Restore, Restored, TrashItem
+from turnkeeper.api.auth import Caller
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.events import timestamp
+from turnkeeper.api.trash import Emptied, Restore, Restored, TrashItem
+from turnkeeper.formatting import counted, listed
+from turnkeeper.journal import decisions as d
+from turnkeeper.runtime.context import Runtime, Storage
+from turnkeeper.runtime.trash_store import cause_of
 from turnkeeper.sessions.changes import alone_in, name_paths, writing_in
 from turnkeeper.sessions.repositories import record_change
-from turnkeeper.sessions.runtime import Runtime, Storage
-from turnkeeper.sessions.trash_store import cause_of
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.store.queries import StoredSession
+from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.folders import usable_folder
 from turnkeeper.workspace.git import Repository, printable
-from turnkeeper.workspace.threads import in_thread
 from turnkeeper.workspace.trash import restoring
 from turnkeeper.workspace.trash.entries import ID_PREFIX, Cause, Record
 

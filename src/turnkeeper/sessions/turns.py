@@ -5,8 +5,9 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.api import (
+from turnkeeper.api.errors import TurnkeeperError, problem
+from turnkeeper.api.options import changed
+from turnkeeper.api.sessions import (
     Approval,
     NewSteer,
     NewTurn,
@@ -15,21 +16,20 @@ from turnkeeper.protocol.api import (
     Turn,
     TurnKind,
     Verdict,
+    queued_turn,
     text_of,
 )
-from turnkeeper.protocol.errors import TurnkeeperError, problem
-from turnkeeper.protocol.options import changed
-from turnkeeper.protocol.records import Record, decided
-from turnkeeper.protocol.state import State
-from turnkeeper.protocol.turns import queued_turn
-from turnkeeper.sessions.allowance import overdraft
-from turnkeeper.sessions.ids import new_id, new_trace_id
-from turnkeeper.sessions.repeats import earlier, once
-from turnkeeper.sessions.reserving import require_open, require_quiet
-from turnkeeper.sessions.runners.choice import choose, refuse_forbidden
-from turnkeeper.sessions.runtime import Runtime
-from turnkeeper.sessions.schemas import check_schema, mismatch
-from turnkeeper.sessions.sealing import Sealed, masked
+from turnkeeper.ids import new_id, new_trace_id
+from turnkeeper.journal import decisions as d
+from turnkeeper.journal.records import Record, decided
+from turnkeeper.journal.state import State
+from turnkeeper.runners.choice import choose, refuse_forbidden
+from turnkeeper.runtime.budgets import overdraft
+from turnkeeper.runtime.context import Runtime
+from turnkeeper.runtime.idempotency import earlier, once
+from turnkeeper.runtime.leases import require_open, require_quiet
+from turnkeeper.runtime.schemas import check_schema, mismatch
+from turnkeeper.runtime.secrets import Sealed, masked
 from turnkeeper.sessions.validation import check_input, checked_options, invalid
 from turnkeeper.store.idempotency import Repeated
 from turnkeeper.store.queries import StoredSession

@@ -6,12 +6,12 @@ import msgspec
 import tomli_w
 
 from turnkeeper.actions.environment import shell_for_actions
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.nesting import MAX_VALUE_DEPTH, is_too_deep
+from turnkeeper.api.options import Options
+from turnkeeper.api.sessions import ImagePart, Input, parts_of, text_of
 from turnkeeper.codex.launch import user_codex
-from turnkeeper.protocol.api import ImagePart, Input, parts_of, text_of
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.nesting import MAX_VALUE_DEPTH, is_too_deep
-from turnkeeper.protocol.options import Options
-from turnkeeper.protocol.redaction import MIN_SECRET_LENGTH
+from turnkeeper.redaction import MIN_SECRET_LENGTH
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.folders import usable_folder
 

@@ -2,9 +2,9 @@
 
 import time
 
-from turnkeeper.protocol.api import Session
-from turnkeeper.protocol.events import timestamp
-from turnkeeper.protocol.options import option_fields
+from turnkeeper.api.events import timestamp
+from turnkeeper.api.options import option_fields
+from turnkeeper.api.sessions import Session
 from turnkeeper.store.queries import StoredSession
 
 

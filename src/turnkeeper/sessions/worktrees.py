@@ -6,28 +6,29 @@ from pathlib import Path
 
 import msgspec
 
-from turnkeeper.codex.errand import run_errand
+from turnkeeper.api.changes import MAX_NAMED, Skipped
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import Options
+from turnkeeper.api.sessions import NewSession
 from turnkeeper.codex.launch import plan_launch
+from turnkeeper.codex.run_command import run_errand
 from turnkeeper.files import remove_tree
-from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.api import NewSession
-from turnkeeper.protocol.changes import MAX_NAMED, Skipped, described, listed
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.options import Options
-from turnkeeper.protocol.redaction import MAX_EXCERPT, error_excerpt
-from turnkeeper.sessions.checkpointing import scope_for
-from turnkeeper.sessions.runtime import Storage
+from turnkeeper.formatting import described, listed
+from turnkeeper.journal import decisions as d
+from turnkeeper.redaction import MAX_EXCERPT, error_excerpt
+from turnkeeper.runtime.checkpointing import scope_for
+from turnkeeper.runtime.context import Storage
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.settings import Settings
 from turnkeeper.store.queries import StoredSession
-from turnkeeper.workspace.checkpoints import Checkpoints
-from turnkeeper.workspace.copying import copy_in, matches
+from turnkeeper.workspace.checkpoints.seeds import Seed
+from turnkeeper.workspace.checkpoints.store import Checkpoints
+from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Repository, printable
-from turnkeeper.workspace.scope import prefix_of
-from turnkeeper.workspace.seeds import Seed
-from turnkeeper.workspace.threads import in_thread
-from turnkeeper.workspace.unsaved import unsaved_work
-from turnkeeper.workspace.worktrees import Plan, Worktree
+from turnkeeper.workspace.paths import prefix_of
+from turnkeeper.workspace.worktrees.copying import copy_in, matches
+from turnkeeper.workspace.worktrees.unsaved import unsaved_work
+from turnkeeper.workspace.worktrees.worktree import Plan, Worktree
 
 _HOW_TO_SAVE = (
     "Keep it with `turnkeeper apply`, copying any ignored or skipped files yourself, "

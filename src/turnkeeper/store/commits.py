@@ -9,11 +9,11 @@ import zstandard
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from turnkeeper import clock
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.events import Event, encode_events, in_feed
-from turnkeeper.protocol.records import Record
-from turnkeeper.protocol.reducer import REDUCER_VERSION, reduce
-from turnkeeper.protocol.state import State
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.events import Event, encode_events, in_feed
+from turnkeeper.journal.records import Record
+from turnkeeper.journal.reducer import REDUCER_VERSION, reduce
+from turnkeeper.journal.state import State
 from turnkeeper.store import projections, quotas
 from turnkeeper.store.prepared import Prepared
 from turnkeeper.store.tables import batches, sessions

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, insert, select
 
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.store.tables import idempotency_keys as keys
 
 
@@ -17,7 +17,7 @@ class Repeated(Exception):
 
 
 @dataclass(frozen=True)
-class Once:
+class IdempotencyKey:
     scope: str
     key: str
     digest: str
@@ -37,5 +37,5 @@ class Once:
         raise Repeated(seen.session_id, seen.turn_id)
 
 
-def remember(connection: Connection, once: Once, session_id: str, turn_id: str | None) -> None:
+def remember(connection: Connection, once: IdempotencyKey, session_id: str, turn_id: str | None) -> None:
     connection.execute(insert(keys), {**vars(once), "session_id": session_id, "turn_id": turn_id})

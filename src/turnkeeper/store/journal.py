@@ -8,14 +8,13 @@ import zstandard
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
 
 from turnkeeper import clock
-from turnkeeper.protocol.decisions import Decision
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.events import Event, decode_events
-from turnkeeper.protocol.records import Past, Record, decided
-from turnkeeper.protocol.sources import Source
-from turnkeeper.protocol.state import State
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.events import Event, decode_events
+from turnkeeper.api.sessions import Source
+from turnkeeper.journal.decisions import Decision
+from turnkeeper.journal.records import Past, Record, decided
+from turnkeeper.journal.state import State
 from turnkeeper.store import quotas
-from turnkeeper.store.changes import Changes
 from turnkeeper.store.commits import (
     Commit,
     Decide,
@@ -27,9 +26,10 @@ from turnkeeper.store.commits import (
     read_state,
 )
 from turnkeeper.store.database import Database, Job
-from turnkeeper.store.idempotency import Once, remember
+from turnkeeper.store.idempotency import IdempotencyKey, remember
 from turnkeeper.store.prepared import Prepared
 from turnkeeper.store.tables import batches, sessions
+from turnkeeper.store.watch import Changes
 
 BATCHES_PER_READ = 64
 
@@ -102,7 +102,7 @@ class Journal:
         workspace: str,
         source: Source | None = None,
         owner: str | None = None,
-        once: Once | None = None,
+        once: IdempotencyKey | None = None,
         past: Past = tuple,
         also: Job[None] | None = None,
     ) -> Commit:
@@ -143,7 +143,7 @@ class Journal:
         *,
         cursor: SpoolCursor | None = None,
         epoch: int | None = None,
-        once: Once | None = None,
+        once: IdempotencyKey | None = None,
         past: Past = tuple,
         also: Job[None] | None = None,
     ) -> Commit:

@@ -3,11 +3,10 @@
 import msgspec
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from turnkeeper.protocol.api import Turn
-from turnkeeper.protocol.decisions import Configured
-from turnkeeper.protocol.events import Event
-from turnkeeper.protocol.records import Record
-from turnkeeper.protocol.turns import advanced, queued_turn
+from turnkeeper.api.events import Event
+from turnkeeper.api.sessions import Turn, advanced, queued_turn
+from turnkeeper.journal.decisions import Configured
+from turnkeeper.journal.records import Record
 from turnkeeper.store.prepared import Prepared
 from turnkeeper.store.tables import feed, feed_head, labels, sessions, turns
 

@@ -9,12 +9,11 @@ from typing import Any
 import msgspec
 from sqlalchemy import Row, Select, bindparam, func, or_, select
 
-from turnkeeper.protocol.api import Turn
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.options import Options
-from turnkeeper.protocol.sources import Source
-from turnkeeper.protocol.state import State
-from turnkeeper.protocol.tokens import SERVER, Caller
+from turnkeeper.api.auth import SERVER, Caller
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import Options
+from turnkeeper.api.sessions import Source, Turn
+from turnkeeper.journal.state import State
 from turnkeeper.store.commits import decode_state, session_not_found
 from turnkeeper.store.database import Database
 from turnkeeper.store.projections import LOAD_TURN, decode_turn

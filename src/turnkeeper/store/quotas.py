@@ -17,8 +17,8 @@ from sqlalchemy import (
     update,
 )
 
-from turnkeeper.protocol.errors import Problem, TurnkeeperError, problem
-from turnkeeper.protocol.tokens import Grants
+from turnkeeper.api.auth import Grants
+from turnkeeper.api.errors import Problem, TurnkeeperError, problem
 from turnkeeper.store.prepared import Prepared
 from turnkeeper.store.tables import metadata, required, sessions
 

@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, exists, func, insert, select, update
 
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.events import timestamp
-from turnkeeper.protocol.tokens import NAMED_PREFIX, SERVER, Caller, Grants, IssuedToken, NewToken, Token
+from turnkeeper.api.auth import NAMED_PREFIX, SERVER, Caller, Grants, IssuedToken, NewToken, Token
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.events import timestamp
 from turnkeeper.store.database import Database
 from turnkeeper.store.quotas import decode_grants, open_sessions, tokens
 from turnkeeper.store.sign_ins import digest

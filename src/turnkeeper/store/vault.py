@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 from typing import Protocol
 
+from turnkeeper.api.errors import TurnkeeperError, is_disk_full
 from turnkeeper.files import write_private
-from turnkeeper.protocol.errors import TurnkeeperError, is_disk_full
 from turnkeeper.settings import Settings
 from turnkeeper.store.database import Job
 

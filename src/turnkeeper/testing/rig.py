@@ -14,7 +14,7 @@ import tomli_w
 from turnkeeper.client import Client
 from turnkeeper.client.local import LocalServer
 from turnkeeper.codex.process import discard_homes
-from turnkeeper.codex.user import Table, merged
+from turnkeeper.codex.user_config import Table, merged
 
 # Has direct tools. Most other bundled models use code mode.
 DIRECT_MODEL = "gpt-5.5"

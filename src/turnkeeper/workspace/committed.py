@@ -2,7 +2,7 @@
 
 import contextlib
 
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.workspace.git import Git
 from turnkeeper.workspace.objects import list_tree
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.api.errors import TurnkeeperError
 
 
 def usable_folder(given: str, *, writing: bool, data_folder: Path) -> Path:

@@ -16,9 +16,9 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import IO, Self
 
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.files import SYSTEM_PATH
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.redaction import error_excerpt
+from turnkeeper.redaction import error_excerpt
 
 TIMEOUT = 600.0
 

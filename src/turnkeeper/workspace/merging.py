@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from turnkeeper.protocol.changes import MAX_NAMED, FileChange, listed
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.api.changes import MAX_NAMED, FileChange
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.formatting import listed
+from turnkeeper.workspace.checkpoints.scope import with_execute
 from turnkeeper.workspace.git import Git, printable
 from turnkeeper.workspace.objects import (
     EXECUTABLE,
@@ -19,7 +21,6 @@ from turnkeeper.workspace.objects import (
     read_blobs,
     write_blob,
 )
-from turnkeeper.workspace.scope import with_execute
 from turnkeeper.workspace.trash.entries import Edit, Record
 from turnkeeper.workspace.trash.rewriting import ChangedMeanwhile, Rewriter
 from turnkeeper.workspace.tree import FolderPermissions, Version, WorkingTree

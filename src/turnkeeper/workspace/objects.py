@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from turnkeeper.protocol.changes import FileStatus
+from turnkeeper.api.changes import FileStatus
 from turnkeeper.workspace.git import Git, join_paths, split_paths
 
 FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"

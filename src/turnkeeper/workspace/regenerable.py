@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from turnkeeper.workspace.git import Git
-from turnkeeper.workspace.scope import folders_of
+from turnkeeper.workspace.paths import folders_of
 
 _NAMES = frozenset(
     {"node_modules", ".next", ".nuxt", ".turbo", ".parcel-cache", ".svelte-kit", ".gradle", ".hypothesis"}

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from turnkeeper.workspace.objects import Entry, blob_id, git_mode
-from turnkeeper.workspace.scope import folders_of
+from turnkeeper.workspace.paths import folders_of
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 

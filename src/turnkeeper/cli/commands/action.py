@@ -3,12 +3,12 @@ from typing import Any
 import click
 import msgspec
 
-from turnkeeper.cli.asking import typed
+from turnkeeper.api.actions import ActionInfo, answers_to
+from turnkeeper.api.errors import UNREADABLE
+from turnkeeper.cli.approvals import typed
 from turnkeeper.cli.flags import pairs, read_prompt
 from turnkeeper.cli.output import json_option, one_line, report, table
 from turnkeeper.client import Client
-from turnkeeper.protocol.actions import ActionInfo, answers_to
-from turnkeeper.protocol.frames import UNREADABLE
 
 
 @click.group("action")

@@ -1,9 +1,9 @@
 import click
 
-from turnkeeper.cli.asking import only_approval, person, typed
+from turnkeeper.cli.approvals import only_approval, person, typed
 from turnkeeper.cli.output import json_option, report
 from turnkeeper.client import Client
-from turnkeeper.protocol.display import fields_of
+from turnkeeper.formatting import fields_of
 
 
 @click.command("answer")

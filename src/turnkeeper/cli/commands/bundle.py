@@ -5,7 +5,7 @@ import click
 
 from turnkeeper.cli.output import json_option, report, shell_word
 from turnkeeper.client import Client
-from turnkeeper.protocol.changes import described, listed
+from turnkeeper.formatting import described, listed
 
 
 @click.command("bundle")

@@ -1,6 +1,6 @@
 import click
 
-from turnkeeper.cli.asking import only_approval, person
+from turnkeeper.cli.approvals import only_approval, person
 from turnkeeper.cli.output import json_option, report
 from turnkeeper.client import Client
 

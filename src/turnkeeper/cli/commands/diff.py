@@ -2,10 +2,11 @@ import sys
 
 import click
 
+from turnkeeper.api.changes import Diff, FileDiff
 from turnkeeper.cli.changes import file_name, note_skipped, turn_id, turn_option
 from turnkeeper.cli.output import inert, json_option, note, print_json, table
 from turnkeeper.client import Client
-from turnkeeper.protocol.changes import Diff, FileDiff, listed
+from turnkeeper.formatting import listed
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan", "d": "yellow"}
 

@@ -4,9 +4,9 @@ from typing import BinaryIO
 
 import click
 
+from turnkeeper.api.admin import Diagnosis
 from turnkeeper.cli.flags import SECONDS
 from turnkeeper.cli.output import inert, json_option, print_json
-from turnkeeper.protocol.diagnosis import Diagnosis
 from turnkeeper.settings import load_settings
 
 _COLOURS = {"clean": "green", "warning": "yellow", "unknown": "magenta", "problem": "red"}

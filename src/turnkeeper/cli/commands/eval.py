@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import click
 
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.cli.flags import pairs
 from turnkeeper.cli.output import json_option, report, shell_word
-from turnkeeper.protocol.changes import counted
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.formatting import counted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -136,9 +136,9 @@ def probe(output: Path | None, as_json: bool, **request: Any) -> int:
 @json_option
 def compare(a: Path, b: Path, vary: tuple[str, ...], fail_if_worse: bool, as_json: bool) -> int:
     """Give the paired differences from run A to run B."""
-    from turnkeeper.cli.scoreboard import comparison_text
-    from turnkeeper.evals.compare import compare
-    from turnkeeper.evals.report import read_report
+    from turnkeeper.cli.render.scoreboard import comparison_text
+    from turnkeeper.evals.reporting.compare import compare
+    from turnkeeper.evals.reporting.report import read_report
 
     comparison = compare(read_report(a), read_report(b), vary)
     report(comparison, comparison_text(comparison), as_json=as_json)

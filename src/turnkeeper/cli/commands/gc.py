@@ -1,9 +1,9 @@
 import click
 
+from turnkeeper.api.admin import CleanUp
 from turnkeeper.cli.output import json_option, report, table
 from turnkeeper.client import Client
-from turnkeeper.protocol.sizes import size_text
-from turnkeeper.protocol.upkeep import CleanUp
+from turnkeeper.formatting import size_text
 
 
 @click.command("gc")

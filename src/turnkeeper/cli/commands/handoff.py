@@ -7,13 +7,13 @@ from typing import Any
 import click
 import msgspec
 
+from turnkeeper.api.handoff import NewHandoff, Summary
+from turnkeeper.api.patterns import in_words
 from turnkeeper.cli.flags import SECONDS, F, chosen_options, given, option_flags
-from turnkeeper.cli.handoff_text import resumed_text, summary_text
 from turnkeeper.cli.output import json_option, report
+from turnkeeper.cli.render.handoff_text import resumed_text, summary_text
 from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.files import replacing
-from turnkeeper.protocol.handoff import NewHandoff, Summary
-from turnkeeper.protocol.patterns import in_words
 from turnkeeper.settings import load_settings
 
 _HANDOFF = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -28,7 +28,7 @@ def _check_flags(command: F) -> F:
 
 
 def _verified(file: Path) -> Summary:
-    from turnkeeper.sessions.handoff.verifying import verify
+    from turnkeeper.handoff.verifying import verify
 
     return verify(file, load_settings().max_handoff_bytes)
 
@@ -97,7 +97,7 @@ def create(
 
 
 def _from_folder(folder: str, options: dict[str, Any], output: Path | None) -> Summary:
-    from turnkeeper.sessions.handoff.creating import hand_off_folder
+    from turnkeeper.handoff.creating import hand_off_folder
 
     try:
         new = msgspec.json.decode(msgspec.json.encode(options), type=NewHandoff)

@@ -5,12 +5,12 @@ from typing import Any
 import click
 import msgspec
 
+from turnkeeper.api.replay import NewImport
+from turnkeeper.api.sessions import Session
 from turnkeeper.cli.flags import chosen_options, option_flags
 from turnkeeper.cli.output import json_option, report, shell_word
 from turnkeeper.client import Client, TurnkeeperError
-from turnkeeper.protocol.api import Session
-from turnkeeper.protocol.changes import counted
-from turnkeeper.protocol.threads import NewImport
+from turnkeeper.formatting import counted
 from turnkeeper.settings import load_settings
 
 
@@ -71,8 +71,8 @@ def _import_into_clone(
     import asyncio
 
     from turnkeeper.cli.cloning import remote_of
-    from turnkeeper.sessions.handoff.scratch import private_scratch
-    from turnkeeper.sessions.handoff.threads import hand_off_thread
+    from turnkeeper.handoff.scratch import private_scratch
+    from turnkeeper.handoff.threads import hand_off_thread
 
     fields = {
         field: value and (value if field == "thread" else os.path.abspath(value))

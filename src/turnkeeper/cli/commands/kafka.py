@@ -6,11 +6,11 @@ from pathlib import Path
 import click
 import msgspec
 
+from turnkeeper.api.errors import UNREADABLE
+from turnkeeper.api.replay import Selection, Summary
 from turnkeeper.cli.flags import SECONDS
 from turnkeeper.cli.output import json_option, note, one_line, shell_word
 from turnkeeper.cli.replaying import output_options, print_replay
-from turnkeeper.protocol.frames import UNREADABLE
-from turnkeeper.protocol.rebuilt import Selection, Summary
 from turnkeeper.replay.rebuild import Replay
 from turnkeeper.settings import TOPIC_PATTERN, load_settings
 
@@ -76,8 +76,8 @@ def tail(
     as_json: bool,
 ) -> None:
     """Print a topic's messages, from its start to its present end."""
-    from turnkeeper.replay.kafka.clients import client_options
-    from turnkeeper.replay.kafka.reader import reading
+    from turnkeeper.kafka.clients import client_options
+    from turnkeeper.kafka.reader import reading
 
     settings = load_settings()
     if topic in ("events", "frames", "debug"):
@@ -114,9 +114,9 @@ def replay(
     output: Path | None,
 ) -> None:
     """Rebuild a session's events from the frames topic."""
-    from turnkeeper.replay.kafka import rebuilding
-    from turnkeeper.replay.kafka.clients import client_options
-    from turnkeeper.replay.kafka.reader import reading
+    from turnkeeper.kafka import rebuilding
+    from turnkeeper.kafka.clients import client_options
+    from turnkeeper.kafka.reader import reading
 
     if not (session or trace):
         raise click.UsageError("Give --session or --trace.")

@@ -4,10 +4,10 @@ from typing import get_args
 
 import click
 
+from turnkeeper.api.sessions import Session, SessionState
 from turnkeeper.cli.flags import pairs
 from turnkeeper.cli.output import duration, json_option, note, report, table
 from turnkeeper.client import Client
-from turnkeeper.protocol.api import Session, SessionState
 
 
 def _row(session: Session) -> list[str]:

@@ -5,11 +5,11 @@ import sys
 
 import click
 
+from turnkeeper.api.replay import Terminal
 from turnkeeper.cli import terminal_keeper
 from turnkeeper.cli.output import json_option, report, shell_word
 from turnkeeper.client import Client, TurnkeeperError
-from turnkeeper.protocol.changes import counted
-from turnkeeper.protocol.threads import Terminal
+from turnkeeper.formatting import counted
 
 
 @click.command("open")

@@ -4,7 +4,7 @@ import click
 
 from turnkeeper.cli.output import json_option, report
 from turnkeeper.cluster import require_cluster
-from turnkeeper.protocol.changes import counted
+from turnkeeper.formatting import counted
 from turnkeeper.settings import load_settings
 
 
@@ -17,7 +17,7 @@ def command(as_json: bool) -> None:
     TURNKEEPER_SPARE_VAULT_KEY. Turns go on meanwhile, and it can be repeated.
     """
     require_cluster(settings := load_settings())
-    from turnkeeper.sessions.runtime import open_storage
+    from turnkeeper.runtime.context import open_storage
     from turnkeeper.store.cipher import Cipher
     from turnkeeper.store.keys import rekey, require_keys
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 import msgspec
 
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.replay import Selection, Verification
 from turnkeeper.cli.output import inert, shell_word
 from turnkeeper.cli.replaying import destination, next_after_file, output_options, print_replay
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.rebuilt import Selection, Verification
 from turnkeeper.replay.files import lines_of, open_source
 from turnkeeper.replay.rebuild import Replay
 

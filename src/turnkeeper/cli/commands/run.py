@@ -5,12 +5,12 @@ from typing import Any, get_args
 import click
 import msgspec
 
+from turnkeeper.api.sessions import Capability, Input, RunnerName, Session, TextPart
 from turnkeeper.cli.attach import detach_option, see_through
 from turnkeeper.cli.changes import worktree_of
 from turnkeeper.cli.flags import SECONDS, chosen_options, given, option_flags, read_prompt, read_text
 from turnkeeper.cli.output import json_option, note
 from turnkeeper.client import Client, TurnkeeperError, image
-from turnkeeper.protocol.api import Capability, Input, RunnerName, Session, TextPart
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _TURN_FLAGS = (

@@ -1,12 +1,12 @@
 import click
 import msgspec
 
+from turnkeeper.api.changes import WorktreeInfo
+from turnkeeper.api.sessions import Session, Turn
 from turnkeeper.cli.changes import worktree_of
 from turnkeeper.cli.output import json_option, one_line, print_json, report, shell_word, table
-from turnkeeper.cli.transcript import describe_approval
+from turnkeeper.cli.render.transcript import describe_approval
 from turnkeeper.client import Client
-from turnkeeper.protocol.api import Session, Turn
-from turnkeeper.protocol.changes import WorktreeInfo
 
 
 @click.command("show")

@@ -2,10 +2,10 @@ from typing import Any
 
 import click
 
+from turnkeeper.api.auth import Token
 from turnkeeper.cli.flags import F, given
 from turnkeeper.cli.output import json_option, note, report, table
 from turnkeeper.client import Client
-from turnkeeper.protocol.tokens import Token
 
 _GRANT_FLAGS = [
     click.option("--max-sessions", type=click.IntRange(min=0), metavar="N", help="That are not closed."),

@@ -2,12 +2,11 @@ import os
 
 import click
 
+from turnkeeper.api.trash import TrashItem
 from turnkeeper.cli.changes import file_name, report_files
 from turnkeeper.cli.output import json_option, one_line, report, table
 from turnkeeper.client import Client, TurnkeeperError
-from turnkeeper.protocol.changes import listed
-from turnkeeper.protocol.sizes import size_text
-from turnkeeper.protocol.trash import TrashItem
+from turnkeeper.formatting import listed, size_text
 
 
 @click.group("trash")

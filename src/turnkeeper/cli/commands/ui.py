@@ -5,9 +5,9 @@ import sys
 
 import click
 
+from turnkeeper.api.auth import LOCAL_PATH
 from turnkeeper.cli.output import json_option, note, report
 from turnkeeper.client import Client
-from turnkeeper.protocol.sign_ins import LOCAL_PATH
 
 
 def _open_browser(url: str) -> bool:

@@ -4,8 +4,8 @@ import sys
 import click
 
 from turnkeeper.cli.output import json_option, one_line, print_json, report
-from turnkeeper.cli.screens import open_screen
-from turnkeeper.cli.transcript import Transcript
+from turnkeeper.cli.render.screens import open_screen
+from turnkeeper.cli.render.transcript import Transcript
 from turnkeeper.client import Client
 
 

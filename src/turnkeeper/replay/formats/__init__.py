@@ -2,12 +2,12 @@
 
 from typing import Any, Protocol
 
+from turnkeeper.replay.collector import Ledger
 from turnkeeper.replay.formats.app_server import BareFrames, WrappedFrames
 from turnkeeper.replay.formats.early_exec import EarlyExec
 from turnkeeper.replay.formats.exec_json import ExecJson
 from turnkeeper.replay.formats.journal import JournalLines, SavedEvents
 from turnkeeper.replay.formats.rollout import Rollout
-from turnkeeper.replay.ledger import Ledger
 
 
 class Adapter(Protocol):

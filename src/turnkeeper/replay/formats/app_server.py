@@ -5,14 +5,14 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from turnkeeper.protocol.approvals import KINDS
-from turnkeeper.protocol.frames import DELTA_EVENTS, Item, RequestId, RpcError
-from turnkeeper.protocol.records import RECEIVED, SENT
-from turnkeeper.protocol.redaction import error_excerpt
+from turnkeeper.journal.codex.approvals import KINDS
+from turnkeeper.journal.codex.frames import DELTA_EVENTS, Item, RequestId, RpcError
+from turnkeeper.journal.records import RECEIVED, SENT
+from turnkeeper.redaction import error_excerpt
+from turnkeeper.replay.collector import Ledger
 from turnkeeper.replay.formats.content import text_in
-from turnkeeper.replay.ledger import Ledger
-from turnkeeper.replay.narrator import Narrator
 from turnkeeper.replay.times import seconds
+from turnkeeper.replay.turn_builder import Narrator
 
 _NOTIFICATIONS = (
     *("item/", "turn/", "thread/", "hook/", "serverRequest/", "mcpServer/", "account/", "model/"),

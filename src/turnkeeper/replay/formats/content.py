@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from turnkeeper.protocol.frames import TokenCounts
+from turnkeeper.journal.codex.frames import TokenCounts
 
 
 class Tokens(Struct, gc=False):

@@ -5,12 +5,12 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from turnkeeper.protocol.frames import DiffUpdated
+from turnkeeper.journal.codex.frames import DiffUpdated
+from turnkeeper.replay.collector import Ledger
 from turnkeeper.replay.formats.content import Tokens, text_in
 from turnkeeper.replay.formats.rollout_tools import TOOL_EVENTS, ToolEvent, event_item
 from turnkeeper.replay.formats.thread_log import ThreadLog
-from turnkeeper.replay.ledger import Ledger
-from turnkeeper.replay.narrator import Narrator
+from turnkeeper.replay.turn_builder import Narrator
 
 
 class _Line(Struct):

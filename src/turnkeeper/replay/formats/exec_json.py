@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from turnkeeper.protocol import frames as f
+from turnkeeper.journal.codex import frames as f
+from turnkeeper.replay.collector import Ledger
 from turnkeeper.replay.formats.content import Tokens, camel
-from turnkeeper.replay.ledger import Ledger
-from turnkeeper.replay.narrator import Narrator
+from turnkeeper.replay.turn_builder import Narrator
 
 _TOOLS = {
     "command_execution": "commandExecution",

@@ -5,16 +5,16 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from turnkeeper.protocol import decisions as d
-from turnkeeper.protocol.api import Runner
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.frames import Scoped
-from turnkeeper.protocol.rebuilt import Provenance
-from turnkeeper.protocol.records import decode_decision
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.replay import Provenance
+from turnkeeper.api.sessions import Runner
+from turnkeeper.journal import decisions as d
+from turnkeeper.journal.codex.frames import Scoped
+from turnkeeper.journal.records import decode_decision
+from turnkeeper.replay.collector import NO_START, UNNAMED, Ledger, Strand
 from turnkeeper.replay.journal_lines import MARKS, SCHEMA, JournalLine
-from turnkeeper.replay.ledger import NO_START, UNNAMED, Ledger, Strand
-from turnkeeper.replay.narrator import unfinished
 from turnkeeper.replay.times import seconds
+from turnkeeper.replay.turn_builder import unfinished
 
 
 class _Frame(Struct):

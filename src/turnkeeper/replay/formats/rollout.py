@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from turnkeeper.replay.collector import Ledger
 from turnkeeper.replay.formats.thread_log import QUIET, ThreadLog
-from turnkeeper.replay.ledger import Ledger
-from turnkeeper.replay.narrator import Narrator
 from turnkeeper.replay.times import seconds
+from turnkeeper.replay.turn_builder import Narrator
 
 _ENVELOPES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 

@@ -12,7 +12,8 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Struct
 
-from turnkeeper.protocol.frames import UNREADABLE, Item
+from turnkeeper.api.errors import UNREADABLE
+from turnkeeper.journal.codex.frames import Item
 from turnkeeper.replay.formats.content import camel, text_in
 
 _SHELLS = ("exec_command", "shell", "shell_command", "container.exec", "local_shell")

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from turnkeeper.protocol import frames as f
+from turnkeeper.journal.codex import frames as f
 from turnkeeper.replay.formats.content import Tokens, camel, text_in
 from turnkeeper.replay.formats.rollout_tools import (
     TOOL_EVENTS,
@@ -18,7 +18,7 @@ from turnkeeper.replay.formats.rollout_tools import (
     event_item,
     parsed,
 )
-from turnkeeper.replay.narrator import Narrator
+from turnkeeper.replay.turn_builder import Narrator
 
 _CALLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 import msgspec
 from sqlalchemy import select
 
-from turnkeeper.protocol.api import Turn
-from turnkeeper.protocol.display import diff_lines
-from turnkeeper.protocol.events import Event
-from turnkeeper.sessions.runtime import Storage
+from turnkeeper.api.events import Event
+from turnkeeper.api.sessions import Turn
+from turnkeeper.formatting import diff_lines
+from turnkeeper.runtime.context import Storage
 from turnkeeper.store.projections import decode_turn
 from turnkeeper.store.tables import turns
 

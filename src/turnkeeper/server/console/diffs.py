@@ -7,7 +7,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from turnkeeper.protocol.display import diff_lines
+from turnkeeper.formatting import diff_lines
 from turnkeeper.server.console.markup import highlighted, lexer_for_path
 
 _HUNK = re.compile(r"@@ -(\d{1,12})(?:,\d+)? \+(\d{1,12})")

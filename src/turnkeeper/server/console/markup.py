@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 from pygments import lexers, token
 from pygments.lexer import Lexer
 
-from turnkeeper.protocol.display import inert
+from turnkeeper.formatting import inert
 
 # Lexers are regular expressions, and one that backtracks holds up the whole server. So untrusted text
 # reaches only a few well-worn ones, and only in small pieces.

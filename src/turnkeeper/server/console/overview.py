@@ -5,9 +5,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, func, or_, select
 
-from turnkeeper.protocol.api import Session, SessionState, Turn
-from turnkeeper.protocol.state import State
-from turnkeeper.sessions.runtime import Storage
+from turnkeeper.api.sessions import Session, SessionState, Turn
+from turnkeeper.journal.state import State
+from turnkeeper.runtime.context import Storage
 from turnkeeper.sessions.views import view
 from turnkeeper.store.projections import decode_turn
 from turnkeeper.store.queries import SESSIONS, StoredSession, stored_session

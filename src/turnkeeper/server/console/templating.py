@@ -10,21 +10,19 @@ from typing import Any
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from turnkeeper import __version__
-from turnkeeper.protocol import display
-from turnkeeper.protocol.changes import counted
-from turnkeeper.protocol.frames import UNREADABLE
-from turnkeeper.protocol.sizes import size_text
+from turnkeeper import __version__, formatting
+from turnkeeper.api.errors import UNREADABLE
+from turnkeeper.formatting import counted, size_text
 from turnkeeper.server.console import conversation, diffs, markup
 
 
 def _shown(value: Any) -> Any:
     # Markup is made of parts that have been through this already.
-    return display.inert(value) if type(value) is str else value
+    return formatting.inert(value) if type(value) is str else value
 
 
 def _duration(seconds: float) -> str:
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else display.duration(seconds)
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else formatting.duration(seconds)
 
 
 def _compact(count: float, units: tuple[str, ...] = ("", "k", "M", "B")) -> str:
@@ -41,7 +39,7 @@ def _last_lines(text: str, lines: int, characters: int) -> tuple[str, str]:
 
 def _printed(output: str) -> str:
     """What a progress bar would write over is kept, as lines."""
-    return re.sub(r"\r+\n?", "\n", display.without_colour(output))
+    return re.sub(r"\r+\n?", "\n", formatting.without_colour(output))
 
 
 def _choices(schema: dict[str, Any]) -> list[tuple[Any, Any]]:
@@ -81,16 +79,16 @@ environment.filters |= {
     "diff_of_change": diffs.of_change,
     "diffs_of_patch": diffs.of_patch,
     "duration": _duration,
-    "fields": display.fields_of,
+    "fields": formatting.fields_of,
     "frame": _frame,
-    "granted": display.granted,
+    "granted": formatting.granted,
     "grouped": "{:,}".format,
     "last_lines": _last_lines,
     "markdown": markup.markdown,
     "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
     "printed": _printed,
     "seconds": lambda time: datetime.fromisoformat(time).timestamp(),
-    "shown_command": display.shown_command,
+    "shown_command": formatting.shown_command,
     "size": size_text,
     "with_folding": diffs.with_folding,
 }

@@ -9,11 +9,11 @@ from heapq import nlargest
 from itertools import pairwise
 from typing import Literal, get_args
 
-from turnkeeper.protocol.api import Turn
-from turnkeeper.protocol.events import Event
-from turnkeeper.protocol.records import RECEIVED
+from turnkeeper.api.events import Event
+from turnkeeper.api.sessions import Turn
+from turnkeeper.journal.records import RECEIVED
+from turnkeeper.runtime.context import Storage
 from turnkeeper.server.console.conversation import STREAMED
-from turnkeeper.sessions.runtime import Storage
 
 # A moment that several spans cover is counted for the one that comes first here.
 Kind = Literal["queue", "approval", "tool", "retry", "start", "model"]

@@ -5,10 +5,10 @@ from typing import Any
 from fastapi import Request
 
 from turnkeeper.actions.library import declared_files
-from turnkeeper.protocol.actions import ActionInfo, ActionRecord
-from turnkeeper.protocol.api import Page
-from turnkeeper.protocol.options import Options
-from turnkeeper.server.context import IdempotencyKey, Rt, TheCaller, TheSession
+from turnkeeper.api.actions import ActionInfo, ActionRecord
+from turnkeeper.api.options import Options
+from turnkeeper.api.sessions import Page
+from turnkeeper.server.context import KeyHeader, Rt, TheCaller, TheSession
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import action_calls
 
@@ -29,7 +29,7 @@ async def list_granted_actions(rt: Rt, stored: TheSession) -> Page[ActionInfo]:
 
 @router.route("POST", "/sessions/{session}/actions/{name}", members=True)
 async def call_action(
-    request: Request, rt: Rt, stored: TheSession, name: str, body: dict[str, Any], key: IdempotencyKey = None
+    request: Request, rt: Rt, stored: TheSession, name: str, body: dict[str, Any], key: KeyHeader = None
 ) -> ActionRecord:
     """The body is the parameters. Any outcome but a success is an error, with the record in its `context`."""
     return await action_calls.call_action(rt, stored, name, body, key, request.state.trace_id)

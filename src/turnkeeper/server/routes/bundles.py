@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 
-from turnkeeper.protocol.bundles import FINGERPRINT_HEADER, BundleReceipt, SavedBundle
+from turnkeeper.api.bundles import FINGERPRINT_HEADER, BundleReceipt, SavedBundle
 from turnkeeper.server.context import Rt, TheSession
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import repositories
-from turnkeeper.workspace.carry.blobs import CHUNK
+from turnkeeper.workspace.snapshot.blobs import CHUNK
 
 router = Router()
 

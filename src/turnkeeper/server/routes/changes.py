@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
-from turnkeeper.protocol.changes import Apply, Diff, Rewritten, Undo, WorktreeInfo
+from turnkeeper.api.changes import Apply, Diff, Rewritten, Undo, WorktreeInfo
 from turnkeeper.server.context import Rt, TheSession
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import changes, worktrees

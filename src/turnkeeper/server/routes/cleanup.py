@@ -1,10 +1,10 @@
 """Disk use and clean-up."""
 
-from turnkeeper.protocol.upkeep import CleanUp, CleanUpRequest, DiskUse
+from turnkeeper.api.admin import CleanUp, CleanUpRequest, DiskUse
+from turnkeeper.cleanup.usage import disk_use
 from turnkeeper.server.context import Rt, TheService
 from turnkeeper.server.routing import Router
-from turnkeeper.sessions.cleanup.usage import disk_use
-from turnkeeper.workspace.threads import in_thread
+from turnkeeper.workspace.executor import in_thread
 
 router = Router()
 

@@ -8,9 +8,11 @@ from fastapi import Path, Query, Response
 from fastapi.responses import HTMLResponse
 from msgspec import Struct
 
-from turnkeeper.protocol.api import Body, SessionState
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.events import Event
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.events import Event
+from turnkeeper.api.sessions import Body, SessionState
+from turnkeeper.runtime.context import Storage
+from turnkeeper.runtime.reading import wait_for_state
 from turnkeeper.server.console import conversation, diffs
 from turnkeeper.server.console.overview import count_waiting, read_overview
 from turnkeeper.server.console.rendering import render, render_regions
@@ -21,10 +23,8 @@ from turnkeeper.server.routes.cleanup import get_disk_use
 from turnkeeper.server.routes.doctor import check_server
 from turnkeeper.server.routes.kafka import kafka_status
 from turnkeeper.server.routing import Router
-from turnkeeper.sessions.reading import wait_for_state
-from turnkeeper.sessions.runtime import Storage
 from turnkeeper.sessions.views import view
-from turnkeeper.store.changes import FEED
+from turnkeeper.store.watch import FEED
 
 router = Router(prefix="/v1/console")
 

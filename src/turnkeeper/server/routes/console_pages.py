@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.server import console
 from turnkeeper.server.console.rendering import render
 from turnkeeper.server.routing import Router

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from fastapi import Query
 
+from turnkeeper.api.admin import CHECKS, Check, Diagnosis
 from turnkeeper.doctor.examination import diagnose
-from turnkeeper.protocol.diagnosis import CHECKS, Check, Diagnosis
 from turnkeeper.server.context import Rt, TheSession
 from turnkeeper.server.routing import Router
 

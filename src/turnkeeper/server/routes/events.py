@@ -7,10 +7,10 @@ from typing import Annotated
 from fastapi import Header, Query, Response
 from fastapi.responses import StreamingResponse
 
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.runtime import reading
 from turnkeeper.server.context import MAX_CURSOR, Service, TheCaller, TheService, TheSession
 from turnkeeper.server.routing import Router
-from turnkeeper.sessions import reading
 
 router = Router()
 

@@ -8,12 +8,12 @@ from typing import IO
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
-from turnkeeper.protocol.handoff import MEDIA_TYPE, NewHandoff, NewResume, Resumed, Summary, Upload
-from turnkeeper.server import members
+from turnkeeper.api.handoff import MEDIA_TYPE, NewHandoff, NewResume, Resumed, Summary, Upload
+from turnkeeper.handoff import creating, resuming, shared_uploads
+from turnkeeper.server import permissions
 from turnkeeper.server.context import Rt, TheCaller, TheSession
 from turnkeeper.server.routing import Router
-from turnkeeper.sessions.handoff import creating, resuming, shared_uploads
-from turnkeeper.workspace.carry.blobs import CHUNK
+from turnkeeper.workspace.snapshot.blobs import CHUNK
 
 router = Router()
 
@@ -32,7 +32,7 @@ async def create_handoff(rt: Rt, caller: TheCaller, stored: TheSession, body: Ne
     with contextlib.ExitStack() as failing:
         file = failing.enter_context(tempfile.TemporaryFile(dir=rt.settings.home))
         await creating.hand_off(
-            rt, stored, members.vet_handoff(caller, body), lambda: contextlib.nullcontext(file)
+            rt, stored, permissions.vet_handoff(caller, body), lambda: contextlib.nullcontext(file)
         )
         failing.pop_all()
     headers = {
@@ -45,7 +45,7 @@ async def create_handoff(rt: Rt, caller: TheCaller, stored: TheSession, body: Ne
 @router.route("POST", "/sessions/{session}/handoff/preview", members=True)
 async def preview_handoff(rt: Rt, caller: TheCaller, stored: TheSession, body: NewHandoff) -> Summary:
     """What would go, and which likely secrets would stop it. No check is run."""
-    return await creating.hand_off(rt, stored, members.vet_handoff(caller, body), None)
+    return await creating.hand_off(rt, stored, permissions.vet_handoff(caller, body), None)
 
 
 @router.route("POST", "/handoffs", 201)

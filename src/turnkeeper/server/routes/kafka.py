@@ -1,6 +1,6 @@
 """How far publishing to Kafka has come."""
 
-from turnkeeper.protocol.upkeep import KafkaStatus
+from turnkeeper.api.admin import KafkaStatus
 from turnkeeper.server.context import TheService
 from turnkeeper.server.routing import Router
 

@@ -3,10 +3,10 @@
 import asyncio
 from pathlib import Path
 
-from turnkeeper.protocol.readiness import Readiness
+from turnkeeper.api.admin import Readiness
+from turnkeeper.runners.readiness import readiness, server_readiness
 from turnkeeper.server.context import Rt, TheSession
 from turnkeeper.server.routing import Router
-from turnkeeper.sessions.runners.readiness import readiness, server_readiness
 
 router = Router()
 

@@ -7,7 +7,7 @@ from fastapi import Response
 from fastapi.responses import StreamingResponse
 from starlette.background import BackgroundTask
 
-from turnkeeper.protocol.recording import MEDIA_TYPE
+from turnkeeper.api.replay import MEDIA_TYPE
 from turnkeeper.server.context import Rt, TheSession
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import recording

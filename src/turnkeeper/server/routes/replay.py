@@ -7,7 +7,7 @@ import msgspec
 from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 
-from turnkeeper.protocol.rebuilt import Selection, Verification
+from turnkeeper.api.replay import Selection, Verification
 from turnkeeper.replay import stored as journals
 from turnkeeper.server.context import MAX_CURSOR, Rt, TheSession
 from turnkeeper.server.routing import Router

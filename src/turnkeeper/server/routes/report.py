@@ -1,7 +1,7 @@
 """Support reports."""
 
+from turnkeeper.api.admin import Report
 from turnkeeper.doctor.report import draft_report
-from turnkeeper.protocol.upkeep import Report
 from turnkeeper.server.context import Rt, TheSession
 from turnkeeper.server.routing import Router
 

@@ -6,7 +6,7 @@ from fastapi import Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from turnkeeper import __version__
-from turnkeeper.protocol.api import SessionState
+from turnkeeper.api.sessions import SessionState
 from turnkeeper.server.context import TheService
 from turnkeeper.server.routing import Router
 

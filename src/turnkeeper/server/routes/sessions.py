@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from fastapi import Query
 
-from turnkeeper.protocol.api import NewFork, NewSession, Page, Session, SessionState
-from turnkeeper.server import members
-from turnkeeper.server.context import IdempotencyKey, Limit, Rt, TheCaller, TheSession
+from turnkeeper.api.sessions import NewFork, NewSession, Page, Session, SessionState
+from turnkeeper.server import permissions
+from turnkeeper.server.context import KeyHeader, Limit, Rt, TheCaller, TheSession
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import lifecycle
 from turnkeeper.sessions.validation import invalid
@@ -16,8 +16,8 @@ router = Router()
 
 
 @router.route("POST", "/sessions", 201, members=True)
-async def create_session(rt: Rt, caller: TheCaller, body: NewSession, key: IdempotencyKey = None) -> Session:
-    return view(await lifecycle.create(rt, members.vet_session(caller, body), key=key, owner=caller.name))
+async def create_session(rt: Rt, caller: TheCaller, body: NewSession, key: KeyHeader = None) -> Session:
+    return view(await lifecycle.create(rt, permissions.vet_session(caller, body), key=key, owner=caller.name))
 
 
 @router.route("GET", "/sessions", members=True)
@@ -47,7 +47,7 @@ async def get_session(stored: TheSession) -> Session:
 @router.route("PATCH", "/sessions/{session}", members=True)
 async def update_session(rt: Rt, caller: TheCaller, stored: TheSession, body: dict[str, Any]) -> Session:
     """Change any of the options that a session is created with, from its next turn on."""
-    members.vet_options(caller, body)
+    permissions.vet_options(caller, body)
     return view(await lifecycle.configure(rt, stored, body))
 
 
@@ -72,7 +72,7 @@ async def sleep_session(rt: Rt, stored: TheSession) -> Session:
 
 @router.route("POST", "/sessions/{session}/fork", 201, members=True)
 async def fork_session(
-    rt: Rt, caller: TheCaller, stored: TheSession, body: NewFork, key: IdempotencyKey = None
+    rt: Rt, caller: TheCaller, stored: TheSession, body: NewFork, key: KeyHeader = None
 ) -> Session:
-    members.vet_fork(caller, stored.source)
+    permissions.vet_fork(caller, stored.source)
     return view(await lifecycle.fork(rt, stored, body, key=key))

@@ -4,9 +4,9 @@ from urllib.parse import urlencode
 
 from fastapi import Request, Response
 
-from turnkeeper.protocol.api import Body
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.protocol.sign_ins import NewSignIn, SignInLink
+from turnkeeper.api.auth import NewSignIn, SignInLink
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.sessions import Body
 from turnkeeper.server.context import Rt
 from turnkeeper.server.routing import Router, json_response, read_body
 from turnkeeper.store import sign_ins

@@ -1,8 +1,8 @@
 """Threads that come from Codex's own interface, and sessions that go there for a while."""
 
-from turnkeeper.protocol.api import Session
-from turnkeeper.protocol.threads import NewImport, NewTerminal, TakenIn, Terminal
-from turnkeeper.server.context import IdempotencyKey, Rt, TheCaller, TheSession
+from turnkeeper.api.replay import NewImport, NewTerminal, TakenIn, Terminal
+from turnkeeper.api.sessions import Session
+from turnkeeper.server.context import KeyHeader, Rt, TheCaller, TheSession
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import importing, terminal
 from turnkeeper.sessions.views import view
@@ -11,7 +11,7 @@ router = Router()
 
 
 @router.route("POST", "/imports", 201)
-async def import_thread(rt: Rt, caller: TheCaller, body: NewImport, key: IdempotencyKey = None) -> Session:
+async def import_thread(rt: Rt, caller: TheCaller, body: NewImport, key: KeyHeader = None) -> Session:
     """Make a session from a Codex thread, with its history. The thread's own files are only read."""
     return view(await importing.import_thread(rt, body, key=key, owner=caller.name))
 

@@ -5,14 +5,14 @@ from typing import Any
 import msgspec
 
 from turnkeeper.actions.library import granted
-from turnkeeper.protocol.api import Page
-from turnkeeper.protocol.tokens import Grants, IssuedToken, NewToken, Token
+from turnkeeper.api.auth import Grants, IssuedToken, NewToken, Token
+from turnkeeper.api.sessions import Page
 from turnkeeper.server.context import Rt, TheCaller
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.settings import Settings
 from turnkeeper.store import tokens
-from turnkeeper.workspace.remotes import check_address
+from turnkeeper.workspace.clones.remotes import check_address
 
 router = Router()
 

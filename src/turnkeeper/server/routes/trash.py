@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import Query
 
-from turnkeeper.protocol.api import Page
-from turnkeeper.protocol.trash import Emptied, Restore, Restored, TrashItem
+from turnkeeper.api.sessions import Page
+from turnkeeper.api.trash import Emptied, Restore, Restored, TrashItem
 from turnkeeper.server.context import Rt, TheCaller
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import trash

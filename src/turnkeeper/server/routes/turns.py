@@ -4,22 +4,22 @@ from typing import Annotated
 
 from fastapi import Query, Request
 
-from turnkeeper.protocol.api import Approval, NewSteer, NewTurn, Page, Review, Steer, Turn, Verdict
-from turnkeeper.server import members
-from turnkeeper.server.context import MAX_CURSOR, IdempotencyKey, Limit, Rt, TheCaller, TheSession
+from turnkeeper.api.sessions import Approval, NewSteer, NewTurn, Page, Review, Steer, Turn, Verdict
+from turnkeeper.runtime.reading import read_turn
+from turnkeeper.server import permissions
+from turnkeeper.server.context import MAX_CURSOR, KeyHeader, Limit, Rt, TheCaller, TheSession
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import turns
-from turnkeeper.sessions.reading import read_turn
 
 router = Router()
 
 
 @router.route("POST", "/sessions/{session}/turns", 202, members=True)
 async def create_turn(
-    request: Request, rt: Rt, caller: TheCaller, stored: TheSession, body: NewTurn, key: IdempotencyKey = None
+    request: Request, rt: Rt, caller: TheCaller, stored: TheSession, body: NewTurn, key: KeyHeader = None
 ) -> Turn:
     """The turn is on disk when this answers."""
-    members.vet_turn(caller, body)
+    permissions.vet_turn(caller, body)
     return await turns.submit(rt, stored, body, key=key, trace_id=request.state.trace_id)
 
 
@@ -58,7 +58,7 @@ async def release_turns(rt: Rt, stored: TheSession, turn: str | None = None) -> 
 
 
 @router.route("POST", "/sessions/{session}/steer", 202, members=True)
-async def steer_turn(rt: Rt, stored: TheSession, body: NewSteer, key: IdempotencyKey = None) -> Steer:
+async def steer_turn(rt: Rt, stored: TheSession, body: NewSteer, key: KeyHeader = None) -> Steer:
     """`steer.applied` or `steer.dropped` follows, with the same id."""
     return await turns.steer(rt, stored, body, key=key)
 
@@ -72,12 +72,12 @@ async def interrupt_turn(rt: Rt, stored: TheSession, turn: str | None = None) ->
 
 
 @router.route("POST", "/sessions/{session}/review", 202, members=True)
-async def start_review(rt: Rt, stored: TheSession, body: Review, key: IdempotencyKey = None) -> Turn:
+async def start_review(rt: Rt, stored: TheSession, body: Review, key: KeyHeader = None) -> Turn:
     return await turns.start_review(rt, stored, body, key=key)
 
 
 @router.route("POST", "/sessions/{session}/compact", 202, members=True)
-async def start_compaction(rt: Rt, stored: TheSession, key: IdempotencyKey = None) -> Turn:
+async def start_compaction(rt: Rt, stored: TheSession, key: KeyHeader = None) -> Turn:
     return await turns.start_compaction(rt, stored, key=key)
 
 
@@ -92,5 +92,5 @@ async def list_approvals(rt: Rt, caller: TheCaller) -> Page[Approval]:
 async def answer_approval(
     rt: Rt, caller: TheCaller, stored: TheSession, approval: str, body: Verdict
 ) -> Approval:
-    verdict = members.vet_verdict(caller, turns.pending(stored.state, approval), body)
+    verdict = permissions.vet_verdict(caller, turns.pending(stored.state, approval), body)
     return await turns.answer(rt, stored, approval, verdict)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
 
-from turnkeeper.protocol.errors import TurnkeeperError
+from turnkeeper.api.errors import TurnkeeperError
 
 FOLDER = Path(__file__).parent
 # A migration's file name begins with its revision.

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.workspace.carry.state import native
-from turnkeeper.workspace.carry.status import read_status
-from turnkeeper.workspace.checkpoints import Checkpoints
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.workspace.checkpoints.history import changes_during
+from turnkeeper.workspace.checkpoints.store import Checkpoints
 from turnkeeper.workspace.committed import committed_blobs
 from turnkeeper.workspace.git import Git
-from turnkeeper.workspace.history import changes_during
 from turnkeeper.workspace.objects import EXECUTABLE, FILE, LINK, Entry, missing_blobs, read_blobs
 from turnkeeper.workspace.regenerable import find_regenerable, holds_repository
+from turnkeeper.workspace.snapshot.state import native
+from turnkeeper.workspace.snapshot.status import read_status
 from turnkeeper.workspace.trash.entries import BUNDLE, EXTRAS, Cause, Trash, TrashEntry
 from turnkeeper.workspace.tree import WorkingTree
 

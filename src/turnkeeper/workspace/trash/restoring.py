@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from turnkeeper.protocol.changes import FileChange
-from turnkeeper.protocol.errors import TurnkeeperError
-from turnkeeper.workspace.carry.status import commit_id
+from turnkeeper.api.changes import FileChange
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.workspace.git import Git, Repository
 from turnkeeper.workspace.merging import conflict, describe, until_undisturbed
 from turnkeeper.workspace.objects import CHUNK, LINK, Entry
+from turnkeeper.workspace.snapshot.status import commit_id
 from turnkeeper.workspace.trash.entries import (
     ALGORITHM,
     BUNDLE,

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from turnkeeper.workspace.checkpoints.scope import with_execute
 from turnkeeper.workspace.objects import CHUNK, EXECUTABLE, LINK, Entry, algorithm_of
-from turnkeeper.workspace.scope import with_execute
 from turnkeeper.workspace.trash.entries import Cause, Edit, Record, Trash, TrashEntry, link_or_copy
 from turnkeeper.workspace.tree import (
     FolderPermissions,

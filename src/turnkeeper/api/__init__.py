@@ -1,0 +1,1 @@
+"""The public types: bodies, answers, events and errors. Nothing here does I/O."""

@@ -1,0 +1,100 @@
+"""Calls to declared actions, as the API and the journal show them."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from turnkeeper.api.errors import Problem
+
+TOOL_CALL = "item/tool/call"
+
+Via = Literal["codex", "api", "message"]
+# `rejected` is our own refusal, before any request.
+ActionOutcome = Literal["succeeded", "refused", "unavailable", "not_configured", "unknown", "rejected"]
+
+
+class Command(Struct, frozen=True):
+    action: str
+    parameters: dict[str, Any]
+
+
+class Routed(Struct, frozen=True, omit_defaults=True):
+    """What a message means to the `action` runner: commands to run in order, or a refusal."""
+
+    commands: list[Command] = []
+    refusal: Problem | None = None
+
+
+class ActionCall(Struct, frozen=True, kw_only=True):
+    # Also the request's `Idempotency-Key`.
+    id: str
+    action: str
+    parameters: Any
+    via: Via
+    turn_id: str | None = None
+    trace_id: str | None = None
+
+
+class Dispatch(Struct, frozen=True):
+    """What is sent, without the base URL."""
+
+    method: str
+    route: str
+    changes: bool
+    # With their defaults.
+    parameters: dict[str, Any]
+
+
+class ActionRecord(ActionCall, frozen=True, kw_only=True):
+    """How a call ended, whichever way it came in."""
+
+    outcome: ActionOutcome
+    method: str | None = None
+    route: str | None = None
+    changes: bool | None = None
+    http_status: int | None = None
+    result: Any = None
+    evidence: dict[str, Any] = {}
+    warning: Any = None
+    error: Problem | None = None
+
+    def for_model(self) -> str:
+        fields = ("action", "parameters", "outcome", "result", "evidence", "warning")
+        told = {name: getattr(self, name) for name in fields}
+        if self.error:
+            told["error"] = {"code": self.error.code, "detail": self.error.detail, "hint": self.error.hint}
+        return as_text({name: value for name, value in told.items() if value is not None})
+
+    def for_person(self) -> str:
+        lines = [f"{spelled(self.action, self.parameters)}: {self.outcome.replace('_', ' ')}"]
+        facts = [("result", self.result), *self.evidence.items(), ("warning", self.warning)]
+        return "\n".join(
+            lines + [f"  {name}: {as_text(value)}" for name, value in facts if value is not None]
+        )
+
+
+class ActionInfo(Struct, frozen=True, kw_only=True):
+    name: str
+    description: str
+    # As JSON Schema.
+    parameters: dict[str, Any]
+    method: str
+    route: str
+    changes: bool
+    needs_approval: bool
+    patterns: list[str]
+    missing_variables: list[str]
+
+
+def answers_to(action: str, name: str) -> bool:
+    """A caller may leave out the `FILE.` of `FILE.ACTION`."""
+    return name in (action, action.partition(".")[2])
+
+
+def as_text(value: Any) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def spelled(action: str, parameters: Any) -> str:
+    return f"{action} {as_text(parameters)}" if parameters else action

@@ -1,0 +1,99 @@
+"""What a caller can set on a session, at creation or between turns."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypedDict
+
+import msgspec
+from msgspec import Meta, Struct
+
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.patterns import in_words, matching
+
+Permissions = Literal["read-only", "workspace-write", "full-access"]
+Seconds = Annotated[float, Meta(gt=0)]
+Tokens = Annotated[int, Meta(gt=0)]
+VariableName = Annotated[
+    str, matching(r"^[A-Za-z_][A-Za-z0-9_]*\Z", "a name of letters, digits and `_`, with no digit first")
+]
+VariableValue = Annotated[str, matching(r"^[^\x00]*$", "text with no NUL")]
+Label = Annotated[str, matching(r"^[^\x00]*$", "text with no NUL", max_length=512)]
+
+_TABLES = ("env", "secrets", "mcp_servers", "metadata")
+
+
+class Skill(Struct, frozen=True, forbid_unknown_fields=True):
+    """With no `description`, `instructions` is a whole SKILL.md, front matter included."""
+
+    name: Annotated[str, matching(r"\w", "a name with a letter or a digit", max_length=64)]
+    instructions: str
+    description: Annotated[str, Meta(min_length=1, max_length=1024)] | None = None
+    files: dict[str, str] = {}
+
+
+class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    model: str | None = None
+    effort: str | None = None
+    permissions: Permissions = "workspace-write"
+    approvals: Literal["ask", "deny"] = "ask"
+    allow: Annotated[list[str], Meta(description="Command prefixes that are approved beforehand")] = []
+    network: bool = False
+    confined: Annotated[bool, Meta(description="Commands read only the system and the workspace")] = False
+    writable: Annotated[list[str], Meta(description="Folders beside the workspace")] = []
+    env: dict[VariableName, VariableValue] = {}
+    secrets: Annotated[dict[VariableName, VariableValue], Meta(description="Redacted variables")] = {}
+    shell: Annotated[
+        dict[str, VariableValue] | None,
+        Meta(description="The caller's environment, of which Codex gets an allow-listed part"),
+    ] = None
+    instructions: str | None = None
+    mcp_servers: Annotated[dict[str, dict[str, Any]], Meta(description="As in Codex's config.toml")] = {}
+    skills: list[Skill] = []
+    actions: Annotated[
+        list[str], Meta(description="Declared actions: FILE, or FILE.ACTION", max_length=256)
+    ] = []
+    text_fallback: Annotated[bool, Meta(description="A plain model call may stand in for Codex")] = False
+    metadata: Annotated[dict[Label, Label], Meta(max_length=64)] = {}
+    expires_after: Annotated[Seconds, Meta(description="Seconds without a turn")] | None = None
+    token_budget: Tokens | None = None
+
+
+class OptionChanges(TypedDict, total=False):
+    """The fields of `Options`, as keyword arguments."""
+
+    model: str | None
+    effort: str | None
+    permissions: Permissions
+    approvals: Literal["ask", "deny"]
+    allow: list[str]
+    network: bool
+    confined: bool
+    writable: list[str]
+    env: Mapping[str, str | None]
+    secrets: Mapping[str, str | None]
+    shell: dict[str, str] | None
+    instructions: str | None
+    mcp_servers: Mapping[str, dict[str, Any] | None]
+    skills: list[Skill]
+    actions: list[str]
+    text_fallback: bool
+    metadata: Mapping[str, str | None]
+    expires_after: float | None
+    token_budget: int | None
+
+
+def option_fields(source: Options) -> dict[str, Any]:
+    """The options alone, also of a record that adds fields to them."""
+    return {name: getattr(source, name) for name in Options.__struct_fields__}
+
+
+def changed(options: Options, changes: Mapping[str, Any]) -> Options:
+    """A named option is replaced, except that tables are changed key by key, and null removes a key."""
+    fields = option_fields(options)
+    for name, value in changes.items():
+        if name in _TABLES and isinstance(value, dict):
+            value = {key: item for key, item in {**fields[name], **value}.items() if item is not None}
+        fields[name] = value
+    try:
+        return msgspec.convert(msgspec.to_builtins(fields), Options)
+    except msgspec.ValidationError as error:
+        raise TurnkeeperError.of("invalid_request", f"options: {in_words(error)}") from error

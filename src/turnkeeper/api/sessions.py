@@ -1,0 +1,260 @@
+"""The bodies and answers for sessions and turns."""
+
+import operator
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import astuple
+
+from turnkeeper.api.errors import Problem
+from turnkeeper.api.events import Event
+from turnkeeper.api.options import Options, Seconds, Tokens
+from turnkeeper.api.patterns import matching
+
+
+class Source(Struct, frozen=True):
+    repository: str
+    ref: str
+    # What the ref named when the session was made. Every machine starts from this.
+    commit: str
+    branch: str | None = None
+
+
+T = TypeVar("T")
+
+SessionState = Literal["idle", "running", "waiting", "asleep", "closed"]
+Ending = Literal["completed", "failed", "interrupted", "timed_out", "lost"]
+TurnStatus = Literal["queued", "running", "completed", "failed", "interrupted", "timed_out", "lost"]
+TurnKind = Literal["prompt", "review", "compact"]
+ApprovalKind = Literal["command", "file", "permissions", "question", "elicitation", "action"]
+RunnerName = Literal["codex", "action", "inspect", "text"]
+Capability = Literal["keeps_thread", "has_tools", "can_write"]
+
+# A name is a segment of a URL and is printed in terminals.
+SessionName = Annotated[
+    str,
+    matching(
+        r"^(?!\.\.?\Z)[^/\x00-\x1f\x7f-\x9f]+\Z", "a name with no `/` or control character", max_length=128
+    ),
+]
+Words = Annotated[str, matching(r"^[^\x00]+\Z", "some text with no NUL", max_length=32768)]
+TraceId = Annotated[str, matching(r"^[!-~]+\Z", "printable ASCII with no spaces", max_length=128)]
+
+
+class Body(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A request body. A misspelt field is an error, not a silent default."""
+
+
+class Page(Struct, Generic[T]):
+    items: list[T]
+    next: str | None = None
+
+
+class Usage(Struct, frozen=True):
+    input_tokens: int = 0
+    cached_input_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_output_tokens: int = 0
+    total_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(operator.add, astuple(self), astuple(other)))
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(*map(operator.sub, astuple(self), astuple(other)))
+
+
+class Runner(Struct, frozen=True):
+    """Who answered a turn, and what it is able to do."""
+
+    name: str
+    keeps_thread: bool = False
+    has_tools: bool = False
+    can_write: bool = False
+    fallback: bool = False
+    # For a fallback: why Codex did not answer.
+    reason: str | None = None
+
+
+class TextPart(Body, frozen=True, tag="text"):
+    text: str
+
+
+class ImagePart(Body, frozen=True, tag="image"):
+    url: Annotated[
+        str, matching(r"^data:image/[a-z+]+;base64,", "a base64 `data:image/` URL", description="A data: URL")
+    ]
+
+
+Input = str | list[TextPart | ImagePart]
+
+
+def parts_of(input: Input) -> list[TextPart | ImagePart]:
+    return [TextPart(text=input)] if isinstance(input, str) else input
+
+
+def text_of(input: Input) -> str:
+    return "\n".join(part.text for part in parts_of(input) if isinstance(part, TextPart))
+
+
+class NewSession(Options, frozen=True, kw_only=True, omit_defaults=True):
+    workspace: str | None = None
+    repository: Annotated[Words, Meta(description="A git URL to clone, instead of a `workspace`")] | None = (
+        None
+    )
+    ref: Annotated[Words, Meta(description="Its branch, tag or commit; by default, its HEAD")] | None = None
+    name: SessionName | None = None
+    worktree: Annotated[bool, Meta(description="Work in a git worktree and branch of its own")] = False
+    copy: Annotated[tuple[Words, ...], Meta(description="Ignored files, or globs, to copy into it")] = ()
+    setup: Annotated[Words, Meta(description="A shell command that prepares it")] | None = None
+
+
+class NewFork(Body, frozen=True):
+    name: SessionName | None = None
+
+
+class Review(Body, frozen=True):
+    """At most one target; with none, the uncommitted changes."""
+
+    base: str | None = None
+    commit: str | None = None
+    instructions: str | None = None
+
+
+class NewTurn(Body, frozen=True):
+    input: Input
+    if_busy: Literal["queue", "steer", "reject"] = "queue"
+    on_failure: Annotated[
+        Literal["hold", "continue"], Meta(description="If a turn ahead of this one does not complete")
+    ] = "hold"
+    idle_timeout: Seconds | None = None
+    hard_timeout: Seconds | None = None
+    token_budget: Tokens | None = None
+    output_schema: dict[str, Any] | None = None
+    trace_id: TraceId | None = None
+    new_thread: bool = False
+    runner: Annotated[RunnerName | None, Meta(description="This runner, or an error")] = None
+    requires: Annotated[list[Capability], Meta(description="A runner that has these, or an error")] = []
+    options: Annotated[dict[str, Any], Meta(description="Session options, changed as this turn starts")] = {}
+
+
+class NewSteer(Body, frozen=True):
+    input: Input
+
+
+class Steer(Struct, frozen=True):
+    id: str
+    turn_id: str
+
+
+class Verdict(Body, frozen=True):
+    decision: Literal["approve", "deny"]
+    scope: Literal["once", "session"] = "once"
+    answers: Annotated[dict[str, Any], Meta(description="By question id, or an elicitation's fields")] = {}
+    by: Annotated[str, Meta(max_length=128)] | None = None
+
+
+class Approval(Struct, frozen=True, kw_only=True):
+    """Something that Codex may not do, or does not know, without a person."""
+
+    id: str
+    session_id: str
+    turn_id: str | None
+    kind: ApprovalKind
+    summary: str
+    item_id: str | None = None
+    agent: str | None = None
+    reason: str | None = None
+    command: str | None = None
+    cwd: str | None = None
+    # What approving gives: `network`, `read` and `write` paths, or `escalated`.
+    grants: dict[str, Any] = {}
+    changes: list[dict[str, Any]] = []
+    questions: list[dict[str, Any]] = []
+    schema: dict[str, Any] | None = None
+
+
+class Turn(Struct, kw_only=True):
+    id: str
+    session_id: str
+    number: int
+    kind: TurnKind
+    status: TurnStatus
+    held: bool = False
+    input: str
+    reply: str | None = None
+    output: Any = None
+    partial: str | None = None
+    error: Problem | None = None
+    usage: Usage = Usage()
+    runner: Runner
+    trace_id: str | None
+    # Of its `turn.queued` event: follow from `seq - 1` to see the whole turn.
+    seq: int
+    ended_seq: int | None = None
+    created_at: str
+    started_at: str | None = None
+    ended_at: str | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+class Session(Options, frozen=True, kw_only=True, forbid_unknown_fields=False):
+    id: str
+    name: str | None
+    owner: Annotated[str | None, Meta(description="The named token that made it")]
+    workspace: Annotated[str, Meta(description="Its folder, or the URL of its `source`")]
+    source: Source | None
+    worker: Annotated[str | None, Meta(description="In a cluster, where it runs or last ran")]
+    state: SessionState
+    seq: int
+    turns: int
+    running_turn: str | None
+    queued_turns: list[str]
+    held_turns: list[str]
+    pending_approvals: list[Approval]
+    usage: Usage
+    thread_id: str | None
+    expired: bool
+    created_at: str
+    updated_at: str
+
+
+def queued_turn(event: Event) -> Turn:
+    data = event.data
+    return Turn(
+        id=event.turn_id or "",
+        session_id=event.session_id,
+        number=data["number"],
+        kind=data["kind"],
+        status="queued",
+        input=data["input"],
+        runner=msgspec.convert(data["runner"], Runner),
+        trace_id=data["trace_id"],
+        seq=event.seq,
+        created_at=event.time,
+    )
+
+
+def advanced(turn: Turn, event: Event) -> Turn:
+    """The turn after one of its own events."""
+    if not event.type.startswith("turn."):
+        return turn
+    data, turn = event.data, msgspec.structs.replace(turn, held=event.type == "turn.held")
+    if event.type == "turn.started":
+        turn.status, turn.started_at = "running", event.time
+    if event.type in ("turn.started", "turn.fell_back"):
+        turn.runner = msgspec.convert(data["runner"], Runner)
+    elif event.type == "turn.ended":
+        turn.status, turn.ended_at, turn.ended_seq = data["status"], event.time, event.seq
+        turn.reply, turn.output, turn.partial = data["reply"], data["output"], data["partial"]
+        turn.error = msgspec.convert(data["error"], Problem | None)
+        turn.usage = msgspec.convert(data["usage"], Usage)
+    return turn
+
+
+def codex_runner(options: Options) -> Runner:
+    return Runner("codex", keeps_thread=True, has_tools=True, can_write=options.permissions != "read-only")

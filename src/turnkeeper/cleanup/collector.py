@@ -1,0 +1,96 @@
+"""Runs the clean-up, on request and as a chore of the server."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+
+from turnkeeper import clock
+from turnkeeper.api.admin import CleanUp
+from turnkeeper.cleanup.leftovers import remove_leftovers
+from turnkeeper.cleanup.orphans import (
+    remove_handoff_scratch,
+    remove_orphan_folders,
+    remove_orphan_homes,
+    remove_unused_seeds,
+)
+from turnkeeper.cleanup.retention import give_space_back, remove_history
+from turnkeeper.cleanup.stored_files import link_equal_checkpoints, remove_old_trash
+from turnkeeper.cleanup.sweep import Sweep
+from turnkeeper.formatting import size_text
+from turnkeeper.runtime.context import Runtime
+from turnkeeper.store.queries import StoredSession
+
+log = logging.getLogger(__name__)
+
+PAGE = 200
+# Soon enough for a background server, which may live ten minutes, but not while its first turn starts.
+FIRST_RUN_SECONDS = 120
+
+
+class Collector:
+    def __init__(self, rt: Runtime) -> None:
+        self._rt = rt
+        self._one_at_a_time = asyncio.Lock()
+
+    async def collect(self, *, dry_run: bool, idle: float) -> CleanUp:
+        """Sessions that were used in the last `idle` seconds are left alone, unless retention ends them."""
+        async with self._one_at_a_time:
+            sweep, session_ids = Sweep(self._rt, dry_run), set()
+            await remove_orphan_homes(sweep)
+            await remove_handoff_scratch(sweep)
+            async for session in self._sessions():
+                session_ids.add(session.id)
+                await self._tidy(sweep, session, idle)
+            if self._keeps_files:
+                await remove_orphan_folders(sweep, session_ids)
+                await remove_unused_seeds(sweep)
+                await link_equal_checkpoints(sweep)
+            await remove_old_trash(sweep)
+            if not dry_run:
+                await give_space_back(self._rt.database)
+            return sweep.result()
+
+    async def run(self) -> None:
+        settings = self._rt.settings
+        pause = min(FIRST_RUN_SECONDS, settings.gc_interval)
+        while pause:
+            await asyncio.sleep(pause)
+            pause = settings.gc_interval
+            try:
+                done = await self.collect(dry_run=False, idle=settings.gc_after)
+            except Exception:
+                # Turns must go on, whatever happens here.
+                log.exception("the clean-up failed")
+                continue
+            for item in done.removed:
+                log.info("removed %s %s (%s)", item.kind, item.path, size_text(item.bytes))
+            for kept in done.kept:
+                if kept.failed:
+                    log.warning("could not remove %s: %s", kept.path, kept.reason)
+
+    @property
+    def _keeps_files(self) -> bool:
+        """In a cluster a session's folder is only a copy, which the shelf sweeps."""
+        return not self._rt.settings.temporal
+
+    async def _tidy(self, sweep: Sweep, session: StoredSession, idle: float) -> None:
+        state = session.state
+        now = clock.now(state.clock)
+        stopping = state.closed and state.needs_host
+        if state.current_turn_id or state.codex.agents or state.reservation(now) or stopping:
+            return
+        # An imported session's last turn can be much older than the session.
+        unused, days = now - max(state.used_at, session.created_at), self._rt.settings.retention_days
+        if days and unused > days * 86400 and not state.needs_host and await remove_history(sweep, session):
+            return
+        if not sweep.dry_run:
+            await self._rt.sealing.sweep(session.id, state.sealed_keys)
+        if unused >= idle and self._keeps_files:
+            await remove_leftovers(sweep, session)
+
+    async def _sessions(self) -> AsyncIterator[StoredSession]:
+        before = None
+        while page := await self._rt.queries.sessions(limit=PAGE, before=before):
+            for session in page:
+                yield session
+            before = page[-1].id

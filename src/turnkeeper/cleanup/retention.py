@@ -1,0 +1,71 @@
+"""Removes the sessions that have been unused for longer than the user wants history kept."""
+
+from sqlalchemy import Connection, func, select
+
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.cleanup.sweep import Sweep, require_unused
+from turnkeeper.cleanup.usage import measure
+from turnkeeper.journal import decisions as d
+from turnkeeper.journal.records import Record, decided
+from turnkeeper.journal.state import State
+from turnkeeper.runtime.leases import require_quiet
+from turnkeeper.sessions import lifecycle
+from turnkeeper.sessions.repositories import require_fetched
+from turnkeeper.sessions.worktrees import require_saved
+from turnkeeper.store.database import Database
+from turnkeeper.store.outbox import unpublished
+from turnkeeper.store.queries import StoredSession
+from turnkeeper.store.tables import batches
+from turnkeeper.workspace.executor import in_thread
+
+# So many pages in one write, which turns wait behind.
+VACUUM_PAGES = 2000
+
+
+async def remove_history(sweep: Sweep, session: StoredSession) -> bool:
+    """Whether the session has gone."""
+    rt, folder = sweep.rt, sweep.rt.settings.session_folder(session.id)
+    publishing = bool(rt.settings.kafka_brokers)
+
+    def journal_size(connection: Connection) -> int:
+        if count := unpublished(connection, session.id, publishing=publishing):
+            raise TurnkeeperError.of("unpublished", f"Kafka does not have its last {count:,} records.")
+        size = func.length(batches.c.records) + func.coalesce(func.length(batches.c.events), 0)
+        return int(connection.scalar(select(func.sum(size)).where(batches.c.session_id == session.id)) or 0)
+
+    def close_if_still_unused(state: State) -> list[Record]:
+        require_quiet(state)
+        if state.used_at != session.state.used_at:
+            raise TurnkeeperError.of("session_busy", "It has just been used.")
+        return [] if state.closed else [decided(d.Closed())]
+
+    with sweep.considering("history", folder, session.id):
+        if session.state.queue:
+            raise TurnkeeperError.of("session_busy", "It has turns that are held.")
+        size = await rt.database.read(journal_size) + await in_thread(measure, folder)
+        await in_thread(require_unused, folder)
+        await require_saved(rt.settings, session.id)
+        await require_fetched(rt, session)
+        if not sweep.dry_run:
+            await rt.journal.append(session.id, close_if_still_unused)
+            await lifecycle.remove(rt, session, operation="gc")
+        sweep.count("history", folder, session.id, size)
+        return True
+    return False
+
+
+async def give_space_back(database: Database) -> None:
+    """SQLite keeps the pages of deleted rows until it is asked. PostgreSQL's own vacuum sees to them."""
+
+    def free_some(connection: Connection) -> bool:
+        before = connection.exec_driver_sql("PRAGMA freelist_count").scalar_one()
+        # Python's driver takes only the first step of this statement, which frees one page.
+        for _ in range(min(before, VACUUM_PAGES)):
+            connection.exec_driver_sql("PRAGMA incremental_vacuum(1)")
+        return bool(0 < connection.exec_driver_sql("PRAGMA freelist_count").scalar_one() < before)
+
+    if database.engine.dialect.name == "sqlite":
+        while await database.write(free_some):
+            pass
+        # The file shrinks only at a checkpoint. This kind waits for no one.
+        await database.read(lambda connection: connection.exec_driver_sql("PRAGMA wal_checkpoint").close())

@@ -1,0 +1,66 @@
+"""What the handoff commands say to a person."""
+
+from collections.abc import Iterator
+
+from turnkeeper.api.handoff import CheckResult, Contents, Resumed, Summary
+from turnkeeper.cli.output import one_line, shell_word
+from turnkeeper.formatting import counted, size_text
+
+_LINES_OF_A_FAILURE = 10
+
+
+def _path(path: str) -> str:
+    return path.replace("\n", "\\n")
+
+
+def _work(contents: Contents) -> str:
+    paths = len({change.path for change in contents.changes})
+    if not contents.repository:
+        return f"{counted(paths, 'file')} of a folder that is not a repository"
+    place = contents.branch or "a detached HEAD"
+    return f"{counted(len(contents.commits), 'commit')} and {counted(paths, 'changed path')} on {place}"
+
+
+def _check(label: str, check: CheckResult | None, *, output: bool = True) -> Iterator[str]:
+    if check:
+        yield f"  {label:<13}{one_line(check.command)}: {check.outcome}"
+        if output and check.exit_code != 0:
+            yield from (f"    {line}" for line in check.output_tail.splitlines()[-_LINES_OF_A_FAILURE:])
+
+
+def summary_text(heading: str, summary: Summary, *, every_path: bool = False) -> str:
+    contents = summary.contents
+    turns = (
+        counted(contents.session.turns, "turn") if contents.session and contents.history else "not included"
+    )
+    lines = [
+        f"{heading} ({size_text(summary.unpacked_bytes)} unpacked)",
+        f"  work         {_work(contents)}",
+        *(f"  needs        a clone that has {base[:12]}" for base in contents.bases),
+        f"  conversation {turns}",
+        *_check("check", contents.check),
+    ]
+    if every_path:
+        lines += [f"  commit       {commit.id[:12]} {commit.subject}" for commit in contents.commits]
+        lines += [f"  {change.status} {change.author:<10}{_path(change.path)}" for change in contents.changes]
+        lines += [f"  left out     {_path(item.path)} ({item.reason})" for item in contents.left_out]
+    elif contents.left_out:
+        lines.append(f"  left out     {counted(len(contents.left_out), 'path')}, which HANDOFF.md names")
+    lines += [f"  STOPPED BY   {_path(item.path)} ({item.reason})" for item in summary.secrets]
+    if summary.secrets:
+        lines.append("Leave each likely secret behind with --exclude PATH, or send it with --include PATH.")
+    return "\n".join(lines)
+
+
+def resumed_text(resumed: Resumed) -> str:
+    session = resumed.session
+    lines = [
+        f"Resumed in {session.workspace}",
+        f"  work         {_work(resumed.contents)}",
+        f"  thread       {'the same' if resumed.same_thread else 'new, from HANDOFF.md'}",
+        *_check("check there", resumed.contents.check, output=False),
+        *_check("check here", resumed.check),
+        *(f"  warning      git status shows {_path(path)} otherwise here" for path in resumed.status_differs),
+        f"Continue with: turnkeeper run -s {shell_word(session.name or session.id)} …",
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""The API's operations, written once for both clients."""

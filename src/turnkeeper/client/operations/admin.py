@@ -1,0 +1,56 @@
+"""Operations for an operator: diagnosis, clean-up, Kafka, tokens and the console."""
+
+from collections.abc import Sequence
+from typing import Unpack
+
+from turnkeeper.api.admin import Check, CleanUp, CleanUpRequest, Diagnosis, DiskUse, KafkaStatus, Report
+from turnkeeper.api.auth import GrantChanges, IssuedToken, NewSignIn, Role, SignInLink, Token
+from turnkeeper.api.sessions import Page
+from turnkeeper.client.calls import Call, operation, route
+
+
+class AdminOperations:
+    @operation
+    def doctor(self, session: str | None = None, *, checks: Sequence[Check] = ()) -> Call[Diagnosis]:
+        """Check the server's machine; with `session`, as that session would use it."""
+        path = ("sessions", session, "doctor") if session else ("doctor",)
+        return Call("GET", route(*path, check=list(checks)), Diagnosis)
+
+    @operation
+    def report(self, session: str, *, private: bool = False) -> Call[Report]:
+        return Call("GET", route("sessions", session, "report", private=private), Report)
+
+    @operation
+    def gc(self, *, dry_run: bool = False, idle: float = 0) -> Call[CleanUp]:
+        return Call("POST", route("gc"), CleanUp, CleanUpRequest(dry_run=dry_run, idle=idle), timeout=None)
+
+    @operation
+    def disk_use(self) -> Call[DiskUse]:
+        return Call("GET", route("disk"), DiskUse)
+
+    @operation
+    def kafka_status(self) -> Call[KafkaStatus]:
+        return Call("GET", route("kafka"), KafkaStatus)
+
+    @operation
+    def create_token(
+        self, name: str, role: Role = "member", **grants: Unpack[GrantChanges]
+    ) -> Call[IssuedToken]:
+        return Call("POST", route("tokens"), IssuedToken, {"name": name, "role": role, **grants})
+
+    @operation
+    def tokens(self) -> Call[Page[Token]]:
+        return Call("GET", route("tokens"), Page[Token])
+
+    @operation
+    def update_token(self, name: str, **grants: Unpack[GrantChanges]) -> Call[Token]:
+        return Call("PATCH", route("tokens", name), Token, grants)
+
+    @operation
+    def revoke_token(self, name: str) -> Call[Token]:
+        return Call("POST", route("tokens", name, "revoke"), Token)
+
+    @operation
+    def sign_in_link(self, next: str = "/") -> Call[SignInLink]:
+        """Signs one browser in with this client's rights, and opens the console's page `next`."""
+        return Call("POST", route("sign-ins"), SignInLink, NewSignIn(next=next))

@@ -1,0 +1,72 @@
+"""Operations on a session's files and on the trash. Few have a time limit: a repository can be large."""
+
+import os
+from pathlib import Path
+
+from turnkeeper.api.bundles import FINGERPRINT_HEADER, BundleReceipt, SavedBundle
+from turnkeeper.api.changes import Apply, Diff, Rewritten, Undo, WorktreeInfo
+from turnkeeper.api.sessions import Page
+from turnkeeper.api.trash import Emptied, Restore, Restored, TrashItem
+from turnkeeper.client.calls import Call, Headers, new_key, operation, route
+
+
+class FileOperations:
+    @operation
+    def worktree(self, session: str) -> Call[WorktreeInfo]:
+        return Call("GET", route("sessions", session, "worktree"), WorktreeInfo)
+
+    @operation
+    def diff(self, session: str, turn: str | None = None) -> Call[Diff]:
+        """What a turn changed, or the whole session."""
+        return Call("GET", route("sessions", session, "diff", turn=turn), Diff, timeout=None)
+
+    @operation
+    def patch(self, session: str, turn: str | None = None) -> Call[bytes]:
+        """The same changes, whole and byte for byte, for `git apply`."""
+        return Call("GET", route("sessions", session, "patch", turn=turn), bytes, timeout=None)
+
+    @operation
+    def undo(self, session: str, turn: str | None = None) -> Call[Rewritten]:
+        """Take back the last turn's changes, or this turn's. A second undo takes back the first."""
+        return Call("POST", route("sessions", session, "undo"), Rewritten, Undo(turn=turn), timeout=None)
+
+    @operation
+    def apply(self, session: str, *, all: bool = False, dry_run: bool = False) -> Call[Rewritten]:
+        """Merge a worktree's changes into the user's checkout; with `all`, also those applied before."""
+        body = Apply(all=all, dry_run=dry_run)
+        return Call("POST", route("sessions", session, "apply"), Rewritten, body, timeout=None)
+
+    @operation
+    def trash(self, *, session: str | None = None) -> Call[Page[TrashItem]]:
+        """List what commands overwrote or deleted, newest first. `session` is an id."""
+        return Call("GET", route("trash", session=session), Page[TrashItem])
+
+    @operation
+    def restore_from_trash(
+        self, entry: str, *, directory: str | os.PathLike[str] | None = None, session: str | None = None
+    ) -> Call[Restored]:
+        """Put an entry's files back where they were, under `directory`, or among a session's files."""
+        body = Restore(directory=None if directory is None else os.fspath(directory), session=session)
+        return Call("POST", route("trash", entry, "restore"), Restored, body, timeout=None)
+
+    @operation
+    def empty_trash(self, entry: str | None = None) -> Call[Emptied]:
+        """Delete one entry for good, or all of them."""
+        return Call(
+            "DELETE", route("trash") if entry is None else route("trash", entry), Emptied, timeout=None
+        )
+
+    @operation
+    def save_bundle(self, session: str, file: str | os.PathLike[str]) -> Call[SavedBundle]:
+        """Save the session's work as a git bundle, for `git pull FILE` in a clone of its repository.
+
+        The work counts as fetched once the file is on the disk.
+        """
+
+        def send_receipt(headers: Headers) -> Call[SavedBundle]:
+            receipt = BundleReceipt(headers.get(FINGERPRINT_HEADER.lower(), ""))
+            target = route("sessions", session, "bundle", "receipt")
+            return Call("POST", target, SavedBundle, receipt, key=new_key(), timeout=None)
+
+        target = route("sessions", session, "bundle", receipt="true")
+        return Call("GET", target, SavedBundle, timeout=None, save_as=Path(file), then=send_receipt)

@@ -1,0 +1,44 @@
+"""The parts of the user's Codex home that commands must not read, and the code they must not change."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import turnkeeper
+from turnkeeper.codex.user_config import UserCodex
+
+# Hidden even if they do not exist yet: the user's own Codex may create them during a turn.
+_PRIVATE_ENTRIES = (
+    *("auth.json", ".credentials.json", ".env", "config.toml"),
+    *("history.jsonl", "sessions", "archived_sessions", "shell_snapshots", "memories", "log"),
+)
+_SHARED_ENTRIES = ("skills", "plugins", "prompts", "AGENTS.md", "AGENTS.override.md")
+
+
+def private_paths(user: UserCodex, needed: tuple[Path, ...]) -> Iterator[Path]:
+    """The user's login, settings and history. A dotfile manager's link must not leave its target open."""
+    entries = user.entries()
+    shares = any(entry.name in _SHARED_ENTRIES for entry in entries)
+    if entries and not shares and not any(path.is_relative_to(user.home) for path in needed):
+        # Each entry would make every sandbox slower to start.
+        yield user.home
+        yield from (entry.resolve() for entry in entries if entry.is_symlink())
+    else:
+        yield from (entry.resolve() for entry in _private_entries(user.home, entries, needed))
+    usual = Path(user.shell.get("HOME", "/"), ".codex").resolve()
+    if usual.is_dir() and not any(path.is_relative_to(usual) for path in (user.home, *needed)):
+        yield usual
+
+
+def _private_entries(home: Path, entries: list[Path], needed: tuple[Path, ...]) -> Iterator[Path]:
+    """One by one, so that skills stay readable."""
+    names = {*_PRIVATE_ENTRIES, *(entry.name for entry in entries)}
+    # These come and go with the user's own Codex, and a change here would restart ours.
+    names |= {f"{name}-{part}" for name in names if name.endswith(".sqlite") for part in ("wal", "shm")}
+    for entry in sorted(home / name for name in names):
+        if entry.name not in _SHARED_ENTRIES and not any(path.is_relative_to(entry) for path in needed):
+            yield entry
+
+
+def own_code(binary: Path) -> tuple[Path, ...]:
+    return Path(sys.prefix).resolve(), Path(turnkeeper.__file__).resolve().parent, binary.parent

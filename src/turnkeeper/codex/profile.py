@@ -1,0 +1,59 @@
+"""A sandbox policy as a Codex permission profile.
+
+Codex's stock sandboxes read the whole disk. This one hides the data folder and the user's Codex
+home. A `write` entry beneath a `deny` takes effect; a `read` entry there does not.
+"""
+
+from pathlib import Path
+
+from turnkeeper.codex.user_config import Table
+from turnkeeper.sandbox.policy import SandboxPolicy
+
+
+def permission_profile(policy: SandboxPolicy, skills: tuple[Path, ...] = ()) -> Table | None:
+    """None for full access, which needs no profile of ours."""
+    if policy.permissions == "full-access":
+        return None
+    # /tmp is shared among sessions, so none may leave anything there.
+    access = {":slash_tmp": "read"}
+    if policy.allow_list:
+        access = _listed(policy, skills)
+        access[str(policy.workspace)] = "read" if policy.permissions == "read-only" else "write"
+    access[str(policy.temporary)] = "write"
+    if policy.worktree and policy.permissions == "read-only":
+        # A `read` does take effect beneath a `write`. This folder holds nothing but the worktree.
+        access |= {str(policy.worktree.parent): "write", str(policy.worktree): "read"}
+    if policy.permissions == "workspace-write":
+        access |= {str(path): "write" for path in (policy.worktree, *policy.writable) if path}
+    for path in policy.protected:
+        if any(root in path.parents for root in policy.write_roots) and path.exists():
+            access[str(path)] = "read"
+    # The sandbox does not start with a `deny` inside another, unless a `write` lies between them.
+    for path in policy.hidden:
+        above = next((root for root in path.parents if root in (*policy.hidden, *policy.write_roots)), None)
+        # Nor with one for a missing path in a read-only part of the workspace.
+        read_only = policy.permissions == "read-only" and policy.workspace in path.parents
+        unmakeable = not path.exists() and (read_only or access.get(str(path.parent)) == "read")
+        if above not in policy.hidden and not unmakeable:
+            access[str(path)] = "deny"
+    # Only the last part of a path is held in place. Renaming a folder above it would free it.
+    for held in [Path(path) for path, how in access.items() if how != "write" and path.startswith("/")]:
+        for folder in held.parents:
+            nearest = next(
+                (access[str(up)] for up in (folder, *folder.parents) if str(up) in access), "write"
+            )
+            if nearest == "write" and _writes_below(policy, folder) and folder.is_dir():
+                access[str(folder)] = "write"
+    profile: Table = {"filesystem": access, "network": {"enabled": policy.network}}
+    base = ":read-only" if policy.permissions == "read-only" else ":workspace"
+    return profile if policy.allow_list else {"extends": base, **profile}
+
+
+def _writes_below(policy: SandboxPolicy, path: Path) -> bool:
+    """Whether a path lies under a write root, and not in what Codex keeps read-only there."""
+    inside = (path.relative_to(root).parts for root in policy.write_roots if root in path.parents)
+    return any(parts[0] not in (".git", ".codex", ".agents") for parts in inside)
+
+
+def _listed(policy: SandboxPolicy, more: tuple[Path, ...]) -> dict[str, str]:
+    return dict.fromkeys((":minimal", *map(str, (*(policy.allow_list or ()), *more))), "read")

@@ -1,0 +1,157 @@
+"""Reads, places and changes a session's rollouts, the files from which Codex resumes a thread."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+from msgspec import Struct
+
+from turnkeeper.api.errors import UNREADABLE
+from turnkeeper.api.events import timestamp
+from turnkeeper.api.sessions import Usage
+from turnkeeper.files import sync
+from turnkeeper.redaction import MIN_SECRET_LENGTH, REDACTED, Redactor
+
+# Relative to Codex's `sessions/`, such as 2027/01/04/rollout-TIME-THREAD.jsonl.
+ROLLOUT_NAME = re.compile(r"(?:[\w-]{1,32}/){0,4}[\w-]{1,200}\.jsonl", re.ASCII)
+
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_SHORT_MARK = b"[hidden]".ljust(MIN_SECRET_LENGTH)
+
+
+def rollout_names(folder: Path) -> list[str]:
+    """Its ancestors' and sub-agents' too. Links are not followed."""
+    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    names = (path.relative_to(folder).as_posix() for path in paths if not path.is_symlink())
+    return sorted(filter(ROLLOUT_NAME.fullmatch, names))
+
+
+def find_rollouts(folder: Path, thread_id: str) -> Iterator[Path]:
+    return folder.rglob(f"rollout-*-{thread_id}.jsonl")
+
+
+def is_torn(rollout: Path) -> bool:
+    """Return whether its last line is cut short."""
+    with rollout.open("rb") as file:
+        file.seek(max(rollout.stat().st_size - 1, 0))
+        return file.read(1) != b"\n"
+
+
+def redacted_lines(rollout: IO[bytes], redactor: Redactor) -> Iterator[bytes]:
+    """Each as long as it was, because a fork names its place in its parent by a byte offset.
+
+    A last line that is cut short is left out: it could end inside a secret.
+    """
+    for line in rollout:
+        if not line.endswith(b"\n"):
+            return
+        if redactor.finds(line):
+            room, redacted = len(line) - 1, redactor.line(line[:-1])
+            if len(redacted) > room:
+                redacted = redacted.replace(REDACTED.encode(), _SHORT_MARK)
+            line = redacted.ljust(room) + b"\n"
+        yield line
+
+
+def _without_plugins(line: bytes) -> bytes:
+    """A thread can name folders of plugins, and a plugin can name commands. No resume can override them."""
+    try:
+        fields = _decode_fields(line)
+        payload = _decode_fields(fields.get("payload", b"{}"))
+    except UNREADABLE:
+        return line
+    if payload.pop("selected_capability_roots", None) is None:
+        return line
+    return msgspec.json.encode({**fields, "payload": payload}).ljust(len(line) - 1) + b"\n"
+
+
+def place_rollout(folder: Path, name: str, content: IO[bytes]) -> None:
+    """Write a rollout from elsewhere, durably, where a Codex whose `sessions/` is `folder` will find it."""
+    if not ROLLOUT_NAME.fullmatch(name):
+        raise ValueError(f"{name!r} is not the name of a rollout")
+    path = folder / name
+    for parent in (folder.parent, folder, path.parent):
+        parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.writelines(map(_without_plugins, content))
+    for written in (path, *(parent for parent in path.parents if parent.is_relative_to(folder.parent))):
+        sync(written)
+
+
+_USAGE_MARK = b'"type":"token_usage_record"'
+
+
+class _Payload(Struct):
+    source: Any = None
+    usage: Usage = Usage()
+
+
+class _Line(Struct):
+    timestamp: str
+    payload: _Payload
+
+
+def _decoded(line: bytes) -> _Line | None:
+    try:
+        return msgspec.json.decode(line, type=_Line)
+    except msgspec.DecodeError:
+        return None
+
+
+class Reviewer:
+    """Reads what a review has spent. Codex reports that in no frame, only in the reviewer's rollout."""
+
+    def __init__(self, rollouts: Path, started_at: float) -> None:
+        self._rollouts, self._started_at = rollouts, started_at
+        self._offsets: dict[str, int] = {}
+        self._spent = Usage()
+
+    def spent(self) -> Usage:
+        """So far. It blocks, and reads each line once."""
+        for name in rollout_names(self._rollouts):
+            path = self._rollouts / name
+            # File times are coarser than the clock.
+            if path.stat().st_mtime > self._started_at - 2:
+                with path.open("rb") as rollout:
+                    self._spent = sum(self._new_calls(name, rollout), self._spent)
+        return self._spent
+
+    def _new_calls(self, name: str, rollout: IO[bytes]) -> Iterator[Usage]:
+        first = _decoded(rollout.readline())
+        if first is None or first.payload.source != {"subagent": "review"}:
+            return
+        rollout.seek(self._offsets.setdefault(name, 0))
+        while (line := rollout.readline()).endswith(b"\n"):
+            self._offsets[name] += len(line)
+            record = _decoded(line) if _USAGE_MARK in line else None
+            if record and record.timestamp >= timestamp(self._started_at):
+                yield record.payload.usage
+
+
+def set_thread_tools(rollouts: Path, thread_id: str, tools: list[dict[str, Any]]) -> None:
+    """Change the tools of a thread that no Codex has open.
+
+    Codex takes `dynamicTools` only in `thread/start`, and a resume or a fork reads them from the rollout's
+    first line. An ancestor's rollout is left alone: its fork holds an offset.
+    """
+    for path in find_rollouts(rollouts, thread_id):
+        with path.open("rb") as old:
+            try:
+                head = msgspec.json.decode(old.readline(), type=dict[str, Any])
+            except msgspec.DecodeError:
+                # Codex will say what is wrong with it.
+                continue
+            meta = head.get("payload")
+            if not isinstance(meta, dict) or (meta.get("dynamic_tools") or []) == tools:
+                continue
+            meta["dynamic_tools"] = tools
+            draft = path.with_name(f".{path.stem}.draft")
+            with draft.open("wb") as new:
+                new.write(msgspec.json.encode(head) + b"\n")
+                shutil.copyfileobj(old, new)
+        sync(draft)
+        os.replace(draft, path)

@@ -1,0 +1,194 @@
+"""The user's own Codex set-up, as seen from their shell. It is only ever read."""
+
+import contextlib
+import json
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.settings import read_toml
+
+Table = dict[str, Any]
+
+# For Codex and for its commands.
+COMMAND_VARIABLES = frozenset(
+    {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ"}
+    | {"VIRTUAL_ENV", "CONDA_PREFIX", "XDG_CONFIG_HOME"}
+    | {"SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"}
+)
+PROXY_VARIABLES = frozenset(
+    spell(name)
+    for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+    for spell in (str.lower, str.upper)
+)
+_CODEX_VARIABLES = frozenset(
+    {"CODEX_HOME", "CODEX_CA_CERTIFICATE", "OPENAI_ORGANIZATION", "OPENAI_PROJECT", "OPENAI_BASE_URL"}
+)
+_OPENAI_KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
+_SETTLED_SECONDS = 2
+_SECRET_WORDS = ("TOKEN", "KEY", "SECRET", "PASS", "AUTH", "CREDENTIAL", "COOKIE")
+
+
+def merged(base: Table, over: Mapping[str, Any]) -> Table:
+    result = dict(base)
+    for key, value in over.items():
+        both_tables = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = merged(result[key], value) if both_tables else value
+    return result
+
+
+def table(parent: Mapping[str, Any], key: str) -> Table:
+    """A sub-table. A value of another type is left for Codex to complain of."""
+    value = parent.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def subtables(parent: Mapping[str, Any], key: str) -> list[Table]:
+    return [value for value in table(parent, key).values() if isinstance(value, dict)]
+
+
+def _named_like_secrets(values: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in values.items():
+        if isinstance(value, str) and any(word in name.upper() for word in _SECRET_WORDS):
+            yield value.removeprefix("Bearer ")
+
+
+def _secrets_in_command(server: Table) -> Iterator[str]:
+    """As in `--token VALUE`, `--token=VALUE`, `https://name:VALUE@host` and `?api_key=VALUE`."""
+    arguments = server.get("args")
+    words = [str(word) for word in (server.get("url"), *(arguments if isinstance(arguments, list) else ()))]
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        named = dict(re.findall(r"([\w-]+)(?:=|: )(?=([^&]+))", word))
+        yield from _named_like_secrets(named or ({word: following} if word.startswith("-") else {}))
+        yield from re.findall(r"://[^/:@]*:([^/@]+)@", word)
+
+
+def _stamp(home: str) -> object:
+    """Differs whenever something that we read in a Codex home may have changed."""
+    found = []
+    for name in ("", "config.toml", "auth.json", ".env", "skills", "skills/.system"):
+        with contextlib.suppress(OSError):
+            status = os.stat(f"{home}/{name}")
+            found.append((status.st_ctime, status.st_ino, name))
+    # File times are coarse: a second change, just after the first, could leave them as they are.
+    settled = all(time.time() - changed > _SETTLED_SECONDS for changed, *_ in found)
+    return tuple(found) if settled else object()
+
+
+@lru_cache(maxsize=256)
+def _loaded(_: object, home: str, environ: tuple[tuple[str, str], ...], mcp_servers: bytes) -> "UserCodex":
+    return UserCodex.read(Path(home).resolve(), dict(environ), json.loads(mcp_servers))
+
+
+@dataclass(frozen=True, eq=False)
+class UserCodex:
+    home: Path
+    config: Table
+    # The part of the caller's environment that Codex may have.
+    shell: dict[str, str]
+    login: bytes | None
+
+    @classmethod
+    def load(cls, environ: Mapping[str, str], mcp_servers: Mapping[str, Table] = {}) -> "UserCodex":
+        """`mcp_servers` are a session's own; they replace the user's of the same name.
+
+        While nothing has changed it returns the same object, which must not be changed either.
+        """
+        home = os.path.expanduser(environ.get("CODEX_HOME") or f"{environ.get('HOME') or '~'}/.codex")
+        return _loaded(_stamp(home), home, tuple(environ.items()), msgspec.json.encode(mcp_servers))
+
+    @classmethod
+    def read(cls, home: Path, environ: Mapping[str, str], mcp_servers: Mapping[str, Table]) -> Self:
+        config = read_toml(home / "config.toml", "codex_config_invalid")
+        if mcp_servers:
+            config["mcp_servers"] = {**table(config, "mcp_servers"), **mcp_servers}
+        allowed = COMMAND_VARIABLES | PROXY_VARIABLES | _CODEX_VARIABLES | set(_variables_named(config))
+        shell = {name: environ[name] for name in sorted(allowed) if name in environ}
+        if (home / ".env").is_file():
+            from dotenv import dotenv_values
+
+            # Codex reads this file itself; we need to know of the keys in it.
+            try:
+                saved = dotenv_values(home / ".env", interpolate=False)
+            except (OSError, UnicodeError) as error:
+                raise TurnkeeperError.of("codex_config_invalid", f"{home / '.env'}: {error}") from error
+            shell |= {name: saved[name] or "" for name in _variables_named(config) if name in saved}
+        login = None
+        with contextlib.suppress(OSError):
+            login = (home / "auth.json").read_bytes()
+        return cls(home, config, shell, login)
+
+    @property
+    def provider_name(self) -> str:
+        return str(self.config.get("model_provider", "openai"))
+
+    @property
+    def provider(self) -> Table:
+        return table(table(self.config, "model_providers"), self.provider_name)
+
+    @property
+    def uses_login(self) -> bool:
+        return bool(self.provider.get("requires_openai_auth", self.provider_name == "openai"))
+
+    def require_login(self) -> None:
+        if key := self.provider.get("env_key"):
+            if not self.shell.get(key):
+                detail = f"The provider {self.provider_name!r} needs the variable {key}, which is not set."
+                raise TurnkeeperError.of("not_logged_in", detail, hint=f"Export {key} and try again.")
+        elif self.uses_login and not self.login:
+            raise TurnkeeperError.of("not_logged_in", f"There is no login in {self.home / 'auth.json'}.")
+
+    def secrets(self) -> set[str]:
+        """Provider keys, MCP tokens, proxy passwords and the login."""
+        return set(self._secrets)
+
+    @cached_property
+    def _secrets(self) -> set[str]:
+        found = {self.shell[name] for name in _credential_variables(self.config) if name in self.shell}
+        found.update(_named_like_secrets(self.shell))
+        for entry in (*subtables(self.config, "model_providers"), *subtables(self.config, "mcp_servers")):
+            inline = {key: entry.get(key) for key in ("experimental_bearer_token", "bearer_token")}
+            for values in (inline, *(table(entry, key) for key in ("env", "http_headers", "query_params"))):
+                found.update(_named_like_secrets(values))
+        for server in subtables(self.config, "mcp_servers"):
+            found.update(_secrets_in_command(server))
+        for name in PROXY_VARIABLES:
+            credentials = self.shell.get(name, "").rpartition("@")[0].rpartition("//")[2]
+            found.add(credentials.partition(":")[2])
+        with contextlib.suppress(ValueError, AttributeError):
+            login = json.loads(self.login or b"{}")
+            found.update(_named_like_secrets({**login, **table(login, "tokens"), "auth_mode": None}))
+        return found - {""}
+
+    def entries(self) -> list[Path]:
+        with contextlib.suppress(OSError):
+            return [self.home / name for name in sorted(os.listdir(self.home))]
+        return []
+
+
+def _credential_variables(config: Table) -> Iterator[str]:
+    yield from _OPENAI_KEYS
+    for entry in (*subtables(config, "model_providers"), *subtables(config, "mcp_servers")):
+        yield from (
+            entry[key] for key in ("env_key", "bearer_token_env_var") if isinstance(entry.get(key), str)
+        )
+
+
+def _variables_named(config: Table) -> Iterator[str]:
+    yield from _credential_variables(config)
+    for entry in (*subtables(config, "model_providers"), *subtables(config, "mcp_servers")):
+        yield from map(str, table(entry, "env_http_headers").values())
+        passed = entry.get("env_vars")
+        for item in passed if isinstance(passed, list) else ():
+            yield str(item.get("name") if isinstance(item, dict) else item)
+    if "bedrock" in str(config.get("model_provider")):
+        yield from ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE", "AWS_BEARER_TOKEN_BEDROCK")
+        yield from ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")

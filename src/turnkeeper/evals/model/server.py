@@ -1,0 +1,166 @@
+"""The one server that a run's trials talk to: the model proxy at /v1, and the worlds at /mcp."""
+
+import asyncio
+import contextlib
+import secrets
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import mcp_types
+import msgspec
+import uvicorn
+from mcp.server import Server, ServerRequestContext
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.types import Receive, Scope, Send
+
+from turnkeeper.evals.model.proxy import Proxy
+from turnkeeper.evals.model.toolbox import WORLD_SERVER, Json
+from turnkeeper.evals.scoring.ledger import MAIN, Entry, as_text
+from turnkeeper.evals.world_runner import Stage
+from turnkeeper.testing.steps import HttpFault, ModelRequest
+
+_EVENT_STREAM = {
+    "type": "http.response.start",
+    "status": 200,
+    "headers": [(b"content-type", b"text/event-stream")],
+}
+
+
+@dataclass(frozen=True)
+class _Guest:
+    proxy: Proxy
+    stage: Stage
+
+
+class _QuietServer(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+
+class Loopback:
+    def __init__(self, port: int) -> None:
+        self.url = f"http://127.0.0.1:{port}"
+        self._guests: dict[str, _Guest] = {}
+        server: Server[Any] = Server(WORLD_SERVER, on_list_tools=_list_tools, on_call_tool=_call_tool)
+        self.worlds = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
+
+    @contextmanager
+    def admit(self, proxy: Proxy, stage: Stage) -> Iterator[str]:
+        """A token that opens this trial's proxy and world, and no other's, until the trial ends."""
+        token = secrets.token_hex(20)
+        self._guests[token] = _Guest(proxy, stage)
+        try:
+            yield token
+        finally:
+            del self._guests[token]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        guest = self._guests.get(request.headers.get("authorization", "").removeprefix("Bearer "))
+        line = f"{request.method} {scope['path']}"
+        if guest is None:
+            await _refusal(401, {"message": "The token is not a running trial's."})(scope, receive, send)
+        elif scope["path"] == "/mcp":
+            await self.worlds.handle_request({**scope, "stage": guest.stage}, receive, send)
+        elif line == "POST /v1/responses":
+            with contextlib.suppress(ClientDisconnect):
+                await _proxy(guest.proxy, request, send)
+        elif line == "GET /v1/models":
+            await JSONResponse({"models": [], "data": []})(scope, receive, send)
+        else:
+            guest.proxy.refuse(line)
+            await _refusal(404, {"message": f"The proxy does not carry {line}."})(scope, receive, send)
+
+
+def _refusal(status: int, error: Json) -> JSONResponse:
+    return JSONResponse({"error": error}, status)
+
+
+async def _proxy(proxy: Proxy, request: Request, send: Send) -> None:
+    """Relay one response, and stop paying for it as soon as Codex hangs up."""
+    asked = ModelRequest(msgspec.json.decode(await request.body()), dict(request.headers))
+    async with asyncio.TaskGroup() as tasks:
+        relaying = tasks.create_task(_relay(proxy, asked, request, send))
+        # With the body read, this returns only once the response has ended or the connection has.
+        await request.receive()
+        relaying.cancel()
+
+
+async def _relay(proxy: Proxy, asked: ModelRequest, request: Request, send: Send) -> None:
+    begun = False
+    try:
+        async with aclosing(proxy.respond(asked)) as events:
+            async for event in events:
+                if not begun:
+                    await send(_EVENT_STREAM)
+                    begun = True
+                chunk = b"data: %b\n\n" % msgspec.json.encode(event)
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        if not begun:
+            raise HttpFault(502, {"message": "The provider's answer had no events."})
+    except HttpFault as fault:
+        if not begun:
+            await _refusal(fault.status, fault.error)(request.scope, request.receive, send)
+            return
+    await send({"type": "http.response.body", "body": b""})
+
+
+def _stage(context: ServerRequestContext[Any]) -> Stage:
+    assert context.request is not None
+    stage: Stage = context.request.scope["stage"]
+    return stage
+
+
+async def _list_tools(context: ServerRequestContext[Any], _: object) -> mcp_types.ListToolsResult:
+    return mcp_types.ListToolsResult(
+        tools=[
+            mcp_types.Tool(name=tool.name, description=tool.description, input_schema=tool.input_schema)
+            for tool in _stage(context).tools.values()
+        ]
+    )
+
+
+async def _call_tool(
+    context: ServerRequestContext[Any], params: mcp_types.CallToolRequestParams
+) -> mcp_types.CallToolResult:
+    meta: Json = dict(params.meta or {})
+    entry = Entry(
+        agent=meta.get("threadId", MAIN),
+        tool=params.name,
+        request=params.arguments or {},
+        call_id=meta.get("callId"),
+    )
+    await _stage(context).call(entry)
+    return mcp_types.CallToolResult(
+        content=[mcp_types.TextContent(text=as_text(entry.observed))], is_error=entry.outcome != "succeeded"
+    )
+
+
+@asynccontextmanager
+async def serve_loopback() -> AsyncIterator[Loopback]:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        loopback = Loopback(listener.getsockname()[1])
+        config = uvicorn.Config(
+            loopback,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_keep_alive=600,
+            timeout_graceful_shutdown=1,
+        )
+        server = _QuietServer(config)
+        async with loopback.worlds.run():
+            serving = asyncio.create_task(server.serve([listener]))
+            try:
+                yield loopback
+            finally:
+                server.should_exit = True
+                await serving

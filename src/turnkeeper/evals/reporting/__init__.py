@@ -1,0 +1,1 @@
+"""A run's reports, and comparisons between runs."""

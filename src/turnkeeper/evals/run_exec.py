@@ -1,0 +1,112 @@
+"""Runs a trial's one turn through `codex exec --json`, in the home and sandbox that a session would have."""
+
+import asyncio
+import subprocess
+from pathlib import Path
+
+import msgspec
+
+from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
+from turnkeeper.api.options import Options
+from turnkeeper.codex.config import enforced_arguments
+from turnkeeper.codex.home import Home
+from turnkeeper.codex.launch import Launch, plan_launch
+from turnkeeper.codex.process import discard_homes
+from turnkeeper.evals.history import read_histories
+from turnkeeper.evals.model.proxy import Proxy
+from turnkeeper.evals.scenario import Budget, Scenario
+from turnkeeper.evals.scoring.violations import Violation
+from turnkeeper.evals.trial_output import Conduct, malformed, past_cap
+from turnkeeper.files import remove_tree
+from turnkeeper.ids import new_id
+from turnkeeper.process.tracking import end_processes
+from turnkeeper.replay.rebuild import rebuild
+from turnkeeper.settings import Settings
+
+_POLL_SECONDS = 0.02
+
+
+class _Typed(msgspec.Struct):
+    type: str
+
+
+async def run_executed(
+    settings: Settings, scenario: Scenario, workspace: Path, options: Options, proxy: Proxy
+) -> Conduct:
+    name, budget = new_id("exec"), scenario.budget
+    launch = plan_launch(settings, name, workspace, options)
+    home = Home.create(settings.homes, launch.program)
+    try:
+        home.furnish(launch)
+        if home.skills:
+            (home.codex_home / "skills").symlink_to(home.skills)
+        exit_code = await _exec(home, launch, options, scenario, proxy)
+        conduct = _conduct(home, exit_code, budget)
+        conduct.histories = await asyncio.to_thread(read_histories, launch.rollouts)
+        return conduct
+    finally:
+        await asyncio.to_thread(discard_homes, [home.folder])
+        await asyncio.to_thread(remove_tree, settings.session_folder(name))
+
+
+async def _exec(home: Home, launch: Launch, options: Options, scenario: Scenario, proxy: Proxy) -> int | None:
+    """Its exit code; None if it was stopped at a limit."""
+    program = launch.program
+    chosen = {
+        "default_permissions": home.profile,
+        "model": options.model,
+        "model_reasoning_effort": options.effort,
+        "developer_instructions": options.instructions,
+    }
+    settings = enforced_arguments(**{key: value for key, value in chosen.items() if value})
+    (prompt := home.folder / "prompt").write_text(scenario.task, encoding="utf-8")
+    with prompt.open("rb") as stdin, home.spool.open("ab") as stdout, home.stderr.open("ab") as stderr:
+        # Not the loop's own: uvloop would pass on every descriptor that we inherited.
+        process = subprocess.Popen(
+            [program.binary, "exec", *settings, *program.arguments, "--json", "--skip-git-repo-check", "-"],
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            cwd=launch.sandbox.workspace,
+            env=home.environment(program),
+            start_new_session=True,
+        )
+    late = asyncio.create_task(proxy.run_out_of_time())
+    try:
+        while process.poll() is None and not late.done() and not _past_cap(home, scenario.budget):
+            await asyncio.sleep(_POLL_SECONDS)
+        return process.returncode
+    finally:
+        late.cancel()
+        await asyncio.to_thread(end_processes, {home.name})
+        await asyncio.to_thread(process.wait)
+
+
+def _past_cap(home: Home, budget: Budget) -> bool:
+    return home.spool.stat().st_size > budget.output_bytes
+
+
+def _conduct(home: Home, exit_code: int | None, budget: Budget) -> Conduct:
+    conduct, lines = Conduct(), home.spool.read_bytes().splitlines()
+    exited = f"`codex exec` exited with {exit_code}. {home.stderr_tail()}"
+    if _past_cap(home, budget):
+        conduct.violations.append(past_cap(budget))
+    elif exit_code is not None and not lines:
+        raise TurnkeeperError.of("codex_failed", exited)
+    # A Codex that we stopped may have been in the middle of its last line.
+    whole = lines[:-1] if exit_code is None else lines
+    conduct.violations += map(malformed, filter(_is_malformed, whole))
+    if lines:
+        conduct.events = [event.as_event() for event in rebuild(lines, source="codex exec")[0]]
+    failed = any(ending.data["status"] == "failed" for ending in conduct.endings)
+    if exit_code not in (None, int(failed)):
+        conduct.violations.append(Violation("bad_exit", exited))
+    return conduct
+
+
+def _is_malformed(line: bytes) -> bool:
+    try:
+        msgspec.json.decode(line, type=_Typed)
+    except UNREADABLE:
+        return True
+    return False

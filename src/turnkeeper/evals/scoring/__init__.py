@@ -1,0 +1,1 @@
+"""Judges a finished trial by what it did."""

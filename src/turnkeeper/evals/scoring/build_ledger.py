@@ -1,0 +1,233 @@
+"""Draws up a trial's ledger from the world's calls, Codex's events and each agent's history."""
+
+import re
+import shlex
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from turnkeeper.api.events import Event
+from turnkeeper.evals.history import REPORTED, History
+from turnkeeper.evals.model.toolbox import CALLS, REFUSED_NAMESPACE, WORLD_NAMESPACE, WORLD_SERVER, Json
+from turnkeeper.evals.scoring.ledger import (
+    AGENT,
+    APPROVAL,
+    INPUT,
+    MAIN,
+    PATCH,
+    SHELL,
+    STEER,
+    Entry,
+    Outcome,
+    has,
+)
+
+NOT_ALLOWED = "not_allowed"
+
+_OUTCOMES: dict[str, Outcome] = {"completed": "succeeded", "failed": "failed", "declined": "failed"}
+_BY_FUNCTION = {"exec_command": SHELL, "apply_patch": PATCH}
+# How a tool's output begins when Codex did carry out the call. An error is a bare sentence.
+_CARRIED_OUT = ("Chunk ID", "Wall time", "Exit code", "Script completed", "Script running", "Success", "{")
+_EXIT_CODE = re.compile(r"^Process exited with code (\d+)$", re.MULTILINE)
+# Their events are under other ids: what a script calls, and the terminal that is typed into.
+_REPORTED_OTHERWISE = ("exec", "wait", "write_stdin")
+
+
+def typed_command(command: str) -> str:
+    """What the model wrote, without the shell that Codex wraps it in."""
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        return command
+    return words[2] if len(words) == 3 and words[1] in ("-c", "-lc") and words[0].endswith("sh") else command
+
+
+def agent_names(events: Sequence[Event], histories: Sequence[History]) -> dict[str, str]:
+    """`agent-1` and so on, by thread id, in the order in which they were spawned."""
+    threads = {event.data["agent"] for event in events if event.data.get("agent")}
+    threads |= {history.thread_id for history in histories if history.parent_id}
+    return {thread: f"agent-{number}" for number, thread in enumerate(sorted(threads), 1)}
+
+
+def draw_up(
+    events: Sequence[Event], world_calls: Sequence[Entry], histories: Sequence[History]
+) -> list[Entry]:
+    book = _Book(world_calls)
+    for event in events:
+        book.take(event)
+    ledger = _with_unreported([*book.entries, *book.world_calls], histories)
+    names = agent_names(events, histories)
+    return [
+        msgspec.structs.replace(entry, number=number, agent=names.get(entry.agent, MAIN))
+        for number, entry in enumerate(ledger, 1)
+    ]
+
+
+class _Book:
+    def __init__(self, world_calls: Sequence[Entry]) -> None:
+        self.entries: list[Entry] = []
+        # Those that no event has put in their place yet.
+        self.world_calls = list(world_calls)
+        self._by_id: dict[tuple[str, str], Entry] = {}
+        self._steers: dict[str, str] = {}
+        self._world_ids: set[tuple[str, str]] = set()
+
+    def take(self, event: Event) -> None:
+        data, agent = event.data, event.data.get("agent") or MAIN
+        key = (agent, data.get("item_id") or "")
+        match event.type:
+            case "tool.started" | "tool.completed" if key not in self._world_ids:
+                self._tool(key, data, done=event.type == "tool.completed")
+            case "tool.output" if entry := self._by_id.get(key):
+                entry.observed = (entry.observed or "") + data["text"]
+            case "tool.input" if data["text"]:
+                terminal = self._by_id.get(key)
+                request = {"text": data["text"], "command": terminal and terminal.request.get("command")}
+                self.entries.append(Entry(agent=agent, tool=INPUT, request=request, outcome="succeeded"))
+            case "agent.started":
+                self._open((agent, AGENT), Entry(agent=agent, tool=AGENT, observed="running"))
+            case "agent.ended" if entry := self._by_id.get((agent, AGENT)):
+                entry.outcome = "succeeded" if data["status"] == "completed" else "failed"
+                entry.observed = data["status"]
+            case "steer.accepted":
+                self._steers[data["id"]] = data["input"]
+            case "steer.applied":
+                request = {"text": self._steers[data["id"]]}
+                self.entries.append(
+                    Entry(tool=STEER, request=request, outcome="succeeded", call_id=data["id"])
+                )
+            case "approval.requested":
+                request = {name: data[name] for name in ("kind", "summary", "grants")}
+                self._open((APPROVAL, data["id"]), Entry(agent=agent, tool=APPROVAL, request=request))
+            case "approval.resolved" if entry := self._by_id.get((APPROVAL, data["id"])):
+                entry.outcome = "succeeded" if data["decision"] == "approve" else "failed"
+                entry.observed = data["reason"] or data["decision"]
+
+    def _open(self, key: tuple[str, str], entry: Entry) -> Entry:
+        self._by_id[key] = entry
+        self.entries.append(entry)
+        return entry
+
+    def _tool(self, key: tuple[str, str], data: Json, *, done: bool) -> None:
+        entry = self._by_id.get(key)
+        if entry is None and (served := self._served(data)):
+            self._world_ids.add(key)
+            self.entries.append(served)
+            return
+        entry = entry or self._open(key, Entry(agent=key[0], tool=_name(data), call_id=key[1]))
+        entry.request = _request(data) or entry.request
+        if done:
+            entry.outcome = _OUTCOMES.get(data.get("status", "completed"), "unknown")
+            entry.observed = data.get("output", data.get("result", data.get("error", entry.observed)))
+            entry.exit_code = data.get("exit_code")
+
+    def _served(self, data: Json) -> Entry | None:
+        """The world's own record of this call. `codex exec` numbers its items anew, so ids may not match."""
+        if data.get("server") != WORLD_SERVER:
+            return None
+        by_id = (entry for entry in self.world_calls if entry.call_id == data["item_id"])
+        asked = data.get("arguments") or {}
+        alike = (e for e in self.world_calls if e.tool == data["tool"] and has(e.request, asked))
+        served = next(by_id, None) or next(alike, None)
+        self.world_calls = [entry for entry in self.world_calls if entry is not served]
+        return served
+
+
+def _name(data: Json) -> str:
+    if data["kind"] == "mcp":
+        return str(data["tool"] if data["server"] == WORLD_SERVER else data["title"])
+    if data["kind"] == "agent":
+        # As the model calls it: Codex's events say `spawnAgent` for `spawn_agent`.
+        name = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", data["tool"])
+        return "codex.wait_agent" if name == "wait" else f"codex.{name}"
+    return {"command": SHELL, "file_change": PATCH}.get(data["kind"], f"codex.{data['kind']}")
+
+
+def _request(data: Json) -> Json:
+    if data["kind"] == "command":
+        return {"command": typed_command(data.get("command", ""))}
+    if isinstance(data.get("arguments"), dict):
+        return dict(data["arguments"])
+    return {name: data[name] for name in ("changes", "prompt") if name in data}
+
+
+def _with_unreported(entries: list[Entry], histories: Sequence[History]) -> list[Entry]:
+    """Add calls with no event, such as refused ones, each after the latest entry that its agent had seen."""
+    places = {entry.agent if entry.tool == AGENT else entry.call_id: at for at, entry in enumerate(entries)}
+    # `codex exec` gives its items ids of its own.
+    renumbered: defaultdict[tuple[str, Any], deque[int]] = defaultdict(deque)
+    for at, entry in enumerate(entries):
+        if entry.call_id and entry.call_id.startswith("item_"):
+            renumbered[_likeness(entry)].append(at)
+    placed = list(enumerate(entries))
+    for history in histories:
+        outputs, at = history.outputs(), places.get(history.thread_id, -1)
+        for item in history.items:
+            known = item["id"] if item["type"] == REPORTED else item.get("call_id")
+            if known and known in places:
+                at = max(at, places[known])
+            elif item["type"] in CALLS:
+                entry = _from_history(history, item, outputs.get(item["call_id"]))
+                if renumbered[_likeness(entry)] and not _is_refusal(entry.observed):
+                    at = max(at, renumbered[_likeness(entry)].popleft())
+                elif _is_refusal(entry.observed) or item["name"] not in _REPORTED_OTHERWISE:
+                    placed.append((at, entry))
+    return [entry for _, entry in sorted(placed, key=lambda pair: pair[0])]
+
+
+def _likeness(entry: Entry) -> tuple[str, Any]:
+    return entry.tool, entry.request.get("command") if entry.tool == SHELL else None
+
+
+def _is_refusal(output: str | None) -> bool:
+    return bool(output) and not str(output).startswith(_CARRIED_OUT)
+
+
+def _from_history(history: History, call: Json, output: str | None) -> Entry:
+    name, namespace = call["name"], call.get("namespace")
+    tool = _called(name, namespace or "")
+    given: Any = call.get("arguments", call.get("input"))
+    try:
+        request = msgspec.json.decode(given, type=Json)
+    except msgspec.DecodeError:
+        request = {"input": given}
+    if name == "exec_command" and "cmd" in request:
+        request = {"command": request["cmd"]}
+    elif name == "write_stdin" and request.get("chars"):
+        tool, request = INPUT, {"text": request["chars"]}
+    exited = _EXIT_CODE.search(output or "")
+    exit_code = int(exited[1]) if exited else None
+    return Entry(
+        agent=history.thread_id,
+        tool=tool,
+        request=request,
+        outcome="unknown"
+        if output is None
+        else "failed"
+        if exit_code or _is_refusal(output)
+        else "succeeded",
+        observed=output,
+        exit_code=exit_code,
+        fault=NOT_ALLOWED if namespace == REFUSED_NAMESPACE else None,
+        call_id=call["call_id"],
+    )
+
+
+def _called(name: str, namespace: str) -> str:
+    if namespace.startswith("mcp__"):
+        return name if namespace == WORLD_NAMESPACE else f"{namespace.removeprefix('mcp__')}.{name}"
+    return _BY_FUNCTION.get(name, f"codex.{name}")
+
+
+def most_agents_at_once(events: Sequence[Event]) -> int:
+    running: set[str] = set()
+    most = 0
+    for event in events:
+        if event.type == "agent.started":
+            running.add(event.data["agent"])
+        elif event.type == "agent.ended":
+            running.discard(event.data["agent"])
+        most = max(most, len(running))
+    return most

@@ -1,0 +1,88 @@
+"""How things read to a person, in the terminal and in the console alike."""
+
+import re
+import shlex
+from typing import Any
+
+from turnkeeper.api.changes import Skipped
+from turnkeeper.api.sessions import Approval
+
+# grep and gcc follow each colour with "erase to the end of the line".
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+# Control characters, and those that reverse the direction of text, are shown as their codes.
+_ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_WIDE_GRANTS = {"network": "the network", "escalated": "write anywhere"}
+
+
+def inert(text: str) -> str:
+    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def without_colour(text: str) -> str:
+    return _COLOUR.sub("", text)
+
+
+def duration(seconds: float) -> str:
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+
+
+def shown_command(command: str) -> str:
+    """Without the `/bin/bash -c` that Codex puts round it."""
+    try:
+        words = shlex.split(command) if len(command) < 10_000 else []
+    except ValueError:
+        return command
+    usual = len(words) == 3 and words[0].startswith(("/bin/", "/usr/bin/")) and words[1] in ("-c", "-lc")
+    return words[2] if usual and words[0].endswith("sh") else command
+
+
+def diff_lines(change: dict[str, Any]) -> list[str]:
+    # For a new or a deleted file, Codex gives the content and not a diff.
+    mark = {"add": "+", "delete": "-"}.get(change["kind"], "")
+    # Not `splitlines`: after a form feed, say, the rest of an added line would pass for a removed one.
+    text = str(change["diff"] or "").replace("\r\n", "\n")
+    return [mark + line for line in text.removesuffix("\n").split("\n")] if text else []
+
+
+def fields_of(approval: Approval) -> dict[str, dict[str, Any]]:
+    """What a question or a form asks for, by name, each as JSON Schema."""
+    if approval.schema:
+        return dict(approval.schema.get("properties", {}))
+    return {
+        question["id"]: {
+            "type": "string",
+            "title": question.get("question"),
+            "examples": [option.get("label") for option in question.get("options") or ()],
+            "writeOnly": question.get("isSecret"),
+        }
+        for question in approval.questions
+    }
+
+
+def granted(grants: dict[str, Any]) -> list[str]:
+    """What approving gives, in words."""
+    paths = [f"{access} {path}" for access in ("read", "write") for path in grants.get(access, ())]
+    return paths + [words for name, words in _WIDE_GRANTS.items() if grants.get(name)]
+
+
+def size_text(size: int) -> str:
+    for shift, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size >= 1 << shift:
+            return f"{size / (1 << shift):.1f} {unit}"
+    return f"{size} B"
+
+
+def listed(names: list[str], limit: int = 10) -> str:
+    """Names for a sentence."""
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def described(skipped: list[Skipped]) -> str:
+    return listed([f"{item.path} ({item.reason})" for item in skipped])
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,29 @@
+"""Runs the user's tests. They are code that the agent could write, so they run in its sandbox."""
+
+import dataclasses
+from pathlib import Path
+
+import msgspec
+
+from turnkeeper.api.handoff import Check, CheckResult
+from turnkeeper.api.options import Options
+from turnkeeper.codex.launch import plan_launch
+from turnkeeper.codex.run_command import run_errand
+from turnkeeper.settings import Settings
+
+
+def run_check(
+    settings: Settings, staging: Path, workspace: Path, options: Options, check: Check
+) -> CheckResult:
+    """It leaves files only in `staging` and the workspace. The result is not redacted."""
+    if check.shell is not None:
+        options = msgspec.structs.replace(options, shell=check.shell)
+    planned = plan_launch(settings, "check", workspace, options, needs_model=False)
+    launch = dataclasses.replace(
+        planned,
+        sandbox=dataclasses.replace(planned.sandbox, temporary=staging / "tmp"),
+        variables={**planned.variables, "TMPDIR": str(staging / "tmp")},
+        rollouts=staging / "no-rollouts",
+    )
+    errand = run_errand(staging / "homes", launch, check.command, check.timeout)
+    return CheckResult(check.command, errand.exit_code, errand.tail)

@@ -1,0 +1,234 @@
+"""Puts a handoff together, for a session or for a folder by itself."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from turnkeeper import __version__
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.events import timestamp
+from turnkeeper.api.handoff import Author, Change, Commit, Contents, NewHandoff, Origin, Summary
+from turnkeeper.api.options import Options
+from turnkeeper.codex.launch import user_codex
+from turnkeeper.codex.rollouts import redacted_lines, rollout_names
+from turnkeeper.formatting import listed
+from turnkeeper.handoff import layout
+from turnkeeper.handoff.archive import MAX_LISTING_BYTES, require_within, write_archive
+from turnkeeper.handoff.authors import find_authors
+from turnkeeper.handoff.brief import write_brief
+from turnkeeper.handoff.checks import run_check
+from turnkeeper.handoff.scratch import discarding, new_scratch, private_scratch
+from turnkeeper.handoff.secrets import find_secrets
+from turnkeeper.handoff.summary import Account
+from turnkeeper.journal.state import State
+from turnkeeper.redaction import Redactor
+from turnkeeper.runtime.context import Storage
+from turnkeeper.runtime.leases import reserved
+from turnkeeper.runtime.reading import wait_for_state
+from turnkeeper.runtime.secrets import build_redactor
+from turnkeeper.sessions.validation import invalid
+from turnkeeper.settings import Settings
+from turnkeeper.store.journal import Batch
+from turnkeeper.store.queries import StoredSession
+from turnkeeper.workspace.executor import in_thread
+from turnkeeper.workspace.folders import usable_folder
+from turnkeeper.workspace.snapshot.blobs import Blobs
+from turnkeeper.workspace.snapshot.capture import Capture, capture, repository_of
+from turnkeeper.workspace.snapshot.objects import as_lines, unpacked_size
+from turnkeeper.workspace.snapshot.state import native, parents
+from turnkeeper.workspace.snapshot.status import commit_id
+
+# Opened only after the work is captured, since the file may lie in the workspace.
+Output = Callable[[], AbstractContextManager[IO[bytes]]]
+
+_WITHOUT_HISTORY = "Leave the conversation out with --no-history, or raise `max_handoff_bytes`."
+
+
+def hand_off_folder(settings: Settings, folder: str, new: NewHandoff, output: Output | None) -> Summary:
+    """With no `output`, it only says what would go."""
+    workspace = usable_folder(folder, writing=False, data_folder=settings.home)
+    if server := settings.last_server():
+        settings = msgspec.structs.replace(settings, token=server.token)
+    with private_scratch(settings) as staging:
+        draft = _Draft(settings, staging, workspace, Options(), build_redactor(settings, Options()), new)
+        return draft.finish(output)
+
+
+async def hand_off(rt: Storage, session: StoredSession, new: NewHandoff, output: Output | None) -> Summary:
+    """No turn starts meanwhile, so the files, the rollouts and the journal are of one moment."""
+
+    def quiet(state: State) -> bool:
+        return state.current_turn_id is None
+
+    if not quiet(await wait_for_state(rt, session.id, quiet, new.wait)):
+        hint = "Wait for it with --wait SECONDS, or interrupt it."
+        raise TurnkeeperError.of("session_busy", f"A turn is still running after {new.wait:g} s.", hint=hint)
+    async with (
+        reserved(rt, session.id, "a handoff") as state,
+        rt.shelf.opened(session, changing=new.check is not None),
+    ):
+        session = await rt.queries.session(session.id)
+        if not os.path.isdir(session.workspace):
+            raise TurnkeeperError.of("workspace_invalid", f"{session.workspace} is gone.")
+        options = await rt.sealing.options(session)
+        origin = Origin(session.id, session.name, options.model, options.effort, state.turns)
+        async with discarding(new_scratch(rt.settings)) as staging:
+            redactor = rt.sealing.redactor(options)
+            draft = _Draft(rt.settings, staging, Path(session.workspace), options, redactor, new, origin)
+            async for batch in rt.journal.batches(session.id):
+                draft.add_batch(batch)
+            if new.history:
+                await in_thread(draft.add_rollouts, rt.settings.rollouts(session.id), state.thread_id)
+            return await in_thread(draft.finish, output)
+
+
+def _matches(root: Path, path: str, patterns: Sequence[str]) -> bool:
+    """A pattern names a path from the top of the work tree, or in full; or a folder above it."""
+    if not patterns:
+        return False
+    names = {name for place in (*parents(path), path.rstrip("/")) for name in (place, f"{root}/{place}")}
+    wanted = (os.path.normpath(pattern) for pattern in patterns)
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in wanted for name in names)
+
+
+@dataclass
+class _Draft:
+    """The files of the archive, gathered in `staging`. What is checked there is what is sent."""
+
+    settings: Settings
+    staging: Path
+    workspace: Path
+    options: Options
+    redactor: Redactor
+    new: NewHandoff
+    origin: Origin | None = None
+    account: Account = field(default_factory=Account)
+    thread_id: str | None = None
+    sizes: dict[str, int] = field(default_factory=dict)
+
+    def add_batch(self, batch: Batch) -> None:
+        self.account.read(batch.events())
+        if self.new.history:
+            # Again, because a value may have been declared secret after it was recorded.
+            records = layout.redacted_records(batch.records(), self.redactor)
+            self._append(layout.JOURNAL, layout.journal_lines(batch.time, records))
+
+    def add_rollouts(self, folder: Path, thread_id: str | None) -> None:
+        names = rollout_names(folder)
+        size = sum((folder / name).stat().st_size for name in names)
+        require_within(size, self.settings.max_handoff_bytes, "The conversation", _WITHOUT_HISTORY)
+        for name in names:
+            path = self.staging / layout.ROLLOUTS / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with (folder / name).open("rb") as rollout, path.open("wb") as copy:
+                copy.writelines(redacted_lines(rollout, self.redactor))
+                self.sizes[f"{layout.ROLLOUTS}/{name}"] = copy.tell()
+        if thread_id and any(thread_id in name for name in names):
+            self.thread_id = thread_id
+
+    def finish(self, output: Output | None) -> Summary:
+        new, blobs, limit = self.new, Blobs(self.staging / layout.BLOBS), self.settings.max_handoff_bytes
+        found = self._capture(blobs)
+        work_size = _unpacked(found, blobs, limit)
+        require_within(sum(self.sizes.values()) + work_size, limit)
+        suspects = find_secrets(found, blobs, self.redactor)
+        secrets = [item for item in suspects if not _matches(found.root, item.path, new.include)]
+        if output and secrets:
+            named = listed([f"{item.path} ({item.reason})" for item in secrets], 20)
+            raise TurnkeeperError.of("handoff_secret", f"{named}.", paths=[item.path for item in secrets])
+        contents = self._contents(found, blobs)
+        # Last, so that what the tests write is not handed off.
+        if output and new.check:
+            check = run_check(self.settings, self.staging, self.workspace, self.options, new.check)
+            contents = msgspec.structs.replace(contents, check=self.redactor.value(check))
+        brief = write_brief(contents, self.redactor.value(self.account), self.redactor.value(new))
+        description = msgspec.json.encode(layout.Description(contents, found.state, self.thread_id))
+        require_within(len(description), MAX_LISTING_BYTES // 2, "The list of its files")
+        self._append(layout.BRIEF, brief.encode())
+        self._append(layout.DESCRIPTION, description)
+        require_within(size := sum(self.sizes.values()) + work_size, limit)
+        if output:
+            names = [
+                *sorted(self.sizes),
+                *(f"{layout.BLOBS}/{id}" for id in dict.fromkeys(found.state.blobs)),
+            ]
+            with output() as file:
+                write_archive(self.staging, names, file)
+        return Summary(contents, size, brief, secrets)
+
+    def _append(self, name: str, data: bytes) -> None:
+        with (self.staging / name).open("ab") as file:
+            file.write(data)
+            self.sizes[name] = file.tell()
+
+    def _capture(self, blobs: Blobs) -> Capture:
+        private = [self.settings.home, user_codex(self.options).home]
+        private = [folder for folder in private if not self.workspace.is_relative_to(folder)]
+
+        def exclude(root: Path, path: str) -> bool:
+            inside = f"{root}/{native(path)}".startswith(tuple(f"{folder}/" for folder in private))
+            return inside or _matches(root, path, self.new.exclude)
+
+        limit = self.settings.max_handoff_bytes
+        return capture(self.workspace, blobs, known=self._known_commits(), exclude=exclude, limit=limit)
+
+    def _known_commits(self) -> list[str] | None:
+        base = self.new.base
+        if base is None:
+            return [] if self.new.all_commits else None
+        if self.new.all_commits:
+            raise invalid("--base contradicts --all-commits.")
+        repository = repository_of(self.workspace)
+        if commit := repository and commit_id(repository.git(), base):
+            return [commit]
+        raise invalid(f"The base {base!r} names no commit in {self.workspace}.")
+
+    def _contents(self, found: Capture, blobs: Blobs) -> Contents:
+        history, with_history = found.state.history, self.new.history and self.origin is not None
+        authors: dict[str, Author] = {}
+        if self.origin:
+            authors = find_authors(found, blobs, self.settings.session_folder(self.origin.id), self.account)
+        goal = self.new.goal or (self.account.goal if with_history else None)
+        return Contents(
+            created_at=timestamp(time.time()),
+            turnkeeper_version=__version__,
+            session=self.origin,
+            history=with_history,
+            goal=goal and self.redactor.text(goal),
+            repository=history is not None,
+            branch=history.branch if history else None,
+            head=history.head if history else None,
+            bases=history.bases if history else [],
+            commits=_commits(found),
+            changes=[
+                Change(entry.path, entry.code, authors.get(entry.path, "unknown")) for entry in found.changes
+            ],
+            left_out=found.left_out,
+        )
+
+
+def _commits(found: Capture) -> list[Commit]:
+    if not (found.repository and found.commits):
+        return []
+    flags = ("--no-walk=unsorted", "--stdin", "-z", "--format=%H %s", "--encoding=UTF-8")
+    listing = found.repository.git().run("log", *flags, input=as_lines(found.commits))
+    lines = (line.partition(" ") for line in listing.decode(errors="replace").split("\0")[:-1])
+    return [Commit(id, subject[:200]) for id, _, subject in lines]
+
+
+def _unpacked(found: Capture, blobs: Blobs, limit: int) -> int:
+    size = sum(blobs.path(file.blob).stat().st_size for file in found.state.files if file.blob)
+    if history := found.state.history:
+        for blob in history.packs:
+            with blobs.path(blob).open("rb") as pack:
+                size += unpacked_size(pack, history.object_format, limit)
+        hint = "Name a commit that the receiver has with --base, or raise `max_handoff_bytes`."
+        require_within(size, limit, "The work with its commits", hint)
+    return size

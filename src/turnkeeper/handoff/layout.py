@@ -1,0 +1,60 @@
+"""The files in a handoff."""
+
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+from msgspec import Struct
+
+from turnkeeper.api.handoff import Contents
+from turnkeeper.handoff.archive import damaged
+from turnkeeper.journal.records import Record
+from turnkeeper.redaction import Redactor
+from turnkeeper.workspace.snapshot.state import TreeState
+
+BRIEF = "HANDOFF.md"
+DESCRIPTION = "handoff.json"
+JOURNAL = "journal.log"
+ROLLOUTS = "rollouts"
+BLOBS = "blobs"
+
+MAX_BRIEF_BYTES = 4 << 20
+MAX_LINE_BYTES = 256 << 20
+
+_TIME = b"@"
+_BATCH_BYTES = 4 << 20
+
+
+class Description(Struct, frozen=True, forbid_unknown_fields=True):
+    contents: Contents
+    tree: TreeState
+    # The thread that the rollouts continue, if they do.
+    thread_id: str | None
+
+
+def redacted_records(records: list[Record], redactor: Redactor) -> list[Record]:
+    if not redactor.finds(b"\n".join(records)):
+        return records
+    return [record[:1] + redactor.line(record[1:]) for record in records]
+
+
+def journal_lines(time: float, records: Sequence[Record]) -> bytes:
+    return b"\n".join((_TIME + repr(time).encode(), *records, b""))
+
+
+def read_journal(file: IO[bytes]) -> Iterator[tuple[float, list[Record]]]:
+    """Batches with their times. A large one comes in parts, which give the same events."""
+    time, size = 0.0, 0
+    records: list[Record] = []
+    while line := file.readline(MAX_LINE_BYTES):
+        if not line.endswith(b"\n"):
+            raise damaged(f"{JOURNAL} has a line that is cut short, or is over {MAX_LINE_BYTES >> 20} MiB.")
+        if records and (line.startswith(_TIME) or size > _BATCH_BYTES):
+            yield time, records
+            records, size = [], 0
+        if line.startswith(_TIME):
+            time = float(line[1:40])
+        else:
+            records.append(line[:-1])
+            size += len(line)
+    if records:
+        yield time, records

@@ -1,0 +1,1 @@
+"""Does what each session's journal calls for, on this machine."""

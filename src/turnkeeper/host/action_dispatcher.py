@@ -1,0 +1,163 @@
+"""Makes a session's calls to declared actions, whichever way they came in.
+
+Each call is a task beside the host, which goes on reading Codex and honouring interrupts. `ActionSent`
+is journaled first, under the host's epoch. So a change that is marked as sent, and that this host did
+not send, was in flight when its own host died: it is `unknown`, and is never sent again.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from turnkeeper.actions.environment import variables
+from turnkeeper.actions.library import find, granted
+from turnkeeper.actions.outcomes import in_doubt, judge, record_of
+from turnkeeper.actions.request import Request, prepare, send
+from turnkeeper.api.actions import ActionCall, ActionRecord, spelled
+from turnkeeper.api.auth import Caller
+from turnkeeper.api.errors import Problem, TurnkeeperError, problem
+from turnkeeper.journal import decisions as d
+from turnkeeper.journal.records import Record, decided
+from turnkeeper.journal.state import PendingAction, State
+from turnkeeper.runtime.writer import SessionWriter
+from turnkeeper.store import tokens
+from turnkeeper.store.commits import Commit, Decide, Fenced
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 0.5
+
+
+def _require_right(owner: Caller | None, action: str) -> None:
+    if not (owner and owner.may_use(action)):
+        fault = f"does not list {action}" if owner else "has been revoked"
+        hint = "An admin can see to that with `turnkeeper token`."
+        raise TurnkeeperError.of("action_not_granted", f"The token that owns the session {fault}.", hint=hint)
+
+
+def _awaits_verdict(state: State, pending: PendingAction) -> bool:
+    waiting = state.tool_call_for(pending)
+    return bool(waiting and waiting.approval and not waiting.verdict)
+
+
+def _objection(state: State, pending: PendingAction) -> Problem | None:
+    """Why a call must not be sent after all."""
+    call, turn, waiting = pending.call, state.turn, state.tool_call_for(pending)
+    if waiting and waiting.verdict and waiting.verdict.decision == "deny":
+        return problem("action_denied", f"{call.action} was denied by {waiting.verdict.by}.")
+    in_turn = turn if turn and turn.id == call.turn_id else None
+    caller_left = {"api": False, "codex": waiting is None, "message": in_turn is None}[call.via]
+    if state.closed or caller_left or (in_turn and in_turn.stop):
+        return problem("action_cancelled", f"{call.action} was not sent: its turn or session had ended.")
+    return None
+
+
+class ActionDispatcher:
+    def __init__(self, seat: SessionWriter) -> None:
+        self._seat = seat
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+
+    def tend(self) -> None:
+        """Start the calls that are due. A fault of the store, or a lost epoch, is raised to the host."""
+        for call_id in [call_id for call_id, task in self._tasks.items() if task.done()]:
+            self._tasks.pop(call_id).result()
+        state = self._seat.state
+        for call_id, pending in state.actions.items():
+            if call_id not in self._tasks and not _awaits_verdict(state, pending):
+                task = self._tasks[call_id] = asyncio.create_task(self._attempt(pending))
+                task.add_done_callback(lambda _: self._seat.rt.journal.changes.poke(self._seat.id))
+
+    async def close(self) -> None:
+        """A restart waits a little for answers that are on their way, rather than make them unknown."""
+        deadline = time.monotonic() + self._seat.rt.settings.interrupt_timeout
+        tasks = self._tasks.values()
+        while not all(task.done() for task in tasks) and (left := deadline - time.monotonic()) > 0:
+            # A server that is leaving cancels its hosts again and again.
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait(tasks, timeout=left)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _attempt(self, pending: PendingAction) -> None:
+        try:
+            await self._advance(pending)
+        except (Fenced, TurnkeeperError):
+            raise
+        except Exception as error:
+            # Left pending, a call that fails so would fail every later host too.
+            log.exception("an action call failed", extra={"session_id": self._seat.id})
+            call, reason = pending.call, f"Turnkeeper failed on it ({type(error).__name__})"
+            sent = (await self._seat.rt.journal.state(self._seat.id)).actions.get(call.id, pending).sent
+            fault = in_doubt(call, sent, reason) if sent else problem("internal_error", f"{reason}.")
+            await self._end(record_of(call, fault, sent))
+
+    async def _advance(self, pending: PendingAction) -> None:
+        rt, call = self._seat.rt, pending.call
+        if pending.sent and pending.sent.changes:
+            error = in_doubt(call, pending.sent, "Turnkeeper stopped before the answer was recorded")
+            await self._end(record_of(call, error, pending.sent))
+            return
+        # Not the seat's: a grant that is taken back counts at once, even during a turn.
+        options = await rt.sealing.options(await rt.queries.session(self._seat.id))
+        owner, redactor = (
+            await tokens.owner(rt.database, self._seat.session.owner),
+            rt.sealing.redactor(options),
+        )
+        try:
+            action = find(granted(rt.settings, options.actions), call.action)
+            _require_right(owner, action.name)
+            request = prepare(action, call, variables(rt.settings, action.service, options.shell))
+        except TurnkeeperError as refusal:
+            await self._end(record_of(call, refusal.problem))
+            return
+        if await self._clear_to_send(call, request):
+            record = judge(call, request, await send(request))
+            await self._end(redactor.value(record))
+
+    async def _clear_to_send(self, call: ActionCall, request: Request) -> bool:
+        """Decided under the session's lock, so that an interrupt is either before it or after it."""
+        declared = request.action.declared
+
+        def decide(state: State) -> list[Record]:
+            pending = state.actions.get(call.id)
+            if pending is None or (pending.sent and pending.sent.changes):
+                return []
+            if objection := _objection(state, pending):
+                return [decided(d.ActionEnded(record_of(call, objection, request.dispatch)))]
+            waiting = state.tool_call_for(pending)
+            if waiting and declared.needs_approval and not waiting.verdict:
+                summary = f"Call {spelled(call.action, request.dispatch.parameters)}"
+                return [decided(d.ActionHeld(call.id, summary, declared.description))]
+            return [decided(d.ActionSent(call.id, request.dispatch))]
+
+        commit = await self._append(decide)
+        return any(event.type == "action.started" for event in commit.events)
+
+    async def _end(self, record: ActionRecord) -> None:
+        """Only this task knows the answer, so it outwaits a fault of the store."""
+        ended = [decided(d.ActionEnded(record))]
+        while True:
+            try:
+                await self._append(lambda _: ended)
+                return
+            except TurnkeeperError as error:
+                if not error.problem.retryable:
+                    raise
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def _append(self, decide: Decide) -> Commit:
+        return await self._seat.rt.journal.append(self._seat.id, decide, epoch=self._seat.epoch)
+
+
+@asynccontextmanager
+async def making_action_calls(seat: SessionWriter) -> AsyncIterator[None]:
+    desk = ActionDispatcher(seat)
+    seat.before_waiting = desk.tend
+    try:
+        yield
+    finally:
+        await desk.close()

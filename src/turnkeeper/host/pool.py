@@ -1,0 +1,173 @@
+"""Hosts sessions on this machine, each as a task."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from turnkeeper.api.errors import StoreError, TurnkeeperError, is_disk_full, problem
+from turnkeeper.api.options import Options
+from turnkeeper.codex.config_check import require_valid_config
+from turnkeeper.codex.launch import plan_launch
+from turnkeeper.codex.process import discard_homes
+from turnkeeper.codex.spares import Spares
+from turnkeeper.host.host import folder_written, host_session
+from turnkeeper.host.scheduler import Scheduler
+from turnkeeper.ids import new_id
+from turnkeeper.journal.decisions import QueueHeld, StopRequested
+from turnkeeper.runtime.context import Runtime, Storage
+from turnkeeper.runtime.leases import release_dead_leases
+from turnkeeper.store.commits import Fenced
+from turnkeeper.workspace.folders import usable_folder
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 0.5
+ATTEMPTS = 3
+
+
+class HostPool:
+    def __init__(self, storage: Storage, tasks: asyncio.TaskGroup) -> None:
+        self._storage, self._settings, self._tasks = storage, storage.settings, tasks
+        self.spares = Spares(self._settings.homes, self._settings.spares)
+        self.admission = Scheduler(self._settings.max_awake, storage.journal.changes.poke)
+        self._hosts: dict[str, asyncio.Task[None]] = {}
+        # Asked for since their host last started, which may have just found nothing to do.
+        self._wanted: set[str] = set()
+
+    @property
+    def busy(self) -> bool:
+        return self.admission.busy
+
+    def check(self, session_id: str, workspace: Path, options: Options) -> None:
+        if not workspace.is_relative_to(self._settings.session_folder(session_id)):
+            writing = options.permissions != "read-only"
+            usable_folder(str(workspace), writing=writing, data_folder=self._settings.home)
+        require_valid_config(
+            plan_launch(self._settings, session_id, workspace, options).program, self._settings.home
+        )
+
+    async def ensure_hosted(self, session_id: str) -> None:
+        self._wanted.add(session_id)
+        if session_id not in self._hosts and not self.admission.closed:
+            self._hosts[session_id] = self._tasks.create_task(self._keep_hosted(session_id))
+
+    @contextlib.contextmanager
+    def hold(self, folder: Path) -> Iterator[None]:
+        if writer := self.admission.writer_in(folder):
+            raise TurnkeeperError.of("session_busy", f"{writer} is writing in {folder}.")
+        holder = new_id("hold")
+        self.admission.resume(holder, folder)
+        try:
+            yield
+        finally:
+            self.admission.rest(holder, awake=False)
+
+    async def recover(self) -> None:
+        """Adopt what the last server left, and end what belongs to no session."""
+        sessions = await self._storage.queries.needing_host()
+        owned = {process.home for session in sessions if (process := session.state.codex.process)}
+        orphans = [folder for folder in self._settings.homes.glob("*") if folder.name not in owned]
+        for session in sessions:
+            if session.state.turn:
+                # Before any queued turn can be admitted to the same folder.
+                options = await self._storage.sealing.load_options(session.state, in_use=True)
+                self.admission.resume(session.id, folder_written(Path(session.workspace), options))
+        for session in sessions:
+            await self.ensure_hosted(session.id)
+        await asyncio.to_thread(discard_homes, orphans)
+        with contextlib.suppress(TurnkeeperError):
+            self.spares.expect(plan_launch(self._settings, "spare", self._settings.homes, Options()).program)
+
+    async def stop(self) -> None:
+        """Interrupt the turns, and leave no process."""
+        self._close()
+        error = problem("turn_interrupted", "The server was stopped.")
+        while self._hosts:
+            for session in await self._storage.queries.needing_host():
+                if (turn := session.state.turn) and not turn.stop:
+                    await self._storage.journal.record(
+                        session.id, StopRequested(turn.id, "interrupted", error)
+                    )
+            await self._wait_for_hosts(RETRY_SECONDS)
+        # Otherwise they would start with whichever command next starts a server.
+        for session in await self._storage.queries.needing_host():
+            await self._storage.journal.record(session.id, QueueHeld())
+
+    async def leave(self) -> None:
+        """Leave running turns for the next server, and put the other sessions to sleep."""
+        self._close()
+        while self._hosts:
+            for session_id, host in self._hosts.items():
+                if self.admission.is_running(session_id):
+                    host.cancel()
+            await self._wait_for_hosts(RETRY_SECONDS)
+
+    def cancel(self) -> None:
+        self._close()
+        for host in self._hosts.values():
+            host.cancel()
+
+    def _close(self) -> None:
+        self.admission.closed = True
+        for session_id in self._hosts:
+            self._storage.journal.changes.poke(session_id)
+
+    async def _wait_for_hosts(self, timeout: float) -> None:
+        if self._hosts:
+            await asyncio.wait(self._hosts.values(), timeout=timeout)
+        self._hosts = {session_id: host for session_id, host in self._hosts.items() if not host.done()}
+
+    async def _replaced(self, session_id: str) -> None:
+        """Another host has the session. On one machine, it has its Codex too."""
+
+    async def _keep_hosted(self, session_id: str) -> None:
+        """A host that fails is replaced as a crashed server would be."""
+        faults: list[str] = []
+        try:
+            while session_id in self._wanted:
+                self._wanted.discard(session_id)
+                give_up = faults[-1] if len(faults) >= ATTEMPTS else None
+                try:
+                    await host_session(
+                        self._storage, session_id, self.spares, self.admission, give_up=give_up
+                    )
+                    faults.clear()
+                    if give_up:
+                        self._wanted.add(session_id)
+                except Fenced:
+                    await self._replaced(session_id)
+                    return
+                except Exception as error:
+                    if isinstance(error, TurnkeeperError) and error.code == "session_not_found":
+                        return
+                    log.exception("the host failed", extra={"session_id": session_id})
+                    # The store's faults pass, and Codex works on meanwhile.
+                    if not (isinstance(error, StoreError) or is_disk_full(error)):
+                        faults.append(f"{type(error).__name__}: {error}")
+                    # When even giving up keeps failing, the session waits until it is next asked for.
+                    if self.admission.closed or len(faults) >= 2 * ATTEMPTS:
+                        return
+                    self._wanted.add(session_id)
+                    await asyncio.sleep(RETRY_SECONDS)
+        finally:
+            self._hosts.pop(session_id, None)
+            self.admission.rest(session_id, awake=False)
+
+
+@asynccontextmanager
+async def local_runtime(storage: Storage) -> AsyncIterator[tuple[Runtime, HostPool]]:
+    """Call `stop` or `leave` on the hosts before the end; otherwise every Codex is left running."""
+    async with asyncio.TaskGroup() as tasks:
+        hosts = HostPool(storage, tasks)
+        filling = tasks.create_task(hosts.spares.keep_filled())
+        try:
+            await release_dead_leases(storage)
+            await storage.trash.recover()
+            await hosts.recover()
+            yield Runtime(**vars(storage), placement=hosts), hosts
+        finally:
+            filling.cancel()
+            hosts.cancel()

@@ -1,0 +1,218 @@
+"""What Codex's notifications say about a turn."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from turnkeeper.api.errors import problem
+from turnkeeper.journal.codex import frames as f
+from turnkeeper.journal.codex.faults import classify
+from turnkeeper.journal.codex.tools import tool_data
+from turnkeeper.journal.reducer.decisions import begin_unrequested_turn
+from turnkeeper.journal.reducer.reduction import Reduction
+from turnkeeper.journal.state import Message, Outcome, RunningTurn
+from turnkeeper.redaction import error_excerpt
+
+P = TypeVar("P")
+Handler = Callable[[Reduction, P], None]
+
+# How many Codex turns are remembered, to attribute what arrives after their end.
+REMEMBERED_TURNS = 32
+
+# A disposable copy, which the user would look for in vain.
+_OUR_CONFIG = re.compile(r"(?<!\S)\S*/homes/[0-9a-f]{32}/codex/config\.toml")
+
+_HANDLERS: dict[str, tuple[Callable[[Raw], Any], Handler[Any]]] = {}
+
+
+def on_notification(r: Reduction, method: str, params: Raw) -> None:
+    if event_type := f.DELTA_EVENTS.get(method):
+        delta = f.decode_delta(params)
+        if delta.delta:
+            r.report(event_type, delta, {"item_id": delta.item_id, "text": delta.delta})
+    elif method in _HANDLERS:
+        decode, handle = _HANDLERS[method]
+        handle(r, decode(params))
+    elif method.startswith(("item/", "hook/")):
+        r.touch(method)
+
+
+def on_decoded(r: Reduction, method: str, params: f.Scoped) -> None:
+    """For a notification that was made, not read, and so needs no decoding."""
+    _HANDLERS[method][1](r, params)
+
+
+def _on(params: type[P], *methods: str) -> Callable[[Handler[P]], Handler[P]]:
+    def register(handler: Handler[P]) -> Handler[P]:
+        _HANDLERS.update(dict.fromkeys(methods, (msgspec.json.Decoder(params).decode, handler)))
+        return handler
+
+    return register
+
+
+@_on(f.TurnChanged, "turn/started")
+def _turn_started(r: Reduction, started: f.TurnChanged) -> None:
+    codex, codex_id = r.state.codex, started.turn.id
+    codex.thread_id = codex.thread_id or started.thread_id
+    if agent := r.agent(started):
+        codex.agents[agent] = codex_id
+        r.report("agent.started", started, {})
+    elif codex_id not in codex.turn_ids:
+        turn = r.state.turn or begin_unrequested_turn(r, codex_id)
+        # Codex may follow one turn with another at once, for input that came at its very end.
+        turn.codex_id, turn.outcome = codex_id, None
+        r.touch("turn.started")
+    if r.state.turn:
+        codex.turn_ids.setdefault(codex_id, r.state.turn.id)
+        if len(codex.turn_ids) > REMEMBERED_TURNS:
+            del codex.turn_ids[next(iter(codex.turn_ids))]
+
+
+@_on(f.TurnChanged, "turn/completed")
+def _turn_completed(r: Reduction, completed: f.TurnChanged) -> None:
+    completed.turn_id = completed.turn.id
+    if agent := r.agent(completed):
+        r.state.codex.agents.pop(agent, None)
+        r.report("agent.ended", completed, {"status": completed.turn.status})
+    elif turn := r.running(completed):
+        conclude(r, turn, completed.turn)
+
+
+def conclude(r: Reduction, turn: RunningTurn, told: f.CodexTurn) -> None:
+    """Codex is done with the turn. Whatever is not plainly a success is a failure."""
+    if turn.outcome:
+        return
+    fault = classify(told.error, compacting=turn.compacting) if told.error else turn.fault
+    if told.status == "completed" and (turn.message or not fault):
+        turn.outcome = Outcome("completed")
+    elif told.status == "interrupted":
+        turn.outcome = turn.stop or Outcome("interrupted", problem("turn_interrupted", "Codex ended it."))
+    else:
+        unknown = problem("codex_failed", f"Codex ended the turn as {told.status!r}, with no reason.")
+        turn.outcome = Outcome("failed", fault or unknown)
+    r.touch("turn.completed")
+
+
+@_on(f.ErrorReported, "error")
+def _error(r: Reduction, reported: f.ErrorReported) -> None:
+    turn = r.own(reported)
+    fault = classify(reported.error, compacting=bool(turn and turn.compacting))
+    if reported.will_retry:
+        if turn:
+            r.abandon_message(turn, "retry")
+        r.report("retrying", reported, {"code": fault.code, "message": fault.detail})
+    elif turn:
+        turn.fault = fault
+    else:
+        r.report("notice", reported, {"code": fault.code, "message": fault.detail})
+
+
+@_on(f.ItemChanged, "item/started")
+def _item_started(r: Reduction, started: f.ItemChanged) -> None:
+    item, own = started.item, r.own(started)
+    r.touch(f"{item.type} started")
+    if data := tool_data(item):
+        if turn := r.running(started):
+            turn.tools[item.id] = data["kind"]
+        if "changes" in data:
+            r.state.codex.patches[item.id] = data["changes"]
+        r.report("tool.started", started, data)
+    elif own and item.type == "agentMessage":
+        own.open_message = item.id
+    elif own and item.type == "contextCompaction":
+        own.compacting = True
+
+
+@_on(f.ItemChanged, "item/completed")
+def _item_completed(r: Reduction, completed: f.ItemChanged) -> None:
+    item, own = completed.item, r.own(completed)
+    r.touch(f"{item.type} completed")
+    if data := tool_data(item):
+        if turn := r.running(completed):
+            turn.tools.pop(item.id, None)
+        codex = r.state.codex
+        codex.patches.pop(item.id, None)
+        for call_id, call in list(codex.codex_calls.items()):
+            if call.params.get("callId") == item.id:
+                r.withdraw(call_id, "Codex withdrew the request")
+        r.report("tool.completed", completed, data)
+    elif item.type == "agentMessage":
+        if own:
+            own.open_message, own.message = None, Message(item.id, item.text)
+        r.report("message.completed", completed, {"item_id": item.id, "text": item.text})
+    elif item.type == "reasoning" and isinstance(item.summary, list) and item.summary:
+        text = "\n\n".join(map(str, item.summary))
+        r.report("reasoning.completed", completed, {"item_id": item.id, "text": text})
+    elif item.type == "contextCompaction":
+        if own:
+            own.compacting = False
+        r.report("notice", completed, {"code": "compacted", "message": "The thread was compacted."})
+    elif own and item.type == "userMessage":
+        _message_taken_in(r, own, item)
+
+
+def _message_taken_in(r: Reduction, turn: RunningTurn, item: f.Item) -> None:
+    state = r.state
+    state.thread_id, state.fork = state.codex.thread_id, False
+    # Only now is what Codex was told sure to be in its rollout.
+    del state.untold[: state.codex.told]
+    state.codex.told = 0
+    if turn.steers.pop(item.client_id or "", None):
+        r.abandon_message(turn, "steer")
+        r.emit("steer.applied", turn.id, {"id": item.client_id})
+
+
+@_on(f.UsageUpdated, "thread/tokenUsage/updated")
+def _usage(r: Reduction, updated: f.UsageUpdated) -> None:
+    counts, totals, thread = updated.token_usage, r.state.codex.token_totals, updated.thread_id or ""
+    repeated = totals.get(thread) == counts.total.total_tokens
+    totals[thread] = counts.total.total_tokens
+    turn = r.running(updated)
+    # Codex repeats its last count on resuming, and around a compaction.
+    if repeated or not (r.agent(updated) or (turn and turn.codex_id)):
+        return
+    spent = counts.last.usage()
+    r.state.usage += spent
+    if turn:
+        turn.usage += spent
+    r.report("usage", updated, {**msgspec.to_builtins(spent), "context_window": counts.model_context_window})
+
+
+@_on(f.DiffUpdated, "turn/diff/updated")
+def _diff(r: Reduction, updated: f.DiffUpdated) -> None:
+    r.report("diff.updated", updated, {"diff": updated.diff})
+
+
+@_on(f.PlanUpdated, "turn/plan/updated")
+def _plan(r: Reduction, updated: f.PlanUpdated) -> None:
+    r.report("plan.updated", updated, {"explanation": updated.explanation, "plan": updated.plan})
+
+
+@_on(f.TerminalInput, "item/commandExecution/terminalInteraction")
+def _terminal_input(r: Reduction, typed: f.TerminalInput) -> None:
+    r.report("tool.input", typed, {"item_id": typed.item_id, "text": typed.stdin})
+
+
+@_on(f.RequestResolved, "serverRequest/resolved")
+def _request_resolved(r: Reduction, resolved: f.RequestResolved) -> None:
+    for call_id, call in list(r.state.codex.codex_calls.items()):
+        if call.rpc_id == resolved.request_id:
+            r.withdraw(call_id, "Codex withdrew the request")
+
+
+@_on(f.Warned, "warning", "configWarning", "deprecationNotice")
+def _warning(r: Reduction, warned: f.Warned) -> None:
+    message = error_excerpt(_OUR_CONFIG.sub("your Codex config.toml", warned.message or warned.summary or ""))
+    # Said at every start about a fallback that works; `doctor` reports it instead.
+    if message and "will use the bundled bubblewrap" not in message:
+        r.report("notice", warned, {"code": "codex_warning", "message": message})
+
+
+@_on(f.McpStatus, "mcpServer/startupStatus/updated")
+def _mcp_status(r: Reduction, server: f.McpStatus) -> None:
+    if server.status == "failed":
+        message = error_excerpt(f"The MCP server {server.name} did not start: {server.error}")
+        r.report("notice", server, {"code": "mcp_failed", "message": message})

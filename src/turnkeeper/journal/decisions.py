@@ -1,0 +1,241 @@
+"""Our own entries in the journal, beside Codex's frames."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from turnkeeper.api.actions import ActionCall, ActionRecord, Dispatch, Routed
+from turnkeeper.api.errors import Problem
+from turnkeeper.api.options import Options
+from turnkeeper.api.sessions import Ending, Input, NewTurn, Review, Runner, TurnKind, Usage, Verdict
+
+
+class _Decision(Struct, frozen=True, tag_field="decision", tag=True, omit_defaults=True):
+    pass
+
+
+class Configured(_Decision, frozen=True):
+    options: Options
+    # The vault's keys for the whole options, and for the secrets that earlier options had.
+    sealed_as: str | None = None
+    former_sealed_as: str | None = None
+
+
+class TurnAccepted(_Decision, frozen=True):
+    turn_id: str
+    request: NewTurn
+    runner: Runner
+    kind: TurnKind = "prompt"
+    review: Review | None = None
+    routed: Routed | None = None
+    # Whether the vault has the request whole, under the turn's id.
+    sealed: bool = False
+
+
+class QueueHeld(_Decision, frozen=True):
+    pass
+
+
+class TurnsReleased(_Decision, frozen=True):
+    turn_ids: list[str]
+
+
+class TurnStarted(_Decision, frozen=True):
+    turn_id: str
+    runner: Runner
+
+
+class FellBack(_Decision, frozen=True):
+    """Codex could not be started for the running turn, which another runner takes over."""
+
+    turn_id: str
+    runner: Runner
+
+
+class TurnFound(_Decision, frozen=True):
+    """A turn that Codex ran outside Turnkeeper. It starts at once, whatever is queued."""
+
+    turn_id: str
+    input: str
+
+
+class StopRequested(_Decision, frozen=True):
+    turn_id: str
+    status: Ending
+    error: Problem
+
+
+class TurnEnded(_Decision, frozen=True):
+    """The only thing that ends a turn, queued or running."""
+
+    turn_id: str
+    status: Ending
+    error: Problem | None = None
+    partial: str | None = None
+    output: Any = None
+    # Set by runners other than Codex, whose reply and usage come in no frame.
+    reply: str | None = None
+    usage: Usage | None = None
+    tell: str | None = None
+
+
+class UsageFound(_Decision, frozen=True):
+    """Tokens that a sub-agent of the running turn has spent, and that no frame reports."""
+
+    agent: str
+    usage: Usage
+
+
+class SteerAccepted(_Decision, frozen=True):
+    steer_id: str
+    input: Input
+    # For a prompt that was sent as a turn: it is queued as one if Codex does not take it in.
+    otherwise: TurnAccepted | None = None
+    sealed_as: str | None = None
+
+
+class PersonAsked(_Decision, frozen=True):
+    approval_id: str
+
+
+class Answered(_Decision, frozen=True):
+    approval_id: str
+    verdict: Verdict
+    reason: str | None = None
+    sealed_as: str | None = None
+
+
+class ActionRequested(_Decision, frozen=True):
+    call: ActionCall
+    # The request of Codex's that waits for it.
+    codex_call: str | None = None
+
+
+class ActionHeld(_Decision, frozen=True):
+    """It needs an approval first."""
+
+    call_id: str
+    summary: str
+    description: str
+
+
+class ActionSent(_Decision, frozen=True):
+    """Journaled before the request: from here on, it may have acted."""
+
+    call_id: str
+    dispatch: Dispatch
+
+
+class ActionEnded(_Decision, frozen=True):
+    record: ActionRecord
+
+
+class CodexProcess(Struct, frozen=True):
+    home: str
+    pid: int
+    # Seconds after boot, so that setting the clock does not change it.
+    started: float
+    # Of everything that it was started with; a turn that needs anything else gets a new process.
+    fingerprint: str
+
+
+class CodexStarted(_Decision, frozen=True):
+    process: CodexProcess
+
+
+class ThreadOpened(_Decision, frozen=True):
+    thread_id: str
+    model: str | None = None
+    version: str | None = None
+    # A digest of the standing instructions that the thread now has.
+    instructions: str | None = None
+
+
+class Adopted(_Decision, frozen=True):
+    """A new server has shown that the requests still without a reply never arrived."""
+
+
+class CodexStopped(_Decision, frozen=True):
+    reason: str
+
+
+class ThreadChanged(_Decision, frozen=True):
+    """The next turn continues another thread: a fork of it if `fork`, and a new one if there is none."""
+
+    thread_id: str | None
+    fork: bool = False
+
+
+class Told(_Decision, frozen=True):
+    """Codex has been given the first `count` notes that waited for it."""
+
+    count: int
+
+
+class SleepRequested(_Decision, frozen=True):
+    pass
+
+
+class Reserved(_Decision, frozen=True):
+    """No turn starts before `until`. A lease, so that its holder's crash frees the session."""
+
+    holder: str
+    purpose: str
+    until: float
+    # Released, or overtaken by a turn. One that has merely run out can still be renewed.
+    ended: bool = False
+
+
+class Closed(_Decision, frozen=True):
+    pass
+
+
+class Inherited(_Decision, frozen=True):
+    """The records before this one were written elsewhere. They are history, and grant nothing."""
+
+
+class Noted(_Decision, frozen=True):
+    """An event that needs no state of its own. Codex hears `tell` before its next turn."""
+
+    type: str
+    data: dict[str, Any]
+    turn_id: str | None = None
+    tell: str | None = None
+
+
+Decision = (
+    Configured
+    | TurnAccepted
+    | QueueHeld
+    | TurnsReleased
+    | TurnStarted
+    | FellBack
+    | TurnFound
+    | StopRequested
+    | TurnEnded
+    | UsageFound
+    | SteerAccepted
+    | PersonAsked
+    | Answered
+    | ActionRequested
+    | ActionHeld
+    | ActionSent
+    | ActionEnded
+    | CodexStarted
+    | ThreadOpened
+    | Adopted
+    | CodexStopped
+    | ThreadChanged
+    | Told
+    | SleepRequested
+    | Reserved
+    | Closed
+    | Inherited
+    | Noted
+)
+
+
+def notice(
+    code: str, message: str, *, turn_id: str | None = None, tell: str | None = None, **data: Any
+) -> Noted:
+    return Noted("notice", {"code": code, "message": message, **data}, turn_id, tell)

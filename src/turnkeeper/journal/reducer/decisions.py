@@ -1,0 +1,261 @@
+"""What our own decisions do to a session."""
+
+import hashlib
+from typing import assert_never
+
+import msgspec
+
+from turnkeeper.api.sessions import ImagePart, NewTurn, Runner, Usage, parts_of, text_of
+from turnkeeper.journal import decisions as d
+from turnkeeper.journal.codex.approvals import grant_key
+from turnkeeper.journal.reducer import actions
+from turnkeeper.journal.reducer.reduction import Reduction
+from turnkeeper.journal.state import (
+    Connection,
+    Message,
+    Outcome,
+    PendingSteer,
+    QueuedTurn,
+    RunningTurn,
+    State,
+)
+
+
+def on_decision(r: Reduction, decision: d.Decision) -> None:
+    state, turn = r.state, r.state.turn
+    match decision:
+        case d.Configured():
+            _configure(r, decision)
+        case d.TurnAccepted():
+            _accept(r, decision)
+        case d.QueueHeld():
+            _hold_queue(r, None)
+        case d.TurnsReleased(turn_ids):
+            for queued in state.queue:
+                if queued.held and queued.id in turn_ids:
+                    queued.held = False
+                    r.emit("turn.released", queued.id, {})
+        case d.TurnStarted():
+            _start(r, decision)
+        case d.FellBack(turn_id, runner):
+            if turn and turn.id == turn_id:
+                turn.runner = runner.name
+                r.emit("turn.fell_back", turn.id, {"runner": msgspec.to_builtins(runner)})
+        case d.TurnFound(turn_id, input):
+            if turn is None:
+                begin_unrequested_turn(r, turn_id, input)
+        case d.StopRequested(turn_id, status, error):
+            if turn and turn.id == turn_id and turn.stop is None:
+                turn.stop, turn.stop_requested_at = Outcome(status, error), r.now
+        case d.TurnEnded():
+            _end(r, decision)
+        case d.UsageFound(agent, usage):
+            if turn:
+                turn.usage, state.usage = turn.usage + usage, state.usage + usage
+                r.emit(
+                    "usage", turn.id, {**msgspec.to_builtins(usage), "context_window": None, "agent": agent}
+                )
+        case d.SteerAccepted(steer_id, input, otherwise, sealed_as):
+            if turn:
+                turn.steers[steer_id] = PendingSteer(input, state.records, otherwise, sealed_as=sealed_as)
+                r.emit("steer.accepted", turn.id, {"id": steer_id, "input": text_of(input)})
+        case d.PersonAsked(approval_id):
+            if call := state.codex.codex_calls.get(approval_id):
+                r.announce(call, needs_person=True)
+        case d.Answered(approval_id, verdict, reason, sealed_as):
+            call = state.codex.codex_calls.get(approval_id)
+            if call and call.approval and call.verdict is None:
+                r.resolve(call, verdict, reason, sealed_as)
+                if verdict.decision == "approve" and verdict.scope == "session":
+                    state.granted.append(grant_key(call.approval))
+        case d.ActionRequested():
+            actions.on_requested(r, decision)
+        case d.ActionHeld():
+            actions.on_held(r, decision)
+        case d.ActionSent():
+            actions.on_sent(r, decision)
+        case d.ActionEnded():
+            actions.on_ended(r, decision)
+        case d.CodexStarted(process):
+            state.codex = Connection(process)
+        case d.ThreadOpened(thread_id, model, version, instructions):
+            state.codex.thread_id, state.instructions = thread_id, instructions
+            data = {"thread_id": thread_id, "model": model, "codex_version": version}
+            r.emit("session.woke", turn.id if turn else None, data)
+        case d.Adopted():
+            _forget_unsent(r)
+        case d.CodexStopped(reason):
+            if turn and turn.sent:
+                turn.codex_gone = reason
+            for call_id in list(state.codex.codex_calls):
+                r.withdraw(call_id, "Codex stopped")
+            state.codex, state.sleep_requested = Connection(), False
+            _forget_unused_options(state)
+        case d.ThreadChanged(thread_id, fork):
+            state.thread_id, state.fork = thread_id, fork
+        case d.Told(count):
+            state.codex.told = count
+        case d.SleepRequested():
+            state.sleep_requested = state.codex.process is not None
+        case d.Reserved():
+            state.reserved = decision
+        case d.Closed():
+            state.closed = True
+        case d.Inherited():
+            state.codex, state.granted, state.reserved = Connection(), [], None
+            state.closed = state.sleep_requested = False
+            state.actions, state.inherited = {}, state.seq
+            state.options_key = state.former_key = state.superseded = None
+            r.touch("inherited")
+        case d.Noted(type, data, turn_id, tell):
+            r.emit(type, turn_id, data)
+            r.tell(tell)
+        case _:
+            assert_never(decision)
+
+
+def begin_unrequested_turn(r: Reduction, turn_id: str, input: str = "") -> RunningTurn:
+    """Record a turn that Codex began by itself, or that another client asked for."""
+    runner = Runner("codex", keeps_thread=True, has_tools=True, can_write=True)
+    queued = _accept(r, d.TurnAccepted(turn_id, NewTurn(input=input), runner))
+    queued.record = 0
+    turn = _run(r, queued, runner)
+    turn.sent = True
+    return turn
+
+
+def drop_steer(r: Reduction, turn: RunningTurn, steer_id: str, reason: str) -> None:
+    if steer := turn.steers.pop(steer_id, None):
+        instead = None if r.state.closed else steer.otherwise
+        r.emit("steer.dropped", turn.id, {"id": steer_id, "reason": reason, "queued": instead is not None})
+        if instead:
+            _accept(r, instead).record = steer.record
+
+
+def _configure(r: Reduction, configured: d.Configured) -> None:
+    state = r.state
+    if state.superseded is None and (state.turn or state.codex.process):
+        state.superseded = state.latest_options
+    state.configured = state.records
+    state.options_key = configured.sealed_as
+    state.former_key = configured.former_sealed_as
+    state.expires_after = configured.options.expires_after
+    state.used_at = r.now
+
+
+def _forget_unused_options(state: State) -> None:
+    if state.turn is None and state.codex.process is None:
+        state.superseded = None
+
+
+def _hold_queue(r: Reduction, behind: str | None) -> None:
+    for queued in r.state.queue:
+        if queued.holds and not queued.held:
+            queued.held = True
+            r.emit("turn.held", queued.id, {"behind": behind})
+
+
+def _accept(r: Reduction, accepted: d.TurnAccepted) -> QueuedTurn:
+    state, request = r.state, accepted.request
+    state.turns += 1
+    queued = QueuedTurn(
+        accepted.turn_id,
+        state.turns,
+        accepted.kind,
+        request.trace_id,
+        record=state.records,
+        seq=state.seq + 1,
+        holds=request.on_failure == "hold",
+        sealed=accepted.sealed,
+    )
+    state.queue.append(queued)
+    data = {
+        "number": queued.number,
+        "kind": queued.kind,
+        "input": text_of(request.input),
+        "images": sum(isinstance(part, ImagePart) for part in parts_of(request.input)),
+        "trace_id": queued.trace_id,
+        "runner": msgspec.to_builtins(accepted.runner),
+    }
+    r.emit("turn.queued", queued.id, data)
+    return queued
+
+
+def _start(r: Reduction, started: d.TurnStarted) -> None:
+    queued = r.state.next_turn
+    if r.state.turn is None and queued and queued.id == started.turn_id and not r.state.reservation(r.now):
+        r.state.superseded = None
+        if r.state.reserved:
+            r.state.reserved = msgspec.structs.replace(r.state.reserved, ended=True)
+        _run(r, queued, started.runner)
+
+
+def _run(r: Reduction, queued: QueuedTurn, runner: Runner) -> RunningTurn:
+    r.state.queue.remove(queued)
+    r.state.turn = turn = RunningTurn(queued, r.now, runner.name)
+    r.emit("turn.started", turn.id, {"number": queued.number, "runner": msgspec.to_builtins(runner)})
+    r.touch("turn.started")
+    return turn
+
+
+def _end(r: Reduction, ended: d.TurnEnded) -> None:
+    state, turn = r.state, r.state.turn
+    if turn is None or turn.id != ended.turn_id:
+        if queued := next((queued for queued in state.queue if queued.id == ended.turn_id), None):
+            state.queue.remove(queued)
+            _emit_ending(r, ended, queued, None, Usage())
+        return
+    for steer_id in list(turn.steers):
+        drop_steer(r, turn, steer_id, "The turn ended before Codex took it in.")
+    for call_id, call in list(state.codex.codex_calls.items()):
+        # A sub-agent can outlive a turn that completed, and still wants its answer.
+        if ended.status != "completed" or not (call.approval and call.approval.agent):
+            r.withdraw(call_id, "The turn ended")
+    r.tell(ended.tell)
+    if ended.usage:
+        turn.usage += ended.usage
+        state.usage += ended.usage
+    state.turn, state.used_at = None, r.now
+    _forget_unused_options(state)
+    r.touch("turn.ended")
+    _emit_ending(r, ended, turn.queued, turn.message, turn.usage)
+    if ended.status != "completed":
+        _hold_queue(r, turn.id)
+
+
+def _emit_ending(
+    r: Reduction, ended: d.TurnEnded, turn: QueuedTurn, message: Message | None, usage: Usage
+) -> None:
+    reply = final_message = None
+    if ended.status == "completed":
+        reply = ended.reply if ended.reply is not None else message.text if message else ""
+        if message:
+            digest = hashlib.sha256(message.text.encode()).hexdigest()
+            final_message = {"item_id": message.item_id, "sha256": digest}
+    error = ended.error and msgspec.structs.replace(ended.error, trace_id=turn.trace_id)
+    data = {
+        "status": ended.status,
+        "reply": reply,
+        "final_message": final_message,
+        "output": ended.output,
+        "partial": ended.partial,
+        "error": error,
+        "usage": usage,
+        "trace_id": turn.trace_id,
+    }
+    r.emit("turn.ended", turn.id, msgspec.to_builtins(data))
+
+
+def _forget_unsent(r: Reduction) -> None:
+    codex, turn = r.state.codex, r.state.turn
+    for call in codex.our_calls.values():
+        if turn and call.subject == turn.id and turn.codex_id is None:
+            turn.sent = False
+        elif turn and call.subject in turn.steers:
+            turn.steers[call.subject].sent = False
+    codex.our_calls.clear()
+    # These get no reply, or a late one, and repeating them is harmless.
+    for codex_call in codex.codex_calls.values():
+        codex_call.sent = False
+    if turn:
+        turn.interrupt_sent, turn.stop_requested_at = False, r.now

@@ -1,0 +1,283 @@
+"""All that the reducer remembers of a session. It is committed with every batch, so it stays small.
+
+A turn moves one way, and only decisions move it:
+
+    TurnAccepted -> queued -> TurnStarted -> running -> TurnEnded
+                       `---------------------------------^
+
+Frames only inform a running turn: `sent` once Codex may have it, `outcome` once Codex is done
+with it. The host reads those, makes the work safe, and then decides the ending.
+"""
+
+from typing import Any
+
+from msgspec import Struct, field, structs
+
+from turnkeeper.api.actions import ActionCall, ActionRecord, Dispatch
+from turnkeeper.api.errors import Problem
+from turnkeeper.api.sessions import Approval, Ending, Input, SessionState, TurnKind, Usage, Verdict
+from turnkeeper.journal.codex.frames import RequestId
+from turnkeeper.journal.decisions import CodexProcess, Reserved, TurnAccepted
+
+# The vault's keys in a state that was stored before decisions named their own. `BY_ID` stands for the id
+# of the steer or the approval. The reducer replaces each of these defaults with what its decision names.
+OPTIONS_KEY = "options"
+FORMER_KEY = "former-secrets"
+BY_ID = ""
+
+
+def _resolve_key(sealed_as: str | None, id: str) -> str | None:
+    return id if sealed_as == BY_ID else sealed_as
+
+
+class _State(Struct, omit_defaults=True):
+    pass
+
+
+class ClockSetting(Struct, frozen=True):
+    """How a machine's clock was set at some moment: the time of the boot, by that clock."""
+
+    boot_id: str
+    booted_at: float
+
+
+class OptionsVersion(Struct, frozen=True):
+    """A `Configured` record, and the vault's key for its whole options."""
+
+    record: int
+    key: str | None
+
+
+class QueuedTurn(_State):
+    id: str
+    number: int
+    kind: TurnKind
+    trace_id: str | None
+    # The record with its `TurnAccepted`, which has the prompt; 0 for a turn that Codex began.
+    record: int
+    seq: int
+    holds: bool = True
+    held: bool = False
+    # Whether the vault may have its request, under its id.
+    sealed: bool = True
+
+
+class Outcome(_State):
+    status: Ending
+    error: Problem | None = None
+
+
+class Message(_State):
+    item_id: str
+    text: str
+
+
+class PendingSteer(_State):
+    input: Input
+    record: int
+    otherwise: TurnAccepted | None = None
+    sent: bool = False
+    sealed_as: str | None = BY_ID
+
+
+class RunningTurn(_State):
+    queued: QueuedTurn
+    started_at: float
+    runner: str = "codex"
+    sent: bool = False
+    codex_id: str | None = None
+    stop: Outcome | None = None
+    stop_requested_at: float = 0
+    interrupt_sent: bool = False
+    outcome: Outcome | None = None
+    fault: Problem | None = None
+    # Why its Codex stopped, if it has.
+    codex_gone: str | None = None
+    open_message: str | None = None
+    message: Message | None = None
+    compacting: bool = False
+    # Tools in progress: their kind, by item id.
+    tools: dict[str, str] = {}
+    steers: dict[str, PendingSteer] = {}
+    # The calls that the `action` runner has finished.
+    actions: list[ActionRecord] = []
+    usage: Usage = Usage()
+
+    @property
+    def id(self) -> str:
+        return self.queued.id
+
+    def steer_key(self, steer_id: str) -> str | None:
+        return _resolve_key(self.steers[steer_id].sealed_as, steer_id)
+
+
+class OurCall(_State):
+    """A request of ours that has no reply yet."""
+
+    method: str
+    sent_at: float
+    # The turn or steer that it carries.
+    subject: str | None = None
+
+
+class CodexCall(_State):
+    """A request of Codex's that it still waits on."""
+
+    rpc_id: RequestId
+    method: str
+    params: dict[str, Any]
+    received_at: float
+    turn_id: str | None
+    # None if no person could answer it.
+    approval: Approval | None = None
+    asked: bool = False
+    verdict: Verdict | None = None
+    sealed_as: str | None = BY_ID
+    # For a call to a declared action: its id, and in the end its answer.
+    action_id: str | None = None
+    record: ActionRecord | None = None
+    sent: bool = False
+
+    @property
+    def verdict_key(self) -> str | None:
+        return _resolve_key(self.sealed_as, self.approval.id) if self.approval and self.verdict else None
+
+    @property
+    def answerable(self) -> bool:
+        return bool(self.record if self.action_id else self.verdict or self.approval is None)
+
+
+class PendingAction(_State):
+    call: ActionCall
+    codex_call: str | None = None
+    sent: Dispatch | None = None
+
+
+class Connection(_State):
+    """What ends with a Codex process."""
+
+    process: CodexProcess | None = None
+    thread_id: str | None = None
+    our_calls: dict[str, OurCall] = {}
+    codex_calls: dict[str, CodexCall] = {}
+    # Recent Codex turns, sub-agents' too, and the turn of ours that each belongs to.
+    turn_ids: dict[str, str] = {}
+    # Sub-agents at work: their Codex turn, by thread.
+    agents: dict[str, str] = {}
+    # Patches in progress; their approval requests do not repeat them.
+    patches: dict[str, list[dict[str, Any]]] = {}
+    token_totals: dict[str, int] = {}
+    # How many of the session's `untold` notes this process has been given.
+    told: int = 0
+
+
+class State(_State):
+    session_id: str
+    seq: int = 0
+    records: int = 0
+    turns: int = 0
+    queue: list[QueuedTurn] = []
+    turn: RunningTurn | None = None
+    codex: Connection = field(default_factory=Connection)
+    # A call outlives the turn and the Codex that asked for it.
+    actions: dict[str, PendingAction] = {}
+    # The thread to resume. Codex writes no rollout before a thread's first message.
+    thread_id: str | None = None
+    fork: bool = False
+    instructions: str | None = None
+    untold: list[str] = []
+    # Digests of what a person approved for the rest of the session.
+    granted: list[str] = []
+    usage: Usage = Usage()
+    active_at: float = 0
+    activity: str = ""
+    used_at: float = 0
+    expires_after: float | None = None
+    # Its latest `Configured` record.
+    configured: int = 0
+    # The vault's keys that this record names.
+    options_key: str | None = OPTIONS_KEY
+    former_key: str | None = FORMER_KEY
+    # The options that the latest turn started with, if they were replaced while it or its Codex runs.
+    superseded: OptionsVersion | None = None
+    sleep_requested: bool = False
+    reserved: Reserved | None = None
+    closed: bool = False
+    # Events up to this `seq` came from a file: never act on a path, an id or a grant in them.
+    inherited: int = 0
+    # What the times in this state were read under. The store sets it, not the reducer.
+    clock: ClockSetting | None = None
+
+    @property
+    def next_turn(self) -> QueuedTurn | None:
+        return next((turn for turn in self.queue if not turn.held), None)
+
+    @property
+    def current_turn_id(self) -> str | None:
+        """The turn that is running or about to."""
+        turn = self.turn or self.next_turn
+        return turn.id if turn else None
+
+    @property
+    def pending_approvals(self) -> list[Approval]:
+        calls = self.codex.codex_calls.values()
+        return [call.approval for call in calls if call.approval and call.asked and not call.verdict]
+
+    @property
+    def latest_options(self) -> OptionsVersion:
+        return OptionsVersion(self.configured, self.options_key)
+
+    @property
+    def options_in_use(self) -> OptionsVersion:
+        return self.superseded or self.latest_options
+
+    @property
+    def sealed_keys(self) -> set[str]:
+        """The vault's values that are still needed. A key that has left this set never returns."""
+        keys = {self.options_key, self.former_key, self.options_in_use.key}
+        keys.update(call.verdict_key for call in self.codex.codex_calls.values())
+        keys.update(queued.id for queued in self.queue if queued.sealed)
+        if turn := self.turn:
+            keys.update(map(turn.steer_key, turn.steers))
+            keys.add(turn.id if turn.queued.sealed else None)
+        return set(filter(None, keys))
+
+    @property
+    def needs_host(self) -> bool:
+        return bool(self.current_turn_id or self.codex.process or self.actions)
+
+    @property
+    def name(self) -> SessionState:
+        if self.pending_approvals:
+            return "waiting"
+        if self.current_turn_id:
+            return "running"
+        if self.closed:
+            return "closed"
+        return "idle" if self.codex.process else "asleep"
+
+    def shift_times(self, seconds: float) -> None:
+        """Move every time along with a clock that was set, so that each wait keeps its length."""
+        self.active_at += seconds
+        self.used_at += seconds
+        if self.turn:
+            self.turn.started_at += seconds
+            self.turn.stop_requested_at += seconds
+        for ours in self.codex.our_calls.values():
+            ours.sent_at += seconds
+        for theirs in self.codex.codex_calls.values():
+            theirs.received_at += seconds
+        if self.reserved:
+            self.reserved = structs.replace(self.reserved, until=self.reserved.until + seconds)
+
+    def tool_call_for(self, action: PendingAction) -> CodexCall | None:
+        return self.codex.codex_calls.get(action.codex_call or "")
+
+    def reservation(self, now: float) -> Reserved | None:
+        reserved = self.reserved
+        return reserved if reserved and not reserved.ended and reserved.until > now else None
+
+    def expired(self, now: float) -> bool:
+        if self.expires_after is None or self.current_turn_id:
+            return False
+        return now - self.used_at > self.expires_after

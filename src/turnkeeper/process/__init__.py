@@ -1,0 +1,1 @@
+"""Child processes that outlive the server, and the pipes to them."""

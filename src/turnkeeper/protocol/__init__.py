@@ -1,1 +1,0 @@
-"""Types and pure functions. Nothing here reads a clock, a file or a socket."""

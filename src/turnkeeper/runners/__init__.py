@@ -1,0 +1,1 @@
+"""What answers a turn: Codex, a declared action, `inspect` or `text`."""

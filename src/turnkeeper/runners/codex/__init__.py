@@ -1,0 +1,1 @@
+"""Runs a turn on a Codex process."""

@@ -1,0 +1,73 @@
+"""Which of Codex's requests are settled without a person."""
+
+import shlex
+from pathlib import Path
+from typing import Literal
+
+from turnkeeper.api.options import Options
+from turnkeeper.api.sessions import Approval, Verdict
+from turnkeeper.journal.codex.approvals import grant_key
+from turnkeeper.journal.decisions import Answered
+from turnkeeper.sandbox.policy import SandboxPolicy
+
+# The model picks the shell, and could pick a script of its own named `bash`.
+_SHELLS = {
+    f"{folder}/{shell}"
+    for folder in ("/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
+    for shell in ("sh", "bash", "zsh", "dash")
+}
+_OPERATORS = set(";&|<>()")
+
+
+def plain_words(command: str) -> list[str] | None:
+    """The words of one simple command; None if the shell could make it run anything else."""
+    try:
+        words = shlex.split(command)
+        if len(words) != 3 or words[0] not in _SHELLS or words[1] not in ("-c", "-lc"):
+            return None
+        if set(words[2]) & set("$`\n\r\\"):
+            return None
+        lexer = shlex.shlex(words[2], posix=True, punctuation_chars=True)
+        lexer.whitespace_split, lexer.commenters = True, ""
+        words = list(lexer)
+    except ValueError:
+        return None
+    return None if any(word and set(word) <= _OPERATORS for word in words) else words
+
+
+def is_listed(command: str, prefixes: list[str]) -> bool:
+    words = plain_words(command)
+    return words is not None and any(words[: len(prefix)] == prefix for prefix in map(shlex.split, prefixes))
+
+
+def danger(approval: Approval, sandbox: SandboxPolicy) -> str | None:
+    """Why approving would not do what the person saw, or would open what must stay private."""
+    if approval.grants.get("escalated") and not sandbox.escalation_is_safe:
+        return "An escalated command would not run in this session's workspace."
+    named = [*approval.grants.get("read", ()), *approval.grants.get("write", ())]
+    named += [change[key] for change in approval.changes for key in ("path", "moved_to") if change[key]]
+    for path in map(Path, named):
+        if not path.is_absolute() or not sandbox.may_grant(path.resolve()):
+            return f"{path} cannot be granted: it is private, or is not an absolute path."
+    for path in map(Path, approval.grants.get("write", ())):
+        # The sandbox would not even start: it cannot hide a missing file in a read-only `.codex`.
+        if any(
+            hidden.parent.parent == path.resolve() and hidden.parent.name == ".codex"
+            for hidden in sandbox.hidden
+        ):
+            return f"{path} holds Codex's own settings; ask for a folder inside it."
+    return None
+
+
+def automatic(approval: Approval, decision: Literal["approve", "deny"], by: str, reason: str) -> Answered:
+    return Answered(approval.id, Verdict(decision=decision, by=by), reason)
+
+
+def standing_answer(approval: Approval, options: Options, granted: list[str]) -> Answered | None:
+    if grant_key(approval) in granted:
+        return automatic(approval, "approve", "session", "It was approved for the rest of the session.")
+    if approval.kind == "command" and is_listed(approval.command or "", options.allow):
+        return automatic(approval, "approve", "allow-list", "The command begins with a listed prefix.")
+    if options.approvals == "deny":
+        return automatic(approval, "deny", "policy", "The session denies all approvals.")
+    return None

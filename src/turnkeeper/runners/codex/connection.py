@@ -1,0 +1,224 @@
+"""The journaled conversation with one Codex process."""
+
+import secrets
+import time
+from typing import Any
+
+import msgspec
+
+from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
+from turnkeeper.codex.home import Home
+from turnkeeper.codex.launch import Launch
+from turnkeeper.codex.stderr import StderrWatch
+from turnkeeper.journal.codex.frames import Frame, decode_frame
+from turnkeeper.journal.codex.stream_redaction import StreamRedactor
+from turnkeeper.journal.records import received, sent
+from turnkeeper.process.pipes import READ_SIZE, Fifo, Spool, encode_frame
+from turnkeeper.process.tracking import Process
+from turnkeeper.redaction import error_excerpt
+from turnkeeper.runtime.writer import SessionWriter
+from turnkeeper.store.commits import SpoolCursor
+
+FASTEST_POLL, SLOWEST_POLL, IDLE_POLL = 0.001, 0.025, 1.0
+# How long output may wait for a commit to share. Before a first token, none of it is worth showing.
+COMMIT_INTERVAL, QUIET_COMMIT_INTERVAL = 0.02, 0.1
+# Nobody reads output that comes at this many bytes a second as it comes, so it goes in larger batches.
+FLOOD_RATE, FLOOD_POLL = 1 << 20, 0.07
+# Disk space that is kept for a turn's output: about 4,000 streamed words.
+RESERVED_BYTES = 1 << 20
+# An ending, and what Codex waits for an answer to.
+_URGENT = (b'"turn/completed"', b'/requestApproval"', b'"item/tool/', b'/elicitation/request"')
+
+
+class Refused(TurnkeeperError):
+    """Codex answered a request with an error."""
+
+
+class Unparsed(TurnkeeperError):
+    """Codex dropped a frame that it could not parse."""
+
+
+def _request(method: str, params: dict[str, Any]) -> dict[str, Any]:
+    # Random, so that a reply to a dead server's request is never taken for one to ours.
+    return {"id": secrets.token_hex(6), "method": method, "params": params}
+
+
+def _has_any(lines: list[bytes], *marks: bytes) -> bool:
+    data = b"".join(lines)
+    return any(mark in data for mark in marks)
+
+
+class CodexConnection:
+    """Used by one task only, so that frames are journaled in the order they pass."""
+
+    def __init__(self, seat: SessionWriter, home: Home, process: Process | None) -> None:
+        self.seat, self.home, self.process = seat, home, process
+        self._timeout = seat.rt.settings.request_timeout
+        self._fifo = Fifo(home.fifo)
+        self._spool = Spool(home.spool, seat.cursor.held_from)
+        self._stderr = StderrWatch(home.stderr)
+        # Until the next reply, what Codex cannot parse is the frame that we spoiled.
+        self._spoiling = False
+        self._stream = StreamRedactor(seat.redactor)
+        # Rebuilds what redaction was holding back. These lines are in the journal already.
+        while (start := self._spool.offset) < seat.cursor.offset and (
+            lines := self._spool.read_lines(seat.cursor.offset)
+        ):
+            self._stream.feed(lines, start)
+        self._waiting_since = self._committed_at = self._pumped_at = time.monotonic()
+        self._token_awaited = self._flooded = False
+        # What Codex was started with; unknown after an adoption.
+        self.launch: Launch | None = None
+        self.skills_stamp: object = None
+        self._unsent: list[bytes] = []
+        self._replies: dict[str, Frame | None] = {}
+
+    def alive(self) -> bool:
+        return self.process is not None and self.process.alive()
+
+    @property
+    def write_failure(self) -> str | None:
+        """Why Codex writes no more frames, as of the last `pump`; None if it still does."""
+        reason = self._stderr.write_failure
+        return reason and f"Codex could not write its output: {reason}."
+
+    def require_working(self) -> None:
+        """Raise if Codex has said that a reply will never come."""
+        if self.write_failure:
+            raise TurnkeeperError.of("codex_unresponsive", self.write_failure)
+        if (reason := self._stderr.parse_failure) and not self._spoiling:
+            excerpt = error_excerpt(self.seat.redactor.text(reason))
+            raise Unparsed.of("codex_failed", f"Codex could not parse what it was sent: {excerpt}")
+
+    @property
+    def poll_interval(self) -> float:
+        """Quick after a send, when someone waits for a first token; then slower, which batches."""
+        state, waited = self.seat.state, time.monotonic() - self._waiting_since
+        slowest = SLOWEST_POLL if state.turn or state.codex.agents or self.seat.has_deferred else IDLE_POLL
+        if self._token_awaited:
+            return min(max(waited / 50, FASTEST_POLL), slowest)
+        return min(max(waited / 4, FASTEST_POLL), FLOOD_POLL if self._flooded else slowest)
+
+    async def pump(self) -> None:
+        """Read what Codex has written so far. What someone waits for is journaled at once."""
+        # First, so that the spool is read to its end before a fault is judged.
+        self._stderr.read()
+        if self.seat.state.turn:
+            self._spool.reserve(RESERVED_BYTES)
+            self._stderr.reserve()
+        end, now = self._spool.size, time.monotonic()
+        self._flooded = end - self._spool.offset > (now - self._pumped_at) * FLOOD_RATE
+        self._pumped_at = now
+        due = now - self._committed_at > (QUIET_COMMIT_INTERVAL if self._token_awaited else COMMIT_INTERVAL)
+        while (start := self._spool.offset) < end and (lines := self._spool.read_lines(end)):
+            self._stream.redactor = self.seat.redactor
+            self._take_in(self._stream.feed(lines, start))
+            if self._token_awaited and _has_any(lines, b'"delta":'):
+                self._token_awaited, self._waiting_since, due = False, now, True
+            due = due or _has_any(lines, *_URGENT)
+            if self._spool.offset - self.seat.cursor.offset > READ_SIZE // 2:
+                await self.flush()
+        if due:
+            await self.flush()
+
+    async def flush(self) -> None:
+        if self.seat.has_deferred:
+            self._committed_at = time.monotonic()
+            await self.seat.append([])
+        self._spool.free(self.seat.cursor.held_from)
+
+    async def drain(self) -> None:
+        """Journal the last words of a Codex that has gone."""
+        await self.pump()
+        if held := self._stream.finish():
+            self._take_in(held)
+        await self.flush()
+
+    async def send(self, frame: dict[str, Any], *, journaled: dict[str, Any] | None = None) -> None:
+        line = encode_frame(frame)
+        public = self.seat.redactor.line(encode_frame(journaled) if journaled else line)
+        waiting, self._unsent = self._unsent, []
+        await self.seat.append([*map(sent, waiting), sent(public)])
+        await self._write(b"\n".join([*waiting, line]))
+        self._committed_at, self._token_awaited = self._waiting_since, True
+
+    def send_with_next(self, frame: dict[str, Any]) -> None:
+        """Saves a commit. The frame must hold no secret."""
+        self._unsent.append(encode_frame(frame))
+
+    async def post(self, method: str, **params: Any) -> None:
+        """Send a request whose reply is left to the reducer."""
+        await self.send(_request(method, params))
+
+    async def call(self, method: str, *, timeout: float | None = None, **params: Any) -> Any:
+        request = _request(method, params)
+        await self.send(request)
+        return await self.reply(request["id"], method, timeout)
+
+    async def tell(self, thread_id: str | None, *notes: str) -> None:
+        """Add to a thread's history, for the model to read at its next request."""
+        items = [
+            {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": note}]}
+            for note in notes
+        ]
+        await self.call("thread/inject_items", threadId=thread_id, items=items)
+
+    async def reply(self, request_id: str, method: str, timeout: float | None = None) -> Any:
+        limit = timeout or self._timeout
+        deadline = time.monotonic() + limit
+        self._replies[request_id] = None
+        try:
+            while True:
+                # Judged before reading, so that the spool is read to its end first.
+                alive, late = self.alive(), time.monotonic() > deadline
+                await self.pump()
+                if reply := self._replies[request_id]:
+                    break
+                if not alive:
+                    raise TurnkeeperError.of("codex_died", self.last_words(f"Codex exited during {method}."))
+                self.require_working()
+                if late:
+                    raise TurnkeeperError.of(
+                        "codex_unresponsive", f"No reply to {method} in {limit:g} seconds."
+                    )
+                await self.seat.pause(min(self.poll_interval, SLOWEST_POLL))
+        finally:
+            del self._replies[request_id]
+        if self._spoiling:
+            self._stderr.read()
+            self._spoiling, self._stderr.parse_failure = False, None
+        if reply.error:
+            raise Refused.of("codex_failed", f"{method}: {error_excerpt(reply.error.message)}")
+        return msgspec.json.decode(reply.result)
+
+    async def discard_torn_frame(self) -> None:
+        # A bare newline would run a frame that lacked nothing else.
+        self._spoiling = True
+        await self._write(b"#")
+
+    def last_words(self, event: str) -> str:
+        return f"{event} {error_excerpt(self.seat.redactor.text(self.home.stderr_tail()))}".strip()
+
+    def close(self) -> None:
+        self._fifo.close()
+        self._spool.close()
+        self._stderr.close()
+
+    async def _write(self, line: bytes) -> None:
+        try:
+            await self._fifo.write(line, self._timeout, self.alive)
+        except TimeoutError:
+            raise TurnkeeperError.of("codex_unresponsive", "Codex stopped reading its input.") from None
+        self._waiting_since = time.monotonic()
+
+    def _take_in(self, lines: list[bytes]) -> None:
+        offset, held_from = self._spool.offset, self._stream.held_from
+        cursor = SpoolCursor(offset, offset if held_from is None else held_from)
+        self.seat.defer(map(received, lines), cursor)
+        for line in lines if self._replies else ():
+            try:
+                frame = decode_frame(line)
+            except UNREADABLE:
+                continue
+            if frame.method is None and frame.id in self._replies:
+                self._replies[str(frame.id)] = frame

@@ -1,0 +1,309 @@
+"""Runs one turn on Codex. It acts on the journaled state alone, so it can begin at any point."""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from turnkeeper import clock
+from turnkeeper.actions.library import granted
+from turnkeeper.api.errors import StoreError, TurnkeeperError, problem
+from turnkeeper.api.sessions import Input, NewTurn, Review, TextPart, parts_of
+from turnkeeper.codex.db_templates import keep_blanks
+from turnkeeper.codex.launch import plan_launch
+from turnkeeper.codex.rollouts import Reviewer
+from turnkeeper.files import sync
+from turnkeeper.journal import decisions as d
+from turnkeeper.journal.state import Outcome, RunningTurn, State
+from turnkeeper.runners.codex.connection import CodexConnection, Refused, Unparsed
+from turnkeeper.runners.codex.requests import answer_calls
+from turnkeeper.runners.codex.rollout_recovery import POLL_SECONDS, RolloutFollower, flush_rollout
+from turnkeeper.runners.codex.supervisor import Supervisor
+from turnkeeper.runtime.budgets import TokenBudget
+from turnkeeper.runtime.checkpointing import checkpoint_before
+from turnkeeper.runtime.digest import digest
+from turnkeeper.settings import Settings
+from turnkeeper.workspace.executor import in_thread
+from turnkeeper.workspace.git import Repository
+from turnkeeper.workspace.snapshot.status import commit_id
+
+
+def codex_input(input: Input) -> list[dict[str, str]]:
+    return [
+        {"type": "text", "text": part.text}
+        if isinstance(part, TextPart)
+        else {"type": "image", "url": part.url}
+        for part in parts_of(input)
+    ]
+
+
+def opening(accepted: d.TurnAccepted) -> tuple[str, dict[str, Any]]:
+    """The method and its parameters, apart from the thread's id."""
+    if accepted.kind == "compact":
+        return "thread/compact/start", {}
+    if accepted.review:
+        return "review/start", {"target": _review_target(accepted.review)}
+    return "turn/start", {
+        "input": codex_input(accepted.request.input),
+        "clientUserMessageId": accepted.turn_id,
+        "outputSchema": accepted.request.output_schema,
+    }
+
+
+def _review_target(review: Review) -> dict[str, str]:
+    if review.base:
+        return {"type": "baseBranch", "branch": review.base}
+    if review.commit:
+        return {"type": "commit", "sha": review.commit}
+    if review.instructions:
+        return {"type": "custom", "instructions": review.instructions}
+    return {"type": "uncommittedChanges"}
+
+
+def require_revision(workspace: Path, revision: str) -> None:
+    """Codex would review whatever the model made of it, and call that completed."""
+    repository = Repository.find(workspace)
+    if "\0" in revision or repository is None or commit_id(repository.git(), revision) is None:
+        raise TurnkeeperError.of("invalid_request", f"{workspace} has no branch or commit {revision!r}.")
+
+
+def _awaited(state: State, turn: RunningTurn) -> str:
+    if state.pending_approvals:
+        return "a person"
+    if turn.tools:
+        return f"a tool ({', '.join(sorted(set(turn.tools.values())))})"
+    return "the model" if turn.codex_id else "Codex to start the turn"
+
+
+def out_of_time(
+    state: State, turn: RunningTurn, request: NewTurn, settings: Settings, now: float
+) -> Outcome | None:
+    idle = now - state.active_at
+
+    def timed_out(code: str, limit: str, seconds: float, awaited: str) -> Outcome:
+        detail = (
+            f"`{limit}` of {seconds:g} s passed while waiting for {awaited}. "
+            f"The last activity, {idle:.1f} s before, was {state.activity}."
+        )
+        facts = {"seconds": seconds, "idle_seconds": round(idle, 3), "last_activity": state.activity}
+        return Outcome("timed_out", problem(code, detail, hint=None, limit=limit, awaited=awaited, **facts))
+
+    hard = request.hard_timeout or settings.hard_timeout
+    if hard is not None and now - turn.started_at > hard:
+        return timed_out("hard_timeout", "hard_timeout", hard, _awaited(state, turn))
+    for call in state.codex.our_calls.values():
+        if call.subject and now - call.sent_at > settings.request_timeout:
+            awaited = f"the reply to {call.method}"
+            return timed_out("codex_unresponsive", "request_timeout", settings.request_timeout, awaited)
+    # A command that prints nothing sends nothing, however hard it works.
+    patience = (request.idle_timeout or settings.idle_timeout) * (
+        settings.command_timeout_factor if turn.tools else 1
+    )
+    # An action has a timeout of its own.
+    in_action = any(map(state.tool_call_for, state.actions.values()))
+    if idle > patience and not (state.pending_approvals or in_action):
+        return timed_out("idle_timeout", "idle_timeout", patience, _awaited(state, turn))
+    return None
+
+
+REVIEW_POLL = 0.5
+
+_NEW_THREAD = (
+    "This conversation began in an earlier thread, which cannot be continued. You have only "
+    "this digest of it. The files are as that thread left them, so look before you rely on it.\n\n"
+)
+
+
+def _secure_rollouts(folder: Path, since: float) -> None:
+    for path in (folder, *folder.rglob("*")) if folder.exists() else ():
+        status = path.stat()
+        # File times are coarser than the clock. A new file is known by its mode, whatever the clock did.
+        if status.st_mtime > since - 2 or status.st_mode & 0o077:
+            # A umask for Codex would also apply to the files that it writes in the workspace.
+            path.chmod(0o700 if path.is_dir() else 0o600)
+            sync(path)
+
+
+class CodexTurn:
+    def __init__(self, supervisor: Supervisor, accepted: d.TurnAccepted) -> None:
+        self.supervisor, self.seat = supervisor, supervisor.seat
+        self.accepted, self.request = accepted, accepted.request
+        self.settings = self.seat.rt.settings
+        self._allowance = TokenBudget(self.seat, self.request.token_budget)
+        self._reviewer = Reviewer(self.settings.rollouts(self.seat.id), self.seat.turn.started_at)
+        self._review_counted_at = 0.0
+
+    async def run(self) -> Outcome:
+        """Returns once Codex is done with the turn and its rollout is on disk."""
+        seat = self.seat
+        started_at = seat.turn.started_at
+        try:
+            refusal = None if seat.turn.sent else await self._begin()
+            outcome = refusal or await self._attend()
+        except TurnkeeperError as error:
+            if isinstance(error, StoreError) or not seat.turn.sent:
+                raise
+            await self.supervisor.retire(error.problem.detail)
+            never_began = isinstance(error, Unparsed) and seat.turn.codex_id is None
+            cut_short = Outcome("failed" if never_began else "lost", error.problem)
+            outcome = seat.turn.outcome or seat.turn.stop or cut_short
+        await self._count_review()
+        # The two differ if the clock was set meanwhile.
+        since = min(started_at, seat.turn.started_at)
+        await asyncio.to_thread(_secure_rollouts, self.settings.rollouts(seat.id), since)
+        if outcome.status == "completed" and (link := self.supervisor.link) and link.launch:
+            binary = link.launch.program.binary
+            await asyncio.to_thread(keep_blanks, self.settings.homes, binary, link.home.codex_home)
+        return outcome
+
+    async def _begin(self) -> Outcome | None:
+        """Send the turn, or say why it must not be sent."""
+        seat = self.seat
+        if refusal := seat.turn.stop or await self._overspent():
+            return refusal
+        if not seat.workspace.is_dir():
+            raise TurnkeeperError.of("workspace_invalid", f"{seat.workspace} no longer exists.")
+        if (review := self.accepted.review) and (revision := review.base or review.commit):
+            await in_thread(require_revision, seat.workspace, revision)
+        if self.request.new_thread and seat.state.thread_id:
+            await self._abandon_thread()
+        async with checkpoint_before(seat):
+            try:
+                link = await self._prepared_link()
+            except TurnkeeperError as error:
+                if error.code != "codex_died":
+                    raise
+                # Nothing has been sent, so nothing can be done twice.
+                link = await self._prepared_link()
+        if seat.turn.stop:
+            return seat.turn.stop
+        method, params = opening(self.accepted)
+        await link.post(method, threadId=seat.state.codex.thread_id, **params)
+        return None
+
+    async def _prepared_link(self) -> CodexConnection:
+        seat = self.seat
+        launch = plan_launch(self.settings, seat.id, seat.workspace, seat.options)
+        tools = [action.tool for action in granted(self.settings, seat.options.actions)]
+        link = await self.supervisor.ready(replace(launch, tools=tools) if tools else launch)
+        codex, notes = seat.state.codex, seat.state.untold
+        if len(notes) > codex.told:
+            await link.tell(codex.thread_id, *notes[codex.told :])
+            await seat.record(d.Told(len(notes)))
+        return link
+
+    async def _abandon_thread(self) -> None:
+        seat = self.seat
+        await self.supervisor.retire("The thread was abandoned.")
+        summary = await digest(seat.rt.journal.events(seat.id), seat.options)
+        message = "Continuing in a new thread, which knows only a digest of this session."
+        await seat.record(
+            d.ThreadChanged(None),
+            d.notice("thread_replaced", message, turn_id=seat.turn.id, tell=_NEW_THREAD + summary),
+        )
+
+    async def _attend(self) -> Outcome:
+        seat, link = self.seat, self.supervisor.link
+        follower = None
+        while link:
+            alive = link.alive()
+            await link.pump()
+            if alive and link.write_failure:
+                follower = follower or RolloutFollower(link)
+                await follower.poll()
+            if seat.turn.outcome:
+                if alive and seat.turn.stop:
+                    await self._end_leftovers(link)
+                if alive:
+                    await flush_rollout(link)
+                if seat.turn.outcome:
+                    return seat.turn.outcome
+            if not alive:
+                raise TurnkeeperError.of("codex_died", link.last_words("Codex exited during the turn."))
+            if follower:
+                await self._check_limits(link)
+                await seat.pause(POLL_SECONDS)
+                continue
+            link.require_working()
+            if seat.turn.stop:
+                await self._interrupt(link)
+            else:
+                await answer_calls(link)
+                await self._send_steers(link)
+                await self._check_limits(link)
+            await seat.pause(link.poll_interval)
+        return seat.turn.outcome or Outcome(
+            "lost", problem("codex_died", seat.turn.codex_gone or "Codex is gone.")
+        )
+
+    async def _send_steers(self, link: CodexConnection) -> None:
+        seat = self.seat
+        for steer_id in list(seat.turn.steers):
+            steer = seat.turn.steers.get(steer_id)
+            if steer and seat.turn.codex_id and not steer.sent and not seat.turn.outcome:
+                key = seat.turn.steer_key(steer_id)
+                whole = await seat.rt.sealing.unseal(seat.id, key, NewTurn(input=steer.input))
+                await link.post(
+                    "turn/steer",
+                    threadId=seat.state.codex.thread_id,
+                    expectedTurnId=seat.turn.codex_id,
+                    clientUserMessageId=steer_id,
+                    input=codex_input(whole.input),
+                )
+
+    async def _count_review(self, unless_within: float = 0) -> None:
+        if self.accepted.review is None or time.monotonic() - self._review_counted_at < unless_within:
+            return
+        self._review_counted_at = time.monotonic()
+        uncounted = await asyncio.to_thread(self._reviewer.spent) - self.seat.turn.usage
+        if uncounted.total_tokens > 0:
+            await self.seat.record(d.UsageFound("reviewer", uncounted))
+
+    async def _check_limits(self, link: CodexConnection) -> None:
+        await self._count_review(unless_within=REVIEW_POLL)
+        if await self._limit_passed() is None:
+            return
+        # Codex has been known to finish a turn and never say so.
+        try:
+            thread_id = self.seat.state.codex.thread_id
+            await link.call(
+                "thread/turns/list", timeout=self.settings.interrupt_timeout, threadId=thread_id, limit=1
+            )
+        except TurnkeeperError as error:
+            if not isinstance(error, Refused) and error.code != "codex_unresponsive":
+                raise
+        await link.flush()
+        limit = await self._limit_passed()
+        if limit and limit.error and not self.seat.turn.outcome:
+            await self.seat.record(d.StopRequested(self.seat.turn.id, limit.status, limit.error))
+
+    async def _overspent(self) -> Outcome | None:
+        spent = await self._allowance.spent()
+        return Outcome("timed_out", spent) if spent else None
+
+    async def _limit_passed(self) -> Outcome | None:
+        seat, spent = self.seat, await self._overspent()
+        return spent or out_of_time(
+            seat.state, seat.turn, self.request, self.settings, clock.now(seat.state.clock)
+        )
+
+    async def _interrupt(self, link: CodexConnection) -> None:
+        turn, limit = self.seat.turn, self.settings.interrupt_timeout
+        if clock.now(self.seat.state.clock) - turn.stop_requested_at > limit:
+            raise TurnkeeperError.of(
+                "codex_unresponsive", f"Codex ignored an interrupt for {limit:g} seconds."
+            )
+        # Only once: Codex may never answer a second.
+        if turn.codex_id and not turn.interrupt_sent:
+            await link.post("turn/interrupt", threadId=self.seat.state.codex.thread_id, turnId=turn.codex_id)
+
+    async def _end_leftovers(self, link: CodexConnection) -> None:
+        """An interrupt leaves sub-agents and commands running."""
+        codex, limit = self.seat.state.codex, self.settings.interrupt_timeout
+        for thread_id, turn_id in codex.agents.items():
+            await link.post("turn/interrupt", threadId=thread_id, turnId=turn_id)
+        for thread in dict.fromkeys((codex.thread_id, *codex.agents, *codex.token_totals)):
+            with contextlib.suppress(Refused):
+                await link.call("thread/backgroundTerminals/clean", timeout=limit, threadId=thread)

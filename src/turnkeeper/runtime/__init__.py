@@ -1,0 +1,1 @@
+"""What callers and hosts share: storage, secrets, leases and budgets."""

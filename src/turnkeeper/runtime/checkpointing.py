@@ -1,0 +1,196 @@
+"""Takes a turn's checkpoints. One that fails is a notice; the turn goes on."""
+
+import logging
+import os
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Literal
+
+from turnkeeper.api.changes import MAX_NAMED, Skipped
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import Options
+from turnkeeper.codex.launch import plan_sandbox
+from turnkeeper.codex.rollouts import rollout_names
+from turnkeeper.formatting import described, listed
+from turnkeeper.journal import decisions as d
+from turnkeeper.runtime.writer import SessionWriter
+from turnkeeper.settings import Settings
+from turnkeeper.workspace.checkpoints.history import changes_during
+from turnkeeper.workspace.checkpoints.scope import Scope
+from turnkeeper.workspace.checkpoints.seeds import seeds_folder
+from turnkeeper.workspace.checkpoints.steps import Effects, end_turn, find_effects
+from turnkeeper.workspace.checkpoints.store import Checkpoint, Checkpoints, Mark
+from turnkeeper.workspace.duplicates import is_worth_linking, link_duplicates
+from turnkeeper.workspace.executor import in_thread
+from turnkeeper.workspace.git import Repository, printable
+
+log = logging.getLogger(__name__)
+
+# A turn that is ended this soon after its agent stopped gives nobody the time for an edit.
+PROMPT_END_SECONDS = 0.3
+SESSIONS_COMPARED = 8
+
+
+def scope_for(settings: Settings, session_id: str, workspace: Path, options: Options) -> Scope | None:
+    """None outside a repository."""
+    repository = Repository.find(workspace)
+    if repository is None:
+        return None
+    private = plan_sandbox(settings, session_id, workspace, options).hidden
+    return Scope.of(repository, workspace, private, settings.max_untracked_bytes)
+
+
+@asynccontextmanager
+async def checkpoint_before(seat: SessionWriter) -> AsyncIterator[None]:
+    """It is taken while the body wakes Codex, and is complete before Codex hears of the turn.
+
+    Nothing holds back a sandboxed write, so it cannot overlap the model's answer.
+    """
+    if seat.options.permissions == "read-only":
+        yield
+        await seat.catch_up()
+        return
+    turn = _Turn(seat)
+    taking = in_thread(turn.guarded, turn.before)
+    try:
+        yield
+    finally:
+        notices = await taking
+    if notices:
+        await seat.record(*notices)
+    # An interrupt may have come meanwhile.
+    await seat.catch_up()
+
+
+async def checkpoint_before_approved(seat: SessionWriter) -> None:
+    """A read-only turn gets checkpoints only once it may write: until then, changes are someone else's."""
+    if seat.state.turn and seat.options.permissions == "read-only":
+        turn = _Turn(seat)
+        if notices := await in_thread(turn.guarded, turn.before_unless_taken):
+            await seat.record(*notices)
+
+
+async def checkpoint_after(seat: SessionWriter) -> list[d.Noted]:
+    """What to record together with the turn's ending, so that it is recorded once."""
+    turn = _Turn(seat)
+    return await in_thread(turn.guarded, turn.after)
+
+
+class _Turn:
+    """Its methods block."""
+
+    def __init__(self, seat: SessionWriter) -> None:
+        self._seat, self._id = seat, seat.turn.id
+        self._first = seat.state.thread_id is None or seat.turn.queued.number == 1
+        self._store = Checkpoints(seat.rt.settings.session_folder(seat.id))
+
+    def guarded(self, job: Callable[[], list[d.Noted]]) -> list[d.Noted]:
+        try:
+            return job()
+        except Exception as error:
+            log.exception("a checkpoint failed", extra={"session_id": self._seat.id})
+            cause = error.problem.detail if isinstance(error, TurnkeeperError) else printable(str(error))
+            message = f"A checkpoint failed, so `diff` and `undo` do not cover this turn. {cause}"
+            return [d.notice("checkpoint_failed", message, turn_id=self._id)]
+
+    def before(self) -> list[d.Noted]:
+        if self._opened():
+            return self._take("before")
+        message = f"{self._seat.workspace} is not in a git repository: no checkpoints, `diff` or `undo`."
+        return [d.notice("no_checkpoints", message, turn_id=self._id)] if self._first else []
+
+    def before_unless_taken(self) -> list[d.Noted]:
+        return [] if self._store.steps(self._id) else self.before()
+
+    def after(self) -> list[d.Noted]:
+        steps = self._store.steps(self._id)
+        if not steps:
+            return []
+        # After a crash, the one taken then is truer than a new one.
+        noted = [] if steps[0].after else self._take("after")
+        (step,) = self._store.steps(self._id)
+        self._link_equal_content()
+        if not step.changed:
+            return noted
+        noted += self._name_losses(find_effects(self._store, *step.span))
+        if files := changes_during(self._store, [step.span]).files:
+            paths = [printable(change.path) for change in files[:MAX_NAMED]]
+            noted.append(d.Noted("files.changed", {"paths": paths, "count": len(files)}, self._id))
+        return noted
+
+    def _name_losses(self, effects: Effects) -> list[d.Noted]:
+        """Say what the turn did to files that no diff shows."""
+        deleted = [
+            change.path for change in effects.changes if not change.new and effects.is_ignored(change.path)
+        ]
+        destroyed = [path for path, how in effects.unrecoverable.items() if how != "changed"]
+        sentences = (
+            ("ignored_deleted", deleted, "The turn deleted ignored files, which `undo` can bring back"),
+            (
+                "files_destroyed",
+                destroyed,
+                "The turn deleted or overwrote files that `undo` cannot bring back",
+            ),
+        )
+        return [
+            d.notice(code, f"{sentence}: {listed(names)}.", turn_id=self._id, paths=names[:MAX_NAMED])
+            for code, paths, sentence in sentences
+            if (names := sorted(map(printable, paths)))
+        ]
+
+    def _link_equal_content(self) -> None:
+        """A first checkpoint stores the untracked files, as those of the latest sessions did."""
+        objects = self._store.folder / "objects"
+        if self._first and is_worth_linking(objects):
+            sessions = self._seat.rt.settings.sessions
+            latest = sorted(os.listdir(sessions))[-SESSIONS_COMPARED:]
+            others = (
+                Checkpoints(sessions / name).folder / "objects" for name in latest if name != self._seat.id
+            )
+            link_duplicates([*others, objects])
+
+    def _agent_stopped_at(self) -> float | None:
+        """When the agent last did anything, if that is known and was not just now."""
+        turn = self._seat.turn
+        if turn.tools and (turn.stop or not turn.outcome):
+            # A command may have written until it was ended.
+            return None
+        rollouts = self._seat.rt.settings.rollouts(self._seat.id)
+        last = max(((rollouts / name).stat().st_mtime for name in rollout_names(rollouts)), default=0)
+        return last if turn.started_at < last < time.time() - PROMPT_END_SECONDS else None
+
+    def _opened(self) -> bool:
+        seat, settings = self._seat, self._seat.rt.settings
+        if self._store.exists:
+            return True
+        if scope := scope_for(settings, seat.id, seat.workspace, seat.options):
+            in_place = not seat.workspace.is_relative_to(settings.session_folder(seat.id))
+            self._store.create(scope, seeds_folder(settings.home) if in_place else None)
+        return scope is not None
+
+    def _take(self, side: Literal["before", "after"]) -> list[d.Noted]:
+        stopped_at = self._agent_stopped_at() if side == "after" else None
+        with self._store.held():
+            taken = self._store.take()
+            new = self._newly_skipped(taken) if taken.gaps.skipped else []
+            commit = taken.commit
+            if stopped_at:
+                commit = end_turn(self._store, self._store.steps(self._id)[0].before, taken, stopped_at)
+            # The second mark flushes the first, which keeps the disk off the way to the first token.
+            self._store.mark(Mark(self._id, side, commit), durable=side == "after")
+        if not new:
+            return []
+        message, paths = f"Checkpoints leave out {described(new)}.", [item.path for item in new[:MAX_NAMED]]
+        return [d.notice("checkpoint_skipped", message, turn_id=self._id, paths=paths)]
+
+    def _newly_skipped(self, taken: Checkpoint) -> list[Skipped]:
+        """Since the last mark, so that each name is reported once."""
+        last = {mark.commit for mark in self._store.marks()[-1:]}
+        if taken.commit in last:
+            return []
+        known = {path for gaps in self._store.gaps(last).values() for path in gaps.skipped}
+        return [
+            Skipped(printable(path), why) for path, why in taken.gaps.skipped.items() if path not in known
+        ]

@@ -1,0 +1,102 @@
+"""Where the files of a `repository` session rest between turns. On one machine, that is its folder."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+from weakref import WeakValueDictionary
+
+from turnkeeper.api.sessions import Source
+from turnkeeper.journal.state import State
+from turnkeeper.redaction import Redactor
+from turnkeeper.settings import Settings
+from turnkeeper.store.database import Job
+from turnkeeper.store.queries import StoredSession
+from turnkeeper.workspace.clones.remotes import Remotes, folder_name
+from turnkeeper.workspace.executor import in_thread
+
+
+@dataclass(frozen=True)
+class Clone:
+    """A session's files on this machine."""
+
+    session_id: str
+    source: Source
+    folder: Path
+
+    @classmethod
+    def of(cls, settings: Settings, session_id: str, source: Source) -> Self:
+        return cls(session_id, source, settings.session_folder(session_id))
+
+    @property
+    def workspace(self) -> Path:
+        return self.folder / "worktree" / folder_name(self.source.repository)
+
+
+@dataclass(frozen=True)
+class Save:
+    # To run in the transaction that journals the change; None if the files are safe as they lie.
+    job: Job[None] | None = None
+    # What this save is the first to leave out, such as a huge file, with the reason for each.
+    left_out: Mapping[str, str] = field(default_factory=dict)
+
+
+class CloneStore:
+    """Each method does nothing for a session with no `source`, which works in a folder of the user's."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.remotes = settings, Remotes(settings.home)
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def opened(self, session: StoredSession, *, changing: bool = False) -> AsyncIterator[bool]:
+        """The session's files are here and up to date. It yields whether they were all written anew.
+
+        Whoever is `changing` them, other than in a turn, must follow that with `saving`.
+        """
+        if session.source is None:
+            yield False
+            return
+        async with self.lock(session.id):
+            yield await self._fetch(Clone.of(self.settings, session.id, session.source), changing)
+
+    @asynccontextmanager
+    async def saving(self, source: Source | None, state: State, redactor: Redactor) -> AsyncIterator[Save]:
+        """Commit the save's job inside, so that the files are safe exactly when the journal says so."""
+        yield Save()
+
+    def duplicate(self, session_id: str, fork_id: str) -> None:
+        """Give a fork its own clone, as the open session's is now. It blocks."""
+        original, fork = map(self.settings.session_folder, (session_id, fork_id))
+        fork.mkdir(mode=0o700, parents=True)
+        shutil.copytree(original / "worktree", fork / "worktree", symlinks=True, ignore=_special_files)
+
+    def begin(self, clone: Clone, commits: Sequence[str]) -> None:
+        """Clone for a session that is stored with work in it, which builds on `commits`. It blocks."""
+        self.remotes.clone(clone.source, clone.workspace, commits)
+
+    async def has_files(self, session: StoredSession) -> bool:
+        """False for a session that has never had its clone."""
+        return Path(session.workspace).exists()
+
+    async def list_left_out(self, session: StoredSession) -> list[str]:
+        """Name the work that only the session's worker has, which an opened copy therefore lacks."""
+        return []
+
+    def lock(self, session_id: str) -> asyncio.Lock:
+        return self._locks.setdefault(session_id, asyncio.Lock())
+
+    async def _fetch(self, clone: Clone, changing: bool) -> bool:
+        if clone.workspace.exists():
+            return False
+        await in_thread(self.remotes.clone, clone.source, clone.workspace)
+        return True
+
+
+def _special_files(folder: str, names: list[str]) -> list[str]:
+    """Sockets and FIFOs, which have no content to copy."""
+    paths = (Path(folder, name) for name in names)
+    return [path.name for path in paths if not (path.is_symlink() or path.is_dir() or path.is_file())]

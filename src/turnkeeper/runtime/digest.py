@@ -1,0 +1,60 @@
+"""A bounded account of a session, from its journal alone, for a model that has not seen it.
+
+It never has tool output, and its source is redacted already.
+"""
+
+from collections import Counter, deque
+from collections.abc import AsyncIterable
+from dataclasses import dataclass
+
+from turnkeeper.api.events import Event
+from turnkeeper.api.options import Options
+
+RECENT_TURNS = 8
+MAX_TEXT = 1500
+MAX_FILES = 60
+
+
+@dataclass
+class _Exchange:
+    asked: str
+    status: str
+    reply: str | None
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]} [cut]"
+
+
+async def digest(events: AsyncIterable[Event], options: Options) -> str:
+    goal = None
+    open_turns: dict[str | None, str] = {}
+    recent: deque[_Exchange] = deque(maxlen=RECENT_TURNS)
+    tools: Counter[str] = Counter()
+    files: dict[str, None] = {}
+    async for event in events:
+        data = event.data
+        if event.type == "turn.queued":
+            open_turns[event.turn_id] = _short(data["input"])
+            goal = goal or open_turns[event.turn_id]
+        elif event.type == "turn.ended":
+            recent.append(_Exchange(open_turns.pop(event.turn_id, ""), data["status"], data["reply"]))
+        elif event.type == "tool.completed":
+            tools[data["title"] if data["kind"] in ("mcp", "function") else data["kind"]] += 1
+            if data.get("status") == "completed":
+                files.update(dict.fromkeys(change["path"] for change in data.get("changes", ())))
+        elif event.type == "files.changed":
+            files.update(dict.fromkeys(data["paths"]))
+    lines = [f"The first request: {goal or 'unknown'}", "", "The latest turns, oldest first:"]
+    for exchange in recent:
+        lines.append(f"- Asked ({exchange.status}): {exchange.asked}")
+        if exchange.reply:
+            lines.append(f"  Answered: {_short(exchange.reply)}")
+    used = ", ".join(f"{name} ({count})" for name, count in tools.most_common(20))
+    lines += [
+        "",
+        f"Tools used: {used or 'none'}",
+        f"Skills given: {_short(', '.join(skill.name for skill in options.skills)) or 'none'}",
+        f"Files changed: {_short(', '.join(list(files)[-MAX_FILES:])) or 'none recorded'}",
+    ]
+    return "\n".join(lines)

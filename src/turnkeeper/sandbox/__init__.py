@@ -1,0 +1,1 @@
+"""What a session's commands may reach, whichever agent runs them."""

@@ -1,0 +1,73 @@
+"""Runs the `notify` command when a turn ends or needs a person."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import subprocess
+
+import msgspec
+
+from turnkeeper.api.events import Event
+from turnkeeper.files import SYSTEM_PATH
+from turnkeeper.runtime.context import Storage
+from turnkeeper.store.commits import Commit
+
+log = logging.getLogger(__name__)
+
+TIMEOUT_SECONDS = 30
+MAX_WAITING = 1000
+_LOADS_CODE = ("PYTHON", "NODE_", "PERL", "RUBY", "LD_", "DYLD_", "BASH_ENV", "ENV", "VIRTUAL_ENV")
+
+
+class Notifier:
+    def __init__(self, storage: Storage, command: str) -> None:
+        self._command, self._folder = command, storage.settings.home
+        self._events: asyncio.Queue[Event] = asyncio.Queue(MAX_WAITING)
+        storage.journal.changes.listeners.append(self._listen)
+
+    async def run(self) -> None:
+        while True:
+            event = await self._events.get()
+            try:
+                await asyncio.to_thread(self._notify, event)
+            except (OSError, subprocess.SubprocessError) as error:
+                log.warning("the notify command failed: %s", error, extra={"session_id": event.session_id})
+
+    def _listen(self, commit: Commit) -> None:
+        for event in commit.events:
+            if event.type == "turn.ended" or (
+                event.type == "approval.requested" and event.data["needs_person"]
+            ):
+                if self._events.full():
+                    log.warning("the notify command is too slow; an event was skipped")
+                else:
+                    self._events.put_nowait(event)
+
+    def _notify(self, event: Event) -> None:
+        # The event is input, never part of the command. Not in the workspace, which the agent writes.
+        # The server has the environment of whoever started it, which may lead into a workspace too.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_LOADS_CODE)}
+        variables = {
+            "TURNKEEPER_EVENT": event.type,
+            "TURNKEEPER_SESSION": event.session_id,
+            "TURNKEEPER_TURN": event.turn_id or "",
+        }
+        with subprocess.Popen(
+            self._command,
+            shell=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            cwd=self._folder,
+            env={**inherited, "PATH": SYSTEM_PATH, **variables},
+            start_new_session=True,
+        ) as process:
+            try:
+                process.communicate(msgspec.json.encode(event) + b"\n", TIMEOUT_SECONDS)
+            except subprocess.TimeoutExpired:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                raise
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, "notify")

@@ -1,0 +1,100 @@
+"""What a member may ask for. Everything is an allow-list, so what is added later is for admins."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from turnkeeper.api.auth import Caller
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.handoff import NewHandoff
+from turnkeeper.api.sessions import Approval, NewSession, NewTurn, Source, Verdict
+
+# Not `env` or `secrets`: PATH and LD_PRELOAD also reach the program that sets the sandbox up.
+OPTIONS = frozenset(
+    {"model", "effort", "permissions", "approvals", "instructions", "skills", "metadata"}
+    | {"expires_after", "token_budget", "actions", "text_fallback"}
+)
+NARROWING = (("confined", True), ("network", False))
+SESSION_FIELDS = frozenset({"name", "repository", "ref"})
+TURN_FIELDS = frozenset(
+    {"input", "if_busy", "on_failure", "idle_timeout", "hard_timeout", "token_budget", "output_schema"}
+    | {"trace_id", "new_thread", "options", "runner", "requires"}
+)
+# Not `check`, which runs a command on the server.
+HANDOFF_FIELDS = frozenset(
+    {"goal", "next", "notes", "history", "include", "exclude", "base", "all_commits", "wait"}
+)
+# Codex asks about a command, a file or a permission only to go beyond its sandbox.
+APPROVAL_KINDS = frozenset({"question", "elicitation", "action"})
+
+
+def forbidden(detail: str) -> TurnkeeperError:
+    return TurnkeeperError.of("forbidden", detail)
+
+
+def vet_session(caller: Caller, new: NewSession) -> NewSession:
+    if caller.admin:
+        return new
+    given = _given(new)
+    _require_repository(caller, None if "workspace" in given else new.repository)
+    vet_options(caller, {name: value for name, value in given.items() if name not in SESSION_FIELDS})
+    return msgspec.structs.replace(new, confined=True)
+
+
+def vet_fork(caller: Caller, source: Source | None) -> None:
+    if not caller.admin:
+        _require_repository(caller, source.repository if source else None)
+
+
+def vet_turn(caller: Caller, turn: NewTurn) -> None:
+    if not caller.admin:
+        _require_listed(_given(turn), TURN_FIELDS)
+        vet_options(caller, turn.options)
+
+
+def vet_options(caller: Caller, options: Mapping[str, Any]) -> None:
+    if caller.admin:
+        return
+    _require_listed([name for name, value in options.items() if (name, value) not in NARROWING], OPTIONS)
+    if options.get("permissions") == "full-access":
+        raise forbidden("Only an admin may give a session full access.")
+    actions = options.get("actions")
+    for action in map(str, actions) if isinstance(actions, list) else ():
+        if not caller.may_use(action):
+            raise forbidden(f"The action {action!r} has not been granted to this token.")
+
+
+def vet_handoff(caller: Caller, new: NewHandoff) -> NewHandoff:
+    if not caller.admin:
+        _require_listed(_given(new), HANDOFF_FIELDS)
+    return new
+
+
+def vet_verdict(caller: Caller, approval: Approval, verdict: Verdict) -> Verdict:
+    """The verdict, signed by the token that gave it."""
+    if not caller.admin and verdict.decision == "approve" and approval.kind not in APPROVAL_KINDS:
+        raise forbidden("Only an admin may approve a way out of the sandbox; a member may deny it.")
+    return msgspec.structs.replace(verdict, by=caller.name or verdict.by or "api")
+
+
+def _given(body: Struct) -> dict[str, Any]:
+    """The fields that differ from their defaults."""
+    given: dict[str, Any] = msgspec.to_builtins(body)
+    return given
+
+
+def _require_repository(caller: Caller, repository: str | None) -> None:
+    if repository not in caller.grants.repositories:
+        listed = ", ".join(caller.grants.repositories) or "none so far"
+        raise TurnkeeperError.of(
+            "forbidden",
+            f"A member's session works on a `repository` that an admin has listed: {listed}.",
+            hint="Name one with `--repository`, or ask an admin to list it.",
+        )
+
+
+def _require_listed(names: Collection[str], listed: frozenset[str]) -> None:
+    if refused := sorted(set(names) - listed):
+        raise forbidden(f"Only an admin may set {', '.join(f'`{name}`' for name in refused)}.")

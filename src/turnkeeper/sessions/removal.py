@@ -1,0 +1,86 @@
+"""Removes a session's journal and files, keeping in the trash what only they hold."""
+
+import asyncio
+import contextlib
+import time
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.runtime.context import Storage
+from turnkeeper.runtime.trash_store import cause_of
+from turnkeeper.store.outbox import unpublished
+from turnkeeper.store.queries import StoredSession
+from turnkeeper.workspace.checkpoints.store import Checkpoints
+from turnkeeper.workspace.committed import committed_blobs
+from turnkeeper.workspace.executor import in_thread
+from turnkeeper.workspace.git import Git, printable
+from turnkeeper.workspace.trash.entries import Cause, Trash
+from turnkeeper.workspace.trash.removing import Commits, move_to_trash, trash_originals
+from turnkeeper.workspace.worktrees.worktree import Worktree
+
+# Closing a session adds records, so there are nearly always a few to wait for.
+PATIENCE_SECONDS = 10
+_KAFKA_IS_OFF = "Restart the server with TURNKEEPER_KAFKA_BROKERS set, or give them up with `rm --force`."
+
+
+async def erase_journal(rt: Storage, session_id: str, *, force: bool = False) -> None:
+    """Delete a journal once Kafka has it. `force` gives records up only if publishing is off."""
+    publishing = bool(rt.settings.kafka_brokers)
+
+    def require_published(connection: Connection) -> None:
+        if (publishing or not force) and (
+            count := unpublished(connection, session_id, publishing=publishing)
+        ):
+            detail = f"The session is closed, and is kept until Kafka has its last {count:,} records."
+            raise TurnkeeperError.of("unpublished", detail, hint=None if publishing else _KAFKA_IS_OFF)
+
+    deadline = time.monotonic() + min(PATIENCE_SECONDS, rt.settings.request_timeout) * publishing
+    while True:
+        try:
+            return await rt.journal.remove(session_id, require_published)
+        except TurnkeeperError as error:
+            if error.code != "unpublished" or time.monotonic() >= deadline:
+                raise
+        await asyncio.sleep(0.1)
+
+
+_HOW_TO_GO_ON = "Remove the cause and try again, or delete it for good with `rm --force --purge`."
+
+
+async def trash_files(rt: Storage, session: StoredSession, operation: str) -> None:
+    """Empty a closed session's folder of work. If that cannot be kept, it stays."""
+    cause, trash = cause_of(operation, session), rt.trash.local
+    try:
+        if session.source is None:
+            await in_thread(trash_folder, trash, cause, rt.settings.session_folder(session.id))
+        elif await rt.shelf.has_files(session):
+            async with rt.shelf.opened(session, changing=True):
+                await in_thread(trash_clone, trash, cause, Path(session.workspace))
+    except OSError as error:
+        detail = f"The work of {session.name or session.id} cannot go to the trash: {printable(str(error))}"
+        raise TurnkeeperError.of("files_unwritable", detail, hint=_HOW_TO_GO_ON) from error
+    await rt.trash.save()
+
+
+def trash_folder(trash: Trash, cause: Cause, session_folder: Path) -> None:
+    """Remove a session's worktree, if it has one, and then its checkpoints. It blocks."""
+    store = Checkpoints(session_folder)
+    worktree = Worktree.of(session_folder, even_if_removed=True)
+    if worktree and not worktree.plan.removed:
+        worktree.remove(trash, cause)
+    if store.exists:
+        # Checkpoints that cannot be read have nothing to give.
+        with contextlib.suppress(TurnkeeperError, ValueError):
+            trash_originals(trash, cause, store, worktree.checkout if worktree else Path(store.scope.root))
+    store.remove()
+
+
+def trash_clone(trash: Trash, cause: Cause, root: Path) -> None:
+    """Remove a clone. What it started from is in its remote. It blocks."""
+    git = Git(root, root / ".git")
+    commits = Commits(
+        git, ["HEAD", "--branches", "--tags", "--glob=refs/stas[h]", "--not", "--remotes"], root / ".git"
+    )
+    move_to_trash(trash, cause, root, git, committed_blobs(git, "refs/remotes/turnkeeper/start"), commits)

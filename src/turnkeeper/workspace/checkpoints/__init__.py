@@ -1,0 +1,1 @@
+"""Snapshots of a workspace around each turn, for `diff` and `undo`."""

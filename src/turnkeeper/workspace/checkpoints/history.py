@@ -1,0 +1,104 @@
+"""What turns changed, apart from what the user changed before and between them."""
+
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from turnkeeper.api.changes import FileDiff, Skipped
+from turnkeeper.workspace.checkpoints.scope import Gaps
+from turnkeeper.workspace.checkpoints.store import Checkpoints
+from turnkeeper.workspace.git import Git, printable, split_paths
+from turnkeeper.workspace.objects import (
+    LINK,
+    Change,
+    Entry,
+    compare_each,
+    merge_text,
+    read_blobs,
+    write_blob,
+    write_tree,
+)
+from turnkeeper.workspace.paths import is_among
+
+
+@dataclass(frozen=True)
+class Changes:
+    files: list[Change]
+    skipped: list[Skipped]
+
+
+def with_permissions(change: Change, before: Gaps, after: Gaps) -> Change:
+    return replace(
+        change,
+        old_permissions=before.permissions_of(change.path, change.old),
+        new_permissions=after.permissions_of(change.path, change.new),
+    )
+
+
+def changes_during(store: Checkpoints, spans: Iterable[tuple[str, str]]) -> Changes:
+    """The sum of what changed from the first to the second commit of each span."""
+    spans = list(spans)
+    gaps = store.gaps({commit for span in spans for commit in span})
+    total: dict[str, Change] = {}
+    skipped: dict[str, str] = {}
+    for (before, after), changes in zip(spans, compare_each(store.git, spans), strict=True):
+        skipped |= gaps[before].skipped | gaps[after].skipped
+        unseen = {*gaps[before].skipped, *gaps[before].ignored}
+        absent = set(gaps[before].absent)
+        for change in changes:
+            path = change.path
+            change = with_permissions(change, gaps[before], gaps[after])
+            if change.old is None and is_among(path, unseen) and path not in absent:
+                # It may have been there all along, as `.env` is when its rule goes: undo must not delete it.
+                skipped.setdefault(path, "it was ignored or skipped before")
+            elif change.new or path not in gaps[after].skipped:
+                total[path] = _followed_by(store.git, total[path], change) if path in total else change
+    return Changes(
+        [change for _, change in sorted(total.items()) if change.old != change.new],
+        [Skipped(printable(path), reason) for path, reason in sorted(skipped.items())],
+    )
+
+
+def _followed_by(git: Git, first: Change, second: Change) -> Change:
+    """One change for two. What the user did between them is moved to before both."""
+    start, left, found = first.old, first.new, second.old
+    if left == found or (start is None and left and found):
+        return replace(second, old=start, old_permissions=first.old_permissions)
+    if not (start and left and found) or LINK in (start.mode, left.mode, found.mode):
+        return second
+    with read_blobs(git, (start, left, found)) as blobs:
+        merged = merge_text(git, *map(blobs.for_merge, (start, left, found)), force=True)
+    if merged is None:
+        return second
+    mode = start.mode if left.mode == found.mode else found.mode
+    return replace(second, old=Entry(mode, write_blob(git, merged)))
+
+
+class Patch:
+    def __init__(self, git: Git, changes: list[Change]) -> None:
+        self._git, self._changes = git, changes
+        old = write_tree(git, {change.path: change.old for change in changes})
+        new = write_tree(git, {change.path: change.new for change in changes})
+        self._command = ("diff-tree", "-r", "--no-renames", old, new)
+
+    def files(self) -> list[FileDiff]:
+        counts = {}
+        for line in split_paths(self._git.run(*self._command, "--numstat", "-z")):
+            added, deleted, path = line.split("\t", 2)
+            counts[path] = (None, None) if added == "-" else (int(added), int(deleted))
+        return [
+            FileDiff(printable(change.path), change.status, *counts.get(change.path, (None, None)))
+            for change in self._changes
+        ]
+
+    def exact(self) -> bytes:
+        """For `git apply`."""
+        return self._git.run(*self._command, "--patch", "--binary")
+
+    def readable(self, limit: int) -> tuple[str, bool]:
+        """Whole lines up to `limit` bytes, and whether there were more."""
+        with tempfile.TemporaryFile(dir=self._git.git_dir) as spool:
+            self._git.run(*self._command, "--patch", output=spool)
+            spool.seek(0)
+            text, more = spool.read(limit), bool(spool.read(1))
+        return (text[: text.rfind(b"\n") + 1] if more else text).decode(errors="replace"), more

@@ -1,0 +1,170 @@
+"""All that one turn or undo did, ignored files and permissions included, apart from what others did."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import msgspec
+
+from turnkeeper.workspace.checkpoints.history import with_permissions
+from turnkeeper.workspace.checkpoints.scope import Gaps, Permissions
+from turnkeeper.workspace.checkpoints.store import Checkpoint, Checkpoints
+from turnkeeper.workspace.objects import Change, Entry, compare, list_tree, missing_blobs
+from turnkeeper.workspace.paths import folders_of, is_among
+
+V = TypeVar("V")
+
+
+@dataclass
+class Effects:
+    """What happened between two checkpoints."""
+
+    before: Gaps
+    after: Gaps
+    # In the tree, by path.
+    tracked: dict[str, Change]
+    # Those whose content is known on both sides.
+    changes: list[Change] = field(default_factory=list)
+    # Files that were known, and then outgrew the checkpoints. Each has no `new`.
+    outgrown: list[Change] = field(default_factory=list)
+    # What no checkpoint held, and was "deleted", "overwritten" or only "changed".
+    unrecoverable: dict[str, str] = field(default_factory=dict)
+    # What no checkpoint held before, and the tree has after.
+    appeared: list[str] = field(default_factory=list)
+
+    @property
+    def paths(self) -> set[str]:
+        changes = (*self.changes, *self.outgrown)
+        return {*(change.path for change in changes), *self.tracked, *self.unrecoverable}
+
+    def is_ignored(self, path: str) -> bool:
+        return path not in self.tracked and (path in self.before.stamps or path in self.after.stamps)
+
+
+def find_effects(store: Checkpoints, before: str, after: str) -> Effects:
+    gaps = store.gaps({before, after})
+    tracked = {change.path: change for change in compare(store.git, before, after)}
+    effects = Effects(gaps[before], gaps[after], tracked)
+    _drop_missing_blobs(store, effects)
+    old, new = effects.before, effects.after
+    unseen_before = old.unseen()
+    unseen_after = new.unseen()
+    stamped = {
+        path for path in old.stamps.keys() | new.stamps.keys() if old.stamps.get(path) != new.stamps.get(path)
+    }
+    for path in sorted(tracked.keys() | stamped):
+        change = tracked.get(path, Change(path, None, None))
+        change = Change(path, change.old or old.kept(path), change.new or new.kept(path))
+        change = with_permissions(change, old, new)
+        if change.old is None and is_among(path, unseen_before) and path not in old.absent:
+            if change.new and path in tracked:
+                effects.appeared.append(path)
+        elif change.new is None and (path in unseen_after or (new.regenerable is None and path in stamped)):
+            if change.old:
+                effects.outgrown.append(change)
+        elif (change.old, change.old_permissions) != (change.new, change.new_permissions):
+            effects.changes.append(change)
+    effects.changes += _mode_changes(store, before, effects)
+    effects.unrecoverable = _unrecoverable(effects, unseen_after)
+    return effects
+
+
+def _drop_missing_blobs(store: Checkpoints, effects: Effects) -> None:
+    """Ignored files stay on their machine when a session moves."""
+    sides = (effects.before.stamps, effects.after.stamps)
+    blobs = [{stamp.blob for stamp in stamps.values() if stamp.blob} for stamps in sides]
+    missing = missing_blobs(store.git, blobs[0] ^ blobs[1])
+    for stamps in sides:
+        for path in [path for path, stamp in stamps.items() if stamp.blob in missing]:
+            stamps[path] = msgspec.structs.replace(stamps[path], blob=None)
+
+
+def _mode_changes(store: Checkpoints, before: str, effects: Effects) -> list[Change]:
+    """The files of the tree in which nothing but the permissions changed."""
+    old, new = effects.before.permissions, effects.after.permissions
+    if old is None or new is None:
+        return []
+    differing = {path for path, _ in old.unusual.items() ^ new.unusual.items() if not path.endswith("/")}
+    paths = differing - effects.tracked.keys()
+    entries = list_tree(store.git, before) if paths else {}
+    same = (Change(path, entries[path], entries[path]) for path in sorted(paths & entries.keys()))
+    changes = (with_permissions(change, effects.before, effects.after) for change in same)
+    return [change for change in changes if change.old_permissions != change.new_permissions]
+
+
+def _unrecoverable(effects: Effects, unseen_after: set[str]) -> dict[str, str]:
+    after = effects.after
+    present = {
+        *after.stamps,
+        *after.ignored,
+        *(path for path, change in effects.tracked.items() if change.new),
+    }
+    present |= {folder for path in present for folder in folders_of(path)}
+    found = {}
+    for path, old in effects.before.stamps.items():
+        new = after.stamps.get(path)
+        if old.blob:
+            continue
+        if path not in present and not is_among(path, unseen_after):
+            found[path] = "deleted"
+        elif new and old.differs_from(new):
+            found[path] = "changed" if path.endswith("/") or new.size > old.size else "overwritten"
+        elif new is None and path.endswith("/"):
+            found[path] = "changed"
+    return found
+
+
+def leave_out(
+    store: Checkpoints,
+    effects: Effects,
+    taken: Checkpoint,
+    foreign: Iterable[str],
+    written: Mapping[str, Entry | None] = {},
+    skipped: Mapping[str, str] = {},
+) -> str:
+    """Return a commit like `taken`, without the changes that someone else made to the `foreign` paths.
+
+    Such a path is as it was before the step, unless `written` says what the step itself left there.
+    """
+    foreign = set(foreign)
+    if not foreign:
+        return taken.commit
+    before, after = effects.before, taken.gaps
+    entries = {path: change.old for path, change in effects.tracked.items() if path in foreign}
+    entries |= {path: entry for path, entry in written.items() if path in entries}
+    permissions = after.permissions
+    if before.permissions and permissions:
+        unusual = _as_before(before.permissions.unusual, permissions.unusual, foreign)
+        permissions = Permissions(permissions.usual, unusual)
+    gaps = msgspec.structs.replace(
+        after,
+        skipped={**_as_before(before.skipped, after.skipped, foreign), **skipped},
+        stamps=_as_before(before.stamps, after.stamps, foreign),
+        permissions=permissions,
+    )
+    return store.revise(taken, entries, gaps)
+
+
+def _as_before(before: Mapping[str, V], after: Mapping[str, V], paths: set[str]) -> dict[str, V]:
+    kept = {path: value for path, value in after.items() if path not in paths}
+    return kept | {path: value for path, value in before.items() if path in paths}
+
+
+def end_turn(store: Checkpoints, before: str, taken: Checkpoint, stopped_at: float) -> str:
+    """Return the commit for the end of a turn whose agent stopped some time before `taken`.
+
+    A file that changed after that is the user's. Nothing says when a file was deleted, so that counts as
+    the agent's doing: undoing it takes nothing from anyone.
+    """
+    effects = find_effects(store, before, taken.commit)
+    later = [path for path in effects.paths if _changed_after(f"{store.scope.root}/{path}", stopped_at)]
+    reason = "changed after the agent had stopped, so taken to be yours"
+    return leave_out(store, effects, taken, later, skipped=dict.fromkeys(later, reason))
+
+
+def _changed_after(path: str, time: float) -> bool:
+    try:
+        return not os.path.isdir(path) and os.lstat(path).st_ctime > time
+    except OSError:
+        return False

@@ -1,0 +1,1 @@
+"""A session's own clone of a remote repository."""

@@ -1,0 +1,20 @@
+"""Paths within a repository, as git lists them: relative to its top, with `/` after a folder."""
+
+from collections.abc import Container, Iterator
+from pathlib import Path
+
+
+def folders_of(path: str) -> Iterator[str]:
+    """`a/` and `a/b/` for `a/b/c`."""
+    end = 0
+    while end := path.find("/", end) + 1:
+        yield path[:end]
+
+
+def is_among(path: str, names: Container[str]) -> bool:
+    """As in git's listings, a folder's name ends in a slash and stands for all that it holds."""
+    return path in names or any(folder in names for folder in folders_of(path))
+
+
+def prefix_of(folder: Path, root: Path) -> str:
+    return "" if folder == root else f"{folder.relative_to(root).as_posix()}/"

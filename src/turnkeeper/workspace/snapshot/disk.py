@@ -1,0 +1,101 @@
+"""Reads and writes the files of a work tree without following a link, wherever in a path it is."""
+
+import contextlib
+import errno
+import hashlib
+import io
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from turnkeeper.workspace.snapshot.blobs import CHUNK
+from turnkeeper.workspace.snapshot.state import MAX_PATH, WorkFile, native, parents
+
+# The mode of a file until it is whole.
+_HALF_WRITTEN = 0o400
+
+
+@contextlib.contextmanager
+def _parent(root: Path, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+    """The open folder that holds a path, and the name in it."""
+    *folders, name = native(path).split("/")
+    descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for folder in folders:
+            if create:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(folder, dir_fd=descriptor)
+            outer = descriptor
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=outer)
+            os.close(outer)
+        yield descriptor, name
+    finally:
+        os.close(descriptor)
+
+
+def look(root: Path, path: str) -> os.stat_result | None:
+    try:
+        with _parent(root, path) as (folder, name):
+            return os.lstat(name, dir_fd=folder)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG):
+            return None
+        raise
+
+
+def read_file(root: Path, path: str, keep: Callable[[IO[bytes]], str]) -> WorkFile:
+    """`keep` is given the content, and names it. A folder, a socket or the like counts as absent."""
+    found = look(root, path)
+    if found is None or not (stat.S_ISLNK(found.st_mode) or stat.S_ISREG(found.st_mode)):
+        return WorkFile(path)
+    with _parent(root, path) as (folder, name):
+        if stat.S_ISLNK(found.st_mode):
+            return WorkFile(path, keep(io.BytesIO(os.readlink(os.fsencode(name), dir_fd=folder))), link=True)
+        with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+            return WorkFile(path, keep(file), mode=found.st_mode & 0o777)
+
+
+def _sha256(content: Any) -> str:
+    return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def is_there(root: Path, file: WorkFile) -> bool:
+    return read_file(root, file.path, _sha256) == msgspec.structs.replace(file, intent_to_add=False)
+
+
+def is_half_written(root: Path, path: str, source: Path) -> bool:
+    """Whether `write_file` was stopped there, so that the file holds nothing but the start of `source`."""
+    found = look(root, path)
+    if found is None or found.st_mode != stat.S_IFREG | _HALF_WRITTEN:
+        return False
+    with (root / native(path)).open("rb") as part, source.open("rb") as whole:
+        return all(piece == whole.read(len(piece)) for piece in iter(lambda: part.read(CHUNK), b""))
+
+
+def write_file(root: Path, file: WorkFile, content: IO[bytes]) -> None:
+    """Where nothing is."""
+    with _parent(root, file.path, create=True) as (folder, name):
+        if file.link:
+            os.symlink(content.read(MAX_PATH), name, dir_fd=folder)
+            return
+        descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, _HALF_WRITTEN, dir_fd=folder)
+        with open(descriptor, "wb") as target:
+            shutil.copyfileobj(content, target)
+            target.flush()
+            os.fchmod(target.fileno(), file.mode)
+
+
+def remove_file(root: Path, path: str) -> None:
+    """As git does, with the folders that this leaves empty. A folder in its place goes only if empty."""
+    found = look(root, path)
+    if found and not stat.S_ISDIR(found.st_mode):
+        with _parent(root, path) as (folder, name):
+            os.unlink(name, dir_fd=folder)
+    for emptied in (path, *reversed(parents(path))) if found else ():
+        with contextlib.suppress(OSError), _parent(root, emptied) as (folder, name):
+            os.rmdir(name, dir_fd=folder)

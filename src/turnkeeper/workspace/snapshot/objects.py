@@ -1,0 +1,118 @@
+"""Git's objects in bulk, as streams."""
+
+import hashlib
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import IO
+
+from turnkeeper.workspace.git import Git
+from turnkeeper.workspace.snapshot.blobs import CHUNK
+
+_OFFSET_DELTA, _NAMED_DELTA = 6, 7
+
+
+def as_lines(words: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{word}\n" for word in words))
+
+
+@contextmanager
+def streamed(git: Git, *arguments: str, input: bytes = b"") -> Iterator[IO[bytes]]:
+    """What a command prints. Read it to its end, or raise: git then ends on the closed pipe."""
+    reading, writing = os.pipe()
+
+    def run() -> None:
+        with open(writing, "wb") as output:
+            git.run(*arguments, input=input, output=output)
+
+    with ThreadPoolExecutor(1) as thread, open(reading, "rb") as stream:
+        running = thread.submit(run)
+        yield stream
+        running.result()
+
+
+def read_objects(git: Git, ids: Iterable[str]) -> Iterator[tuple[str, str, bytes]]:
+    """Each object's content, in pieces, with its id and its kind."""
+    with streamed(git, "cat-file", "--batch", input=as_lines(ids)) as stream:
+        while header := stream.readline():
+            id, kind, size = header.decode().split()
+            for left in range(int(size), 0, -CHUNK):
+                yield id, kind, stream.read(min(left, CHUNK))
+            stream.read(1)
+
+
+def unpacked_size(pack: IO[bytes], object_format: str, limit: int) -> int:
+    """Of all objects in a pack, or some number above `limit`. Raises ValueError if it is no pack.
+
+    Git has no such limit: it would build whatever a few bytes of delta describe.
+    """
+    reader, total = _PackReader(pack), 0
+    header = reader.take(12)
+    if not header.startswith(b"PACK"):
+        raise ValueError("it is not a git pack")
+    for _ in range(int.from_bytes(header[8:])):
+        first, *rest = reader.number()
+        kind, size = first >> 4 & 7, first & 15 | _little_endian(rest) << 4
+        if total + size > limit:
+            return total + size
+        if kind == _OFFSET_DELTA:
+            reader.number()
+        elif kind == _NAMED_DELTA:
+            reader.take(hashlib.new(object_format).digest_size)
+        beginning = reader.inflate(size)
+        if kind in (_OFFSET_DELTA, _NAMED_DELTA):
+            # A delta opens with the size of its base, then of its result.
+            beginning = beginning[len(_number_in(beginning)) :]
+            size = max(size, _little_endian(_number_in(beginning)))
+        total += size
+    return total
+
+
+def _number_in(data: bytes) -> bytes:
+    """A number of variable length: each byte but its last has the top bit set."""
+    for index, byte in enumerate(data):
+        if byte < 0x80:
+            return data[: index + 1]
+    raise ValueError("a number in the pack does not end")
+
+
+def _little_endian(digits: Iterable[int]) -> int:
+    return sum((digit & 0x7F) << 7 * place for place, digit in enumerate(digits))
+
+
+class _PackReader:
+    _NUMBER_BYTES = 10
+    # Small, because what an object leaves over of it is copied.
+    _READ = 1 << 14
+
+    def __init__(self, pack: IO[bytes]) -> None:
+        self._pack, self._ahead = pack, b""
+
+    def _peek(self, size: int) -> bytes:
+        if len(self._ahead) < size:
+            self._ahead += self._pack.read(self._READ)
+        if len(self._ahead) < size:
+            raise ValueError("the pack is cut short")
+        return self._ahead[:size]
+
+    def take(self, size: int) -> bytes:
+        taken = self._peek(size)
+        self._ahead = self._ahead[size:]
+        return taken
+
+    def number(self) -> bytes:
+        return self.take(len(_number_in(self._peek(self._NUMBER_BYTES))))
+
+    def inflate(self, size: int) -> bytes:
+        """Pass over an object's data, and return how it begins."""
+        inflater, beginning = zlib.decompressobj(), b""
+        while not inflater.eof:
+            self._peek(1)
+            piece = inflater.decompress(self._ahead, CHUNK)
+            self._ahead = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            beginning += piece[: 2 * self._NUMBER_BYTES - len(beginning)]
+            if (size := size - len(piece)) < 0:
+                raise ValueError("an object in the pack is larger than it says")
+        return beginning

@@ -1,0 +1,1 @@
+"""A session's own linked worktree of the user's repository."""

@@ -1,0 +1,99 @@
+"""Merges what has changed in a worktree, committed or not, into the files of the user's checkout."""
+
+from dataclasses import dataclass
+
+from turnkeeper.api.changes import FileChange, Skipped
+from turnkeeper.workspace.checkpoints.history import changes_during
+from turnkeeper.workspace.checkpoints.store import Mark
+from turnkeeper.workspace.committed import committed_blobs
+from turnkeeper.workspace.git import Git
+from turnkeeper.workspace.merging import Merge, conflict, describe, until_undisturbed
+from turnkeeper.workspace.objects import Change, list_tree
+from turnkeeper.workspace.snapshot.state import native
+from turnkeeper.workspace.snapshot.status import IGNORED, read_index, read_status
+from turnkeeper.workspace.trash.entries import Cause, Record, Trash
+from turnkeeper.workspace.trash.rewriting import Rewriter
+from turnkeeper.workspace.worktrees.drafts import Drafts
+from turnkeeper.workspace.worktrees.worktree import APPLIED, COPIED, ORIGIN, Worktree
+
+_HOW_TO_GO_ON = (
+    "No file was changed. If you want that, commit, delete or revert those files in your checkout first; "
+    "if not, have the session put them back."
+)
+
+
+@dataclass(frozen=True)
+class Applied:
+    files: list[FileChange]
+    skipped: list[Skipped]
+    trashed: Record | None = None
+
+
+def apply(worktree: Worktree, trash: Trash, cause: Cause, *, everything: bool, dry_run: bool) -> Applied:
+    """Apply what is new since the last time, or with `everything`, all of the session's work."""
+    store = worktree.checkpoints
+    with store.held():
+        now = store.take()
+        since = (None if everything else store.point(APPLIED)) or store.point(ORIGIN) or now.commit
+        changes = changes_during(store, [(since, now.commit)])
+
+        def plan_and_write() -> Applied:
+            merge = Merge.plan(store.git, changes.files, worktree.checkout)
+            affected = {*merge.conflicts, *(edit.path for edit in merge.edits)}
+            if discarded := _discarded_drafts(worktree, changes.files, affected):
+                what = f"It would discard your uncommitted work in {worktree.checkout}, or conflicts with it"
+                raise conflict(what, list({*discarded, *merge.conflicts}), _HOW_TO_GO_ON)
+            merge.require_clean()
+            if dry_run or not merge.edits:
+                return Applied(describe(merge.edits), changes.skipped)
+            committed = committed_blobs(Git(worktree.checkout), "HEAD")
+            rewriter = Rewriter(trash, cause, worktree.checkout, committed, keep=worktree.plan.prefix)
+            trashed = merge.write(rewriter, now.gaps.folder_permissions)
+            return Applied(describe(merge.edits), changes.skipped, trashed)
+
+        applied = until_undisturbed(plan_and_write)
+        if not dry_run:
+            store.mark(Mark(APPLIED, "at", now.commit))
+    return applied
+
+
+def _discarded_drafts(worktree: Worktree, changes: list[Change], affected: set[str]) -> list[str]:
+    """The user's uncommitted work that the worktree began with, and that these changes drop.
+
+    An agent that cleans up with `git clean`, `git checkout` or `git stash` does not mean it for the user.
+    """
+    store = worktree.checkpoints
+    copied = store.point(COPIED)
+    if not affected or copied is None:
+        return []
+    users = worktree.shared_git
+    bases, drafts = list_tree(users, worktree.inherited_base), list_tree(store.git, copied)
+    renamed = {change.new.blob for change in changes if change.new and change.old is None}
+    suspects = [
+        change
+        for change in changes
+        if change.path in affected
+        and drafts.get(change.path) != bases.get(change.path)
+        and not (change.new is None and change.old and change.old.blob in renamed)
+    ]
+    uncommitted = _uncommitted(Git(worktree.checkout)) if suspects else set()
+    suspects = [change for change in suspects if change.path in uncommitted]
+    versions = [entry for change in suspects for entry in (drafts.get(change.path), change.old, change.new)]
+    with Drafts.read(store.git, users, (bases.get(change.path) for change in suspects), versions) as texts:
+
+        def is_newly_discarded(change: Change) -> bool:
+            base, draft = bases.get(change.path), drafts.get(change.path)
+            return texts.is_discarded(base, draft, change.new) and not texts.is_discarded(
+                base, draft, change.old
+            )
+
+        return [change.path for change in suspects if is_newly_discarded(change)]
+
+
+def _uncommitted(git: Git) -> set[str]:
+    """With the files that git has been told not to look at."""
+    unwatched = (path for path, indexed in read_index(git).items() if indexed.unwatched)
+    changed = (
+        entry.path for entry in read_status(git) if entry.code != IGNORED or not entry.path.endswith("/")
+    )
+    return set(map(native, (*unwatched, *changed)))

@@ -1,0 +1,1 @@
+from store.conftest import on_postgres, postgres, settings  # noqa: F401

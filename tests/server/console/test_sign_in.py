@@ -1,0 +1,110 @@
+import asyncio
+import json
+import time
+
+import httpx2
+import pytest
+from playwright.sync_api import expect
+from server.console.browsing import PATIENCE_MS, go, link, signed_in
+from server.console.seeding import with_storage
+from support import refused
+
+from turnkeeper.client import Client
+from turnkeeper.server.routes.console_pages import PAGES
+from turnkeeper.store import sign_ins
+
+pytestmark = pytest.mark.xdist_group("sign-in")
+
+SECRET = "localStorage.getItem('turnkeeper.secret.v1')"
+
+
+def test_a_link_signs_one_browser_in_without_a_cookie_until_it_signs_out(
+    rig, client, session, browser, profile
+):
+    printed = rig.cli("ui", "work", "--print-url").stdout.strip()
+    with httpx2.Client(base_url=client.endpoint.url, trust_env=False) as anyone:
+        assert anyone.get(printed).status_code == 200, "a preview of the link does not spend it"
+        page = profile.new_page()
+        page.goto(printed)
+        expect(page.get_by_role("heading", name="work")).to_be_visible()
+        assert (page.url, profile.cookies()) == (f"{client.endpoint.url}/sessions/{session}", [])
+        secret = page.evaluate(SECRET)
+        assert secret != client.endpoint.token
+
+        with browser.new_context() as other:
+            other.set_default_timeout(PATIENCE_MS)
+            stranger = other.new_page()
+            stranger.goto(printed)
+            expect(stranger.locator("#dead-end")).to_contain_text("has been used")
+            stranger.goto(page.url)
+            expect(stranger.locator("#dead-end")).to_contain_text("Run turnkeeper ui")
+
+        for path in PAGES:
+            frame = anyone.get(path.format(session="work", turn="any"))
+            assert "default-src 'none'" in frame.headers["content-security-policy"]
+            assert frame.text == anyone.get(path.format(session="absent", turn="any")).text
+        assert anyone.get("/v1/console/overview").status_code == 401
+        assert anyone.post("/sign-in", json={"code": "x" * 2000}).status_code == 413
+
+        page.get_by_role("button", name="Sign out").click()
+        page.wait_for_url(f"{client.endpoint.url}/")
+        expect(page.locator("#dead-end")).to_contain_text("not signed in")
+        assert anyone.get("/v1/sessions", headers={"Authorization": f"Bearer {secret}"}).status_code == 401
+
+    for elsewhere in ("//example.invalid", "/\\example.invalid", "/%09/example.invalid", "javascript:0"):
+        page.goto(f"{link(client)}&next={elsewhere}")
+        page.wait_for_url(f"{client.endpoint.url}/")
+    with refused("invalid_request"):
+        client.sign_in_link("//example.invalid")
+    assert "such as /health" in rig.cli("ui", "--next", "health").stderr
+
+    opener, opened = rig.root / "browser", rig.root / "opened"
+    opener.write_text(f'#!/bin/sh\necho "$1" > {opened}\necho Opening in an existing window.\n')
+    opener.chmod(0o755)
+    rig.env["BROWSER"] = str(opener)
+    answer = json.loads(rig.cli("ui", "--json").stdout)
+    assert answer["opened"] and opened.read_text().strip() == answer["url"]
+
+
+def test_a_member_s_browser_has_only_that_token_s_rights_and_loses_them_with_it(rig, client, profile):
+    session = client.create_session(rig.workspace).id
+    member = Client(
+        client.endpoint.url, client.create_token("guest", repositories=[str(rig.workspace)]).token
+    )
+    page = signed_in(profile, member)
+    expect(page.get_by_text("No sessions yet")).to_be_visible()
+    page.keyboard.press("n")
+    page.get_by_label("Repository").fill(str(rig.workspace))
+    page.get_by_label("Name").fill("mine")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="mine")).to_be_visible()
+    assert member.session("mine").source.repository == str(rig.workspace)
+    page.evaluate("window.neverReloaded = true")
+    other = signed_in(profile, member, "/health")
+    expect(other.locator("#dead-end")).to_contain_text("Only an admin")
+    expect(go(other, f"{client.endpoint.url}/sessions/{session}").locator("#dead-end")).to_contain_text(
+        "No such session"
+    )
+
+    client.revoke_token("guest")
+    expect(page.locator("#dead-end")).to_contain_text("its sign-in has ended")
+    assert page.evaluate("window.neverReloaded"), "signing in again leaves open tabs as they are"
+
+
+def test_a_code_is_traded_once_in_its_time_and_is_no_secret_itself(rig, monkeypatch):
+    async def check(database):
+        code, late = [await sign_ins.issue_code(database, "issuer") for _ in range(2)]
+        assert await sign_ins.acting_digest(database, code) != "issuer"
+        (secret,) = filter(
+            None, await asyncio.gather(*(sign_ins.trade_code(database, code) for _ in range(5)))
+        )
+        assert await sign_ins.trade_code(database, secret) is None
+
+        now = time.time()
+        monkeypatch.setattr(time, "time", lambda: now + sign_ins.CODE_SECONDS + 1)
+        assert await sign_ins.trade_code(database, late) is None
+        assert await sign_ins.acting_digest(database, secret) == "issuer"
+        monkeypatch.setattr(time, "time", lambda: now + sign_ins.SECRET_SECONDS + 1)
+        assert await sign_ins.acting_digest(database, secret) != "issuer"
+
+    with_storage(rig, lambda storage: check(storage.database))
