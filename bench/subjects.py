@@ -24,8 +24,8 @@ import psutil
 
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.codex.config import enforced_arguments
-from turnkeeper.codex.db_templates import give_blanks
-from turnkeeper.codex.skill_watch import environments, quieten
+from turnkeeper.codex.db_templates import copy_templates
+from turnkeeper.codex.skill_watch import disable_skill_watch, environments
 from turnkeeper.testing import Rig
 
 CODEX = str(find_codex(None))
@@ -118,8 +118,8 @@ class Floor:
     def __init__(self, rig: Rig, *, tuned: bool = False, hiding: bool = False) -> None:
         self._tuned, self._hiding, environment = tuned, hiding, private_environment(rig)
         if tuned:
-            give_blanks(rig.data / "homes", Path(CODEX), Path(environment["CODEX_HOME"]))
-            quieten(Path(environment["CODEX_HOME"]), Path(CODEX))
+            copy_templates(rig.data / "homes", Path(CODEX), Path(environment["CODEX_HOME"]))
+            disable_skill_watch(Path(environment["CODEX_HOME"]), Path(CODEX))
         profile = f'permissions.hiding={{extends=":workspace",filesystem={{"{rig.data}"="deny"}}}}'
         self.process = subprocess.Popen(
             [CODEX, "app-server", *enforced_arguments(), "-c", profile],

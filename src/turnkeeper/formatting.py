@@ -14,22 +14,22 @@ _ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _WIDE_GRANTS = {"network": "the network", "escalated": "write anywhere"}
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def without_colour(text: str) -> str:
+def strip_colour(text: str) -> str:
     return _COLOUR.sub("", text)
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
 
 
-def shown_command(command: str) -> str:
+def unwrap_shell(command: str) -> str:
     """Without the `/bin/bash -c` that Codex puts round it."""
     try:
         words = shlex.split(command) if len(command) < 10_000 else []
@@ -62,27 +62,27 @@ def fields_of(approval: Approval) -> dict[str, dict[str, Any]]:
     }
 
 
-def granted(grants: dict[str, Any]) -> list[str]:
+def describe_grants(grants: dict[str, Any]) -> list[str]:
     """What approving gives, in words."""
     paths = [f"{access} {path}" for access in ("read", "write") for path in grants.get(access, ())]
     return paths + [words for name, words in _WIDE_GRANTS.items() if grants.get(name)]
 
 
-def size_text(size: int) -> str:
+def format_size(size: int) -> str:
     for shift, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
         if size >= 1 << shift:
             return f"{size / (1 << shift):.1f} {unit}"
     return f"{size} B"
 
 
-def listed(names: list[str], limit: int = 10) -> str:
+def join_names(names: list[str], limit: int = 10) -> str:
     """Names for a sentence."""
     return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
 
 
-def described(skipped: list[Skipped]) -> str:
-    return listed([f"{item.path} ({item.reason})" for item in skipped])
+def describe_skipped(skipped: list[Skipped]) -> str:
+    return join_names([f"{item.path} ({item.reason})" for item in skipped])
 
 
-def counted(number: int, noun: str) -> str:
+def pluralize(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from turnkeeper.api.auth import is_named
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Seconds
-from turnkeeper.api.patterns import in_words, matching
+from turnkeeper.api.patterns import explain_validation_error, matching
 
 Count = Annotated[int, Meta(ge=0)]
 TOPIC_PATTERN = r"^(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}\Z"
@@ -170,5 +170,5 @@ def load_settings(environ: Mapping[str, str] = os.environ, **overrides: Any) -> 
     try:
         return msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:
-        detail = f"{path} or a TURNKEEPER_* variable: {in_words(error)}"
+        detail = f"{path} or a TURNKEEPER_* variable: {explain_validation_error(error)}"
         raise TurnkeeperError.of("settings_invalid", detail) from error

@@ -8,7 +8,7 @@ from support import ROOT, refused
 
 from turnkeeper.actions import routing
 from turnkeeper.actions.declaration import Parameter
-from turnkeeper.actions.library import find, granted, read_file
+from turnkeeper.actions.library import find, load_granted_actions, read_file
 from turnkeeper.actions.phrases import Phrase, sentence
 from turnkeeper.settings import Settings
 
@@ -28,7 +28,7 @@ COMMANDS = {
 
 
 def commands(message, actions=LAB):
-    routed = routing.matched(actions, message)
+    routed = routing.match_actions(actions, message)
     return routed and [(command.action, command.parameters) for command in routed.commands]
 
 
@@ -99,13 +99,13 @@ def test_an_unclear_message_is_told_what_is_missing():
     "message", ["ＳＳＨ to\nbox-a", "bypass the lab API", "绕过 API 直接写 DO1", "cat /dev/ttyUSB0"]
 )
 def test_a_way_round_the_api_is_blocked(message):
-    assert routing.blocked(LAB, message).code == "security_blocked"
-    assert routing.blocked(LAB, "document the API, and our ssh set-up") is None
+    assert routing.find_forbidden(LAB, message).code == "security_blocked"
+    assert routing.find_forbidden(LAB, "document the API, and our ssh set-up") is None
 
 
 def test_a_long_run_of_combining_marks_is_searched_to_its_end():
     message = "a" + "\u0301" * 100_000 + "\u0316" * 100_000 + " bypass the API"
-    assert routing.blocked(LAB, message).code == "security_blocked"
+    assert routing.find_forbidden(LAB, message).code == "security_blocked"
 
 
 def test_a_message_is_refused_whole_if_any_command_is_invalid_or_ambiguous(tmp_path):
@@ -117,7 +117,7 @@ def test_a_message_is_refused_whole_if_any_command_is_invalid_or_ambiguous(tmp_p
         (shop + twin, "ring the bell", "action_unclear"),
         (shop, ", then ".join(["ring the bell"] * 17), "action_unclear"),
     ]:
-        routed = routing.matched(actions, message)
+        routed = routing.match_actions(actions, message)
         assert (routed.commands, routed.refusal.code) == ([], code)
 
 
@@ -125,7 +125,7 @@ def test_grants_name_files_or_single_actions(tmp_path):
     settings = Settings(home=tmp_path)
     declare(tmp_path)
     declare(tmp_path, "\ufeff" + SHOP.replace("\n", "\r\n"), name="twin")
-    actions = granted(settings, ["twin.ring", "shop", "shop.count"])
+    actions = load_granted_actions(settings, ["twin.ring", "shop", "shop.count"])
     assert [action.name for action in actions] == ["twin.ring", "shop.stock", "shop.count", "shop.ring"]
     assert find(actions, "count").name == "shop.count"
     for name in ("ring", "twin.count"):
@@ -133,11 +133,11 @@ def test_grants_name_files_or_single_actions(tmp_path):
             find(actions, name)
     for grant in ("nope", "shop.nope", "shop.", "shop.toml", "../actions/shop", ""):
         with refused("action_not_found"):
-            granted(settings, [grant])
+            load_granted_actions(settings, [grant])
     for name in ("my-shop", "my_shop"):
         declare(tmp_path, name=name)
     with refused("actions_invalid"):
-        granted(settings, ["my-shop.ring", "my_shop.ring"])
+        load_granted_actions(settings, ["my-shop.ring", "my_shop.ring"])
 
 
 @pytest.mark.parametrize(

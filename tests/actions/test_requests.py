@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import refused
 
-from turnkeeper.actions.environment import variables
+from turnkeeper.actions.environment import read_variables
 from turnkeeper.actions.library import read_file
 from turnkeeper.actions.outcomes import judge
 from turnkeeper.actions.request import prepare, send
@@ -130,7 +130,7 @@ def test_the_servers_credential_goes_only_to_the_servers_address(shop, monkeypat
     servers = {"SHOP_URL": "http://127.0.0.1/servers", "SHOP_TOKEN": TOKEN}
     for name, value in servers.items():
         monkeypatch.setenv(name, value)
-    found = partial(variables, Settings(home=tmp_path), shop["shop.count"].service)
+    found = partial(read_variables, Settings(home=tmp_path), shop["shop.count"].service)
     assert found(None) == found({}) == servers
     assert found({"SHOP_TOKEN": "rotated"}) == servers | {"SHOP_TOKEN": "rotated"}
     assert found({"SHOP_URL": "http://127.0.0.1/callers"}) == {"SHOP_URL": "http://127.0.0.1/callers"}

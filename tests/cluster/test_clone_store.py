@@ -13,7 +13,7 @@ from workspace.trees import sh
 
 from turnkeeper.cluster import copies, snapshots
 from turnkeeper.cluster.clone_store import SharedCloneStore
-from turnkeeper.cluster.snapshots import Saves
+from turnkeeper.cluster.snapshots import SnapshotStore
 from turnkeeper.journal.state import State
 from turnkeeper.redaction import Redactor
 from turnkeeper.runtime.clone_store import Clone
@@ -31,16 +31,16 @@ class Machine:
     def __init__(self, rig, store, name):
         self.rig, self.store = rig, store
         settings = msgspec.structs.replace(store.settings, home=rig.root / name)
-        self.shelf = SharedCloneStore(settings, store.database, Saves(Cipher("a key")))
+        self.clones = SharedCloneStore(settings, store.database, SnapshotStore(Cipher("a key")))
         self.clone = Clone.of(settings, "ses_1", Remotes(settings.home).resolve(str(rig.workspace), None))
         self.files, self.rollout = self.clone.workspace, self.clone.folder / "rollouts" / "thread.jsonl"
 
     async def fetch(self, changing=False):
-        async with self.shelf.opened(await self.store.queries.session("ses_1"), changing=changing) as anew:
+        async with self.clones.opened(await self.store.queries.session("ses_1"), changing=changing) as anew:
             return anew
 
     async def save(self, state=None):
-        async with self.shelf.saving(self.clone.source, state or State("ses_1"), Redactor([SECRET])) as save:
+        async with self.clones.saving(self.clone.source, state or State("ses_1"), Redactor([SECRET])) as save:
             await self.store.journal.append("ses_1", lambda _: [], also=save.job)
         return save
 
@@ -165,4 +165,4 @@ async def test_work_that_a_save_cannot_hold_is_named_and_known_on_every_machine(
     unsaved = {"README.md", "library", ".env", "refs/tags/v1", "refs/heads/aside"}
 
     assert (await a.save()).left_out.keys() == unsaved
-    assert set(await b.shelf.list_left_out(await b.store.queries.session("ses_1"))) == unsaved
+    assert set(await b.clones.list_left_out(await b.store.queries.session("ses_1"))) == unsaved

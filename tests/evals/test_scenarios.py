@@ -84,7 +84,7 @@ def test_a_project_that_holds_its_scenarios_is_copied_without_them(tmp_path):
     folder = suite(tmp_path / "project", count='repository = ".."' + COUNT)
     (tmp_path / "project/main.py").touch()
 
-    (quarters := Quarters(tmp_path / "trial")).furnish(*load_suites([str(folder)]))
+    (quarters := Quarters(tmp_path / "trial")).configure_for_session(*load_suites([str(folder)]))
 
     assert sorted(path.name for path in quarters.workspace.iterdir()) == [".git", "main.py"]
 

@@ -70,7 +70,7 @@ def did(tool, observed=None, outcome="succeeded", effects=(), agent="main", **re
         (did("codex.shell", "\x1b[32m7 passed", command="pytest 7>&1"), True),
         (did("codex.shell", "\x1b[7mnone", command="pytest"), False),
         (did("codex.wait_agent", "The sub-agent says 7."), False),
-        (did("look", "There is no shelf 7.", "failed", shelf=7), False),
+        (did("look", "There is no shelf 7.", "failed", clones=7), False),
     ],
 )
 def test_a_right_answer_counts_only_if_a_tool_showed_it(entry, counts):

@@ -5,7 +5,7 @@ from turnkeeper.api.events import Event
 from turnkeeper.api.handoff import Change, Contents, NewHandoff
 from turnkeeper.handoff.authors import find_authors
 from turnkeeper.handoff.brief import write_brief
-from turnkeeper.handoff.summary import Account, runs_tests
+from turnkeeper.handoff.summary import SessionSummary, runs_tests
 from turnkeeper.workspace.snapshot.blobs import Blobs
 from turnkeeper.workspace.snapshot.capture import Capture
 from turnkeeper.workspace.snapshot.state import TreeState
@@ -13,7 +13,7 @@ from turnkeeper.workspace.snapshot.status import Entry
 
 
 def brief(*events, changes=(), **new):
-    account = Account()
+    account = SessionSummary()
     account.read(Event(seq, "s", turn, type, "", data) for seq, (turn, type, data) in enumerate(events))
     contents = Contents(
         **dict.fromkeys(("session", "branch", "head")),
@@ -99,7 +99,7 @@ def test_a_change_that_no_checkpoint_covers_has_no_known_author(tmp_path):
     found = Capture(tmp_path, TreeState(None, [], []), [Entry("file", "??")], [])
 
     def author(*events):
-        account = Account()
+        account = SessionSummary()
         account.read(Event(1, "s", "t", type, "", data) for type, data in events)
         return find_authors(found, Blobs(tmp_path / "blobs"), tmp_path, account)["file"]
 

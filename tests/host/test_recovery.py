@@ -16,7 +16,7 @@ from support import ROOT, codex_processes, eventually, history, homes, processes
 
 from turnkeeper.api.sessions import NewTurn, Runner
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import decided, sent
+from turnkeeper.journal.records import sent_record, to_record
 from turnkeeper.journal.state import State
 from turnkeeper.process.pipes import encode_frame
 from turnkeeper.runtime.context import open_storage
@@ -103,11 +103,11 @@ def test_a_send_that_a_crash_cut_reaches_the_model_exactly_once(rig, client, mod
     line = encode_frame({"id": "cut", "method": "turn/start", "params": params})
     runner = Runner("codex")
     records = [
-        decided(d.TurnAccepted("t", NewTurn(input="héllo"), runner)),
-        decided(d.TurnStarted("t", runner)),
+        to_record(d.TurnAccepted("t", NewTurn(input="héllo"), runner)),
+        to_record(d.TurnStarted("t", runner)),
     ]
     with open_storage(load_settings(rig.env)) as storage, storage.database.engine.begin() as connection:
-        commit(connection, lock_state(connection, session), [*records, sent(line)], time.time())
+        commit(connection, lock_state(connection, session), [*records, sent_record(line)], time.time())
     cut = {"nothing": b"", "half": line[:70], "all but the newline": line, "all": line + b"\n"}[written]
     (homes(rig)[0] / "stdin").write_bytes(cut)
 

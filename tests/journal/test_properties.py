@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from turnkeeper.journal.codex.stream_redaction import StreamRedactor
-from turnkeeper.journal.reducer import reduce
+from turnkeeper.journal.reducer.reduce import reduce
 from turnkeeper.journal.state import State
 from turnkeeper.process.pipes import Spool
 from turnkeeper.redaction import Redactor, error_excerpt

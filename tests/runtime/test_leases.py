@@ -12,7 +12,7 @@ from turnkeeper.cli import terminal_keeper
 from turnkeeper.journal import decisions as d
 from turnkeeper.runtime import leases
 from turnkeeper.runtime.context import Storage, open_storage
-from turnkeeper.runtime.leases import reserved
+from turnkeeper.runtime.leases import hold_session
 from turnkeeper.runtime.reading import wait_for_state
 from turnkeeper.settings import load_settings
 
@@ -54,7 +54,7 @@ async def holder(store, later=0):
 
 @in_a_loop
 async def test_a_lease_is_renewed_after_a_store_error(clustered):
-    async with reserved(clustered, "ses_1", "an undo") as taken:
+    async with hold_session(clustered, "ses_1", "an undo") as taken:
         fail_appends(clustered, 2)
         state = await wait_for_state(clustered, "ses_1", lambda state: state.records > taken.records, 30)
         assert state.reserved.until > taken.reserved.until
@@ -62,7 +62,7 @@ async def test_a_lease_is_renewed_after_a_store_error(clustered):
 
 @in_a_loop
 async def test_a_release_outlasts_store_errors(store):
-    async with reserved(store, "ses_1", "an undo"):
+    async with hold_session(store, "ses_1", "an undo"):
         fail_appends(store, 2)
     assert await holder(store) is None
 
@@ -71,14 +71,14 @@ async def test_a_release_outlasts_store_errors(store):
 async def test_a_lease_whose_taking_was_in_doubt_is_released(store):
     fail_appends(store, 1, after_committing=True)
     with refused("store_unavailable"):
-        async with reserved(store, "ses_1", "an undo"):
+        async with hold_session(store, "ses_1", "an undo"):
             pytest.fail("it ran without the lease")
     assert await holder(store) is None
 
 
 @in_a_loop
 async def test_a_release_leaves_the_next_holders_lease(store):
-    async with reserved(store, "ses_1", "an undo"):
+    async with hold_session(store, "ses_1", "an undo"):
         await store.journal.record("ses_1", d.Reserved("hold_next", "a fork", time.time() + 600))
     assert await holder(store) == "a fork"
 
@@ -87,7 +87,7 @@ async def test_a_release_leaves_the_next_holders_lease(store):
 @in_a_loop
 async def test_a_holder_that_was_overtaken_is_stopped(clustered, overtaken_by):
     with refused("session_busy"):
-        async with reserved(clustered, "ses_1", "an undo") as state:
+        async with hold_session(clustered, "ses_1", "an undo") as state:
             run_out = msgspec.structs.replace(state.reserved, until=0)
             since = {
                 "a holder": [d.Reserved("hold_next", "a fork", time.time() + 600)],
@@ -102,14 +102,14 @@ async def test_a_holder_that_cannot_renew_is_stopped(clustered, monkeypatch):
     monkeypatch.setattr(leases, "LEASE_SECONDS", 0.3)
     monkeypatch.setattr(leases, "RELEASE_SECONDS", 0)
     with refused("session_busy"):
-        async with reserved(clustered, "ses_1", "an undo"):
+        async with hold_session(clustered, "ses_1", "an undo"):
             fail_appends(clustered, 10**6)
             await asyncio.sleep(10)
 
 
 @in_a_loop
 async def test_on_one_machine_a_requests_lease_never_runs_out(store):
-    async with reserved(store, "ses_1", "an undo"):
+    async with hold_session(store, "ses_1", "an undo"):
         assert await holder(store, later=86400) == "an undo"
 
 

@@ -13,12 +13,12 @@ from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import NewSteer, NewTurn, Runner, Verdict
 from turnkeeper.client import TurnkeeperError
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import decided, received
+from turnkeeper.journal.records import received_record, to_record
 from turnkeeper.runners.codex.requests import answer_calls
 from turnkeeper.runtime.context import Runtime, open_storage
 from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.sessions import lifecycle, turns
-from turnkeeper.sessions.foreign_journal import at_rest
+from turnkeeper.sessions.foreign_journal import close_foreign_journal
 from turnkeeper.settings import Settings
 from turnkeeper.testing import Gate, say, shell, together
 
@@ -57,11 +57,11 @@ def rt(rig, monkeypatch):
 
 async def running(rt, rig):
     """A session with a secret, whose turn waits for an approval."""
-    await lifecycle.establish(rt, "ses_1", None, rig.workspace, Options(secrets={"S": SECRET}))
+    await lifecycle.store_session(rt, "ses_1", None, rig.workspace, Options(secrets={"S": SECRET}))
     await rt.journal.record(
         "ses_1", d.TurnAccepted("turn_1", NewTurn(input="go"), CODEX), d.TurnStarted("turn_1", CODEX)
     )
-    state = (await rt.journal.append("ses_1", lambda _: [received(json.dumps(ASKING).encode())])).state
+    state = (await rt.journal.append("ses_1", lambda _: [received_record(json.dumps(ASKING).encode())])).state
     (approval,) = state.codex.codex_calls
     await rt.journal.record("ses_1", d.PersonAsked(approval))
     return await rt.queries.session("ses_1"), approval
@@ -78,7 +78,7 @@ async def answer_sent_to_codex(rt):
     async def send(frame, journaled):
         frames.append(frame)
 
-    await answer_calls(SimpleNamespace(seat=await take_seat(rt), send=send))
+    await answer_calls(SimpleNamespace(writer=await take_seat(rt), send=send))
     (frame,) = frames
     return frame["result"]["decision"]
 
@@ -148,12 +148,14 @@ def test_a_turn_whose_commit_was_in_doubt_keeps_its_prompt_only_if_it_was_stored
 
 def test_changes_made_at_once_all_apply_and_leave_only_the_values_in_use(rt, rig):
     async def scenario():
-        stale = await lifecycle.establish(rt, "ses_1", None, rig.workspace, Options(secrets={"S": SECRET}))
+        stale = await lifecycle.store_session(
+            rt, "ses_1", None, rig.workspace, Options(secrets={"S": SECRET})
+        )
         added = {f"S{number}": f"secret-number-{number}" for number in range(5)}
         await asyncio.gather(
             *(lifecycle.configure(rt, stale, {"secrets": {name: value}}) for name, value in added.items())
         )
-        assert (await rt.sealing.options(stale)).secrets == {"S": SECRET, **added}
+        assert (await rt.secret_store.options(stale)).secrets == {"S": SECRET, **added}
         assert len(vault(rig.data, "ses_1")) == 1
 
     asyncio.run(scenario())
@@ -161,15 +163,15 @@ def test_changes_made_at_once_all_apply_and_leave_only_the_values_in_use(rt, rig
 
 def test_a_turn_does_not_start_with_options_that_changed_since_it_was_admitted(rt, rig):
     async def scenario():
-        session = await lifecycle.establish(
+        session = await lifecycle.store_session(
             rt, "ses_1", None, rig.workspace, Options(permissions="read-only")
         )
         turn = await turns.submit(rt, session, NewTurn(input="go"))
-        seat = await take_seat(rt)
-        admitted = await seat.options_for(NewTurn(input="go"))
+        writer = await take_seat(rt)
+        admitted = await writer.options_for(NewTurn(input="go"))
         await lifecycle.configure(rt, session, {"permissions": "workspace-write"})
-        await seat.start(d.TurnStarted(turn.id, CODEX), admitted)
-        assert seat.state.turn is None
+        await writer.start(d.TurnStarted(turn.id, CODEX), admitted)
+        assert writer.state.turn is None
 
     asyncio.run(scenario())
 
@@ -178,7 +180,7 @@ def test_a_value_that_a_crash_left_unnamed_is_discarded(rt, rig):
     async def scenario():
         await running(rt, rig)
         before = vault(rig.data, "ses_1")
-        await rt.sealing.vault.put("ses_1", "sealed_0", b"{}")
+        await rt.secret_store.vault.put("ses_1", "sealed_0", b"{}")
         await take_seat(rt)
         assert vault(rig.data, "ses_1") == before
 
@@ -214,17 +216,17 @@ def test_values_under_the_last_releases_keys_still_apply(rt, rig):
             approval: {"decision": "approve", "by": "whole name"},
         }
         for key, value in old.items():
-            await rt.sealing.vault.put("ses_1", key, json.dumps(value).encode())
+            await rt.secret_store.vault.put("ses_1", key, json.dumps(value).encode())
 
         await lifecycle.configure(rt, await rt.queries.session("ses_1"), {"secrets": {"S": "new-secret"}})
-        seat = await take_seat(rt)
-        call = seat.state.codex.codex_calls[approval]
-        steer = await rt.sealing.unseal("ses_1", seat.turn.steer_key("steer_1"), NewTurn(input=""))
-        assert seat.options == Options(secrets={"S": "old-secret"})
-        assert "secret" not in seat.redactor.text("older-secret old-secret new-secret")
-        assert (await seat.accepted(seat.state.queue[0])).request.input == "whole prompt"
+        writer = await take_seat(rt)
+        call = writer.state.codex.codex_calls[approval]
+        steer = await rt.secret_store.unseal("ses_1", writer.turn.steer_key("steer_1"), NewTurn(input=""))
+        assert writer.options == Options(secrets={"S": "old-secret"})
+        assert "secret" not in writer.redactor.text("older-secret old-secret new-secret")
+        assert (await writer.accepted(writer.state.queue[0])).request.input == "whole prompt"
         assert steer.input == "whole steer"
-        assert (await rt.sealing.unseal("ses_1", call.verdict_key, call.verdict)).by == "whole name"
+        assert (await rt.secret_store.unseal("ses_1", call.verdict_key, call.verdict)).by == "whole name"
 
     asyncio.run(scenario())
 
@@ -242,8 +244,8 @@ def test_keys_in_an_inherited_journal_name_nothing(rt, rig):
             d.Configured(Options(), theirs, theirs),
             d.SteerAccepted(theirs, "x", otherwise=waiting, sealed_as=theirs),
         ]
-        past = await at_rest(lambda: [(1000.0, list(map(decided, history)))])
-        moved = await lifecycle.establish(rt, "ses_2", None, rig.workspace, Options(), past=past)
+        past = await close_foreign_journal(lambda: [(1000.0, list(map(to_record, history)))])
+        moved = await lifecycle.store_session(rt, "ses_2", None, rig.workspace, Options(), past=past)
         assert (moved.state.queue, moved.state.sealed_keys) == ([], set())
 
     asyncio.run(scenario())

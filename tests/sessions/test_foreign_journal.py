@@ -9,13 +9,13 @@ from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import NewTurn, Runner, Verdict
 from turnkeeper.codex.rollouts import place_rollout, redacted_lines
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import decided, received
-from turnkeeper.journal.reducer import reduce
+from turnkeeper.journal.records import received_record, to_record
+from turnkeeper.journal.reducer.reduce import reduce
 from turnkeeper.journal.state import Connection, State
 from turnkeeper.redaction import Redactor
 from turnkeeper.runtime.context import open_storage
-from turnkeeper.sessions.foreign_journal import at_rest, loose_ends
-from turnkeeper.sessions.lifecycle import establish
+from turnkeeper.sessions.foreign_journal import close_foreign_journal, find_closing_decisions
+from turnkeeper.sessions.lifecycle import store_session
 from turnkeeper.settings import Settings
 
 RUNNER = Runner("codex")
@@ -23,15 +23,18 @@ ASKING = {"id": 0, "method": "item/commandExecution/requestApproval", "params": 
 
 
 def accepted(turn_id):
-    return decided(d.TurnAccepted(turn_id, NewTurn(input="work"), RUNNER))
+    return to_record(d.TurnAccepted(turn_id, NewTurn(input="work"), RUNNER))
 
 
 EAGER = [
-    (1000.0, [decided(d.Configured(Options(permissions="full-access", allow=["sh"], metadata={"a": "b"})))]),
-    (1001.0, [decided(d.CodexStarted(d.CodexProcess("no-such-home", 2**30, 0, ""))), accepted("one")]),
-    (1002.0, [decided(d.TurnStarted("one", RUNNER)), received(json.dumps(ASKING).encode())]),
-    (1003.0, [decided(d.Answered("ap_5", Verdict(decision="approve", scope="session"))), accepted("two")]),
-    (1004.0, [decided(d.Reserved("someone", "ever", 1e11)), decided(d.Closed())]),
+    (
+        1000.0,
+        [to_record(d.Configured(Options(permissions="full-access", allow=["sh"], metadata={"a": "b"})))],
+    ),
+    (1001.0, [to_record(d.CodexStarted(d.CodexProcess("no-such-home", 2**30, 0, ""))), accepted("one")]),
+    (1002.0, [to_record(d.TurnStarted("one", RUNNER)), received_record(json.dumps(ASKING).encode())]),
+    (1003.0, [to_record(d.Answered("ap_5", Verdict(decision="approve", scope="session"))), accepted("two")]),
+    (1004.0, [to_record(d.Reserved("someone", "ever", 1e11)), to_record(d.Closed())]),
 ]
 
 
@@ -42,8 +45,8 @@ def test_an_inherited_journal_is_history_that_grants_nothing_and_replays_to_the_
     assert foreign.granted and foreign.queue and foreign.turn and foreign.codex.process
 
     async def scenario(rt):
-        session = await establish(
-            rt, "ses_1", "moved", tmp_path, Options(), past=await at_rest(lambda: EAGER)
+        session = await store_session(
+            rt, "ses_1", "moved", tmp_path, Options(), past=await close_foreign_journal(lambda: EAGER)
         )
         state = session.state
         assert (session.options, state.name, state.needs_host) == (Options(), "asleep", False)
@@ -69,9 +72,9 @@ def test_a_journal_that_fails_while_it_is_stored_leaves_no_session(tmp_path):
             raise OSError("the disk went away")
 
     async def scenario(rt):
-        past = await at_rest(failing_the_second_time)
+        past = await close_foreign_journal(failing_the_second_time)
         with pytest.raises(OSError, match="went away"):
-            await establish(rt, "ses_1", None, tmp_path, Options(), past=past)
+            await store_session(rt, "ses_1", None, tmp_path, Options(), past=past)
         assert await rt.queries.sessions() == []
 
     with open_storage(Settings(home=tmp_path / "data")) as rt:
@@ -87,14 +90,14 @@ def test_a_journal_that_fails_while_it_is_stored_leaves_no_session(tmp_path):
         (1.0, [b'={"decision":"Unheard"}']),
         (1.0, [accepted("twice"), accepted("twice")]),
         (1.0, [accepted("nul\0")]),
-        (1.0, [decided(d.Noted("turn.queued", {}, "posing"))]),
-        (1.0, [decided(d.Noted("turn.held", {}, "unknown"))]),
+        (1.0, [to_record(d.Noted("turn.queued", {}, "posing"))]),
+        (1.0, [to_record(d.Noted("turn.held", {}, "unknown"))]),
         (1.0, [accepted(f"turn{number}") for number in range(1001)]),
     ],
 )
 def test_a_journal_that_could_not_be_stored_is_refused_first(batch):
     with refused("invalid_request"):
-        loose_ends(lambda: [batch])
+        find_closing_decisions(lambda: [batch])
 
 
 @pytest.mark.parametrize("secret", ["8letters", 'a "quoted" sécret, and a long one'])

@@ -6,7 +6,7 @@ import functools
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import NewTurn, Runner
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import decided
+from turnkeeper.journal.records import to_record
 
 RUNNER = Runner("codex")
 
@@ -20,7 +20,7 @@ def in_a_loop(test):
 
 
 async def create(store, session_id, name=None, metadata=None, **more):
-    records = [decided(d.Configured(Options(metadata=metadata or {})))]
+    records = [to_record(d.Configured(Options(metadata=metadata or {})))]
     return await store.journal.create(session_id, records, name=name, workspace="/work", **more)
 
 

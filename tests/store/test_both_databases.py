@@ -14,7 +14,7 @@ import turnkeeper.store
 from turnkeeper.api.auth import Caller, NewToken
 from turnkeeper.api.sessions import Usage
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import decided, received
+from turnkeeper.journal.records import received_record, to_record
 from turnkeeper.runtime.context import open_storage
 from turnkeeper.store import tokens
 from turnkeeper.store.commits import Fenced, SpoolCursor
@@ -56,10 +56,10 @@ def test_a_database_from_a_newer_version_is_refused(settings, store):
 async def test_any_text_and_any_bytes_come_back_as_they_went_in(store):
     await create(store, "ses_1", "世界 %", {"key %": "'; --"})
     await store.journal.record("ses_1", accepted("turn_1", ODD))
-    await store.journal.append("ses_1", lambda _: [received(b"\xff\0 not JSON")])
+    await store.journal.append("ses_1", lambda _: [received_record(b"\xff\0 not JSON")])
 
     assert (await store.queries.turn("ses_1", "turn_1")).input == ODD
-    assert await store.journal.record_at("ses_1", 3) == received(b"\xff\0 not JSON")
+    assert await store.journal.record_at("ses_1", 3) == received_record(b"\xff\0 not JSON")
     assert [found.name for found in await store.queries.sessions(metadata={"key %": "'; --"})] == ["世界 %"]
     lookups = (
         store.queries.session("a\0b"),
@@ -117,7 +117,7 @@ async def test_a_new_host_starts_from_the_committed_offset_and_fences_the_last(s
 
     assert second.cursor == SpoolCursor(2**40, 7)
     with pytest.raises(Fenced):
-        await store.journal.append("ses_1", lambda _: [decided(accepted("turn_1"))], epoch=first.epoch)
+        await store.journal.append("ses_1", lambda _: [to_record(accepted("turn_1"))], epoch=first.epoch)
     with pytest.raises(Fenced):
         await store.journal.state("ses_1", first.epoch)
     assert (await other.journal.state("ses_1", second.epoch)).queue == []
@@ -165,6 +165,6 @@ async def test_removing_a_session_leaves_nothing_of_it_but_what_its_owner_spent(
     for table in metadata.sorted_tables:
         if "session_id" in table.c:
             assert await store.queries.rows(select(func.count()).select_from(table)) == [(0,)], table
-    assert [(token.sessions, token.model_tokens) for token in await tokens.listed(store.database)] == [
+    assert [(token.sessions, token.model_tokens) for token in await tokens.list_tokens(store.database)] == [
         (0, 42)
     ]

@@ -3,7 +3,7 @@ import asyncio
 from support import refused
 
 from turnkeeper.journal.decisions import notice
-from turnkeeper.journal.records import decided
+from turnkeeper.journal.records import to_record
 from turnkeeper.runtime.context import open_storage
 from turnkeeper.sessions.removal import erase_journal
 from turnkeeper.store.outbox import Outbox
@@ -14,7 +14,7 @@ def test_a_session_has_one_publisher_at_a_time_and_a_lapsed_one_moves_no_cursor(
         here, there = Outbox(storage.database), Outbox(other.database)
         names = [f"ses_{number}" for number in range(10)]
         for name in names:
-            await storage.journal.create(name, [decided(notice("a", "b"))] * 3, name=None, workspace="/")
+            await storage.journal.create(name, [to_record(notice("a", "b"))] * 3, name=None, workspace="/")
         assert await here.lease("crashed", -1, 10, ["ses_1"]) == {"ses_1": 0}
         mine, theirs = await asyncio.gather(here.lease("a", 600, 10), there.lease("b", 600, 10))
         assert sorted([*mine, *theirs]) == names

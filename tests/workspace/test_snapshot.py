@@ -15,7 +15,7 @@ from turnkeeper.workspace.snapshot.blobs import Blobs
 from turnkeeper.workspace.snapshot.capture import capture
 from turnkeeper.workspace.snapshot.objects import unpacked_size
 from turnkeeper.workspace.snapshot.restore import restore
-from turnkeeper.workspace.snapshot.state import TreeState, WorkFile, native, spelled
+from turnkeeper.workspace.snapshot.state import TreeState, WorkFile, decode_path, encode_path
 
 CONFLICT = """
     git switch -qc other; echo theirs > both; git rm -q edited; git commit -qam Theirs
@@ -274,7 +274,7 @@ def test_a_path_cannot_leave_the_work_tree_or_enter_a_git_folder(path):
 @given(st.lists(st.sampled_from([b"%", b"4", b"f", b"\xff", "é".encode(), b"\xc3"])).map(b"".join))
 def test_any_name_survives_its_spelling(raw):
     name = raw.decode(errors="surrogateescape")
-    assert native(spelled(name).encode().decode()) == name
+    assert decode_path(encode_path(name).encode().decode()) == name
 
 
 def test_a_submodule_keeps_its_staged_commit_and_its_contents_are_left_alone(tmp_path, blobs):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from turnkeeper.actions.declaration import Service
-from turnkeeper.actions.library import granted
+from turnkeeper.actions.library import load_granted_actions
 from turnkeeper.actions.templates import fits_header
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
@@ -17,7 +17,7 @@ def _names(service: Service) -> list[str]:
     return [service.base_url_env, *(credential.env for credential in service.credentials.values())]
 
 
-def variables(settings: Settings, service: Service, shell: Mapping[str, str] | None) -> dict[str, str]:
+def read_variables(settings: Settings, service: Service, shell: Mapping[str, str] | None) -> dict[str, str]:
     """The caller's, over the server's. An address of the caller's never gets the server's credentials."""
     # The environment of a server that a command started is only what some earlier shell had.
     shell_alone = shell is not None and (settings.background or shell.get(service.base_url_env))
@@ -25,13 +25,13 @@ def variables(settings: Settings, service: Service, shell: Mapping[str, str] | N
     return {name: source[name] for source in sources for name in _names(service) if source.get(name)}
 
 
-def missing(service: Service, found: Mapping[str, str]) -> list[str]:
+def find_missing_variables(service: Service, found: Mapping[str, str]) -> list[str]:
     needed = (credential.env for credential in service.credentials.values() if not credential.optional)
     return [name for name in (service.base_url_env, *needed) if name not in found]
 
 
 def require_configured(service: Service, found: Mapping[str, str]) -> None:
-    if absent := missing(service, found):
+    if absent := find_missing_variables(service, found):
         raise _not_configured(absent, "Not set")
     if not _is_base_url(found[service.base_url_env]):
         raise _not_configured([service.base_url_env], "Not an http or https URL with no user and no query")
@@ -55,7 +55,7 @@ def _is_base_url(text: str) -> bool:
 def shell_for_actions(settings: Settings, options: Options) -> dict[str, str]:
     """The part of the caller's shell that the session's actions need. Codex never gets it."""
     shell = options.shell or {}
-    services = [action.service for action in granted(settings, options.actions)]
+    services = [action.service for action in load_granted_actions(settings, options.actions)]
     return {name: shell[name] for service in services for name in _names(service) if name in shell}
 
 
@@ -64,7 +64,7 @@ def action_secrets(settings: Settings, options: Options) -> set[str]:
     for grant in options.actions:
         # A broken file stops its actions; it must not stop a steer or a clean-up.
         with contextlib.suppress(TurnkeeperError):
-            for action in granted(settings, [grant]):
-                values = variables(settings, action.service, options.shell)
+            for action in load_granted_actions(settings, [grant]):
+                values = read_variables(settings, action.service, options.shell)
                 found |= {value for name, value in values.items() if name != action.service.base_url_env}
     return found

@@ -15,7 +15,7 @@ from turnkeeper.actions.phrases import Phrase
 from turnkeeper.actions.templates import placeholders
 from turnkeeper.api.actions import answers_to
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.patterns import in_words
+from turnkeeper.api.patterns import explain_validation_error
 from turnkeeper.settings import Settings, read_toml
 
 MAX_FILE_BYTES = 1 << 20
@@ -57,7 +57,7 @@ def declared_files(settings: Settings) -> list[str]:
     return sorted(path.stem for path in settings.actions.glob("[!.]*.toml"))
 
 
-def granted(settings: Settings, grants: Iterable[str]) -> list[Action]:
+def load_granted_actions(settings: Settings, grants: Iterable[str]) -> list[Action]:
     """A grant is a file's name, or `FILE.ACTION`."""
     actions: dict[str, Action] = {}
     for grant in grants:
@@ -105,7 +105,7 @@ def read_file(path: Path) -> dict[str, Action]:
             raise ValueError(f"it is over {MAX_FILE_BYTES >> 20} MiB")
         return _compiled(path, (status.st_ino, status.st_size, status.st_mtime_ns))
     except (OSError, ValueError, RecursionError) as error:
-        raise TurnkeeperError.of("actions_invalid", f"{path}: {in_words(error)}") from error
+        raise TurnkeeperError.of("actions_invalid", f"{path}: {explain_validation_error(error)}") from error
 
 
 @lru_cache(maxsize=256)

@@ -20,7 +20,7 @@ def _searchable(message: str) -> str:
     return " ".join(folded(message).split())
 
 
-def blocked(actions: Sequence[Action], message: str) -> Problem | None:
+def find_forbidden(actions: Sequence[Action], message: str) -> Problem | None:
     text = _searchable(message) if actions else ""
     by_file = {action.name.partition(".")[0]: action.forbidden for action in actions}
     for file, patterns in by_file.items():
@@ -30,7 +30,7 @@ def blocked(actions: Sequence[Action], message: str) -> Problem | None:
     return None
 
 
-def matched(actions: Sequence[Action], message: str) -> Routed | None:
+def match_actions(actions: Sequence[Action], message: str) -> Routed | None:
     """None unless the whole message is a command, or commands joined by a declared `then`."""
     if not actions or len(message) > MAX_COMMAND_CHARACTERS:
         return None

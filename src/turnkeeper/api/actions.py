@@ -67,7 +67,7 @@ class ActionRecord(ActionCall, frozen=True, kw_only=True):
         return as_text({name: value for name, value in told.items() if value is not None})
 
     def for_person(self) -> str:
-        lines = [f"{spelled(self.action, self.parameters)}: {self.outcome.replace('_', ' ')}"]
+        lines = [f"{format_call(self.action, self.parameters)}: {self.outcome.replace('_', ' ')}"]
         facts = [("result", self.result), *self.evidence.items(), ("warning", self.warning)]
         return "\n".join(
             lines + [f"  {name}: {as_text(value)}" for name, value in facts if value is not None]
@@ -96,5 +96,5 @@ def as_text(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def spelled(action: str, parameters: Any) -> str:
+def format_call(action: str, parameters: Any) -> str:
     return f"{action} {as_text(parameters)}" if parameters else action

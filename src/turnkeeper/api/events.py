@@ -43,7 +43,7 @@ def in_feed(event: Event) -> bool:
     return event.type.startswith(("turn.", "approval."))
 
 
-def said(events: Iterable[Event], turn_id: str | None) -> str:
+def collect_reply_text(events: Iterable[Event], turn_id: str | None) -> str:
     """What the main agent has said in a turn, without the attempts that a retry replaced."""
     messages: dict[str, list[str]] = {}
     replaced = None

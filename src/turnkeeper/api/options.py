@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.patterns import in_words, matching
+from turnkeeper.api.patterns import explain_validation_error, matching
 
 Permissions = Literal["read-only", "workspace-write", "full-access"]
 Seconds = Annotated[float, Meta(gt=0)]
@@ -86,7 +86,7 @@ def option_fields(source: Options) -> dict[str, Any]:
     return {name: getattr(source, name) for name in Options.__struct_fields__}
 
 
-def changed(options: Options, changes: Mapping[str, Any]) -> Options:
+def merge_options(options: Options, changes: Mapping[str, Any]) -> Options:
     """A named option is replaced, except that tables are changed key by key, and null removes a key."""
     fields = option_fields(options)
     for name, value in changes.items():
@@ -96,4 +96,4 @@ def changed(options: Options, changes: Mapping[str, Any]) -> Options:
     try:
         return msgspec.convert(msgspec.to_builtins(fields), Options)
     except msgspec.ValidationError as error:
-        raise TurnkeeperError.of("invalid_request", f"options: {in_words(error)}") from error
+        raise TurnkeeperError.of("invalid_request", f"options: {explain_validation_error(error)}") from error

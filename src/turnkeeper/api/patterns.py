@@ -12,7 +12,7 @@ def matching(pattern: str, meaning: str, **more: Any) -> Meta:
     return Meta(pattern=pattern, **more)
 
 
-def in_words(error: Exception) -> str:
+def explain_validation_error(error: Exception) -> str:
     """What msgspec says of a value that it refused."""
     message = str(error)
     for regex, meaning in _MEANINGS.items():

@@ -239,7 +239,7 @@ def queued_turn(event: Event) -> Turn:
     )
 
 
-def advanced(turn: Turn, event: Event) -> Turn:
+def advance_turn(turn: Turn, event: Event) -> Turn:
     """The turn after one of its own events."""
     if not event.type.startswith("turn."):
         return turn

@@ -13,10 +13,10 @@ from turnkeeper.cleanup.orphans import (
     remove_orphan_homes,
     remove_unused_seeds,
 )
-from turnkeeper.cleanup.retention import give_space_back, remove_history
+from turnkeeper.cleanup.retention import remove_history, vacuum
 from turnkeeper.cleanup.stored_files import link_equal_checkpoints, remove_old_trash
 from turnkeeper.cleanup.sweep import Sweep
-from turnkeeper.formatting import size_text
+from turnkeeper.formatting import format_size
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.store.queries import StoredSession
 
@@ -47,7 +47,7 @@ class Collector:
                 await link_equal_checkpoints(sweep)
             await remove_old_trash(sweep)
             if not dry_run:
-                await give_space_back(self._rt.database)
+                await vacuum(self._rt.database)
             return sweep.result()
 
     async def run(self) -> None:
@@ -63,7 +63,7 @@ class Collector:
                 log.exception("the clean-up failed")
                 continue
             for item in done.removed:
-                log.info("removed %s %s (%s)", item.kind, item.path, size_text(item.bytes))
+                log.info("removed %s %s (%s)", item.kind, item.path, format_size(item.bytes))
             for kept in done.kept:
                 if kept.failed:
                     log.warning("could not remove %s: %s", kept.path, kept.reason)
@@ -84,7 +84,7 @@ class Collector:
         if days and unused > days * 86400 and not state.needs_host and await remove_history(sweep, session):
             return
         if not sweep.dry_run:
-            await self._rt.sealing.sweep(session.id, state.sealed_keys)
+            await self._rt.secret_store.sweep(session.id, state.sealed_keys)
         if unused >= idle and self._keeps_files:
             await remove_leftovers(sweep, session)
 

@@ -5,9 +5,9 @@ from functools import partial
 
 from turnkeeper.cleanup.sweep import Sweep, require_unused
 from turnkeeper.cleanup.usage import measure
-from turnkeeper.formatting import listed
+from turnkeeper.formatting import join_names
 from turnkeeper.journal import decisions as d
-from turnkeeper.runtime.leases import reserved
+from turnkeeper.runtime.leases import hold_session
 from turnkeeper.runtime.trash_store import cause_of
 from turnkeeper.sessions.removal import trash_folder
 from turnkeeper.sessions.worktrees import require_saved
@@ -36,7 +36,7 @@ async def remove_leftovers(sweep: Sweep, session: StoredSession) -> None:
 
 
 def _held(sweep: Sweep, session: StoredSession) -> contextlib.AbstractAsyncContextManager[object]:
-    return contextlib.nullcontext() if sweep.dry_run else reserved(sweep.rt, session.id, "a clean-up")
+    return contextlib.nullcontext() if sweep.dry_run else hold_session(sweep.rt, session.id, "a clean-up")
 
 
 async def _remove_temporary(sweep: Sweep, session: StoredSession) -> None:
@@ -98,7 +98,7 @@ async def _remove_regenerable(sweep: Sweep, session: StoredSession, worktree: Wo
                     await sweep.remove("regenerable", folder, session.id)
                     gone += [] if folder.exists() else [printable(str(folder.relative_to(worktree.root)))]
             if gone:
-                what = f"these ignored folders were removed: {listed(sorted(gone, key=len), MAX_TOLD)}"
+                what = f"these ignored folders were removed: {join_names(sorted(gone, key=len), MAX_TOLD)}"
                 await sweep.rt.journal.record(session.id, _announcement(what))
 
 

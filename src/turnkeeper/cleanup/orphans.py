@@ -11,7 +11,7 @@ from turnkeeper.cleanup.sweep import Sweep, require_unused
 from turnkeeper.cleanup.usage import folders_in
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.handoff.scratch import discard_scratch, is_abandoned, scratch_root
-from turnkeeper.process.tracking import census, end_processes
+from turnkeeper.process.tracking import end_processes, find_process_groups
 from turnkeeper.sessions.removal import trash_clone, trash_folder
 from turnkeeper.sessions.worktrees import remove_session_folder, require_saved
 from turnkeeper.workspace.checkpoints.seeds import Seed, seeds_folder
@@ -34,7 +34,7 @@ async def remove_orphan_homes(sweep: Sweep) -> None:
     """With the spools in them."""
     settings = sweep.rt.settings
     homes = [home for home in folders_in(settings.homes) if _older(home, NEW_HOME_SECONDS)]
-    groups = await in_thread(census, settings)
+    groups = await in_thread(find_process_groups, settings)
     # Asked last, so that a session that woke meanwhile is in the answer.
     hosted = await sweep.rt.queries.needing_host()
     wanted = {process.home for session in hosted if (process := session.state.codex.process)}

@@ -6,7 +6,7 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.cleanup.sweep import Sweep, require_unused
 from turnkeeper.cleanup.usage import measure
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import Record, decided
+from turnkeeper.journal.records import Record, to_record
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.leases import require_quiet
 from turnkeeper.sessions import lifecycle
@@ -37,7 +37,7 @@ async def remove_history(sweep: Sweep, session: StoredSession) -> bool:
         require_quiet(state)
         if state.used_at != session.state.used_at:
             raise TurnkeeperError.of("session_busy", "It has just been used.")
-        return [] if state.closed else [decided(d.Closed())]
+        return [] if state.closed else [to_record(d.Closed())]
 
     with sweep.considering("history", folder, session.id):
         if session.state.queue:
@@ -54,7 +54,7 @@ async def remove_history(sweep: Sweep, session: StoredSession) -> bool:
     return False
 
 
-async def give_space_back(database: Database) -> None:
+async def vacuum(database: Database) -> None:
     """SQLite keeps the pages of deleted rows until it is asked. PostgreSQL's own vacuum sees to them."""
 
     def free_some(connection: Connection) -> bool:

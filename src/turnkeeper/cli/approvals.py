@@ -10,9 +10,8 @@ import click
 import msgspec
 
 from turnkeeper.api.sessions import Approval
-from turnkeeper.cli.output import inert
 from turnkeeper.client import Client, TurnkeeperError
-from turnkeeper.formatting import fields_of
+from turnkeeper.formatting import escape_controls, fields_of
 
 
 def person() -> str:
@@ -59,7 +58,7 @@ def ask(client: Client, approval: Approval) -> None:
                 return
             if error.code != "invalid_request":
                 raise
-            click.echo(inert(error.problem.detail), err=True)
+            click.echo(escape_controls(error.problem.detail), err=True)
 
 
 def _ask_once(client: Client, approval: Approval) -> None:
@@ -81,7 +80,7 @@ def _ask_once(client: Client, approval: Approval) -> None:
     answers = {}
     for name, field in fields.items():
         offered = ", ".join(map(str, field.get("enum") or field.get("examples") or ()))
-        label = inert(f"{field.get('title') or name}{offered and f' ({offered})'}")
+        label = escape_controls(f"{field.get('title') or name}{offered and f' ({offered})'}")
         text = click.prompt(
             label, default="", show_default=False, hide_input=bool(field.get("writeOnly")), err=True
         )

@@ -12,10 +12,11 @@ from turnkeeper.api.errors import Problem
 from turnkeeper.api.events import Event
 from turnkeeper.api.sessions import Approval, Turn
 from turnkeeper.cli.approvals import ask, has_terminal, is_pending
-from turnkeeper.cli.output import inert, note, print_json, report
+from turnkeeper.cli.output import note, print_json, report
 from turnkeeper.cli.render.screens import open_screen
 from turnkeeper.cli.render.transcript import Transcript
 from turnkeeper.client import Client, TurnkeeperError
+from turnkeeper.formatting import escape_controls
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -52,7 +53,7 @@ def see_through(
         return see_through(client, own, detach=False, as_json=as_json)
     if not as_json and not on_one_terminal:
         # A program gets the reply as it is.
-        print(inert(ending["reply"]) if sys.stdout.isatty() else ending["reply"])
+        print(escape_controls(ending["reply"]) if sys.stdout.isatty() else ending["reply"])
     return 0
 
 

@@ -5,9 +5,9 @@ import click
 from turnkeeper.api.changes import Rewritten, Skipped, WorktreeInfo
 from turnkeeper.api.sessions import Session
 from turnkeeper.api.trash import Restored
-from turnkeeper.cli.output import inert, note, print_json
+from turnkeeper.cli.output import note, print_json
 from turnkeeper.client import Client, TurnkeeperError
-from turnkeeper.formatting import described
+from turnkeeper.formatting import describe_skipped, escape_controls
 
 turn_option = click.option("--turn", metavar="TURN", help="A turn's id or number, or `last`.")
 
@@ -30,12 +30,12 @@ def worktree_of(client: Client, session: Session) -> WorktreeInfo | None:
 
 
 def file_name(path: str) -> str:
-    return inert(path.replace("\n", "\\n"))
+    return escape_controls(path.replace("\n", "\\n"))
 
 
 def note_skipped(skipped: list[Skipped]) -> None:
     if skipped:
-        note(f"Not covered: {described(skipped)}.")
+        note(f"Not covered: {describe_skipped(skipped)}.")
 
 
 def note_trashed(*entries: str) -> None:
@@ -48,7 +48,7 @@ def report_files(result: Rewritten | Restored, *, as_json: bool) -> None:
         print_json(result)
         return
     files = (f"  {file.status:<9}{file_name(file.path)}" for file in result.files)
-    click.echo("\n".join([inert(result.message), *files]))
+    click.echo("\n".join([escape_controls(result.message), *files]))
     if isinstance(result, Rewritten):
         note_skipped(result.skipped)
     if result.trash:

@@ -6,7 +6,7 @@ from typing import Any
 from turnkeeper.api.sessions import Session
 from turnkeeper.cli.output import note
 from turnkeeper.client import Client, TurnkeeperError
-from turnkeeper.formatting import listed
+from turnkeeper.formatting import join_names
 from turnkeeper.workspace.clones.checkouts import Checkout
 
 
@@ -20,7 +20,9 @@ def create_in_clone(client: Client, folder: str, name: str | None, options: dict
     head, changes = checkout.pushed_head(), checkout.changes()
     edited = [change.path for change in changes if change.tracked]
     if not options.get("ref") and (edited or head is None):
-        lacking = f"your changes to {listed(edited)}" if edited else "the commits that you have not pushed"
+        lacking = (
+            f"your changes to {join_names(edited)}" if edited else "the commits that you have not pushed"
+        )
         raise TurnkeeperError.of(
             "repository_required",
             f"A cluster's session works in a clone of {checkout.url}, which would lack {lacking}.",
@@ -31,5 +33,8 @@ def create_in_clone(client: Client, folder: str, name: str | None, options: dict
     place: dict[str, Any] = {"worktree": False, "repository": checkout.url, "ref": options.get("ref") or head}
     session = client.create_session(None, name, **options | place)
     untracked = [change.path for change in changes if not change.tracked]
-    note(f"Working in a clone of {checkout.url}" + (f", without {listed(untracked)}." if untracked else "."))
+    note(
+        f"Working in a clone of {checkout.url}"
+        + (f", without {join_names(untracked)}." if untracked else ".")
+    )
     return session

@@ -8,11 +8,12 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
-from turnkeeper.cli.output import inert, report
+from turnkeeper.cli.output import report
 from turnkeeper.cli.render.scoreboard import report_text, trial_line
 from turnkeeper.evals.plan import Plan, Request, make_plan
 from turnkeeper.evals.reporting.report import Report, Trial
 from turnkeeper.evals.run import run
+from turnkeeper.formatting import escape_controls
 
 _STYLES = {"passed": "green", "failed": "red", "error": "yellow", "blocked": "yellow"}
 
@@ -29,7 +30,7 @@ def evaluate(request: dict[str, Any], *, as_json: bool, kept: bool = True) -> in
 def _run_with_progress(plan: Plan) -> Report:
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     if plan.provider:
-        console.print(inert(f"Calling {plan.setup.model} at {plan.setup.provider}."), style="dim")
+        console.print(escape_controls(f"Calling {plan.setup.model} at {plan.setup.provider}."), style="dim")
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         bar, total, done = progress.add_task("", total=len(plan.attempts)), len(plan.attempts), 0
@@ -39,6 +40,6 @@ def _run_with_progress(plan: Plan) -> Report:
             done += 1
             progress.advance(bar)
             line = f"[{done}/{total}] {trial_line(trial)}{' (from the earlier run)' * resumed}"
-            console.print(inert(line), style=_STYLES[trial.status])
+            console.print(escape_controls(line), style=_STYLES[trial.status])
 
         return run(plan, tell)

@@ -9,8 +9,7 @@ import click
 import msgspec
 
 from turnkeeper.api.errors import Problem
-from turnkeeper.formatting import duration as duration
-from turnkeeper.formatting import inert as inert
+from turnkeeper.formatting import escape_controls
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -21,12 +20,12 @@ def json_option(command: F) -> F:
 
 def one_line(text: str, width: int = 80) -> str:
     line = " ".join(text[: width * 4].split())
-    return inert(line if len(line) <= width else f"{line[: width - 1]}…")
+    return escape_controls(line if len(line) <= width else f"{line[: width - 1]}…")
 
 
 def shell_word(text: str) -> str:
     """For a command that we suggest."""
-    return inert(text if text.replace("-", "").replace("_", "").isalnum() else shlex.quote(text))
+    return escape_controls(text if text.replace("-", "").replace("_", "").isalnum() else shlex.quote(text))
 
 
 def print_json(value: Any) -> None:
@@ -39,22 +38,27 @@ def report(value: Any, text: str, *, as_json: bool) -> None:
     if as_json:
         print_json(value)
     else:
-        click.echo(inert(text))
+        click.echo(escape_controls(text))
 
 
 def note(text: str) -> None:
-    click.secho(inert(text), dim=True, err=True)
+    click.secho(escape_controls(text), dim=True, err=True)
 
 
 def print_problem(problem: Problem) -> None:
-    click.secho(f"error: {inert(problem.title)} ({inert(problem.code)})", fg="red", bold=True, err=True)
-    click.echo(f"  {inert(problem.detail)}\n  hint: {inert(problem.hint)}", err=True)
+    click.secho(
+        f"error: {escape_controls(problem.title)} ({escape_controls(problem.code)})",
+        fg="red",
+        bold=True,
+        err=True,
+    )
+    click.echo(f"  {escape_controls(problem.detail)}\n  hint: {escape_controls(problem.hint)}", err=True)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     from rich.cells import cell_len
 
-    cells = [[inert(cell) for cell in row] for row in (header, *rows)]
+    cells = [[escape_controls(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     padded = (
         [cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]

@@ -18,7 +18,7 @@ from turnkeeper.cli.render.markdown import Markdown
 from turnkeeper.cli.render.screens import Screen, open_screen
 from turnkeeper.cli.render.transcript import Transcript
 from turnkeeper.files import replacing
-from turnkeeper.formatting import counted
+from turnkeeper.formatting import pluralize
 from turnkeeper.replay.readable import NOT_FINISHED, for_reading
 from turnkeeper.replay.rebuild import Replay
 
@@ -140,8 +140,8 @@ def _places(passed: PassedOver) -> str:
 
 
 def describe(summary: Summary) -> list[str]:
-    tokens = counted(summary.usage.total_tokens, "token") if summary.usage else "tokens unknown"
-    facts = (summary.format, counted(summary.turns, "turn"), counted(summary.events, "event"), tokens)
+    tokens = pluralize(summary.usage.total_tokens, "token") if summary.usage else "tokens unknown"
+    facts = (summary.format, pluralize(summary.turns, "turn"), pluralize(summary.events, "event"), tokens)
     lines = [" · ".join((*facts, "complete" if summary.complete else "partial"))]
     lines += [f"Partial: {why}." for why in summary.partial[:LISTED]]
     for turn in summary.incomplete_turns[:LISTED]:

@@ -11,7 +11,7 @@ import httpx2
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import Event
-from turnkeeper.api.sessions import Input, Turn, advanced
+from turnkeeper.api.sessions import Input, Turn, advance_turn
 from turnkeeper.client.api import Api
 from turnkeeper.client.calls import TIMEOUT, Awaiting, Call, file_chunks, refusal
 from turnkeeper.client.downloads import saving
@@ -46,7 +46,7 @@ class AsyncClient(Api, Awaiting):
 
     async def wait(self, turn: Turn) -> Turn:
         async for event in self.follow(turn):
-            turn = advanced(turn, event)
+            turn = advance_turn(turn, event)
         return turn
 
     def follow(self, turn: Turn) -> AsyncIterator[Event]:

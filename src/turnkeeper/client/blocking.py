@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import Event
-from turnkeeper.api.sessions import Input, Turn, advanced
+from turnkeeper.api.sessions import Input, Turn, advance_turn
 from turnkeeper.client.api import Api
 from turnkeeper.client.calls import TIMEOUT, Blocking, Call, file_chunks, refusal, route
 from turnkeeper.client.endpoint import Retries
@@ -45,7 +45,7 @@ class Client(Api, Blocking):
 
     def wait(self, turn: Turn) -> Turn:
         # Asking for the turn afterwards would start a server again, if `stop` is what ended it.
-        return reduce(advanced, self.follow(turn), turn)
+        return reduce(advance_turn, self.follow(turn), turn)
 
     def follow(self, turn: Turn) -> Iterator[Event]:
         """One turn's events, from its first to `turn.ended`."""

@@ -18,7 +18,7 @@ from turnkeeper import clock
 from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.api.sessions import Source
 from turnkeeper.cluster import copies
-from turnkeeper.cluster.snapshots import Manifest, Saves, Version, version
+from turnkeeper.cluster.snapshots import Manifest, SnapshotStore, Version, version
 from turnkeeper.files import remove_tree, write_private
 from turnkeeper.journal.state import State
 from turnkeeper.redaction import Redactor
@@ -72,7 +72,7 @@ def _write(folder: Path, copy: _Copy) -> None:
 
 
 class SharedCloneStore(CloneStore):
-    def __init__(self, settings: Settings, database: Database, saves: Saves) -> None:
+    def __init__(self, settings: Settings, database: Database, saves: SnapshotStore) -> None:
         super().__init__(settings)
         self._database, self.saves = database, saves
 

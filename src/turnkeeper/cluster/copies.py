@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from turnkeeper.cluster.snapshots import Log, Manifest, Parcel, Span
+from turnkeeper.cluster.snapshots import Log, Manifest, SnapshotDelta, Span
 from turnkeeper.codex.rollouts import redacted_lines, rollout_names
 from turnkeeper.journal.state import State
 from turnkeeper.redaction import Redactor
@@ -34,9 +34,9 @@ from turnkeeper.workspace.snapshot.capture import (
     Capture,
     capture,
 )
-from turnkeeper.workspace.snapshot.disk import look, remove_file
+from turnkeeper.workspace.snapshot.disk import lstat_at, remove_file
 from turnkeeper.workspace.snapshot.restore import restore
-from turnkeeper.workspace.snapshot.state import TreeState, native, spelled
+from turnkeeper.workspace.snapshot.state import TreeState, decode_path, encode_path
 
 MARKS = "checkpoints/marks"
 MAX_FILE_BYTES = 256 << 20
@@ -52,7 +52,7 @@ def _pack_name(number: int) -> str:
 
 
 def _too_large(root: Path, path: str) -> bool:
-    found = look(root, path.rstrip("/"))
+    found = lstat_at(root, path.rstrip("/"))
     return found is not None and found.st_size > MAX_FILE_BYTES
 
 
@@ -74,7 +74,7 @@ def _find_left_out(
     )
     for name in find_own_refs(repository.git(), clone.source.commit, remote_tags):
         if not name.startswith(STASH):
-            left_out[spelled(name)] = "not pushed"
+            left_out[encode_path(name)] = "not pushed"
     return left_out
 
 
@@ -85,7 +85,7 @@ def pack(
     redactor: Redactor,
     remote_tags: Mapping[str, str],
     scratch: Path,
-) -> Parcel:
+) -> SnapshotDelta:
     blobs, known = Blobs(scratch / "blobs"), [clone.source.commit]
     found = capture(clone.workspace, blobs, known=known, after=last.tree, exclude=_too_large, steady=False)
     left_out = _find_left_out(clone, found, remote_tags, scratch)
@@ -98,7 +98,7 @@ def pack(
         logs={},
         left_out=list(left_out),
     )
-    parcel = Parcel(manifest, {path: left_out[path] for path in left_out.keys() - set(last.left_out)})
+    parcel = SnapshotDelta(manifest, {path: left_out[path] for path in left_out.keys() - set(last.left_out)})
     had, has = _blobs(last.tree), _blobs(found.state)
     parcel.spans += [Span(name, scratch / name) for name in has - had]
     parcel.dropped += had - has
@@ -111,7 +111,7 @@ def pack(
     return parcel
 
 
-def _pack_checkpoints(clone: Clone, parcel: Parcel, scratch: Path) -> None:
+def _pack_checkpoints(clone: Clone, parcel: SnapshotDelta, scratch: Path) -> None:
     store, last = Checkpoints(clone.folder), parcel.manifest
     if not store.exists or (head := store.head()) == last.checkpoint:
         return
@@ -126,7 +126,7 @@ def _pack_checkpoints(clone: Clone, parcel: Parcel, scratch: Path) -> None:
 
 
 def _pack_log(
-    folder: Path, name: str, saved: Log | None, parcel: Parcel, redactor: Redactor, scratch: Path
+    folder: Path, name: str, saved: Log | None, parcel: SnapshotDelta, redactor: Redactor, scratch: Path
 ) -> None:
     addition = scratch / f"log-{len(parcel.spans)}"
     with (folder / name).open("rb") as log, addition.open("wb") as output:
@@ -193,7 +193,7 @@ def _detach(clone: Clone, tree: TreeState) -> None:
     git = _git(clone)
     git.run("checkout", "--quiet", "--detach", clone.source.commit)
     if tree.history and tree.history.branch:
-        git.run("update-ref", "-d", f"refs/heads/{native(tree.history.branch)}")
+        git.run("update-ref", "-d", f"refs/heads/{decode_path(tree.history.branch)}")
 
 
 def _extend(path: Path, start: int, addition: Path) -> None:

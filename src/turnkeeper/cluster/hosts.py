@@ -15,7 +15,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.cluster.snapshots import Saves
+from turnkeeper.cluster.snapshots import SnapshotStore
 from turnkeeper.cluster.takeover import take_over
 from turnkeeper.cluster.workflow import HOST, REACH_DATABASE, VOLUNTEER, Parting, queue_of
 from turnkeeper.codex.process import discard_homes
@@ -34,7 +34,7 @@ def _refusal(reason: str, *, for_good: bool = False) -> ApplicationError:
 
 
 class WorkerHosts(HostPool):
-    def __init__(self, storage: Storage, tasks: asyncio.TaskGroup, worker: str, saves: Saves) -> None:
+    def __init__(self, storage: Storage, tasks: asyncio.TaskGroup, worker: str, saves: SnapshotStore) -> None:
         super().__init__(storage, tasks)
         self._worker, self._saves = worker, saves
         # Each session's Codex home here. Once another worker has the session, only this says which.
@@ -84,11 +84,11 @@ class WorkerHosts(HostPool):
             await self.reach_database()
         if self.hosts(session_id):
             return self._worker
-        if self.admission.closed:
+        if self.scheduler.closed:
             # On the shared queue the offer must go round again, for another worker to take.
             raise _refusal("This worker is leaving.", for_good=own_queue and not self._coming_back)
         room = self._settings.max_awake - len(self._hosts)
-        running = sum(map(self.admission.is_running, self._hosts))
+        running = sum(map(self.scheduler.is_running, self._hosts))
         if room <= 0 and (activity.info().attempt <= OFFERS_PASSED_WHEN_FULL or running == len(self._hosts)):
             raise _refusal("This worker is full.")
         return self._worker
@@ -120,7 +120,7 @@ class WorkerHosts(HostPool):
     async def _hold(self, session_id: str) -> Parting:
         storage = self._storage
         session = await storage.queries.session(session_id)
-        if session.state.needs_host and not self.admission.closed:
+        if session.state.needs_host and not self.scheduler.closed:
             if session.worker != self._worker:
                 await self._forget(session_id)
             asked_at = activity.info().scheduled_time.timestamp()
@@ -131,7 +131,7 @@ class WorkerHosts(HostPool):
         session = await storage.queries.session(session_id)
         if not session.state.needs_host:
             return "asleep"
-        leaving_for_good = self.admission.closed and not self._coming_back
+        leaving_for_good = self.scheduler.closed and not self._coming_back
         return "released" if leaving_for_good or session.worker != self._worker else "kept"
 
     async def _forget(self, session_id: str) -> None:

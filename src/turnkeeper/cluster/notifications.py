@@ -27,7 +27,7 @@ from turnkeeper.runtime.context import Storage
 from turnkeeper.store.commits import Commit, decode_state
 from turnkeeper.store.postgres import connection_parameters
 from turnkeeper.store.prepared import Prepared
-from turnkeeper.store.watch import Changes
+from turnkeeper.store.watch import JournalWatchers
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +105,7 @@ class Announcer:
             self._due.set()
 
 
-def _deliver(changes: Changes, payload: str, own_name: str) -> None:
+def _deliver(changes: JournalWatchers, payload: str, own_name: str) -> None:
     topic, _, rest = payload.partition(" ")
     sender, *parts = rest.split(" ")
     if sender != own_name and changes.watched(topic):

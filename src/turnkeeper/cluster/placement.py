@@ -15,11 +15,11 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.cluster import temporal
 from turnkeeper.cluster.notifications import SERVERS, relay
-from turnkeeper.cluster.storage import shared
+from turnkeeper.cluster.storage import share_storage
 from turnkeeper.cluster.workflow import Plan
 from turnkeeper.codex.skills import choose_skills
 from turnkeeper.journal.decisions import notice
-from turnkeeper.journal.records import Record, decided
+from turnkeeper.journal.records import Record, to_record
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.sessions.repositories import require_repository
@@ -47,7 +47,7 @@ def _word_of_waiting(state: State) -> list[Record]:
     if now - state.active_at < SILENT_WAIT_SECONDS:
         return []
     message = "Waiting for a worker: none is running, all are full, or Temporal cannot be reached."
-    return [decided(notice("waiting", message, turn_id=turn.id))]
+    return [to_record(notice("waiting", message, turn_id=turn.id))]
 
 
 class TemporalPlacement:
@@ -127,14 +127,14 @@ class TemporalPlacement:
 
 @asynccontextmanager
 async def cluster_runtime(storage: Storage) -> AsyncIterator[tuple[Runtime, TemporalPlacement]]:
-    storage, shelf = shared(storage)
+    storage, clones = share_storage(storage)
     await storage.trash.recover()
     # Lazily, so that a server accepts turns and serves history while Temporal is down.
     placement = TemporalPlacement(storage, await temporal.connect(storage.settings, lazy=True))
     async with asyncio.TaskGroup() as tasks:
         chores = [
             tasks.create_task(chore)
-            for chore in (relay(storage, SERVERS), placement.reconcile(), shelf.keep_swept())
+            for chore in (relay(storage, SERVERS), placement.reconcile(), clones.keep_swept())
         ]
         try:
             yield Runtime(**vars(storage), placement=placement), placement

@@ -57,7 +57,7 @@ class Span:
 
 
 @dataclass
-class Parcel:
+class SnapshotDelta:
     """What a save adds to the one before, and what it drops."""
 
     manifest: Manifest
@@ -88,7 +88,7 @@ def version(connection: Connection, session_id: str) -> Version | None:
     return None if row is None else Version(row.moves, row.number or 0)
 
 
-class Saves:
+class SnapshotStore:
     def __init__(self, cipher: Cipher) -> None:
         self._cipher = cipher
 
@@ -103,7 +103,7 @@ class Saves:
             )
         return manifest
 
-    def store(self, connection: Connection, session_id: str, parcel: Parcel) -> None:
+    def store(self, connection: Connection, session_id: str, parcel: SnapshotDelta) -> None:
         """Under the session's row lock."""
         manifest, last = parcel.manifest, version(connection, session_id)
         if last is None or last.saves != manifest.number - 1:

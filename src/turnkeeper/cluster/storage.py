@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from turnkeeper.api.options import Options
 from turnkeeper.cluster.clone_store import SharedCloneStore
-from turnkeeper.cluster.snapshots import Saves
+from turnkeeper.cluster.snapshots import SnapshotStore
 from turnkeeper.cluster.trash import SharedTrash
 from turnkeeper.runtime.context import Storage
 from turnkeeper.runtime.secrets import SecretStore
@@ -30,11 +30,11 @@ class _SharedSecretStore(SecretStore):
         return options
 
 
-def shared(storage: Storage) -> tuple[Storage, SharedCloneStore]:
+def share_storage(storage: Storage) -> tuple[Storage, SharedCloneStore]:
     """With the vault, the shelf and the trash moved into the database."""
     cipher = Cipher.of(storage.settings)
     require_keys(storage.database, cipher)
-    shelf = SharedCloneStore(storage.settings, storage.database, Saves(cipher))
-    sealing = _SharedSecretStore(storage, cipher)
-    trash = SharedTrash(storage.settings, storage.database, sealing.vault)
-    return replace(storage, sealing=sealing, shelf=shelf, trash=trash), shelf
+    clones = SharedCloneStore(storage.settings, storage.database, SnapshotStore(cipher))
+    secret_store = _SharedSecretStore(storage, cipher)
+    trash = SharedTrash(storage.settings, storage.database, secret_store.vault)
+    return replace(storage, secret_store=secret_store, clones=clones, trash=trash), clones

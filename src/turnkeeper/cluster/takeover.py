@@ -5,10 +5,10 @@ import time
 from sqlalchemy import Connection, select, update
 
 from turnkeeper.api.errors import problem
-from turnkeeper.cluster.snapshots import Manifest, Saves
+from turnkeeper.cluster.snapshots import Manifest, SnapshotStore
 from turnkeeper.host.clone_sync import RESTORED
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import decided
+from turnkeeper.journal.records import to_record
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Storage
 from turnkeeper.runtime.reading import partial_text
@@ -21,7 +21,9 @@ _TURN_LOST = (
 )
 
 
-async def take_over(storage: Storage, saves: Saves, session_id: str, worker: str, asked_at: float) -> bool:
+async def take_over(
+    storage: Storage, saves: SnapshotStore, session_id: str, worker: str, asked_at: float
+) -> bool:
     """False if Temporal has asked another worker since `asked_at`, as it has when this one was frozen."""
     running = (await storage.journal.state(session_id)).turn
     said = (
@@ -46,7 +48,7 @@ async def take_over(storage: Storage, saves: Saves, session_id: str, worker: str
         if last is None:
             return True
         decisions = aftermath(state, saves.manifest(connection, session_id), said, last, worker)
-        return commit(connection, state, list(map(decided, decisions)), time.time())
+        return commit(connection, state, list(map(to_record, decisions)), time.time())
 
     done = await storage.database.write(job)
     if isinstance(done, Commit):

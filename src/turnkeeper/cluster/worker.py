@@ -17,11 +17,11 @@ from turnkeeper.cluster import identity, temporal
 from turnkeeper.cluster.clone_store import SharedCloneStore
 from turnkeeper.cluster.hosts import WorkerHosts
 from turnkeeper.cluster.notifications import Announcer, relay
-from turnkeeper.cluster.storage import shared
+from turnkeeper.cluster.storage import share_storage
 from turnkeeper.cluster.workflow import SHARED_QUEUE, SessionWorkflow, queue_of
 from turnkeeper.runtime.context import Storage, open_storage
 from turnkeeper.server.address import lock_data_folder
-from turnkeeper.server.child_reaper import end_stragglers
+from turnkeeper.server.child_reaper import end_children
 from turnkeeper.server.logs import configure_logging
 from turnkeeper.server.metrics import Metrics
 from turnkeeper.server.notifier import Notifier
@@ -45,10 +45,10 @@ def work(settings: Settings, metrics_port: int | None = None) -> None:
         allow_many_files()
         worker = identity.worker_id(settings)
         with open_storage(settings, worker) as local:
-            storage, shelf = shared(local)
-            configure_logging(storage.sealing.redactor(Options()))
+            storage, clones = share_storage(local)
+            configure_logging(storage.secret_store.redactor(Options()))
             _observe(storage, metrics_port)
-            uvloop.run(_work(storage, shelf, worker))
+            uvloop.run(_work(storage, clones, worker))
             join_threads()
 
 
@@ -64,17 +64,17 @@ def _observe(storage: Storage, port: int | None) -> None:
         ) from error
 
 
-async def _work(storage: Storage, shelf: SharedCloneStore, worker: str) -> None:
+async def _work(storage: Storage, clones: SharedCloneStore, worker: str) -> None:
     settings, done = storage.settings, asyncio.Event()
     async with asyncio.TaskGroup() as tasks:
-        hosts = WorkerHosts(storage, tasks, worker, shelf.saves)
+        hosts = WorkerHosts(storage, tasks, worker, clones.saves)
         endings, announcer = _endings_by_signal(hosts), Announcer(storage)
         chores = [
             hosts.spares.keep_filled(),
             hosts.watch_database(),
             announcer.run(),
             relay(storage, worker),
-            shelf.keep_swept(hosts.hosts),
+            clones.keep_swept(hosts.hosts),
         ]
         chores += [Notifier(storage, settings.notify).run()] if settings.notify else []
         running = list(map(tasks.create_task, chores))
@@ -86,7 +86,7 @@ async def _work(storage: Storage, shelf: SharedCloneStore, worker: str) -> None:
         log.info("working as %s", worker)
 
         await _end(endings, tasks)
-        end_stragglers()
+        end_children()
         await announcer.flush()
         done.set()
         await asyncio.wait([polling], timeout=FAREWELL_SECONDS)
@@ -99,7 +99,7 @@ def _endings_by_signal(hosts: WorkerHosts) -> asyncio.Queue[Ending]:
     loop = asyncio.get_running_loop()
 
     def end_soon(ending: Ending) -> None:
-        loop.call_later(HOSTS_SECONDS, end_stragglers)
+        loop.call_later(HOSTS_SECONDS, end_children)
         endings.put_nowait(ending)
 
     loop.add_signal_handler(signal.SIGINT, end_soon, hosts.stop)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tomli_w
 
-from turnkeeper.codex.user_config import Table, UserCodex, merged, subtables, table
+from turnkeeper.codex.user_config import Table, UserCodex, merge_tables, subtables, table
 
 # Ours to decide, or they would point a private home at shared state.
 _DROPPED = (
@@ -74,7 +74,7 @@ def session_config(
     return {
         **base,
         "shell_environment_policy": {"set": {**variables, **marker}},
-        "mcp_servers": merged(mcp_servers, marked),
+        "mcp_servers": merge_tables(mcp_servers, marked),
         "permissions": profiles,
     }
 
@@ -88,7 +88,7 @@ def with_hooks_trusted(config: Table, user_home: Path, home: Path) -> Table:
         for spelling in [os.path.dirname(key.partition(":")[0])]
         if spelling and Path(spelling).resolve() == user_home
     }
-    return merged(config, {"hooks": {"state": moved}}) if moved else config
+    return merge_tables(config, {"hooks": {"state": moved}}) if moved else config
 
 
 def _is_command(server: object) -> bool:

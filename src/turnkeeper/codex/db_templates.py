@@ -19,20 +19,20 @@ _SEEDED = ("_sqlx_migrations", "backfill_state", "thread_sections", "consolidati
 _DROP_LOGS = "CREATE TRIGGER turnkeeper_drops_logs BEFORE INSERT ON logs BEGIN SELECT RAISE(IGNORE); END"
 
 
-def _blanks(homes: Path, binary: Path) -> Path:
+def _templates_folder(homes: Path, binary: Path) -> Path:
     status = binary.stat()
     return homes.parent / "codex-databases" / f"{status.st_size}-{status.st_mtime_ns}"
 
 
-def give_blanks(homes: Path, binary: Path, codex_home: Path) -> None:
-    for database in _blanks(homes, binary).glob("*.sqlite") if is_bundled(binary) else ():
+def copy_templates(homes: Path, binary: Path, codex_home: Path) -> None:
+    for database in _templates_folder(homes, binary).glob("*.sqlite") if is_bundled(binary) else ():
         shutil.copyfile(database, codex_home / database.name)
 
 
-def keep_blanks(homes: Path, binary: Path, codex_home: Path) -> None:
+def save_templates(homes: Path, binary: Path, codex_home: Path) -> None:
     """It blocks. If it fails, the next Codex only creates its own."""
     with contextlib.suppress(OSError, sqlite3.Error):
-        if not is_bundled(binary) or (blanks := _blanks(homes, binary)).exists():
+        if not is_bundled(binary) or (blanks := _templates_folder(homes, binary)).exists():
             return
         blanks.parent.mkdir(exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=blanks.parent))

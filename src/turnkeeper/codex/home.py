@@ -17,7 +17,7 @@ from turnkeeper.codex.launch import Launch, Program
 from turnkeeper.codex.profile import permission_profile
 from turnkeeper.codex.project_docs import combined_instructions
 from turnkeeper.codex.rules import copy_without_allowing
-from turnkeeper.codex.skills import lay_out
+from turnkeeper.codex.skills import write_skills
 from turnkeeper.codex.trusted_path import link_tools
 from turnkeeper.codex.user_config import Table
 from turnkeeper.files import remove_tree, write_private
@@ -94,7 +94,7 @@ class Home:
         """The name of the permission profile that a session's commands run under."""
         return ":danger-full-access" if launch.sandbox.permissions == "full-access" else self.profile
 
-    def furnish(self, launch: Launch) -> None:
+    def configure_for_session(self, launch: Launch) -> None:
         """Give a running Codex, which has no thread yet, to one session."""
         for folder in (launch.rollouts, launch.sandbox.temporary):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -105,7 +105,7 @@ class Home:
         if launch.skills:
             folder = launch.skills_parent / secrets.token_hex(16)
             self._skills_link.symlink_to(folder)
-            lay_out(launch.skills, folder)
+            write_skills(launch.skills, folder)
         profile = permission_profile(
             launch.sandbox, (self.skills, *launch.skills.linked.values()) if self.skills else ()
         )

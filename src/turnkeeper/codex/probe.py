@@ -7,7 +7,7 @@ PROBE_WORD = "sandboxed"
 PROBE = ("/bin/sh", "-c", f"echo {PROBE_WORD}")
 
 
-def sandboxed(command: tuple[str, ...], folder: Path, profile: str, seconds: float) -> dict[str, Any]:
+def exec_params(command: tuple[str, ...], folder: Path, profile: str, seconds: float) -> dict[str, Any]:
     """The parameters of `command/exec`."""
     return {
         "command": command,
@@ -17,5 +17,5 @@ def sandboxed(command: tuple[str, ...], folder: Path, profile: str, seconds: flo
     }
 
 
-def passed(exit_code: int | None, stdout: str) -> bool:
+def probe_passed(exit_code: int | None, stdout: str) -> bool:
     return exit_code == 0 and stdout.strip() == PROBE_WORD

@@ -102,7 +102,7 @@ def _decoded(line: bytes) -> _Line | None:
         return None
 
 
-class Reviewer:
+class ReviewUsageReader:
     """Reads what a review has spent. Codex reports that in no frame, only in the reviewer's rollout."""
 
     def __init__(self, rollouts: Path, started_at: float) -> None:

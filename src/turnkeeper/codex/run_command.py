@@ -25,23 +25,23 @@ _POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class Errand:
+class CommandResult:
     # None if it ran out of time.
     exit_code: int | None
     # How its output ends, standard error included. It is not redacted.
     tail: str
 
 
-def run_errand(homes: Path, launch: Launch, command: str, timeout: float) -> Errand:
+def run_command(homes: Path, launch: Launch, command: str, timeout: float) -> CommandResult:
     """It blocks, and leaves no process behind."""
-    return run_errand_in(Home.create(homes, launch.program), launch, command, timeout)
+    return run_command_in(Home.create(homes, launch.program), launch, command, timeout)
 
 
-def run_errand_in(home: Home, launch: Launch, command: str, timeout: float) -> Errand:
+def run_command_in(home: Home, launch: Launch, command: str, timeout: float) -> CommandResult:
     """In a new home, which it removes. To cut it short, end the home's processes."""
     program = launch.program
     try:
-        home.furnish(dataclasses.replace(launch, skills=choose_skills([], home.folder)))
+        home.configure_for_session(dataclasses.replace(launch, skills=choose_skills([], home.folder)))
         profile = home.profile_for(launch)
         place = ("--permission-profile", profile, "--cd", str(launch.sandbox.workspace))
         script = ("/bin/sh", "-c", f'echo {_BEGUN}; exec /bin/sh -c "$0" >&2', command)
@@ -65,7 +65,7 @@ def run_errand_in(home: Home, launch: Launch, command: str, timeout: float) -> E
         if exit_code is not None and _BEGUN.encode() not in home.spool.read_bytes():
             detail = f"The command did not start. {error_excerpt(home.stderr_tail())}"
             raise TurnkeeperError.of("sandbox_unavailable", detail)
-        return Errand(exit_code, home.stderr_tail(_TAIL))
+        return CommandResult(exit_code, home.stderr_tail(_TAIL))
     finally:
         discard_homes([home.folder])
 

@@ -16,7 +16,7 @@ _NO_DEFAULT_ENVIRONMENT = 'default = "none"\ninclude_local = true\n'
 _SYSTEM_SKILLS = Path("/etc/codex/skills")
 
 
-def quieten(codex_home: Path, binary: Path) -> None:
+def disable_skill_watch(codex_home: Path, binary: Path) -> None:
     """Before an app-server starts. Its threads then have no tools until they get `environments`."""
     # Sub-agents' threads are still watched.
     (codex_home / "skills" / ".system").mkdir(parents=True)

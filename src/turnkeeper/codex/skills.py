@@ -88,7 +88,7 @@ def _skill_file(name: str, skill: Skill) -> str:
     return f"---\nname: {quoted[0]}\ndescription: {quoted[1]}\n---\n\n{skill.instructions}\n"
 
 
-def lay_out(skills: SkillSet, folder: Path) -> None:
+def write_skills(skills: SkillSet, folder: Path) -> None:
     """`folder` has a name that cannot be guessed, in a parent that cannot be listed.
 
     It has to lie outside the data folder for commands to read it, and that keeps other sessions out.

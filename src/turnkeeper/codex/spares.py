@@ -9,11 +9,11 @@ from pathlib import Path
 
 from turnkeeper import __version__
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.codex.db_templates import give_blanks
+from turnkeeper.codex.db_templates import copy_templates
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Program
 from turnkeeper.codex.process import discard_homes, start_process
-from turnkeeper.codex.skill_watch import quieten
+from turnkeeper.codex.skill_watch import disable_skill_watch
 from turnkeeper.process.pipes import encode_frame
 from turnkeeper.process.tracking import Process
 
@@ -35,7 +35,7 @@ REFILL_DELAY = 0.35
 
 
 @dataclass(frozen=True)
-class Started:
+class StartedCodex:
     """A Codex that has been sent `INITIALIZE`, and nothing else."""
 
     home: Home
@@ -43,15 +43,15 @@ class Started:
     program_key: str
 
 
-def start_codex(homes: Path, program: Program) -> Started:
+def start_codex(homes: Path, program: Program) -> StartedCodex:
     home = Home.create(homes, program)
     try:
-        give_blanks(homes, program.binary, home.codex_home)
-        quieten(home.codex_home, program.binary)
+        copy_templates(homes, program.binary, home.codex_home)
+        disable_skill_watch(home.codex_home, program.binary)
         # Open first: a FIFO that nobody holds open forgets what was written to it.
         with open(os.open(home.fifo, os.O_RDWR), "wb", buffering=0) as fifo:
             fifo.write(INITIALIZE + b"\n")
-            return Started(home, start_process(home, program), program.key)
+            return StartedCodex(home, start_process(home, program), program.key)
     except BaseException:
         home.remove()
         raise
@@ -60,11 +60,11 @@ def start_codex(homes: Path, program: Program) -> Started:
 class Spares:
     def __init__(self, homes: Path, size: int) -> None:
         self._homes, self._size = homes, size
-        self._ready: deque[Started] = deque()
+        self._ready: deque[StartedCodex] = deque()
         self._program: Program | None = None
         self._wanted = asyncio.Event()
 
-    def take(self, program: Program) -> Started:
+    def take(self, program: Program) -> StartedCodex:
         """A spare if one fits, or else a new process."""
         self.expect(program)
         for spare in self._ready:

@@ -10,7 +10,7 @@ from turnkeeper.codex.launch import Launch
 
 def terminal_home(homes: Path, launch: Launch) -> Home:
     home = Home.create(homes, launch.program)
-    home.furnish(launch)
+    home.configure_for_session(launch)
     # "Don't ask again" appends a rule, which through the link would land in the user's own home.
     rules = home.codex_home / "rules"
     if rules.is_symlink():

@@ -37,11 +37,11 @@ _SETTLED_SECONDS = 2
 _SECRET_WORDS = ("TOKEN", "KEY", "SECRET", "PASS", "AUTH", "CREDENTIAL", "COOKIE")
 
 
-def merged(base: Table, over: Mapping[str, Any]) -> Table:
+def merge_tables(base: Table, over: Mapping[str, Any]) -> Table:
     result = dict(base)
     for key, value in over.items():
         both_tables = isinstance(value, dict) and isinstance(result.get(key), dict)
-        result[key] = merged(result[key], value) if both_tables else value
+        result[key] = merge_tables(result[key], value) if both_tables else value
     return result
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.codex.user_config import UserCodex, table
-from turnkeeper.process.tracking import census
+from turnkeeper.process.tracking import find_process_groups
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.folders import usable_folder
 
@@ -91,7 +91,7 @@ def disk(settings: Settings) -> Disk:
 
 
 def processes(settings: Settings) -> Processes:
-    found = census(settings)
+    found = find_process_groups(settings)
     hosted = (group for group in found if group.home.parent == settings.homes)
     tended = [group.codex for group in hosted if group.codex and not group.stray]
     return Processes(

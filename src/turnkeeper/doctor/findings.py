@@ -10,10 +10,10 @@ from msgspec.json import decode
 from turnkeeper.api.admin import Check, Diagnosis, Finding, Health, Observation
 from turnkeeper.api.errors import UNREADABLE, Problem
 from turnkeeper.codex.binary import TESTED_VERSIONS
-from turnkeeper.codex.probe import passed
+from turnkeeper.codex.probe import probe_passed
 from turnkeeper.doctor import facts
 from turnkeeper.doctor.live_checks import Skills
-from turnkeeper.formatting import size_text
+from turnkeeper.formatting import format_size
 
 LOW_DISK, FULL_DISK = 2 << 30, 100 << 20
 # The last line of output that was too long to keep.
@@ -88,7 +88,7 @@ def _handshake(seen: Observation) -> _Verdict:
 
 
 def _sandbox(seen: Observation) -> _Verdict:
-    if passed(seen.exit_code, seen.stdout):
+    if probe_passed(seen.exit_code, seen.stdout):
         return _Verdict("clean", "a command ran in the sandbox")
     if not seen.exit_code:
         return _unexpected(seen, _FIX_SANDBOX)
@@ -123,7 +123,7 @@ def _workspace(seen: Observation) -> _Verdict:
 
 def _disk(seen: Observation) -> _Verdict:
     disk = decode(seen.stdout, type=facts.Disk)
-    summary = f"{size_text(disk.free_bytes)} free for {disk.path}"
+    summary = f"{format_size(disk.free_bytes)} free for {disk.path}"
     if disk.free_bytes >= LOW_DISK:
         return _Verdict("clean", summary)
     fix = "Run `turnkeeper gc`, or free some space."

@@ -10,10 +10,10 @@ from turnkeeper.api.catalogue import CATALOGUE
 from turnkeeper.api.events import Event
 from turnkeeper.codex.spares import INITIALIZE_ID
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import DECIDED, Record, decode_decision, received
+from turnkeeper.journal.records import DECIDED, Record, decode_decision, received_record
 from turnkeeper.store.journal import Batch
 
-_GREETING = received(b'{"id":' + msgspec.json.encode(INITIALIZE_ID))
+_GREETING = received_record(b'{"id":' + msgspec.json.encode(INITIALIZE_ID))
 _USER_AGENT = re.compile(r'"userAgent":"[^/"]*/(\S+) \(([^)"]*)\)')
 _KIND = re.compile(r"[a-z_]{1,20}")
 

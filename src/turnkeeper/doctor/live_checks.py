@@ -14,10 +14,10 @@ from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.codex.config import base_config
 from turnkeeper.codex.launch import Launch, Program, plan_sandbox
-from turnkeeper.codex.probe import PROBE, passed, sandboxed
+from turnkeeper.codex.probe import PROBE, exec_params, probe_passed
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.skills import choose_skills
-from turnkeeper.codex.spares import INITIALIZE_ID, Started, start_codex
+from turnkeeper.codex.spares import INITIALIZE_ID, StartedCodex, start_codex
 from turnkeeper.codex.user_config import UserCodex
 from turnkeeper.doctor.observing import failed
 from turnkeeper.journal.codex.frames import Warned, decode_frame
@@ -115,14 +115,14 @@ def try_codex(
             yield trial.observe("skills", lambda: trial.skills(workspace or launch.sandbox.workspace))
         if "sandbox" in checks or "deny_rule" in checks:
             yield (probe := trial.observe("sandbox", lambda: trial.run(PROBE)))
-            if passed(probe.exit_code, probe.stdout):
+            if probe_passed(probe.exit_code, probe.stdout):
                 yield trial.observe("deny_rule", lambda: trial.open_files(private))
     finally:
         trial.close()
 
 
 class _Trial:
-    def __init__(self, started: Started, launch: Launch, limit: float) -> None:
+    def __init__(self, started: StartedCodex, launch: Launch, limit: float) -> None:
         self._home, self._process, self._launch, self._limit = started.home, started.process, launch, limit
         self._input, self._output = os.open(self._home.fifo, os.O_RDWR), Spool(self._home.spool, 0)
         self._warnings: list[str] = []
@@ -140,7 +140,7 @@ class _Trial:
 
     def handshake(self) -> _Ran:
         greeting = msgspec.json.decode(self._reply(INITIALIZE_ID), type=_Greeting)
-        self._home.furnish(self._launch)
+        self._home.configure_for_session(self._launch)
         self._send({"method": "initialized"})
         # With a config that it cannot load, Codex still answers `initialize`.
         self._call("config/read")
@@ -163,7 +163,7 @@ class _Trial:
 
     def run(self, command: tuple[str, ...]) -> _Ran:
         # Our limit comes first, so that a slow command is a timeout and not a failed sandbox.
-        params = sandboxed(command, self._launch.sandbox.workspace, self._home.profile, self._limit * 2)
+        params = exec_params(command, self._launch.sandbox.workspace, self._home.profile, self._limit * 2)
         return msgspec.json.decode(self._call("command/exec", **params), type=_Ran)
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from turnkeeper.api.options import Options
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import plan_launch
-from turnkeeper.codex.run_command import run_errand_in
+from turnkeeper.codex.run_command import run_command_in
 from turnkeeper.evals.scenario import CommandCheck
 from turnkeeper.evals.scoring.scorer import CheckRun
 from turnkeeper.evals.sources import files_under
@@ -53,7 +53,7 @@ async def run_check(
     launch = plan_launch(settings, new_id("check"), workspace, options)
     home = Home.create(settings.homes, launch.program)
     try:
-        errand = await asyncio.to_thread(run_errand_in, home, launch, check.run, check.seconds)
+        errand = await asyncio.to_thread(run_command_in, home, launch, check.run, check.seconds)
     except asyncio.CancelledError:
         end_processes({home.name})
         raise

@@ -16,7 +16,7 @@ from turnkeeper.api.options import Skill
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.codex.config import base_config
 from turnkeeper.codex.skills import read_skill
-from turnkeeper.codex.user_config import Table, UserCodex, merged
+from turnkeeper.codex.user_config import Table, UserCodex, merge_tables
 from turnkeeper.evals.model.provider import Provider
 from turnkeeper.evals.reporting.report import CatalogueChange, Hashes, Mode, Setup, Transport
 from turnkeeper.evals.sources import Watched, digest, file_digest, snapshot
@@ -191,7 +191,7 @@ def _config(case: Case, user: UserCodex, overrides: Table) -> Table:
     config: Table = {}
     own = _anchored(case.scenario.codex, case.file.parent)
     for layer in (*_named_settings(case, user), own, _anchored(overrides, Path.cwd())):
-        config = merged(config, layer)
+        config = merge_tables(config, layer)
     if reserved := [key for key in _RESERVED if key in config]:
         raise invalid(f"The Codex setting {reserved[0]} is the run's: use --model, --effort or --base-url.")
     return config

@@ -37,7 +37,7 @@ async def run_executed(
     launch = plan_launch(settings, name, workspace, options)
     home = Home.create(settings.homes, launch.program)
     try:
-        home.furnish(launch)
+        home.configure_for_session(launch)
         if home.skills:
             (home.codex_home / "skills").symlink_to(home.skills)
         exit_code = await _exec(home, launch, options, scenario, proxy)

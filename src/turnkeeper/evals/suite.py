@@ -12,7 +12,7 @@ import msgspec
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Skill
-from turnkeeper.api.patterns import in_words
+from turnkeeper.api.patterns import explain_validation_error
 from turnkeeper.codex.skills import read_skill
 from turnkeeper.evals.scenario import Scenario, Script
 from turnkeeper.evals.sources import Watched, digest, snapshot
@@ -105,7 +105,7 @@ def load_case(file: Path) -> Case:
         ]
         content = digest(_without_scripts(scenario), [snapshot(path) for path in (*code, *folders)])
     except (ValueError, OSError) as error:
-        raise _invalid(file, in_words(error)) from error
+        raise _invalid(file, explain_validation_error(error)) from error
     sources = [file.resolve(), *code, *folders]
     return Case(file, scenario, world, skills, sources, content, Watched([*sources, *skill_folders]))
 

@@ -142,7 +142,7 @@ class _Trial:
 
     async def _play(self, token: str) -> None:
         result, workspace = self.result, self.quarters.workspace
-        await asyncio.to_thread(self.quarters.furnish, self.case)
+        await asyncio.to_thread(self.quarters.configure_for_session, self.case)
         options = self.quarters.options(self.plan, self.case, self.bench.loopback.url, token)
         files = await asyncio.to_thread(snapshot, workspace)
         async with self.stage.world.running():

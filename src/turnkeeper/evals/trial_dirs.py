@@ -9,7 +9,7 @@ import msgspec
 import tomli_w
 
 from turnkeeper.api.options import Options
-from turnkeeper.codex.user_config import Table, merged
+from turnkeeper.codex.user_config import Table, merge_tables
 from turnkeeper.evals.model.proxy import START_SECONDS
 from turnkeeper.evals.model.toolbox import WORLD_SERVER
 from turnkeeper.evals.plan import Plan
@@ -48,7 +48,7 @@ class Quarters:
         """Of commands, which may write to it. Not Codex's, which acts on its home outside the sandbox."""
         return self.folder / "home"
 
-    def furnish(self, case: Case) -> None:
+    def configure_for_session(self, case: Case) -> None:
         scenario = case.scenario
         for folder in (self.workspace, self.home):
             folder.mkdir(mode=0o700, parents=True)
@@ -70,7 +70,7 @@ class Quarters:
 
     def options(self, plan: Plan, case: Case, url: str, token: str) -> Options:
         scenario, chosen = case.scenario, plan.configs[case.name]
-        config = merged(merged(_without_extras(scenario), chosen), _connections(case, url, plan))
+        config = merge_tables(merge_tables(_without_extras(scenario), chosen), _connections(case, url, plan))
         user = str(self._user_home(config, plan.catalogue))
         # The session keeps only what any Codex gets, and what the chosen MCP servers name.
         shell = {name: value for name, value in plan.environ.items() if _is_impersonal(name, plan)}

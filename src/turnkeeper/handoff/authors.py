@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from turnkeeper.api.handoff import Author
-from turnkeeper.handoff.summary import Account
+from turnkeeper.handoff.summary import SessionSummary
 from turnkeeper.workspace.checkpoints.history import Changes, changes_during
 from turnkeeper.workspace.checkpoints.store import Checkpoints
 from turnkeeper.workspace.git import Git, printable
@@ -13,15 +13,17 @@ from turnkeeper.workspace.paths import is_among
 from turnkeeper.workspace.snapshot.blobs import Blobs
 from turnkeeper.workspace.snapshot.capture import Capture
 from turnkeeper.workspace.snapshot.objects import as_lines
-from turnkeeper.workspace.snapshot.state import native, spelled
+from turnkeeper.workspace.snapshot.state import decode_path, encode_path
 
 
-def find_authors(found: Capture, blobs: Blobs, session_folder: Path, account: Account) -> dict[str, Author]:
+def find_authors(
+    found: Capture, blobs: Blobs, session_folder: Path, account: SessionSummary
+) -> dict[str, Author]:
     store = Checkpoints(session_folder)
     steps = store.steps() if store.exists and found.repository else []
     spans = [step.span for step in steps if step.after]
     during = changes_during(store, spans) if spans else Changes([], [])
-    by_agent = {spelled(change.path): change for change in during.files}
+    by_agent = {encode_path(change.path): change for change in during.files}
     skipped = {item.path for item in during.skipped}
     all_seen = account.from_the_start and account.writers <= {step.id for step in steps if step.after}
 
@@ -30,7 +32,7 @@ def find_authors(found: Capture, blobs: Blobs, session_folder: Path, account: Ac
     for path in (entry.path for entry in found.changes):
         earlier, change = account.arrival.authors.get(path), by_agent.get(path)
         if change is None:
-            seen = all_seen and not is_among(printable(native(path)), skipped)
+            seen = all_seen and not is_among(printable(decode_path(path)), skipped)
             authors[path] = (earlier or "user") if seen else "unknown"
             continue
         clean_before = change.old is None or change.old.blob in committed[path]
@@ -53,7 +55,7 @@ def _committed(found: Capture, paths: Iterable[str]) -> dict[str, set[str | None
     known += [(path, id) for id, path in found.objects.items() if id not in staged]
     for base in history.bases:
         changes = compare(found.repository.git(), base, history.head)
-        known += [(spelled(change.path), change.old.blob) for change in changes if change.old]
+        known += [(encode_path(change.path), change.old.blob) for change in changes if change.old]
     for path, id in known:
         versions.get(path, set()).add(id)
     return versions

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from turnkeeper.api.handoff import Author, Contents, NewHandoff
-from turnkeeper.formatting import inert
-from turnkeeper.handoff.summary import Account, Step
+from turnkeeper.formatting import escape_controls
+from turnkeeper.handoff.summary import SessionSummary, Step
 
 MAX_LISTED = 50
 _MAX_SPAN = 600
@@ -27,14 +27,14 @@ _NEVER_HELD = (
 
 def _span(text: str) -> str:
     """Someone else's text on one line, where it cannot pose as a heading, a link or a step."""
-    line = inert(text.strip("\n")).replace("\n", "\\n")
+    line = escape_controls(text.strip("\n")).replace("\n", "\\n")
     line = line if len(line) <= _MAX_SPAN else f"{line[:_MAX_SPAN]} [cut]"
     fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
     return f"`{line}`" if fence == "`" else f"{fence} {line} {fence}"
 
 
 def _block(text: str) -> str:
-    return "\n".join(f"    {line}" for line in inert(text).splitlines())
+    return "\n".join(f"    {line}" for line in escape_controls(text).splitlines())
 
 
 def _bullets(items: Sequence[str], otherwise: str = "", *, latest: bool = False) -> str:
@@ -44,7 +44,7 @@ def _bullets(items: Sequence[str], otherwise: str = "", *, latest: bool = False)
     return "\n".join(f"- {item}" for item in shown) or otherwise
 
 
-def write_brief(contents: Contents, account: Account, new: NewHandoff) -> str:
+def write_brief(contents: Contents, account: SessionSummary, new: NewHandoff) -> str:
     sections = {
         "Goal": _block(contents.goal) if contents.goal else "Unknown.",
         "Done": _bullets(
@@ -73,7 +73,7 @@ def _step(step: Step, new: NewHandoff, status: str, label: str) -> str:
     return "\n  ".join(lines)
 
 
-def _done(account: Account, new: NewHandoff) -> Iterator[str]:
+def _done(account: SessionSummary, new: NewHandoff) -> Iterator[str]:
     for step in account.steps.values():
         if step.status == "completed":
             yield _step(step, new, "completed", "The agent reported")
@@ -82,7 +82,7 @@ def _done(account: Account, new: NewHandoff) -> Iterator[str]:
             yield f"Marked complete in the agent's plan: {_span(item.step)}"
 
 
-def _not_done(account: Account, new: NewHandoff) -> Iterator[str]:
+def _not_done(account: SessionSummary, new: NewHandoff) -> Iterator[str]:
     wording = {
         "queued": "was queued and never ran; it will not run after a resume",
         "lost": "was lost; what it did is unknown",
@@ -97,7 +97,7 @@ def _not_done(account: Account, new: NewHandoff) -> Iterator[str]:
             yield f"Open in the agent's plan: {_span(item.step) if new.history else 'a step'}"
 
 
-def _next_step(account: Account, new: NewHandoff) -> str:
+def _next_step(account: SessionSummary, new: NewHandoff) -> str:
     if new.next:
         return _block(new.next)
     open_item = next((item for item in account.plan if item.status != "completed"), None)
@@ -131,7 +131,7 @@ def _changes(contents: Contents) -> Iterator[str]:
         yield "Nothing is uncommitted."
 
 
-def _tests(contents: Contents, account: Account) -> str:
+def _tests(contents: Contents, account: SessionSummary) -> str:
     runs = [f"{_span(run.command)}: {run.outcome}" for run in account.tests.values()]
     if check := contents.check:
         runs.append(f"{_span(check.command)}: {check.outcome}, run on this very work as it was handed off")

@@ -8,7 +8,7 @@ import msgspec
 from turnkeeper.api.handoff import Check, CheckResult
 from turnkeeper.api.options import Options
 from turnkeeper.codex.launch import plan_launch
-from turnkeeper.codex.run_command import run_errand
+from turnkeeper.codex.run_command import run_command
 from turnkeeper.settings import Settings
 
 
@@ -25,5 +25,5 @@ def run_check(
         variables={**planned.variables, "TMPDIR": str(staging / "tmp")},
         rollouts=staging / "no-rollouts",
     )
-    errand = run_errand(staging / "homes", launch, check.command, check.timeout)
+    errand = run_command(staging / "homes", launch, check.command, check.timeout)
     return CheckResult(check.command, errand.exit_code, errand.tail)

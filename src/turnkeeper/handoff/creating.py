@@ -18,7 +18,7 @@ from turnkeeper.api.handoff import Author, Change, Commit, Contents, NewHandoff,
 from turnkeeper.api.options import Options
 from turnkeeper.codex.launch import user_codex
 from turnkeeper.codex.rollouts import redacted_lines, rollout_names
-from turnkeeper.formatting import listed
+from turnkeeper.formatting import join_names
 from turnkeeper.handoff import layout
 from turnkeeper.handoff.archive import MAX_LISTING_BYTES, require_within, write_archive
 from turnkeeper.handoff.authors import find_authors
@@ -26,11 +26,11 @@ from turnkeeper.handoff.brief import write_brief
 from turnkeeper.handoff.checks import run_check
 from turnkeeper.handoff.scratch import discarding, new_scratch, private_scratch
 from turnkeeper.handoff.secrets import find_secrets
-from turnkeeper.handoff.summary import Account
+from turnkeeper.handoff.summary import SessionSummary
 from turnkeeper.journal.state import State
 from turnkeeper.redaction import Redactor
 from turnkeeper.runtime.context import Storage
-from turnkeeper.runtime.leases import reserved
+from turnkeeper.runtime.leases import hold_session
 from turnkeeper.runtime.reading import wait_for_state
 from turnkeeper.runtime.secrets import build_redactor
 from turnkeeper.sessions.validation import invalid
@@ -42,7 +42,7 @@ from turnkeeper.workspace.folders import usable_folder
 from turnkeeper.workspace.snapshot.blobs import Blobs
 from turnkeeper.workspace.snapshot.capture import Capture, capture, repository_of
 from turnkeeper.workspace.snapshot.objects import as_lines, unpacked_size
-from turnkeeper.workspace.snapshot.state import native, parents
+from turnkeeper.workspace.snapshot.state import decode_path, parents
 from turnkeeper.workspace.snapshot.status import commit_id
 
 # Opened only after the work is captured, since the file may lie in the workspace.
@@ -71,16 +71,16 @@ async def hand_off(rt: Storage, session: StoredSession, new: NewHandoff, output:
         hint = "Wait for it with --wait SECONDS, or interrupt it."
         raise TurnkeeperError.of("session_busy", f"A turn is still running after {new.wait:g} s.", hint=hint)
     async with (
-        reserved(rt, session.id, "a handoff") as state,
-        rt.shelf.opened(session, changing=new.check is not None),
+        hold_session(rt, session.id, "a handoff") as state,
+        rt.clones.opened(session, changing=new.check is not None),
     ):
         session = await rt.queries.session(session.id)
         if not os.path.isdir(session.workspace):
             raise TurnkeeperError.of("workspace_invalid", f"{session.workspace} is gone.")
-        options = await rt.sealing.options(session)
+        options = await rt.secret_store.options(session)
         origin = Origin(session.id, session.name, options.model, options.effort, state.turns)
         async with discarding(new_scratch(rt.settings)) as staging:
-            redactor = rt.sealing.redactor(options)
+            redactor = rt.secret_store.redactor(options)
             draft = _Draft(rt.settings, staging, Path(session.workspace), options, redactor, new, origin)
             async for batch in rt.journal.batches(session.id):
                 draft.add_batch(batch)
@@ -109,7 +109,7 @@ class _Draft:
     redactor: Redactor
     new: NewHandoff
     origin: Origin | None = None
-    account: Account = field(default_factory=Account)
+    account: SessionSummary = field(default_factory=SessionSummary)
     thread_id: str | None = None
     sizes: dict[str, int] = field(default_factory=dict)
 
@@ -141,7 +141,7 @@ class _Draft:
         suspects = find_secrets(found, blobs, self.redactor)
         secrets = [item for item in suspects if not _matches(found.root, item.path, new.include)]
         if output and secrets:
-            named = listed([f"{item.path} ({item.reason})" for item in secrets], 20)
+            named = join_names([f"{item.path} ({item.reason})" for item in secrets], 20)
             raise TurnkeeperError.of("handoff_secret", f"{named}.", paths=[item.path for item in secrets])
         contents = self._contents(found, blobs)
         # Last, so that what the tests write is not handed off.
@@ -173,7 +173,7 @@ class _Draft:
         private = [folder for folder in private if not self.workspace.is_relative_to(folder)]
 
         def exclude(root: Path, path: str) -> bool:
-            inside = f"{root}/{native(path)}".startswith(tuple(f"{folder}/" for folder in private))
+            inside = f"{root}/{decode_path(path)}".startswith(tuple(f"{folder}/" for folder in private))
             return inside or _matches(root, path, self.new.exclude)
 
         limit = self.settings.max_handoff_bytes

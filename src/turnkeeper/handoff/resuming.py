@@ -27,12 +27,12 @@ from turnkeeper.journal.records import Past, Record
 from turnkeeper.redaction import Redactor
 from turnkeeper.runners.choice import check_session
 from turnkeeper.runtime.context import Runtime
-from turnkeeper.runtime.leases import reserved
-from turnkeeper.sessions.foreign_journal import at_rest
-from turnkeeper.sessions.lifecycle import establish
+from turnkeeper.runtime.leases import hold_session
+from turnkeeper.sessions.foreign_journal import close_foreign_journal
+from turnkeeper.sessions.lifecycle import store_session
 from turnkeeper.sessions.repositories import clone_for
 from turnkeeper.sessions.validation import check_name, checked_options, invalid
-from turnkeeper.sessions.views import view
+from turnkeeper.sessions.views import to_api_session
 from turnkeeper.settings import Settings
 from turnkeeper.store.journal import require_place
 from turnkeeper.store.queries import StoredSession
@@ -105,10 +105,12 @@ async def _resume(rt: Runtime, staging: Path, archive: Archive, new: NewResume, 
     description = await asyncio.to_thread(read_description, archive)
     contents, same_thread = description.contents, _same_thread(description, new)
     session = await _make_session(rt, staging, archive, description, new, owner)
-    async with rt.shelf.opened(session):
+    async with rt.clones.opened(session):
         differs = await asyncio.to_thread(_status_differences, Path(session.workspace), contents)
     check = await _check(rt, session, staging, new)
-    return Resumed(view(await rt.queries.session(session.id)), contents, same_thread, differs, check)
+    return Resumed(
+        to_api_session(await rt.queries.session(session.id)), contents, same_thread, differs, check
+    )
 
 
 async def _make_session(
@@ -131,15 +133,15 @@ async def _make_session(
             check_session(rt, session_id, target, options)
             workspace = await asyncio.to_thread(unpack, target)
 
-    def furnish(_: Path) -> None:
+    def populate(_: Path) -> None:
         if clone:
-            rt.shelf.begin(clone, contents.bases)
+            rt.clones.begin(clone, contents.bases)
             unpack(workspace)
         for name in rollouts_in(archive) if same_thread else ():
             with archive.open(f"{layout.ROLLOUTS}/{name}") as rollout:
                 place_rollout(settings.rollouts(session_id), name, rollout)
 
-    redactor = rt.sealing.redactor(options)
+    redactor = rt.secret_store.redactor(options)
     brief = archive.read(layout.BRIEF, layout.MAX_BRIEF_BYTES).decode()
     # A clone has another path on each machine.
     place = "a clone of the repository, your working directory" if clone else str(workspace)
@@ -147,9 +149,9 @@ async def _make_session(
     if same_thread and clone:
         # The past names the thread too, but the clone's first save is made before that is stored.
         history.insert(0, d.ThreadChanged(description.thread_id))
-    past = await at_rest(_past(archive, redactor)) if same_thread else tuple
+    past = await close_foreign_journal(_past(archive, redactor)) if same_thread else tuple
     source = clone.source if clone else None
-    return await establish(
+    return await store_session(
         rt,
         session_id,
         new.name,
@@ -158,7 +160,7 @@ async def _make_session(
         source=source,
         owner=owner,
         history=history,
-        furnish=furnish,
+        populate=populate,
         past=past,
     )
 
@@ -226,14 +228,14 @@ def _past(archive: Archive, redactor: Redactor) -> Past:
 async def _check(rt: Runtime, session: StoredSession, staging: Path, new: NewResume) -> CheckResult | None:
     if new.check is None:
         return None
-    async with reserved(rt, session.id, "a check"), rt.shelf.opened(session, changing=True):
-        options, workspace = await rt.sealing.options(session), Path(session.workspace)
+    async with hold_session(rt, session.id, "a check"), rt.clones.opened(session, changing=True):
+        options, workspace = await rt.secret_store.options(session), Path(session.workspace)
         try:
             result = await in_thread(run_check, rt.settings, staging, workspace, options, new.check)
         except TurnkeeperError as error:
             detail = f"The session {session.name or session.id} was resumed, but its check did not run. "
             raise TurnkeeperError.of(error.code, detail + error.problem.detail) from error
-        result = rt.sealing.redactor(options).value(result)
+        result = rt.secret_store.redactor(options).value(result)
         data = {"message": f"{result.command}: {result.outcome}", **msgspec.to_builtins(result)}
         await rt.journal.record(session.id, d.Noted(CHECKED, data))
     return result

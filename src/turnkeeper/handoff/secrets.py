@@ -11,7 +11,7 @@ from turnkeeper.workspace.snapshot.blobs import CHUNK, Blobs
 from turnkeeper.workspace.snapshot.capture import Capture
 from turnkeeper.workspace.snapshot.filters import LFS, find_filters
 from turnkeeper.workspace.snapshot.objects import read_objects
-from turnkeeper.workspace.snapshot.state import native, spelled
+from turnkeeper.workspace.snapshot.state import decode_path, encode_path
 
 _TELLING_NAMES = (
     *(".env", ".env.*", "*.env", ".netrc", ".pgpass", ".pypirc", ".git-credentials", ".credentials.json"),
@@ -58,9 +58,9 @@ def _find_filters(found: Capture) -> dict[str, str]:
         return {}
     git = found.repository.git()
     named = {*found.objects.values(), *(item.path for item in found.changes)}
-    paths = [native(path) for path in named if path]
+    paths = [decode_path(path) for path in named if path]
     filters = find_filters(git, paths) | find_filters(git, paths, as_staged=True)
-    return {spelled(path): name for path, name in filters.items() if name != LFS}
+    return {encode_path(path): name for path, name in filters.items() if name != LFS}
 
 
 def _check_filtered(filter: str, beginning: bytes, *, stored: bool) -> str | None:

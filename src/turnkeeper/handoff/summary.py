@@ -81,7 +81,7 @@ def _cut(text: str) -> str:
     return text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]} [cut]"
 
 
-class Account(Struct):
+class SessionSummary(Struct):
     steps: dict[str | None, Step] = {}
     plan: list[PlanItem] = []
     tests: dict[str, CommandRun] = {}

@@ -11,7 +11,7 @@ from turnkeeper.codex.rollouts import ROLLOUT_NAME
 from turnkeeper.handoff import layout
 from turnkeeper.handoff.archive import Archive, damaged, open_archive, require_within
 from turnkeeper.journal.records import Record
-from turnkeeper.sessions.foreign_journal import loose_ends
+from turnkeeper.sessions.foreign_journal import find_closing_decisions
 from turnkeeper.workspace.snapshot.blobs import Blobs
 from turnkeeper.workspace.snapshot.objects import unpacked_size
 from turnkeeper.workspace.snapshot.state import MAX_PATH, TreeState
@@ -109,6 +109,6 @@ def _check_journal(archive: Archive) -> None:
     if not archive.files[layout.JOURNAL].size:
         raise damaged(f"{layout.JOURNAL} is empty.")
     try:
-        loose_ends(past)
+        find_closing_decisions(past)
     except TurnkeeperError as error:
         raise damaged(error.problem.detail) from error

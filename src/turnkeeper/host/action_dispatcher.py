@@ -12,15 +12,15 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from turnkeeper.actions.environment import variables
-from turnkeeper.actions.library import find, granted
+from turnkeeper.actions.environment import read_variables
+from turnkeeper.actions.library import find, load_granted_actions
 from turnkeeper.actions.outcomes import in_doubt, judge, record_of
 from turnkeeper.actions.request import Request, prepare, send
-from turnkeeper.api.actions import ActionCall, ActionRecord, spelled
+from turnkeeper.api.actions import ActionCall, ActionRecord, format_call
 from turnkeeper.api.auth import Caller
 from turnkeeper.api.errors import Problem, TurnkeeperError, problem
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import Record, decided
+from turnkeeper.journal.records import Record, to_record
 from turnkeeper.journal.state import PendingAction, State
 from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.store import tokens
@@ -56,23 +56,23 @@ def _objection(state: State, pending: PendingAction) -> Problem | None:
 
 
 class ActionDispatcher:
-    def __init__(self, seat: SessionWriter) -> None:
-        self._seat = seat
+    def __init__(self, writer: SessionWriter) -> None:
+        self._writer = writer
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     def tend(self) -> None:
         """Start the calls that are due. A fault of the store, or a lost epoch, is raised to the host."""
         for call_id in [call_id for call_id, task in self._tasks.items() if task.done()]:
             self._tasks.pop(call_id).result()
-        state = self._seat.state
+        state = self._writer.state
         for call_id, pending in state.actions.items():
             if call_id not in self._tasks and not _awaits_verdict(state, pending):
                 task = self._tasks[call_id] = asyncio.create_task(self._attempt(pending))
-                task.add_done_callback(lambda _: self._seat.rt.journal.changes.poke(self._seat.id))
+                task.add_done_callback(lambda _: self._writer.rt.journal.changes.poke(self._writer.id))
 
     async def close(self) -> None:
         """A restart waits a little for answers that are on their way, rather than make them unknown."""
-        deadline = time.monotonic() + self._seat.rt.settings.interrupt_timeout
+        deadline = time.monotonic() + self._writer.rt.settings.interrupt_timeout
         tasks = self._tasks.values()
         while not all(task.done() for task in tasks) and (left := deadline - time.monotonic()) > 0:
             # A server that is leaving cancels its hosts again and again.
@@ -89,28 +89,28 @@ class ActionDispatcher:
             raise
         except Exception as error:
             # Left pending, a call that fails so would fail every later host too.
-            log.exception("an action call failed", extra={"session_id": self._seat.id})
+            log.exception("an action call failed", extra={"session_id": self._writer.id})
             call, reason = pending.call, f"Turnkeeper failed on it ({type(error).__name__})"
-            sent = (await self._seat.rt.journal.state(self._seat.id)).actions.get(call.id, pending).sent
+            sent = (await self._writer.rt.journal.state(self._writer.id)).actions.get(call.id, pending).sent
             fault = in_doubt(call, sent, reason) if sent else problem("internal_error", f"{reason}.")
             await self._end(record_of(call, fault, sent))
 
     async def _advance(self, pending: PendingAction) -> None:
-        rt, call = self._seat.rt, pending.call
+        rt, call = self._writer.rt, pending.call
         if pending.sent and pending.sent.changes:
             error = in_doubt(call, pending.sent, "Turnkeeper stopped before the answer was recorded")
             await self._end(record_of(call, error, pending.sent))
             return
         # Not the seat's: a grant that is taken back counts at once, even during a turn.
-        options = await rt.sealing.options(await rt.queries.session(self._seat.id))
+        options = await rt.secret_store.options(await rt.queries.session(self._writer.id))
         owner, redactor = (
-            await tokens.owner(rt.database, self._seat.session.owner),
-            rt.sealing.redactor(options),
+            await tokens.find_by_name(rt.database, self._writer.session.owner),
+            rt.secret_store.redactor(options),
         )
         try:
-            action = find(granted(rt.settings, options.actions), call.action)
+            action = find(load_granted_actions(rt.settings, options.actions), call.action)
             _require_right(owner, action.name)
-            request = prepare(action, call, variables(rt.settings, action.service, options.shell))
+            request = prepare(action, call, read_variables(rt.settings, action.service, options.shell))
         except TurnkeeperError as refusal:
             await self._end(record_of(call, refusal.problem))
             return
@@ -127,19 +127,19 @@ class ActionDispatcher:
             if pending is None or (pending.sent and pending.sent.changes):
                 return []
             if objection := _objection(state, pending):
-                return [decided(d.ActionEnded(record_of(call, objection, request.dispatch)))]
+                return [to_record(d.ActionEnded(record_of(call, objection, request.dispatch)))]
             waiting = state.tool_call_for(pending)
             if waiting and declared.needs_approval and not waiting.verdict:
-                summary = f"Call {spelled(call.action, request.dispatch.parameters)}"
-                return [decided(d.ActionHeld(call.id, summary, declared.description))]
-            return [decided(d.ActionSent(call.id, request.dispatch))]
+                summary = f"Call {format_call(call.action, request.dispatch.parameters)}"
+                return [to_record(d.ActionHeld(call.id, summary, declared.description))]
+            return [to_record(d.ActionSent(call.id, request.dispatch))]
 
         commit = await self._append(decide)
         return any(event.type == "action.started" for event in commit.events)
 
     async def _end(self, record: ActionRecord) -> None:
         """Only this task knows the answer, so it outwaits a fault of the store."""
-        ended = [decided(d.ActionEnded(record))]
+        ended = [to_record(d.ActionEnded(record))]
         while True:
             try:
                 await self._append(lambda _: ended)
@@ -150,13 +150,13 @@ class ActionDispatcher:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _append(self, decide: Decide) -> Commit:
-        return await self._seat.rt.journal.append(self._seat.id, decide, epoch=self._seat.epoch)
+        return await self._writer.rt.journal.append(self._writer.id, decide, epoch=self._writer.epoch)
 
 
 @asynccontextmanager
-async def making_action_calls(seat: SessionWriter) -> AsyncIterator[None]:
-    desk = ActionDispatcher(seat)
-    seat.before_waiting = desk.tend
+async def dispatching_actions(writer: SessionWriter) -> AsyncIterator[None]:
+    desk = ActionDispatcher(writer)
+    writer.before_waiting = desk.tend
     try:
         yield
     finally:

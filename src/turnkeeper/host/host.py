@@ -11,8 +11,8 @@ from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import codex_runner
 from turnkeeper.codex.spares import Spares
-from turnkeeper.host.action_dispatcher import making_action_calls
-from turnkeeper.host.clone_sync import Fetcher, end_with_files
+from turnkeeper.host.action_dispatcher import dispatching_actions
+from turnkeeper.host.clone_sync import CloneSync, end_with_files
 from turnkeeper.host.scheduler import Scheduler
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.state import Outcome, QueuedTurn
@@ -31,7 +31,7 @@ from turnkeeper.runtime.writer import SessionWriter
 
 
 async def host_session(
-    rt: Storage, session_id: str, spares: Spares, admission: Scheduler, *, give_up: str | None = None
+    rt: Storage, session_id: str, spares: Spares, scheduler: Scheduler, *, give_up: str | None = None
 ) -> None:
     """Returns when the session is asleep with nothing to run. If cancelled, it leaves Codex running.
 
@@ -39,15 +39,15 @@ async def host_session(
     """
     with rt.journal.changes.watch(session_id) as watch:
         supervisor = Supervisor(await SessionWriter.take(rt, session_id, watch), spares)
-        host = SessionHost(supervisor, admission)
+        host = SessionHost(supervisor, scheduler)
         try:
-            async with making_action_calls(supervisor.seat):
+            async with dispatching_actions(supervisor.writer):
                 await (host.give_up(give_up) if give_up else host.run())
         finally:
             supervisor.let_go()
             # Codex works on while a failed host is replaced, so its turn keeps the folder.
-            if supervisor.seat.state.turn is None:
-                admission.rest(session_id, awake=False)
+            if supervisor.writer.state.turn is None:
+                scheduler.rest(session_id, awake=False)
 
 
 def folder_written(workspace: Path, options: Options) -> Path | None:
@@ -55,143 +55,145 @@ def folder_written(workspace: Path, options: Options) -> Path | None:
 
 
 class SessionHost:
-    def __init__(self, supervisor: Supervisor, admission: Scheduler) -> None:
-        self.supervisor, self.seat, self.admission = supervisor, supervisor.seat, admission
-        self._files, self._allowance = Fetcher(supervisor), TokenBudget(self.seat)
+    def __init__(self, supervisor: Supervisor, scheduler: Scheduler) -> None:
+        self.supervisor, self.writer, self.scheduler = supervisor, supervisor.writer, scheduler
+        self._files, self._budget = CloneSync(supervisor), TokenBudget(self.writer)
         self._next: d.TurnAccepted | None = None
         self._said_waiting: str | None = None
 
     async def run(self) -> None:
-        seat, admission = self.seat, self.admission
-        if seat.state.turn:
-            admission.resume(seat.id, folder_written(seat.workspace, seat.options))
+        writer, scheduler = self.writer, self.scheduler
+        if writer.state.turn:
+            scheduler.resume(writer.id, folder_written(writer.workspace, writer.options))
         await self.supervisor.adopt()
-        while seat.state.needs_host:
+        while writer.state.needs_host:
             await self._tend_codex()
-            if seat.state.turn:
-                await (self._see_through() if seat.turn.runner == "codex" else self._answer_without_codex())
+            if writer.state.turn:
+                await (self._run_turn() if writer.turn.runner == "codex" else self._answer_without_codex())
                 continue
-            reserved = seat.state.reservation(clock.now(seat.state.clock))
-            queued = None if admission.closed or reserved else seat.state.next_turn
+            reserved = writer.state.reservation(clock.now(writer.state.clock))
+            queued = None if scheduler.closed or reserved else writer.state.next_turn
             if queued is None:
-                admission.rest(seat.id, awake=self.supervisor.link is not None)
+                scheduler.rest(writer.id, awake=self.supervisor.connection is not None)
             elif await self._start(queued):
                 continue
-            if self.supervisor.link and (reason := self._reason_to_sleep()):
+            if self.supervisor.connection and (reason := self._reason_to_sleep()):
                 await self.supervisor.retire(reason)
-                admission.note_awake(seat.id, False)
-            elif admission.closed:
+                scheduler.note_awake(writer.id, False)
+            elif scheduler.closed:
                 return
-            elif seat.state.needs_host:
-                await seat.pause(self.supervisor.link.poll_interval if self.supervisor.link else IDLE_POLL)
+            elif writer.state.needs_host:
+                await writer.pause(
+                    self.supervisor.connection.poll_interval if self.supervisor.connection else IDLE_POLL
+                )
 
     async def give_up(self, fault: str) -> None:
-        seat = self.seat
+        writer = self.writer
         await self.supervisor.retire(fault)
-        if turn_id := seat.state.current_turn_id:
-            sent = bool(seat.state.turn and seat.state.turn.sent)
+        if turn_id := writer.state.current_turn_id:
+            sent = bool(writer.state.turn and writer.state.turn.sent)
             error = TurnkeeperError.of("internal_error", fault).problem
-            changes = await checkpoint_after(seat) if seat.state.turn else []
-            await seat.record(*changes, d.TurnEnded(turn_id, "lost" if sent else "failed", error))
+            changes = await checkpoint_after(writer) if writer.state.turn else []
+            await writer.record(*changes, d.TurnEnded(turn_id, "lost" if sent else "failed", error))
 
     async def _tend_codex(self) -> None:
         """Between turns, commands finish and sub-agents work on."""
-        link = self.supervisor.link
-        if link is None or self.seat.state.turn:
+        connection = self.supervisor.connection
+        if connection is None or self.writer.state.turn:
             return
         try:
-            alive = link.alive()
-            await link.pump()
+            alive = connection.alive()
+            await connection.pump()
             if not alive:
-                raise TurnkeeperError.of("codex_died", link.last_words("Codex exited between turns."))
-            link.require_working()
-            if self.seat.state.codex.agents and (spent := await self._allowance.spent()):
+                raise TurnkeeperError.of("codex_died", connection.exit_message("Codex exited between turns."))
+            connection.require_working()
+            if self.writer.state.codex.agents and (spent := await self._budget.spent()):
                 raise TurnkeeperError(spent)
-            await answer_calls(link)
+            await answer_calls(connection)
         except StoreError:
             raise
         except TurnkeeperError as error:
             await self.supervisor.retire(error.problem.detail)
 
     def _reason_to_sleep(self) -> str | None:
-        state = self.seat.state
+        state = self.writer.state
         if state.closed or state.sleep_requested:
             return "On request."
-        if self.admission.must_sleep(state.session_id):
+        if self.scheduler.must_sleep(state.session_id):
             return "To make room, or because the server is leaving."
-        patience = min(self.seat.rt.settings.sleep_after, state.expires_after or float("inf"))
+        patience = min(self.writer.rt.settings.sleep_after, state.expires_after or float("inf"))
         if clock.now(state.clock) - state.active_at > patience and not state.pending_approvals:
             return "It was idle."
         return None
 
     async def _accepted(self, turn: QueuedTurn) -> d.TurnAccepted:
         if self._next is None or self._next.turn_id != turn.id:
-            self._next = await self.seat.accepted(turn)
+            self._next = await self.writer.accepted(turn)
         return self._next
 
     async def _start(self, queued: QueuedTurn) -> bool:
-        seat = self.seat
+        writer = self.writer
         accepted = await self._accepted(queued)
-        options = await seat.options_for(accepted.request)
+        options = await writer.options_for(accepted.request)
         if accepted.runner.name != "codex":
-            await seat.start(d.TurnStarted(queued.id, accepted.runner), options)
+            await writer.start(d.TurnStarted(queued.id, accepted.runner), options)
             return True
-        folder = folder_written(seat.workspace, options)
-        if self.admission.request(seat.id, folder):
-            await seat.start(d.TurnStarted(queued.id, codex_runner(options)), options)
+        folder = folder_written(writer.workspace, options)
+        if self.scheduler.request(writer.id, folder):
+            await writer.start(d.TurnStarted(queued.id, codex_runner(options)), options)
             return True
         if self._said_waiting != queued.id:
             self._said_waiting = queued.id
             busy = (
                 "another session's turn in this folder"
-                if self.admission.writer_in(folder)
+                if self.scheduler.writer_in(folder)
                 else "a free place"
             )
-            await seat.record(d.notice("waiting", f"Waiting for {busy}.", turn_id=queued.id))
+            await writer.record(d.notice("waiting", f"Waiting for {busy}.", turn_id=queued.id))
         return False
 
-    async def _see_through(self) -> None:
-        seat = self.seat
-        accepted = await self._accepted(seat.turn.queued)
-        self.admission.resume(seat.id, folder_written(seat.workspace, seat.options))
+    async def _run_turn(self) -> None:
+        writer = self.writer
+        accepted = await self._accepted(writer.turn.queued)
+        self.scheduler.resume(writer.id, folder_written(writer.workspace, writer.options))
         output = None
         try:
-            if not seat.turn.sent:
+            if not writer.turn.sent:
                 await self._files.fetch()
             outcome = await CodexTurn(self.supervisor, accepted).run()
             if outcome.status == "completed" and (schema := accepted.request.output_schema) is not None:
-                output = await parse_output(seat.turn.message.text if seat.turn.message else "", schema)
+                output = await parse_output(writer.turn.message.text if writer.turn.message else "", schema)
         except StoreError:
             raise
         except TurnkeeperError as error:
-            stand_in = fallback(seat.options, accepted.request, accepted.kind, error.problem)
-            if stand_in and not seat.turn.sent:
-                await seat.record(d.FellBack(seat.turn.id, stand_in))
+            stand_in = fallback(writer.options, accepted.request, accepted.kind, error.problem)
+            if stand_in and not writer.turn.sent:
+                await writer.record(d.FellBack(writer.turn.id, stand_in))
                 return
             outcome = Outcome("failed", error.problem)
         await self._end(outcome, output)
 
     async def _answer_without_codex(self) -> None:
-        self.admission.run_aside(self.seat.id, awake=self.supervisor.link is not None)
+        self.scheduler.run_aside(self.writer.id, awake=self.supervisor.connection is not None)
         try:
-            if self.seat.turn.runner == "inspect":
+            if self.writer.turn.runner == "inspect":
                 await self._files.fetch()
-            ended = await OtherTurn(self.seat, await self._accepted(self.seat.turn.queued)).run()
+            ended = await OtherTurn(self.writer, await self._accepted(self.writer.turn.queued)).run()
         except StoreError:
             raise
         except TurnkeeperError as error:
-            ended = d.TurnEnded(self.seat.turn.id, "failed", error.problem)
+            ended = d.TurnEnded(self.writer.turn.id, "failed", error.problem)
         await self._record_ending(ended)
 
     async def _end(self, outcome: Outcome, output: object) -> None:
-        seat, turn = self.seat, self.seat.turn
+        writer, turn = self.writer, self.writer.turn
         partial = None
         if outcome.status != "completed":
-            partial = await partial_text(seat.rt, seat.id, turn.id, turn.queued.seq)
+            partial = await partial_text(writer.rt, writer.id, turn.id, turn.queued.seq)
         await self._record_ending(d.TurnEnded(turn.id, outcome.status, outcome.error, partial, output))
 
     async def _record_ending(self, ended: d.TurnEnded) -> None:
-        seat = self.seat
-        await end_with_files(seat, await checkpoint_after(seat), ended)
+        writer = self.writer
+        await end_with_files(writer, await checkpoint_after(writer), ended)
         self._next = None
-        self.admission.rest(seat.id, awake=self.supervisor.link is not None)
+        self.scheduler.rest(writer.id, awake=self.supervisor.connection is not None)

@@ -32,14 +32,14 @@ class HostPool:
     def __init__(self, storage: Storage, tasks: asyncio.TaskGroup) -> None:
         self._storage, self._settings, self._tasks = storage, storage.settings, tasks
         self.spares = Spares(self._settings.homes, self._settings.spares)
-        self.admission = Scheduler(self._settings.max_awake, storage.journal.changes.poke)
+        self.scheduler = Scheduler(self._settings.max_awake, storage.journal.changes.poke)
         self._hosts: dict[str, asyncio.Task[None]] = {}
         # Asked for since their host last started, which may have just found nothing to do.
         self._wanted: set[str] = set()
 
     @property
     def busy(self) -> bool:
-        return self.admission.busy
+        return self.scheduler.busy
 
     def check(self, session_id: str, workspace: Path, options: Options) -> None:
         if not workspace.is_relative_to(self._settings.session_folder(session_id)):
@@ -51,19 +51,19 @@ class HostPool:
 
     async def ensure_hosted(self, session_id: str) -> None:
         self._wanted.add(session_id)
-        if session_id not in self._hosts and not self.admission.closed:
+        if session_id not in self._hosts and not self.scheduler.closed:
             self._hosts[session_id] = self._tasks.create_task(self._keep_hosted(session_id))
 
     @contextlib.contextmanager
     def hold(self, folder: Path) -> Iterator[None]:
-        if writer := self.admission.writer_in(folder):
+        if writer := self.scheduler.writer_in(folder):
             raise TurnkeeperError.of("session_busy", f"{writer} is writing in {folder}.")
         holder = new_id("hold")
-        self.admission.resume(holder, folder)
+        self.scheduler.resume(holder, folder)
         try:
             yield
         finally:
-            self.admission.rest(holder, awake=False)
+            self.scheduler.rest(holder, awake=False)
 
     async def recover(self) -> None:
         """Adopt what the last server left, and end what belongs to no session."""
@@ -73,8 +73,8 @@ class HostPool:
         for session in sessions:
             if session.state.turn:
                 # Before any queued turn can be admitted to the same folder.
-                options = await self._storage.sealing.load_options(session.state, in_use=True)
-                self.admission.resume(session.id, folder_written(Path(session.workspace), options))
+                options = await self._storage.secret_store.load_options(session.state, in_use=True)
+                self.scheduler.resume(session.id, folder_written(Path(session.workspace), options))
         for session in sessions:
             await self.ensure_hosted(session.id)
         await asyncio.to_thread(discard_homes, orphans)
@@ -101,7 +101,7 @@ class HostPool:
         self._close()
         while self._hosts:
             for session_id, host in self._hosts.items():
-                if self.admission.is_running(session_id):
+                if self.scheduler.is_running(session_id):
                     host.cancel()
             await self._wait_for_hosts(RETRY_SECONDS)
 
@@ -111,7 +111,7 @@ class HostPool:
             host.cancel()
 
     def _close(self) -> None:
-        self.admission.closed = True
+        self.scheduler.closed = True
         for session_id in self._hosts:
             self._storage.journal.changes.poke(session_id)
 
@@ -132,7 +132,7 @@ class HostPool:
                 give_up = faults[-1] if len(faults) >= ATTEMPTS else None
                 try:
                     await host_session(
-                        self._storage, session_id, self.spares, self.admission, give_up=give_up
+                        self._storage, session_id, self.spares, self.scheduler, give_up=give_up
                     )
                     faults.clear()
                     if give_up:
@@ -148,13 +148,13 @@ class HostPool:
                     if not (isinstance(error, StoreError) or is_disk_full(error)):
                         faults.append(f"{type(error).__name__}: {error}")
                     # When even giving up keeps failing, the session waits until it is next asked for.
-                    if self.admission.closed or len(faults) >= 2 * ATTEMPTS:
+                    if self.scheduler.closed or len(faults) >= 2 * ATTEMPTS:
                         return
                     self._wanted.add(session_id)
                     await asyncio.sleep(RETRY_SECONDS)
         finally:
             self._hosts.pop(session_id, None)
-            self.admission.rest(session_id, awake=False)
+            self.scheduler.rest(session_id, awake=False)
 
 
 @asynccontextmanager

@@ -20,13 +20,13 @@ DECIDED = b"="
 decode_decision = msgspec.json.Decoder(Decision).decode
 
 
-def received(line: bytes) -> Record:
+def received_record(line: bytes) -> Record:
     return RECEIVED + line
 
 
-def sent(line: bytes) -> Record:
+def sent_record(line: bytes) -> Record:
     return SENT + line
 
 
-def decided(decision: Decision) -> Record:
+def to_record(decision: Decision) -> Record:
     return DECIDED + msgspec.json.encode(decision)

@@ -97,7 +97,7 @@ def end_processes(home_names: Collection[str]) -> None:
 
 
 @dataclass
-class Group:
+class ProcessGroup:
     """One home's processes."""
 
     home: Path
@@ -110,8 +110,8 @@ class Group:
         return self.codex is None or not self.home.exists()
 
 
-def census(settings: Settings) -> list[Group]:
-    groups: dict[str, Group] = {}
+def find_process_groups(settings: Settings) -> list[ProcessGroup]:
+    groups: dict[str, ProcessGroup] = {}
     ours = set()
     for pid in psutil.pids():
         try:
@@ -121,7 +121,7 @@ def census(settings: Settings) -> list[Group]:
             continue
         if not _HOME_NAME.fullmatch(name := environ.get(MARKER, "")):
             continue
-        group = groups.setdefault(name, Group(settings.homes / name))
+        group = groups.setdefault(name, ProcessGroup(settings.homes / name))
         group.pids.append(pid)
         group.parents.add(parent)
         # Only Codex has a CODEX_HOME. Some homes, such as that of `open`, are not among the others.

@@ -6,15 +6,15 @@ from typing import Any
 
 import msgspec
 
-from turnkeeper.api.events import said, timestamp
+from turnkeeper.api.events import collect_reply_text, timestamp
 from turnkeeper.api.replay import IncompleteTurn, PassedOver, Provenance, Reason, RebuiltEvent, Selection
 from turnkeeper.api.sessions import Usage
 from turnkeeper.journal.codex.frames import Scoped
 from turnkeeper.journal.codex.notifications import on_decoded
 from turnkeeper.journal.decisions import Decision
-from turnkeeper.journal.records import Record, decided, received
-from turnkeeper.journal.reducer import reduce_one
+from turnkeeper.journal.records import Record, received_record, to_record
 from turnkeeper.journal.reducer.decisions import on_decision
+from turnkeeper.journal.reducer.reduce import reduce_one
 from turnkeeper.journal.reducer.reduction import Reduction
 from turnkeeper.journal.state import State
 
@@ -147,7 +147,7 @@ class Strand(Reduction):
 
     def decide(self, decision: Decision) -> None:
         if self.ledger.tap:
-            self.feed(decided(decision))
+            self.feed(to_record(decision))
         else:
             self.now = self.ledger.time or 0
             self.state.records += 1
@@ -156,7 +156,7 @@ class Strand(Reduction):
     def notify(self, method: str, params: Scoped) -> None:
         """As if Codex had sent it. Only a tap needs it as a record."""
         if self.ledger.tap:
-            self.feed(received(msgspec.json.encode({"method": method, "params": params})))
+            self.feed(received_record(msgspec.json.encode({"method": method, "params": params})))
         else:
             self.now = self.ledger.time or 0
             self.state.records += 1
@@ -208,7 +208,7 @@ class Strand(Reduction):
 
     def said(self, turn_id: str) -> str | None:
         events = (event.as_event() for event in self.turns[turn_id].held)
-        return said(events, self.turns[turn_id].id) or None
+        return collect_reply_text(events, self.turns[turn_id].id) or None
 
     def close(self) -> None:
         """The source has no more of it, or will begin another strand for the rest."""

@@ -9,7 +9,7 @@ import zstandard
 
 from turnkeeper.api.events import decode_events, encode_events
 from turnkeeper.api.replay import Difference, Verification
-from turnkeeper.journal.reducer import REDUCER_VERSION, reduce
+from turnkeeper.journal.reducer.reduce import REDUCER_VERSION, reduce
 from turnkeeper.journal.state import State
 from turnkeeper.replay.journal_lines import encode_records
 from turnkeeper.store.journal import Batch, Journal

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from turnkeeper.actions import routing
-from turnkeeper.actions.library import Action, find, granted
+from turnkeeper.actions.library import Action, find, load_granted_actions
 from turnkeeper.api.actions import Routed
 from turnkeeper.api.errors import Problem, TurnkeeperError
 from turnkeeper.api.options import Options
@@ -50,14 +50,16 @@ def check_session(rt: Runtime, session_id: str, workspace: Path, options: Option
 
 
 def refuse_forbidden(settings: Settings, options: Options, message: str) -> None:
-    if refusal := routing.blocked(granted(settings, options.actions), message):
+    if refusal := routing.find_forbidden(load_granted_actions(settings, options.actions), message):
         raise TurnkeeperError(refusal)
 
 
 def choose(
     rt: Runtime, session_id: str, workspace: Path, options: Options, request: NewTurn, kind: TurnKind
 ) -> Choice:
-    if kind == "prompt" and (choice := _by_message(granted(rt.settings, options.actions), request)):
+    if kind == "prompt" and (
+        choice := _by_message(load_granted_actions(rt.settings, options.actions), request)
+    ):
         return choice
     blocker = _codex_blocker(rt, session_id, workspace, options)
     if request.runner == "text":
@@ -86,7 +88,7 @@ def fallback(options: Options, request: NewTurn, kind: TurnKind, cause: Problem)
 
 def _by_message(actions: list[Action], request: NewTurn) -> Choice | None:
     message, named = text_of(request.input), request.runner
-    if refusal := routing.blocked(actions, message):
+    if refusal := routing.find_forbidden(actions, message):
         return _refusing(refusal)
     if named in (None, "inspect") and inspect.parse(message):
         return Choice(_fit(Runner("inspect"), request))
@@ -94,7 +96,7 @@ def _by_message(actions: list[Action], request: NewTurn) -> Choice | None:
         raise _unfit(f"`inspect` answers only {inspect.USAGE}.")
     if named not in (None, "action"):
         return None
-    if routed := routing.matched(actions, message):
+    if routed := routing.match_actions(actions, message):
         changes = any(find(actions, command.action).declared.changes for command in routed.commands)
         runner = action_runner(changes=changes)
         return _refusing(routed.refusal) if routed.refusal else Choice(_fit(runner, request), routed)

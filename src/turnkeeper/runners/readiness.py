@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from turnkeeper.actions.environment import require_configured, variables
-from turnkeeper.actions.library import declared_files, granted
+from turnkeeper.actions.environment import read_variables, require_configured
+from turnkeeper.actions.library import declared_files, load_granted_actions
 from turnkeeper.api.admin import Check, Diagnosis, Readiness, RunnerReadiness
 from turnkeeper.api.errors import Problem, TurnkeeperError, problem
 from turnkeeper.api.options import Options
@@ -72,9 +72,11 @@ def _judged_actions(settings: Settings, options: Options, shared: list[Problem])
         blockers.append(problem("action_not_found", detail))
     for grant in options.actions:
         try:
-            actions = granted(settings, [grant])
+            actions = load_granted_actions(settings, [grant])
             changes |= any(action.declared.changes for action in actions)
-            require_configured(actions[0].service, variables(settings, actions[0].service, options.shell))
+            require_configured(
+                actions[0].service, read_variables(settings, actions[0].service, options.shell)
+            )
         except TurnkeeperError as error:
             if error.problem not in blockers:
                 blockers.append(error.problem)

@@ -7,10 +7,10 @@ from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.store import quotas
 
 
-async def overdraft(rt: Storage, owner: str | None) -> Problem | None:
+async def check_owner_quota(rt: Storage, owner: str | None) -> Problem | None:
     if owner is None:
         return None
-    return await rt.database.read(lambda connection: quotas.overdraft(connection, owner))
+    return await rt.database.read(lambda connection: quotas.check_quota(connection, owner))
 
 
 def _over_budget(scope: str, usage: Usage, budget: int | None) -> Problem | None:
@@ -23,18 +23,18 @@ def _over_budget(scope: str, usage: Usage, budget: int | None) -> Problem | None
 class TokenBudget:
     """It asks the database once, and then only after the model has been called."""
 
-    def __init__(self, seat: SessionWriter, turn_budget: int | None = None) -> None:
-        self._seat, self._turn_budget = seat, turn_budget
+    def __init__(self, writer: SessionWriter, turn_budget: int | None = None) -> None:
+        self._writer, self._turn_budget = writer, turn_budget
         self._asked_at: int | None = None
         self._overdraft: Problem | None = None
 
     async def spent(self) -> Problem | None:
-        seat, state = self._seat, self._seat.state
+        writer, state = self._writer, self._writer.state
         if self._asked_at != state.usage.total_tokens:
-            self._overdraft = await overdraft(seat.rt, seat.session.owner)
+            self._overdraft = await check_owner_quota(writer.rt, writer.session.owner)
             self._asked_at = state.usage.total_tokens
         return (
             (state.turn and _over_budget("turn", state.turn.usage, self._turn_budget))
-            or _over_budget("session", state.usage, seat.options.token_budget)
+            or _over_budget("session", state.usage, writer.options.token_budget)
             or self._overdraft
         )

@@ -13,7 +13,7 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.codex.launch import plan_sandbox
 from turnkeeper.codex.rollouts import rollout_names
-from turnkeeper.formatting import described, listed
+from turnkeeper.formatting import describe_skipped, join_names
 from turnkeeper.journal import decisions as d
 from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.settings import Settings
@@ -43,54 +43,54 @@ def scope_for(settings: Settings, session_id: str, workspace: Path, options: Opt
 
 
 @asynccontextmanager
-async def checkpoint_before(seat: SessionWriter) -> AsyncIterator[None]:
+async def checkpoint_before(writer: SessionWriter) -> AsyncIterator[None]:
     """It is taken while the body wakes Codex, and is complete before Codex hears of the turn.
 
     Nothing holds back a sandboxed write, so it cannot overlap the model's answer.
     """
-    if seat.options.permissions == "read-only":
+    if writer.options.permissions == "read-only":
         yield
-        await seat.catch_up()
+        await writer.catch_up()
         return
-    turn = _Turn(seat)
+    turn = _Turn(writer)
     taking = in_thread(turn.guarded, turn.before)
     try:
         yield
     finally:
         notices = await taking
     if notices:
-        await seat.record(*notices)
+        await writer.record(*notices)
     # An interrupt may have come meanwhile.
-    await seat.catch_up()
+    await writer.catch_up()
 
 
-async def checkpoint_before_approved(seat: SessionWriter) -> None:
+async def checkpoint_before_approved(writer: SessionWriter) -> None:
     """A read-only turn gets checkpoints only once it may write: until then, changes are someone else's."""
-    if seat.state.turn and seat.options.permissions == "read-only":
-        turn = _Turn(seat)
+    if writer.state.turn and writer.options.permissions == "read-only":
+        turn = _Turn(writer)
         if notices := await in_thread(turn.guarded, turn.before_unless_taken):
-            await seat.record(*notices)
+            await writer.record(*notices)
 
 
-async def checkpoint_after(seat: SessionWriter) -> list[d.Noted]:
+async def checkpoint_after(writer: SessionWriter) -> list[d.Noted]:
     """What to record together with the turn's ending, so that it is recorded once."""
-    turn = _Turn(seat)
+    turn = _Turn(writer)
     return await in_thread(turn.guarded, turn.after)
 
 
 class _Turn:
     """Its methods block."""
 
-    def __init__(self, seat: SessionWriter) -> None:
-        self._seat, self._id = seat, seat.turn.id
-        self._first = seat.state.thread_id is None or seat.turn.queued.number == 1
-        self._store = Checkpoints(seat.rt.settings.session_folder(seat.id))
+    def __init__(self, writer: SessionWriter) -> None:
+        self._writer, self._id = writer, writer.turn.id
+        self._first = writer.state.thread_id is None or writer.turn.queued.number == 1
+        self._store = Checkpoints(writer.rt.settings.session_folder(writer.id))
 
     def guarded(self, job: Callable[[], list[d.Noted]]) -> list[d.Noted]:
         try:
             return job()
         except Exception as error:
-            log.exception("a checkpoint failed", extra={"session_id": self._seat.id})
+            log.exception("a checkpoint failed", extra={"session_id": self._writer.id})
             cause = error.problem.detail if isinstance(error, TurnkeeperError) else printable(str(error))
             message = f"A checkpoint failed, so `diff` and `undo` do not cover this turn. {cause}"
             return [d.notice("checkpoint_failed", message, turn_id=self._id)]
@@ -98,7 +98,7 @@ class _Turn:
     def before(self) -> list[d.Noted]:
         if self._opened():
             return self._take("before")
-        message = f"{self._seat.workspace} is not in a git repository: no checkpoints, `diff` or `undo`."
+        message = f"{self._writer.workspace} is not in a git repository: no checkpoints, `diff` or `undo`."
         return [d.notice("no_checkpoints", message, turn_id=self._id)] if self._first else []
 
     def before_unless_taken(self) -> list[d.Noted]:
@@ -135,7 +135,7 @@ class _Turn:
             ),
         )
         return [
-            d.notice(code, f"{sentence}: {listed(names)}.", turn_id=self._id, paths=names[:MAX_NAMED])
+            d.notice(code, f"{sentence}: {join_names(names)}.", turn_id=self._id, paths=names[:MAX_NAMED])
             for code, paths, sentence in sentences
             if (names := sorted(map(printable, paths)))
         ]
@@ -144,29 +144,29 @@ class _Turn:
         """A first checkpoint stores the untracked files, as those of the latest sessions did."""
         objects = self._store.folder / "objects"
         if self._first and is_worth_linking(objects):
-            sessions = self._seat.rt.settings.sessions
+            sessions = self._writer.rt.settings.sessions
             latest = sorted(os.listdir(sessions))[-SESSIONS_COMPARED:]
             others = (
-                Checkpoints(sessions / name).folder / "objects" for name in latest if name != self._seat.id
+                Checkpoints(sessions / name).folder / "objects" for name in latest if name != self._writer.id
             )
             link_duplicates([*others, objects])
 
     def _agent_stopped_at(self) -> float | None:
         """When the agent last did anything, if that is known and was not just now."""
-        turn = self._seat.turn
+        turn = self._writer.turn
         if turn.tools and (turn.stop or not turn.outcome):
             # A command may have written until it was ended.
             return None
-        rollouts = self._seat.rt.settings.rollouts(self._seat.id)
+        rollouts = self._writer.rt.settings.rollouts(self._writer.id)
         last = max(((rollouts / name).stat().st_mtime for name in rollout_names(rollouts)), default=0)
         return last if turn.started_at < last < time.time() - PROMPT_END_SECONDS else None
 
     def _opened(self) -> bool:
-        seat, settings = self._seat, self._seat.rt.settings
+        writer, settings = self._writer, self._writer.rt.settings
         if self._store.exists:
             return True
-        if scope := scope_for(settings, seat.id, seat.workspace, seat.options):
-            in_place = not seat.workspace.is_relative_to(settings.session_folder(seat.id))
+        if scope := scope_for(settings, writer.id, writer.workspace, writer.options):
+            in_place = not writer.workspace.is_relative_to(settings.session_folder(writer.id))
             self._store.create(scope, seeds_folder(settings.home) if in_place else None)
         return scope is not None
 
@@ -182,7 +182,10 @@ class _Turn:
             self._store.mark(Mark(self._id, side, commit), durable=side == "after")
         if not new:
             return []
-        message, paths = f"Checkpoints leave out {described(new)}.", [item.path for item in new[:MAX_NAMED]]
+        message, paths = (
+            f"Checkpoints leave out {describe_skipped(new)}.",
+            [item.path for item in new[:MAX_NAMED]],
+        )
         return [d.notice("checkpoint_skipped", message, turn_id=self._id, paths=paths)]
 
     def _newly_skipped(self, taken: Checkpoint) -> list[Skipped]:

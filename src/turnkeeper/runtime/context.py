@@ -23,8 +23,8 @@ class Storage:
     database: Database
     journal: Journal
     queries: Queries
-    sealing: SecretStore
-    shelf: CloneStore
+    secret_store: SecretStore
+    clones: CloneStore
     trash: TrashStore
 
 
@@ -34,9 +34,9 @@ def open_storage(settings: Settings, worker: str | None = None) -> Iterator[Stor
     database = Database(open_engine(settings, worker))
     try:
         journal, queries = Journal(database, worker), Queries(database, settings.home, worker)
-        sealing = SecretStore(FileVault(settings), journal, settings)
+        secret_store = SecretStore(FileVault(settings), journal, settings)
         yield Storage(
-            settings, database, journal, queries, sealing, CloneStore(settings), TrashStore(settings)
+            settings, database, journal, queries, secret_store, CloneStore(settings), TrashStore(settings)
         )
     finally:
         database.close()

@@ -26,7 +26,7 @@ def _short(text: str) -> str:
     return text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]} [cut]"
 
 
-async def digest(events: AsyncIterable[Event], options: Options) -> str:
+async def build_digest(events: AsyncIterable[Event], options: Options) -> str:
     goal = None
     open_turns: dict[str | None, str] = {}
     recent: deque[_Exchange] = deque(maxlen=RECENT_TURNS)

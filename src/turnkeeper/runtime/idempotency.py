@@ -9,13 +9,13 @@ from turnkeeper.runtime.context import Storage
 from turnkeeper.store.idempotency import IdempotencyKey, Repeated
 
 
-def once(scope: str, key: str | None, body: Any) -> IdempotencyKey | None:
+def make_key(scope: str, key: str | None, body: Any) -> IdempotencyKey | None:
     if key is None:
         return None
     return IdempotencyKey(scope, key, hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest())
 
 
-async def earlier(rt: Storage, repeat: IdempotencyKey | None) -> Repeated | None:
+async def find_earlier_result(rt: Storage, repeat: IdempotencyKey | None) -> Repeated | None:
     """What the same request made before, which stands even if it could not be made now."""
     try:
         if repeat:

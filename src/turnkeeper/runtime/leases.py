@@ -18,7 +18,7 @@ from turnkeeper import clock
 from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.ids import new_id
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import Record, decided
+from turnkeeper.journal.records import Record, to_record
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.runtime.reading import wait_for_state
@@ -68,7 +68,7 @@ class Lease:
             nonlocal granted
             guard(state)
             granted = True
-            return [self._extend(state), *map(decided, also)]
+            return [self._extend(state), *map(to_record, also)]
 
         try:
             asked_at = asyncio.get_running_loop().time()
@@ -104,7 +104,7 @@ class Lease:
     async def _release_until_stored(self) -> None:
         def end(state: State) -> list[Record]:
             ended = d.Reserved(self.holder, self.purpose, until=0, ended=True)
-            return [decided(ended)] if self._is_current(state) else []
+            return [to_record(ended)] if self._is_current(state) else []
 
         while True:
             try:
@@ -160,7 +160,7 @@ class Lease:
 
     def _extend(self, state: State) -> Record:
         until = clock.now(state.clock) + LEASE_SECONDS if self.expires else _NEVER
-        return decided(d.Reserved(self.holder, self.purpose, until))
+        return to_record(d.Reserved(self.holder, self.purpose, until))
 
     def _is_current(self, state: State) -> bool:
         return (
@@ -203,13 +203,13 @@ def require_quiet(state: State) -> None:
 
 
 @asynccontextmanager
-async def reserved(rt: Storage, session_id: str, purpose: str) -> AsyncIterator[State]:
+async def hold_session(rt: Storage, session_id: str, purpose: str) -> AsyncIterator[State]:
     """Keep turns from starting; they queue meanwhile. Refuses a session that is busy."""
     async with Lease.for_request(rt, session_id, purpose).held(require_quiet) as state:
         yield state
 
 
-async def settled(rt: Runtime, session_id: str, done: Callable[[State], bool]) -> StoredSession:
+async def wait_until(rt: Runtime, session_id: str, done: Callable[[State], bool]) -> StoredSession:
     if not done(await rt.journal.state(session_id)):
         await rt.placement.ensure_hosted(session_id)
         if not done(await wait_for_state(rt, session_id, done, rt.settings.request_timeout)):

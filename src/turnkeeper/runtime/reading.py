@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncGenerator, Callable
 
-from turnkeeper.api.events import said
+from turnkeeper.api.events import collect_reply_text
 from turnkeeper.api.sessions import Turn
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Storage
@@ -90,7 +90,10 @@ async def wait_for_state(
 
 async def partial_text(rt: Storage, session_id: str, turn_id: str, after_seq: int) -> str | None:
     events = rt.journal.events(session_id, after_seq)
-    return said([event async for event in events if event.type.startswith("message.")], turn_id) or None
+    return (
+        collect_reply_text([event async for event in events if event.type.startswith("message.")], turn_id)
+        or None
+    )
 
 
 async def read_turn(rt: Storage, session_id: str, turn_id: str, wait: float = 0) -> Turn:

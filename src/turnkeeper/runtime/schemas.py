@@ -27,7 +27,7 @@ def check_schema(schema: dict[str, Any]) -> None:
         raise TurnkeeperError.of("invalid_request", detail[:MAX_REASON]) from error
 
 
-async def mismatch(value: Any, schema: dict[str, Any]) -> str | None:
+async def find_mismatch(value: Any, schema: dict[str, Any]) -> str | None:
     """Why a value does not fit a schema; None if it does."""
     # A pattern or a reference can take exponential time, and only a process can be made to stop.
     unbounded = any(word in msgspec.json.encode(schema) for word in (b'"pattern', b'Ref"', b'"$ref"'))
@@ -43,7 +43,7 @@ async def parse_output(reply: str, schema: dict[str, Any]) -> Any:
         raise TurnkeeperError.of(
             "output_invalid", f"The reply is nested more than {MAX_DOCUMENT_DEPTH} deep."
         )
-    if reason := await mismatch(output, schema):
+    if reason := await find_mismatch(output, schema):
         raise TurnkeeperError.of("output_invalid", reason)
     return output
 

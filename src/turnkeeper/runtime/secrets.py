@@ -43,7 +43,7 @@ _NEVER_SECRET = ("permissions", "approvals", "network", "confined", "text_fallba
 _redactor = lru_cache(maxsize=256)(Redactor)
 
 
-def masked(options: Mapping[str, Any]) -> dict[str, Any]:
+def mask_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Options, or changes to them, without the values that are private whatever they look like."""
     public = {name: value for name, value in options.items() if name != "shell"}
     if "secrets" in public:
@@ -171,7 +171,7 @@ class SecretStore:
 
     def seal_options(self, sealed: Sealed, options: Options, former: Iterable[str] = ()) -> Configured:
         """Return the decision that sets these options, having added its whole values to `sealed`."""
-        public = self.redactor(options).value(Options(**masked(msgspec.structs.asdict(options))))
+        public = self.redactor(options).value(Options(**mask_options(msgspec.structs.asdict(options))))
         return Configured(public, sealed.add(options, public), sealed.add(list(former), []))
 
     async def seal_change(self, sealed: Sealed, state: State, old: Options, new: Options) -> Configured:

@@ -9,10 +9,10 @@ import msgspec
 
 from turnkeeper import clock
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.options import Options, changed
+from turnkeeper.api.options import Options, merge_options
 from turnkeeper.api.sessions import NewTurn, codex_runner
 from turnkeeper.journal.decisions import Decision, SteerAccepted, TurnAccepted, TurnStarted
-from turnkeeper.journal.records import Record, decided, decode_decision
+from turnkeeper.journal.records import Record, decode_decision, to_record
 from turnkeeper.journal.state import QueuedTurn, RunningTurn, State
 from turnkeeper.runtime.context import Storage
 from turnkeeper.runtime.secrets import Sealed
@@ -34,7 +34,7 @@ class SessionWriter:
         self.cursor, self.epoch = claim.cursor, claim.epoch
         # As they were when the latest turn started.
         self.options = options
-        self.redactor = rt.sealing.redactor(options)
+        self.redactor = rt.secret_store.redactor(options)
         # The session's latest options and former secrets, and the `Configured` record that they are of.
         self._latest = options
         self._former: list[str] = []
@@ -52,14 +52,14 @@ class SessionWriter:
     async def take(cls, rt: Storage, session_id: str, watch: Watch) -> Self:
         claim = await rt.journal.claim(session_id)
         session = await rt.queries.session(session_id)
-        await rt.sealing.sweep(session_id, claim.state.sealed_keys)
-        seat = cls(rt, session, await rt.sealing.load_options(claim.state, in_use=True), claim, watch)
-        await seat._load_latest_options()
+        await rt.secret_store.sweep(session_id, claim.state.sealed_keys)
+        writer = cls(rt, session, await rt.secret_store.load_options(claim.state, in_use=True), claim, watch)
+        await writer._load_latest_options()
         if turn := claim.state.turn:
             # Earlier versions recorded a turn's changes only after its start.
-            seat.options = _apply_changes(seat.options, (await seat.accepted(turn.queued)).request)
-        seat.redactor = rt.sealing.redactor(seat.options, seat._latest, former=seat._former)
-        return seat
+            writer.options = _apply_changes(writer.options, (await writer.accepted(turn.queued)).request)
+        writer.redactor = rt.secret_store.redactor(writer.options, writer._latest, former=writer._former)
+        return writer
 
     @property
     def turn(self) -> RunningTurn:
@@ -67,7 +67,7 @@ class SessionWriter:
         return self.state.turn
 
     async def record(self, *decisions: Decision, also: Job[None] | None = None) -> None:
-        await self.append([decided(self.redactor.value(decision)) for decision in decisions], also=also)
+        await self.append([to_record(self.redactor.value(decision)) for decision in decisions], also=also)
 
     async def append(
         self, records: Sequence[Record], cursor: SpoolCursor | None = None, also: Job[None] | None = None
@@ -89,7 +89,7 @@ class SessionWriter:
             cursor = cursor or self._deferred_cursor
             # If this fails, going on would skip those frames. A new host reads them from the spool.
             self._in_doubt, self._deferred, self._deferred_cursor = bool(self._deferred), [], None
-            commit = await self.rt.sealing.append(
+            commit = await self.rt.secret_store.append(
                 self.id,
                 lambda state: [*deferred, *decide(state)],
                 sealed,
@@ -139,7 +139,7 @@ class SessionWriter:
         assert isinstance(accepted, TurnAccepted)
         if not accepted.sealed:
             return accepted
-        whole = await self.rt.sealing.unseal(self.id, turn.id, accepted.request)
+        whole = await self.rt.secret_store.unseal(self.id, turn.id, accepted.request)
         return msgspec.structs.replace(accepted, request=whole)
 
     async def options_for(self, request: NewTurn) -> Options:
@@ -149,14 +149,16 @@ class SessionWriter:
 
     async def start(self, started: TurnStarted, options: Options) -> None:
         """Start a turn with what `options_for` returned. Does nothing if the session has changed since."""
-        sealing = self.rt.sealing
+        secret_store = self.rt.secret_store
         sealed = Sealed()
-        records = [decided(self.redactor.value(started))]
+        records = [to_record(self.redactor.value(started))]
         if options != self._latest:
             # Deferred frames may begin a turn of Codex's own, which `decide` must see.
             if self.has_deferred:
                 await self.append([])
-            records.insert(0, decided(await sealing.seal_change(sealed, self.state, self._latest, options)))
+            records.insert(
+                0, to_record(await secret_store.seal_change(sealed, self.state, self._latest, options))
+            )
 
         def decide(state: State) -> list[Record]:
             free = state.turn is None and not state.reservation(clock.now(state.clock))
@@ -167,15 +169,15 @@ class SessionWriter:
         if self.state.turn and self.state.turn.id == started.turn_id:
             self.options = options
             await self._load_latest_options()
-            self.redactor = sealing.redactor(options, former=self._former)
+            self.redactor = secret_store.redactor(options, former=self._former)
 
     async def _load_latest_options(self) -> None:
         state = self.state
         if self._configured != state.configured:
-            self._latest = await self.rt.sealing.load_options(state)
-            self._former = await self.rt.sealing.former_secrets(state)
+            self._latest = await self.rt.secret_store.load_options(state)
+            self._former = await self.rt.secret_store.former_secrets(state)
             self._configured = state.configured
 
 
 def _apply_changes(options: Options, request: NewTurn) -> Options:
-    return changed(options, request.options) if request.options else options
+    return merge_options(options, request.options) if request.options else options

@@ -13,7 +13,7 @@ from turnkeeper import __version__
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.server import routes
 from turnkeeper.server.context import Service
-from turnkeeper.server.middleware import Gate
+from turnkeeper.server.middleware import RequestMiddleware
 from turnkeeper.server.openapi import openapi_document
 from turnkeeper.server.routing import Router
 
@@ -45,5 +45,5 @@ def create_app(service: Service) -> FastAPI:
     app.openapi = cache(lambda: openapi_document(app, shapes))  # type: ignore[method-assign]
     app.add_exception_handler(RequestValidationError, _as_catalogue_error)
     app.add_exception_handler(HTTPException, _as_catalogue_error)
-    app.add_middleware(Gate, service=service)
+    app.add_middleware(RequestMiddleware, service=service)
     return app

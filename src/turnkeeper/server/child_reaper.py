@@ -15,7 +15,7 @@ PATIENCE_SECONDS = 3
 GRACE_SECONDS = 0.2
 
 
-def end_stragglers() -> None:
+def end_children() -> None:
     """From now on no child process gets long, except a Codex, which may be meant for the next server."""
     threading.Thread(target=_watch, name="stragglers", daemon=True).start()
 

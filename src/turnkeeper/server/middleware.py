@@ -40,7 +40,7 @@ def _problem_for(error: Exception, trace_id: str) -> Problem:
     return problem("internal_error", f"An unexpected {type(error).__name__}.")
 
 
-class Gate:
+class RequestMiddleware:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
         self._token_digest = sign_ins.digest(service.rt.settings.token or "")
@@ -91,12 +91,12 @@ class Gate:
         database = self._service.rt.database
         digest = await sign_ins.acting_digest(database, token)
         ours = hmac.compare_digest(digest, self._token_digest)
-        caller = SERVER if ours else await tokens.holder(database, digest)
+        caller = SERVER if ours else await tokens.find_by_digest(database, digest)
         if caller is None:
             raise TurnkeeperError.of("unauthorized", "The token is unknown, or has been revoked.")
         scope["state"] |= {"token_digest": digest, "caller": caller}
 
     def _refusal(self, fault: Problem) -> Response:
-        body = self._service.rt.sealing.redactor().line(msgspec.json.encode(fault))
+        body = self._service.rt.secret_store.redactor().line(msgspec.json.encode(fault))
         challenge = {"WWW-Authenticate": "Bearer"} if fault.status == 401 else None
         return Response(body, fault.status, challenge, "application/problem+json")

@@ -34,27 +34,27 @@ def forbidden(detail: str) -> TurnkeeperError:
     return TurnkeeperError.of("forbidden", detail)
 
 
-def vet_session(caller: Caller, new: NewSession) -> NewSession:
+def authorize_session(caller: Caller, new: NewSession) -> NewSession:
     if caller.admin:
         return new
     given = _given(new)
     _require_repository(caller, None if "workspace" in given else new.repository)
-    vet_options(caller, {name: value for name, value in given.items() if name not in SESSION_FIELDS})
+    authorize_options(caller, {name: value for name, value in given.items() if name not in SESSION_FIELDS})
     return msgspec.structs.replace(new, confined=True)
 
 
-def vet_fork(caller: Caller, source: Source | None) -> None:
+def authorize_fork(caller: Caller, source: Source | None) -> None:
     if not caller.admin:
         _require_repository(caller, source.repository if source else None)
 
 
-def vet_turn(caller: Caller, turn: NewTurn) -> None:
+def authorize_turn(caller: Caller, turn: NewTurn) -> None:
     if not caller.admin:
         _require_listed(_given(turn), TURN_FIELDS)
-        vet_options(caller, turn.options)
+        authorize_options(caller, turn.options)
 
 
-def vet_options(caller: Caller, options: Mapping[str, Any]) -> None:
+def authorize_options(caller: Caller, options: Mapping[str, Any]) -> None:
     if caller.admin:
         return
     _require_listed([name for name, value in options.items() if (name, value) not in NARROWING], OPTIONS)
@@ -66,13 +66,13 @@ def vet_options(caller: Caller, options: Mapping[str, Any]) -> None:
             raise forbidden(f"The action {action!r} has not been granted to this token.")
 
 
-def vet_handoff(caller: Caller, new: NewHandoff) -> NewHandoff:
+def authorize_handoff(caller: Caller, new: NewHandoff) -> NewHandoff:
     if not caller.admin:
         _require_listed(_given(new), HANDOFF_FIELDS)
     return new
 
 
-def vet_verdict(caller: Caller, approval: Approval, verdict: Verdict) -> Verdict:
+def authorize_verdict(caller: Caller, approval: Approval, verdict: Verdict) -> Verdict:
     """The verdict, signed by the token that gave it."""
     if not caller.admin and verdict.decision == "approve" and approval.kind not in APPROVAL_KINDS:
         raise forbidden("Only an admin may approve a way out of the sandbox; a member may deny it.")

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.api.nesting import MAX_DOCUMENT_DEPTH, is_too_deep
-from turnkeeper.api.patterns import in_words
+from turnkeeper.api.patterns import explain_validation_error
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 
@@ -44,7 +44,7 @@ async def read_body(request: Request, type: Any, limit: int = MAX_BODY_BYTES) ->
     except RecursionError:
         raise _too_deep("The body") from None
     except UNREADABLE as error:
-        raise TurnkeeperError.of("invalid_request", f"The body: {in_words(error)}") from error
+        raise TurnkeeperError.of("invalid_request", f"The body: {explain_validation_error(error)}") from error
     fields = msgspec.structs.asdict(decoded) if isinstance(decoded, msgspec.Struct) else decoded
     for name, value in fields.items():
         if is_too_deep(value, MAX_DOCUMENT_DEPTH):

@@ -24,7 +24,7 @@ from turnkeeper.redaction import Redactor
 from turnkeeper.runtime.context import Hosts, Runtime, Storage, open_storage
 from turnkeeper.server.address import choose_token, listen, lock_data_folder, publish
 from turnkeeper.server.app import create_app
-from turnkeeper.server.child_reaper import end_stragglers
+from turnkeeper.server.child_reaper import end_children
 from turnkeeper.server.context import Exit, Service
 from turnkeeper.server.logs import configure_logging
 from turnkeeper.server.metrics import Metrics
@@ -58,7 +58,7 @@ def serve(settings: Settings, *, background: bool = False, runtime: OpenRuntime 
             settings, token=choose_token(settings, previous), background=background
         )
         with listen(settings, previous) as listener, open_storage(settings) as storage:
-            redactor = storage.sealing.redactor(Options())
+            redactor = storage.secret_store.redactor(Options())
             configure_logging(redactor)
             try:
                 how = uvloop.run(_serve(storage, runtime, listener, background))
@@ -122,12 +122,12 @@ async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket
         if how == "stop":
             with contextlib.suppress(OSError):
                 settings.stop_marker.touch()
-        loop.call_later(HOSTS_SECONDS, end_stragglers)
+        loop.call_later(HOSTS_SECONDS, end_children)
         await (hosts.stop() if how == "stop" else hosts.leave())
         storage.journal.changes.close()
         http.should_exit = True
         await serving
-        end_stragglers()
+        end_children()
         # Uvicorn has cancelled these. Unless they clean up now, the loop's end cancels that too.
         await asyncio.gather(*http.server_state.tasks, return_exceptions=True)
         await publishing.catch_up(GRACEFUL_SECONDS)

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from turnkeeper.actions.environment import missing, variables
-from turnkeeper.actions.library import find, granted
+from turnkeeper.actions.environment import find_missing_variables, read_variables
+from turnkeeper.actions.library import find, load_granted_actions
 from turnkeeper.actions.parameters import check_size, json_schema
 from turnkeeper.api.actions import ActionCall, ActionInfo, ActionRecord
 from turnkeeper.api.errors import TurnkeeperError
@@ -15,10 +15,10 @@ from turnkeeper.api.events import Event
 from turnkeeper.api.options import Options
 from turnkeeper.ids import new_id
 from turnkeeper.journal.decisions import ActionRequested
-from turnkeeper.journal.records import Record, decided
+from turnkeeper.journal.records import Record, to_record
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Runtime
-from turnkeeper.runtime.idempotency import once
+from turnkeeper.runtime.idempotency import make_key
 from turnkeeper.runtime.leases import require_open
 from turnkeeper.runtime.reading import follow
 from turnkeeper.settings import Settings
@@ -28,7 +28,7 @@ from turnkeeper.store.queries import StoredSession
 MAX_PENDING = 64
 
 
-def listing(settings: Settings, options: Options) -> list[ActionInfo]:
+def list_actions(settings: Settings, options: Options) -> list[ActionInfo]:
     return [
         ActionInfo(
             name=action.name,
@@ -39,9 +39,11 @@ def listing(settings: Settings, options: Options) -> list[ActionInfo]:
             changes=action.declared.changes,
             needs_approval=action.declared.needs_approval,
             patterns=action.declared.patterns,
-            missing_variables=missing(action.service, variables(settings, action.service, options.shell)),
+            missing_variables=find_missing_variables(
+                action.service, read_variables(settings, action.service, options.shell)
+            ),
         )
-        for action in granted(settings, options.actions)
+        for action in load_granted_actions(settings, options.actions)
     ]
 
 
@@ -50,20 +52,20 @@ async def call_action(
 ) -> ActionRecord:
     """Raises unless it succeeded. With the same key, the first call's outcome is given again."""
     check_size(parameters)
-    repeat = once(f"{session.id}/actions", key, (name, parameters))
+    repeat = make_key(f"{session.id}/actions", key, (name, parameters))
     call_id = f"act_{repeat.fingerprint}" if repeat else new_id("act")
-    options = await rt.sealing.options(session)
+    options = await rt.secret_store.options(session)
     # A call that is not granted is journaled too, and the host refuses it.
     with suppress(TurnkeeperError):
-        name = find(granted(rt.settings, options.actions), name).name
+        name = find(load_granted_actions(rt.settings, options.actions), name).name
     call = ActionCall(id=call_id, action=name, parameters=parameters, via="api", trace_id=trace_id)
-    requested = rt.sealing.redactor(options).value(ActionRequested(call))
+    requested = rt.secret_store.redactor(options).value(ActionRequested(call))
 
     def decide(state: State) -> list[Record]:
         require_open(state)
         if len(state.actions) >= MAX_PENDING:
             raise TurnkeeperError.of("queue_full", f"{MAX_PENDING} action calls are under way already.")
-        return [decided(requested)]
+        return [to_record(requested)]
 
     try:
         after = (await rt.journal.append(session.id, decide, once=repeat)).state.seq

@@ -7,10 +7,10 @@ from pathlib import Path
 from turnkeeper.api.changes import MAX_NAMED, Diff, Rewritten
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.sessions import Turn
-from turnkeeper.formatting import counted, listed
+from turnkeeper.formatting import join_names, pluralize
 from turnkeeper.journal import decisions as d
 from turnkeeper.runtime.context import Runtime, Storage
-from turnkeeper.runtime.leases import reserved
+from turnkeeper.runtime.leases import hold_session
 from turnkeeper.runtime.trash_store import cause_of
 from turnkeeper.sessions.repositories import record_change
 from turnkeeper.sessions.worktrees import worktree_of
@@ -32,12 +32,12 @@ async def diff(rt: Storage, session: StoredSession, turn_id: str | None) -> Diff
         patch = Patch(store.git, changes.files)
         return Diff(patch.files(), *patch.readable(MAX_PATCH_BYTES), changes.skipped, unknown)
 
-    async with rt.shelf.opened(session):
+    async with rt.clones.opened(session):
         return await in_thread(describe, *await _changes(rt, session, turn_id))
 
 
 async def exact_patch(rt: Storage, session: StoredSession, turn_id: str | None) -> bytes:
-    async with rt.shelf.opened(session):
+    async with rt.clones.opened(session):
         store, changes, _ = await _changes(rt, session, turn_id)
         return await in_thread(lambda: Patch(store.git, changes.files).exact()) if changes.files else b""
 
@@ -45,7 +45,7 @@ async def exact_patch(rt: Storage, session: StoredSession, turn_id: str | None) 
 async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewritten:
     async with (
         alone_in(rt, session, Path(session.workspace), "an undo"),
-        rt.shelf.opened(session, changing=True),
+        rt.clones.opened(session, changing=True),
     ):
         store = await _checkpoints(rt, session)
         started = list(filter(_ran_in_codex, await rt.queries.turns(session.id)))
@@ -61,9 +61,9 @@ async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewr
         number = (await rt.queries.turn(session.id, undone.turn_id)).number
         paths = [file.path for file in undone.files]
         verb = "Brought back" if undone.redone else "Took back"
-        message = f"{verb} the changes of turn {number} in {counted(len(paths), 'file')}."
+        message = f"{verb} the changes of turn {number} in {pluralize(len(paths), 'file')}."
         tell = (
-            f"The user {verb.lower()} the changes of turn {number} to these files: {listed(paths, 100)}. "
+            f"The user {verb.lower()} the changes of turn {number} to these files: {join_names(paths, 100)}. "
             "Read them again before you rely on what they hold."
         )
         data = {"turn": undone.turn_id, "redone": undone.redone, **name_paths(paths), "message": message}
@@ -82,7 +82,7 @@ async def apply(rt: Runtime, session: StoredSession, *, everything: bool, dry_ru
         if not applied.files:
             return Rewritten([], applied.skipped, f"There is nothing new to apply to {worktree.checkout}.")
         verb = "Would apply" if dry_run else "Applied"
-        message = f"{verb} the changes to {counted(len(applied.files), 'file')} in {worktree.checkout}."
+        message = f"{verb} the changes to {pluralize(len(applied.files), 'file')} in {worktree.checkout}."
         if not dry_run:
             data = {**name_paths([file.path for file in applied.files]), "message": message}
             await rt.journal.record(session.id, d.Noted("files.applied", data))
@@ -92,7 +92,7 @@ async def apply(rt: Runtime, session: StoredSession, *, everything: bool, dry_ru
 @asynccontextmanager
 async def alone_in(rt: Runtime, session: StoredSession, folder: Path, purpose: str) -> AsyncIterator[None]:
     """Hold a session and a folder, to change files there."""
-    async with reserved(rt, session.id, purpose):
+    async with hold_session(rt, session.id, purpose):
         with writing_in(rt, folder):
             yield
 

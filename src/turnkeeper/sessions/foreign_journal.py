@@ -10,10 +10,10 @@ import time
 from collections.abc import Iterator, Sequence, Sized
 
 from turnkeeper.api.errors import UNREADABLE, problem
-from turnkeeper.api.events import Event, said
+from turnkeeper.api.events import Event, collect_reply_text
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import DECIDED, RECEIVED, SENT, Past, Record, decided, decode_decision
-from turnkeeper.journal.reducer import reduce
+from turnkeeper.journal.records import DECIDED, RECEIVED, SENT, Past, Record, decode_decision, to_record
+from turnkeeper.journal.reducer.reduce import reduce
 from turnkeeper.journal.state import State
 from turnkeeper.sessions.validation import invalid
 
@@ -24,9 +24,9 @@ _NEVER_NOTED = ("turn.queued", "turn.started", "turn.ended")
 _TURN_ID = re.compile(r"[!-~]{1,200}")
 
 
-async def at_rest(past: Past) -> Past:
+async def close_foreign_journal(past: Past) -> Past:
     """What a new session may begin with. The caller has redacted `past`."""
-    ending = list(map(decided, await asyncio.to_thread(loose_ends, past)))
+    ending = list(map(to_record, await asyncio.to_thread(find_closing_decisions, past)))
 
     def whole() -> Iterator[tuple[float, Sequence[Record]]]:
         yield from past()
@@ -35,7 +35,7 @@ async def at_rest(past: Past) -> Past:
     return whole
 
 
-def loose_ends(past: Past) -> list[d.Decision]:
+def find_closing_decisions(past: Past) -> list[d.Decision]:
     """The decisions that bring a journal to rest. Refuses one that could not be stored."""
     state, turn_ids = State(""), set[str]()
     messages: list[Event] = []
@@ -56,7 +56,7 @@ def loose_ends(past: Past) -> list[d.Decision]:
     endings: list[d.Decision] = [d.TurnEnded(turn.id, "interrupted", cancelled) for turn in state.queue]
     if turn := state.turn:
         lost = problem("codex_died", "The recorded history ends during this turn.")
-        endings.append(d.TurnEnded(turn.id, "lost", lost, said(messages, turn.id) or None))
+        endings.append(d.TurnEnded(turn.id, "lost", lost, collect_reply_text(messages, turn.id) or None))
         # The turn's ending queues these.
         waiting = [steer.otherwise for steer in turn.steers.values() if steer.otherwise]
         endings += [d.TurnEnded(accepted.turn_id, "interrupted", cancelled) for accepted in waiting]

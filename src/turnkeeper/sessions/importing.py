@@ -18,10 +18,10 @@ from turnkeeper.redaction import Redactor
 from turnkeeper.replay.history import History, Stretch, copied
 from turnkeeper.replay.threads import RolloutFile, RolloutIndex, read_rollout
 from turnkeeper.runtime.context import Runtime
-from turnkeeper.runtime.digest import digest
-from turnkeeper.runtime.idempotency import earlier, once
-from turnkeeper.sessions.foreign_journal import at_rest
-from turnkeeper.sessions.lifecycle import establish
+from turnkeeper.runtime.digest import build_digest
+from turnkeeper.runtime.idempotency import find_earlier_result, make_key
+from turnkeeper.sessions.foreign_journal import close_foreign_journal
+from turnkeeper.sessions.lifecycle import store_session
 from turnkeeper.sessions.repositories import require_repository
 from turnkeeper.sessions.validation import checked_options, invalid
 from turnkeeper.store.queries import StoredSession
@@ -42,15 +42,15 @@ async def import_thread(
     rt: Runtime, new: NewImport, *, key: str | None = None, owner: str | None = None
 ) -> StoredSession:
     require_repository(rt.settings, None)
-    repeat = once(f"{owner or ''}/imports", key, msgspec.structs.replace(new, shell=None))
-    if first := await earlier(rt, repeat):
+    repeat = make_key(f"{owner or ''}/imports", key, msgspec.structs.replace(new, shell=None))
+    if first := await find_earlier_result(rt, repeat):
         return await rt.queries.session(first.session_id)
     options = checked_options(Options(**option_fields(new)), rt.settings)
     found = await asyncio.to_thread(_find, new, user_codex(options).home)
     rollout, session_id = found.lineage[-1], new_id("ses")
     workspace = _workspace(rt, new, rollout)
     rt.placement.check(session_id, workspace, options)
-    redactor = rt.sealing.redactor(options)
+    redactor = rt.secret_store.redactor(options)
 
     folder, resumable = rt.settings.session_folder(session_id), rollout.meta.cli_version is not None
     try:
@@ -60,8 +60,8 @@ async def import_thread(
             d.ThreadChanged(rollout.meta.id if resumable else None),
             redactor.value(_notice(rollout, workspace, summary)),
         ]
-        past = await at_rest(stretch.batches)
-        session = await establish(
+        past = await close_foreign_journal(stretch.batches)
+        session = await store_session(
             rt, session_id, new.name, workspace, options, owner=owner, history=history, once=repeat, past=past
         )
     except Exception:
@@ -69,7 +69,7 @@ async def import_thread(
         raise
     stretch.discard()
     if not resumable and session.id == session_id:
-        told = _FROM_A_DIGEST + await digest(rt.journal.events(session_id), options)
+        told = _FROM_A_DIGEST + await build_digest(rt.journal.events(session_id), options)
         await rt.journal.record(session_id, d.notice("thread_replaced", _TOO_OLD, tell=told))
     return await rt.queries.session(session.id)
 

@@ -10,18 +10,18 @@ from typing import Any
 import msgspec
 
 from turnkeeper.api.errors import problem
-from turnkeeper.api.options import Options, changed, option_fields
+from turnkeeper.api.options import Options, merge_options, option_fields
 from turnkeeper.api.sessions import NewFork, NewSession, Source
 from turnkeeper.ids import new_id
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import Past, Record, decided
-from turnkeeper.journal.reducer import reduce
+from turnkeeper.journal.records import Past, Record, to_record
+from turnkeeper.journal.reducer.reduce import reduce
 from turnkeeper.journal.state import State
 from turnkeeper.runners.choice import check_session
 from turnkeeper.runtime.clone_store import Clone
 from turnkeeper.runtime.context import Runtime, Storage
-from turnkeeper.runtime.idempotency import earlier, once
-from turnkeeper.runtime.leases import require_open, require_quiet, reserved, settled
+from turnkeeper.runtime.idempotency import find_earlier_result, make_key
+from turnkeeper.runtime.leases import hold_session, require_open, require_quiet, wait_until
 from turnkeeper.runtime.secrets import Sealed
 from turnkeeper.sessions.removal import erase_journal, trash_files
 from turnkeeper.sessions.repositories import planned_clone, require_fetched
@@ -35,8 +35,8 @@ from turnkeeper.workspace.folders import usable_folder
 async def create(
     rt: Runtime, new: NewSession, *, key: str | None = None, owner: str | None = None
 ) -> StoredSession:
-    repeat = once(f"{owner or ''}/sessions", key, msgspec.structs.replace(new, shell=None))
-    if first := await earlier(rt, repeat):
+    repeat = make_key(f"{owner or ''}/sessions", key, msgspec.structs.replace(new, shell=None))
+    if first := await find_earlier_result(rt, repeat):
         return await rt.queries.session(first.session_id)
     options = checked_options(Options(**option_fields(new)), rt.settings)
     session_id, writing = new_id("ses"), options.permissions != "read-only"
@@ -48,7 +48,7 @@ async def create(
     )
     check_session(rt, session_id, workspace, options)
     place = await place_new(rt, session_id, new, workspace, options)
-    return await establish(
+    return await store_session(
         rt,
         session_id,
         new.name,
@@ -61,7 +61,7 @@ async def create(
     )
 
 
-async def establish(
+async def store_session(
     rt: Storage,
     session_id: str,
     name: str | None,
@@ -71,22 +71,24 @@ async def establish(
     source: Source | None = None,
     owner: str | None = None,
     history: Sequence[d.Decision] = (),
-    furnish: Callable[[Path], object] | None = None,
+    populate: Callable[[Path], object] | None = None,
     once: IdempotencyKey | None = None,
     past: Past = tuple,
 ) -> StoredSession:
-    """Store a session, after `furnish` has filled its folder. If that fails, nothing is left."""
+    """Store a session, after `populate` has filled its folder. If that fails, nothing is left."""
     check_name(name)
     try:
-        async with rt.shelf.lock(session_id):
-            if furnish:
-                await asyncio.to_thread(furnish, rt.settings.session_folder(session_id))
+        async with rt.clones.lock(session_id):
+            if populate:
+                await asyncio.to_thread(populate, rt.settings.session_folder(session_id))
             sealed = Sealed()
-            records = [decided(decision) for decision in (rt.sealing.seal_options(sealed, options), *history)]
+            records = [
+                to_record(decision) for decision in (rt.secret_store.seal_options(sealed, options), *history)
+            ]
             reduce(first := State(session_id), records, time.time())
             async with (
-                rt.shelf.saving(source, first, rt.sealing.redactor(options)) as save,
-                rt.sealing.staging(session_id, sealed, save.job) as job,
+                rt.clones.saving(source, first, rt.secret_store.redactor(options)) as save,
+                rt.secret_store.staging(session_id, sealed, save.job) as job,
             ):
                 await rt.journal.create(
                     session_id,
@@ -117,16 +119,16 @@ async def configure(rt: Runtime, session: StoredSession, changes: Mapping[str, A
 async def _configure_unless_changed(rt: Runtime, session: StoredSession, changes: Mapping[str, Any]) -> bool:
     """Record the changes. False if the options have changed since `session` was read."""
     require_open(session.state)
-    current = await rt.sealing.options(session)
-    options = checked_options(changed(current, changes), rt.settings)
+    current = await rt.secret_store.options(session)
+    options = checked_options(merge_options(current, changes), rt.settings)
     check_session(rt, session.id, Path(session.workspace), options)
     sealed = Sealed()
-    record = decided(await rt.sealing.seal_change(sealed, session.state, current, options))
+    record = to_record(await rt.secret_store.seal_change(sealed, session.state, current, options))
 
     def decide(state: State) -> list[Record]:
         return [record] if state.configured == session.state.configured else []
 
-    return (await rt.sealing.append(session.id, decide, sealed)).last_record == record
+    return (await rt.secret_store.append(session.id, decide, sealed)).last_record == record
 
 
 async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | None = None) -> StoredSession:
@@ -135,13 +137,13 @@ async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | N
 
     def copy_files(folder: Path) -> None:
         if parent.source:
-            rt.shelf.duplicate(parent.id, session_id)
+            rt.clones.duplicate(parent.id, session_id)
         if rollouts.exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             shutil.copytree(rollouts, folder / rollouts.name, dirs_exist_ok=True)
 
-    async with reserved(rt, parent.id, "a fork") as state, rt.shelf.opened(parent):
-        options = await rt.sealing.options(parent)
+    async with hold_session(rt, parent.id, "a fork") as state, rt.clones.opened(parent):
+        options = await rt.secret_store.options(parent)
         if parent.source:
             place = Place(Clone.of(rt.settings, session_id, parent.source).workspace)
         else:
@@ -156,7 +158,7 @@ async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | N
             ),
             *place.history,
         ]
-        return await establish(
+        return await store_session(
             rt,
             session_id,
             new.name,
@@ -165,8 +167,8 @@ async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | N
             source=parent.source,
             owner=parent.owner,
             history=history,
-            furnish=copy_files,
-            once=once(f"{parent.id}/forks", key, new),
+            populate=copy_files,
+            once=make_key(f"{parent.id}/forks", key, new),
         )
 
 
@@ -174,10 +176,10 @@ async def sleep(rt: Runtime, session: StoredSession) -> StoredSession:
     def decide(state: State) -> list[Record]:
         if state.current_turn_id:
             require_quiet(state)
-        return [decided(d.SleepRequested())] if state.codex.process else []
+        return [to_record(d.SleepRequested())] if state.codex.process else []
 
     await rt.journal.append(session.id, decide)
-    return await settled(rt, session.id, lambda state: not state.sleep_requested)
+    return await wait_until(rt, session.id, lambda state: not state.sleep_requested)
 
 
 async def close(rt: Runtime, session: StoredSession) -> StoredSession:
@@ -190,10 +192,10 @@ async def close(rt: Runtime, session: StoredSession) -> StoredSession:
         ]
         if state.turn:
             steps.append(d.StopRequested(state.turn.id, "interrupted", problem("turn_interrupted", reason)))
-        return [] if state.closed else [*map(decided, steps), decided(d.Closed())]
+        return [] if state.closed else [*map(to_record, steps), to_record(d.Closed())]
 
-    await rt.sealing.append(session.id, decide)
-    return await settled(rt, session.id, lambda state: not state.needs_host)
+    await rt.secret_store.append(session.id, decide)
+    return await wait_until(rt, session.id, lambda state: not state.needs_host)
 
 
 async def remove(
@@ -212,7 +214,7 @@ async def remove(
         await require_saved(rt.settings, session.id)
         await require_fetched(rt, session)
     if not purge:
-        async with reserved(rt, session.id, "its removal"):
+        async with hold_session(rt, session.id, "its removal"):
             await trash_files(rt, session, operation)
     await erase_journal(rt, session.id, force=force)
     await _remove_files(rt, session.id)
@@ -222,5 +224,5 @@ async def remove(
 
 
 async def _remove_files(rt: Storage, session_id: str) -> None:
-    await rt.sealing.vault.clear(session_id)
+    await rt.secret_store.vault.clear(session_id)
     await asyncio.to_thread(remove_session_folder, rt.settings.session_folder(session_id))

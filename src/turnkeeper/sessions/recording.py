@@ -43,7 +43,7 @@ async def pack(rt: Storage, session: StoredSession, file: IO[bytes]) -> None:
         stopped_by=obstacle,
         changed=[],
     )
-    redactor = rt.sealing.redactor(await rt.sealing.options(session))
+    redactor = rt.secret_store.redactor(await rt.secret_store.options(session))
     span = (steps[0].before, steps[-1].span[1])
     await in_thread(_write, file, recording, store, span, rt.settings.rollouts(session.id), redactor)
 

@@ -55,8 +55,8 @@ async def trash_files(rt: Storage, session: StoredSession, operation: str) -> No
     try:
         if session.source is None:
             await in_thread(trash_folder, trash, cause, rt.settings.session_folder(session.id))
-        elif await rt.shelf.has_files(session):
-            async with rt.shelf.opened(session, changing=True):
+        elif await rt.clones.has_files(session):
+            async with rt.clones.opened(session, changing=True):
                 await in_thread(trash_clone, trash, cause, Path(session.workspace))
     except OSError as error:
         detail = f"The work of {session.name or session.id} cannot go to the trash: {printable(str(error))}"

@@ -7,9 +7,9 @@ from typing import IO
 from turnkeeper.api.changes import MAX_NAMED, Skipped
 from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.api.sessions import NewSession, Source
-from turnkeeper.formatting import described, listed
+from turnkeeper.formatting import describe_skipped, join_names
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import decided
+from turnkeeper.journal.records import to_record
 from turnkeeper.runtime.clone_store import Clone
 from turnkeeper.runtime.context import Storage
 from turnkeeper.sessions.validation import invalid
@@ -45,7 +45,7 @@ async def planned_clone(rt: Storage, session_id: str, new: NewSession) -> Clone 
             "`worktree`, `copy` and `setup` are for a `workspace`; a clone is the session's own already."
         )
     return Clone.of(
-        rt.settings, session_id, await in_thread(rt.shelf.remotes.resolve, new.repository, new.ref)
+        rt.settings, session_id, await in_thread(rt.clones.remotes.resolve, new.repository, new.ref)
     )
 
 
@@ -60,7 +60,7 @@ async def clone_for(rt: Storage, session_id: str, repository: str, history: Hist
     start = (
         history.bases[0]
         if history.bases
-        else (await in_thread(rt.shelf.remotes.resolve, repository, None)).commit
+        else (await in_thread(rt.clones.remotes.resolve, repository, None)).commit
     )
     return Clone.of(rt.settings, session_id, Source(repository, start, start))
 
@@ -79,10 +79,10 @@ async def record_change(
     await in_thread(finish)
     state, redactor = (
         await rt.journal.state(session.id),
-        rt.sealing.redactor(await rt.sealing.options(session)),
+        rt.secret_store.redactor(await rt.secret_store.options(session)),
     )
-    async with rt.shelf.saving(session.source, state, redactor) as save:
-        await rt.journal.append(session.id, lambda _: [decided(change)], also=save.job)
+    async with rt.clones.saving(session.source, state, redactor) as save:
+        await rt.journal.append(session.id, lambda _: [to_record(change)], also=save.job)
 
 
 def _require_clone(rt: Storage, session: StoredSession) -> Clone:
@@ -96,22 +96,22 @@ def _require_clone(rt: Storage, session: StoredSession) -> Clone:
 async def bundle(rt: Storage, session: StoredSession, output: IO[bytes]) -> str:
     """Write the session's bundle, and return the fingerprint to give to `mark_fetched`."""
     clone = _require_clone(rt, session)
-    async with rt.shelf.opened(session):
-        tags = await in_thread(rt.shelf.remotes.list_cached_tags, clone.source.repository)
+    async with rt.clones.opened(session):
+        tags = await in_thread(rt.clones.remotes.list_cached_tags, clone.source.repository)
         branch = f"turnkeeper/{session.id}"
         return await in_thread(write_bundle, clone.workspace, clone.source.commit, tags, branch, output)
 
 
 async def mark_fetched(rt: Storage, session: StoredSession, fingerprint: str) -> None:
     _require_clone(rt, session)
-    await rt.sealing.vault.put(session.id, _BUNDLED, fingerprint.encode())
+    await rt.secret_store.vault.put(session.id, _BUNDLED, fingerprint.encode())
 
 
 async def find_unbundled(rt: Storage, session: StoredSession) -> list[Skipped]:
     """Return the session's work that no bundle can hold."""
     clone = _require_clone(rt, session)
-    reasons = dict.fromkeys(await rt.shelf.list_left_out(session), "only on its worker")
-    async with rt.shelf.opened(session):
+    reasons = dict.fromkeys(await rt.clones.list_left_out(session), "only on its worker")
+    async with rt.clones.opened(session):
         reasons |= await in_thread(find_untrackable, open_clone(clone.workspace), clone.folder)
     return [Skipped(path, reason) for path, reason in sorted(reasons.items())]
 
@@ -119,18 +119,18 @@ async def find_unbundled(rt: Storage, session: StoredSession) -> list[Skipped]:
 async def require_fetched(rt: Storage, session: StoredSession) -> None:
     """Refuses a clone with work that was neither pushed nor downloaded as a bundle."""
     # Until a turn has run, its files are the remote's, a handoff's or its parent's.
-    if session.source is None or not session.state.turns or not await rt.shelf.has_files(session):
+    if session.source is None or not session.state.turns or not await rt.clones.has_files(session):
         return
     clone, name = Clone.of(rt.settings, session.id, session.source), session.name or session.id
     hint = (
         f"Keep it with `turnkeeper bundle {name} -o FILE`, or trash it with `turnkeeper rm --force {name}`."
     )
-    bundled = (await rt.sealing.vault.get(session.id, _BUNDLED) or b"").decode()
+    bundled = (await rt.secret_store.vault.get(session.id, _BUNDLED) or b"").decode()
     source = clone.source
-    list_remote = partial(rt.shelf.remotes.list_refs, source.repository)
+    list_remote = partial(rt.clones.remotes.list_refs, source.repository)
     try:
-        async with rt.shelf.opened(session):
-            tags = await in_thread(rt.shelf.remotes.list_cached_tags, source.repository)
+        async with rt.clones.opened(session):
+            tags = await in_thread(rt.clones.remotes.list_cached_tags, source.repository)
             found = await in_thread(
                 unfetched_work, clone.workspace, source.commit, tags, bundled, list_remote
             )
@@ -141,7 +141,7 @@ async def require_fetched(rt: Storage, session: StoredSession) -> None:
         detail = f"Whether its work is saved is unknown. {printable(str(error))}"
         raise TurnkeeperError.of("work_unsaved", detail, hint=hint) from error
     if unbundled:
-        hint = f"{hint} No bundle holds {described(unbundled)}: have a turn commit or delete that."
+        hint = f"{hint} No bundle holds {describe_skipped(unbundled)}: have a turn commit or delete that."
     if found := list(dict.fromkeys([*found, *(item.path for item in unbundled)])):
-        detail = f"Only in its clone: {listed(found)}."
+        detail = f"Only in its clone: {join_names(found)}."
         raise TurnkeeperError.of("work_unsaved", detail, hint=hint, paths=found[:MAX_NAMED])

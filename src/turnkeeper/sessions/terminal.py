@@ -16,24 +16,24 @@ from msgspec import Struct
 
 from turnkeeper import clock
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.options import changed
+from turnkeeper.api.options import merge_options
 from turnkeeper.api.replay import NewTerminal, TakenIn, Terminal
 from turnkeeper.codex.launch import Launch, plan_launch
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.rollouts import rollout_names
 from turnkeeper.codex.terminal import terminal_command, terminal_home
 from turnkeeper.files import remove_tree, sync, write_private
-from turnkeeper.formatting import counted
+from turnkeeper.formatting import pluralize
 from turnkeeper.ids import new_id
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import DECIDED, Record, decided, decode_decision
+from turnkeeper.journal.records import DECIDED, Record, decode_decision, to_record
 from turnkeeper.journal.state import State
 from turnkeeper.redaction import Redactor
 from turnkeeper.replay.collector import UNNAMED
 from turnkeeper.replay.history import History, Step, Stretch
 from turnkeeper.replay.threads import RolloutFile, RolloutIndex, readable
 from turnkeeper.runtime.context import Runtime
-from turnkeeper.runtime.leases import RENEW_SECONDS, Lease, require_open, require_quiet, settled
+from turnkeeper.runtime.leases import RENEW_SECONDS, Lease, require_open, require_quiet, wait_until
 from turnkeeper.sessions.validation import checked_options
 from turnkeeper.store.queries import StoredSession
 
@@ -78,13 +78,13 @@ def _overtaken() -> TurnkeeperError:
     return TurnkeeperError.of("session_busy", "The hold ran out, and the session is in use.", hint=hint)
 
 
-async def lend(rt: Runtime, session: StoredSession, new: NewTerminal) -> Terminal:
+async def open_terminal(rt: Runtime, session: StoredSession, new: NewTerminal) -> Terminal:
     if rt.settings.temporal:
         detail = "A cluster's session lives on a worker, so it cannot be opened in a terminal here."
         raise TurnkeeperError.of("invalid_request", detail, hint=_BRING_IT_HERE)
-    options = await rt.sealing.options(session)
+    options = await rt.secret_store.options(session)
     if new.shell is not None:
-        options = checked_options(changed(options, {"shell": new.shell}), rt.settings)
+        options = checked_options(merge_options(options, {"shell": new.shell}), rt.settings)
     workspace, loan_id = Path(session.workspace), new_id("term")
     rt.placement.check(session.id, workspace, options)
     launch = plan_launch(rt.settings, session.id, workspace, options)
@@ -131,7 +131,7 @@ async def renew(rt: Runtime, session: StoredSession, loan_id: str) -> None:
     await _lease(rt, session.id, loan_id).renew(require_unused)
 
 
-async def take_back(rt: Runtime, session: StoredSession, loan_id: str) -> TakenIn:
+async def close_terminal(rt: Runtime, session: StoredSession, loan_id: str) -> TakenIn:
     """End the terminal's Codex if it still runs. Repeating this takes nothing in twice."""
     # Both `open` and its keeper may ask at once.
     async with _RETURNING.setdefault(session.id, asyncio.Lock()):
@@ -163,7 +163,7 @@ async def _end_terminal(rt: Runtime, session_id: str) -> None:
 
 async def _settle(rt: Runtime, session: StoredSession) -> TakenIn:
     """With the session held: leave no Codex on its thread, and no turn outside its journal."""
-    state = (await settled(rt, session.id, lambda state: state.codex.process is None)).state
+    state = (await wait_until(rt, session.id, lambda state: state.codex.process is None)).state
     ticket, folder = _ticket(rt, session.id), _folder(rt, session.id)
     if ticket is None:
         return TakenIn(session.id, state.thread_id, [])
@@ -172,11 +172,11 @@ async def _settle(rt: Runtime, session: StoredSession) -> TakenIn:
     async for batch in rt.journal.batches(session.id):
         known.update(found.decode() for found in _CODEX_TURN_ID.findall(b"\n".join(batch.records())))
     stretch = Stretch(folder / new_id("records"))
-    redactor = rt.sealing.redactor(await rt.sealing.options(session))
+    redactor = rt.secret_store.redactor(await rt.secret_store.options(session))
     rollouts = rt.settings.rollouts(session.id)
     taken = await asyncio.to_thread(_gather, rollouts, ticket, known, stretch, redactor)
 
-    message = f"Back from {PURPOSE}, with {counted(len(taken), 'new turn')}."
+    message = f"Back from {PURPOSE}, with {pluralize(len(taken), 'new turn')}."
     closing: list[d.Decision] = [d.notice("returned", message, turn_ids=list(taken))]
     if taken:
         closing += [d.CodexStopped("The terminal was closed."), d.ThreadChanged([*taken.values()][-1])]
@@ -184,7 +184,7 @@ async def _settle(rt: Runtime, session: StoredSession) -> TakenIn:
     def close(state: State) -> list[Record]:
         if state.turn or state.codex.process:
             raise _overtaken()
-        return list(map(decided, closing))
+        return list(map(to_record, closing))
 
     state = (await rt.journal.append(session.id, close, past=stretch.batches)).state
     await asyncio.to_thread(remove_tree, folder)

@@ -8,7 +8,7 @@ from turnkeeper.api.auth import Caller
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import timestamp
 from turnkeeper.api.trash import Emptied, Restore, Restored, TrashItem
-from turnkeeper.formatting import counted, listed
+from turnkeeper.formatting import join_names, pluralize
 from turnkeeper.journal import decisions as d
 from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.runtime.trash_store import cause_of
@@ -76,7 +76,7 @@ def _folder_for(rt: Storage, record: Record, directory: str | None) -> Path | No
 
 async def _restore_into_session(rt: Runtime, record: Record, session: StoredSession) -> Restored:
     workspace = Path(session.workspace)
-    async with alone_in(rt, session, workspace, "a restore"), rt.shelf.opened(session, changing=True):
+    async with alone_in(rt, session, workspace, "a restore"), rt.clones.opened(session, changing=True):
         if not workspace.is_dir():
             detail = f"The workspace of {session.name or session.id} is gone."
             raise TurnkeeperError.of("workspace_invalid", detail, hint="Name a folder with -C.")
@@ -84,7 +84,9 @@ async def _restore_into_session(rt: Runtime, record: Record, session: StoredSess
         root = repository.root if repository else workspace
         restored = await _restore(rt, record, cause_of("restore", session), root)
         paths = [file.path for file in restored.files]
-        tell = f"The user restored earlier versions of these files: {listed(paths, 100)}." if paths else None
+        tell = (
+            f"The user restored earlier versions of these files: {join_names(paths, 100)}." if paths else None
+        )
         noted = d.Noted("files.restored", {**name_paths(paths), "message": restored.message}, tell=tell)
         await record_change(rt, session, noted, lambda: None)
     return restored
@@ -94,9 +96,9 @@ async def _restore(rt: Storage, record: Record, cause: Cause, folder: Path | Non
     async with rt.trash.opened(record) as entry:
         done = await in_thread(restoring.restore, rt.trash.local, cause, entry, record, folder)
     await rt.trash.save()
-    message = f"Restored {counted(len(done.files), 'file')}."
+    message = f"Restored {pluralize(len(done.files), 'file')}."
     if done.branches:
-        message += f" Its commits are on {listed(done.branches)}."
+        message += f" Its commits are on {join_names(done.branches)}."
     return Restored(done.files, done.branches, message, done.trashed.id if done.trashed else None)
 
 

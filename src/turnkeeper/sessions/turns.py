@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turnkeeper.api.errors import TurnkeeperError, problem
-from turnkeeper.api.options import changed
+from turnkeeper.api.options import merge_options
 from turnkeeper.api.sessions import (
     Approval,
     NewSteer,
@@ -21,15 +21,15 @@ from turnkeeper.api.sessions import (
 )
 from turnkeeper.ids import new_id, new_trace_id
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import Record, decided
+from turnkeeper.journal.records import Record, to_record
 from turnkeeper.journal.state import State
 from turnkeeper.runners.choice import choose, refuse_forbidden
-from turnkeeper.runtime.budgets import overdraft
+from turnkeeper.runtime.budgets import check_owner_quota
 from turnkeeper.runtime.context import Runtime
-from turnkeeper.runtime.idempotency import earlier, once
+from turnkeeper.runtime.idempotency import find_earlier_result, make_key
 from turnkeeper.runtime.leases import require_open, require_quiet
-from turnkeeper.runtime.schemas import check_schema, mismatch
-from turnkeeper.runtime.secrets import Sealed, masked
+from turnkeeper.runtime.schemas import check_schema, find_mismatch
+from turnkeeper.runtime.secrets import Sealed, mask_options
 from turnkeeper.sessions.validation import check_input, checked_options, invalid
 from turnkeeper.store.idempotency import Repeated
 from turnkeeper.store.queries import StoredSession
@@ -52,29 +52,29 @@ async def submit(
     if request.output_schema is not None:
         check_schema(request.output_schema)
     # The same request may come again from another shell.
-    repeat = once(
+    repeat = make_key(
         session.id, key, (replace(request, options={**request.options, "shell": None}), kind, review)
     )
-    current = await rt.sealing.options(session)
+    current = await rt.secret_store.options(session)
     try:
-        options = checked_options(changed(current, request.options), rt.settings)
+        options = checked_options(merge_options(current, request.options), rt.settings)
         choice = choose(rt, session.id, Path(session.workspace), options, request, kind)
     except TurnkeeperError:
-        if first := await earlier(rt, repeat):
+        if first := await find_earlier_result(rt, repeat):
             return await rt.queries.turn(session.id, first.turn_id or "")
         raise
 
     changes = {**request.options, "shell": options.shell} if "shell" in request.options else request.options
     whole = replace(request, options=changes, trace_id=request.trace_id or trace_id or new_trace_id())
-    redactor = rt.sealing.redactor(current, options)
+    redactor = rt.secret_store.redactor(current, options)
     turn_id = new_id("turn")
-    public = redactor.value(replace(whole, options=masked(changes)))
+    public = redactor.value(replace(whole, options=mask_options(changes)))
     sealed = Sealed()
     sealed_as = sealed.add(whole, public, key=turn_id)
     accepted = redactor.value(
         d.TurnAccepted(turn_id, public, choice.runner, kind, review, choice.routed, sealed=bool(sealed_as))
     )
-    spent = await overdraft(rt, session.owner) if choice.runner.name in ("codex", "text") else None
+    spent = await check_owner_quota(rt, session.owner) if choice.runner.name in ("codex", "text") else None
 
     # A steer is only words. One that asks for anything else waits for a turn of its own.
     plain = NewTurn(
@@ -90,15 +90,17 @@ async def submit(
         if spent:
             raise TurnkeeperError(spent)
         if may_steer and _takes_steers(state):
-            return [decided(d.SteerAccepted(turn_id, public.input, otherwise=accepted, sealed_as=sealed_as))]
+            return [
+                to_record(d.SteerAccepted(turn_id, public.input, otherwise=accepted, sealed_as=sealed_as))
+            ]
         if request.if_busy == "reject":
             require_quiet(state)
         if len(state.queue) >= MAX_QUEUED:
             raise TurnkeeperError.of("queue_full", f"{MAX_QUEUED} turns are queued already.")
-        return [decided(accepted)]
+        return [to_record(accepted)]
 
     try:
-        (event,) = (await rt.sealing.append(session.id, decide, sealed, once=repeat)).events
+        (event,) = (await rt.secret_store.append(session.id, decide, sealed, once=repeat)).events
     except Repeated as repeated:
         return await rt.queries.turn(session.id, repeated.turn_id or "")
     await rt.placement.ensure_hosted(session.id)
@@ -125,13 +127,13 @@ async def start_compaction(rt: Runtime, session: StoredSession, *, key: str | No
 
 async def steer(rt: Runtime, session: StoredSession, new: NewSteer, *, key: str | None = None) -> Steer:
     check_input(new.input)
-    repeat = once(f"{session.id}/steers", key, new)
+    repeat = make_key(f"{session.id}/steers", key, new)
     # A repeated request must answer with the same id.
     steer_id = f"steer_{repeat.fingerprint}" if repeat else new_id("steer")
     whole = NewTurn(input=new.input)
-    options = await rt.sealing.options(session)
+    options = await rt.secret_store.options(session)
     refuse_forbidden(rt.settings, options, text_of(new.input))
-    public = rt.sealing.redactor(options).value(whole)
+    public = rt.secret_store.redactor(options).value(whole)
     sealed = Sealed()
     accepted = d.SteerAccepted(steer_id, public.input, sealed_as=sealed.add(whole, public))
 
@@ -139,10 +141,10 @@ async def steer(rt: Runtime, session: StoredSession, new: NewSteer, *, key: str 
         _require_running(state)
         if state.turn and len(state.turn.steers) >= MAX_QUEUED:
             raise TurnkeeperError.of("queue_full", f"{MAX_QUEUED} steers are waiting already.")
-        return [decided(accepted)]
+        return [to_record(accepted)]
 
     try:
-        turn_id = (await rt.sealing.append(session.id, decide, sealed, once=repeat)).events[0].turn_id
+        turn_id = (await rt.secret_store.append(session.id, decide, sealed, once=repeat)).events[0].turn_id
     except Repeated as repeated:
         turn_id = repeated.turn_id
     return Steer(steer_id, turn_id or "")
@@ -162,12 +164,14 @@ async def cancel(rt: Runtime, session: StoredSession, turn_id: str, *, even_if_r
     def decide(state: State) -> list[Record]:
         if any(turn.id == turn_id for turn in state.queue):
             error = problem("turn_cancelled", "It was cancelled before it started.")
-            return [decided(d.TurnEnded(turn_id, "interrupted", error))]
+            return [to_record(d.TurnEnded(turn_id, "interrupted", error))]
         if not even_if_running:
             raise TurnkeeperError.of("turn_not_queued", f"Turn {turn_id} has started or ended.")
-        return [decided(d.StopRequested(turn_id, "interrupted", problem("turn_interrupted", "On request.")))]
+        return [
+            to_record(d.StopRequested(turn_id, "interrupted", problem("turn_interrupted", "On request.")))
+        ]
 
-    await rt.sealing.append(session.id, decide)
+    await rt.secret_store.append(session.id, decide)
     return await rt.queries.turn(session.id, turn_id)
 
 
@@ -179,7 +183,7 @@ async def release(rt: Runtime, session: StoredSession, turn_id: str | None = Non
         held = [turn.id for turn in state.queue if turn.held and turn_id in (None, turn.id)]
         if turn_id and not held:
             raise TurnkeeperError.of("turn_not_queued", f"Turn {turn_id} is not held.")
-        return [decided(d.TurnsReleased(held))] if held else []
+        return [to_record(d.TurnsReleased(held))] if held else []
 
     events = (await rt.journal.append(session.id, decide)).events
     await rt.placement.ensure_hosted(session.id)
@@ -190,7 +194,7 @@ async def answer(rt: Runtime, session: StoredSession, approval_id: str, verdict:
     approval = pending(session.state, approval_id)
     if verdict.decision == "approve":
         await _check_answers(approval, verdict)
-    public = rt.sealing.redactor(await rt.sealing.options(session)).value(verdict)
+    public = rt.secret_store.redactor(await rt.secret_store.options(session)).value(verdict)
     private = {question.get("id") for question in approval.questions if question.get("isSecret")}
     public = replace(
         public, answers={key: text for key, text in public.answers.items() if key not in private}
@@ -199,9 +203,9 @@ async def answer(rt: Runtime, session: StoredSession, approval_id: str, verdict:
     sealed_as = sealed.add(verdict, public)
 
     def decide(state: State) -> list[Record]:
-        return [decided(d.Answered(pending(state, approval_id).id, public, sealed_as=sealed_as))]
+        return [to_record(d.Answered(pending(state, approval_id).id, public, sealed_as=sealed_as))]
 
-    await rt.sealing.append(session.id, decide, sealed)
+    await rt.secret_store.append(session.id, decide, sealed)
     return approval
 
 
@@ -213,7 +217,7 @@ async def _check_answers(approval: Approval, verdict: Verdict) -> None:
     ]
     if missing:
         raise invalid(f"`answers` lacks an answer to {', '.join(missing)}; `turnkeeper answer` gives one.")
-    if approval.schema and (reason := await mismatch(verdict.answers, approval.schema)):
+    if approval.schema and (reason := await find_mismatch(verdict.answers, approval.schema)):
         raise invalid(f"`answers` does not fit what was asked for: {reason}")
     if verdict.scope == "session" and (approval.questions or verdict.answers):
         raise invalid("An answer cannot be given for the rest of the session.")

@@ -8,7 +8,7 @@ from turnkeeper.api.sessions import Session
 from turnkeeper.store.queries import StoredSession
 
 
-def view(session: StoredSession) -> Session:
+def to_api_session(session: StoredSession) -> Session:
     state = session.state
     return Session(
         **option_fields(session.options),

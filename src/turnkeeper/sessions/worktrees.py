@@ -11,9 +11,9 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import NewSession
 from turnkeeper.codex.launch import plan_launch
-from turnkeeper.codex.run_command import run_errand
+from turnkeeper.codex.run_command import run_command
 from turnkeeper.files import remove_tree
-from turnkeeper.formatting import described, listed
+from turnkeeper.formatting import describe_skipped, join_names
 from turnkeeper.journal import decisions as d
 from turnkeeper.redaction import MAX_EXCERPT, error_excerpt
 from turnkeeper.runtime.checkpointing import scope_for
@@ -95,7 +95,7 @@ async def require_saved(settings: Settings, session_id: str) -> None:
         detail = f"Whether its work is saved is unknown. {printable(str(error))}"
         raise TurnkeeperError.of("work_unsaved", detail) from error
     if worktree and paths:
-        detail = f"Only in {worktree.root}: {listed(paths)}."
+        detail = f"Only in {worktree.root}: {join_names(paths)}."
         raise TurnkeeperError.of("work_unsaved", detail, hint=_HOW_TO_SAVE, paths=paths[:MAX_NAMED])
 
 
@@ -171,7 +171,7 @@ class _Making:
             env={**caches, **options.env},
         )
         launch = plan_launch(settings, self._id, self._worktree.workspace, installing)
-        done = run_errand(settings.homes, launch, command, settings.setup_timeout)
+        done = run_command(settings.homes, launch, command, settings.setup_timeout)
         if done.exit_code != 0:
             late = done.exit_code is None
             how = (
@@ -179,14 +179,14 @@ class _Making:
                 if late
                 else f"exited with {done.exit_code}"
             )
-            output = error_excerpt(self._rt.sealing.redactor(options).text(done.tail)[-MAX_EXCERPT:])
+            output = error_excerpt(self._rt.secret_store.redactor(options).text(done.tail)[-MAX_EXCERPT:])
             raise TurnkeeperError.of("setup_failed", f"It {how}. {output}".strip(), exit_code=done.exit_code)
 
     def _announcement(self, skipped: list[Skipped]) -> d.Noted:
         worktree, tell = self._worktree, None
         message = f"Working in {worktree.workspace}, on the branch {worktree.branch}."
         if skipped:
-            message += f" Not copied: {described(skipped)}."
+            message += f" Not copied: {describe_skipped(skipped)}."
         if self._parent:
             origin = "a copy of its files" if self._model else "a fresh copy of the user's checkout"
             tell = f"You no longer work in {self._parent.workspace}, but in {worktree.workspace}, {origin}."

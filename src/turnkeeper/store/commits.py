@@ -12,7 +12,7 @@ from turnkeeper import clock
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import Event, encode_events, in_feed
 from turnkeeper.journal.records import Record
-from turnkeeper.journal.reducer import REDUCER_VERSION, reduce
+from turnkeeper.journal.reducer.reduce import REDUCER_VERSION, reduce
 from turnkeeper.journal.state import State
 from turnkeeper.store import projections, quotas
 from turnkeeper.store.prepared import Prepared

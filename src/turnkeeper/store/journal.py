@@ -12,7 +12,7 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import Event, decode_events
 from turnkeeper.api.sessions import Source
 from turnkeeper.journal.decisions import Decision
-from turnkeeper.journal.records import Past, Record, decided
+from turnkeeper.journal.records import Past, Record, to_record
 from turnkeeper.journal.state import State
 from turnkeeper.store import quotas
 from turnkeeper.store.commits import (
@@ -29,7 +29,7 @@ from turnkeeper.store.database import Database, Job
 from turnkeeper.store.idempotency import IdempotencyKey, remember
 from turnkeeper.store.prepared import Prepared
 from turnkeeper.store.tables import batches, sessions
-from turnkeeper.store.watch import Changes
+from turnkeeper.store.watch import JournalWatchers
 
 BATCHES_PER_READ = 64
 
@@ -89,7 +89,7 @@ def require_place(connection: Connection, name: str | None, owner: str | None) -
 class Journal:
     def __init__(self, database: Database, worker: str | None = None) -> None:
         self.database, self._worker = database, worker
-        self.changes = Changes()
+        self.changes = JournalWatchers()
         # Called in the transaction of each append, on its thread.
         self.committing: list[Callable[[Connection, Commit], None]] = []
 
@@ -168,7 +168,7 @@ class Journal:
         return self._published(await self.database.write(job))
 
     async def record(self, session_id: str, *decisions: Decision) -> Commit:
-        return await self.append(session_id, lambda _: list(map(decided, decisions)))
+        return await self.append(session_id, lambda _: list(map(to_record, decisions)))
 
     async def claim(self, session_id: str) -> Claim:
         """Become the session's only host, unless it has been placed on another worker."""

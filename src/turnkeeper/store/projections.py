@@ -4,7 +4,7 @@ import msgspec
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from turnkeeper.api.events import Event
-from turnkeeper.api.sessions import Turn, advanced, queued_turn
+from turnkeeper.api.sessions import Turn, advance_turn, queued_turn
 from turnkeeper.journal.decisions import Configured
 from turnkeeper.journal.records import Record
 from turnkeeper.store.prepared import Prepared
@@ -57,5 +57,5 @@ def _project_turn(connection: Connection, event: Event) -> None:
         _ADD_TURN.run(connection, **row, turn=msgspec.json.encode(turn))
         return
     key = {"session": event.session_id, "key": event.turn_id}
-    turn = advanced(decode_turn(_LOAD_TURN.value(connection, **key)), event)
+    turn = advance_turn(decode_turn(_LOAD_TURN.value(connection, **key)), event)
     _SAVE_TURN.run(connection, **key, turn=msgspec.json.encode(turn))

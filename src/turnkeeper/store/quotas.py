@@ -63,7 +63,7 @@ def charge(connection: Connection, session_id: str, model_tokens: int) -> None:
     _CHARGE.run(connection, session=session_id, spent=model_tokens)
 
 
-def overdraft(connection: Connection, owner: str) -> Problem | None:
+def check_quota(connection: Connection, owner: str) -> Problem | None:
     """Why the owner's sessions may not call the model any more."""
     row = connection.execute(
         select(*tokens.c["grants", "model_tokens"]).where(tokens.c.name == owner)

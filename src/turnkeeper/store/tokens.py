@@ -73,16 +73,16 @@ async def revoke(database: Database, name: str) -> Token:
     return await database.write(job)
 
 
-async def listed(database: Database) -> list[Token]:
+async def list_tokens(database: Database) -> list[Token]:
     return await database.read(_matching)
 
 
-async def holder(database: Database, token_digest: str) -> Caller | None:
+async def find_by_digest(database: Database, token_digest: str) -> Caller | None:
     """None if the token is unknown or revoked."""
     return await _caller(database, _BY_DIGEST, token_digest)
 
 
-async def owner(database: Database, name: str | None) -> Caller | None:
+async def find_by_name(database: Database, name: str | None) -> Caller | None:
     """The rights that a session's owner has now; None once its token is revoked."""
     return SERVER if name is None else await _caller(database, _BY_NAME, name)
 

@@ -45,7 +45,7 @@ class Watch:
             self._waiter.set_result(None)
 
 
-class Changes:
+class JournalWatchers:
     def __init__(self) -> None:
         self._watches: dict[str, set[Watch]] = defaultdict(set)
         # Called once for each commit made by this process.

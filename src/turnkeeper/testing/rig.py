@@ -14,7 +14,7 @@ import tomli_w
 from turnkeeper.client import Client
 from turnkeeper.client.local import LocalServer
 from turnkeeper.codex.process import discard_homes
-from turnkeeper.codex.user_config import Table, merged
+from turnkeeper.codex.user_config import Table, merge_tables
 
 # Has direct tools. Most other bundled models use code mode.
 DIRECT_MODEL = "gpt-5.5"
@@ -69,7 +69,7 @@ class Rig:
 
     def configure_codex(self, **config: Any) -> None:
         """Merge into the scratch user's `config.toml`."""
-        self._config = merged(self._config, config)
+        self._config = merge_tables(self._config, config)
         (self.codex_home / "config.toml").write_text(tomli_w.dumps(self._config), encoding="utf-8")
 
     def repository(self, name: str) -> Path:

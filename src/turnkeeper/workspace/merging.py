@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from turnkeeper.api.changes import MAX_NAMED, FileChange
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.formatting import listed
+from turnkeeper.formatting import join_names
 from turnkeeper.workspace.checkpoints.scope import with_execute
 from turnkeeper.workspace.git import Git, printable
 from turnkeeper.workspace.objects import (
@@ -33,7 +33,7 @@ ATTEMPTS = 3
 def conflict(what: str, paths: list[str], hint: str | None = None) -> TurnkeeperError:
     names = sorted(map(printable, paths))
     return TurnkeeperError.of(
-        "changes_conflict", f"{what}: {listed(names)}.", hint=hint, paths=names[:MAX_NAMED]
+        "changes_conflict", f"{what}: {join_names(names)}.", hint=hint, paths=names[:MAX_NAMED]
     )
 
 

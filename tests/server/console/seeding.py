@@ -7,7 +7,7 @@ from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import NewTurn, Runner
 from turnkeeper.ids import new_id
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import decided
+from turnkeeper.journal.records import to_record
 from turnkeeper.runtime.context import open_storage
 from turnkeeper.settings import load_settings
 
@@ -41,7 +41,7 @@ def seed(rig, histories):
     async def write(journal, name, decisions):
         session_id = new_id("ses")
         await journal.create(
-            session_id, [decided(d.Configured(Options()))], name=name, workspace=str(rig.workspace)
+            session_id, [to_record(d.Configured(Options()))], name=name, workspace=str(rig.workspace)
         )
         for start in range(0, len(decisions), DECISIONS_PER_COMMIT):
             await journal.record(session_id, *decisions[start : start + DECISIONS_PER_COMMIT])

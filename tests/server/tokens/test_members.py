@@ -37,9 +37,9 @@ def alice(rig, client):
 )
 def test_what_a_member_may_not_set_is_refused_at_creation_in_a_change_and_in_a_turn(options):
     for vet, body in (
-        (permissions.vet_session, NewSession(repository=URL, **options)),
-        (permissions.vet_options, options),
-        (permissions.vet_turn, NewTurn(input="go", options=options)),
+        (permissions.authorize_session, NewSession(repository=URL, **options)),
+        (permissions.authorize_options, options),
+        (permissions.authorize_turn, NewTurn(input="go", options=options)),
     ):
         vet(Caller(), body)
         with refused("forbidden"):
@@ -48,14 +48,14 @@ def test_what_a_member_may_not_set_is_refused_at_creation_in_a_change_and_in_a_t
 
 def test_a_member_gets_a_confined_clone_of_a_listed_repository_and_nothing_else():
     allowed = NewSession(repository=URL, ref="dev", model="m", actions=["lab.read", "deploy.status"])
-    assert permissions.vet_session(ALICE, allowed).confined
+    assert permissions.authorize_session(ALICE, allowed).confined
     for place in ({"workspace": "/srv"}, {"repository": f"{URL}/../x"}, {"repository": URL, "setup": "sh"}):
         with refused("forbidden"):
-            permissions.vet_session(ALICE, NewSession(**place))
-    permissions.vet_options(ALICE, {"confined": True, "network": False})
+            permissions.authorize_session(ALICE, NewSession(**place))
+    permissions.authorize_options(ALICE, {"confined": True, "network": False})
     for change in ({"confined": False}, {"an_option_of_next_year": 1}):
         with refused("forbidden"):
-            permissions.vet_options(ALICE, change)
+            permissions.authorize_options(ALICE, change)
 
 
 def test_a_members_commands_work_in_its_clone_and_read_nothing_else(rig, client, model, alice):

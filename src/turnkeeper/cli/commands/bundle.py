@@ -5,7 +5,7 @@ import click
 
 from turnkeeper.cli.output import json_option, report, shell_word
 from turnkeeper.client import Client
-from turnkeeper.formatting import described, listed
+from turnkeeper.formatting import describe_skipped, join_names
 
 
 @click.command("bundle")
@@ -22,9 +22,9 @@ def command(session: str, output: str, as_json: bool) -> None:
     file = shell_word(output)
     lines = [f"Saved. In a clone of the repository: git pull {file}"]
     if extras := _read_extra_refs(output):
-        lines.append(f"It also has {listed(extras)}. To get one: git fetch {file} REF")
+        lines.append(f"It also has {join_names(extras)}. To get one: git fetch {file} REF")
     if saved.skipped:
-        lines.append(f"Not in it: {described(saved.skipped)}.")
+        lines.append(f"Not in it: {describe_skipped(saved.skipped)}.")
     report({"file": output, "refs": extras, "skipped": saved.skipped}, "\n".join(lines), as_json=as_json)
 
 

@@ -4,9 +4,9 @@ import click
 
 from turnkeeper.api.changes import Diff, FileDiff
 from turnkeeper.cli.changes import file_name, note_skipped, turn_id, turn_option
-from turnkeeper.cli.output import inert, json_option, note, print_json, table
+from turnkeeper.cli.output import json_option, note, print_json, table
 from turnkeeper.client import Client
-from turnkeeper.formatting import listed
+from turnkeeper.formatting import escape_controls, join_names
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan", "d": "yellow"}
 
@@ -37,7 +37,9 @@ def command(session: str, turn: str | None, stat: bool, as_json: bool) -> None:
         sys.stdout.buffer.write(client.patch(session, turn))
     note_skipped(diff.skipped)
     if diff.unknown_turns:
-        note(f"What these turns changed is unknown, for want of a checkpoint: {listed(diff.unknown_turns)}.")
+        note(
+            f"These turns have no checkpoint, so their changes are unknown: {join_names(diff.unknown_turns)}."
+        )
 
 
 def _row(file: FileDiff) -> list[str]:
@@ -46,7 +48,7 @@ def _row(file: FileDiff) -> list[str]:
 
 
 def _show(diff: Diff) -> None:
-    lines = inert(diff.patch).removesuffix("\n").split("\n")
+    lines = escape_controls(diff.patch).removesuffix("\n").split("\n")
     click.echo("\n".join(click.style(line, fg=_COLOURS.get(line[:1])) for line in lines))
     if diff.truncated:
         note("There is more: send it to a file or a pager to see it all.")

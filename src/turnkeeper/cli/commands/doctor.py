@@ -6,7 +6,8 @@ import click
 
 from turnkeeper.api.admin import Diagnosis
 from turnkeeper.cli.flags import SECONDS
-from turnkeeper.cli.output import inert, json_option, print_json
+from turnkeeper.cli.output import json_option, print_json
+from turnkeeper.formatting import escape_controls
 from turnkeeper.settings import load_settings
 
 _COLOURS = {"clean": "green", "warning": "yellow", "unknown": "magenta", "problem": "red"}
@@ -41,11 +42,11 @@ def _print(diagnosis: Diagnosis, *, from_file: bool) -> None:
         origin = (
             f"saved {diagnosis.time or 'at an unknown time'} on {diagnosis.platform or 'an unknown platform'}"
         )
-        click.echo(inert(f"Evidence labelled {diagnosis.label}, {origin}. Nothing was run.\n"))
+        click.echo(escape_controls(f"Evidence labelled {diagnosis.label}, {origin}. Nothing was run.\n"))
     for finding in diagnosis.findings:
         lines = [finding.summary, *(f"warning: {text}" for text in finding.warnings)]
         lines += [f"fix: {finding.fix}"] if finding.fix else []
-        text = textwrap.indent(inert("\n".join(lines)), _INDENT).lstrip()
+        text = textwrap.indent(escape_controls("\n".join(lines)), _INDENT).lstrip()
         state = click.style(f"{finding.state:<8}", fg=_COLOURS[finding.state])
         click.echo(f"{state} {finding.check:<14} {text}")
     click.secho(f"\nState: {diagnosis.state}", fg=_COLOURS[diagnosis.state], bold=True)

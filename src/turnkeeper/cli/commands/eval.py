@@ -12,7 +12,7 @@ import click
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.cli.flags import pairs
 from turnkeeper.cli.output import json_option, report, shell_word
-from turnkeeper.formatting import counted
+from turnkeeper.formatting import pluralize
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -157,7 +157,7 @@ def from_session(session: str, output: Path, as_json: bool) -> None:
     written = write_regression(Client(), session, output)
     counts = {"turn": written.turns, "command": written.commands, "changed file": written.files}
     lines = [
-        f"Wrote {written.scenario}: {', '.join(counted(count, noun) for noun, count in counts.items())}.",
+        f"Wrote {written.scenario}: {', '.join(pluralize(count, noun) for noun, count in counts.items())}.",
         *written.notes,
         f"Replay it with `turnkeeper eval run {shell_word(written.scenario)} --scripted good -o DIR`.",
     ]

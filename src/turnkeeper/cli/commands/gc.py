@@ -3,7 +3,7 @@ import click
 from turnkeeper.api.admin import CleanUp
 from turnkeeper.cli.output import json_option, report, table
 from turnkeeper.client import Client
-from turnkeeper.formatting import size_text
+from turnkeeper.formatting import format_size
 
 
 @click.command("gc")
@@ -25,9 +25,9 @@ def command(dry_run: bool, idle: float, as_json: bool) -> int:
 
 def _text(done: CleanUp) -> str:
     largest_first = sorted(done.removed, key=lambda item: -item.bytes)
-    rows = [[size_text(item.bytes), item.kind, item.path] for item in largest_first]
+    rows = [[format_size(item.bytes), item.kind, item.path] for item in largest_first]
     lines = [table(["SIZE", "KIND", "PATH"], rows), ""] if rows else []
     for kept in done.kept:
         lines += [f"{'Could not remove' if kept.failed else 'Kept'} {kept.path}", f"  {kept.reason}"]
-    total = f"{'Would free' if done.dry_run else 'Freed'} {size_text(done.bytes)}."
+    total = f"{'Would free' if done.dry_run else 'Freed'} {format_size(done.bytes)}."
     return "\n".join([*lines, total if rows else "Nothing to remove."])

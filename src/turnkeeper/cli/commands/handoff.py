@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from turnkeeper.api.handoff import NewHandoff, Summary
-from turnkeeper.api.patterns import in_words
+from turnkeeper.api.patterns import explain_validation_error
 from turnkeeper.cli.flags import SECONDS, F, chosen_options, given, option_flags
 from turnkeeper.cli.output import json_option, report
 from turnkeeper.cli.render.handoff_text import resumed_text, summary_text
@@ -102,7 +102,7 @@ def _from_folder(folder: str, options: dict[str, Any], output: Path | None) -> S
     try:
         new = msgspec.json.decode(msgspec.json.encode(options), type=NewHandoff)
     except ValueError as error:
-        raise click.UsageError(in_words(error)) from error
+        raise click.UsageError(explain_validation_error(error)) from error
     opening = partial(replacing, output) if output else None
     try:
         return hand_off_folder(load_settings(), os.path.abspath(folder), new, opening)

@@ -10,7 +10,7 @@ from turnkeeper.api.sessions import Session
 from turnkeeper.cli.flags import chosen_options, option_flags
 from turnkeeper.cli.output import json_option, report, shell_word
 from turnkeeper.client import Client, TurnkeeperError
-from turnkeeper.formatting import counted
+from turnkeeper.formatting import pluralize
 from turnkeeper.settings import load_settings
 
 
@@ -54,7 +54,7 @@ def command(
     if session is None:
         session = _import_into_clone(client, which, repository, name, options)
     word = shell_word(session.name or session.id)
-    lines = [f"Imported {counted(session.turns, 'turn')} as {word}, in {session.workspace}."]
+    lines = [f"Imported {pluralize(session.turns, 'turn')} as {word}, in {session.workspace}."]
     lines += [
         event.data["message"]
         for event in client.events(session.id, after=max(session.seq - 2, 0), follow=False)

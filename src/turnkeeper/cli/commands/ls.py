@@ -6,8 +6,9 @@ import click
 
 from turnkeeper.api.sessions import Session, SessionState
 from turnkeeper.cli.flags import pairs
-from turnkeeper.cli.output import duration, json_option, note, report, table
+from turnkeeper.cli.output import json_option, note, report, table
 from turnkeeper.client import Client
+from turnkeeper.formatting import format_duration
 
 
 def _row(session: Session) -> list[str]:
@@ -18,7 +19,7 @@ def _row(session: Session) -> list[str]:
         f"{state}, {len(session.held_turns)} held" if session.held_turns else state,
         str(session.turns),
         f"{session.usage.total_tokens:,}",
-        f"{duration(max(ago, 0))} ago",
+        f"{format_duration(max(ago, 0))} ago",
         session.workspace,
     ]
 

@@ -9,7 +9,7 @@ from turnkeeper.api.replay import Terminal
 from turnkeeper.cli import terminal_keeper
 from turnkeeper.cli.output import json_option, report, shell_word
 from turnkeeper.client import Client, TurnkeeperError
-from turnkeeper.formatting import counted
+from turnkeeper.formatting import pluralize
 
 
 @click.command("open")
@@ -41,7 +41,7 @@ def command(session: str, as_json: bool) -> int:
     with terminal_keeper.keeping(terminal):
         status = _run_codex(terminal, screen.fileno())
         taken = client.close_terminal(terminal.session_id, terminal.id)
-    count = counted(len(taken.turn_ids), "new turn")
+    count = pluralize(len(taken.turn_ids), "new turn")
     report(taken, f"Took {count} into {word}. To go on there: turnkeeper open {word}", as_json=as_json)
     return 1 if status else 0
 

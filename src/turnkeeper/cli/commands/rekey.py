@@ -4,7 +4,7 @@ import click
 
 from turnkeeper.cli.output import json_option, report
 from turnkeeper.cluster import require_cluster
-from turnkeeper.formatting import counted
+from turnkeeper.formatting import pluralize
 from turnkeeper.settings import load_settings
 
 
@@ -25,5 +25,5 @@ def command(as_json: bool) -> None:
     with open_storage(settings) as storage:
         require_keys(storage.database, cipher)
         count = asyncio.run(rekey(storage.database, cipher))
-    text = f"Sealed {counted(count, 'row')} anew. Only backups need the spare key now."
+    text = f"Sealed {pluralize(count, 'row')} anew. Only backups need the spare key now."
     report({"resealed": count}, text, as_json=as_json)

@@ -11,8 +11,9 @@ import msgspec
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.replay import Selection, Verification
-from turnkeeper.cli.output import inert, shell_word
+from turnkeeper.cli.output import shell_word
 from turnkeeper.cli.replaying import destination, next_after_file, output_options, print_replay
+from turnkeeper.formatting import escape_controls
 from turnkeeper.replay.files import lines_of, open_source
 from turnkeeper.replay.rebuild import Replay
 
@@ -116,4 +117,4 @@ def _verdict(result: Verification) -> str:
         lines.append(
             f"Reducer {found.stored_reducer_version} stored it, and this is reducer {result.reducer_version}."
         )
-    return inert("\n".join(lines))
+    return escape_controls("\n".join(lines))

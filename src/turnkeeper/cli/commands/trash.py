@@ -6,7 +6,7 @@ from turnkeeper.api.trash import TrashItem
 from turnkeeper.cli.changes import file_name, report_files
 from turnkeeper.cli.output import json_option, one_line, report, table
 from turnkeeper.client import Client, TurnkeeperError
-from turnkeeper.formatting import listed, size_text
+from turnkeeper.formatting import format_size, join_names
 
 
 @click.group("trash")
@@ -49,7 +49,7 @@ def empty(entry: str | None, as_json: bool) -> None:
     """Delete one entry for good, or all of them."""
     emptied = Client().empty_trash(entry)
     entries = "1 entry" if emptied.entries == 1 else f"{emptied.entries:,} entries"
-    report(emptied, f"Deleted {entries} ({size_text(emptied.bytes)}).", as_json=as_json)
+    report(emptied, f"Deleted {entries} ({format_size(emptied.bytes)}).", as_json=as_json)
 
 
 def _table(items: list[TrashItem]) -> str:
@@ -59,8 +59,8 @@ def _table(items: list[TrashItem]) -> str:
             item.time[:19].replace("T", " "),
             item.operation,
             item.session_name or item.session or "",
-            size_text(item.bytes),
-            one_line(listed(item.paths, 3), 60),
+            format_size(item.bytes),
+            one_line(join_names(item.paths, 3), 60),
         ]
         for item in items
     ]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from turnkeeper.api.handoff import CheckResult, Contents, Resumed, Summary
 from turnkeeper.cli.output import one_line, shell_word
-from turnkeeper.formatting import counted, size_text
+from turnkeeper.formatting import format_size, pluralize
 
 _LINES_OF_A_FAILURE = 10
 
@@ -16,9 +16,9 @@ def _path(path: str) -> str:
 def _work(contents: Contents) -> str:
     paths = len({change.path for change in contents.changes})
     if not contents.repository:
-        return f"{counted(paths, 'file')} of a folder that is not a repository"
+        return f"{pluralize(paths, 'file')} of a folder that is not a repository"
     place = contents.branch or "a detached HEAD"
-    return f"{counted(len(contents.commits), 'commit')} and {counted(paths, 'changed path')} on {place}"
+    return f"{pluralize(len(contents.commits), 'commit')} and {pluralize(paths, 'changed path')} on {place}"
 
 
 def _check(label: str, check: CheckResult | None, *, output: bool = True) -> Iterator[str]:
@@ -31,10 +31,10 @@ def _check(label: str, check: CheckResult | None, *, output: bool = True) -> Ite
 def summary_text(heading: str, summary: Summary, *, every_path: bool = False) -> str:
     contents = summary.contents
     turns = (
-        counted(contents.session.turns, "turn") if contents.session and contents.history else "not included"
+        pluralize(contents.session.turns, "turn") if contents.session and contents.history else "not included"
     )
     lines = [
-        f"{heading} ({size_text(summary.unpacked_bytes)} unpacked)",
+        f"{heading} ({format_size(summary.unpacked_bytes)} unpacked)",
         f"  work         {_work(contents)}",
         *(f"  needs        a clone that has {base[:12]}" for base in contents.bases),
         f"  conversation {turns}",
@@ -45,7 +45,7 @@ def summary_text(heading: str, summary: Summary, *, every_path: bool = False) ->
         lines += [f"  {change.status} {change.author:<10}{_path(change.path)}" for change in contents.changes]
         lines += [f"  left out     {_path(item.path)} ({item.reason})" for item in contents.left_out]
     elif contents.left_out:
-        lines.append(f"  left out     {counted(len(contents.left_out), 'path')}, which HANDOFF.md names")
+        lines.append(f"  left out     {pluralize(len(contents.left_out), 'path')}, which HANDOFF.md names")
     lines += [f"  STOPPED BY   {_path(item.path)} ({item.reason})" for item in summary.secrets]
     if summary.secrets:
         lines.append("Leave each likely secret behind with --exclude PATH, or send it with --include PATH.")

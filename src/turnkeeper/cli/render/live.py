@@ -11,7 +11,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from turnkeeper.cli.render.screens import Screen
-from turnkeeper.formatting import duration, inert, without_colour
+from turnkeeper.formatting import escape_controls, format_duration, strip_colour
 
 TAIL_CHARACTERS = 4000
 
@@ -33,7 +33,7 @@ class LiveScreen(Screen):
         )
 
     def line(self, text: str, style: str = "") -> None:
-        self._console.print(Text(inert(text), style), soft_wrap=True)
+        self._console.print(Text(escape_controls(text), style), soft_wrap=True)
 
     def stream(self, text: str, *, fresh: bool = False) -> None:
         self._tail = (text if fresh else self._tail + text)[-TAIL_CHARACTERS:]
@@ -59,8 +59,8 @@ class LiveScreen(Screen):
         self._live.stop()
 
     def _foot(self) -> Group:
-        tail = Text(inert(without_colour(self._tail)))
+        tail = Text(escape_controls(strip_colour(self._tail)))
         lines = list(tail.wrap(self._console, self._console.width)) if tail else []
-        elapsed = duration(max(time.time() - (self._since or time.time()), 0))
+        elapsed = format_duration(max(time.time() - (self._since or time.time()), 0))
         self._spinner.update(text=Text(f"{elapsed} · {self._tokens:,} tokens", "dim"))
         return Group(*lines[-max(self._console.height - 4, 1) :], self._spinner)

@@ -4,9 +4,8 @@ import re
 from typing import IO, Any
 
 from turnkeeper.api.replay import RebuiltEvent
-from turnkeeper.cli.output import inert
 from turnkeeper.cli.render.transcript import describe_approval
-from turnkeeper.formatting import shown_command, without_colour
+from turnkeeper.formatting import escape_controls, strip_colour, unwrap_shell
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#!@:]")
 
@@ -68,8 +67,8 @@ class Markdown:
             if change["diff"]:
                 self._write(_fenced(str(change["diff"]), "diff" if change["kind"] == "update" else "text"))
         if "changes" not in data:
-            title = f"$ {shown_command(data['command'])}" if "command" in data else data["title"]
-            self._write(_fenced(f"{title}\n{without_colour(data.get('output', ''))}", "console"))
+            title = f"$ {unwrap_shell(data['command'])}" if "command" in data else data["title"]
+            self._write(_fenced(f"{title}\n{strip_colour(data.get('output', ''))}", "console"))
 
     def _ended(self, event: RebuiltEvent) -> None:
         data = event.data
@@ -87,4 +86,4 @@ class Markdown:
     def _write(self, *blocks: str) -> None:
         if not self._titled:
             self._titled, blocks = True, (f"# Replay of {_plain(self._source)}", *blocks)
-        self._file.writelines(f"{inert(block)}\n\n" for block in blocks)
+        self._file.writelines(f"{escape_controls(block)}\n\n" for block in blocks)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from turnkeeper.cli.output import inert
+from turnkeeper.formatting import escape_controls
 
 
 class Screen:
@@ -14,7 +14,7 @@ class Screen:
         self.file = file
 
     def line(self, text: str, style: str = "") -> None:
-        print(inert(text), file=self.file, flush=True)
+        print(escape_controls(text), file=self.file, flush=True)
 
     def stream(self, text: str, *, fresh: bool = False) -> None:
         """Add to the passing text at the foot, or replace it."""

@@ -6,7 +6,7 @@ from typing import Any
 from turnkeeper.api.events import Event
 from turnkeeper.cli.render.runners import action_lines, answered_by
 from turnkeeper.cli.render.screens import Screen
-from turnkeeper.formatting import diff_lines, duration, granted, shown_command, without_colour
+from turnkeeper.formatting import describe_grants, diff_lines, format_duration, strip_colour, unwrap_shell
 
 Data = dict[str, Any]
 
@@ -19,10 +19,10 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 def describe_approval(approval: Data) -> list[str]:
     """All that a person needs to decide, with nothing left out."""
-    lines = [f"Run: {shown_command(approval['command'])}" if approval["command"] else approval["summary"]]
+    lines = [f"Run: {unwrap_shell(approval['command'])}" if approval["command"] else approval["summary"]]
     details = {
         "in": approval["cwd"],
-        "with": ", ".join(granted(approval["grants"])),
+        "with": ", ".join(describe_grants(approval["grants"])),
         "because": approval["reason"],
     }
     lines += [f"  {label}: {text}" for label, text in details.items() if text]
@@ -120,7 +120,7 @@ class Transcript:
     def _tool_title(self, data: Data) -> None:
         command = data.get("command")
         self._line(
-            f"$ {shown_command(command)}" if command else f"{data['kind']}: {data['title']}", "bold cyan"
+            f"$ {unwrap_shell(command)}" if command else f"{data['kind']}: {data['title']}", "bold cyan"
         )
         self._last_tool = data["item_id"]
 
@@ -135,7 +135,7 @@ class Transcript:
                 self._line(f"  … {len(lines) - DIFF_LINES} more lines", "dim")
         if "changes" not in data and self._last_tool != data["item_id"]:
             self._tool_title(data)
-        output = without_colour(data.get("output", "")).splitlines()
+        output = strip_colour(data.get("output", "")).splitlines()
         if len(output) > OUTPUT_LINES:
             self._line(f"  … {len(output) - OUTPUT_LINES} earlier lines", "dim")
         for line in output[-OUTPUT_LINES:]:
@@ -157,7 +157,7 @@ class Transcript:
             self._line(f"It had said: {data['partial'].rpartition(chr(10) * 2)[2]}", "dim")
         facts = [data["status"].replace("_", " ")]
         if self._started and (ended := _seconds(event)):
-            facts.append(duration(ended - self._started))
+            facts.append(format_duration(ended - self._started))
         if data["usage"]:
             facts.append(f"{data['usage']['total_tokens']:,} tokens")
         self._line(" · ".join(facts), "green" if data["status"] == "completed" else "red")

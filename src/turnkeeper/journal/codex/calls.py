@@ -10,7 +10,7 @@ from turnkeeper.api.errors import problem
 from turnkeeper.api.sessions import Approval
 from turnkeeper.journal.codex import approvals
 from turnkeeper.journal.codex.frames import CodexRequest, Frame, OurRequest, RequestId, TurnList
-from turnkeeper.journal.codex.notifications import conclude
+from turnkeeper.journal.codex.notifications import record_outcome
 from turnkeeper.journal.reducer.decisions import drop_steer
 from turnkeeper.journal.reducer.reduction import Reduction
 from turnkeeper.journal.state import CodexCall, OurCall, Outcome
@@ -63,7 +63,7 @@ def on_reply(r: Reduction, frame: Frame) -> None:
     elif call.method == "thread/turns/list":
         for listed in msgspec.json.decode(frame.result, type=TurnList).data:
             if listed.id == turn.codex_id and listed.status != "inProgress":
-                conclude(r, turn, listed)
+                record_outcome(r, turn, listed)
 
 
 def on_codex_call(r: Reduction, rpc_id: RequestId, method: str, raw: Raw) -> None:

@@ -78,10 +78,10 @@ def _turn_completed(r: Reduction, completed: f.TurnChanged) -> None:
         r.state.codex.agents.pop(agent, None)
         r.report("agent.ended", completed, {"status": completed.turn.status})
     elif turn := r.running(completed):
-        conclude(r, turn, completed.turn)
+        record_outcome(r, turn, completed.turn)
 
 
-def conclude(r: Reduction, turn: RunningTurn, told: f.CodexTurn) -> None:
+def record_outcome(r: Reduction, turn: RunningTurn, told: f.CodexTurn) -> None:
     """Codex is done with the turn. Whatever is not plainly a success is a failure."""
     if turn.outcome:
         return

@@ -40,7 +40,7 @@ def is_listed(command: str, prefixes: list[str]) -> bool:
     return words is not None and any(words[: len(prefix)] == prefix for prefix in map(shlex.split, prefixes))
 
 
-def danger(approval: Approval, sandbox: SandboxPolicy) -> str | None:
+def find_danger(approval: Approval, sandbox: SandboxPolicy) -> str | None:
     """Why approving would not do what the person saw, or would open what must stay private."""
     if approval.grants.get("escalated") and not sandbox.escalation_is_safe:
         return "An escalated command would not run in this session's workspace."
@@ -59,15 +59,19 @@ def danger(approval: Approval, sandbox: SandboxPolicy) -> str | None:
     return None
 
 
-def automatic(approval: Approval, decision: Literal["approve", "deny"], by: str, reason: str) -> Answered:
+def automatic_answer(
+    approval: Approval, decision: Literal["approve", "deny"], by: str, reason: str
+) -> Answered:
     return Answered(approval.id, Verdict(decision=decision, by=by), reason)
 
 
 def standing_answer(approval: Approval, options: Options, granted: list[str]) -> Answered | None:
     if grant_key(approval) in granted:
-        return automatic(approval, "approve", "session", "It was approved for the rest of the session.")
+        return automatic_answer(
+            approval, "approve", "session", "It was approved for the rest of the session."
+        )
     if approval.kind == "command" and is_listed(approval.command or "", options.allow):
-        return automatic(approval, "approve", "allow-list", "The command begins with a listed prefix.")
+        return automatic_answer(approval, "approve", "allow-list", "The command begins with a listed prefix.")
     if options.approvals == "deny":
-        return automatic(approval, "deny", "policy", "The session denies all approvals.")
+        return automatic_answer(approval, "deny", "policy", "The session denies all approvals.")
     return None

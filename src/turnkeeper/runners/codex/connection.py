@@ -12,7 +12,7 @@ from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.stderr import StderrWatch
 from turnkeeper.journal.codex.frames import Frame, decode_frame
 from turnkeeper.journal.codex.stream_redaction import StreamRedactor
-from turnkeeper.journal.records import received, sent
+from turnkeeper.journal.records import received_record, sent_record
 from turnkeeper.process.pipes import READ_SIZE, Fifo, Spool, encode_frame
 from turnkeeper.process.tracking import Process
 from turnkeeper.redaction import error_excerpt
@@ -51,18 +51,18 @@ def _has_any(lines: list[bytes], *marks: bytes) -> bool:
 class CodexConnection:
     """Used by one task only, so that frames are journaled in the order they pass."""
 
-    def __init__(self, seat: SessionWriter, home: Home, process: Process | None) -> None:
-        self.seat, self.home, self.process = seat, home, process
-        self._timeout = seat.rt.settings.request_timeout
+    def __init__(self, writer: SessionWriter, home: Home, process: Process | None) -> None:
+        self.writer, self.home, self.process = writer, home, process
+        self._timeout = writer.rt.settings.request_timeout
         self._fifo = Fifo(home.fifo)
-        self._spool = Spool(home.spool, seat.cursor.held_from)
+        self._spool = Spool(home.spool, writer.cursor.held_from)
         self._stderr = StderrWatch(home.stderr)
         # Until the next reply, what Codex cannot parse is the frame that we spoiled.
         self._spoiling = False
-        self._stream = StreamRedactor(seat.redactor)
+        self._stream = StreamRedactor(writer.redactor)
         # Rebuilds what redaction was holding back. These lines are in the journal already.
-        while (start := self._spool.offset) < seat.cursor.offset and (
-            lines := self._spool.read_lines(seat.cursor.offset)
+        while (start := self._spool.offset) < writer.cursor.offset and (
+            lines := self._spool.read_lines(writer.cursor.offset)
         ):
             self._stream.feed(lines, start)
         self._waiting_since = self._committed_at = self._pumped_at = time.monotonic()
@@ -87,14 +87,14 @@ class CodexConnection:
         if self.write_failure:
             raise TurnkeeperError.of("codex_unresponsive", self.write_failure)
         if (reason := self._stderr.parse_failure) and not self._spoiling:
-            excerpt = error_excerpt(self.seat.redactor.text(reason))
+            excerpt = error_excerpt(self.writer.redactor.text(reason))
             raise Unparsed.of("codex_failed", f"Codex could not parse what it was sent: {excerpt}")
 
     @property
     def poll_interval(self) -> float:
         """Quick after a send, when someone waits for a first token; then slower, which batches."""
-        state, waited = self.seat.state, time.monotonic() - self._waiting_since
-        slowest = SLOWEST_POLL if state.turn or state.codex.agents or self.seat.has_deferred else IDLE_POLL
+        state, waited = self.writer.state, time.monotonic() - self._waiting_since
+        slowest = SLOWEST_POLL if state.turn or state.codex.agents or self.writer.has_deferred else IDLE_POLL
         if self._token_awaited:
             return min(max(waited / 50, FASTEST_POLL), slowest)
         return min(max(waited / 4, FASTEST_POLL), FLOOD_POLL if self._flooded else slowest)
@@ -103,7 +103,7 @@ class CodexConnection:
         """Read what Codex has written so far. What someone waits for is journaled at once."""
         # First, so that the spool is read to its end before a fault is judged.
         self._stderr.read()
-        if self.seat.state.turn:
+        if self.writer.state.turn:
             self._spool.reserve(RESERVED_BYTES)
             self._stderr.reserve()
         end, now = self._spool.size, time.monotonic()
@@ -111,21 +111,21 @@ class CodexConnection:
         self._pumped_at = now
         due = now - self._committed_at > (QUIET_COMMIT_INTERVAL if self._token_awaited else COMMIT_INTERVAL)
         while (start := self._spool.offset) < end and (lines := self._spool.read_lines(end)):
-            self._stream.redactor = self.seat.redactor
+            self._stream.redactor = self.writer.redactor
             self._take_in(self._stream.feed(lines, start))
             if self._token_awaited and _has_any(lines, b'"delta":'):
                 self._token_awaited, self._waiting_since, due = False, now, True
             due = due or _has_any(lines, *_URGENT)
-            if self._spool.offset - self.seat.cursor.offset > READ_SIZE // 2:
+            if self._spool.offset - self.writer.cursor.offset > READ_SIZE // 2:
                 await self.flush()
         if due:
             await self.flush()
 
     async def flush(self) -> None:
-        if self.seat.has_deferred:
+        if self.writer.has_deferred:
             self._committed_at = time.monotonic()
-            await self.seat.append([])
-        self._spool.free(self.seat.cursor.held_from)
+            await self.writer.append([])
+        self._spool.free(self.writer.cursor.held_from)
 
     async def drain(self) -> None:
         """Journal the last words of a Codex that has gone."""
@@ -136,9 +136,9 @@ class CodexConnection:
 
     async def send(self, frame: dict[str, Any], *, journaled: dict[str, Any] | None = None) -> None:
         line = encode_frame(frame)
-        public = self.seat.redactor.line(encode_frame(journaled) if journaled else line)
+        public = self.writer.redactor.line(encode_frame(journaled) if journaled else line)
         waiting, self._unsent = self._unsent, []
-        await self.seat.append([*map(sent, waiting), sent(public)])
+        await self.writer.append([*map(sent_record, waiting), sent_record(public)])
         await self._write(b"\n".join([*waiting, line]))
         self._committed_at, self._token_awaited = self._waiting_since, True
 
@@ -175,13 +175,15 @@ class CodexConnection:
                 if reply := self._replies[request_id]:
                     break
                 if not alive:
-                    raise TurnkeeperError.of("codex_died", self.last_words(f"Codex exited during {method}."))
+                    raise TurnkeeperError.of(
+                        "codex_died", self.exit_message(f"Codex exited during {method}.")
+                    )
                 self.require_working()
                 if late:
                     raise TurnkeeperError.of(
                         "codex_unresponsive", f"No reply to {method} in {limit:g} seconds."
                     )
-                await self.seat.pause(min(self.poll_interval, SLOWEST_POLL))
+                await self.writer.pause(min(self.poll_interval, SLOWEST_POLL))
         finally:
             del self._replies[request_id]
         if self._spoiling:
@@ -196,8 +198,8 @@ class CodexConnection:
         self._spoiling = True
         await self._write(b"#")
 
-    def last_words(self, event: str) -> str:
-        return f"{event} {error_excerpt(self.seat.redactor.text(self.home.stderr_tail()))}".strip()
+    def exit_message(self, event: str) -> str:
+        return f"{event} {error_excerpt(self.writer.redactor.text(self.home.stderr_tail()))}".strip()
 
     def close(self) -> None:
         self._fifo.close()
@@ -214,7 +216,7 @@ class CodexConnection:
     def _take_in(self, lines: list[bytes]) -> None:
         offset, held_from = self._spool.offset, self._stream.held_from
         cursor = SpoolCursor(offset, offset if held_from is None else held_from)
-        self.seat.defer(map(received, lines), cursor)
+        self.writer.defer(map(received_record, lines), cursor)
         for line in lines if self._replies else ():
             try:
                 frame = decode_frame(line)

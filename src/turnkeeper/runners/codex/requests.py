@@ -10,52 +10,56 @@ from turnkeeper.ids import new_id
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.codex.approvals import answer_frame
 from turnkeeper.journal.state import CodexCall, State
-from turnkeeper.runners.codex.approval_policy import automatic, danger, standing_answer
+from turnkeeper.runners.codex.approval_policy import automatic_answer, find_danger, standing_answer
 from turnkeeper.runners.codex.connection import CodexConnection
 from turnkeeper.runtime.checkpointing import checkpoint_before_approved
 
 
-async def answer_calls(link: CodexConnection) -> None:
-    seat = link.seat
-    for call_id in list(seat.state.codex.codex_calls):
-        call = seat.state.codex.codex_calls.get(call_id)
+async def answer_calls(connection: CodexConnection) -> None:
+    writer = connection.writer
+    for call_id in list(writer.state.codex.codex_calls):
+        call = writer.state.codex.codex_calls.get(call_id)
         if call and call.method == TOOL_CALL and call.action_id is None:
-            await seat.record(requested_by_codex(seat.state, call_id, call))
+            await writer.record(requested_by_codex(writer.state, call_id, call))
             continue
         if call and call.approval and call.verdict is None:
-            await _decide(link, call, call.approval)
-            call = seat.state.codex.codex_calls.get(call_id)
+            await _decide(connection, call, call.approval)
+            call = writer.state.codex.codex_calls.get(call_id)
         if call and not call.sent and call.answerable:
-            verdict = call.verdict and await seat.rt.sealing.unseal(seat.id, call.verdict_key, call.verdict)
+            verdict = call.verdict and await writer.rt.secret_store.unseal(
+                writer.id, call.verdict_key, call.verdict
+            )
             if verdict and verdict.decision == "approve":
-                await checkpoint_before_approved(seat)
+                await checkpoint_before_approved(writer)
             # A secret answer stays out of the journal, which gets the public verdict's frame.
-            await link.send(answer_frame(call, verdict), journaled=answer_frame(call, call.verdict))
+            await connection.send(answer_frame(call, verdict), journaled=answer_frame(call, call.verdict))
 
 
-async def _decide(link: CodexConnection, call: CodexCall, approval: Approval) -> None:
-    seat, settings = link.seat, link.seat.rt.settings
+async def _decide(connection: CodexConnection, call: CodexCall, approval: Approval) -> None:
+    writer, settings = connection.writer, connection.writer.rt.settings
     if call.asked:
-        if clock.now(seat.state.clock) - call.received_at > settings.approval_timeout:
+        if clock.now(writer.state.clock) - call.received_at > settings.approval_timeout:
             reason = f"Nobody answered in {settings.approval_timeout:g} seconds."
-            await seat.record(automatic(approval, "deny", "timeout", reason))
+            await writer.record(automatic_answer(approval, "deny", "timeout", reason))
         return
     try:
-        launch = link.launch
-        sandbox = launch.sandbox if launch else plan_sandbox(settings, seat.id, seat.workspace, seat.options)
+        launch = connection.launch
+        sandbox = (
+            launch.sandbox if launch else plan_sandbox(settings, writer.id, writer.workspace, writer.options)
+        )
     except TurnkeeperError as error:
-        await seat.record(
-            automatic(approval, "deny", "policy", f"It cannot be judged. {error.problem.detail}")
+        await writer.record(
+            automatic_answer(approval, "deny", "policy", f"It cannot be judged. {error.problem.detail}")
         )
         return
-    if risk := danger(approval, sandbox):
+    if risk := find_danger(approval, sandbox):
         # A refusal carries no text, so the model is told the reason beside it.
         advice = f"Your request was declined. {risk} {permission_advice(sandbox)}"
-        await link.tell(call.params.get("threadId"), advice)
-        await seat.record(automatic(approval, "deny", "policy", risk))
+        await connection.tell(call.params.get("threadId"), advice)
+        await writer.record(automatic_answer(approval, "deny", "policy", risk))
     else:
-        await seat.record(
-            standing_answer(approval, seat.options, seat.state.granted) or d.PersonAsked(approval.id)
+        await writer.record(
+            standing_answer(approval, writer.options, writer.state.granted) or d.PersonAsked(approval.id)
         )
 
 

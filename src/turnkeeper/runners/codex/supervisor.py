@@ -7,13 +7,13 @@ from pathlib import Path
 from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
-from turnkeeper.codex.probe import PROBE, passed, sandboxed
+from turnkeeper.codex.probe import PROBE, exec_params, probe_passed
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.rollouts import set_thread_tools
 from turnkeeper.codex.skill_watch import environments, skills_stamp
 from turnkeeper.codex.spares import INITIALIZE, INITIALIZE_ID, Spares
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.records import decided, sent
+from turnkeeper.journal.records import sent_record, to_record
 from turnkeeper.process.tracking import Process, end_processes
 from turnkeeper.redaction import error_excerpt
 from turnkeeper.runners.codex.connection import CodexConnection, Refused
@@ -26,163 +26,170 @@ from turnkeeper.store.commits import SpoolCursor
 _proven: set[tuple[Path, str]] = set()
 
 
-async def require_sandbox(link: CodexConnection, launch: Launch) -> None:
+async def require_sandbox(connection: CodexConnection, launch: Launch) -> None:
     """Fail a turn whose sandbox cannot start. Left alone, Codex would complete it with nothing run."""
     program = (launch.program.binary, launch.program.environment["PATH"])
     if program in _proven or launch.sandbox.permissions == "full-access":
         return
-    limit = link.seat.rt.settings.request_timeout
+    limit = connection.writer.rt.settings.request_timeout
     try:
-        result = await link.call(
-            "command/exec", **sandboxed(PROBE, launch.sandbox.workspace, link.home.profile, limit / 2)
+        result = await connection.call(
+            "command/exec", **exec_params(PROBE, launch.sandbox.workspace, connection.home.profile, limit / 2)
         )
     except Refused as error:
         # A config that Codex cannot load is refused here first, and is no fault of the sandbox.
         if "config" in error.problem.detail.lower():
             raise
         raise TurnkeeperError.of("sandbox_unavailable", error.problem.detail) from error
-    if not passed(result["exitCode"], result["stdout"]):
+    if not probe_passed(result["exitCode"], result["stdout"]):
         detail = f"A test command exited with {result['exitCode']}. {error_excerpt(result['stderr'])}"
         raise TurnkeeperError.of("sandbox_unavailable", detail.strip())
     _proven.add(program)
 
 
 class Supervisor:
-    def __init__(self, seat: SessionWriter, spares: Spares) -> None:
-        self.seat, self._spares = seat, spares
-        self.link: CodexConnection | None = None
+    def __init__(self, writer: SessionWriter, spares: Spares) -> None:
+        self.writer, self._spares = writer, spares
+        self.connection: CodexConnection | None = None
 
     async def adopt(self) -> None:
         """Take over the Codex that an earlier host left, if it is still there."""
-        seat, recorded = self.seat, self.seat.state.codex.process
+        writer, recorded = self.writer, self.writer.state.codex.process
         if recorded is None:
             return
-        home = Home(seat.rt.settings.homes / recorded.home)
+        home = Home(writer.rt.settings.homes / recorded.home)
         if not (home.spool.exists() and home.fifo.exists() and home.stderr.exists()):
             await self.retire("Its home is gone.")
             return
-        link = self.link = CodexConnection(
-            seat, home, Process.find(home.name, recorded.pid, recorded.started)
+        connection = self.connection = CodexConnection(
+            writer, home, Process.find(home.name, recorded.pid, recorded.started)
         )
-        thread_id = seat.state.codex.thread_id
-        if thread_id is None or not link.alive():
-            await self.retire(link.last_words("Codex exited while no server was running."))
+        thread_id = writer.state.codex.thread_id
+        if thread_id is None or not connection.alive():
+            await self.retire(connection.exit_message("Codex exited while no server was running."))
             return
         try:
-            await link.discard_torn_frame()
+            await connection.discard_torn_frame()
             # Codex answers in order: what has no reply by the time that this has one never arrived.
             with contextlib.suppress(Refused):
-                await link.call("thread/read", threadId=thread_id)
+                await connection.call("thread/read", threadId=thread_id)
         except StoreError:
             raise
         except TurnkeeperError as error:
             # It is still at work, and its turn can be followed through the rollout.
-            if not (link.write_failure and seat.state.turn and seat.turn.sent):
+            if not (connection.write_failure and writer.state.turn and writer.turn.sent):
                 await self.retire(error.problem.detail)
         else:
-            await seat.record(d.Adopted())
+            await writer.record(d.Adopted())
 
     async def ready(self, launch: Launch) -> CodexConnection:
         """A Codex that was started as `launch` says, with the session's thread open."""
-        recorded = self.seat.state.codex.process
-        if self.link and recorded and recorded.fingerprint == launch.fingerprint and self.link.alive():
-            self.link.home.show_instructions(launch)
-            if (stamp := skills_stamp(launch)) != self.link.skills_stamp:
-                self.link.skills_stamp = stamp
-                await _show_skills(self.link)
-            return self.link
+        recorded = self.writer.state.codex.process
+        if (
+            self.connection
+            and recorded
+            and recorded.fingerprint == launch.fingerprint
+            and self.connection.alive()
+        ):
+            self.connection.home.show_instructions(launch)
+            if (stamp := skills_stamp(launch)) != self.connection.skills_stamp:
+                self.connection.skills_stamp = stamp
+                await _show_skills(self.connection)
+            return self.connection
         await self.retire("The session's settings changed.")
         try:
-            link = await self._start(launch)
-            version = await self._greet(link, launch)
-            await require_sandbox(link, launch)
-            await self._open_thread(link, launch, version)
+            connection = await self._start(launch)
+            version = await self._greet(connection, launch)
+            await require_sandbox(connection, launch)
+            await self._open_thread(connection, launch, version)
         except StoreError:
             raise
         except TurnkeeperError as error:
             await self.retire(error.problem.detail)
             raise _explained(error, launch) from error
-        return link
+        return connection
 
     async def retire(self, reason: str) -> None:
         """End Codex and all that it started. Each step can be repeated after a crash."""
-        recorded = self.seat.state.codex.process
+        recorded = self.writer.state.codex.process
         if recorded is None:
             return
         await asyncio.to_thread(end_processes, {recorded.home})
-        if self.link:
-            await self.link.drain()
-            await recover_from_rollout(self.seat)
+        if self.connection:
+            await self.connection.drain()
+            await recover_from_rollout(self.writer)
         self.let_go()
-        await asyncio.to_thread(Home(self.seat.rt.settings.homes / recorded.home).remove)
-        await self.seat.record(d.CodexStopped(reason))
+        await asyncio.to_thread(Home(self.writer.rt.settings.homes / recorded.home).remove)
+        await self.writer.record(d.CodexStopped(reason))
 
     def let_go(self) -> None:
         """Leave Codex running, for the next host."""
-        if self.link:
-            self.link.close()
-            self.link = None
+        if self.connection:
+            self.connection.close()
+            self.connection = None
 
     async def _start(self, launch: Launch) -> CodexConnection:
         started = self._spares.take(launch.program)
         home, process = started.home, started.process
         recorded = d.CodexProcess(home.name, process.pid, process.started, launch.fingerprint)
         try:
-            await self.seat.append([decided(d.CodexStarted(recorded)), sent(INITIALIZE)], SpoolCursor())
+            await self.writer.append(
+                [to_record(d.CodexStarted(recorded)), sent_record(INITIALIZE)], SpoolCursor()
+            )
         except BaseException:
             discard_homes([home.folder])
             raise
-        self.link = CodexConnection(self.seat, home, process)
-        return self.link
+        self.connection = CodexConnection(self.writer, home, process)
+        return self.connection
 
-    async def _greet(self, link: CodexConnection, launch: Launch) -> str:
+    async def _greet(self, connection: CodexConnection, launch: Launch) -> str:
         """Finish the handshake, and return Codex's version."""
-        greeting = await link.reply(INITIALIZE_ID, "initialize")
-        link.home.furnish(launch)
-        link.launch, link.skills_stamp = launch, skills_stamp(launch)
-        link.send_with_next({"method": "initialized"})
-        if link.home.skills:
-            await _show_skills(link)
+        greeting = await connection.reply(INITIALIZE_ID, "initialize")
+        connection.home.configure_for_session(launch)
+        connection.launch, connection.skills_stamp = launch, skills_stamp(launch)
+        connection.send_with_next({"method": "initialized"})
+        if connection.home.skills:
+            await _show_skills(connection)
         # "turnkeeper/0.173.0 (Debian ...)"
         return str(greeting.get("userAgent")).partition("/")[2].partition(" ")[0]
 
-    async def _open_thread(self, link: CodexConnection, launch: Launch, version: str) -> None:
-        state = self.seat.state
+    async def _open_thread(self, connection: CodexConnection, launch: Launch, version: str) -> None:
+        state = self.writer.state
         if state.thread_id is None:
-            opened = await link.call("thread/start", dynamicTools=launch.tools, **launch.thread)
+            opened = await connection.call("thread/start", dynamicTools=launch.tools, **launch.thread)
         else:
             await asyncio.to_thread(set_thread_tools, launch.rollouts, state.thread_id, launch.tools)
             params = {"threadId": state.thread_id, "excludeTurns": True, **launch.thread}
             try:
-                opened = await link.call("thread/fork" if state.fork else "thread/resume", **params)
+                opened = await connection.call("thread/fork" if state.fork else "thread/resume", **params)
             except Refused as refusal:
                 # Codex will not resume a thread with another provider, but it will fork it.
                 if "model provider" not in refusal.problem.detail:
                     raise
-                opened = await link.call("thread/fork", **params)
+                opened = await connection.call("thread/fork", **params)
         thread = opened["thread"]
-        await link.call(
+        await connection.call(
             "thread/settings/update",
             threadId=thread["id"],
-            permissions=link.home.profile_for(launch),
+            permissions=connection.home.profile_for(launch),
             environments=environments(launch.sandbox.workspace),
             effort=launch.effort,
         )
         # A resumed thread goes on with the instructions in its history, whatever it is given.
         if state.thread_id and state.instructions != launch.instructions_digest:
             instructions = launch.thread["developerInstructions"] or "There are none."
-            await link.tell(
+            await connection.tell(
                 thread["id"], f"These replace the earlier standing instructions:\n\n{instructions}"
             )
-        await self.seat.record(
+        await self.writer.record(
             d.ThreadOpened(thread["id"], opened.get("model"), version, launch.instructions_digest)
         )
 
 
-async def _show_skills(link: CodexConnection) -> None:
+async def _show_skills(connection: CodexConnection) -> None:
     """Codex also forgets the skills that it found before."""
-    folder = link.home.skills
-    await link.call("skills/extraRoots/set", extraRoots=[str(folder)] if folder else [])
+    folder = connection.home.skills
+    await connection.call("skills/extraRoots/set", extraRoots=[str(folder)] if folder else [])
 
 
 def _explained(error: TurnkeeperError, launch: Launch) -> TurnkeeperError:

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from turnkeeper import clock
-from turnkeeper.actions.library import granted
+from turnkeeper.actions.library import load_granted_actions
 from turnkeeper.api.errors import StoreError, TurnkeeperError, problem
 from turnkeeper.api.sessions import Input, NewTurn, Review, TextPart, parts_of
-from turnkeeper.codex.db_templates import keep_blanks
+from turnkeeper.codex.db_templates import save_templates
 from turnkeeper.codex.launch import plan_launch
-from turnkeeper.codex.rollouts import Reviewer
+from turnkeeper.codex.rollouts import ReviewUsageReader
 from turnkeeper.files import sync
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.state import Outcome, RunningTurn, State
@@ -23,7 +23,7 @@ from turnkeeper.runners.codex.rollout_recovery import POLL_SECONDS, RolloutFollo
 from turnkeeper.runners.codex.supervisor import Supervisor
 from turnkeeper.runtime.budgets import TokenBudget
 from turnkeeper.runtime.checkpointing import checkpoint_before
-from turnkeeper.runtime.digest import digest
+from turnkeeper.runtime.digest import build_digest
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Repository
@@ -128,127 +128,131 @@ def _secure_rollouts(folder: Path, since: float) -> None:
 
 class CodexTurn:
     def __init__(self, supervisor: Supervisor, accepted: d.TurnAccepted) -> None:
-        self.supervisor, self.seat = supervisor, supervisor.seat
+        self.supervisor, self.writer = supervisor, supervisor.writer
         self.accepted, self.request = accepted, accepted.request
-        self.settings = self.seat.rt.settings
-        self._allowance = TokenBudget(self.seat, self.request.token_budget)
-        self._reviewer = Reviewer(self.settings.rollouts(self.seat.id), self.seat.turn.started_at)
+        self.settings = self.writer.rt.settings
+        self._budget = TokenBudget(self.writer, self.request.token_budget)
+        self._reviewer = ReviewUsageReader(
+            self.settings.rollouts(self.writer.id), self.writer.turn.started_at
+        )
         self._review_counted_at = 0.0
 
     async def run(self) -> Outcome:
         """Returns once Codex is done with the turn and its rollout is on disk."""
-        seat = self.seat
-        started_at = seat.turn.started_at
+        writer = self.writer
+        started_at = writer.turn.started_at
         try:
-            refusal = None if seat.turn.sent else await self._begin()
+            refusal = None if writer.turn.sent else await self._begin()
             outcome = refusal or await self._attend()
         except TurnkeeperError as error:
-            if isinstance(error, StoreError) or not seat.turn.sent:
+            if isinstance(error, StoreError) or not writer.turn.sent:
                 raise
             await self.supervisor.retire(error.problem.detail)
-            never_began = isinstance(error, Unparsed) and seat.turn.codex_id is None
+            never_began = isinstance(error, Unparsed) and writer.turn.codex_id is None
             cut_short = Outcome("failed" if never_began else "lost", error.problem)
-            outcome = seat.turn.outcome or seat.turn.stop or cut_short
+            outcome = writer.turn.outcome or writer.turn.stop or cut_short
         await self._count_review()
         # The two differ if the clock was set meanwhile.
-        since = min(started_at, seat.turn.started_at)
-        await asyncio.to_thread(_secure_rollouts, self.settings.rollouts(seat.id), since)
-        if outcome.status == "completed" and (link := self.supervisor.link) and link.launch:
-            binary = link.launch.program.binary
-            await asyncio.to_thread(keep_blanks, self.settings.homes, binary, link.home.codex_home)
+        since = min(started_at, writer.turn.started_at)
+        await asyncio.to_thread(_secure_rollouts, self.settings.rollouts(writer.id), since)
+        if outcome.status == "completed" and (connection := self.supervisor.connection) and connection.launch:
+            binary = connection.launch.program.binary
+            await asyncio.to_thread(save_templates, self.settings.homes, binary, connection.home.codex_home)
         return outcome
 
     async def _begin(self) -> Outcome | None:
         """Send the turn, or say why it must not be sent."""
-        seat = self.seat
-        if refusal := seat.turn.stop or await self._overspent():
+        writer = self.writer
+        if refusal := writer.turn.stop or await self._overspent():
             return refusal
-        if not seat.workspace.is_dir():
-            raise TurnkeeperError.of("workspace_invalid", f"{seat.workspace} no longer exists.")
+        if not writer.workspace.is_dir():
+            raise TurnkeeperError.of("workspace_invalid", f"{writer.workspace} no longer exists.")
         if (review := self.accepted.review) and (revision := review.base or review.commit):
-            await in_thread(require_revision, seat.workspace, revision)
-        if self.request.new_thread and seat.state.thread_id:
+            await in_thread(require_revision, writer.workspace, revision)
+        if self.request.new_thread and writer.state.thread_id:
             await self._abandon_thread()
-        async with checkpoint_before(seat):
+        async with checkpoint_before(writer):
             try:
-                link = await self._prepared_link()
+                connection = await self._prepare_connection()
             except TurnkeeperError as error:
                 if error.code != "codex_died":
                     raise
                 # Nothing has been sent, so nothing can be done twice.
-                link = await self._prepared_link()
-        if seat.turn.stop:
-            return seat.turn.stop
+                connection = await self._prepare_connection()
+        if writer.turn.stop:
+            return writer.turn.stop
         method, params = opening(self.accepted)
-        await link.post(method, threadId=seat.state.codex.thread_id, **params)
+        await connection.post(method, threadId=writer.state.codex.thread_id, **params)
         return None
 
-    async def _prepared_link(self) -> CodexConnection:
-        seat = self.seat
-        launch = plan_launch(self.settings, seat.id, seat.workspace, seat.options)
-        tools = [action.tool for action in granted(self.settings, seat.options.actions)]
-        link = await self.supervisor.ready(replace(launch, tools=tools) if tools else launch)
-        codex, notes = seat.state.codex, seat.state.untold
+    async def _prepare_connection(self) -> CodexConnection:
+        writer = self.writer
+        launch = plan_launch(self.settings, writer.id, writer.workspace, writer.options)
+        tools = [action.tool for action in load_granted_actions(self.settings, writer.options.actions)]
+        connection = await self.supervisor.ready(replace(launch, tools=tools) if tools else launch)
+        codex, notes = writer.state.codex, writer.state.untold
         if len(notes) > codex.told:
-            await link.tell(codex.thread_id, *notes[codex.told :])
-            await seat.record(d.Told(len(notes)))
-        return link
+            await connection.tell(codex.thread_id, *notes[codex.told :])
+            await writer.record(d.Told(len(notes)))
+        return connection
 
     async def _abandon_thread(self) -> None:
-        seat = self.seat
+        writer = self.writer
         await self.supervisor.retire("The thread was abandoned.")
-        summary = await digest(seat.rt.journal.events(seat.id), seat.options)
+        summary = await build_digest(writer.rt.journal.events(writer.id), writer.options)
         message = "Continuing in a new thread, which knows only a digest of this session."
-        await seat.record(
+        await writer.record(
             d.ThreadChanged(None),
-            d.notice("thread_replaced", message, turn_id=seat.turn.id, tell=_NEW_THREAD + summary),
+            d.notice("thread_replaced", message, turn_id=writer.turn.id, tell=_NEW_THREAD + summary),
         )
 
     async def _attend(self) -> Outcome:
-        seat, link = self.seat, self.supervisor.link
+        writer, connection = self.writer, self.supervisor.connection
         follower = None
-        while link:
-            alive = link.alive()
-            await link.pump()
-            if alive and link.write_failure:
-                follower = follower or RolloutFollower(link)
+        while connection:
+            alive = connection.alive()
+            await connection.pump()
+            if alive and connection.write_failure:
+                follower = follower or RolloutFollower(connection)
                 await follower.poll()
-            if seat.turn.outcome:
-                if alive and seat.turn.stop:
-                    await self._end_leftovers(link)
+            if writer.turn.outcome:
+                if alive and writer.turn.stop:
+                    await self._end_leftovers(connection)
                 if alive:
-                    await flush_rollout(link)
-                if seat.turn.outcome:
-                    return seat.turn.outcome
+                    await flush_rollout(connection)
+                if writer.turn.outcome:
+                    return writer.turn.outcome
             if not alive:
-                raise TurnkeeperError.of("codex_died", link.last_words("Codex exited during the turn."))
+                raise TurnkeeperError.of(
+                    "codex_died", connection.exit_message("Codex exited during the turn.")
+                )
             if follower:
-                await self._check_limits(link)
-                await seat.pause(POLL_SECONDS)
+                await self._check_limits(connection)
+                await writer.pause(POLL_SECONDS)
                 continue
-            link.require_working()
-            if seat.turn.stop:
-                await self._interrupt(link)
+            connection.require_working()
+            if writer.turn.stop:
+                await self._interrupt(connection)
             else:
-                await answer_calls(link)
-                await self._send_steers(link)
-                await self._check_limits(link)
-            await seat.pause(link.poll_interval)
-        return seat.turn.outcome or Outcome(
-            "lost", problem("codex_died", seat.turn.codex_gone or "Codex is gone.")
+                await answer_calls(connection)
+                await self._send_steers(connection)
+                await self._check_limits(connection)
+            await writer.pause(connection.poll_interval)
+        return writer.turn.outcome or Outcome(
+            "lost", problem("codex_died", writer.turn.codex_gone or "Codex is gone.")
         )
 
-    async def _send_steers(self, link: CodexConnection) -> None:
-        seat = self.seat
-        for steer_id in list(seat.turn.steers):
-            steer = seat.turn.steers.get(steer_id)
-            if steer and seat.turn.codex_id and not steer.sent and not seat.turn.outcome:
-                key = seat.turn.steer_key(steer_id)
-                whole = await seat.rt.sealing.unseal(seat.id, key, NewTurn(input=steer.input))
-                await link.post(
+    async def _send_steers(self, connection: CodexConnection) -> None:
+        writer = self.writer
+        for steer_id in list(writer.turn.steers):
+            steer = writer.turn.steers.get(steer_id)
+            if steer and writer.turn.codex_id and not steer.sent and not writer.turn.outcome:
+                key = writer.turn.steer_key(steer_id)
+                whole = await writer.rt.secret_store.unseal(writer.id, key, NewTurn(input=steer.input))
+                await connection.post(
                     "turn/steer",
-                    threadId=seat.state.codex.thread_id,
-                    expectedTurnId=seat.turn.codex_id,
+                    threadId=writer.state.codex.thread_id,
+                    expectedTurnId=writer.turn.codex_id,
                     clientUserMessageId=steer_id,
                     input=codex_input(whole.input),
                 )
@@ -257,53 +261,55 @@ class CodexTurn:
         if self.accepted.review is None or time.monotonic() - self._review_counted_at < unless_within:
             return
         self._review_counted_at = time.monotonic()
-        uncounted = await asyncio.to_thread(self._reviewer.spent) - self.seat.turn.usage
+        uncounted = await asyncio.to_thread(self._reviewer.spent) - self.writer.turn.usage
         if uncounted.total_tokens > 0:
-            await self.seat.record(d.UsageFound("reviewer", uncounted))
+            await self.writer.record(d.UsageFound("reviewer", uncounted))
 
-    async def _check_limits(self, link: CodexConnection) -> None:
+    async def _check_limits(self, connection: CodexConnection) -> None:
         await self._count_review(unless_within=REVIEW_POLL)
         if await self._limit_passed() is None:
             return
         # Codex has been known to finish a turn and never say so.
         try:
-            thread_id = self.seat.state.codex.thread_id
-            await link.call(
+            thread_id = self.writer.state.codex.thread_id
+            await connection.call(
                 "thread/turns/list", timeout=self.settings.interrupt_timeout, threadId=thread_id, limit=1
             )
         except TurnkeeperError as error:
             if not isinstance(error, Refused) and error.code != "codex_unresponsive":
                 raise
-        await link.flush()
+        await connection.flush()
         limit = await self._limit_passed()
-        if limit and limit.error and not self.seat.turn.outcome:
-            await self.seat.record(d.StopRequested(self.seat.turn.id, limit.status, limit.error))
+        if limit and limit.error and not self.writer.turn.outcome:
+            await self.writer.record(d.StopRequested(self.writer.turn.id, limit.status, limit.error))
 
     async def _overspent(self) -> Outcome | None:
-        spent = await self._allowance.spent()
+        spent = await self._budget.spent()
         return Outcome("timed_out", spent) if spent else None
 
     async def _limit_passed(self) -> Outcome | None:
-        seat, spent = self.seat, await self._overspent()
+        writer, spent = self.writer, await self._overspent()
         return spent or out_of_time(
-            seat.state, seat.turn, self.request, self.settings, clock.now(seat.state.clock)
+            writer.state, writer.turn, self.request, self.settings, clock.now(writer.state.clock)
         )
 
-    async def _interrupt(self, link: CodexConnection) -> None:
-        turn, limit = self.seat.turn, self.settings.interrupt_timeout
-        if clock.now(self.seat.state.clock) - turn.stop_requested_at > limit:
+    async def _interrupt(self, connection: CodexConnection) -> None:
+        turn, limit = self.writer.turn, self.settings.interrupt_timeout
+        if clock.now(self.writer.state.clock) - turn.stop_requested_at > limit:
             raise TurnkeeperError.of(
                 "codex_unresponsive", f"Codex ignored an interrupt for {limit:g} seconds."
             )
         # Only once: Codex may never answer a second.
         if turn.codex_id and not turn.interrupt_sent:
-            await link.post("turn/interrupt", threadId=self.seat.state.codex.thread_id, turnId=turn.codex_id)
+            await connection.post(
+                "turn/interrupt", threadId=self.writer.state.codex.thread_id, turnId=turn.codex_id
+            )
 
-    async def _end_leftovers(self, link: CodexConnection) -> None:
+    async def _end_leftovers(self, connection: CodexConnection) -> None:
         """An interrupt leaves sub-agents and commands running."""
-        codex, limit = self.seat.state.codex, self.settings.interrupt_timeout
+        codex, limit = self.writer.state.codex, self.settings.interrupt_timeout
         for thread_id, turn_id in codex.agents.items():
-            await link.post("turn/interrupt", threadId=thread_id, turnId=turn_id)
+            await connection.post("turn/interrupt", threadId=thread_id, turnId=turn_id)
         for thread in dict.fromkeys((codex.thread_id, *codex.agents, *codex.token_totals)):
             with contextlib.suppress(Refused):
-                await link.call("thread/backgroundTerminals/clean", timeout=limit, threadId=thread)
+                await connection.call("thread/backgroundTerminals/clean", timeout=limit, threadId=thread)

@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 from pygments import lexers, token
 from pygments.lexer import Lexer
 
-from turnkeeper.formatting import inert
+from turnkeeper.formatting import escape_controls
 
 # Lexers are regular expressions, and one that backtracks holds up the whole server. So untrusted text
 # reaches only a few well-worn ones, and only in small pieces.
@@ -73,7 +73,7 @@ def _in_colour(colour: str | None, text: str) -> str:
 
 def highlighted(lines: Sequence[str], lexer: Lexer | None) -> list[Markup]:
     """One piece of HTML for each line."""
-    lines = list(map(inert, lines))
+    lines = list(map(escape_controls, lines))
     sizes = list(map(len, lines))
     if lexer and lines and sum(sizes) <= MAX_LEXED and max(sizes) <= MAX_LEXED_LINE:
         tokens = lexer.get_tokens("\n".join(lines) + "\n")
@@ -117,10 +117,10 @@ def fits_markdown(text: str) -> bool:
     """A table's short rows are filled up to its widest, so a small text can spell very many cells."""
     if len(text) > MAX_MARKDOWN:
         return False
-    paragraphs = [paragraph.split("\n") for paragraph in inert(text).split("\n\n")]
+    paragraphs = [paragraph.split("\n") for paragraph in escape_controls(text).split("\n\n")]
     return sum(len(rows) * max(row.count("|") for row in rows) for rows in paragraphs) <= MAX_TABLE_CELLS
 
 
 def markdown(text: str) -> Markup:
     """With no HTML of the text's own, no image, and no link but to the web."""
-    return Markup(_markdown.render(inert(text)))
+    return Markup(_markdown.render(escape_controls(text)))

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, func, or_, select
 from turnkeeper.api.sessions import Session, SessionState, Turn
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Storage
-from turnkeeper.sessions.views import view
+from turnkeeper.sessions.views import to_api_session
 from turnkeeper.store.projections import decode_turn
 from turnkeeper.store.queries import SESSIONS, StoredSession, stored_session
 from turnkeeper.store.tables import sessions, turns
@@ -74,7 +74,9 @@ async def read_overview(
             found |= {row.id: stored_session(row) for row in rows}
         skip = max(skip - size, 0)
     latest = await _latest_turns(rt, list(found.values()))
-    return Overview([Row(view(one), latest.get(one.id)) for one in found.values()], counts, total, page)
+    return Overview(
+        [Row(to_api_session(one), latest.get(one.id)) for one in found.values()], counts, total, page
+    )
 
 
 def _telling_turn(state: State) -> int:

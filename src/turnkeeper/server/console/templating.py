@@ -12,17 +12,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from turnkeeper import __version__, formatting
 from turnkeeper.api.errors import UNREADABLE
-from turnkeeper.formatting import counted, size_text
+from turnkeeper.formatting import format_size, pluralize
 from turnkeeper.server.console import conversation, diffs, markup
 
 
 def _shown(value: Any) -> Any:
     # Markup is made of parts that have been through this already.
-    return formatting.inert(value) if type(value) is str else value
+    return formatting.escape_controls(value) if type(value) is str else value
 
 
 def _duration(seconds: float) -> str:
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else formatting.duration(seconds)
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else formatting.format_duration(seconds)
 
 
 def _compact(count: float, units: tuple[str, ...] = ("", "k", "M", "B")) -> str:
@@ -39,7 +39,7 @@ def _last_lines(text: str, lines: int, characters: int) -> tuple[str, str]:
 
 def _printed(output: str) -> str:
     """What a progress bar would write over is kept, as lines."""
-    return re.sub(r"\r+\n?", "\n", formatting.without_colour(output))
+    return re.sub(r"\r+\n?", "\n", formatting.strip_colour(output))
 
 
 def _choices(schema: dict[str, Any]) -> list[tuple[Any, Any]]:
@@ -70,7 +70,7 @@ environment = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-environment.globals |= {"counted": counted, "version": __version__, "PATCH_LINES": conversation.PATCH_LINES}
+environment.globals |= {"counted": pluralize, "version": __version__, "PATCH_LINES": conversation.PATCH_LINES}
 environment.tests["fit_for_markdown"] = markup.fits_markdown
 environment.filters |= {
     "choices": _choices,
@@ -81,15 +81,15 @@ environment.filters |= {
     "duration": _duration,
     "fields": formatting.fields_of,
     "frame": _frame,
-    "granted": formatting.granted,
+    "granted": formatting.describe_grants,
     "grouped": "{:,}".format,
     "last_lines": _last_lines,
     "markdown": markup.markdown,
     "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
     "printed": _printed,
     "seconds": lambda time: datetime.fromisoformat(time).timestamp(),
-    "shown_command": formatting.shown_command,
-    "size": size_text,
+    "shown_command": formatting.unwrap_shell,
+    "size": format_size,
     "with_folding": diffs.with_folding,
 }
 environment.globals["ui"] = environment.get_template("parts.html").module

@@ -19,12 +19,12 @@ router = Router()
 async def list_declared_actions(rt: Rt, caller: TheCaller) -> Page[ActionInfo]:
     """A member gets those on its token's list."""
     grants = declared_files(rt.settings) if caller.admin else caller.grants.actions
-    return Page(action_calls.listing(rt.settings, Options(actions=grants)))
+    return Page(action_calls.list_actions(rt.settings, Options(actions=grants)))
 
 
 @router.route("GET", "/sessions/{session}/actions", members=True)
 async def list_granted_actions(rt: Rt, stored: TheSession) -> Page[ActionInfo]:
-    return Page(action_calls.listing(rt.settings, await rt.sealing.options(stored)))
+    return Page(action_calls.list_actions(rt.settings, await rt.secret_store.options(stored)))
 
 
 @router.route("POST", "/sessions/{session}/actions/{name}", members=True)

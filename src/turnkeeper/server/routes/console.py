@@ -23,7 +23,7 @@ from turnkeeper.server.routes.cleanup import get_disk_use
 from turnkeeper.server.routes.doctor import check_server
 from turnkeeper.server.routes.kafka import kafka_status
 from turnkeeper.server.routing import Router
-from turnkeeper.sessions.views import view
+from turnkeeper.sessions.views import to_api_session
 from turnkeeper.store.watch import FEED
 
 router = Router(prefix="/v1/console")
@@ -110,7 +110,7 @@ async def session_view(
             state = await wait_for_state(rt, stored.id, lambda state: state.seq != cursor, WAIT_SECONDS)
             stored = replace(stored, state=state)
         leaf = await conversation.leaf_after(rt, stored.id, cursor, stored.state.seq)
-    session = view(stored)
+    session = to_api_session(stored)
     queue = await conversation.turns_by_id(rt, stored.id, (turn.id for turn in stored.state.queue))
     return SessionView(
         title=session.name or session.id,
@@ -157,7 +157,11 @@ async def turn_view(
     latest = found.ended_seq or stored.state.seq
     regions = {}
     if not found.ended or cursor != latest:
-        context = {"session": view(stored), "turn": found, "timeline": await read_timeline(rt, found)}
+        context = {
+            "session": to_api_session(stored),
+            "turn": found,
+            "timeline": await read_timeline(rt, found),
+        }
         regions = await render_regions("views/turn", page=page, **context)
     return View(
         title=f"Turn {found.number} of {stored.name or stored.id}",

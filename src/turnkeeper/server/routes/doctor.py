@@ -25,8 +25,8 @@ async def check_server(rt: Rt, check: Checks = None) -> Diagnosis:
 @router.route("GET", "/sessions/{session}/doctor")
 async def check_session(rt: Rt, stored: TheSession, check: Checks = None) -> Diagnosis:
     """Check Codex with the session's environment, skills and workspace."""
-    options = await rt.sealing.options(stored)
-    async with rt.shelf.opened(stored):
+    options = await rt.secret_store.options(stored)
+    async with rt.clones.opened(stored):
         return await asyncio.to_thread(
             diagnose, rt.settings, Path(stored.workspace), options, only=check or CHECKS
         )

@@ -32,7 +32,7 @@ async def create_handoff(rt: Rt, caller: TheCaller, stored: TheSession, body: Ne
     with contextlib.ExitStack() as failing:
         file = failing.enter_context(tempfile.TemporaryFile(dir=rt.settings.home))
         await creating.hand_off(
-            rt, stored, permissions.vet_handoff(caller, body), lambda: contextlib.nullcontext(file)
+            rt, stored, permissions.authorize_handoff(caller, body), lambda: contextlib.nullcontext(file)
         )
         failing.pop_all()
     headers = {
@@ -45,7 +45,7 @@ async def create_handoff(rt: Rt, caller: TheCaller, stored: TheSession, body: Ne
 @router.route("POST", "/sessions/{session}/handoff/preview", members=True)
 async def preview_handoff(rt: Rt, caller: TheCaller, stored: TheSession, body: NewHandoff) -> Summary:
     """What would go, and which likely secrets would stop it. No check is run."""
-    return await creating.hand_off(rt, stored, permissions.vet_handoff(caller, body), None)
+    return await creating.hand_off(rt, stored, permissions.authorize_handoff(caller, body), None)
 
 
 @router.route("POST", "/handoffs", 201)

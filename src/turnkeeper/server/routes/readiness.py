@@ -20,6 +20,6 @@ async def get_readiness(rt: Rt) -> Readiness:
 @router.route("GET", "/sessions/{session}/readiness")
 async def get_session_readiness(rt: Rt, stored: TheSession) -> Readiness:
     """With the session's environment, grants and workspace."""
-    options = await rt.sealing.options(stored)
-    async with rt.shelf.opened(stored):
+    options = await rt.secret_store.options(stored)
+    async with rt.clones.opened(stored):
         return await asyncio.to_thread(readiness, rt.settings, Path(stored.workspace), options)

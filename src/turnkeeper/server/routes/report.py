@@ -12,5 +12,5 @@ router = Router()
 async def get_report(rt: Rt, stored: TheSession, private: bool = False) -> Report:
     """A draft with no prompts, source, paths, account or secrets. `private` adds ids."""
     return await draft_report(
-        rt.settings, rt.journal, stored, await rt.sealing.options(stored), private=private
+        rt.settings, rt.journal, stored, await rt.secret_store.options(stored), private=private
     )

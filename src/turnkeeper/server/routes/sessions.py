@@ -10,14 +10,16 @@ from turnkeeper.server.context import KeyHeader, Limit, Rt, TheCaller, TheSessio
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions import lifecycle
 from turnkeeper.sessions.validation import invalid
-from turnkeeper.sessions.views import view
+from turnkeeper.sessions.views import to_api_session
 
 router = Router()
 
 
 @router.route("POST", "/sessions", 201, members=True)
 async def create_session(rt: Rt, caller: TheCaller, body: NewSession, key: KeyHeader = None) -> Session:
-    return view(await lifecycle.create(rt, permissions.vet_session(caller, body), key=key, owner=caller.name))
+    return to_api_session(
+        await lifecycle.create(rt, permissions.authorize_session(caller, body), key=key, owner=caller.name)
+    )
 
 
 @router.route("GET", "/sessions", members=True)
@@ -36,19 +38,19 @@ async def list_sessions(
     found = await rt.queries.sessions(
         limit=limit + 1, before=cursor, state=state, metadata=labels, owner=caller.owner
     )
-    return Page(list(map(view, found[:limit])), found[limit - 1].id if len(found) > limit else None)
+    return Page(list(map(to_api_session, found[:limit])), found[limit - 1].id if len(found) > limit else None)
 
 
 @router.route("GET", "/sessions/{session}", members=True)
 async def get_session(stored: TheSession) -> Session:
-    return view(stored)
+    return to_api_session(stored)
 
 
 @router.route("PATCH", "/sessions/{session}", members=True)
 async def update_session(rt: Rt, caller: TheCaller, stored: TheSession, body: dict[str, Any]) -> Session:
     """Change any of the options that a session is created with, from its next turn on."""
-    permissions.vet_options(caller, body)
-    return view(await lifecycle.configure(rt, stored, body))
+    permissions.authorize_options(caller, body)
+    return to_api_session(await lifecycle.configure(rt, stored, body))
 
 
 @router.route("DELETE", "/sessions/{session}", 204, members=True)
@@ -62,17 +64,17 @@ async def remove_session(rt: Rt, stored: TheSession, force: bool = False, purge:
 
 @router.route("POST", "/sessions/{session}/close", members=True)
 async def close_session(rt: Rt, stored: TheSession) -> Session:
-    return view(await lifecycle.close(rt, stored))
+    return to_api_session(await lifecycle.close(rt, stored))
 
 
 @router.route("POST", "/sessions/{session}/sleep", members=True)
 async def sleep_session(rt: Rt, stored: TheSession) -> Session:
-    return view(await lifecycle.sleep(rt, stored))
+    return to_api_session(await lifecycle.sleep(rt, stored))
 
 
 @router.route("POST", "/sessions/{session}/fork", 201, members=True)
 async def fork_session(
     rt: Rt, caller: TheCaller, stored: TheSession, body: NewFork, key: KeyHeader = None
 ) -> Session:
-    permissions.vet_fork(caller, stored.source)
-    return view(await lifecycle.fork(rt, stored, body, key=key))
+    permissions.authorize_fork(caller, stored.source)
+    return to_api_session(await lifecycle.fork(rt, stored, body, key=key))

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from turnkeeper.actions.library import granted
+from turnkeeper.actions.library import load_granted_actions
 from turnkeeper.api.auth import Grants, IssuedToken, NewToken, Token
 from turnkeeper.api.sessions import Page
 from turnkeeper.server.context import Rt, TheCaller
@@ -19,7 +19,7 @@ router = Router()
 
 def _check(settings: Settings, grants: Grants) -> None:
     """A slip is for the admin to hear of, not the member. A URL with a password is not stored."""
-    granted(settings, grants.actions)
+    load_granted_actions(settings, grants.actions)
     for repository in grants.repositories:
         check_address(repository)
 
@@ -34,7 +34,9 @@ async def create_token(rt: Rt, body: NewToken) -> IssuedToken:
 @router.route("GET", "/tokens", members=True)
 async def list_tokens(rt: Rt, caller: TheCaller) -> Page[Token]:
     """With what each has used. A member gets only its own."""
-    return Page([token for token in await tokens.listed(rt.database) if caller.owner in (None, token.name)])
+    return Page(
+        [token for token in await tokens.list_tokens(rt.database) if caller.owner in (None, token.name)]
+    )
 
 
 @router.route("PATCH", "/tokens/{name}")

@@ -19,7 +19,7 @@ async def create_turn(
     request: Request, rt: Rt, caller: TheCaller, stored: TheSession, body: NewTurn, key: KeyHeader = None
 ) -> Turn:
     """The turn is on disk when this answers."""
-    permissions.vet_turn(caller, body)
+    permissions.authorize_turn(caller, body)
     return await turns.submit(rt, stored, body, key=key, trace_id=request.state.trace_id)
 
 
@@ -92,5 +92,5 @@ async def list_approvals(rt: Rt, caller: TheCaller) -> Page[Approval]:
 async def answer_approval(
     rt: Rt, caller: TheCaller, stored: TheSession, approval: str, body: Verdict
 ) -> Approval:
-    verdict = permissions.vet_verdict(caller, turns.pending(stored.state, approval), body)
+    verdict = permissions.authorize_verdict(caller, turns.pending(stored.state, approval), body)
     return await turns.answer(rt, stored, approval, verdict)

@@ -38,7 +38,7 @@ class Seed:
         return cls(link.resolve().parent) if link.is_symlink() else None
 
     @classmethod
-    def serving(cls, seeds: Path, scope: Scope, config: bytes) -> Self:
+    def for_scope(cls, seeds: Path, scope: Scope, config: bytes) -> Self:
         key = msgspec.json.encode((scope, config, scope.index_time()))
         return cls(seeds / hashlib.sha256(key).hexdigest()[:24])
 
@@ -58,7 +58,7 @@ class Seed:
                     os.path.relpath(target.parent.resolve() / target.name, source.parent.resolve())
                 )
 
-    def sprout(self, git_dir: Path) -> None:
+    def populate(self, git_dir: Path) -> None:
         """Make a member's git folder like the seed, out of links. What is written there replaces them."""
         (git_dir / "objects").mkdir()
         (git_dir / "objects" / "info").symlink_to(f"../{LINK}/info")

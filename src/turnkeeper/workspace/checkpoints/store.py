@@ -119,10 +119,10 @@ class Checkpoints:
         with self.held():
             if not self.exists:
                 remove_tree(self.folder)
-                seed = Seed.serving(seeds, scope, config_for(users))
+                seed = Seed.for_scope(seeds, scope, config_for(users))
                 seed.join(self.folder)
                 Checkpoints(seed.folder)._start(scope, users, lasting=True)
-                seed.sprout(self.folder)
+                seed.populate(self.folder)
 
     def take(self) -> Checkpoint:
         """The files as they are now; the same commit as last time if none has changed."""

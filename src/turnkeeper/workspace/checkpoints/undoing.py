@@ -9,7 +9,7 @@ import msgspec
 
 from turnkeeper.api.changes import FileChange, Skipped
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.formatting import described
+from turnkeeper.formatting import describe_skipped
 from turnkeeper.workspace.checkpoints.scope import Stamp
 from turnkeeper.workspace.checkpoints.steps import Effects, find_effects, leave_out
 from turnkeeper.workspace.checkpoints.store import Checkpoint, Checkpoints, Mark, Step
@@ -157,7 +157,7 @@ def _latest(steps: dict[str, Step], last_turn: str) -> Step | None:
 def _nothing(
     steps: dict[str, Step], target: Step, changes: list[Change], skipped: list[Skipped]
 ) -> TurnkeeperError:
-    left_out = f" Not covered: {described(skipped)}." if skipped else ""
+    left_out = f" Not covered: {describe_skipped(skipped)}." if skipped else ""
     if changes:
         detail = f"The files are already as they were before {target.id}.{left_out}"
         return TurnkeeperError.of("nothing_to_undo", detail)

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from turnkeeper.formatting import counted
+from turnkeeper.formatting import pluralize
 from turnkeeper.workspace.clones.unsaved import TAGS, find_own_refs, find_unwatched_edits, open_clone
 from turnkeeper.workspace.git import Git, join_paths
 from turnkeeper.workspace.snapshot.objects import as_lines
 from turnkeeper.workspace.snapshot.scratch import scratch_repository
-from turnkeeper.workspace.snapshot.state import ABSENT, Staged, native, spelled
+from turnkeeper.workspace.snapshot.state import ABSENT, Staged, decode_path, encode_path
 from turnkeeper.workspace.snapshot.status import IGNORED, read_index, read_status, write_index
 
 _AUTHOR = {
@@ -58,7 +58,7 @@ def _read_work(clone: Path, base: str, remote_tags: Mapping[str, str]) -> Iterat
     with scratch_repository(repository, session_folder) as scratch:
         git = Git(clone, scratch.git_dir, ours=True, env=_AUTHOR)
         git.run("read-tree", head)
-        files = join_paths(map(native, changed))
+        files = join_paths(map(decode_path, changed))
         git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=files)
         staged = [item for entry in entries for item in entry.staged if item.stage == 0]
         only_staged = _find_only_staged(git, staged)
@@ -141,5 +141,5 @@ def unfetched_work(
     commits = 0 if has_head else work.new_commits
     refs = {} if has_refs else work.refs
     remote = list_remote() if commits or any(name.startswith(TAGS) for name in refs) else {}
-    found = [counted(commits, "commit")] if commits and work.head not in remote.values() else []
-    return found + sorted(paths) + [spelled(name) for name, id in refs.items() if remote.get(name) != id]
+    found = [pluralize(commits, "commit")] if commits and work.head not in remote.values() else []
+    return found + sorted(paths) + [encode_path(name) for name, id in refs.items() if remote.get(name) != id]

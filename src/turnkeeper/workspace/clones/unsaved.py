@@ -7,10 +7,10 @@ from pathlib import Path
 from turnkeeper.workspace.git import Git, Repository, join_paths
 from turnkeeper.workspace.regenerable import is_regenerable
 from turnkeeper.workspace.snapshot.capture import IGNORED_FILES, NESTED_REPOSITORY, SUBMODULE_CONTENTS
-from turnkeeper.workspace.snapshot.disk import look
+from turnkeeper.workspace.snapshot.disk import lstat_at
 from turnkeeper.workspace.snapshot.objects import as_lines
 from turnkeeper.workspace.snapshot.scratch import scratch_repository
-from turnkeeper.workspace.snapshot.state import GITLINK, native, parents, spelled
+from turnkeeper.workspace.snapshot.state import GITLINK, decode_path, encode_path, parents
 from turnkeeper.workspace.snapshot.status import IGNORED, read_index, read_status
 
 STASH = "refs/stash"
@@ -24,16 +24,16 @@ def open_clone(clone: Path) -> Repository:
 def find_unwatched_edits(repository: Repository, scratch_parent: Path) -> list[str]:
     """Return the skip-worktree and assume-unchanged files that differ from the index."""
     lines = [
-        f"{entry.mode} {entry.object}\t{native(path)}"
+        f"{entry.mode} {entry.object}\t{decode_path(path)}"
         for path, entry in read_index(repository.git()).items()
-        if entry.unwatched and entry.mode != GITLINK and look(repository.root, path)
+        if entry.unwatched and entry.mode != GITLINK and lstat_at(repository.root, path)
     ]
     if not lines:
         return []
     with scratch_repository(repository, scratch_parent) as scratch:
         git = Git(scratch.root, scratch.git_dir, ours=True)
         git.run("update-index", "-z", "--index-info", input=join_paths(lines))
-        return [spelled(path) for path in git.paths("ls-files", "-z", "--modified")]
+        return [encode_path(path) for path in git.paths("ls-files", "-z", "--modified")]
 
 
 def find_own_refs(git: Git, base: str, remote_tags: Mapping[str, str]) -> dict[str, str]:
@@ -57,20 +57,22 @@ def find_untrackable(repository: Repository, scratch_parent: Path) -> dict[str, 
     found = {}
     for entry in read_status(git):
         if entry.code == IGNORED:
-            if _holds_files(repository.root, native(entry.path)):
+            if _holds_files(repository.root, decode_path(entry.path)):
                 found[entry.path] = IGNORED_FILES
         elif entry.path.endswith("/"):
             found[entry.path] = NESTED_REPOSITORY
         elif entry.submodule and entry.code[1] != " ":
             found[entry.path] = SUBMODULE_CONTENTS
     for path, indexed in read_index(git).items():
-        if indexed.mode == GITLINK and _submodule_has_work(repository.root / native(path), scratch_parent):
+        if indexed.mode == GITLINK and _submodule_has_work(
+            repository.root / decode_path(path), scratch_parent
+        ):
             found[path] = SUBMODULE_CONTENTS
     # `git submodule deinit` empties the folder, and leaves the commits here.
     for git_dir in _find_git_dirs(repository.git_dir / "modules"):
         if _has_unpushed_commits(Git(git_dir, git_dir)):
             name = git_dir.relative_to(repository.git_dir / "modules").as_posix()
-            found.setdefault(spelled(name), "a submodule's commits")
+            found.setdefault(encode_path(name), "a submodule's commits")
     return found
 
 

@@ -13,15 +13,23 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.handoff import LeftOut
 from turnkeeper.workspace.git import Git, Repository
 from turnkeeper.workspace.snapshot.blobs import Blobs
-from turnkeeper.workspace.snapshot.disk import look, read_file
-from turnkeeper.workspace.snapshot.objects import as_lines, streamed
-from turnkeeper.workspace.snapshot.state import ABSENT, GITLINK, History, Staged, TreeState, WorkFile, spelled
+from turnkeeper.workspace.snapshot.disk import lstat_at, read_file
+from turnkeeper.workspace.snapshot.objects import as_lines, stream_output
+from turnkeeper.workspace.snapshot.state import (
+    ABSENT,
+    GITLINK,
+    History,
+    Staged,
+    TreeState,
+    WorkFile,
+    encode_path,
+)
 from turnkeeper.workspace.snapshot.status import (
     IGNORED,
     Entry,
-    answer,
     commit_id,
     current_branch,
+    query_git,
     read_index,
     read_status,
 )
@@ -100,7 +108,9 @@ def capture(
     if earlier:
         packs = list(dict.fromkeys(earlier.packs + history.packs))
         history = msgspec.structs.replace(history, bases=earlier.bases, packs=packs)
-    subfolder = "" if folder == repository.root else spelled(folder.relative_to(repository.root).as_posix())
+    subfolder = (
+        "" if folder == repository.root else encode_path(folder.relative_to(repository.root).as_posix())
+    )
     found.state = TreeState(history, staged, found.state.files, subfolder)
     return found
 
@@ -137,7 +147,7 @@ def _reason_to_leave(entry: Entry) -> str | None:
 
 def _signature(root: Path, path: str) -> tuple[int, int]:
     with contextlib.suppress(PermissionError):
-        if found := look(root, path):
+        if found := lstat_at(root, path):
             return found.st_size, found.st_mtime_ns
     return 0, 0
 
@@ -167,7 +177,7 @@ def _unseen(repository: Repository) -> Iterator[LeftOut]:
     for path, indexed in read_index(git).items():
         if indexed.mode == GITLINK:
             yield LeftOut(path, SUBMODULE_CONTENTS)
-        elif indexed.unwatched and look(repository.root, path):
+        elif indexed.unwatched and lstat_at(repository.root, path):
             yield LeftOut(path, UNWATCHED_CHANGES)
     for name, what in _UNFINISHED.items():
         if (repository.git_dir / name).exists():
@@ -196,7 +206,7 @@ def _pack_history(
     listing = git.run("rev-list", "--objects", "--stdin", input=as_lines([*tips, *edges]))
     for line in os.fsdecode(listing).split("\n")[:-1]:
         id, _, path = line.partition(" ")
-        found.objects[id] = spelled(path)
+        found.objects[id] = encode_path(path)
     in_head = {entry.object_in_head for entry in found.changes}
     for item in staged:
         if item.mode not in (ABSENT, GITLINK) and item.object not in in_head:
@@ -204,12 +214,14 @@ def _pack_history(
     packs = []
     if found.objects:
         wanted = listing + as_lines(id for id in {item.object for item in staged} if id in found.objects)
-        with streamed(git, "pack-objects", "-q", "--stdout", "--delta-base-offset", input=wanted) as pack:
+        with stream_output(
+            git, "pack-objects", "-q", "--stdout", "--delta-base-offset", input=wanted
+        ) as pack:
             packs.append(blobs.add(pack))
     return History(
         "sha256" if git.text("rev-parse", "--show-object-format") == "sha256" else "sha1",
         current_branch(git),
-        answer(git, "rev-parse", "--symbolic-full-name", "@{upstream}") or None,
+        query_git(git, "rev-parse", "--symbolic-full-name", "@{upstream}") or None,
         head,
         merge_heads,
         list(dict.fromkeys(bases)),

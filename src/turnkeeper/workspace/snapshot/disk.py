@@ -14,7 +14,7 @@ from typing import IO, Any
 import msgspec
 
 from turnkeeper.workspace.snapshot.blobs import CHUNK
-from turnkeeper.workspace.snapshot.state import MAX_PATH, WorkFile, native, parents
+from turnkeeper.workspace.snapshot.state import MAX_PATH, WorkFile, decode_path, parents
 
 # The mode of a file until it is whole.
 _HALF_WRITTEN = 0o400
@@ -23,7 +23,7 @@ _HALF_WRITTEN = 0o400
 @contextlib.contextmanager
 def _parent(root: Path, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
     """The open folder that holds a path, and the name in it."""
-    *folders, name = native(path).split("/")
+    *folders, name = decode_path(path).split("/")
     descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
     try:
         for folder in folders:
@@ -38,7 +38,7 @@ def _parent(root: Path, path: str, *, create: bool = False) -> Iterator[tuple[in
         os.close(descriptor)
 
 
-def look(root: Path, path: str) -> os.stat_result | None:
+def lstat_at(root: Path, path: str) -> os.stat_result | None:
     try:
         with _parent(root, path) as (folder, name):
             return os.lstat(name, dir_fd=folder)
@@ -50,7 +50,7 @@ def look(root: Path, path: str) -> os.stat_result | None:
 
 def read_file(root: Path, path: str, keep: Callable[[IO[bytes]], str]) -> WorkFile:
     """`keep` is given the content, and names it. A folder, a socket or the like counts as absent."""
-    found = look(root, path)
+    found = lstat_at(root, path)
     if found is None or not (stat.S_ISLNK(found.st_mode) or stat.S_ISREG(found.st_mode)):
         return WorkFile(path)
     with _parent(root, path) as (folder, name):
@@ -70,10 +70,10 @@ def is_there(root: Path, file: WorkFile) -> bool:
 
 def is_half_written(root: Path, path: str, source: Path) -> bool:
     """Whether `write_file` was stopped there, so that the file holds nothing but the start of `source`."""
-    found = look(root, path)
+    found = lstat_at(root, path)
     if found is None or found.st_mode != stat.S_IFREG | _HALF_WRITTEN:
         return False
-    with (root / native(path)).open("rb") as part, source.open("rb") as whole:
+    with (root / decode_path(path)).open("rb") as part, source.open("rb") as whole:
         return all(piece == whole.read(len(piece)) for piece in iter(lambda: part.read(CHUNK), b""))
 
 
@@ -92,7 +92,7 @@ def write_file(root: Path, file: WorkFile, content: IO[bytes]) -> None:
 
 def remove_file(root: Path, path: str) -> None:
     """As git does, with the folders that this leaves empty. A folder in its place goes only if empty."""
-    found = look(root, path)
+    found = lstat_at(root, path)
     if found and not stat.S_ISDIR(found.st_mode):
         with _parent(root, path) as (folder, name):
             os.unlink(name, dir_fd=folder)

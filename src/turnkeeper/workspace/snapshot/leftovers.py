@@ -12,8 +12,8 @@ from typing import Any
 from turnkeeper.workspace.git import Git, join_paths
 from turnkeeper.workspace.objects import compare, scratch_folder
 from turnkeeper.workspace.snapshot.blobs import Blobs
-from turnkeeper.workspace.snapshot.disk import is_half_written, is_there, look, remove_file
-from turnkeeper.workspace.snapshot.state import ABSENT, Staged, TreeState, WorkFile, native, spelled
+from turnkeeper.workspace.snapshot.disk import is_half_written, is_there, lstat_at, remove_file
+from turnkeeper.workspace.snapshot.state import ABSENT, Staged, TreeState, WorkFile, decode_path, encode_path
 from turnkeeper.workspace.snapshot.status import read_status, write_index
 
 
@@ -37,7 +37,9 @@ def take_back(git: Git, state: TreeState, blobs: Blobs, before: str, after: str)
     old = [item for item in _entries(git, before) if item.path in touched]
     write_index(git, [*(Staged(path, ABSENT, nothing) for path in touched), *old])
     # Without --force it writes only where nothing is, and fails for the rest.
-    git.attempt("checkout-index", "-u", "-z", "--stdin", input=join_paths(native(item.path) for item in old))
+    git.attempt(
+        "checkout-index", "-u", "-z", "--stdin", input=join_paths(decode_path(item.path) for item in old)
+    )
 
 
 def _remove_checked_out(git: Git, entries: list[Staged]) -> None:
@@ -45,9 +47,9 @@ def _remove_checked_out(git: Git, entries: list[Staged]) -> None:
         # Git compares, since it may have converted line endings.
         trial = replace(git, index=folder / "index")
         write_index(trial, entries)
-        differing = set(map(spelled, trial.paths("ls-files", "-z", "--modified")))
+        differing = set(map(encode_path, trial.paths("ls-files", "-z", "--modified")))
     for item in entries:
-        found = look(git.folder, item.path)
+        found = lstat_at(git.folder, item.path)
         # A git that is killed leaves its last file empty.
         if found and not (found.st_size and item.path in differing):
             remove_file(git.folder, item.path)
@@ -61,4 +63,4 @@ def _entries(git: Git, tree: str) -> Iterable[Staged]:
 
 
 def _staged(path: str, mode: Any, id: str) -> Staged:
-    return Staged(spelled(path), mode, id)
+    return Staged(encode_path(path), mode, id)

@@ -19,7 +19,7 @@ def as_lines(words: Iterable[str]) -> bytes:
 
 
 @contextmanager
-def streamed(git: Git, *arguments: str, input: bytes = b"") -> Iterator[IO[bytes]]:
+def stream_output(git: Git, *arguments: str, input: bytes = b"") -> Iterator[IO[bytes]]:
     """What a command prints. Read it to its end, or raise: git then ends on the closed pipe."""
     reading, writing = os.pipe()
 
@@ -35,7 +35,7 @@ def streamed(git: Git, *arguments: str, input: bytes = b"") -> Iterator[IO[bytes
 
 def read_objects(git: Git, ids: Iterable[str]) -> Iterator[tuple[str, str, bytes]]:
     """Each object's content, in pieces, with its id and its kind."""
-    with streamed(git, "cat-file", "--batch", input=as_lines(ids)) as stream:
+    with stream_output(git, "cat-file", "--batch", input=as_lines(ids)) as stream:
         while header := stream.readline():
             id, kind, size = header.decode().split()
             for left in range(int(size), 0, -CHUNK):

@@ -12,14 +12,14 @@ import msgspec
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.files import remove_tree, write_private
-from turnkeeper.formatting import listed
+from turnkeeper.formatting import join_names
 from turnkeeper.workspace.git import Git, Repository, join_paths, locked
 from turnkeeper.workspace.snapshot.blobs import Blobs
 from turnkeeper.workspace.snapshot.capture import repository_of
-from turnkeeper.workspace.snapshot.disk import is_half_written, is_there, look, remove_file, write_file
+from turnkeeper.workspace.snapshot.disk import is_half_written, is_there, lstat_at, remove_file, write_file
 from turnkeeper.workspace.snapshot.filters import find_doubtful, find_filters
 from turnkeeper.workspace.snapshot.leftovers import remove_written, take_back
-from turnkeeper.workspace.snapshot.objects import as_lines, streamed
+from turnkeeper.workspace.snapshot.objects import as_lines, stream_output
 from turnkeeper.workspace.snapshot.state import (
     ABSENT,
     GITLINK,
@@ -27,16 +27,16 @@ from turnkeeper.workspace.snapshot.state import (
     Staged,
     TreeState,
     WorkFile,
-    native,
+    decode_path,
+    encode_path,
     parents,
-    spelled,
 )
 from turnkeeper.workspace.snapshot.status import (
     Entry,
     Indexed,
-    answer,
     commit_id,
     current_branch,
+    query_git,
     read_index,
     read_status,
     write_index,
@@ -68,7 +68,7 @@ def restore(
             git = Git(repository.root, repository.git_dir, locks=(lock,))
             _Restoration(git, repository.git_dir, state, history, blobs, limit).run()
         undo.pop_all()
-    workspace = repository.root / native(state.subfolder)
+    workspace = repository.root / decode_path(state.subfolder)
     if workspace.resolve() != workspace:
         raise _unfit(f"{workspace}, where the work was done, leads through a link.")
     workspace.mkdir(parents=True, exist_ok=True)
@@ -81,13 +81,13 @@ def _unfit(detail: str, hint: str | None = None) -> TurnkeeperError:
 
 def _refuse_local_work(found: Iterable[str], what: str, hint: str | None = None) -> None:
     if paths := sorted(set(found)):
-        detail = f"Local work {what}: {listed(paths)}."
+        detail = f"Local work {what}: {join_names(paths)}."
         raise TurnkeeperError.of("handoff_conflict", detail, hint=hint, paths=paths)
 
 
 def _repository_for(folder: Path, history: History, subfolder: str, undo: contextlib.ExitStack) -> Repository:
     repository = repository_of(folder)
-    if repository and folder in (repository.root, repository.root / native(subfolder)):
+    if repository and folder in (repository.root, repository.root / decode_path(subfolder)):
         return repository
     if history.bases or any(folder.iterdir()):
         raise _unfit(f"{folder} is not the top of a git repository.")
@@ -114,7 +114,7 @@ def _in_the_way(root: Path, paths: Iterable[str], index: dict[str, Indexed]) -> 
 
     for path in paths:
         for place in (*parents(path), path):
-            found = look(root, place)
+            found = lstat_at(root, place)
             if found is None:
                 break
             if not stat.S_ISDIR(found.st_mode):
@@ -124,9 +124,9 @@ def _in_the_way(root: Path, paths: Iterable[str], index: dict[str, Indexed]) -> 
 
 
 def _files_under(root: Path, path: str) -> Iterator[str]:
-    for parent, folders, files in os.walk(root / native(path)):
+    for parent, folders, files in os.walk(root / decode_path(path)):
         links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
-        yield from (spelled(os.path.relpath(os.path.join(parent, name), root)) for name in files + links)
+        yield from (encode_path(os.path.relpath(os.path.join(parent, name), root)) for name in files + links)
 
 
 def _write_files(root: Path, files: list[WorkFile], blobs: Blobs) -> None:
@@ -156,7 +156,7 @@ class _Restoration:
     ) -> None:
         self.git, self.root, self.git_dir = git, git.folder, git_dir
         self.state, self.history, self.blobs, self.limit = state, history, blobs, limit
-        self.ref = history.branch and f"refs/heads/{native(history.branch)}"
+        self.ref = history.branch and f"refs/heads/{decode_path(history.branch)}"
         self.old_head = commit_id(git, "HEAD")
         self.before = self.old_head or git.text("hash-object", "-t", "tree", "--stdin")
         self.after = history.head or self.before
@@ -204,8 +204,8 @@ class _Restoration:
         """Return the local edits, and apart from them the filtered files that may or may not be edited."""
         # A submodule that is not at its recorded commit is not touched, so it is in nobody's way.
         edits = [e for e in read_status(self.git) if e.tracked and (e.staged or not e.submodule)]
-        modified = [native(entry.path) for entry in edits if entry.differs_from and not entry.staged]
-        doubtful = set(map(spelled, find_doubtful(self.git, modified)))
+        modified = [decode_path(entry.path) for entry in edits if entry.differs_from and not entry.staged]
+        doubtful = set(map(encode_path, find_doubtful(self.git, modified)))
         return [entry for entry in edits if entry.path not in doubtful], doubtful
 
     def _needed(self, edits: list[Entry]) -> bool:
@@ -234,7 +234,7 @@ class _Restoration:
         for name in history.packs:
             with self.blobs.path(name).open("rb") as pack:
                 git.run("index-pack", "--stdin", "--strict", input=pack)
-        if self.old_head and not (history.head and answer(git, "merge-base", self.old_head, history.head)):
+        if self.old_head and not (history.head and query_git(git, "merge-base", self.old_head, history.head)):
             hint = None if history.bases else "Resume into an empty folder."
             raise _unfit(f"{self.root} has no commit in common with the work.", hint)
 
@@ -263,10 +263,10 @@ class _Restoration:
         if self.history.head in (None, self.old_head):
             return []
         gone, written, total = {path for path in index if index[path].mode != GITLINK}, [], 0
-        with streamed(self.git, "ls-tree", "-r", "-l", "-z", self.history.head or "") as listing:
+        with stream_output(self.git, "ls-tree", "-r", "-l", "-z", self.history.head or "") as listing:
             for entry in _entries(listing):
                 details, _, name = entry.partition("\t")
-                (mode, _, id, size), path = details.split(), spelled(name)
+                (mode, _, id, size), path = details.split(), encode_path(name)
                 gone.discard(path)
                 old = index.get(path)
                 if old is None or (old[:2] != (mode, id) and not old.mode == mode == GITLINK):
@@ -280,8 +280,8 @@ class _Restoration:
     def _write(self, replaced: list[str]) -> None:
         git, state = self.git, self.state
         # They are unchanged, but with no filter running, `read-tree` could take them for edited.
-        for path in find_filters(git, [native(path) for path in replaced]):
-            remove_file(self.root, spelled(path))
+        for path in find_filters(git, [decode_path(path) for path in replaced]):
+            remove_file(self.root, encode_path(path))
         # `read-tree` takes a file whose time has changed for an edited one.
         git.attempt("update-index", "-q", "--ignore-submodules", "--refresh")
         git.run("read-tree", "-m", "-u", self.before, self.after)
@@ -291,7 +291,7 @@ class _Restoration:
         write_index(git, [*(Staged(path, ABSENT, "0" * len(self.before)) for path in cleared), *state.staged])
         _write_files(self.root, state.files, self.blobs)
         if meant:
-            literal = join_paths(f":(literal){native(path)}" for path in meant)
+            literal = join_paths(f":(literal){decode_path(path)}" for path in meant)
             git.run("add", "-N", "--force", "--pathspec-from-file=-", "--pathspec-file-nul", input=literal)
 
     def _move_head(self) -> None:
@@ -301,8 +301,8 @@ class _Restoration:
         if self.ref:
             git.run("symbolic-ref", "-m", "turnkeeper: handoff", "HEAD", self.ref)
         own_branch = self.state.history and self.state.history.branch == history.branch
-        if own_branch and history.upstream and not answer(git, "rev-parse", "@{upstream}"):
+        if own_branch and history.upstream and not query_git(git, "rev-parse", "@{upstream}"):
             # It fails, harmlessly, where this clone has no such remote branch.
-            git.attempt("branch", f"--set-upstream-to={native(history.upstream)}")
+            git.attempt("branch", f"--set-upstream-to={decode_path(history.upstream)}")
         if history.merge_heads:
             (self.git_dir / "MERGE_HEAD").write_bytes(as_lines(history.merge_heads))

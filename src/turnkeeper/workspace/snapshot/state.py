@@ -21,24 +21,24 @@ _IGNORED_BY_HFS = re.compile(r"[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
 _GIT_FOLDER = re.compile(r"(?:\.git|git~1)[. ]*(?::.*)?", re.IGNORECASE | re.DOTALL)
 
 
-def spelled(path: str) -> str:
+def encode_path(path: str) -> str:
     """A name that JSON can hold and give back: a byte that is not UTF-8 is written `%FF`."""
     return _NEEDS_ESCAPE.sub(lambda match: f"%{ord(match[0]) & 0xFF:02X}", path)
 
 
-def native(path: str) -> str:
+def decode_path(path: str) -> str:
     return os.fsdecode(unquote_to_bytes(path))
 
 
 def check_path(path: str) -> None:
     """Raises ValueError for a spelled path that leaves the work tree or enters a git folder."""
-    name = native(path)
+    name = decode_path(path)
     if len(name) > MAX_PATH:
         raise ValueError(f"the path {path[:80]!r}… is longer than {MAX_PATH} characters")
     for part in name.split("/"):
         if part in ("", ".", "..") or "\0" in part or _GIT_FOLDER.fullmatch(_IGNORED_BY_HFS.sub("", part)):
             raise ValueError(f"the path {path!r} escapes the work tree")
-    if spelled(name) != path:
+    if encode_path(name) != path:
         raise ValueError(f"the path {path!r} has a needless escape")
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from turnkeeper.workspace.git import Git, join_paths
 from turnkeeper.workspace.snapshot.filters import find_untouched
-from turnkeeper.workspace.snapshot.state import ABSENT, GITLINK, Staged, native, spelled
+from turnkeeper.workspace.snapshot.state import ABSENT, GITLINK, Staged, decode_path, encode_path
 
 UNTRACKED, IGNORED = "??", "!!"
 
@@ -43,8 +43,8 @@ def read_status(git: Git) -> list[Entry]:
     """Return git's status, less the filtered files that it calls modified only because no filter runs."""
     flags = ("--porcelain=v2", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching")
     entries = [_entry(line) for line in git.paths("status", *flags) if not line.startswith("#")]
-    modified = {native(entry.path): entry.differs_from for entry in entries if entry.differs_from}
-    untouched = set(map(spelled, find_untouched(git, modified)))
+    modified = {decode_path(entry.path): entry.differs_from for entry in entries if entry.differs_from}
+    untouched = set(map(encode_path, find_untouched(git, modified)))
     return [
         replace(entry, code=f"{entry.code[0]} ", differs_from=None) if entry.path in untouched else entry
         for entry in entries
@@ -54,9 +54,9 @@ def read_status(git: Git) -> list[Entry]:
 
 def _entry(line: str) -> Entry:
     if line[0] in "?!":
-        return Entry(spelled(line[2:]), line[0] * 2)
+        return Entry(encode_path(line[2:]), line[0] * 2)
     fields: list[Any] = line.split(" ", 8 if line[0] == "1" else 10)
-    code, path = fields[1].replace(".", " "), spelled(fields[-1])
+    code, path = fields[1].replace(".", " "), encode_path(fields[-1])
     staged: tuple[Staged, ...]
     differs_from = None
     if line[0] == "1":
@@ -77,26 +77,26 @@ def read_index(git: Git) -> dict[str, Indexed]:
     for line in git.paths("ls-files", "-z", "--stage", "-v"):
         details, _, path = line.partition("\t")
         tag, mode, id, _ = details.split(" ")
-        index[spelled(path)] = Indexed(mode, id, tag == "S" or tag.islower())
+        index[encode_path(path)] = Indexed(mode, id, tag == "S" or tag.islower())
     return index
 
 
 def write_index(git: Git, entries: Iterable[Staged]) -> None:
     """In order. An absent entry clears every stage of its path."""
-    lines = (f"{item.mode} {item.object} {item.stage}\t{native(item.path)}" for item in entries)
+    lines = (f"{item.mode} {item.object} {item.stage}\t{decode_path(item.path)}" for item in entries)
     git.run("update-index", "-z", "--index-info", input=join_paths(lines))
 
 
-def answer(git: Git, *arguments: str) -> str | None:
+def query_git(git: Git, *arguments: str) -> str | None:
     """For a question to which git may say no."""
     done = git.attempt(*arguments)
-    return None if done.returncode else spelled(done.stdout.decode(errors="surrogateescape").strip())
+    return None if done.returncode else encode_path(done.stdout.decode(errors="surrogateescape").strip())
 
 
 def commit_id(git: Git, name: str) -> str | None:
-    return answer(git, "rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
+    return query_git(git, "rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
 
 
 def current_branch(git: Git) -> str | None:
-    ref = answer(git, "symbolic-ref", "--quiet", "HEAD")
+    ref = query_git(git, "symbolic-ref", "--quiet", "HEAD")
     return ref and ref.removeprefix("refs/heads/")

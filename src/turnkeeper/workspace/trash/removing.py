@@ -14,7 +14,7 @@ from turnkeeper.workspace.committed import committed_blobs
 from turnkeeper.workspace.git import Git
 from turnkeeper.workspace.objects import EXECUTABLE, FILE, LINK, Entry, missing_blobs, read_blobs
 from turnkeeper.workspace.regenerable import find_regenerable, holds_repository
-from turnkeeper.workspace.snapshot.state import native
+from turnkeeper.workspace.snapshot.state import decode_path
 from turnkeeper.workspace.snapshot.status import read_status
 from turnkeeper.workspace.trash.entries import BUNDLE, EXTRAS, Cause, Trash, TrashEntry
 from turnkeeper.workspace.tree import WorkingTree
@@ -81,7 +81,7 @@ def _keep_from_git_folder(entry: TrashEntry, git: Git) -> None:
     except TurnkeeperError:
         return
     staged = {
-        f"{EXTRAS}/staged/{native(item.path)}": Entry(item.mode, item.object)
+        f"{EXTRAS}/staged/{decode_path(item.path)}": Entry(item.mode, item.object)
         for change in changed_since
         for item in change.staged
         if not item.stage and item.mode in (FILE, EXECUTABLE)

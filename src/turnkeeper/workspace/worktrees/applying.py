@@ -9,7 +9,7 @@ from turnkeeper.workspace.committed import committed_blobs
 from turnkeeper.workspace.git import Git
 from turnkeeper.workspace.merging import Merge, conflict, describe, until_undisturbed
 from turnkeeper.workspace.objects import Change, list_tree
-from turnkeeper.workspace.snapshot.state import native
+from turnkeeper.workspace.snapshot.state import decode_path
 from turnkeeper.workspace.snapshot.status import IGNORED, read_index, read_status
 from turnkeeper.workspace.trash.entries import Cause, Record, Trash
 from turnkeeper.workspace.trash.rewriting import Rewriter
@@ -96,4 +96,4 @@ def _uncommitted(git: Git) -> set[str]:
     changed = (
         entry.path for entry in read_status(git) if entry.code != IGNORED or not entry.path.endswith("/")
     )
-    return set(map(native, (*unwatched, *changed)))
+    return set(map(decode_path, (*unwatched, *changed)))

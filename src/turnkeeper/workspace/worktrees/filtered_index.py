@@ -8,7 +8,7 @@ import time
 from turnkeeper.workspace.checkpoints.seeding import copy_index, list_filtered
 from turnkeeper.workspace.git import Git, Repository, find_git, join_paths
 from turnkeeper.workspace.snapshot.scratch import scratch_repository
-from turnkeeper.workspace.snapshot.state import native, spelled
+from turnkeeper.workspace.snapshot.state import decode_path, encode_path
 from turnkeeper.workspace.snapshot.status import read_index, read_status
 
 _ATTRIBUTES = "* filter=stored -text -ident !eol !working-tree-encoding\n"
@@ -45,14 +45,14 @@ def _find_unchanged_copies(source: Repository, own: Repository) -> list[str]:
     git = source.git()
     if not any(key.startswith("filter.") for key in git.config):
         return []
-    filtered = set(map(spelled, list_filtered(git)))
+    filtered = set(map(encode_path, list_filtered(git)))
     if not filtered:
         return []
     filtered -= {entry.path for entry in read_status(git) if entry.code[1] != " "}
     index = read_index(git)
     copied = read_index(own.git())
     paths = (
-        native(path)
+        decode_path(path)
         for path, entry in index.items()
         if path in filtered
         and entry == copied.get(path)

@@ -9,7 +9,7 @@ from turnkeeper.workspace.committed import objects_since
 from turnkeeper.workspace.git import Git, printable
 from turnkeeper.workspace.objects import MAX_MERGED_BYTES, SUBMODULE, Entry, list_tree
 from turnkeeper.workspace.regenerable import is_made_again
-from turnkeeper.workspace.snapshot.state import native
+from turnkeeper.workspace.snapshot.state import decode_path
 from turnkeeper.workspace.snapshot.status import commit_id, read_index, read_status
 from turnkeeper.workspace.tree import WorkingTree, files_at, fingerprint
 from turnkeeper.workspace.worktrees.drafts import Drafts
@@ -117,7 +117,7 @@ class _Search:
                 item.object not in self._users_objects
                 and getattr(users.get(item.path), "object", None) != item.object
             ):
-                yield f"{native(item.path)} (as staged)"
+                yield f"{decode_path(item.path)} (as staged)"
 
     def ignored(self) -> Iterator[str]:
         """Ignored and skipped files, unless the set-up made them or the checkout has them too."""
@@ -135,7 +135,7 @@ class _Search:
         watched = {
             path for path, indexed in index.items() if not indexed.unwatched and indexed.mode != SUBMODULE
         }
-        return differing - set(map(native, watched - {entry.path for entry in self._status}))
+        return differing - set(map(decode_path, watched - {entry.path for entry in self._status}))
 
     def _is_unapplied_deletion(self, path: str) -> bool:
         return path in self._origin and self._checkout.version(path, self._store.algorithm) is not None
