@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from turnkeeper.client import TurnkeeperError
-from turnkeeper.process.tracking import marked_processes
+from turnkeeper.process.tracking import find_marked_processes
 from turnkeeper.testing import shell
 
 ROOT = Path(__file__).parents[1]
@@ -78,7 +78,7 @@ def homes(rig):
 def codex_processes(rig):
     """The `codex app-server` processes of this rig."""
     found = []
-    for process in marked_processes({home.name for home in homes(rig)}):
+    for process in find_marked_processes({home.name for home in homes(rig)}):
         try:
             if process.cmdline()[1:2] == ["app-server"] and os.getsid(process.pid) == process.pid:
                 found.append(process)

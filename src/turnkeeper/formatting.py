@@ -30,7 +30,7 @@ def format_duration(seconds: float) -> str:
 
 
 def unwrap_shell(command: str) -> str:
-    """Without the `/bin/bash -c` that Codex puts round it."""
+    """Return a command without the `/bin/bash -c` that Codex puts round it."""
     try:
         words = shlex.split(command) if len(command) < 10_000 else []
     except ValueError:
@@ -39,7 +39,7 @@ def unwrap_shell(command: str) -> str:
     return words[2] if usual and words[0].endswith("sh") else command
 
 
-def diff_lines(change: dict[str, Any]) -> list[str]:
+def to_diff_lines(change: dict[str, Any]) -> list[str]:
     # For a new or a deleted file, Codex gives the content and not a diff.
     mark = {"add": "+", "delete": "-"}.get(change["kind"], "")
     # Not `splitlines`: after a form feed, say, the rest of an added line would pass for a removed one.
@@ -47,8 +47,8 @@ def diff_lines(change: dict[str, Any]) -> list[str]:
     return [mark + line for line in text.removesuffix("\n").split("\n")] if text else []
 
 
-def fields_of(approval: Approval) -> dict[str, dict[str, Any]]:
-    """What a question or a form asks for, by name, each as JSON Schema."""
+def get_form_fields(approval: Approval) -> dict[str, dict[str, Any]]:
+    """Return what a question or a form asks for, by name, each as JSON Schema."""
     if approval.schema:
         return dict(approval.schema.get("properties", {}))
     return {
@@ -63,7 +63,7 @@ def fields_of(approval: Approval) -> dict[str, dict[str, Any]]:
 
 
 def describe_grants(grants: dict[str, Any]) -> list[str]:
-    """What approving gives, in words."""
+    """Return what approving gives, in words."""
     paths = [f"{access} {path}" for access in ("read", "write") for path in grants.get(access, ())]
     return paths + [words for name, words in _WIDE_GRANTS.items() if grants.get(name)]
 
@@ -76,7 +76,7 @@ def format_size(size: int) -> str:
 
 
 def join_names(names: list[str], limit: int = 10) -> str:
-    """Names for a sentence."""
+    """Join names for a sentence, counting those past the limit."""
     return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
 
 
@@ -85,4 +85,4 @@ def describe_skipped(skipped: list[Skipped]) -> str:
 
 
 def pluralize(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

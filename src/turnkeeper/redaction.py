@@ -48,25 +48,28 @@ _GUESS = re2.compile(
 _URL_PASSWORD = re2.compile(r"(://[^/\s:@]*:)[^/\s@]+@")
 
 
-def _without_guesses(text: str) -> str:
-    """`TOKEN=value` is taken for a secret only in error text and stderr: code is full of it."""
+def _redact_likely_secrets(text: str) -> str:
+    """Redact what only looks like a secret.
+
+    `TOKEN=value` is taken for a secret only in error text and stderr: code is full of it.
+    """
     guessed: str = _URL_PASSWORD.sub(rf"\1{REDACTED}@", _GUESS.sub(rf"\1{REDACTED}", text))
     return guessed
 
 
 def error_excerpt(text: str) -> str:
-    return _without_guesses(text[: 2 * MAX_EXCERPT])[:MAX_EXCERPT].strip()
+    return _redact_likely_secrets(text[: 2 * MAX_EXCERPT])[:MAX_EXCERPT].strip()
 
 
-def with_errors_redacted(line: bytes) -> bytes:
-    """A frame without what looks like a secret in its `error` fields."""
+def redact_error_fields(line: bytes) -> bytes:
+    """Return a frame without what looks like a secret in its `error` fields."""
 
     def clean(value: Any, in_error: bool) -> Any:
         if isinstance(value, dict):
             return {key: clean(item, in_error or key == "error") for key, item in value.items()}
         if isinstance(value, list):
             return [clean(item, in_error) for item in value]
-        return _without_guesses(value) if in_error and isinstance(value, str) else value
+        return _redact_likely_secrets(value) if in_error and isinstance(value, str) else value
 
     if b'"error":{' not in line and b'"error":"' not in line:
         return line
@@ -78,8 +81,8 @@ def with_errors_redacted(line: bytes) -> bytes:
     return line if cleaned == frame else msgspec.json.encode(cleaned)
 
 
-def _inside_a_word(text: str, at: int) -> bool:
-    """Whether an "sk-" only ends a word, as in "flask-admin", and not an escape such as `\\n` or `%3D`."""
+def _is_inside_a_word(text: str, at: int) -> bool:
+    """Return whether an "sk-" only ends a word, as in "flask-admin", and no escape such as `%3D`."""
     before = text[max(at - _CONTEXT, 0) : at]
     return (
         text.startswith(("sk-", "sk_", "rk_"), at)
@@ -89,8 +92,8 @@ def _inside_a_word(text: str, at: int) -> bool:
     )
 
 
-def _spellings(secret: str) -> set[str]:
-    """The value itself, as JSON writes it, and as JSON within JSON does."""
+def _list_spellings(secret: str) -> set[str]:
+    """Return the value itself, as JSON writes it, and as JSON within JSON does."""
     spellings = {secret}
     for _ in range(2):
         spellings |= {
@@ -102,9 +105,10 @@ def _spellings(secret: str) -> set[str]:
 class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         known = {
-            text for secret in secrets if len(secret) >= MIN_SECRET_LENGTH for text in _spellings(secret)
+            text for secret in secrets if len(secret) >= MIN_SECRET_LENGTH for text in _list_spellings(secret)
         }
-        self._known, self._beginnings = known, [*known, *_HEADS, "-----BEGIN "]
+        self._known = known
+        self._beginnings = [*known, *_HEADS, "-----BEGIN "]
         options = re2.Options()
         options.longest_match = True
         pattern = "|".join([*map(re2.escape, sorted(known)), *_KEY_SHAPES])
@@ -118,7 +122,7 @@ class Redactor:
         spans = []
         for match in self._in_text.finditer(text):
             start, end = match.span()
-            if match[0] in self._known or not _inside_a_word(text, start):
+            if match[0] in self._known or not _is_inside_a_word(text, start):
                 spans.append((start, end))
             else:
                 # A real one may lie within what is passed over.
@@ -131,7 +135,7 @@ class Redactor:
         return REDACTED.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
     def line(self, line: bytes) -> bytes:
-        """A line that was JSON stays JSON, and one with no secret stays as it is."""
+        """Redact a line. A line that was JSON stays JSON, and one with no secret stays as it is."""
         if not self.finds(line):
             return line
         try:
@@ -141,7 +145,7 @@ class Redactor:
             return redacted
 
     def value(self, value: T) -> T:
-        """A record with its strings redacted; the very same object if it has no secret."""
+        """Return a record with its strings redacted; the very same object if it has no secret."""
         line = msgspec.json.encode(value)
         try:
             return msgspec.json.decode(self.line(line), type=type(value)) if self.finds(line) else value
@@ -161,15 +165,15 @@ class Redactor:
     def _may_begin(self, secret: str, text: str, at: int) -> bool:
         before = text[max(at - _CONTEXT, 0) : at]
         return secret.startswith(text[at:]) and (
-            secret in self._known or not _inside_a_word(before + secret, len(before))
+            secret in self._known or not _is_inside_a_word(before + secret, len(before))
         )
 
     def unfinished_from(self, text: str) -> int:
-        """Where the longest ending that could begin a secret starts; `len(text)` if there is none."""
+        """Return where the longest ending that could begin a secret starts; `len(text)` if there is none."""
         window = max(len(text) - _LONGEST_KEY, 0)
         shaped = _UNFINISHED_KEY.search(text[window:])
         start: int = window + shaped.start() if shaped else len(text)
-        if _inside_a_word(text, start):
+        if _is_inside_a_word(text, start):
             later = _UNFINISHED_KEY.search(text[start + 1 :])
             start = start + 1 + later.start() if later else len(text)
         for secret in self._beginnings:

@@ -29,7 +29,7 @@ class ServerAddress(Struct, frozen=True):
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """docs/settings.md explains each."""
+    """The server's settings. docs/settings.md explains each."""
 
     home: Path
     # Not for a user to set: whether a command started this server.
@@ -78,7 +78,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def secrets(self) -> set[str]:
-        """Not the database's password alone, which may be an ordinary word such as "postgres"."""
+        """The values to redact.
+
+        Not the database's password alone, which may be an ordinary word such as "postgres".
+        """
         return {self.token or "", self.vault_key or "", self.spare_vault_key or "", self.database_url or ""}
 
     @property
@@ -86,7 +89,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return self.home / "server.json"
 
     def last_server(self) -> ServerAddress | None:
-        """The server that runs, or that ran last."""
+        """Return the server that runs, or that ran last."""
         try:
             return msgspec.json.decode(self.server_file.read_bytes(), type=ServerAddress)
         except (FileNotFoundError, msgspec.DecodeError):
@@ -97,7 +100,9 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return self.home / "server.lock"
 
     def server_incarnation(self) -> str | None:
-        """What the server that holds the lock wrote in it, which differs even if a restart keeps the pid."""
+        """Return what the server that holds the lock wrote in it, which differs even if a restart keeps the
+        pid.
+        """
         try:
             with self.server_lock.open() as lock:
                 try:
@@ -114,7 +119,9 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def stop_marker(self) -> Path:
-        """Left by a server that was stopped on purpose, so that waiting clients do not start another."""
+        """The file that a server leaves when stopped on purpose, so that waiting clients do not start
+        another.
+        """
         return self.home / "stopped"
 
     @property
@@ -145,7 +152,7 @@ def data_folder(environ: Mapping[str, str] = os.environ) -> Path:
 
 
 def read_toml(path: Path, error_code: str) -> dict[str, Any]:
-    """A TOML file that a person wrote; empty if there is none."""
+    """Read a TOML file that a person wrote. A missing one counts as empty."""
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:

@@ -9,7 +9,7 @@ from support import ROOT, refused
 from turnkeeper.actions import routing
 from turnkeeper.actions.declaration import Parameter
 from turnkeeper.actions.library import find, load_granted_actions, read_file
-from turnkeeper.actions.phrases import Phrase, sentence
+from turnkeeper.actions.phrases import Phrase, tokenize_sentence
 from turnkeeper.settings import Settings
 
 LAB = list(read_file(ROOT / "examples/lab/actions/lab.toml").values())
@@ -73,7 +73,7 @@ def test_a_near_miss_does_not_match(message):
     ],
 )
 def test_patterns_work_in_other_scripts_and_misread_no_number(pattern, message, level):
-    found = Phrase(pattern, {"level": Parameter(type="number")}).match(sentence(message))
+    found = Phrase(pattern, {"level": Parameter(type="number")}).match(tokenize_sentence(message))
     assert found == (None if level is None else {"level": level})
 
 

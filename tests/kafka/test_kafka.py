@@ -17,11 +17,11 @@ from support import eventually, history, http, refused
 from turnkeeper.api.replay import Selection
 from turnkeeper.client.local import LocalServer
 from turnkeeper.journal.decisions import notice
-from turnkeeper.kafka.clients import client_options, new_producer
-from turnkeeper.kafka.messages import FRAME_SCHEMA, Joiner, Message, fitted
+from turnkeeper.kafka.clients import build_client_options, new_producer
+from turnkeeper.kafka.messages import FRAME_SCHEMA, Joiner, Message, split_to_fit
 from turnkeeper.kafka.publisher import Publisher
-from turnkeeper.kafka.reader import reading
-from turnkeeper.kafka.rebuilding import published, rebuilt
+from turnkeeper.kafka.reader import open_reader
+from turnkeeper.kafka.rebuilding import publish_batches, rebuild_events
 from turnkeeper.kafka.sender import Sender
 from turnkeeper.replay.rebuild import Replay
 from turnkeeper.runtime.context import open_storage
@@ -158,7 +158,7 @@ def test_replay_drops_duplicates_and_is_partial_after_a_gap_or_a_limit(world, mo
 
 
 def test_a_time_limit_marks_a_reading_as_short(world):
-    with reading({"bootstrap.servers": world.broker.address}, world.topics.frames) as reader:
+    with open_reader({"bootstrap.servers": world.broker.address}, world.topics.frames) as reader:
         ends = iter(reader.read(seconds=60))
         assert next(ends)
         with pytest.MonkeyPatch.context() as patch:
@@ -256,7 +256,7 @@ def publish(tmp_path, broker, texts, *, frames):
         asyncio.run(run(storage))
     found = []
     for topic, number in ((frames, "record"), (settings.kafka_events_topic, "seq")):
-        with reading(client_options(settings), topic) as reader:
+        with open_reader(build_client_options(settings), topic) as reader:
             values = {value[number]: value for value in (json.loads(each.value) for each in reader.read())}
         assert list(values) == list(range(1, len(texts) + 1)) and not reader.shortfalls
         found.append([value.get("frame", value)["data"]["message"] for value in values.values()])
@@ -300,8 +300,8 @@ def test_a_failed_publish_leaves_no_client_and_the_consumer_is_stopped_before_it
     options, run = {"bootstrap.servers": world.broker.address}, Replay("kafka", Selection(world.one))
     debug = world.broker.topic()
     world.broker.fail_next(KafkaError.TOPIC_AUTHORIZATION_FAILED)
-    with refused("kafka_unavailable") as caught, reading(options, world.topics.frames) as reader:
-        list(published(rebuilt(reader, run, count=1000, seconds=60), options, debug))
+    with refused("kafka_unavailable") as caught, open_reader(options, world.topics.frames) as reader:
+        list(publish_batches(rebuild_events(reader, run, count=1000, seconds=60), options, debug))
     assert caught.value.problem.detail == f"{debug}: Broker: Topic authorization failed"
     assert calls == ["Producer.close", "Consumer.unassign", "Consumer.close"]
 
@@ -311,7 +311,7 @@ def test_parts_rejoin_after_any_broken_off_attempts_at_other_sizes(size, attempt
     message = Message("topic", "ses_1", FRAME_SCHEMA, 7, random.Random(size).randbytes(size))
     joiner, whole = Joiner(), []
     for limit, sent in (*attempts, (3000, None)):
-        for part in fitted(message, limit)[:sent]:
+        for part in split_to_fit(message, limit)[:sent]:
             assert len(part.value) <= limit - 500
             whole.append(joiner.take(part.value))
     assert set(whole) - {None} == {message.value} and not joiner.unfinished
@@ -322,7 +322,7 @@ def test_sasl_and_tls_settings_pass_through_and_a_wrong_one_is_named(tmp_path, b
     (tmp_path / "config.toml").write_text(config)
     environ = {"TURNKEEPER_HOME": str(tmp_path), "TURNKEEPER_KAFKA_SSL_CA_LOCATION": "/ca.pem"}
     environ["TURNKEEPER_KAFKA_SECURITY_PROTOCOL"] = "carrier pigeon"
-    options = client_options(load_settings(environ), environ)
+    options = build_client_options(load_settings(environ), environ)
     assert (options["sasl.username"], options["ssl.ca.location"]) == ("ann", "/ca.pem")
     with refused("settings_invalid") as caught:
         new_producer(options, print)

@@ -203,7 +203,7 @@ def test_a_worktree_that_cannot_be_made_leaves_nothing(rig, client, folder):
     noisy = "ulimit -f 1; sleep 600 & head -c 3000000 /dev/zero && printf '\\nno such package' && exit 7"
     with refused("setup_failed") as failure:
         client.create_session(folder, worktree=True, setup=noisy)
-    assert failure.value.problem.detail == "It exited with 7. no such package"
+    assert failure.value.problem.detail == "The set-up command exited with 7. no such package"
     with refused("invalid_request"):
         client.create_session(folder, worktree=True, copy=[".env"])
     with refused("invalid_request"):

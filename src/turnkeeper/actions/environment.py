@@ -13,16 +13,19 @@ from turnkeeper.api.options import Options
 from turnkeeper.settings import Settings
 
 
-def _names(service: Service) -> list[str]:
+def _list_variables(service: Service) -> list[str]:
     return [service.base_url_env, *(credential.env for credential in service.credentials.values())]
 
 
 def read_variables(settings: Settings, service: Service, shell: Mapping[str, str] | None) -> dict[str, str]:
-    """The caller's, over the server's. An address of the caller's never gets the server's credentials."""
+    """Read the service's variables, preferring the caller's.
+
+    Its own address never gets the server's credentials.
+    """
     # The environment of a server that a command started is only what some earlier shell had.
     shell_alone = shell is not None and (settings.background or shell.get(service.base_url_env))
     sources = [shell or {}] if shell_alone else [os.environ, shell or {}]
-    return {name: source[name] for source in sources for name in _names(service) if source.get(name)}
+    return {name: source[name] for source in sources for name in _list_variables(service) if source.get(name)}
 
 
 def find_missing_variables(service: Service, found: Mapping[str, str]) -> list[str]:
@@ -35,7 +38,7 @@ def require_configured(service: Service, found: Mapping[str, str]) -> None:
         raise _not_configured(absent, "Not set")
     if not _is_base_url(found[service.base_url_env]):
         raise _not_configured([service.base_url_env], "Not an http or https URL with no user and no query")
-    if unfit := [name for name in _names(service)[1:] if not fits_header(found.get(name, ""))]:
+    if unfit := [name for name in _list_variables(service)[1:] if not fits_header(found.get(name, ""))]:
         raise _not_configured(unfit, "Not fit for a header (look for a space or a line break)")
 
 
@@ -52,14 +55,14 @@ def _is_base_url(text: str) -> bool:
         return False
 
 
-def shell_for_actions(settings: Settings, options: Options) -> dict[str, str]:
-    """The part of the caller's shell that the session's actions need. Codex never gets it."""
+def select_action_variables(settings: Settings, options: Options) -> dict[str, str]:
+    """Return the part of the caller's shell that the session's actions need. Codex never gets it."""
     shell = options.shell or {}
     services = [action.service for action in load_granted_actions(settings, options.actions)]
-    return {name: shell[name] for service in services for name in _names(service) if name in shell}
+    return {name: shell[name] for service in services for name in _list_variables(service) if name in shell}
 
 
-def action_secrets(settings: Settings, options: Options) -> set[str]:
+def collect_action_secrets(settings: Settings, options: Options) -> set[str]:
     found = set()
     for grant in options.actions:
         # A broken file stops its actions; it must not stop a steer or a clean-up.

@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 
 from turnkeeper.actions.declaration import MAX_NAME, NAME_PATTERN, AnswerFields, Declaration, Service
-from turnkeeper.actions.parameters import fault_in, json_schema, regex
+from turnkeeper.actions.parameters import build_json_schema, compile_regex, find_fault
 from turnkeeper.actions.phrases import Phrase
-from turnkeeper.actions.templates import placeholders
-from turnkeeper.api.actions import answers_to
+from turnkeeper.actions.templates import find_placeholders
+from turnkeeper.api.actions import matches_action_name
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.patterns import explain_validation_error
 from turnkeeper.settings import Settings, read_toml
@@ -37,14 +37,14 @@ class Action:
 
     @property
     def tool(self) -> dict[str, Any]:
-        """For Codex's `dynamicTools`."""
+        """The action as an entry of Codex's `dynamicTools`."""
         declared = self.declared
         effect = "It changes a real system." if declared.changes else "It changes nothing."
         return {
             "type": "function",
             "name": self.name.replace(".", "__"),
             "description": f"{declared.description} {effect}",
-            "inputSchema": json_schema(declared.parameters),
+            "inputSchema": build_json_schema(declared.parameters),
         }
 
 
@@ -52,16 +52,16 @@ def name_of_tool(tool: str) -> str:
     return tool.replace("__", ".")
 
 
-def declared_files(settings: Settings) -> list[str]:
-    """Hidden files, such as an editor's, are not declarations."""
+def list_declared_files(settings: Settings) -> list[str]:
+    """List the names of the action files, without hidden ones such as an editor's."""
     return sorted(path.stem for path in settings.actions.glob("[!.]*.toml"))
 
 
 def load_granted_actions(settings: Settings, grants: Iterable[str]) -> list[Action]:
-    """A grant is a file's name, or `FILE.ACTION`."""
+    """Load the actions that the grants name. A grant is a file's name, or `FILE.ACTION`."""
     actions: dict[str, Action] = {}
     for grant in grants:
-        files = declared_files(settings)
+        files = list_declared_files(settings)
         file = grant if grant in files else grant.partition(".")[0]
         if file not in files:
             listed = ", ".join(files) or "none"
@@ -75,7 +75,10 @@ def load_granted_actions(settings: Settings, grants: Iterable[str]) -> list[Acti
 
 
 def _check_tool_names(names: Iterable[str]) -> None:
-    """In code mode, Codex writes `-` as `_`, and would call one action in the place of another."""
+    """Refuse two actions that would be one tool.
+
+    In code mode, Codex writes `-` as `_`, and would call one action in the place of another.
+    """
     tools: dict[str, str] = {}
     for name in names:
         if (other := tools.setdefault(name.replace("-", "_"), name)) != name:
@@ -89,8 +92,8 @@ def _not_found(detail: str) -> TurnkeeperError:
 
 
 def find(actions: Sequence[Action], name: str) -> Action:
-    """By its full name, or by its own if only one has that."""
-    found = [action for action in actions if answers_to(action.name, name)]
+    """Find an action by its full name, or by its short name if that is unique."""
+    found = [action for action in actions if matches_action_name(action.name, name)]
     if len(found) != 1:
         choices = ", ".join(action.name for action in found or actions) or "none"
         fault = "is ambiguous among" if found else "is not among the session's actions:"
@@ -103,20 +106,20 @@ def read_file(path: Path) -> dict[str, Action]:
         status = path.stat()
         if status.st_size > MAX_FILE_BYTES:
             raise ValueError(f"it is over {MAX_FILE_BYTES >> 20} MiB")
-        return _compiled(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+        return _compile_file(path, (status.st_ino, status.st_size, status.st_mtime_ns))
     except (OSError, ValueError, RecursionError) as error:
         raise TurnkeeperError.of("actions_invalid", f"{path}: {explain_validation_error(error)}") from error
 
 
 @lru_cache(maxsize=256)
-def _compiled(path: Path, _revision: object) -> dict[str, Action]:
+def _compile_file(path: Path, _revision: object) -> dict[str, Action]:
     service = msgspec.convert(read_toml(path, "actions_invalid"), Service)
     for name in (path.stem, *service.actions):
         if not re.match(NAME_PATTERN, name) or len(name) > MAX_NAME:
             raise ValueError(f"{name!r} is not a name: up to {MAX_NAME} letters, digits, single `_` or `-`")
     if path.stem == "mcp":
         raise ValueError("Codex keeps tool names that begin with `mcp` for itself; rename the file")
-    forbidden = [regex(source, any_case=True) for source in service.forbidden]
+    forbidden = [compile_regex(source, any_case=True) for source in service.forbidden]
     actions = []
     for name, table in service.actions.items():
         try:
@@ -124,15 +127,15 @@ def _compiled(path: Path, _revision: object) -> dict[str, Action]:
             _check_parameters(declared)
             _check_request(declared, service)
             phrases = [Phrase(pattern, declared.parameters) for pattern in declared.patterns]
-            topics = [regex(source, any_case=True) for source in declared.topics]
+            topics = [compile_regex(source, any_case=True) for source in declared.topics]
         except ValueError as error:
             raise ValueError(f"actions.{name}: {error}") from error
-        answer = _answer_fields(service.answer, declared.answer)
+        answer = _merge_answer_fields(service.answer, declared.answer)
         actions.append(Action(f"{path.stem}.{name}", service, declared, answer, phrases, topics, forbidden))
     return {action.name: action for action in actions}
 
 
-def _answer_fields(shared: AnswerFields, own: AnswerFields) -> AnswerFields:
+def _merge_answer_fields(shared: AnswerFields, own: AnswerFields) -> AnswerFields:
     chosen = {name: value for name, value in msgspec.structs.asdict(own).items() if value is not None}
     return msgspec.structs.replace(shared, **chosen | {"evidence": shared.evidence | own.evidence})
 
@@ -140,19 +143,19 @@ def _answer_fields(shared: AnswerFields, own: AnswerFields) -> AnswerFields:
 def _check_parameters(declared: Declaration) -> None:
     for name, parameter in declared.parameters.items():
         if parameter.pattern is not None:
-            regex(parameter.pattern)
+            compile_regex(parameter.pattern)
         for value in (*(parameter.enum or ()), *parameter.words.values(), parameter.default):
-            if value is not None and (fault := fault_in(value, parameter)):
+            if value is not None and (fault := find_fault(value, parameter)):
                 raise ValueError(f"the value {value!r} of `{name}` {fault}")
 
 
 def _check_request(declared: Declaration, service: Service) -> None:
-    used = set(placeholders([declared.route, declared.query, declared.headers, declared.body]))
+    used = set(find_placeholders([declared.route, declared.query, declared.headers, declared.body]))
     if unknown := used - declared.parameters.keys():
         raise ValueError(f"{{{min(unknown)}}} is not a parameter")
     if unused := declared.parameters.keys() - used:
         raise ValueError(f"the request does not use the parameter `{min(unused)}`")
-    for name in placeholders(declared.route):
+    for name in find_placeholders(declared.route):
         if declared.parameters[name].optional:
             raise ValueError(f"`{name}` is part of the route, so it cannot be optional")
     names = [name.lower() for name in (*declared.headers, *service.credentials)]

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from turnkeeper.actions.declaration import AnswerFields
 from turnkeeper.actions.request import Exchange, Request
-from turnkeeper.actions.templates import plain
+from turnkeeper.actions.templates import to_text
 from turnkeeper.api.actions import ActionCall, ActionOutcome, ActionRecord, Dispatch
 from turnkeeper.api.errors import UNREADABLE, Problem, problem
 from turnkeeper.api.nesting import MAX_VALUE_DEPTH, is_too_deep
@@ -47,23 +47,28 @@ def in_doubt(call: ActionCall, dispatch: Dispatch, reason: str) -> Problem:
 
 
 def judge(call: ActionCall, request: Request, exchange: Exchange) -> ActionRecord:
-    fields, document = request.action.answer, _document(request, exchange)
-    error = _error(call, request, exchange, document)
-    evidence = {name: _at(document, path) for name, path in fields.evidence.items()}
-    warning = _at(document, fields.warning)
+    """Turn an exchange with the service into the call's record."""
+    fields = request.action.answer
+    document = _parse_body(request, exchange)
+    error = _find_error(call, request, exchange, document)
+    evidence = {name: _look_up(document, path) for name, path in fields.evidence.items()}
+    warning = _look_up(document, fields.warning)
     return record_of(
         call,
         error,
         request.dispatch,
         http_status=exchange.status,
-        result=None if error else _present(_at(document, fields.result or "")),
+        result=None if error else _present(_look_up(document, fields.result or "")),
         evidence={name: value for name, value in evidence.items() if _present(value) is not None},
         warning=None if warning in ("", [], {}) else _present(warning),
     )
 
 
-def _document(request: Request, exchange: Exchange) -> Any:
-    """The answer's JSON, or its plain text. Any other page is more likely a proxy's than the service's."""
+def _parse_body(request: Request, exchange: Exchange) -> Any:
+    """Return the answer's JSON, or its plain text.
+
+    Any other page is more likely a proxy's than the service's.
+    """
     body = Redactor(request.private).line((exchange.body or b"").removeprefix(BOM_UTF8))
     try:
         document = msgspec.json.decode(body)
@@ -72,7 +77,7 @@ def _document(request: Request, exchange: Exchange) -> Any:
     return _ABSENT if is_too_deep(document, MAX_VALUE_DEPTH) else document
 
 
-def _at(document: Any, path: str | None) -> Any:
+def _look_up(document: Any, path: str | None) -> Any:
     if path is None:
         return _ABSENT
     for key in path.split(".") if path else ():
@@ -87,35 +92,38 @@ def _present(value: Any) -> Any:
     return None if value is _ABSENT else value
 
 
-def _same(found: Any, expected: Any) -> bool:
+def _is_same(found: Any, expected: Any) -> bool:
     # To `==`, false is 0.
     return bool(found == expected) and isinstance(found, bool) == isinstance(expected, bool)
 
 
-def _code(fields: AnswerFields, document: Any) -> Any:
-    code = _present(_at(document, fields.code))
+def _read_code(fields: AnswerFields, document: Any) -> Any:
+    code = _present(_look_up(document, fields.code))
     return None if code == "" else code
 
 
-def _says_no(fields: AnswerFields, document: Any) -> bool:
+def _is_refusal(fields: AnswerFields, document: Any) -> bool:
     if not fields.success:
-        return _code(fields, document) is not None
-    found = ((_at(document, path), expected) for path, expected in fields.success.items())
-    return any(value is not _ABSENT and not _same(value, expected) for value, expected in found)
+        return _read_code(fields, document) is not None
+    found = ((_look_up(document, path), expected) for path, expected in fields.success.items())
+    return any(value is not _ABSENT and not _is_same(value, expected) for value, expected in found)
 
 
-def _error(call: ActionCall, request: Request, exchange: Exchange, document: Any) -> Problem | None:
-    fields, status, dispatch = request.action.answer, exchange.status, request.dispatch
+def _find_error(call: ActionCall, request: Request, exchange: Exchange, document: Any) -> Problem | None:
+    fields = request.action.answer
+    status = exchange.status
+    dispatch = request.dispatch
     if not exchange.sent:
         detail = f"{call.action} was not sent to {request.action.service.base_url_env}: {exchange.fault}."
         return problem("action_unavailable", detail)
     if status is None:
         return in_doubt(call, dispatch, exchange.fault)
-    code, message = _code(fields, document), _present(_at(document, fields.message))
+    code = _read_code(fields, document)
+    message = _present(_look_up(document, fields.message))
     if code is None and message is None and _present(document) is not None:
         # An answer of a shape that was not declared may still say why.
-        message = error_excerpt(plain(document))
-    said = "".join(f": {error_excerpt(plain(part))}" for part in (code, message) if part is not None)
+        message = error_excerpt(to_text(document))
+    said = "".join(f": {error_excerpt(to_text(part))}" for part in (code, message) if part is not None)
     theirs = {"service_code": code, "service_message": message, "http_status": status}
     if status in _TRY_LATER:
         return problem("action_unavailable", f"{call.action} got HTTP {status}{said}", **theirs)
@@ -125,7 +133,7 @@ def _error(call: ActionCall, request: Request, exchange: Exchange, document: Any
         said = ": a redirect, which is not followed"
     if status >= 500 and code is None:
         return in_doubt(call, dispatch, f"the answer has no code of the service's own (HTTP {status}{said})")
-    if status >= 300 or _says_no(fields, document):
+    if status >= 300 or _is_refusal(fields, document):
         return problem("action_refused", f"{call.action} got HTTP {status}{said}", **theirs)
     if exchange.body is None:
         return in_doubt(call, dispatch, exchange.fault)
@@ -134,6 +142,6 @@ def _error(call: ActionCall, request: Request, exchange: Exchange, document: Any
     if exchange.body and document is _ABSENT:
         return in_doubt(call, dispatch, "the answer cannot be read as JSON")
     for path in filter(None, (*(fields.success or ()), fields.result)):
-        if _at(document, path) is _ABSENT:
+        if _look_up(document, path) is _ABSENT:
             return in_doubt(call, dispatch, f"the answer has no `{path}`")
     return None

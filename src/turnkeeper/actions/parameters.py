@@ -18,10 +18,11 @@ _TYPES = {"string": (str,), "integer": (int,), "number": (int, float), "boolean"
 _WORDINGS = {"string": "a string", "integer": "an integer", "number": "a number", "boolean": "true or false"}
 
 
-def regex(source: str, *, any_case: bool = False) -> Any:
-    """RE2 takes linear time, whatever the pattern and the text."""
+def compile_regex(source: str, *, any_case: bool = False) -> Any:
+    """Compile a pattern. RE2 takes linear time, whatever the pattern and the text."""
     options = re2.Options()
-    options.log_errors, options.case_sensitive = False, not any_case
+    options.log_errors = False
+    options.case_sensitive = not any_case
     try:
         return re2.compile(source, options)
     except re2.error as error:
@@ -32,7 +33,7 @@ def invalid_parameters(detail: str) -> TurnkeeperError:
     return TurnkeeperError.of("action_parameters_invalid", detail)
 
 
-def json_schema(parameters: Mapping[str, Parameter]) -> dict[str, Any]:
+def build_json_schema(parameters: Mapping[str, Parameter]) -> dict[str, Any]:
     keys = ("type", "description", "enum", "minimum", "maximum", "pattern", "default")
     return {
         "type": "object",
@@ -45,19 +46,19 @@ def json_schema(parameters: Mapping[str, Parameter]) -> dict[str, Any]:
     }
 
 
-def wording(parameter: Parameter) -> str:
+def describe_type(parameter: Parameter) -> str:
     return " or ".join(map(as_text, parameter.enum or ())) or _WORDINGS[parameter.type]
 
 
-def fault_in(value: Any, parameter: Parameter) -> str | None:
-    """What a value must be, if it is not."""
+def find_fault(value: Any, parameter: Parameter) -> str | None:
+    """Return the rule that the value breaks, if any."""
     # By exact type: to `isinstance`, true is an integer.
     if type(value) not in _TYPES[parameter.type] or (isinstance(value, float) and not math.isfinite(value)):
         return f"must be {_WORDINGS[parameter.type]}"
     if parameter.enum is not None and value not in parameter.enum:
-        return f"must be {wording(parameter)}"
+        return f"must be {describe_type(parameter)}"
     if isinstance(value, str):
-        fits = parameter.pattern is None or regex(parameter.pattern).fullmatch(value)
+        fits = parameter.pattern is None or compile_regex(parameter.pattern).fullmatch(value)
         return None if fits else f"must match {parameter.pattern}"
     if parameter.minimum is not None and value < parameter.minimum:
         return f"must be at least {parameter.minimum}"
@@ -73,8 +74,8 @@ def check_size(given: Any) -> None:
         raise invalid_parameters(f"The parameters are over {MAX_PARAMETER_BYTES >> 10} KiB.")
 
 
-def checked(given: Any, parameters: Mapping[str, Parameter]) -> dict[str, Scalar]:
-    """The values with their defaults. Null stands for a value that was left out."""
+def validate_parameters(given: Any, parameters: Mapping[str, Parameter]) -> dict[str, Scalar]:
+    """Return the values with their defaults. Null stands for a value that was left out."""
     if not isinstance(given, dict):
         raise invalid_parameters("The parameters must be a JSON object.")
     check_size(given)
@@ -83,11 +84,12 @@ def checked(given: Any, parameters: Mapping[str, Parameter]) -> dict[str, Scalar
     for name, parameter in parameters.items():
         value = parameter.default if given.get(name) is None else given[name]
         if value is None:
-            faults += [f"`{name}` is missing"] * parameter.required
+            if parameter.required:
+                faults.append(f"`{name}` is missing")
         elif isinstance(value, str) and REDACTED in value:
             # Calls are made from the journal, which has only the placeholder.
             faults.append(f"`{name}` holds a secret, which belongs in the declaration's `credentials`")
-        elif fault := fault_in(value, parameter):
+        elif fault := find_fault(value, parameter):
             faults.append(f"`{name}` {fault}")
         else:
             values[name] = value

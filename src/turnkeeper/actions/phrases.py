@@ -12,8 +12,8 @@ from typing import Any
 import re2
 
 from turnkeeper.actions.declaration import Parameter, Scalar
-from turnkeeper.actions.parameters import regex
-from turnkeeper.actions.templates import plain
+from turnkeeper.actions.parameters import compile_regex
+from turnkeeper.actions.templates import to_text
 
 # Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words: each character is a token.
 # So is each Hangul syllable, since Korean joins its particles to a value.
@@ -38,21 +38,21 @@ _FREE_VALUES = {
 }
 
 
-def folded(text: str) -> str:
-    """In pieces, because composing takes quadratic time on a long run of combining marks."""
+def normalize(text: str) -> str:
+    """Normalize Unicode, in pieces: composing takes quadratic time on a long run of combining marks."""
     return "".join(unicodedata.normalize("NFC", piece) for piece in _PIECE.findall(text)).translate(
         _FULL_WIDTH
     )
 
 
-def spaced(text: str) -> str:
-    """Each token followed by one space."""
-    return "".join(f"{token} " for token in _TOKEN.findall(folded(text)))
+def tokenize(text: str) -> str:
+    """Return the text's tokens, each followed by one space."""
+    return "".join(f"{token} " for token in _TOKEN.findall(normalize(text)))
 
 
-def sentence(text: str) -> str:
-    """Without a closing full stop. A question mark stays: a question is not a command."""
-    return spaced(folded(text).rstrip().rstrip(_FULL_STOPS))
+def tokenize_sentence(text: str) -> str:
+    """Tokenize without a closing full stop. A question mark stays: a question is not a command."""
+    return tokenize(normalize(text).rstrip().rstrip(_FULL_STOPS))
 
 
 def _pairs_up(pattern: str) -> bool:
@@ -70,9 +70,9 @@ class Slot:
 
     def __init__(self, parameter: Parameter) -> None:
         listed = parameter.enum or ([True, False] if parameter.type == "boolean" else [])
-        sayings = {**{plain(value): value for value in listed}, **parameter.words}
+        sayings = {**{to_text(value): value for value in listed}, **parameter.words}
         self._type = parameter.type
-        self._exact = {spaced(saying): value for saying, value in sayings.items()}
+        self._exact = {tokenize(saying): value for saying, value in sayings.items()}
         self._any_case = {saying.casefold(): value for saying, value in self._exact.items()}
         self.takes_any_word = parameter.type == "string" and not listed
         free = [] if listed else [_FREE_VALUES[parameter.type]]
@@ -88,7 +88,7 @@ class Slot:
 
     def is_mentioned(self, tokens: str) -> bool:
         return not self.takes_any_word and bool(
-            regex(f"(?:^| )(?:{self.source})", any_case=True).search(tokens)
+            compile_regex(f"(?:^| )(?:{self.source})", any_case=True).search(tokens)
         )
 
 
@@ -101,7 +101,7 @@ class Phrase:
             raise ValueError(f"the brackets in {pattern!r} do not pair up")
         pieces = list(filter(str.strip, _SYNTAX.split(pattern.strip().rstrip(_FULL_STOPS))))
         source = "".join(self._source(piece, pattern, parameters) for piece in pieces)
-        self._regex = regex(source, any_case=True)
+        self._regex = compile_regex(source, any_case=True)
         if self._can_begin_with_any_word(pieces):
             raise ValueError(f"{pattern!r} can begin with any word, even a negation; give it an `enum`")
         given = {name for name, _ in self._slots}
@@ -112,7 +112,7 @@ class Phrase:
         if piece in _OPERATORS:
             return _OPERATORS[piece]
         if not _SYNTAX.fullmatch(piece):
-            return str(re2.escape(spaced(piece)))
+            return str(re2.escape(tokenize(piece)))
         name = piece[1:-1]
         if name not in parameters:
             raise ValueError(f"{piece} in {pattern!r} is not a parameter")
@@ -120,11 +120,14 @@ class Phrase:
         return f"({slot.source})"
 
     def _can_begin_with_any_word(self, pieces: list[str]) -> bool:
-        """`{name} restart` would take "never restart" for a command."""
+        """Return whether a free placeholder can come first.
+
+        `{name} restart` would take "never restart" for a command.
+        """
         free = {f"{{{name}}}" for name, slot in self._slots if slot.takes_any_word}
         # Only a free word takes the probe's one character, and the other pieces fit only after it.
         shape = (_OPERATORS.get(piece, "(?:w|$)" if piece in free else "$") for piece in pieces)
-        return regex("".join(shape)).fullmatch("w") is not None
+        return compile_regex("".join(shape)).fullmatch("w") is not None
 
     def match(self, tokens: str) -> dict[str, Any] | None:
         found = self._regex.fullmatch(tokens) if tokens else None

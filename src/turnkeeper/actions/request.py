@@ -15,8 +15,8 @@ import msgspec
 from turnkeeper import __version__
 from turnkeeper.actions.environment import require_configured
 from turnkeeper.actions.library import Action
-from turnkeeper.actions.parameters import checked
-from turnkeeper.actions.templates import filled, filled_headers, filled_route, plain
+from turnkeeper.actions.parameters import validate_parameters
+from turnkeeper.actions.templates import fill, fill_headers, fill_route, to_text
 from turnkeeper.api.actions import ActionCall, Dispatch
 
 MAX_ANSWER_BYTES = 256 << 10
@@ -46,14 +46,15 @@ class Exchange:
 
 
 def prepare(action: Action, call: ActionCall, found: Mapping[str, str]) -> Request:
-    """`found` has the values of the service's variables."""
-    declared, service = action.declared, action.service
-    values = checked(call.parameters, declared.parameters)
-    query = {name: plain(value) for name, value in filled(declared.query, values).items()}
-    path = filled_route(declared.route, values, declared.parameters)
+    """Build the request for a call. `found` has the values of the service's variables."""
+    declared = action.declared
+    service = action.service
+    values = validate_parameters(call.parameters, declared.parameters)
+    query = {name: to_text(value) for name, value in fill(declared.query, values).items()}
+    path = fill_route(declared.route, values, declared.parameters)
     route = f"{path}?{urlencode(query, quote_via=quote)}" if query else path
-    body = None if declared.body is None else msgspec.json.encode(filled(declared.body, values))
-    own = filled_headers(declared.headers, values)
+    body = None if declared.body is None else msgspec.json.encode(fill(declared.body, values))
+    own = fill_headers(declared.headers, values)
     require_configured(service, found)
     headers = {
         "User-Agent": f"turnkeeper/{__version__}",
@@ -87,10 +88,11 @@ def _certificates() -> ssl.SSLContext:
 
 
 async def send(request: Request) -> Exchange:
-    """On a connection of its own, so that a failure to connect proves that nothing was sent."""
+    """Send the request on a new connection, so that a failure to connect proves that nothing was sent."""
     import httpx2
 
-    exchange, timeout = Exchange(), request.action.declared.timeout
+    exchange = Exchange()
+    timeout = request.action.declared.timeout
 
     async def trace(step: str, _: Any) -> None:
         exchange.sent |= step.endswith("send_request_headers.started")
@@ -110,7 +112,8 @@ async def send(request: Request) -> Exchange:
                     extensions={"trace": trace},
                 )
             )
-            exchange.status, body = response.status_code, bytearray()
+            exchange.status = response.status_code
+            body = bytearray()
             exchange.plain_text = response.headers.get("content-type", "").lower().startswith("text/plain")
             async for chunk in response.aiter_raw():
                 body += chunk
@@ -121,11 +124,11 @@ async def send(request: Request) -> Exchange:
     except TimeoutError:
         exchange.fault = f"no {'whole answer' if exchange.sent else 'connection'} came in {timeout:g} seconds"
     except (httpx2.HTTPError, httpx2.InvalidURL, OSError, UnicodeError) as error:
-        exchange.fault = "the connection broke" if exchange.sent else _why_unconnected(error)
+        exchange.fault = "the connection broke" if exchange.sent else _explain_connect_error(error)
     return exchange
 
 
-def _why_unconnected(error: BaseException | None) -> str:
+def _explain_connect_error(error: BaseException | None) -> str:
     while error:
         if isinstance(error, ssl.SSLError):
             return f"TLS failed ({error.reason})"

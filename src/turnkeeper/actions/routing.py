@@ -6,9 +6,9 @@ import re2
 
 from turnkeeper.actions.declaration import Declaration
 from turnkeeper.actions.library import Action
-from turnkeeper.actions.parameters import checked, regex, wording
-from turnkeeper.actions.phrases import Slot, folded, sentence, spaced
-from turnkeeper.actions.templates import placeholders
+from turnkeeper.actions.parameters import compile_regex, describe_type, validate_parameters
+from turnkeeper.actions.phrases import Slot, normalize, tokenize, tokenize_sentence
+from turnkeeper.actions.templates import find_placeholders
 from turnkeeper.api.actions import Command, Routed
 from turnkeeper.api.errors import Problem, TurnkeeperError, problem
 
@@ -17,7 +17,7 @@ MAX_COMMANDS = 16
 
 
 def _searchable(message: str) -> str:
-    return " ".join(folded(message).split())
+    return " ".join(normalize(message).split())
 
 
 def find_forbidden(actions: Sequence[Action], message: str) -> Problem | None:
@@ -31,44 +31,47 @@ def find_forbidden(actions: Sequence[Action], message: str) -> Problem | None:
 
 
 def match_actions(actions: Sequence[Action], message: str) -> Routed | None:
-    """None unless the whole message is a command, or commands joined by a declared `then`."""
+    """Read a message as commands.
+
+    None unless the whole message is a command, or commands joined by a declared `then`.
+    """
     if not actions or len(message) > MAX_COMMAND_CHARACTERS:
         return None
-    tokens = sentence(message)
-    readings = [_readings(actions, tokens)]
+    tokens = tokenize_sentence(message)
+    readings = [_match_phrases(actions, tokens)]
     if not readings[0]:
-        readings = [_readings(actions, clause) for clause in _clauses(actions, tokens)]
+        readings = [_match_phrases(actions, clause) for clause in _split_clauses(actions, tokens)]
     if not all(readings):
         return None
     try:
         if len(readings) > MAX_COMMANDS:
             raise TurnkeeperError.of("action_unclear", f"A message holds {MAX_COMMANDS} commands at most.")
         # All are checked now, so that a fault in the last does not come after the first has acted.
-        return Routed(list(map(_only_command, readings)))
+        return Routed(list(map(_require_one_command, readings)))
     except TurnkeeperError as error:
         return Routed(refusal=error.problem)
 
 
-def _clauses(actions: Sequence[Action], tokens: str) -> list[str]:
-    joints = {spaced(joint) for action in actions for joint in action.service.then}
+def _split_clauses(actions: Sequence[Action], tokens: str) -> list[str]:
+    joints = {tokenize(joint) for action in actions for joint in action.service.then}
     if not joints:
         return [tokens]
     longest_first = "|".join(map(re2.escape, sorted(joints, key=len, reverse=True)))
-    clauses = regex(f" (?:{longest_first})", any_case=True).split(tokens)
+    clauses = compile_regex(f" (?:{longest_first})", any_case=True).split(tokens)
     return [f"{clause.rstrip()} " for clause in clauses]
 
 
-def _readings(actions: Sequence[Action], tokens: str) -> list[tuple[Action, Command]]:
+def _match_phrases(actions: Sequence[Action], tokens: str) -> list[tuple[Action, Command]]:
     found = ((action, phrase.match(tokens)) for action in actions for phrase in action.phrases)
     return [(action, Command(action.name, values)) for action, values in found if values is not None]
 
 
-def _only_command(readings: list[tuple[Action, Command]]) -> Command:
+def _require_one_command(readings: list[tuple[Action, Command]]) -> Command:
     action, command = readings[0]
     if other := next((other for _, other in readings if other != command), None):
         detail = f"The message can be read in two ways, as {command.action} and as {other.action}."
         raise TurnkeeperError.of("action_unclear", detail)
-    checked(command.parameters, action.declared.parameters)
+    validate_parameters(command.parameters, action.declared.parameters)
     return command
 
 
@@ -78,26 +81,26 @@ def on_topic(actions: Sequence[Action], message: str) -> list[Action]:
 
 
 def unclear(actions: Sequence[Action], message: str) -> Problem:
-    """Says what each of these actions would still need, and how to say it."""
-    tokens = spaced(message[:MAX_COMMAND_CHARACTERS])
-    missing = {action.name: _lacking(action, tokens) for action in actions}
+    """Say what each of these actions would still need, and how to say it."""
+    tokens = tokenize(message[:MAX_COMMAND_CHARACTERS])
+    missing = {action.name: _find_missing(action, tokens) for action in actions}
     lines = ["The message is not exactly a command, so no request was made."]
     for action in actions:
         if names := missing[action.name]:
             lines.append(f"{action.name} needs {' and '.join(f'`{name}`' for name in names)}.")
         if action.declared.patterns:
-            lines.append(f"For {action.name}, say only {_nearest_pattern(action.declared, tokens)}.")
+            lines.append(f"For {action.name}, say only {_find_nearest_pattern(action.declared, tokens)}.")
     return problem("action_unclear", " ".join(lines), missing=missing)
 
 
-def _lacking(action: Action, tokens: str) -> list[str]:
+def _find_missing(action: Action, tokens: str) -> list[str]:
     parameters = action.declared.parameters.items()
     return [name for name, value in parameters if value.required and not Slot(value).is_mentioned(tokens)]
 
 
-def _nearest_pattern(declared: Declaration, tokens: str) -> str:
-    """By the words that they share, which also picks the message's language."""
+def _find_nearest_pattern(declared: Declaration, tokens: str) -> str:
+    """Pick the pattern that shares most words with the message, and so also its language."""
     said = set(tokens.casefold().split())
-    pattern = max(declared.patterns, key=lambda text: len(said & set(spaced(text).casefold().split())))
-    values = [f"{name} is {wording(declared.parameters[name])}" for name in placeholders(pattern)]
+    pattern = max(declared.patterns, key=lambda text: len(said & set(tokenize(text).casefold().split())))
+    values = [f"{name} is {describe_type(declared.parameters[name])}" for name in find_placeholders(pattern)]
     return f'"{pattern}", where {" and ".join(values)}' if values else f'"{pattern}"'

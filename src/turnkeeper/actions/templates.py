@@ -15,41 +15,48 @@ _SLASH = re.compile(r"[/\\]")
 Values = Mapping[str, Scalar]
 
 
-def plain(value: Any) -> str:
-    """A string as it is; anything else as JSON writes it."""
+def to_text(value: Any) -> str:
+    """Return a string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else as_text(value)
 
 
-def placeholders(template: Any) -> Iterator[str]:
+def find_placeholders(template: Any) -> Iterator[str]:
     if isinstance(template, str):
         yield from _PLACEHOLDER.findall(template)
     elif isinstance(template, dict | list):
         for item in template.values() if isinstance(template, dict) else template:
-            yield from placeholders(item)
+            yield from find_placeholders(item)
 
 
-def filled(template: Any, values: Values) -> Any:
-    """A lone placeholder keeps its value's type. An entry that needs an absent value is left out."""
+def fill(template: Any, values: Values) -> Any:
+    """Put the values into a template.
+
+    A lone placeholder keeps its value's type. An entry that needs an absent value is left out.
+    """
 
     def complete(item: Any) -> bool:
-        return not isinstance(item, str) or all(name in values for name in placeholders(item))
+        return not isinstance(item, str) or all(name in values for name in find_placeholders(item))
 
     if isinstance(template, dict):
-        return {key: filled(item, values) for key, item in template.items() if complete(item)}
+        return {key: fill(item, values) for key, item in template.items() if complete(item)}
     if isinstance(template, list):
-        return [filled(item, values) for item in template if complete(item)]
+        return [fill(item, values) for item in template if complete(item)]
     if not isinstance(template, str):
         return template
     if lone := _PLACEHOLDER.fullmatch(template):
         return values[lone[1]]
-    return _PLACEHOLDER.sub(lambda found: plain(values[found[1]]), template)
+    return _PLACEHOLDER.sub(lambda found: to_text(values[found[1]]), template)
 
 
-def filled_route(route: str, values: Values, parameters: Mapping[str, Parameter]) -> str:
-    """Escaping is not enough: many servers decode `%2F` and `%2E` before they pick a route."""
+def fill_route(route: str, values: Values, parameters: Mapping[str, Parameter]) -> str:
+    """Put the values into a route, refusing any that could name another route.
+
+    Escaping is not enough: many servers decode `%2F` and `%2E` before they pick a route.
+    """
 
     def escaped(found: re.Match[str]) -> str:
-        text, parameter = plain(values[found[1]]), parameters[found[1]]
+        text = to_text(values[found[1]])
+        parameter = parameters[found[1]]
         if _SLASH.search(text) and not (parameter.enum or parameter.pattern):
             raise invalid_parameters(f"A slash in `{found[1]}` could name another route.")
         return quote(text, safe="")
@@ -63,8 +70,8 @@ def filled_route(route: str, values: Values, parameters: Mapping[str, Parameter]
     return "/".join(map(segment, route.split("/")))
 
 
-def filled_headers(headers: Mapping[str, str], values: Values) -> dict[str, str]:
-    texts = {name: plain(value) for name, value in filled(dict(headers), values).items()}
+def fill_headers(headers: Mapping[str, str], values: Values) -> dict[str, str]:
+    texts = {name: to_text(value) for name, value in fill(dict(headers), values).items()}
     for name, text in texts.items():
         if not fits_header(text):
             raise invalid_parameters(f"The header {name} takes only printable ASCII, with no outer spaces.")

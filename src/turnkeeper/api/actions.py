@@ -87,8 +87,8 @@ class ActionInfo(Struct, frozen=True, kw_only=True):
     missing_variables: list[str]
 
 
-def answers_to(action: str, name: str) -> bool:
-    """A caller may leave out the `FILE.` of `FILE.ACTION`."""
+def matches_action_name(action: str, name: str) -> bool:
+    """Return whether `name` names this action. A caller may leave out the `FILE.` of `FILE.ACTION`."""
     return name in (action, action.partition(".")[2])
 
 

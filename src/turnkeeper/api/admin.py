@@ -45,7 +45,7 @@ class Activity(Struct, frozen=True, kw_only=True):
 
 
 class Report(Struct, frozen=True, kw_only=True):
-    """A null is something that was not collected."""
+    """A support report. A null is something that was not collected."""
 
     schema: Literal["turnkeeper.report.v1"] = "turnkeeper.report.v1"
     written_at: str

@@ -28,7 +28,7 @@ def is_named(token: str) -> bool:
 class Grants(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """What a token may use. A limit of null is no limit."""
 
-    max_sessions: Annotated[Cap, Meta(description="That are not closed")] | None = None
+    max_sessions: Annotated[Cap, Meta(description="The most sessions that may be open at once")] | None = None
     max_model_tokens: Annotated[Cap, Meta(description="In all, removed sessions included")] | None = None
     repositories: Annotated[list[str], Meta(description="The URLs that a member may work on")] = []
     actions: Annotated[list[str], Meta(description="The actions that a member's sessions may call")] = []
@@ -71,7 +71,7 @@ class Caller(Struct, frozen=True):
         return None if self.admin else self.name
 
     def may_use(self, action: str) -> bool:
-        """`action` is a file's name, or `FILE.ACTION`."""
+        """Return whether the caller may use an action. `action` is a file's name, or `FILE.ACTION`."""
         return self.admin or not {action, action.partition(".")[0]}.isdisjoint(self.grants.actions)
 
 

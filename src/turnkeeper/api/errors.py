@@ -65,7 +65,7 @@ class TurnkeeperError(Exception):
 
 
 class StoreError(TurnkeeperError):
-    """A fault of the store that passes. A host ends no turn for one: it is started again until it works."""
+    """A transient fault of the store. A host ends no turn for one: it is started again until it works."""
 
     CODES = ("store_full", "store_unavailable")
 

@@ -52,7 +52,7 @@ class NewHandoff(Body, frozen=True):
 
 
 class NewResume(Options, frozen=True, kw_only=True, omit_defaults=True):
-    """Give one of `workspace` and `repository`."""
+    """Where to resume a handoff. Give one of `workspace` and `repository`."""
 
     workspace: str | None = None
     repository: Annotated[str, Meta(description="A git URL, to resume in the session's own clone")] | None = (

@@ -22,7 +22,10 @@ _TABLES = ("env", "secrets", "mcp_servers", "metadata")
 
 
 class Skill(Struct, frozen=True, forbid_unknown_fields=True):
-    """With no `description`, `instructions` is a whole SKILL.md, front matter included."""
+    """A skill that is given inline.
+
+    With no `description`, `instructions` is a whole SKILL.md, front matter included.
+    """
 
     name: Annotated[str, matching(r"\w", "a name with a letter or a digit", max_length=64)]
     instructions: str
@@ -82,12 +85,15 @@ class OptionChanges(TypedDict, total=False):
 
 
 def option_fields(source: Options) -> dict[str, Any]:
-    """The options alone, also of a record that adds fields to them."""
+    """Return the options alone, also of a record that adds fields to them."""
     return {name: getattr(source, name) for name in Options.__struct_fields__}
 
 
 def merge_options(options: Options, changes: Mapping[str, Any]) -> Options:
-    """A named option is replaced, except that tables are changed key by key, and null removes a key."""
+    """Return the options with the changes applied.
+
+    A named option is replaced, except that tables are changed key by key, and null removes a key.
+    """
     fields = option_fields(options)
     for name, value in changes.items():
         if name in _TABLES and isinstance(value, dict):

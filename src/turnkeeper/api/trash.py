@@ -22,7 +22,7 @@ class TrashItem(Struct, frozen=True, kw_only=True):
 
 
 class Restore(Body, frozen=True):
-    """With neither field, the files go back to where they were."""
+    """Where to restore a trash entry. With neither field, the files go back to where they were."""
 
     directory: Annotated[Words, Meta(description="A folder on the server's machine")] | None = None
     session: Annotated[Words, Meta(description="A session whose files they join")] | None = None

@@ -25,9 +25,9 @@ MIN_TEMPORARY_BYTES = 64 << 10
 
 async def remove_leftovers(sweep: Sweep, session: StoredSession) -> None:
     folder = sweep.rt.settings.session_folder(session.id)
-    with sweep.considering("temporary", folder / "tmp", session.id):
+    with sweep.keeping_on_error("temporary", folder / "tmp", session.id):
         await _remove_temporary(sweep, session)
-    with sweep.considering("worktree", folder / "worktree", session.id):
+    with sweep.keeping_on_error("worktree", folder / "worktree", session.id):
         worktree = Worktree.of(folder)
         if session.state.closed and await _remove_workspace(sweep, session, worktree):
             return
@@ -35,7 +35,7 @@ async def remove_leftovers(sweep: Sweep, session: StoredSession) -> None:
             await _remove_regenerable(sweep, session, worktree)
 
 
-def _held(sweep: Sweep, session: StoredSession) -> contextlib.AbstractAsyncContextManager[object]:
+def _hold(sweep: Sweep, session: StoredSession) -> contextlib.AbstractAsyncContextManager[object]:
     return contextlib.nullcontext() if sweep.dry_run else hold_session(sweep.rt, session.id, "a clean-up")
 
 
@@ -46,33 +46,34 @@ async def _remove_temporary(sweep: Sweep, session: StoredSession) -> None:
     if session.state.closed:
         await sweep.remove("temporary", temporary, session.id)
     elif await in_thread(measure, temporary) >= MIN_TEMPORARY_BYTES:
-        async with _held(sweep, session):
+        async with _hold(sweep, session):
             # It may have woken since it was read.
             if (await sweep.rt.journal.state(session.id)).codex.process:
                 return
             await sweep.remove("temporary", temporary, session.id)
             if not sweep.dry_run:
-                await sweep.rt.journal.record(session.id, _announcement("the files in $TMPDIR were removed"))
+                await sweep.rt.journal.record(session.id, _make_notice("the files in $TMPDIR were removed"))
 
 
 async def _remove_workspace(sweep: Sweep, session: StoredSession, worktree: Worktree | None) -> bool:
-    """Whether the worktree has gone."""
+    """Remove a closed session's worktree and checkpoints. Return whether the worktree has gone."""
     folder = sweep.rt.settings.session_folder(session.id)
-    trash, cause = sweep.rt.trash.local, cause_of("gc", session)
+    trash = sweep.rt.trash.local
+    cause = cause_of("gc", session)
     checkpoints = Checkpoints(folder).folder
     remove_checkpoints = partial(trash_folder, trash, cause, folder)
     if worktree is None:
         # A clone has no plan, and nothing tells whether its work is saved.
         if checkpoints.exists() and session.source is None:
-            with sweep.considering("checkpoints", checkpoints, session.id):
-                async with _held(sweep, session):
+            with sweep.keeping_on_error("checkpoints", checkpoints, session.id):
+                async with _hold(sweep, session):
                     await sweep.remove("checkpoints", checkpoints, session.id, remove_checkpoints)
         return True
-    with sweep.considering("worktree", worktree.root, session.id):
+    with sweep.keeping_on_error("worktree", worktree.root, session.id):
         await in_thread(require_unused, worktree.root)
         # Asked first too, so that a worktree that stays does not add a reservation to its journal each time.
         await require_saved(sweep.rt.settings, session.id)
-        async with _held(sweep, session):
+        async with _hold(sweep, session):
             await require_saved(sweep.rt.settings, session.id)
             await sweep.remove("worktree", worktree.root, session.id, partial(worktree.remove, trash, cause))
             # Last: they are what shows whether the worktree's work is saved.
@@ -85,23 +86,23 @@ async def _remove_regenerable(sweep: Sweep, session: StoredSession, worktree: Wo
     git = worktree.checkpoints.scope.repository.git()
     if not await in_thread(find_regenerable, git):
         return
-    with sweep.considering("regenerable", worktree.root, session.id):
-        async with _held(sweep, session):
+    with sweep.keeping_on_error("regenerable", worktree.root, session.id):
+        async with _hold(sweep, session):
             await in_thread(require_unused, worktree.root)
             gone = []
             # Listed anew, now that no turn can change it.
             for folder in await in_thread(find_regenerable, git):
-                with sweep.considering("regenerable", folder, session.id):
+                with sweep.keeping_on_error("regenerable", folder, session.id):
                     if await in_thread(holds_repository, folder):
-                        sweep.keep("regenerable", folder, session.id, "It holds a git repository.")
+                        sweep.keep("regenerable", folder, session.id, "The folder holds a git repository.")
                         continue
                     await sweep.remove("regenerable", folder, session.id)
                     gone += [] if folder.exists() else [printable(str(folder.relative_to(worktree.root)))]
             if gone:
                 what = f"these ignored folders were removed: {join_names(sorted(gone, key=len), MAX_TOLD)}"
-                await sweep.rt.journal.record(session.id, _announcement(what))
+                await sweep.rt.journal.record(session.id, _make_notice(what))
 
 
-def _announcement(what: str) -> d.Noted:
+def _make_notice(what: str) -> d.Noted:
     message = f"To free disk space, {what}."
     return d.notice("cleaned_up", message, tell=f"{message} Make them again if you need them.")

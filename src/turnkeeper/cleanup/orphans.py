@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from turnkeeper.cleanup.sweep import Sweep, require_unused
-from turnkeeper.cleanup.usage import folders_in
+from turnkeeper.cleanup.usage import list_folders
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.handoff.scratch import discard_scratch, is_abandoned, scratch_root
 from turnkeeper.process.tracking import end_processes, find_process_groups
@@ -24,16 +24,16 @@ NEW_HOME_SECONDS = 60
 NEW_FOLDER_SECONDS = 3600
 
 
-def _older(folder: Path, seconds: float) -> bool:
+def _is_older(folder: Path, seconds: float) -> bool:
     with contextlib.suppress(FileNotFoundError):
         return time.time() - folder.lstat().st_mtime > seconds
     return False
 
 
 async def remove_orphan_homes(sweep: Sweep) -> None:
-    """With the spools in them."""
+    """Remove the Codex homes that no session uses, with the spools in them."""
     settings = sweep.rt.settings
-    homes = [home for home in folders_in(settings.homes) if _older(home, NEW_HOME_SECONDS)]
+    homes = [home for home in list_folders(settings.homes) if _is_older(home, NEW_HOME_SECONDS)]
     groups = await in_thread(find_process_groups, settings)
     # Asked last, so that a session that woke meanwhile is in the answer.
     hosted = await sweep.rt.queries.needing_host()
@@ -42,7 +42,7 @@ async def remove_orphan_homes(sweep: Sweep) -> None:
     wanted |= {group.home.name for group in groups if os.getpid() in group.parents and not group.stray}
     for home in homes:
         if home.name not in wanted:
-            with sweep.considering("home", home):
+            with sweep.keeping_on_error("home", home):
                 await sweep.remove("home", home, None, partial(discard_homes, [home]))
     for group in groups:
         if (
@@ -57,17 +57,19 @@ async def remove_orphan_homes(sweep: Sweep) -> None:
 
 
 async def remove_orphan_folders(sweep: Sweep, session_ids: Collection[str]) -> None:
-    """What a crash left of a session that was being made or removed."""
+    """Remove what a crash left of a session that was being made or removed."""
     settings = sweep.rt.settings
-    for folder in folders_in(settings.sessions):
+    for folder in list_folders(settings.sessions):
         if folder.name in session_ids or not folder.name.startswith("ses_"):
             continue
-        if not _older(folder, settings.setup_timeout + NEW_FOLDER_SECONDS):
+        if not _is_older(folder, settings.setup_timeout + NEW_FOLDER_SECONDS):
             continue
-        with sweep.considering("session_folder", folder):
+        with sweep.keeping_on_error("session_folder", folder):
             # If it is the database that was lost or changed, these are all that is left.
             if any(settings.rollouts(folder.name).rglob("*.jsonl*")):
-                sweep.keep("session_folder", folder, None, "It has rollouts, which `import` can take in.")
+                sweep.keep(
+                    "session_folder", folder, None, "The folder has rollouts, which `import` can take in."
+                )
                 continue
             await in_thread(require_unused, folder)
             await require_saved(settings, folder.name)
@@ -79,7 +81,7 @@ async def remove_orphan_folders(sweep: Sweep, session_ids: Collection[str]) -> N
 def _discard(trash: Trash, folder: Path) -> None:
     cause = Cause("gc", folder.name)
     trash_folder(trash, cause, folder)
-    for clone in folders_in(folder / "worktree"):
+    for clone in list_folders(folder / "worktree"):
         trash_clone(trash, cause, clone)
     remove_session_folder(folder)
 
@@ -87,15 +89,15 @@ def _discard(trash: Trash, folder: Path) -> None:
 async def remove_unused_seeds(sweep: Sweep) -> None:
     # In a dry run, these are members still.
     leaving = {item.session_id for item in sweep.removed if item.kind in ("checkpoints", "history")}
-    for seed in map(Seed, folders_in(seeds_folder(sweep.rt.settings.home))):
-        with sweep.considering("checkpoints", seed.folder):
+    for seed in map(Seed, list_folders(seeds_folder(sweep.rt.settings.home))):
+        with sweep.keeping_on_error("checkpoints", seed.folder):
             if await in_thread(leaving.issuperset, seed.members()):
                 await sweep.remove("checkpoints", seed.folder, None, seed.remove_if_unused)
 
 
 async def remove_handoff_scratch(sweep: Sweep) -> None:
-    """Uploads that were never resumed, and drafts that a crash cut short."""
-    for folder in folders_in(scratch_root(sweep.rt.settings)):
+    """Remove uploads that were never resumed, and drafts that a crash cut short."""
+    for folder in list_folders(scratch_root(sweep.rt.settings)):
         if is_abandoned(folder):
-            with sweep.considering("handoff", folder):
+            with sweep.keeping_on_error("handoff", folder):
                 await sweep.remove("handoff", folder, None, partial(discard_scratch, folder))

@@ -23,8 +23,9 @@ VACUUM_PAGES = 2000
 
 
 async def remove_history(sweep: Sweep, session: StoredSession) -> bool:
-    """Whether the session has gone."""
-    rt, folder = sweep.rt, sweep.rt.settings.session_folder(session.id)
+    """Remove a session, unless it has unsaved work. Return whether it has gone."""
+    rt = sweep.rt
+    folder = sweep.rt.settings.session_folder(session.id)
     publishing = bool(rt.settings.kafka_brokers)
 
     def journal_size(connection: Connection) -> int:
@@ -36,12 +37,12 @@ async def remove_history(sweep: Sweep, session: StoredSession) -> bool:
     def close_if_still_unused(state: State) -> list[Record]:
         require_quiet(state)
         if state.used_at != session.state.used_at:
-            raise TurnkeeperError.of("session_busy", "It has just been used.")
+            raise TurnkeeperError.of("session_busy", "The session has just been used.")
         return [] if state.closed else [to_record(d.Closed())]
 
-    with sweep.considering("history", folder, session.id):
+    with sweep.keeping_on_error("history", folder, session.id):
         if session.state.queue:
-            raise TurnkeeperError.of("session_busy", "It has turns that are held.")
+            raise TurnkeeperError.of("session_busy", "The session has turns that are held.")
         size = await rt.database.read(journal_size) + await in_thread(measure, folder)
         await in_thread(require_unused, folder)
         await require_saved(rt.settings, session.id)
@@ -55,7 +56,10 @@ async def remove_history(sweep: Sweep, session: StoredSession) -> bool:
 
 
 async def vacuum(database: Database) -> None:
-    """SQLite keeps the pages of deleted rows until it is asked. PostgreSQL's own vacuum sees to them."""
+    """Give the pages of deleted rows back to the disk.
+
+    SQLite keeps the pages of deleted rows until it is asked. PostgreSQL's own vacuum sees to them.
+    """
 
     def free_some(connection: Connection) -> bool:
         before = connection.exec_driver_sql("PRAGMA freelist_count").scalar_one()

@@ -13,14 +13,14 @@ async def remove_old_trash(sweep: Sweep) -> None:
     for record in await trash.records():
         if record.time < oldest_kept:
             path = trash.local.entry(record.id).folder
-            with sweep.considering("trash", path, record.cause.session_id):
+            with sweep.keeping_on_error("trash", path, record.cause.session_id):
                 if not sweep.dry_run:
                     await trash.remove(record.id)
                 sweep.count("trash", path, record.cause.session_id, record.size)
 
 
 async def link_equal_checkpoints(sweep: Sweep) -> None:
-    """Sessions in one repository store the same untracked files."""
+    """Hard-link equal checkpoint objects. Sessions in one repository store the same untracked files."""
     sessions = sweep.rt.settings.sessions
     freed = await in_thread(
         lambda: link_duplicates(sorted(sessions.glob("*/checkpoints/objects")), dry_run=sweep.dry_run)

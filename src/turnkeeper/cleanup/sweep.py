@@ -27,8 +27,13 @@ class Sweep:
     kept: list[Kept] = field(default_factory=list)
 
     @contextlib.contextmanager
-    def considering(self, kind: GarbageKind, path: Path, session_id: str | None = None) -> Iterator[None]:
-        """An error inside keeps this one thing, with the error as the reason, and the run goes on."""
+    def keeping_on_error(
+        self, kind: GarbageKind, path: Path, session_id: str | None = None
+    ) -> Iterator[None]:
+        """Guard the removal of one thing.
+
+        An error inside keeps this one thing, with the error as the reason, and the run goes on.
+        """
         try:
             yield
         except TurnkeeperError as error:
@@ -62,7 +67,10 @@ class Sweep:
 
 
 def require_unused(folder: Path) -> None:
-    """A command in the background, or the user's own shell, may be at work there. It blocks."""
+    """Refuse a folder that is some process's working directory.
+
+    A command in the background, or the user's own shell, may be at work there. It blocks.
+    """
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             if Path(psutil.Process(pid).cwd()).is_relative_to(folder):

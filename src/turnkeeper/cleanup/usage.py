@@ -20,7 +20,7 @@ _PARTS = {"rollouts": "rollouts", "worktree": "worktrees", "checkpoints": "check
 
 
 def walk(top: Path) -> Iterator[tuple[str, os.stat_result]]:
-    """`top` and all beneath it. What vanishes meanwhile, or cannot be read, is left out."""
+    """Yield `top` and all beneath it. What vanishes meanwhile, or cannot be read, is left out."""
     waiting = [str(top)]
     while waiting:
         with contextlib.suppress(OSError):
@@ -31,7 +31,7 @@ def walk(top: Path) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def measure(top: Path, links: Counter[tuple[int, int]] | None = None) -> int:
-    """The bytes that removing it would free: not a sparse file's holes, nor a file with a link elsewhere.
+    """Return the bytes that removing `top` would free: not sparse holes, nor a file with a link elsewhere.
 
     Calls that share `links` count a file that they all have once, in the last of them.
     """
@@ -46,7 +46,7 @@ def measure(top: Path, links: Counter[tuple[int, int]] | None = None) -> int:
     return total
 
 
-def folders_in(parent: Path) -> list[Path]:
+def list_folders(parent: Path) -> list[Path]:
     try:
         with os.scandir(parent) as entries:
             return sorted(Path(entry.path) for entry in entries if entry.is_dir(follow_symlinks=False))
@@ -67,7 +67,7 @@ def disk_use(settings: Settings) -> DiskUse:
         if entry != settings.sessions:
             part = "database" if entry.name.startswith(database) else "other"
             parts[named.get(entry, part)] += measure(entry, links)
-    for folder in folders_in(settings.sessions):
+    for folder in list_folders(settings.sessions):
         with contextlib.suppress(FileNotFoundError):
             for entry in folder.iterdir():
                 parts[_PARTS.get(entry.name, "other")] += measure(entry, links)

@@ -11,7 +11,7 @@ import msgspec
 
 from turnkeeper.api.sessions import Approval
 from turnkeeper.client import Client, TurnkeeperError
-from turnkeeper.formatting import escape_controls, fields_of
+from turnkeeper.formatting import escape_controls, get_form_fields
 
 
 def person() -> str:
@@ -62,7 +62,7 @@ def ask(client: Client, approval: Approval) -> None:
 
 
 def _ask_once(client: Client, approval: Approval) -> None:
-    fields = fields_of(approval)
+    fields = get_form_fields(approval)
     if fields:
         question, choices = "Answer? yes, no", ["y", "n"]
     else:

@@ -43,7 +43,9 @@ def _require_writable(file: Path) -> None:
 
 
 class Call(Generic[T]):
-    """`answer` is the type to decode; `bytes` takes the body as it is, as does a `body` of bytes.
+    """One request to the API.
+
+    `answer` is the type to decode; `bytes` takes the body as it is, as does a `body` of bytes.
 
     A `body` that is a path is streamed from that file, and an answer is streamed to `save_as`. Once it
     is saved, `then` is given its headers, and makes the call whose answer is the result.
@@ -63,9 +65,13 @@ class Call(Generic[T]):
     ) -> None:
         if save_as:
             _require_writable(save_as)
-        self.method, self.target, self.answer, self.timeout = method, target, answer, timeout
+        self.method = method
+        self.target = target
+        self.answer = answer
+        self.timeout = timeout
         self.then = then
-        self.save_as, raw = save_as, isinstance(body, bytes | Path)
+        self.save_as = save_as
+        raw = isinstance(body, bytes | Path)
         self.headers = {"Content-Type": "application/octet-stream" if raw else "application/json"}
         if isinstance(body, Path):
             self.headers["Content-Length"] = str(body.stat().st_size)

@@ -25,10 +25,14 @@ class Endpoint:
             raise TurnkeeperError.of("settings_invalid", f"{self.url!r} is not an http or https URL.")
 
     def locate(self, *, waiting: bool) -> None:
-        """It blocks while a server starts. One who was `waiting` does not undo a `stop`."""
+        """Find the server, starting it if need be.
+
+        It blocks while a server starts. One who was `waiting` does not undo a `stop`.
+        """
         if self.local:
             address = self.local.ensure(after_stop=not waiting)
-            self.url, self.token = address.url, self.token if is_named(self.token) else address.token
+            self.url = address.url
+            self.token = self.token if is_named(self.token) else address.token
 
     @property
     def headers(self) -> dict[str, str]:
@@ -36,7 +40,10 @@ class Endpoint:
 
     @property
     def shell(self) -> dict[str, str] | None:
-        """Our environment means something only to a server on this machine, and only as its own user."""
+        """The environment to send with a session.
+
+        Our environment means something only to a server on this machine, and only as its own user.
+        """
         return (
             {name: value for name, value in self._environ.items() if _is_text(name + value)}
             if self.local and not is_named(self.token)
@@ -53,12 +60,15 @@ def _is_http(url: str) -> bool:
 
 
 def _is_text(value: str) -> bool:
-    """False for bytes that were not UTF-8, which Python keeps as surrogates."""
+    """Return whether a value can be sent as JSON.
+
+    False for bytes that were not UTF-8, which Python keeps as surrogates.
+    """
     return value.isascii() or not any("\ud800" <= character <= "\udfff" for character in value)
 
 
 class Retries:
-    """One call's patience with a server that has gone, counted from when it last heard from it."""
+    """Decides when one call gives up on a server that has gone, counted from when it last heard from it."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
@@ -66,18 +76,22 @@ class Retries:
         self.waiting = False
 
     def heard(self) -> None:
-        self._failing_since, self._endpoint.reached, self.waiting = None, True, True
+        self._failing_since = None
+        self._endpoint.reached = True
+        self.waiting = True
 
     def delay_after(self, error: Exception, *, repeatable: bool = True) -> float:
-        """How long to wait before the next attempt; raises if there should be none."""
-        endpoint, now = self._endpoint, time.monotonic()
+        """Return how long to wait before the next attempt; raises if there should be none."""
+        endpoint = self._endpoint
+        now = time.monotonic()
         if isinstance(error, TurnkeeperError) and error.code != "server_unreachable":
             # A cluster's database restarts while its servers stay up.
             waited = now - (self._failing_since or now)
             if error.code != "store_unavailable" or not repeatable or waited > endpoint.patience:
                 raise error
             endpoint.reached = True
-        self._failing_since, self.waiting = self._failing_since or now, True
+        self._failing_since = self._failing_since or now
+        self.waiting = True
         # A named server that has never answered is more likely a wrong URL than a restart.
         patience = endpoint.patience if endpoint.reached or endpoint.local else min(endpoint.patience, 2)
         if not repeatable or now - self._failing_since > patience:

@@ -22,12 +22,13 @@ _NOT_FAILURES = (0, -signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SI
 
 class LocalServer:
     def __init__(self, environ: Mapping[str, str]) -> None:
-        self.settings, self._environ = load_settings(environ), environ
+        self.settings = load_settings(environ)
+        self._environ = environ
         # What the server died of, if it went while we were waiting on it and said why.
         self.crash: Problem | None = None
 
     def holder(self) -> str | None:
-        """The pid of the server that holds the lock. A pid alone could be a stranger's by now."""
+        """Return the pid of the server that holds the lock. A pid alone could be a stranger's by now."""
         incarnation = self.incarnation()
         return incarnation and incarnation.partition(" ")[0]
 
@@ -35,13 +36,14 @@ class LocalServer:
         return self.settings.server_incarnation()
 
     def running(self) -> ServerAddress | None:
-        holder, address = self.holder(), self.settings.last_server()
+        holder = self.holder()
+        address = self.settings.last_server()
         return address if address and str(address.pid) == holder else None
 
     def ensure(self, *, after_stop: bool = True) -> ServerAddress:
         if address := self.running():
             return address
-        with self._starting():
+        with self._hold_start_lock():
             if not after_stop and self.holder() is None and self.settings.stop_marker.exists():
                 raise TurnkeeperError.of(
                     "server_stopped", "Someone ran `turnkeeper stop`, or pressed Ctrl-C."
@@ -50,8 +52,8 @@ class LocalServer:
             return self._start()
 
     @contextmanager
-    def _starting(self) -> Iterator[None]:
-        """Of ten commands that race, one starts the server and the rest wait."""
+    def _hold_start_lock(self) -> Iterator[None]:
+        """Hold the start lock. Of ten commands that race, one starts the server and the rest wait."""
         try:
             self.settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = (self.settings.home / "start.lock").open("w")
@@ -66,14 +68,15 @@ class LocalServer:
     def _start(self) -> ServerAddress:
         import subprocess
 
-        child, deadline = None, time.monotonic() + START_PATIENCE
+        child = None
+        deadline = time.monotonic() + START_PATIENCE
         logged_before = self._log_size()
         while (address := self.running()) is None:
             # One that was killed as it started is started again; one that gave up has said why.
             status = child.poll() if child else 0
-            if self.holder() is None and status is not None and not self._restarting():
+            if self.holder() is None and status is not None and not self._is_restarting():
                 if status not in _NOT_FAILURES:
-                    raise self._failure(status, logged_before)
+                    raise self._explain_failure(status, logged_before)
                 with open(self._log_descriptor(), "ab") as log:
                     logged_before = self._log_size()
                     child = subprocess.Popen(
@@ -87,15 +90,15 @@ class LocalServer:
                         start_new_session=True,
                     )
             if time.monotonic() > deadline:
-                raise self._failure(status or None, logged_before)
+                raise self._explain_failure(status or None, logged_before)
             time.sleep(0.01)
         if child:
             # It outlives us on purpose; without this, Python warns that it is still running.
             child.returncode = 0
         return address
 
-    def _restarting(self) -> bool:
-        """Whether `turnkeeper serve` has let go of the lock only to start again."""
+    def _is_restarting(self) -> bool:
+        """Return whether `turnkeeper serve` has let go of the lock only to start again."""
         lock = self.settings.server_lock
         if not lock.exists() or abs(time.time() - lock.stat().st_mtime) > RESTART_PATIENCE:
             return False
@@ -118,7 +121,7 @@ class LocalServer:
             log.seek(after)
             return b"".join(log.read().splitlines()[-1:])
 
-    def _failure(self, status: int | None, logged_before: int) -> TurnkeeperError:
+    def _explain_failure(self, status: int | None, logged_before: int) -> TurnkeeperError:
         """Explain a start that failed, by what that server itself logged."""
         last = self._read_last_line(logged_before)
         if said := _decode_problem(last):
@@ -132,7 +135,9 @@ class LocalServer:
         else:
             event = f"exited with status {status} as it started"
         detail = f"The server {event}. {last.decode(errors='replace')}".strip()
-        return TurnkeeperError.of("server_failed", detail, hint=f"Its log is {self.settings.server_log}.")
+        return TurnkeeperError.of(
+            "server_failed", detail, hint=f"The server's log is {self.settings.server_log}."
+        )
 
 
 def _decode_problem(line: bytes) -> Problem | None:

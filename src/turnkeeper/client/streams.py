@@ -13,7 +13,9 @@ _decode = msgspec.json.Decoder(Event).decode
 
 class Stream:
     def __init__(self, *segments: str, after: int, follow: bool, turn_id: str | None = None) -> None:
-        self._segments, self._follow, self._turn_id = segments, follow, turn_id
+        self._segments = segments
+        self._follow = follow
+        self._turn_id = turn_id
         self._after = after
         self._unfinished: list[bytes] = []
         self.done = False
@@ -23,7 +25,7 @@ class Stream:
         return cls("sessions", turn.session_id, "events", after=turn.seq - 1, follow=True, turn_id=turn.id)
 
     def reopen(self) -> str:
-        """The target that continues after the last whole event."""
+        """Return the target that continues after the last whole event."""
         self._unfinished = []
         return route(*self._segments, after=self._after, follow=None if self._follow else "false")
 
@@ -37,14 +39,15 @@ class Stream:
         for message in messages:
             if message.startswith(b"id: ") and not self.done:
                 cursor, _, data = message[4:].partition(b"\ndata: ")
-                self._after, event = int(cursor), _decode(data)
+                self._after = int(cursor)
+                event = _decode(data)
                 if self._turn_id in (None, event.turn_id):
                     events.append((self._after, event))
                     self.done = self._turn_id is not None and event.type == "turn.ended"
         return events
 
     def ended(self) -> None:
-        """The server closed the stream in good order: for good, or because it is leaving."""
+        """Note that the server closed the stream in good order: for good, or because it is leaving."""
         if self._follow and not self.done:
             raise ConnectionResetError("the server ended the stream")
         self.done = True

@@ -1,4 +1,4 @@
-"""A cluster's shelf. A session's files rest in the database, and any machine's folder is only a copy."""
+"""A cluster's clone store. A session's files are in the database; any machine's folder is only a copy."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ from turnkeeper import clock
 from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.api.sessions import Source
 from turnkeeper.cluster import copies
-from turnkeeper.cluster.snapshots import Manifest, SnapshotStore, Version, version
+from turnkeeper.cluster.snapshots import Manifest, SnapshotStore, Version, read_version
 from turnkeeper.files import remove_tree, write_private
 from turnkeeper.journal.state import State
 from turnkeeper.redaction import Redactor
@@ -51,21 +51,21 @@ class _Copy(Struct, frozen=True):
         return Version(self.moves, self.manifest.number)
 
 
-def _label(folder: Path) -> Path:
+def _metadata_file(folder: Path) -> Path:
     return folder / "copy.json"
 
 
-def _read(folder: Path) -> _Copy | None:
+def _read_metadata(folder: Path) -> _Copy | None:
     try:
-        copy = msgspec.json.decode(_label(folder).read_bytes(), type=_Copy)
+        copy = msgspec.json.decode(_metadata_file(folder).read_bytes(), type=_Copy)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
     return copy if copy.boot_id == clock.read_boot_id() else None
 
 
-def _write(folder: Path, copy: _Copy) -> None:
+def _write_metadata(folder: Path, copy: _Copy) -> None:
     write_private(
-        _label(folder),
+        _metadata_file(folder),
         msgspec.json.encode(msgspec.structs.replace(copy, boot_id=clock.read_boot_id())),
         durable=False,
     )
@@ -74,12 +74,13 @@ def _write(folder: Path, copy: _Copy) -> None:
 class SharedCloneStore(CloneStore):
     def __init__(self, settings: Settings, database: Database, saves: SnapshotStore) -> None:
         super().__init__(settings)
-        self._database, self.saves = database, saves
+        self._database = database
+        self.saves = saves
 
     @asynccontextmanager
     async def saving(self, source: Source | None, state: State, redactor: Redactor) -> AsyncIterator[Save]:
         folder = self.settings.session_folder(state.session_id)
-        copy = source and _read(folder)
+        copy = source and _read_metadata(folder)
         if source and not copy and state.turn and state.turn.sent:
             detail = "The machine went down before the turn's files were saved, so they cannot be trusted."
             raise TurnkeeperError.of("save_failed", detail)
@@ -97,18 +98,18 @@ class SharedCloneStore(CloneStore):
             yield Save(
                 partial(self.saves.store, session_id=state.session_id, parcel=parcel), parcel.newly_left_out
             )
-        _write(folder, _Copy(copy.moves, parcel.manifest))
+        _write_metadata(folder, _Copy(copy.moves, parcel.manifest))
 
     def duplicate(self, session_id: str, fork_id: str) -> None:
         super().duplicate(session_id, fork_id)
-        _write(self.settings.session_folder(fork_id), _Copy())
+        _write_metadata(self.settings.session_folder(fork_id), _Copy())
 
     def begin(self, clone: Clone, commits: Sequence[str]) -> None:
         super().begin(clone, commits)
-        _write(clone.folder, _Copy())
+        _write_metadata(clone.folder, _Copy())
 
     async def has_files(self, session: StoredSession) -> bool:
-        latest = await self._database.read(partial(version, session_id=session.id))
+        latest = await self._database.read(partial(read_version, session_id=session.id))
         return bool(latest and latest.saves)
 
     async def list_left_out(self, session: StoredSession) -> list[str]:
@@ -130,19 +131,21 @@ class SharedCloneStore(CloneStore):
         if lock.locked() or in_use(folder.name):
             return
         async with lock:
-            copy = _read(folder)
-            latest = await self._database.read(partial(version, session_id=folder.name))
+            copy = _read_metadata(folder)
+            latest = await self._database.read(partial(read_version, session_id=folder.name))
             wanted = copy and latest and latest.moves == copy.moves
-            if not (wanted and time.time() - _label(folder).stat().st_mtime < UNUSED_SECONDS):
+            if not (wanted and time.time() - _metadata_file(folder).stat().st_mtime < UNUSED_SECONDS):
                 await in_thread(_discard, folder)
 
     async def _fetch(self, clone: Clone, changing: bool) -> bool:
-        copy, anew = _read(clone.folder), False
-        latest = await self._database.read(partial(version, session_id=clone.session_id))
+        copy = _read_metadata(clone.folder)
+        anew = False
+        latest = await self._database.read(partial(read_version, session_id=clone.session_id))
         if latest is None:
             raise session_not_found(clone.session_id)
         if copy is None or copy.spoiled or copy.moves != latest.moves:
-            copy, anew = await self._rebuild(clone), True
+            copy = await self._rebuild(clone)
+            anew = True
         elif copy.version != latest:
             try:
                 copy = await self._catch_up(clone, copy)
@@ -150,9 +153,10 @@ class SharedCloneStore(CloneStore):
                 raise
             except TurnkeeperError as error:
                 log.warning("the copy is made anew: %s", error, extra={"session_id": clone.session_id})
-                copy, anew = await self._rebuild(clone), True
+                copy = await self._rebuild(clone)
+                anew = True
         if changing:
-            _write(clone.folder, msgspec.structs.replace(copy, spoiled=True))
+            _write_metadata(clone.folder, msgspec.structs.replace(copy, spoiled=True))
         return anew
 
     async def _rebuild(self, clone: Clone) -> _Copy:
@@ -164,23 +168,23 @@ class SharedCloneStore(CloneStore):
         def download(connection: Connection) -> _Copy:
             # A save that commits meanwhile drops pieces that this one needs.
             connection = connection.execution_options(isolation_level="SERIALIZABLE")
-            found = version(connection, clone.session_id)
+            found = read_version(connection, clone.session_id)
             latest = self.saves.manifest(connection, clone.session_id)
-            for span in copies.missing(held.manifest, latest, scratch):
+            for span in copies.list_missing_spans(held.manifest, latest, scratch):
                 self.saves.download(connection, clone.session_id, span)
             return _Copy(found.moves if found else 0, latest)
 
         async with _scratch(clone.folder) as scratch:
             copy = await self._database.read(download)
-            _label(clone.folder).unlink(missing_ok=True)
+            _metadata_file(clone.folder).unlink(missing_ok=True)
             limit = self.settings.max_untracked_bytes
             await in_thread(copies.catch_up, clone, held.manifest, copy.manifest, scratch, limit)
-        _write(clone.folder, copy)
+        _write_metadata(clone.folder, copy)
         return copy
 
 
 def _discard(folder: Path) -> None:
-    _label(folder).unlink(missing_ok=True)
+    _metadata_file(folder).unlink(missing_ok=True)
     remove_tree(folder)
 
 

@@ -51,7 +51,7 @@ def _pack_name(number: int) -> str:
     return f"packs/{number}"
 
 
-def _too_large(root: Path, path: str) -> bool:
+def _is_too_large(root: Path, path: str) -> bool:
     found = lstat_at(root, path.rstrip("/"))
     return found is not None and found.st_size > MAX_FILE_BYTES
 
@@ -86,8 +86,10 @@ def pack(
     remote_tags: Mapping[str, str],
     scratch: Path,
 ) -> SnapshotDelta:
-    blobs, known = Blobs(scratch / "blobs"), [clone.source.commit]
-    found = capture(clone.workspace, blobs, known=known, after=last.tree, exclude=_too_large, steady=False)
+    """Collect what has changed in a clone since its last save."""
+    blobs = Blobs(scratch / "blobs")
+    known = [clone.source.commit]
+    found = capture(clone.workspace, blobs, known=known, after=last.tree, exclude=_is_too_large, steady=False)
     left_out = _find_left_out(clone, found, remote_tags, scratch)
     manifest = msgspec.structs.replace(
         last,
@@ -99,7 +101,8 @@ def pack(
         left_out=list(left_out),
     )
     parcel = SnapshotDelta(manifest, {path: left_out[path] for path in left_out.keys() - set(last.left_out)})
-    had, has = _blobs(last.tree), _blobs(found.state)
+    had = _blobs(last.tree)
+    has = _blobs(found.state)
     parcel.spans += [Span(name, scratch / name) for name in has - had]
     parcel.dropped += had - has
     _pack_checkpoints(clone, parcel, scratch)
@@ -112,7 +115,8 @@ def pack(
 
 
 def _pack_checkpoints(clone: Clone, parcel: SnapshotDelta, scratch: Path) -> None:
-    store, last = Checkpoints(clone.folder), parcel.manifest
+    store = Checkpoints(clone.folder)
+    last = parcel.manifest
     if not store.exists or (head := store.head()) == last.checkpoint:
         return
     # Every copy has the files that were cloned.
@@ -143,23 +147,23 @@ def _pack_log(
     parcel.manifest.logs[name] = Log(size, head)
 
 
-def missing(held: Manifest, latest: Manifest, scratch: Path) -> Iterator[Span]:
-    """What a copy of `held` must fetch into `scratch` before `catch_up`."""
+def list_missing_spans(held: Manifest, latest: Manifest, scratch: Path) -> Iterator[Span]:
+    """Return what a copy of `held` must fetch into `scratch` before `catch_up`."""
     names = [*_blobs(latest.tree), *map(_pack_name, range(held.packs, latest.packs))]
     yield from (Span(name, scratch / name) for name in names)
     for name, log in latest.logs.items():
         if log != held.logs.get(name):
-            yield Span(name, scratch / name, _kept(held.logs.get(name), log))
+            yield Span(name, scratch / name, _count_reusable_bytes(held.logs.get(name), log))
 
 
-def _kept(held: Log | None, latest: Log) -> int:
+def _count_reusable_bytes(held: Log | None, latest: Log) -> int:
     return held.size if held and held.head == latest.head and held.size <= latest.size else 0
 
 
 def catch_up(clone: Clone, held: Manifest, latest: Manifest, scratch: Path, max_untracked_bytes: int) -> None:
-    """Ignored files stay where they are."""
+    """Bring a copy up to the latest save. Ignored files stay where they are."""
     if held.tree:
-        _wind_back(clone, held.tree)
+        _reset_work_tree(clone, held.tree)
     store = Checkpoints(clone.folder)
     if not store.exists:
         repository = open_clone(clone.workspace)
@@ -175,21 +179,24 @@ def catch_up(clone: Clone, held: Manifest, latest: Manifest, scratch: Path, max_
         restore(latest.tree, Blobs(scratch / "blobs"), clone.workspace)
     for name, log in latest.logs.items():
         if log != held.logs.get(name):
-            _extend(clone.folder / name, _kept(held.logs.get(name), log), scratch / name)
+            _extend(clone.folder / name, _count_reusable_bytes(held.logs.get(name), log), scratch / name)
 
 
 def _git(clone: Clone) -> Git:
     return Git(clone.workspace, clone.workspace / ".git")
 
 
-def _wind_back(clone: Clone, tree: TreeState) -> None:
+def _reset_work_tree(clone: Clone, tree: TreeState) -> None:
     for file in tree.files:
         remove_file(clone.workspace, file.path)
     _git(clone).run("reset", "--quiet", "--hard")
 
 
 def _detach(clone: Clone, tree: TreeState) -> None:
-    """`restore` guards the commits of a branch that it would move. Here, none is worth more than the save."""
+    """Detach HEAD, and delete the saved branch.
+
+    `restore` guards the commits of a branch that it would move. Here, none is worth more than the save.
+    """
     git = _git(clone)
     git.run("checkout", "--quiet", "--detach", clone.source.commit)
     if tree.history and tree.history.branch:

@@ -14,8 +14,11 @@ from turnkeeper.settings import Settings
 DRAIN_SIGNAL = signal.SIGUSR1
 
 
-def worker_id(settings: Settings) -> str:
-    """It names a PostgreSQL channel and connection too, so it is short and plain."""
+def load_worker_id(settings: Settings) -> str:
+    """Return this worker's id, making one on first use.
+
+    It names a PostgreSQL channel and connection too, so it is short and plain.
+    """
     path = settings.home / "worker.id"
     if not path.exists():
         machine = re.sub(r"[^a-z0-9]+", "-", socket.gethostname().partition(".")[0].lower())[:40]
@@ -23,14 +26,15 @@ def worker_id(settings: Settings) -> str:
     return path.read_text()
 
 
-def announce(settings: Settings) -> None:
-    """Only once the signals are handled."""
+def write_pid_file(settings: Settings) -> None:
+    """Write the pid that `drain` signals. Call it only once the signals are handled."""
     write_private(settings.home / "worker.pid", str(os.getpid()).encode(), durable=False)
 
 
 def drain(settings: Settings) -> bool:
     """Have this data folder's worker finish its turns and leave. False if none is running."""
-    folder, pid_file = LocalServer(os.environ), settings.home / "worker.pid"
+    folder = LocalServer(os.environ)
+    pid_file = settings.home / "worker.pid"
     running = folder.incarnation()
     # The lock could be a server's, which the signal would kill.
     if not (running and pid_file.exists() and folder.holder() == (pid := pid_file.read_text())):

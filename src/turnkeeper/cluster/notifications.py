@@ -45,22 +45,22 @@ _NOTIFY = Prepared(
 )
 
 
-def _carrying(commit: Commit) -> str:
-    """For readers, which need no records."""
+def _encode_commit(commit: Commit) -> str:
+    """Encode a commit for readers, which need no records."""
     parts = (msgspec.json.encode(commit.state), b"", commit.lines)
     if sum(map(len, parts)) > MAX_CARRIED_BYTES:
         return commit.state.session_id
     return " ".join([commit.state.session_id, "", *(b64encode(part).decode() for part in parts)])
 
 
-def _carried(parts: list[str]) -> Commit:
+def _decode_commit(parts: list[str]) -> Commit:
     state, records, lines = map(b64decode, parts)
     last_record = records and zstandard.decompress(records).rpartition(b"\n")[2]
     return Commit(decode_state(state), decode_events(lines), lines, last_record, notable=[])
 
 
 class Announcer:
-    """A worker's. What a crash keeps it from sending, the servers' slow poll finds."""
+    """Sends a worker's notifications. The servers' slow poll finds what a crash keeps it from sending."""
 
     def __init__(self, storage: Storage) -> None:
         self._database = storage.database
@@ -87,12 +87,16 @@ class Announcer:
         return waiting and any(event.type in _FIRST_TOKENS for event in commit.events)
 
     def _send_first_token(self, connection: Connection, commit: Commit) -> None:
-        """Every server gets what is carried, so a whole stream would cost too much."""
+        """Send a commit itself only if it has a turn's first token.
+
+        Every server gets what is carried, so a whole stream would cost too much.
+        """
         if self._has_first_token(commit):
-            _NOTIFY.run(connection, payloads=[_carrying(commit)])
+            _NOTIFY.run(connection, payloads=[_encode_commit(commit)])
 
     def _note(self, commit: Commit) -> None:
-        session_id, sent_already = commit.state.session_id, self._has_first_token(commit)
+        session_id = commit.state.session_id
+        sent_already = self._has_first_token(commit)
         if sent_already or commit.state.turn is None:
             self._before_first_token.discard(session_id)
         # During a turn, nothing on a server waits for anything but events.
@@ -108,12 +112,14 @@ class Announcer:
 def _deliver(changes: JournalWatchers, payload: str, own_name: str) -> None:
     topic, _, rest = payload.partition(" ")
     sender, *parts = rest.split(" ")
-    if sender != own_name and changes.watched(topic):
-        changes.poke(topic, _carried(parts) if parts else None)
+    if sender != own_name and changes.is_watched(topic):
+        changes.poke(topic, _decode_commit(parts) if parts else None)
 
 
 async def relay(storage: Storage, channel: str) -> NoReturn:
-    changes, address = storage.journal.changes, connection_parameters(storage.database.engine)
+    """Pass other processes' notifications on to this one's watchers."""
+    changes = storage.journal.changes
+    address = connection_parameters(storage.database.engine)
     heard = True
     while True:
         try:
@@ -122,7 +128,7 @@ async def relay(storage: Storage, channel: str) -> NoReturn:
                 while True:
                     # Repeated, it shows a dead connection. The slow poll makes up for what that missed.
                     await connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(channel)))
-                    changes.poke_all()
+                    changes.wake_all_watchers()
                     async for notice in connection.notifies(timeout=storage.settings.heartbeat):
                         _deliver(changes, notice.payload, address["application_name"])
         except psycopg.Error as error:

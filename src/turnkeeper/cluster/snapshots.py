@@ -32,7 +32,7 @@ class Log(Struct, frozen=True):
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
-    """The defaults describe a session that has not been saved yet."""
+    """What a save holds. The defaults describe a session that has not been saved yet."""
 
     format: int = FORMAT
     number: int = 0
@@ -83,7 +83,7 @@ _PIECES_FROM = (
 )
 
 
-def version(connection: Connection, session_id: str) -> Version | None:
+def read_version(connection: Connection, session_id: str) -> Version | None:
     row = connection.execute(_VERSION, {"key": session_id}).first()
     return None if row is None else Version(row.moves, row.number or 0)
 
@@ -96,7 +96,7 @@ class SnapshotStore:
         box = connection.scalar(select(saves.c.manifest).where(saves.c.session_id == session_id))
         if box is None:
             return Manifest()
-        manifest = msgspec.json.decode(self._unpacked(box, session_id), type=Manifest)
+        manifest = msgspec.json.decode(self._unpack(box, session_id), type=Manifest)
         if manifest.format > FORMAT:
             raise TurnkeeperError.of(
                 "save_failed", "A newer Turnkeeper saved the session.", hint="Upgrade this one."
@@ -104,8 +104,9 @@ class SnapshotStore:
         return manifest
 
     def store(self, connection: Connection, session_id: str, parcel: SnapshotDelta) -> None:
-        """Under the session's row lock."""
-        manifest, last = parcel.manifest, version(connection, session_id)
+        """Write a save. The caller holds the session's row lock."""
+        manifest = parcel.manifest
+        last = read_version(connection, session_id)
         if last is None or last.saves != manifest.number - 1:
             raise TurnkeeperError.of("save_failed", "The session was saved from another machine meanwhile.")
         if parcel.dropped:
@@ -116,7 +117,7 @@ class SnapshotStore:
         rows = (row for span in parcel.spans for row in self._pieces(session_id, span))
         while some := list(islice(rows, PIECES_PER_TRIP)):
             connection.execute(insert(pieces), some)
-        row = {"number": manifest.number, "manifest": self._packed(msgspec.json.encode(manifest), session_id)}
+        row = {"number": manifest.number, "manifest": self._pack(msgspec.json.encode(manifest), session_id)}
         if manifest.number == 1:
             connection.execute(insert(saves), {**row, "session_id": session_id})
         else:
@@ -124,23 +125,24 @@ class SnapshotStore:
 
     def download(self, connection: Connection, session_id: str, span: Span) -> None:
         span.path.parent.mkdir(parents=True, exist_ok=True)
-        stream, more = {"key": session_id, "stream": span.name}, True
+        stream = {"key": session_id, "stream": span.name}
+        more = True
         with span.path.open("wb") as file:
             while more:
                 rows = connection.execute(_PIECES_FROM, {**stream, "offset": span.start + file.tell()}).all()
-                file.writelines(self._unpacked(box, session_id, span.name, start) for start, box in rows)
+                file.writelines(self._unpack(box, session_id, span.name, start) for start, box in rows)
                 more = len(rows) == PIECES_PER_TRIP
 
     def _pieces(self, session_id: str, span: Span) -> Iterator[dict[str, object]]:
         start = span.start
         with span.path.open("rb") as file:
             while piece := file.read(PIECE_BYTES):
-                box = self._packed(piece, session_id, span.name, start)
+                box = self._pack(piece, session_id, span.name, start)
                 yield {"session_id": session_id, "name": span.name, "start": start, "data": box}
                 start += len(piece)
 
-    def _packed(self, data: bytes, *label: object) -> bytes:
+    def _pack(self, data: bytes, *label: object) -> bytes:
         return self._cipher.seal(zstandard.compress(data, 1), *label)
 
-    def _unpacked(self, box: bytes, *label: object) -> bytes:
+    def _unpack(self, box: bytes, *label: object) -> bytes:
         return zstandard.decompress(self._cipher.open(box, *label))

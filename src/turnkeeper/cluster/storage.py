@@ -21,7 +21,10 @@ class _SharedSecretStore(SecretStore):
         self._remembered: dict[tuple[str, str], Options] = {}
 
     async def _get_options(self, session_id: str, key: str) -> Options | None:
-        """Remember them, which takes a round trip off every turn. A key's value never changes."""
+        """Read options through a cache, which takes a round trip off every turn.
+
+        A key's value never changes.
+        """
         options = self._remembered.pop((session_id, key), None) or await super()._get_options(session_id, key)
         if options:
             self._remembered[session_id, key] = options
@@ -31,7 +34,7 @@ class _SharedSecretStore(SecretStore):
 
 
 def share_storage(storage: Storage) -> tuple[Storage, SharedCloneStore]:
-    """With the vault, the shelf and the trash moved into the database."""
+    """Return the storage with its vault, clones and trash moved into the database."""
     cipher = Cipher.of(storage.settings)
     require_keys(storage.database, cipher)
     clones = SharedCloneStore(storage.settings, storage.database, SnapshotStore(cipher))

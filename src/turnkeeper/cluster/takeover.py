@@ -24,7 +24,10 @@ _TURN_LOST = (
 async def take_over(
     storage: Storage, saves: SnapshotStore, session_id: str, worker: str, asked_at: float
 ) -> bool:
-    """False if Temporal has asked another worker since `asked_at`, as it has when this one was frozen."""
+    """Make the session this worker's.
+
+    False if Temporal has asked another worker since `asked_at`, as it has when this one was frozen.
+    """
     running = (await storage.journal.state(session_id)).turn
     said = (
         {running.id: await partial_text(storage, session_id, running.id, running.queued.seq)}
@@ -47,7 +50,7 @@ async def take_over(
         connection.execute(place.values(epoch=sessions.c.epoch + 1, moves=sessions.c.moves + 1))
         if last is None:
             return True
-        decisions = aftermath(state, saves.manifest(connection, session_id), said, last, worker)
+        decisions = decide_takeover(state, saves.manifest(connection, session_id), said, last, worker)
         return commit(connection, state, list(map(to_record, decisions)), time.time())
 
     done = await storage.database.write(job)
@@ -56,10 +59,13 @@ async def take_over(
     return bool(done)
 
 
-def aftermath(
+def decide_takeover(
     state: State, saved: Manifest, said: dict[str, str | None], last: str, worker: str
 ) -> list[d.Decision]:
-    """The other machine's Codex is only written off: its pid means nothing here."""
+    """Return the decisions that close what the last worker left.
+
+    The other machine's Codex is only written off: its pid means nothing here.
+    """
     decisions: list[d.Decision] = []
     # Even a turn that Codex finished: its files and its rollout were not saved.
     lost = state.turn if state.turn and state.turn.sent else None
@@ -78,7 +84,7 @@ def aftermath(
             f"The worker {cause}. The session goes on from its last ended turn, on {worker}, "
             "without its ignored files.",
             turn_id=state.current_turn_id,
-            tell=RESTORED + _TURN_LOST * bool(lost),
+            tell=RESTORED + _TURN_LOST if lost else RESTORED,
             worker=worker,
             last_worker=last,
         )

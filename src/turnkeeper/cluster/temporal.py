@@ -9,7 +9,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.cluster.workflow import SHARED_QUEUE, Plan, SessionWorkflow, patience
+from turnkeeper.cluster.workflow import SHARED_QUEUE, Plan, SessionWorkflow, grace_period
 from turnkeeper.settings import Settings
 
 RPC_SECONDS = 3
@@ -18,7 +18,10 @@ FAULTS = (RPCError, RuntimeError)
 
 
 async def connect(settings: Settings, *, lazy: bool = False) -> Client:
-    """The namespace, TLS and an API key come from Temporal's own `TEMPORAL_*` variables."""
+    """Connect to Temporal.
+
+    The namespace, TLS and an API key come from Temporal's own `TEMPORAL_*` variables.
+    """
     config = ClientConfig.load_client_connect_config(disable_file=True)
     config["target_host"] = settings.temporal or ""
     return await Client.connect(**config, lazy=lazy)
@@ -36,7 +39,7 @@ async def wake(client: Client, plan: Plan) -> None:
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 task_queue=SHARED_QUEUE,
                 # A frozen worker's open poll can take a step of the workflow too.
-                task_timeout=patience(plan.failover_after),
+                task_timeout=grace_period(plan.failover_after),
                 start_signal=SessionWorkflow.wake.__name__ if plan.asleep else None,
                 rpc_timeout=timedelta(seconds=RPC_SECONDS),
             )

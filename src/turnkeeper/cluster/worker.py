@@ -25,7 +25,7 @@ from turnkeeper.server.child_reaper import end_children
 from turnkeeper.server.logs import configure_logging
 from turnkeeper.server.metrics import Metrics
 from turnkeeper.server.notifier import Notifier
-from turnkeeper.server.serve import HOSTS_SECONDS, allow_many_files, tune_interpreter
+from turnkeeper.server.serve import HOSTS_SECONDS, raise_open_file_limit, tune_interpreter
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.executor import join_threads
 
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 RECONNECT_SECONDS = 1
 # For the last activities to report. If Temporal is down, their heartbeats lapse instead.
-FAREWELL_SECONDS = 5
+SHUTDOWN_SECONDS = 5
 # `volunteer` limits a worker's sessions; Temporal's own limit must never be the one that is met.
 MAX_ACTIVITIES = 100_000
 
@@ -42,8 +42,8 @@ Ending = Callable[[], Awaitable[None]]
 
 def work(settings: Settings, metrics_port: int | None = None) -> None:
     with lock_data_folder(settings, background=False):
-        allow_many_files()
-        worker = identity.worker_id(settings)
+        raise_open_file_limit()
+        worker = identity.load_worker_id(settings)
         with open_storage(settings, worker) as local:
             storage, clones = share_storage(local)
             configure_logging(storage.secret_store.redactor(Options()))
@@ -65,10 +65,12 @@ def _observe(storage: Storage, port: int | None) -> None:
 
 
 async def _work(storage: Storage, clones: SharedCloneStore, worker: str) -> None:
-    settings, done = storage.settings, asyncio.Event()
+    settings = storage.settings
+    done = asyncio.Event()
     async with asyncio.TaskGroup() as tasks:
         hosts = WorkerHosts(storage, tasks, worker, clones.saves)
-        endings, announcer = _endings_by_signal(hosts), Announcer(storage)
+        endings = _handle_signals(hosts)
+        announcer = Announcer(storage)
         chores = [
             hosts.spares.keep_filled(),
             hosts.watch_database(),
@@ -82,19 +84,19 @@ async def _work(storage: Storage, clones: SharedCloneStore, worker: str) -> None
         await hosts.recover()
         polling = tasks.create_task(_poll(settings, hosts, worker, done))
         tune_interpreter()
-        identity.announce(settings)
+        identity.write_pid_file(settings)
         log.info("working as %s", worker)
 
         await _end(endings, tasks)
         end_children()
         await announcer.flush()
         done.set()
-        await asyncio.wait([polling], timeout=FAREWELL_SECONDS)
+        await asyncio.wait([polling], timeout=SHUTDOWN_SECONDS)
         for task in (polling, *running):
             task.cancel()
 
 
-def _endings_by_signal(hosts: WorkerHosts) -> asyncio.Queue[Ending]:
+def _handle_signals(hosts: WorkerHosts) -> asyncio.Queue[Ending]:
     endings: asyncio.Queue[Ending] = asyncio.Queue()
     loop = asyncio.get_running_loop()
 
@@ -110,7 +112,10 @@ def _endings_by_signal(hosts: WorkerHosts) -> asyncio.Queue[Ending]:
 
 
 async def _end(endings: asyncio.Queue[Ending], tasks: asyncio.TaskGroup) -> None:
-    """A later signal takes over from an earlier one, so that a long drain can be cut short."""
+    """Wait for a signal, and shut down as it asks.
+
+    A later signal takes over from an earlier one, so that a long drain can be cut short.
+    """
 
     async def run(ending: Ending) -> None:
         log.info("exiting: %s", ending.__name__)
@@ -118,7 +123,8 @@ async def _end(endings: asyncio.Queue[Ending], tasks: asyncio.TaskGroup) -> None
 
     ending = await endings.get()
     while True:
-        current, later = tasks.create_task(run(ending)), tasks.create_task(endings.get())
+        current = tasks.create_task(run(ending))
+        later = tasks.create_task(endings.get())
         await asyncio.wait([current, later], return_when=asyncio.FIRST_COMPLETED)
         current.cancel()
         if later.cancel():
@@ -127,10 +133,10 @@ async def _end(endings: asyncio.Queue[Ending], tasks: asyncio.TaskGroup) -> None
 
 
 async def _poll(settings: Settings, hosts: WorkerHosts, worker: str, done: asyncio.Event) -> None:
-    """Once connected, the SDK rides out outages by itself."""
+    """Take tasks from Temporal until `done`. Once connected, the SDK rides out outages by itself."""
     while not done.is_set():
         try:
-            common, own = _pollers(await temporal.connect(settings), settings, hosts, worker)
+            common, own = _make_pollers(await temporal.connect(settings), settings, hosts, worker)
             async with own, common:
                 await done.wait()
         except temporal.FAULTS as error:
@@ -138,7 +144,9 @@ async def _poll(settings: Settings, hosts: WorkerHosts, worker: str, done: async
             await asyncio.sleep(RECONNECT_SECONDS)
 
 
-def _pollers(client: Client, settings: Settings, hosts: WorkerHosts, worker: str) -> tuple[Worker, Worker]:
+def _make_pollers(
+    client: Client, settings: Settings, hosts: WorkerHosts, worker: str
+) -> tuple[Worker, Worker]:
     # Each open poll of a frozen worker can delay one task, so there are few.
     few = PollerBehaviorSimpleMaximum(1)
     common = Worker(
@@ -161,6 +169,6 @@ def _pollers(client: Client, settings: Settings, hosts: WorkerHosts, worker: str
         activities=[hosts.volunteer, hosts.reach_database, hosts.host],
         max_concurrent_activities=MAX_ACTIVITIES,
         max_heartbeat_throttle_interval=timedelta(seconds=settings.failover_after / 4),
-        graceful_shutdown_timeout=timedelta(seconds=FAREWELL_SECONDS / 2),
+        graceful_shutdown_timeout=timedelta(seconds=SHUTDOWN_SECONDS / 2),
     )
     return common, own

@@ -13,7 +13,9 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 SHARED_QUEUE = "turnkeeper"
-VOLUNTEER, HOST, REACH_DATABASE = "volunteer", "host", "reach_database"
+VOLUNTEER = "volunteer"
+HOST = "host"
+REACH_DATABASE = "reach_database"
 
 # A frozen worker's open polls still take tasks. So a worker is first found by a task that must be
 # answered at once, and only then given the one whose timeout is long.
@@ -41,8 +43,8 @@ def queue_of(worker: str) -> str:
     return f"{SHARED_QUEUE}/{worker}"
 
 
-def patience(failover_after: float) -> timedelta:
-    """How long a worker that seems lost gets to show that it was Temporal, or the network."""
+def grace_period(failover_after: float) -> timedelta:
+    """Return how long a worker that seems lost gets to show that it was Temporal, or the network."""
     return max(timedelta(seconds=failover_after / 3), PROMPTLY)
 
 
@@ -53,28 +55,32 @@ class SessionWorkflow:
 
     @workflow.signal
     def wake(self) -> None:
-        """A turn was queued, perhaps just after the host found nothing to do."""
+        """Note that a turn was queued, perhaps just after the host found nothing to do."""
         self._woken = True
 
     @workflow.run
     async def run(self, plan: Plan) -> None:
-        worker, wait = plan.last_worker, PROMPTLY if plan.asleep else patience(plan.failover_after)
+        worker = plan.last_worker
+        wait = PROMPTLY if plan.asleep else grace_period(plan.failover_after)
         while not workflow.info().is_continue_as_new_suggested():
             worker = await _find_worker(plan.session_id, worker, wait)
             self._woken = False
             parting = await _host(plan, worker)
             if parting == "asleep" and not self._woken:
                 return
-            wait = patience(plan.failover_after)
+            wait = grace_period(plan.failover_after)
             if parting == "kept":
                 wait = max(wait, timedelta(seconds=plan.failover_after))
-            elif parting == "released" or (parting == "cut_off" and await _alone_cut_off(worker, wait)):
+            elif parting == "released" or (parting == "cut_off" and await _is_only_one_cut_off(worker, wait)):
                 worker = None
         workflow.continue_as_new(Plan(plan.session_id, worker, plan.failover_after))
 
 
 async def _ask(activity: str, queue: str, limit: timedelta | None, *arguments: str) -> str:
-    """The worker that agreed. A refusal is asked again, perhaps of another worker, until the limit."""
+    """Ask workers until one agrees.
+
+    A refusal is asked again, perhaps of another worker, until the limit.
+    """
     worker: str = await workflow.execute_activity(
         activity,
         args=arguments,
@@ -93,8 +99,11 @@ async def _find_worker(session_id: str, preferred: str | None, wait: timedelta) 
     return await _ask(VOLUNTEER, SHARED_QUEUE, None, session_id)
 
 
-async def _alone_cut_off(worker: str, wait: timedelta) -> bool:
-    """The wait begins only once some worker reaches the database, so that its outage moves no session."""
+async def _is_only_one_cut_off(worker: str, wait: timedelta) -> bool:
+    """Return whether only this worker has lost the database.
+
+    The wait begins only once some worker reaches the database, so that its outage moves no session.
+    """
     await _ask(REACH_DATABASE, SHARED_QUEUE, None)
     try:
         await _ask(REACH_DATABASE, queue_of(worker), wait)
@@ -104,13 +113,13 @@ async def _alone_cut_off(worker: str, wait: timedelta) -> bool:
 
 
 async def _host(plan: Plan, worker: str) -> Parting | None:
-    """None if the worker fell silent or failed."""
+    """Host the session on a worker. None if the worker fell silent or failed."""
     try:
         parting: Parting = await workflow.execute_activity(
             HOST,
             plan.session_id,
             task_queue=queue_of(worker),
-            schedule_to_start_timeout=patience(plan.failover_after),
+            schedule_to_start_timeout=grace_period(plan.failover_after),
             start_to_close_timeout=FOR_EVER,
             heartbeat_timeout=timedelta(seconds=plan.failover_after),
             retry_policy=RetryPolicy(maximum_attempts=1),

@@ -26,7 +26,7 @@ class _ProviderBody(msgspec.Struct):
     error: _Message
 
 
-def _without_envelope(detail: str) -> str:
+def _unwrap_message(detail: str) -> str:
     before, brace, rest = detail.partition("{")
     try:
         return before + msgspec.json.decode(brace + rest, type=_ProviderBody).error.message
@@ -41,7 +41,7 @@ def _words(text: str) -> list[str]:
 class Excerpt:
     def __init__(self, detail: str, names: Iterable[str]) -> None:
         """`names` are those of the account, the machine and the like, which look like ordinary words."""
-        line = _without_envelope(detail).strip().partition("\n")[0]
+        line = _unwrap_message(detail).strip().partition("\n")[0]
         self._tokens = _QUOTED.sub(f" {REMOVED} ", line).split()[:MAX_WORDS]
         self._bare = [" ".join(_words(token)) for token in self._tokens]
         private = {" ".join(_words(name)) for name in names}
@@ -53,7 +53,8 @@ class Excerpt:
 
     def hide_echoes_of(self, content: str) -> None:
         words = _words(content)
-        text, length = f" {' '.join(words)} ", min(ECHO_WORDS, len(words))
+        text = f" {' '.join(words)} "
+        length = min(ECHO_WORDS, len(words))
         for start, bare in enumerate(self._bare):
             # An identifier is several words by itself.
             for end in (start + length, start + 1) if " " in bare else (start + length,):

@@ -15,7 +15,8 @@ from turnkeeper.doctor import facts
 from turnkeeper.doctor.live_checks import Skills
 from turnkeeper.formatting import format_size
 
-LOW_DISK, FULL_DISK = 2 << 30, 100 << 20
+LOW_DISK = 2 << 30
+FULL_DISK = 100 << 20
 # The last line of output that was too long to keep.
 CUT = "[cut]"
 
@@ -47,7 +48,7 @@ def _unexpected(seen: Observation, fix: str) -> _Verdict:
     return _Verdict("unknown", f"`{seen.command}` {what}. {said}".strip(), fix)
 
 
-def _version(seen: Observation, fix: str) -> _Verdict:
+def _judge_version(seen: Observation, fix: str) -> _Verdict:
     found = _VERSION.fullmatch(seen.stdout.strip())
     if seen.exit_code or not found:
         return _unexpected(seen, fix)
@@ -57,7 +58,7 @@ def _version(seen: Observation, fix: str) -> _Verdict:
     return _Verdict("warning", f"{summary}; tested: {', '.join(TESTED_VERSIONS)}", fix)
 
 
-def _subcommand(seen: Observation) -> _Verdict:
+def _judge_subcommand(seen: Observation) -> _Verdict:
     if seen.exit_code or "Usage:" not in seen.stdout:
         return _unexpected(seen, _USE_BUNDLED)
     # For a command that it lacks, Codex prints its general help and exits with 0.
@@ -66,20 +67,21 @@ def _subcommand(seen: Observation) -> _Verdict:
     return _Verdict("problem", f"This Codex has no `{seen.check}` command.", _USE_BUNDLED)
 
 
-def _config(seen: Observation) -> _Verdict:
+def _judge_config(seen: Observation) -> _Verdict:
     config = decode(seen.stdout, type=facts.Config)
-    model, servers = config.model or "the default model", ", ".join(config.mcp_servers) or "none"
+    model = config.model or "the default model"
+    servers = ", ".join(config.mcp_servers) or "none"
     return _Verdict("clean", f"{config.path}: {model} from {config.provider}; MCP servers: {servers}")
 
 
-def _login(seen: Observation) -> _Verdict:
+def _judge_login(seen: Observation) -> _Verdict:
     source = decode(seen.stdout, type=facts.Login).source
     return _Verdict(
         "clean", f"in {source}; not tried on the provider" if source else "the provider needs none"
     )
 
 
-def _handshake(seen: Observation) -> _Verdict:
+def _judge_handshake(seen: Observation) -> _Verdict:
     if seen.exit_code and "config" in seen.stderr.lower():
         return _Verdict("problem", seen.stderr.strip(), "Correct that place in your Codex config.toml.")
     if seen.exit_code or not seen.stdout.strip():
@@ -87,7 +89,7 @@ def _handshake(seen: Observation) -> _Verdict:
     return _Verdict("clean", f"answered as {seen.stdout}")
 
 
-def _sandbox(seen: Observation) -> _Verdict:
+def _judge_sandbox(seen: Observation) -> _Verdict:
     if probe_passed(seen.exit_code, seen.stdout):
         return _Verdict("clean", "a command ran in the sandbox")
     if not seen.exit_code:
@@ -95,7 +97,7 @@ def _sandbox(seen: Observation) -> _Verdict:
     return _Verdict("problem", f"The sandbox cannot start. {seen.stderr}".strip(), _FIX_SANDBOX)
 
 
-def _deny_rule(seen: Observation) -> _Verdict:
+def _judge_deny_rule(seen: Observation) -> _Verdict:
     control, *private = seen.stdout.splitlines() or [""]
     if seen.exit_code or not control.startswith("open ") or not private:
         return _unexpected(seen, _USE_BUNDLED)
@@ -106,7 +108,7 @@ def _deny_rule(seen: Observation) -> _Verdict:
     return _Verdict("clean", f"{len(private)} private files were hidden from a command")
 
 
-def _skills(seen: Observation) -> _Verdict:
+def _judge_skills(seen: Observation) -> _Verdict:
     if seen.exit_code:
         return _unexpected(seen, _USE_BUNDLED)
     skills = decode(seen.stdout, type=Skills)
@@ -117,11 +119,11 @@ def _skills(seen: Observation) -> _Verdict:
     return _Verdict("warning", f"{skills.loaded} loaded, {len(skills.errors)} not. {broken}", fix)
 
 
-def _workspace(seen: Observation) -> _Verdict:
+def _judge_workspace(seen: Observation) -> _Verdict:
     return _Verdict("clean", decode(seen.stdout, type=facts.Workspace).path)
 
 
-def _disk(seen: Observation) -> _Verdict:
+def _judge_disk(seen: Observation) -> _Verdict:
     disk = decode(seen.stdout, type=facts.Disk)
     summary = f"{format_size(disk.free_bytes)} free for {disk.path}"
     if disk.free_bytes >= LOW_DISK:
@@ -130,7 +132,7 @@ def _disk(seen: Observation) -> _Verdict:
     return _Verdict("problem" if disk.free_bytes < FULL_DISK else "warning", summary, fix)
 
 
-def _processes(seen: Observation) -> _Verdict:
+def _judge_processes(seen: Observation) -> _Verdict:
     found = decode(seen.stdout, type=facts.Processes)
     if found.stray:
         return _Verdict("warning", f"Stray processes: {found.stray}", "Run `turnkeeper gc`, which ends them.")
@@ -140,7 +142,7 @@ def _processes(seen: Observation) -> _Verdict:
     return _Verdict("clean", f"{found.running} Codex running, none stray")
 
 
-def _git(judge: Callable[[Observation], _Verdict | None]) -> Callable[[Observation], _Verdict]:
+def _make_git_judge(judge: Callable[[Observation], _Verdict | None]) -> Callable[[Observation], _Verdict]:
     def judged(seen: Observation) -> _Verdict:
         if seen.exit_code == 128 and "not a git repository (or any" in seen.stderr:
             return _Verdict("warning", "not a git repository", "Run `git init`, to get checkpoints and undo.")
@@ -149,11 +151,11 @@ def _git(judge: Callable[[Observation], _Verdict | None]) -> Callable[[Observati
     return judged
 
 
-def _git_root(seen: Observation) -> _Verdict | None:
+def _judge_git_root(seen: Observation) -> _Verdict | None:
     return _Verdict("clean", seen.stdout.strip()) if not seen.exit_code and seen.stdout.strip() else None
 
 
-def _git_branch(seen: Observation) -> _Verdict | None:
+def _judge_git_branch(seen: Observation) -> _Verdict | None:
     if seen.exit_code:
         return None
     if branch := seen.stdout.strip():
@@ -161,7 +163,7 @@ def _git_branch(seen: Observation) -> _Verdict | None:
     return _Verdict("warning", "HEAD is detached", "Run `git switch -c NAME`, so that commits are kept.")
 
 
-def _git_state(seen: Observation) -> _Verdict | None:
+def _judge_git_state(seen: Observation) -> _Verdict | None:
     lines = seen.stdout.splitlines()
     if seen.exit_code or not all(_GIT_STATUS.fullmatch(line) or line == CUT for line in lines):
         return None
@@ -176,32 +178,32 @@ def _git_state(seen: Observation) -> _Verdict | None:
 
 
 _INSPECTED: dict[Check, Callable[[Observation], _Verdict]] = {
-    "config": _config,
-    "login": _login,
-    "workspace": _workspace,
-    "disk": _disk,
-    "processes": _processes,
+    "config": _judge_config,
+    "login": _judge_login,
+    "workspace": _judge_workspace,
+    "disk": _judge_disk,
+    "processes": _judge_processes,
 }
 _JUDGES: dict[Check, Callable[[Observation], _Verdict]] = {
-    "codex": lambda seen: _version(seen, _USE_BUNDLED),
-    "codex_on_path": lambda seen: _version(
+    "codex": lambda seen: _judge_version(seen, _USE_BUNDLED),
+    "codex_on_path": lambda seen: _judge_version(
         seen, f"Install Codex {TESTED_VERSIONS[-1]}, if you move threads between it and Turnkeeper."
     ),
-    "resume": _subcommand,
-    "fork": _subcommand,
-    "review": _subcommand,
-    "handshake": _handshake,
-    "sandbox": _sandbox,
-    "deny_rule": _deny_rule,
-    "skills": _skills,
-    "git_root": _git(_git_root),
-    "git_branch": _git(_git_branch),
-    "git_state": _git(_git_state),
+    "resume": _judge_subcommand,
+    "fork": _judge_subcommand,
+    "review": _judge_subcommand,
+    "handshake": _judge_handshake,
+    "sandbox": _judge_sandbox,
+    "deny_rule": _judge_deny_rule,
+    "skills": _judge_skills,
+    "git_root": _make_git_judge(_judge_git_root),
+    "git_branch": _make_git_judge(_judge_git_branch),
+    "git_state": _make_git_judge(_judge_git_state),
     **_INSPECTED,
 }
 
 
-def _missing(seen: Observation) -> _Verdict:
+def _judge_missing(seen: Observation) -> _Verdict:
     if seen.check == "codex_on_path":
         return _Verdict("clean", "none; Turnkeeper does not need one")
     if seen.check == "codex":
@@ -209,9 +211,9 @@ def _missing(seen: Observation) -> _Verdict:
     return _Verdict("unknown", seen.stderr, "Install the program, or put it on PATH.")
 
 
-def _verdict(seen: Observation) -> _Verdict:
+def _decide_verdict(seen: Observation) -> _Verdict:
     if seen.fault == "not_found":
-        return _missing(seen)
+        return _judge_missing(seen)
     if seen.fault or seen.exit_code is None:
         fault = seen.fault or "not_run"
         return _Verdict("unknown", f"{fault.replace('_', ' ')}: {seen.stderr}", _AFTER_FAULT[fault])
@@ -225,16 +227,17 @@ def _verdict(seen: Observation) -> _Verdict:
 
 
 def judge(seen: Observation) -> Finding:
-    state, summary, fix = _verdict(seen)
+    state, summary, fix = _decide_verdict(seen)
     succeeded = seen.exit_code == 0 and not seen.fault
     warnings = [line for line in seen.stderr.splitlines() if line.strip()] if succeeded else []
     if warnings and state == "clean":
-        state, fix = "warning", "The check passed; do as the warning says to be rid of it."
+        state = "warning"
+        fix = "The check passed; do as the warning says to be rid of it."
     return Finding(seen.check, state, summary, fix, warnings)
 
 
 def concluded(diagnosis: Diagnosis, checks: Iterable[Check]) -> Diagnosis:
-    """The diagnosis with a finding for each of `checks`. One with no evidence is unknown."""
+    """Return the diagnosis with a finding for each of `checks`. One with no evidence is unknown."""
     seen = {observation.check: observation for observation in diagnosis.evidence}
     findings = [
         judge(seen.get(check) or Observation(check, "", None, stderr="There is no evidence."))

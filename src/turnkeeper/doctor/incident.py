@@ -85,19 +85,23 @@ class Incident:
             self._running.ran = self._ran
 
     def _on_event(self, event: Event) -> None:
-        data, turn = event.data, self._turns.get(event.turn_id)
+        data = event.data
+        turn = self._turns.get(event.turn_id)
         if event.type == "turn.queued":
             self._queued(event)
         elif event.type == "turn.started" and turn:
-            turn.reported.status, turn.reported.started_at = "running", event.time
-            turn.ran, turn.last_action = self._ran, self._last_action
+            turn.reported.status = "running"
+            turn.reported.started_at = event.time
+            turn.ran = self._ran
+            turn.last_action = self._last_action
             self._running = self._latest = turn
         elif event.type == "turn.ended" and turn:
             self._ended(turn, event)
         elif event.type == "retrying":
             self.retries.automatic = (self.retries.automatic or 0) + 1
         elif event.type == "tool.completed" and data.get("status") != "declined":
-            kind, code = str(data.get("kind")), data.get("exit_code")
+            kind = str(data.get("kind"))
+            code = data.get("exit_code")
             self._last_action = ReportedAction(
                 kind if _KIND.fullmatch(kind) else "tool", event.time, code if isinstance(code, int) else None
             )
@@ -116,8 +120,10 @@ class Incident:
             self.retries.manual_with_same_prompt += prompt_hash == self._latest.prompt_hash
 
     def _ended(self, turn: TurnFacts, event: Event) -> None:
-        status, error = event.data["status"], event.data["error"]
-        turn.reported.status, turn.reported.ended_at = status, event.time
+        status = event.data["status"]
+        error = event.data["error"]
+        turn.reported.status = status
+        turn.reported.ended_at = event.time
         if error:
             turn.reported.error_code = error["code"] if error["code"] in CATALOGUE else None
             turn.error_detail = error["detail"]

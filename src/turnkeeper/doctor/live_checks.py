@@ -70,7 +70,8 @@ class _Greeting(msgspec.Struct, rename="camel"):
 
 class _NoAnswer(Exception):
     def __init__(self, fault: Fault, reason: str) -> None:
-        self.fault, self.reason = fault, reason
+        self.fault = fault
+        self.reason = reason
 
 
 class _Refusal(Exception):
@@ -80,8 +81,9 @@ class _Refusal(Exception):
 def plan_trial(
     settings: Settings, user: UserCodex, options: Options, program: Program, scratch: Path
 ) -> Launch:
-    """A session's launch, with all that it would write moved into `scratch`."""
-    workspace, elsewhere = scratch / "workspace", msgspec.structs.replace(settings, home=scratch / "data")
+    """Return a session's launch, with all that it would write moved into `scratch`."""
+    workspace = scratch / "workspace"
+    elsewhere = msgspec.structs.replace(settings, home=scratch / "data")
     workspace.mkdir()
     sandbox = plan_sandbox(elsewhere, "trial", workspace, Options(network=options.network), user)
     arguments = tuple(word for setting in _OFFLINE for word in ("-c", setting))
@@ -100,7 +102,10 @@ def plan_trial(
 def try_codex(
     launch: Launch, checks: Collection[Check], private: list[Path], workspace: Path | None, limit: float
 ) -> Iterator[Observation]:
-    """`private` are files that no command may open. Checks that a failure rules out are left out."""
+    """Start a Codex, and run the checks that need one.
+
+    `private` are files that no command may open. Checks that a failure rules out are left out.
+    """
     try:
         started = start_codex(launch.sandbox.workspace.with_name("data") / "homes", launch.program)
     except TurnkeeperError as error:
@@ -123,8 +128,12 @@ def try_codex(
 
 class _Trial:
     def __init__(self, started: StartedCodex, launch: Launch, limit: float) -> None:
-        self._home, self._process, self._launch, self._limit = started.home, started.process, launch, limit
-        self._input, self._output = os.open(self._home.fifo, os.O_RDWR), Spool(self._home.spool, 0)
+        self._home = started.home
+        self._process = started.process
+        self._launch = launch
+        self._limit = limit
+        self._input = os.open(self._home.fifo, os.O_RDWR)
+        self._output = Spool(self._home.spool, 0)
         self._warnings: list[str] = []
 
     def observe(self, check: Check, step: Callable[[], _Ran]) -> Observation:
@@ -183,7 +192,8 @@ class _Trial:
     def _reply(self, request_id: str) -> msgspec.Raw:
         deadline = time.monotonic() + self._limit
         while True:
-            alive, reply = self._process.alive(), None
+            alive = self._process.alive()
+            reply = None
             for frame in map(decode_frame, self._output.read_lines()):
                 if frame.method in ("warning", "configWarning", "deprecationNotice"):
                     warned = msgspec.json.decode(frame.params, type=Warned)

@@ -17,9 +17,9 @@ from turnkeeper.api.events import timestamp
 from turnkeeper.api.options import Options
 from turnkeeper.doctor.excerpt import Excerpt
 from turnkeeper.doctor.incident import Incident, Ran
-from turnkeeper.doctor.report_text import report_text
+from turnkeeper.doctor.report_text import format_report
 from turnkeeper.journal.state import State
-from turnkeeper.process.tracking import marked_processes
+from turnkeeper.process.tracking import find_marked_processes
 from turnkeeper.settings import Settings
 from turnkeeper.store.journal import Batch, Journal
 from turnkeeper.store.queries import StoredSession
@@ -41,11 +41,13 @@ _NEVER_COLLECTED = (
 async def draft_report(
     settings: Settings, journal: Journal, session: StoredSession, options: Options, *, private: bool
 ) -> Report:
-    incident, state = Incident(), session.state
+    incident = Incident()
+    state = session.state
     async for batch in journal.batches(session.id):
         await asyncio.to_thread(incident.read, batch)
     turn = incident.turn
-    ran, inherited = turn.ran if turn else Ran(), bool(turn and turn.seq <= state.inherited)
+    ran = turn.ran if turn else Ran()
+    inherited = bool(turn and turn.seq <= state.inherited)
     if turn and turn.error_detail:
         turn.reported.error_excerpt = await _excerpt(journal, session, options, turn.error_detail)
     if inherited and not ran.platform and not incident.retries.automatic:
@@ -69,7 +71,7 @@ async def draft_report(
         ids={name: value for name, value in ids.items() if value} if private else None,
     )
     report.not_collected.extend(_gaps(report))
-    return msgspec.structs.replace(report, text=report_text(report))
+    return msgspec.structs.replace(report, text=format_report(report))
 
 
 def _if_like(pattern: re.Pattern[str], text: str | None) -> str | None:
@@ -89,11 +91,12 @@ def _gaps(report: Report) -> Iterator[str]:
 
 
 def _activity(settings: Settings, state: State) -> Activity:
-    process, turn = state.codex.process, state.turn
+    process = state.codex.process
+    turn = state.turn
     processes: int | None = 0
     if process:
         here = not settings.database_url or (settings.homes / process.home).exists()
-        processes = len(marked_processes({process.home})) if here else None
+        processes = len(find_marked_processes({process.home})) if here else None
     return Activity(
         state=state.name,
         running_turn=turn.queued.number if turn else None,

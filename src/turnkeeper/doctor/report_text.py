@@ -3,18 +3,19 @@
 from turnkeeper.api.admin import Report
 
 
-def _section(title: str, facts: dict[str, object]) -> str:
+def _format_section(title: str, facts: dict[str, object]) -> str:
     lines = (f"- {label}: {'not collected' if value is None else value}" for label, value in facts.items())
     return "\n".join((f"## {title}\n", *lines))
 
 
-def _what_happened(report: Report) -> str:
-    turn, action = report.turn, report.last_action
+def _format_incident(report: Report) -> str:
+    turn = report.turn
+    action = report.last_action
     if turn is None:
         return "## What happened\n\nThe session has had no turn."
     facts: dict[str, object] = {
         "Turn": f"{turn.number} of {report.turns}"
-        + ", recorded elsewhere and brought here" * report.inherited,
+        + (", recorded elsewhere and brought here" if report.inherited else ""),
         "Status": turn.status,
         "Queued": turn.queued_at,
         "Started": turn.started_at or "no",
@@ -27,11 +28,12 @@ def _what_happened(report: Report) -> str:
     if action:
         exited = "" if action.exit_code is None else f", exit code {action.exit_code}"
         facts["Last completed action"] = f"{action.kind.replace('_', ' ')} at {action.time}{exited}"
-    return _section("What happened", facts)
+    return _format_section("What happened", facts)
 
 
-def report_text(report: Report) -> str:
-    retries, now = report.retries, report.now
+def format_report(report: Report) -> str:
+    retries = report.retries
+    now = report.now
     environment: dict[str, object] = {
         "Codex": report.codex_version,
         "Platform": report.platform,
@@ -54,11 +56,11 @@ def report_text(report: Report) -> str:
     }
     sections = [
         "# Support report\n\nA draft from the session's journal. It names no cause, and was sent nowhere.",
-        _what_happened(report),
-        _section("What ran it", environment),
-        _section("Retries in this session", attempts),
-        _section(f"What still runs, at {report.written_at}", activity),
-        *([_section("Ids (private)", dict(report.ids))] if report.ids else []),
+        _format_incident(report),
+        _format_section("What ran it", environment),
+        _format_section("Retries in this session", attempts),
+        _format_section(f"What still runs, at {report.written_at}", activity),
+        *([_format_section("Ids (private)", dict(report.ids))] if report.ids else []),
         "\n".join(("## Not collected\n", *(f"- {name}" for name in report.not_collected))),
     ]
     return "\n\n".join(sections)

@@ -18,7 +18,7 @@ def read_evidence(file: BinaryIO) -> Diagnosis:
 
     data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
-        raise invalid(f"It is larger than {MAX_BYTES >> 20} MiB.")
+        raise invalid(f"The file is larger than {MAX_BYTES >> 20} MiB.")
     try:
         saved = msgspec.json.decode(data.decode("utf-8-sig"), type=Diagnosis)
     except UNREADABLE as error:

@@ -42,7 +42,7 @@ _LIBRARY_LOG.addHandler(logging.NullHandler())
 OnError = Callable[["KafkaError"], None]
 
 
-def library() -> ModuleType:
+def import_library() -> ModuleType:
     try:
         import confluent_kafka
     except ImportError as error:
@@ -50,16 +50,16 @@ def library() -> ModuleType:
     return confluent_kafka
 
 
-def _flattened(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads `sasl.username = ...` as a table in a table."""
+def _flatten(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield options by their dotted names. TOML reads `sasl.username = ...` as a table in a table."""
     for name, value in options.items():
         if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{name}.")
+            yield from _flatten(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
 
 
-def client_options(settings: Settings, environ: Mapping[str, str] = os.environ) -> dict[str, Any]:
+def build_client_options(settings: Settings, environ: Mapping[str, str] = os.environ) -> dict[str, Any]:
     if not settings.kafka_brokers:
         hint = "Set TURNKEEPER_KAFKA_BROKERS, or `kafka_brokers` in config.toml."
         raise TurnkeeperError.of("settings_invalid", "No Kafka brokers are named.", hint=hint)
@@ -70,7 +70,7 @@ def client_options(settings: Settings, environ: Mapping[str, str] = os.environ) 
         for name, value in environ.items()
         if name.startswith(_PASSED_THROUGH) and value
     }
-    given = {name: value for name, value in _flattened(settings.kafka_options) if name not in _ALIASES}
+    given = {name: value for name, value in _flatten(settings.kafka_options) if name not in _ALIASES}
     return {
         "client.id": "turnkeeper",
         "reconnect.backoff.max.ms": 2000,
@@ -83,12 +83,12 @@ def client_options(settings: Settings, environ: Mapping[str, str] = os.environ) 
 def new_producer(options: Mapping[str, Any], on_error: OnError) -> "Producer":
     # Java's partitioner, so that other producers' messages for a session land beside ours.
     config = {"partitioner": "murmur2_random", **options, **_DELIVERY, "error_cb": on_error}
-    producer: Producer = _client("Producer", config)
+    producer: Producer = _make_client("Producer", config)
     return producer
 
 
 def new_consumer(options: Mapping[str, Any], on_error: OnError) -> "Consumer":
-    """In a group of its own, which commits nothing, so no other reader's position moves."""
+    """Make a consumer in a group of its own, which commits nothing, so no other reader's position moves."""
     throwaway = {
         "group.id": f"turnkeeper-reader-{secrets.token_hex(8)}",
         "enable.auto.commit": False,
@@ -97,12 +97,12 @@ def new_consumer(options: Mapping[str, Any], on_error: OnError) -> "Consumer":
         "auto.offset.reset": "earliest",
     }
     tuning = {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10}
-    consumer: Consumer = _client("Consumer", {**tuning, **options, **throwaway, "error_cb": on_error})
+    consumer: Consumer = _make_client("Consumer", {**tuning, **options, **throwaway, "error_cb": on_error})
     return consumer
 
 
-def _client(kind: str, config: dict[str, Any]) -> Any:
-    kafka = library()
+def _make_client(kind: str, config: dict[str, Any]) -> Any:
+    kafka = import_library()
     try:
         return getattr(kafka, kind)({**config, "logger": _LIBRARY_LOG})
     except kafka.KafkaException as error:

@@ -41,27 +41,29 @@ class Part(Struct, frozen=True):
     data: bytes
 
 
-def with_schema(schema: str, json_object: bytes) -> bytes:
+def add_schema(schema: str, json_object: bytes) -> bytes:
     return b'{"schema":"%b",%b' % (schema.encode(), json_object[1:])
 
 
-def batch_messages(settings: Settings, session_id: str, batch: Batch) -> Iterator[Message]:
+def to_messages(settings: Settings, session_id: str, batch: Batch) -> Iterator[Message]:
     frames = journal_lines.encode_records(session_id, batch.first_record, batch.time, batch.records())
     for number, line in enumerate(frames, batch.first_record):
         yield Message(settings.kafka_frames_topic, session_id, FRAME_SCHEMA, number, line)
     for seq, line in enumerate(batch.event_lines().split(b"\n")[:-1], batch.first_seq or 0):
         yield Message(
-            settings.kafka_events_topic, session_id, EVENT_SCHEMA, seq, with_schema(EVENT_SCHEMA, line)
+            settings.kafka_events_topic, session_id, EVENT_SCHEMA, seq, add_schema(EVENT_SCHEMA, line)
         )
 
 
-def fitted(message: Message, limit: int) -> list[Message]:
-    """The message itself, or its parts, none of which takes more than `limit` bytes."""
-    value, room = message.value, limit - OVERHEAD
+def split_to_fit(message: Message, limit: int) -> list[Message]:
+    """Return the message itself, or its parts, none of which takes more than `limit` bytes."""
+    value = message.value
+    room = limit - OVERHEAD
     if len(value) <= room:
         return [message]
     # Base64 takes four bytes for three.
-    step, digest = room * 3 // 4, hashlib.sha256(value).hexdigest()
+    step = room * 3 // 4
+    digest = hashlib.sha256(value).hexdigest()
     parts = (
         Part(PART_SCHEMA, message.session_id, message.number, digest, len(value), at, value[at : at + step])
         for at in range(0, len(value), step)
@@ -72,7 +74,7 @@ def fitted(message: Message, limit: int) -> list[Message]:
 class Joiner:
     """Makes whole messages of parts. They may repeat, and a repeat may be cut at other places."""
 
-    _BEGINNING = with_schema(PART_SCHEMA, b"{")
+    _BEGINNING = add_schema(PART_SCHEMA, b"{")
 
     def __init__(self) -> None:
         self._growing: dict[str, bytearray] = {}

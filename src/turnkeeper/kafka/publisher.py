@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import zstandard
 
-from turnkeeper.kafka.clients import DELIVERY_SECONDS, client_options
-from turnkeeper.kafka.messages import batch_messages
+from turnkeeper.kafka.clients import DELIVERY_SECONDS, build_client_options
+from turnkeeper.kafka.messages import to_messages
 from turnkeeper.kafka.sender import Sender
 from turnkeeper.settings import Settings
 from turnkeeper.store.commits import Commit
@@ -26,13 +26,16 @@ GATHER_SECONDS = 0.2
 POLL_SECONDS = 2
 LONGEST_BACKOFF = 10
 # For one round, which keeps its memory bounded and lets no session hold up the others.
-ROUND_SESSIONS, ROUND_BYTES, SESSION_BYTES = 200, 8 << 20, 1 << 20
+ROUND_SESSIONS = 200
+ROUND_BYTES = 8 << 20
+SESSION_BYTES = 1 << 20
 
 
 class Publisher:
     def __init__(self, settings: Settings, journal: Journal) -> None:
-        self._settings, self._journal = settings, journal
-        self._sender = Sender(client_options(settings))
+        self._settings = settings
+        self._journal = journal
+        self._sender = Sender(build_client_options(settings))
         self._outbox = Outbox(journal.database)
         # A data folder has one server at a time, which can take its predecessor's leases at once.
         self._holder = secrets.token_hex(8) if settings.database_url else "local"
@@ -95,9 +98,10 @@ class Publisher:
         return True
 
     async def _read(self, cursors: dict[str, int]) -> tuple[list[tuple[str, Batch]], bool]:
-        """A round's batches, and whether more are waiting."""
+        """Return a round's batches, and whether more are waiting."""
         work: list[tuple[str, Batch]] = []
-        total, more = 0, len(cursors) == ROUND_SESSIONS
+        total = 0
+        more = len(cursors) == ROUND_SESSIONS
         share = min(SESSION_BYTES, ROUND_BYTES // len(cursors))
         for session_id, cursor in cursors.items():
             full_at = total + share
@@ -113,7 +117,7 @@ class Publisher:
 
     async def _publish(self, cursors: dict[str, int], work: list[tuple[str, Batch]]) -> bool:
         def send() -> list[bool]:
-            return self._sender.send([list(batch_messages(self._settings, *each)) for each in work])
+            return self._sender.send([list(to_messages(self._settings, *each)) for each in work])
 
         delivered = await asyncio.wrap_future(self._thread.submit(send))
         for (session_id, batch), arrived in zip(work, delivered, strict=True):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.kafka.clients import library, new_consumer
+from turnkeeper.kafka.clients import import_library, new_consumer
 from turnkeeper.kafka.messages import Joiner
 
 if TYPE_CHECKING:
@@ -23,7 +23,8 @@ class Received(NamedTuple):
 
 class Reader:
     def __init__(self, options: Mapping[str, Any], topic: str) -> None:
-        self._kafka, self.topic = library(), topic
+        self._kafka = import_library()
+        self.topic = topic
         self._last_error = ""
         self._consumer = new_consumer(options, self._note)
         # Why what was read is not all that the topic has.
@@ -38,11 +39,13 @@ class Reader:
         last: int | None = None,
         follow: bool = False,
     ) -> Iterator[Received]:
-        """Whole messages, up to where the topic ended as reading began unless `follow`.
+        """Yield whole messages, up to where the topic ended as reading began unless `follow`.
 
         `count` counts only those of `session`. `last` starts that far from each partition's end.
         """
-        deadline, joiner, taken = time.monotonic() + (seconds or float("inf")), Joiner(), 0
+        deadline = time.monotonic() + (seconds or float("inf"))
+        joiner = Joiner()
+        taken = 0
         wanted = session.encode(errors="replace") if session else None
         try:
             ends = self._assign(min(seconds or CONNECT_SECONDS, CONNECT_SECONDS), last)
@@ -68,13 +71,14 @@ class Reader:
             self._consumer.close()
 
     def _assign(self, timeout: float, last: int | None) -> dict[int, int]:
-        """Start on every partition; the end of each that has something to read."""
+        """Start on every partition. Return the end of each that has something to read."""
         described = self._consumer.list_topics(self.topic, timeout).topics[self.topic]
         if (error := described.error) is not None:
             if error.code() == self._kafka.KafkaError.UNKNOWN_TOPIC_OR_PART:
                 raise TurnkeeperError.of("topic_not_found", f"There is no topic {self.topic}.")
             raise self._unavailable(error.str())
-        starts, ends = [], {}
+        starts = []
+        ends = {}
         for number in described.partitions:
             place = self._kafka.TopicPartition(self.topic, number)
             low, high = self._consumer.get_watermark_offsets(place, timeout)
@@ -96,7 +100,8 @@ class Reader:
                 if not follow and time.monotonic() - heard_at > 3 * CONNECT_SECONDS:
                     raise self._unavailable("The broker stopped answering.")
                 continue
-            partition, offset = message.partition() or 0, message.offset() or 0
+            partition = message.partition() or 0
+            offset = message.offset() or 0
             if (error := message.error()) is None:
                 if follow or partition in ends:
                     yield Received(offset, message.key(), message.value() or b"")
@@ -119,7 +124,7 @@ class Reader:
 
 
 @contextmanager
-def reading(options: Mapping[str, Any], topic: str) -> Iterator[Reader]:
+def open_reader(options: Mapping[str, Any], topic: str) -> Iterator[Reader]:
     reader = Reader(options, topic)
     try:
         yield reader

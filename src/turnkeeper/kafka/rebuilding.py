@@ -9,7 +9,7 @@ import msgspec
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.replay import RebuiltEvent
 from turnkeeper.kafka import messages
-from turnkeeper.kafka.reader import CONNECT_SECONDS, Reader, reading
+from turnkeeper.kafka.reader import CONNECT_SECONDS, Reader, open_reader
 from turnkeeper.kafka.sender import Sender
 from turnkeeper.replay.rebuild import Replay
 from turnkeeper.settings import Settings
@@ -18,11 +18,14 @@ Batches = Iterable[list[RebuiltEvent]]
 
 # How many of each partition's latest messages are looked at, to see whether a topic is live.
 SAMPLE = 20
-_LIVE = tuple(messages.with_schema(schema, b"{") for schema in (messages.FRAME_SCHEMA, messages.EVENT_SCHEMA))
+_LIVE = tuple(messages.add_schema(schema, b"{") for schema in (messages.FRAME_SCHEMA, messages.EVENT_SCHEMA))
 
 
-def rebuilt(reader: Reader, replay: Replay, *, count: int, seconds: float) -> Batches:
-    """An event's position is the offset of the message that caused it."""
+def rebuild_events(reader: Reader, replay: Replay, *, count: int, seconds: float) -> Batches:
+    """Yield the events that a topic's frames give.
+
+    An event's position is the offset of the message that caused it.
+    """
     session = replay.ledger.selection.session
     found = reader.read(session=session, count=count, seconds=seconds)
     yield from replay.feed((received.offset, received.value) for received in found)
@@ -42,13 +45,16 @@ def rebuilt(reader: Reader, replay: Replay, *, count: int, seconds: float) -> Ba
 
 
 def require_not_live(settings: Settings, options: Mapping[str, Any], topic: str) -> None:
-    """Consumers of a live topic would take rebuilt events for new ones, and act twice."""
+    """Refuse a topic that live consumers read.
+
+    Consumers of a live topic would take rebuilt events for new ones, and act twice.
+    """
     usual = Settings(home=settings.home)
     live = [name for each in (settings, usual) for name in (each.kafka_frames_topic, each.kafka_events_topic)]
     if topic in live:
         raise TurnkeeperError.of("live_topic", f"{topic} is a live topic.")
     # The server may have other settings than this shell.
-    with reading(options, topic) as reader:
+    with open_reader(options, topic) as reader:
         try:
             in_use = any(
                 seen.value.startswith(_LIVE) for seen in reader.read(last=SAMPLE, seconds=CONNECT_SECONDS)
@@ -61,8 +67,10 @@ def require_not_live(settings: Settings, options: Mapping[str, Any], topic: str)
         raise TurnkeeperError.of("live_topic", f"{topic} holds live frames or events.")
 
 
-def published(batches: Batches, options: Mapping[str, Any], topic: str) -> Generator[list[RebuiltEvent]]:
-    """The same batches, each once the broker has it."""
+def publish_batches(
+    batches: Batches, options: Mapping[str, Any], topic: str
+) -> Generator[list[RebuiltEvent]]:
+    """Publish the batches, and yield each once the broker has it."""
     with closing(Sender(options)) as sender:
         for batch in batches:
             if batch and not all(sender.send([[_message(topic, event) for event in batch]])):
@@ -71,5 +79,5 @@ def published(batches: Batches, options: Mapping[str, Any], topic: str) -> Gener
 
 
 def _message(topic: str, event: RebuiltEvent) -> messages.Message:
-    value = messages.with_schema(messages.REBUILT_SCHEMA, msgspec.json.encode(event))
+    value = messages.add_schema(messages.REBUILT_SCHEMA, msgspec.json.encode(event))
     return messages.Message(topic, event.identity or "", messages.REBUILT_SCHEMA, event.seq, value)

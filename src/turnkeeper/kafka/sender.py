@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from turnkeeper.kafka.clients import library, new_producer
-from turnkeeper.kafka.messages import OVERHEAD, Message, fitted
+from turnkeeper.kafka.clients import import_library, new_producer
+from turnkeeper.kafka.messages import OVERHEAD, Message, split_to_fit
 
 if TYPE_CHECKING:
     from confluent_kafka import KafkaError, Producer
@@ -19,10 +19,14 @@ SMALLEST_LIMIT = 2 * OVERHEAD
 
 
 class Sender:
-    """One thread uses it at a time. Another may only call `abandon`, or read `error`."""
+    """A Kafka producer that waits for acknowledgements.
+
+    One thread uses it at a time. Another may only call `abandon`, or read `error`.
+    """
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        self._kafka, self._options = library(), options
+        self._kafka = import_library()
+        self._options = options
         # Why the latest messages were not delivered, or have not been yet.
         self.error: str | None = None
         self._too_large = False
@@ -32,7 +36,7 @@ class Sender:
         self._limit = max(int(options.get("message.max.bytes", DEFAULT_LIMIT)), SMALLEST_LIMIT)
 
     def send(self, groups: Sequence[Sequence[Message]]) -> list[bool]:
-        """For each group, whether all of it was delivered. It blocks until that is known."""
+        """Send groups of messages, and return for each whether all of it was delivered. It blocks."""
         delivered = self._attempt(groups)
         # A broker's limit can be lower than ours, and we may not be allowed to ask for it.
         while self._too_large and self._limit > SMALLEST_LIMIT:
@@ -53,7 +57,7 @@ class Sender:
         self._abandoned.set()
 
     def close(self) -> None:
-        """Drops what is unsent."""
+        """Close the producer, and drop what is unsent."""
         producer, self._producer = self._producer, None
         if producer is not None:
             # It waits for the library's threads, so that the report with the cause has been queued.
@@ -70,8 +74,11 @@ class Sender:
             # The limit is on a batch of messages too.
             self._producer = new_producer({**self._options, "message.max.bytes": self._limit}, self._note)
         producer = self._producer
-        sized = [[part for message in group for part in fitted(message, self._limit)] for group in groups]
-        awaited, failed = [len(group) for group in sized], False
+        sized = [
+            [part for message in group for part in split_to_fit(message, self._limit)] for group in groups
+        ]
+        awaited = [len(group) for group in sized]
+        failed = False
 
         def on_report(index: int, error: "KafkaError | None", message: "KafkaMessage") -> None:
             nonlocal failed

@@ -29,8 +29,9 @@ class Fifo:
         self._descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
     async def write(self, line: bytes, timeout: float, reader_alive: Callable[[], bool]) -> None:
-        """Raises TimeoutError if a Codex that is alive stops reading."""
-        rest, deadline = memoryview(line + b"\n"), time.monotonic() + timeout
+        """Write one line. Raises TimeoutError if a Codex that is alive stops reading."""
+        rest = memoryview(line + b"\n")
+        deadline = time.monotonic() + timeout
         while rest:
             try:
                 rest = rest[os.write(self._descriptor, rest) :]
@@ -59,7 +60,7 @@ class Spool:
         return os.fstat(self._descriptor).st_size
 
     def read_lines(self, until: int | None = None) -> list[bytes]:
-        """The next whole lines: about `READ_SIZE` of them, or one longer line."""
+        """Return the next whole lines: about `READ_SIZE` of them, or one longer line."""
         end = self.size if until is None else until
         while (start := self.offset + len(self._unfinished)) < end:
             chunk = os.pread(self._descriptor, min(end - start, READ_SIZE), start)
@@ -68,7 +69,8 @@ class Spool:
             *lines, rest = chunk.split(b"\n")
             if lines:
                 lines[0] = bytes(self._unfinished) + lines[0]
-                self.offset, self._unfinished = start + len(chunk) - len(rest), bytearray(rest)
+                self.offset = start + len(chunk) - len(rest)
+                self._unfinished = bytearray(rest)
                 return lines
             self._unfinished += chunk
         return []

@@ -19,14 +19,14 @@ _HOME_NAME = re.compile(r"[0-9a-f]{32}")
 GRACE_SECONDS = 3
 
 
-def _running(process: psutil.Process) -> bool:
+def _is_running(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
 
 
-def _marker_of(process: psutil.Process) -> str | None:
+def _read_marker(process: psutil.Process) -> str | None:
     try:
         return process.environ().get(MARKER)
     except (psutil.Error, OSError):
@@ -39,30 +39,34 @@ def _age_at_start(process: psutil.Process) -> float:
 
 class Process:
     def __init__(self, process: psutil.Process, child: subprocess.Popen[bytes] | None = None) -> None:
-        self._process, self._child = process, child
-        self.pid, self.started = process.pid, _age_at_start(process)
+        self._process = process
+        self._child = child
+        self.pid = process.pid
+        self.started = _age_at_start(process)
 
     @classmethod
     def find(cls, home_name: str, pid: int, started: float) -> Self | None:
-        """The process that was recorded; None if it has gone, even if another now has its pid."""
+        """Return the process that was recorded; None if it has gone, even if another now has its pid."""
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(pid)
-            if abs(_age_at_start(process) - started) < 2 and _marker_of(process) == home_name:
+            if abs(_age_at_start(process) - started) < 2 and _read_marker(process) == home_name:
                 return cls(process)
         return None
 
     def alive(self) -> bool:
-        return self._child.poll() is None if self._child else _running(self._process)
+        return self._child.poll() is None if self._child else _is_running(self._process)
 
 
-def marked_processes(home_names: Collection[str]) -> list[psutil.Process]:
-    """Codex in these homes and all that it started, including what has left its process tree."""
+def find_marked_processes(home_names: Collection[str]) -> list[psutil.Process]:
+    """Return Codex in these homes and all that it started, including what has left its process tree."""
     candidates = []
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error):
             candidates.append(psutil.Process(pid))
     found = {
-        process for process in candidates if process.pid != os.getpid() and _marker_of(process) in home_names
+        process
+        for process in candidates
+        if process.pid != os.getpid() and _read_marker(process) in home_names
     }
     sessions = {process.pid for process in found}
     parents: dict[psutil.Process, int] = {}
@@ -79,15 +83,18 @@ def marked_processes(home_names: Collection[str]) -> list[psutil.Process]:
 
 
 def end_processes(home_names: Collection[str]) -> None:
-    """Ask, wait, kill, and look again for any that were started meanwhile. It blocks."""
+    """End the processes of these homes.
+
+    Ask, wait, kill, and look again for any that were started meanwhile. It blocks.
+    """
     deadline = time.monotonic() + GRACE_SECONDS
-    processes = marked_processes(home_names)
+    processes = find_marked_processes(home_names)
     for process in processes:
         with contextlib.suppress(psutil.Error):
             process.terminate()
-    while time.monotonic() < deadline and any(map(_running, processes)):
+    while time.monotonic() < deadline and any(map(_is_running, processes)):
         time.sleep(0.005)
-    while processes := [p for p in (*processes, *marked_processes(home_names)) if _running(p)]:
+    while processes := [p for p in (*processes, *find_marked_processes(home_names)) if _is_running(p)]:
         for process in processes:
             with contextlib.suppress(psutil.Error):
                 process.kill()
@@ -116,7 +123,8 @@ def find_process_groups(settings: Settings) -> list[ProcessGroup]:
     for pid in psutil.pids():
         try:
             process = psutil.Process(pid)
-            environ, parent = process.environ(), process.ppid()
+            environ = process.environ()
+            parent = process.ppid()
         except (psutil.Error, OSError):
             continue
         if not _HOME_NAME.fullmatch(name := environ.get(MARKER, "")):
@@ -127,7 +135,8 @@ def find_process_groups(settings: Settings) -> list[ProcessGroup]:
         # Only Codex has a CODEX_HOME. Some homes, such as that of `open`, are not among the others.
         home, temporary = (Path(environ.get(variable, "")).parent for variable in ("CODEX_HOME", "TMPDIR"))
         if home.name == name and group.codex is None:
-            group.codex, group.home = pid, home
+            group.codex = pid
+            group.home = home
         if (
             (home.name == name and home.is_relative_to(settings.home))
             or temporary == settings.session_folder(temporary.name)

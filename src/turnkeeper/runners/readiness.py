@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from turnkeeper.actions.environment import read_variables, require_configured
-from turnkeeper.actions.library import declared_files, load_granted_actions
+from turnkeeper.actions.library import list_declared_files, load_granted_actions
 from turnkeeper.api.admin import Check, Diagnosis, Readiness, RunnerReadiness
 from turnkeeper.api.errors import Problem, TurnkeeperError, problem
 from turnkeeper.api.options import Options
@@ -30,7 +30,7 @@ _OF_EVERY_RUNNER: tuple[Check, ...] = ("workspace", "disk")
 
 def server_readiness(settings: Settings) -> Readiness:
     """As a session with every action, and with `text_fallback`, would find them. It blocks."""
-    return readiness(settings, None, Options(actions=declared_files(settings), text_fallback=True))
+    return readiness(settings, None, Options(actions=list_declared_files(settings), text_fallback=True))
 
 
 def readiness(settings: Settings, workspace: Path | None, options: Options) -> Readiness:

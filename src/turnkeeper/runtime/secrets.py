@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 from sqlalchemy import Connection
 
-from turnkeeper.actions.environment import action_secrets
+from turnkeeper.actions.environment import collect_action_secrets
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.codex.launch import user_codex
@@ -71,7 +71,7 @@ def build_redactor(settings: Settings, *all_options: Options, former: Iterable[s
 def _collect_secrets(settings: Settings, *all_options: Options) -> set[str]:
     secrets = settings.secrets
     for options in all_options:
-        secrets.update(options.secrets.values(), action_secrets(settings, options))
+        secrets.update(options.secrets.values(), collect_action_secrets(settings, options))
         # A broken config stops Codex from starting; it must not stop a steer or a clean-up.
         with contextlib.suppress(TurnkeeperError):
             secrets |= user_codex(options).secrets()

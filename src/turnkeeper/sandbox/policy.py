@@ -29,7 +29,9 @@ class SandboxPolicy:
 
     @property
     def escalation_is_safe(self) -> bool:
-        """With its workspace inside a hidden folder, an escalated command runs in $HOME instead.
+        """Whether an approved command may run outside the sandbox's limits.
+
+        With its workspace inside a hidden folder, an escalated command runs in $HOME instead.
 
         Under an allow-list, it has no limits at all.
         """
@@ -39,13 +41,13 @@ class SandboxPolicy:
         return self.permissions != "full-access" and any(path.is_relative_to(root) for root in self.hidden)
 
     def may_grant(self, path: Path) -> bool:
-        """Whether a person may give a command this path."""
+        """Return whether a person may give a command this path."""
         return not self.hides(path) or any(
             path.is_relative_to(own) for own in (self.worktree or self.workspace, self.temporary)
         )
 
     def may_read(self, path: Path) -> bool:
-        """Whether we may read this real path on the agent's behalf."""
+        """Return whether we may read this real path on the agent's behalf."""
         if self.allow_list:
             return path.is_relative_to(self.worktree or self.workspace)
         # Our own /proc has our environment, and a sandbox has another.

@@ -24,10 +24,15 @@ PORTS = range(20000, 32000)
 
 
 def lock_data_folder(settings: Settings, *, background: bool) -> IO[str]:
-    """Held until the process exits. A server that a command started gives way to `serve`."""
+    """Take the data folder's lock.
+
+    It is held until the process exits. A server that a command started gives way to `serve`.
+    """
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = settings.server_lock.open("a+")
-    settled, deadline, asked = time.monotonic() + 0.2, time.monotonic() + LOCK_PATIENCE, None
+    settled = time.monotonic() + 0.2
+    deadline = time.monotonic() + LOCK_PATIENCE
+    asked = None
     while True:
         with contextlib.suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -41,14 +46,15 @@ def lock_data_folder(settings: Settings, *, background: bool) -> IO[str]:
         if mode == "background" and not background and pid != asked and time.monotonic() > settled:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(int(pid), signal.SIGTERM)
-            deadline, asked = time.monotonic() + TAKEOVER_PATIENCE, pid
+            deadline = time.monotonic() + TAKEOVER_PATIENCE
+            asked = pid
         if time.monotonic() > deadline:
             raise TurnkeeperError.of("server_running", f"Process {pid} already serves {settings.home}.")
         time.sleep(0.01)
 
 
 def listen(settings: Settings, previous: ServerAddress | None) -> socket.socket:
-    """On the port that is set, or else on the last server's if it is still free."""
+    """Listen on the port that is set, or else on the last server's if it is still free."""
     ports = [settings.port] if settings.port is not None else random.sample(PORTS, 20)
     if settings.port is None and previous and (last := urlsplit(previous.url).port):
         ports.insert(0, last)

@@ -16,7 +16,7 @@ GRACE_SECONDS = 0.2
 
 
 def end_children() -> None:
-    """From now on no child process gets long, except a Codex, which may be meant for the next server."""
+    """End every child process from now on, except a Codex, which may be meant for the next server."""
     threading.Thread(target=_watch, name="stragglers", daemon=True).start()
 
 
@@ -35,7 +35,10 @@ def _watch() -> None:
 
 
 def _end(child: psutil.Process) -> None:
-    """What it started goes first: once the child has gone, the server may exit at any moment."""
+    """End a child and its descendants.
+
+    What it started goes first: once the child has gone, the server may exit at any moment.
+    """
     with contextlib.suppress(psutil.Error):
         family = [*child.children(recursive=True), child]
         for signal_to in (psutil.Process.terminate, psutil.Process.kill):

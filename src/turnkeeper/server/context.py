@@ -50,7 +50,7 @@ async def _caller(request: Request) -> Caller:
 
 
 async def _session(
-    request: Request, session: Annotated[str, Path(description="Its id or name")]
+    request: Request, session: Annotated[str, Path(description="The session's id or name")]
 ) -> StoredSession:
     return await (await _runtime(request)).queries.session(session, await _caller(request))
 

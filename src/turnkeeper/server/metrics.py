@@ -25,7 +25,8 @@ class Metrics:
         self._commits.inc()
         self._events.inc(len(commit.events))
         for event in commit.notable:
-            data, running = event.data, commit.state.turn
+            data = event.data
+            running = commit.state.turn
             trace_id = data.get("trace_id") or (running.queued.trace_id if running else None)
             fields = {"session_id": event.session_id, "turn_id": event.turn_id, "trace_id": trace_id}
             if event.type == "turn.ended":

@@ -42,14 +42,17 @@ def _problem_for(error: Exception, trace_id: str) -> Problem:
 
 class RequestMiddleware:
     def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app, self._service = app, service
+        self._app = app
+        self._service = service
         self._token_digest = sign_ins.digest(service.rt.settings.token or "")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, service = Headers(scope=scope), self._service
+        headers = Headers(scope=scope)
+        service = self._service
         trace_id = scope.setdefault("state", {})["trace_id"] = _trace_id(headers)
         guarded = scope["path"].startswith(("/v1", "/metrics"))
-        started, checked_at = False, time.monotonic()
+        started = False
+        checked_at = time.monotonic()
 
         async def send_traced(message: Message) -> None:
             nonlocal started, checked_at
@@ -89,7 +92,7 @@ class RequestMiddleware:
         if scheme.lower() != "bearer" or not token:
             raise TurnkeeperError.of("unauthorized", "This route needs a token.")
         database = self._service.rt.database
-        digest = await sign_ins.acting_digest(database, token)
+        digest = await sign_ins.resolve_digest(database, token)
         ours = hmac.compare_digest(digest, self._token_digest)
         caller = SERVER if ours else await tokens.find_by_digest(database, digest)
         if caller is None:

@@ -37,7 +37,7 @@ def forbidden(detail: str) -> TurnkeeperError:
 def authorize_session(caller: Caller, new: NewSession) -> NewSession:
     if caller.admin:
         return new
-    given = _given(new)
+    given = _get_given_fields(new)
     _require_repository(caller, None if "workspace" in given else new.repository)
     authorize_options(caller, {name: value for name, value in given.items() if name not in SESSION_FIELDS})
     return msgspec.structs.replace(new, confined=True)
@@ -50,7 +50,7 @@ def authorize_fork(caller: Caller, source: Source | None) -> None:
 
 def authorize_turn(caller: Caller, turn: NewTurn) -> None:
     if not caller.admin:
-        _require_listed(_given(turn), TURN_FIELDS)
+        _require_listed(_get_given_fields(turn), TURN_FIELDS)
         authorize_options(caller, turn.options)
 
 
@@ -68,19 +68,19 @@ def authorize_options(caller: Caller, options: Mapping[str, Any]) -> None:
 
 def authorize_handoff(caller: Caller, new: NewHandoff) -> NewHandoff:
     if not caller.admin:
-        _require_listed(_given(new), HANDOFF_FIELDS)
+        _require_listed(_get_given_fields(new), HANDOFF_FIELDS)
     return new
 
 
 def authorize_verdict(caller: Caller, approval: Approval, verdict: Verdict) -> Verdict:
-    """The verdict, signed by the token that gave it."""
+    """Return the verdict, signed by the token that gave it."""
     if not caller.admin and verdict.decision == "approve" and approval.kind not in APPROVAL_KINDS:
         raise forbidden("Only an admin may approve a way out of the sandbox; a member may deny it.")
     return msgspec.structs.replace(verdict, by=caller.name or verdict.by or "api")
 
 
-def _given(body: Struct) -> dict[str, Any]:
-    """The fields that differ from their defaults."""
+def _get_given_fields(body: Struct) -> dict[str, Any]:
+    """Return the fields that differ from their defaults."""
     given: dict[str, Any] = msgspec.to_builtins(body)
     return given
 

@@ -32,8 +32,9 @@ class Publishing:
             await self._publisher.catch_up(seconds)
 
     async def status(self) -> KafkaStatus:
-        """It also brings the metrics up to date."""
-        frames, events = self._settings.kafka_frames_topic, self._settings.kafka_events_topic
+        """Return how far publishing has come, and bring the metrics up to date."""
+        frames = self._settings.kafka_frames_topic
+        events = self._settings.kafka_events_topic
         if self._publisher is None:
             return KafkaStatus(enabled=False, frames_topic=frames, events_topic=events)
         lag = await self._outbox.lag()

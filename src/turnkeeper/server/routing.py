@@ -56,7 +56,7 @@ def _too_deep(subject: str) -> TurnkeeperError:
     return TurnkeeperError.of("invalid_request", f"{subject} is nested more than {MAX_DOCUMENT_DEPTH} deep.")
 
 
-async def _admins_only(request: Request) -> None:
+async def _require_admin(request: Request) -> None:
     # A route that needs no token has no caller.
     caller = getattr(request.state, "caller", None)
     if caller and not caller.admin:
@@ -64,7 +64,9 @@ async def _admins_only(request: Request) -> None:
 
 
 class Router:
-    """A handler's `body` parameter is decoded from the request, and what it returns is encoded.
+    """Registers routes that take and return msgspec types.
+
+    A handler's `body` parameter is decoded from the request, and what it returns is encoded.
 
     A handler that returns a `Response` names its `media_type`. A route that needs a token is for
     admins, unless it says `members`.
@@ -84,7 +86,8 @@ class Router:
         members: bool = False,
     ) -> Callable[[F], F]:
         def register(handler: F) -> F:
-            hints, signature = get_type_hints(handler), inspect.signature(handler)
+            hints = get_type_hints(handler)
+            signature = inspect.signature(handler)
             body_type = hints.get("body")
 
             async def endpoint(_request: Request, **arguments: Any) -> Response:
@@ -110,7 +113,7 @@ class Router:
                 name=handler.__name__,
                 operation_id=handler.__name__,
                 description=inspect.getdoc(handler),
-                dependencies=[] if members else [Depends(_admins_only)],
+                dependencies=[] if members else [Depends(_require_admin)],
                 response_class=Response,
                 responses={status: {"content": {media_type: {}}}} if media_type else None,
             )

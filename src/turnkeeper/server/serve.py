@@ -50,9 +50,12 @@ class _HttpServer(uvicorn.Server):
 
 
 def serve(settings: Settings, *, background: bool = False, runtime: OpenRuntime = local_runtime) -> None:
-    """A `background` server is one that a command started. It leaves when it is not needed."""
+    """Run the server.
+
+    A `background` server is one that a command started. It leaves when it is not needed.
+    """
     with lock_data_folder(settings, background=background) as lock:
-        allow_many_files()
+        raise_open_file_limit()
         previous = settings.last_server()
         settings = msgspec.structs.replace(
             settings, token=choose_token(settings, previous), background=background
@@ -82,7 +85,7 @@ def _explain_crash(error: Exception, redactor: Redactor) -> TurnkeeperError:
 
 
 def tune_interpreter() -> None:
-    """Call it once everything is imported."""
+    """Tune garbage collection and thread switching. Call it once everything is imported."""
     # The collector would otherwise walk every module's objects in the middle of a stream.
     gc.freeze()
     gc.set_threshold(20_000)
@@ -91,15 +94,19 @@ def tune_interpreter() -> None:
     sys.setswitchinterval(0.0005)
 
 
-def allow_many_files() -> None:
-    """Each awake session and each reader takes descriptors, and macOS starts with 256."""
+def raise_open_file_limit() -> None:
+    """Raise the limit on open files.
+
+    Each awake session and each reader takes descriptors, and macOS starts with 256.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 10240 if hard == resource.RLIM_INFINITY else min(hard, 10240)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket, background: bool) -> Exit:
-    settings, metrics = storage.settings, Metrics()
+    settings = storage.settings
+    metrics = Metrics()
     storage.journal.changes.listeners.append(metrics.observe)
     publishing = Publishing(storage, metrics.registry)
     chores = [Notifier(storage, settings.notify).run] if settings.notify else []
@@ -152,11 +159,13 @@ def _http_server(service: Service) -> uvicorn.Server:
 
 async def _leave_when_idle(service: Service, busy: Callable[[], bool]) -> None:
     patience = service.rt.settings.leave_after
-    needed_at, requests = time.monotonic(), service.requests
+    needed_at = time.monotonic()
+    requests = service.requests
     while time.monotonic() - needed_at < patience:
         await asyncio.sleep(min(patience / 10, 5))
         waiting = await service.rt.queries.sessions(state="waiting", limit=1)
         unpublished = (await service.publishing.status()).lag
         if busy() or waiting or unpublished or service.open_requests or service.requests != requests:
-            needed_at, requests = time.monotonic(), service.requests
+            needed_at = time.monotonic()
+            requests = service.requests
     service.request_exit("idle")

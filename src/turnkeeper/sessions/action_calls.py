@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from turnkeeper.actions.environment import find_missing_variables, read_variables
 from turnkeeper.actions.library import find, load_granted_actions
-from turnkeeper.actions.parameters import check_size, json_schema
+from turnkeeper.actions.parameters import build_json_schema, check_size
 from turnkeeper.api.actions import ActionCall, ActionInfo, ActionRecord
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import Event
@@ -33,7 +33,7 @@ def list_actions(settings: Settings, options: Options) -> list[ActionInfo]:
         ActionInfo(
             name=action.name,
             description=action.declared.description,
-            parameters=json_schema(action.declared.parameters),
+            parameters=build_json_schema(action.declared.parameters),
             method=action.declared.method,
             route=action.declared.route,
             changes=action.declared.changes,
@@ -50,7 +50,10 @@ def list_actions(settings: Settings, options: Options) -> list[ActionInfo]:
 async def call_action(
     rt: Runtime, session: StoredSession, name: str, parameters: dict[str, Any], key: str | None, trace_id: str
 ) -> ActionRecord:
-    """Raises unless it succeeded. With the same key, the first call's outcome is given again."""
+    """Call an action, and wait for its outcome.
+
+    Raises unless it succeeded. With the same key, the first call's outcome is given again.
+    """
     check_size(parameters)
     repeat = make_key(f"{session.id}/actions", key, (name, parameters))
     call_id = f"act_{repeat.fingerprint}" if repeat else new_id("act")
@@ -72,14 +75,14 @@ async def call_action(
     except Repeated:
         after = session.state.inherited
     await rt.placement.ensure_hosted(session.id)
-    record = await _outcome(rt, session.id, call_id, after)
+    record = await _wait_for_outcome(rt, session.id, call_id, after)
     if error := record.error:
         shown = msgspec.to_builtins(replace(record, error=None))
         raise TurnkeeperError(replace(error, context={**error.context, "call": shown}))
     return record
 
 
-async def _outcome(rt: Runtime, session_id: str, call_id: str, after: int) -> ActionRecord:
+async def _wait_for_outcome(rt: Runtime, session_id: str, call_id: str, after: int) -> ActionRecord:
     mark = call_id.encode()
     async with aclosing(follow(rt, session_id, after)) as batches:
         async for batch in batches:

@@ -25,7 +25,7 @@ _TURN_ID = re.compile(r"[!-~]{1,200}")
 
 
 async def close_foreign_journal(past: Past) -> Past:
-    """What a new session may begin with. The caller has redacted `past`."""
+    """Return the history, closed so that a new session may begin with it. The caller has redacted `past`."""
     ending = list(map(to_record, await asyncio.to_thread(find_closing_decisions, past)))
 
     def whole() -> Iterator[tuple[float, Sequence[Record]]]:
@@ -36,8 +36,9 @@ async def close_foreign_journal(past: Past) -> Past:
 
 
 def find_closing_decisions(past: Past) -> list[d.Decision]:
-    """The decisions that bring a journal to rest. Refuses one that could not be stored."""
-    state, turn_ids = State(""), set[str]()
+    """Return the decisions that bring a journal to rest. Refuses one that could not be stored."""
+    state = State("")
+    turn_ids = set[str]()
     messages: list[Event] = []
     for then, records in past():
         _check_batch(then, records)

@@ -32,7 +32,10 @@ def require_repository(settings: Settings, repository: str | None) -> None:
 
 
 async def planned_clone(rt: Storage, session_id: str, new: NewSession) -> Clone | None:
-    """It is made at the first turn, on the machine that runs it. None for a session in a folder."""
+    """Plan a new session's clone.
+
+    It is made at the first turn, on the machine that runs it. None for a session in a folder.
+    """
     if (new.workspace is None) == (new.repository is None):
         raise invalid("A session needs either a `workspace` or a `repository`.")
     require_repository(rt.settings, new.repository)
@@ -50,7 +53,10 @@ async def planned_clone(rt: Storage, session_id: str, new: NewSession) -> Clone 
 
 
 async def clone_for(rt: Storage, session_id: str, repository: str, history: History | None) -> Clone:
-    """For work that comes from elsewhere. Every machine starts from the commit that it builds on."""
+    """Plan the clone for a handoff.
+
+    Every machine starts from the commit that it builds on.
+    """
     if history is None:
         detail = "The work was done in a folder that is no git repository, so it cannot go into a clone."
         raise TurnkeeperError.of(
@@ -77,10 +83,8 @@ async def record_change(
         await in_thread(finish)
         return
     await in_thread(finish)
-    state, redactor = (
-        await rt.journal.state(session.id),
-        rt.secret_store.redactor(await rt.secret_store.options(session)),
-    )
+    state = await rt.journal.state(session.id)
+    redactor = rt.secret_store.redactor(await rt.secret_store.options(session))
     async with rt.clones.saving(session.source, state, redactor) as save:
         await rt.journal.append(session.id, lambda _: [to_record(change)], also=save.job)
 
@@ -93,7 +97,7 @@ def _require_clone(rt: Storage, session: StoredSession) -> Clone:
     return Clone.of(rt.settings, session.id, session.source)
 
 
-async def bundle(rt: Storage, session: StoredSession, output: IO[bytes]) -> str:
+async def write_session_bundle(rt: Storage, session: StoredSession, output: IO[bytes]) -> str:
     """Write the session's bundle, and return the fingerprint to give to `mark_fetched`."""
     clone = _require_clone(rt, session)
     async with rt.clones.opened(session):
@@ -117,11 +121,12 @@ async def find_unbundled(rt: Storage, session: StoredSession) -> list[Skipped]:
 
 
 async def require_fetched(rt: Storage, session: StoredSession) -> None:
-    """Refuses a clone with work that was neither pushed nor downloaded as a bundle."""
+    """Refuse a clone with work that was neither pushed nor downloaded as a bundle."""
     # Until a turn has run, its files are the remote's, a handoff's or its parent's.
     if session.source is None or not session.state.turns or not await rt.clones.has_files(session):
         return
-    clone, name = Clone.of(rt.settings, session.id, session.source), session.name or session.id
+    clone = Clone.of(rt.settings, session.id, session.source)
+    name = session.name or session.id
     hint = (
         f"Keep it with `turnkeeper bundle {name} -o FILE`, or trash it with `turnkeeper rm --force {name}`."
     )

@@ -26,13 +26,13 @@ _ID = re.compile(rf"{ID_PREFIX}[0-9a-f]{{1,32}}")
 
 
 async def list_items(rt: Storage, caller: Caller, session_id: str | None = None) -> list[TrashItem]:
-    records = await _visible(rt, caller)
-    return [_item(record, caller) for record in records if session_id in (None, record.cause.session_id)]
+    records = await _list_visible(rt, caller)
+    return [_to_item(record, caller) for record in records if session_id in (None, record.cause.session_id)]
 
 
 async def empty(rt: Storage, caller: Caller, entry_id: str | None) -> Emptied:
     """Delete one entry for good, or all that the caller sees."""
-    records = [await _find(rt, caller, entry_id)] if entry_id else await _visible(rt, caller)
+    records = [await _find(rt, caller, entry_id)] if entry_id else await _list_visible(rt, caller)
     for record in records:
         await rt.trash.remove(record.id)
     return Emptied(len(records), sum(record.size for record in records))
@@ -51,7 +51,7 @@ async def restore(rt: Runtime, caller: Caller, entry_id: str, where: Restore) ->
         hint = "Name one with -s (`session`); `turnkeeper bundle` then gets its files."
         raise TurnkeeperError.of("invalid_request" if caller.admin else "forbidden", detail, hint=hint)
     cause = Cause("restore", record.cause.session_id, record.cause.session_name, caller.name)
-    folder = _folder_for(rt, record, where.directory)
+    folder = _choose_folder(rt, record, where.directory)
     if folder is None:
         return await _restore(rt, record, cause, None)
     with writing_in(rt, folder):
@@ -59,11 +59,11 @@ async def restore(rt: Runtime, caller: Caller, entry_id: str, where: Restore) ->
 
 
 def _came_from_a_session(record: Record) -> bool:
-    """Whether its files were in a worktree or a clone that was not itself removed."""
+    """Return whether its files were in a worktree or a clone that was not itself removed."""
     return not record.root_removed and f"/sessions/{record.cause.session_id}/" in record.root
 
 
-def _folder_for(rt: Storage, record: Record, directory: str | None) -> Path | None:
+def _choose_folder(rt: Storage, record: Record, directory: str | None) -> Path | None:
     if directory is None:
         return Path(record.root) if not record.root_removed and os.path.isdir(record.root) else None
     if os.path.isabs(directory) and not Path(directory).resolve().is_relative_to(rt.settings.home):
@@ -102,7 +102,7 @@ async def _restore(rt: Storage, record: Record, cause: Cause, folder: Path | Non
     return Restored(done.files, done.branches, message, done.trashed.id if done.trashed else None)
 
 
-async def _visible(rt: Storage, caller: Caller) -> list[Record]:
+async def _list_visible(rt: Storage, caller: Caller) -> list[Record]:
     return [record for record in await rt.trash.records() if caller.owner in (None, record.cause.owner)]
 
 
@@ -113,7 +113,7 @@ async def _find(rt: Storage, caller: Caller, entry_id: str) -> Record:
     return record
 
 
-def _item(record: Record, caller: Caller) -> TrashItem:
+def _to_item(record: Record, caller: Caller) -> TrashItem:
     return TrashItem(
         id=record.id,
         operation=record.cause.operation,

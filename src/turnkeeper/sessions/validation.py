@@ -5,7 +5,7 @@ import shlex
 import msgspec
 import tomli_w
 
-from turnkeeper.actions.environment import shell_for_actions
+from turnkeeper.actions.environment import select_action_variables
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.nesting import MAX_VALUE_DEPTH, is_too_deep
 from turnkeeper.api.options import Options
@@ -33,12 +33,12 @@ def check_input(input: Input) -> None:
     if not text.strip() and not any(isinstance(part, ImagePart) for part in parts_of(input)):
         raise TurnkeeperError.of("prompt_empty", "The prompt has no text.")
     if len(text) > MAX_PROMPT_CHARACTERS:
-        detail = f"It has {len(text):,} characters; Codex takes {MAX_PROMPT_CHARACTERS:,}."
+        detail = f"The prompt has {len(text):,} characters; Codex takes {MAX_PROMPT_CHARACTERS:,}."
         raise TurnkeeperError.of("prompt_too_long", detail)
 
 
 def checked_options(options: Options, settings: Settings) -> Options:
-    """The options as they are kept: of the caller's shell, only what Codex or an action needs."""
+    """Return the options as they are kept: of the caller's shell, only what Codex or an action needs."""
     if settings.temporal:
         # A worker runs Codex with its own set-up, whatever machine the caller is on.
         options = msgspec.structs.replace(options, shell=None)
@@ -65,7 +65,7 @@ def checked_options(options: Options, settings: Settings) -> Options:
             ) from error
     for folder in options.writable:
         usable_folder(folder, writing=True, data_folder=settings.home)
-    for_actions = shell_for_actions(settings, options)
+    for_actions = select_action_variables(settings, options)
     return (
         options
         if options.shell is None

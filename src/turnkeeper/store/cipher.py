@@ -11,7 +11,8 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.settings import Settings
 
 FORMAT = b"\x01"
-HEADER_BYTES, NONCE_BYTES = 8, 12
+HEADER_BYTES = 8
+NONCE_BYTES = 12
 
 
 def _key_fault(detail: str) -> TurnkeeperError:
@@ -24,7 +25,10 @@ def _header(key: bytes) -> bytes:
 
 
 class Cipher:
-    """A `label` is the primary key of a value's row, so that the value cannot be moved to another."""
+    """Encrypts and decrypts values.
+
+    A `label` is the primary key of a value's row, so that the value cannot be moved to another.
+    """
 
     def __init__(self, sealing: str, spare: str | None = None) -> None:
         keys = [hashlib.sha256(text.strip().encode()).digest() for text in (sealing, spare) if text]
@@ -42,17 +46,18 @@ class Cipher:
 
     def seal(self, value: bytes, *label: object) -> bytes:
         nonce = os.urandom(NONCE_BYTES)
-        return self.header + nonce + self._openers[self.header].encrypt(nonce, value, _joined(label))
+        return self.header + nonce + self._openers[self.header].encrypt(nonce, value, _encode_label(label))
 
     def open(self, box: bytes, *label: object) -> bytes:
-        opener, body = self._openers.get(box[:HEADER_BYTES]), box[HEADER_BYTES:]
+        opener = self._openers.get(box[:HEADER_BYTES])
+        body = box[HEADER_BYTES:]
         if opener is None:
             raise _key_fault("The cluster uses a key that is neither `vault_key` nor `spare_vault_key` here.")
         try:
-            return opener.decrypt(body[:NONCE_BYTES], body[NONCE_BYTES:], _joined(label))
+            return opener.decrypt(body[:NONCE_BYTES], body[NONCE_BYTES:], _encode_label(label))
         except InvalidTag:
             raise TurnkeeperError.of("save_failed", f"The sealed row {label} has been altered.") from None
 
 
-def _joined(label: tuple[object, ...]) -> bytes:
+def _encode_label(label: tuple[object, ...]) -> bytes:
     return "\0".join(map(str, label)).encode()

@@ -57,13 +57,14 @@ class Commit:
 
 
 _STATE = select(sessions.c.state, sessions.c.epoch).where(sessions.c.id == bindparam("key"))
-_READ, _LOCK = Prepared(_STATE), Prepared(_STATE.with_for_update())
+_READ = Prepared(_STATE)
+_LOCK = Prepared(_STATE.with_for_update())
 _SAVE = Prepared(update(sessions).where(sessions.c.id == bindparam("key")))
 _ADD_BATCH = Prepared(insert(batches))
 
 
 class _Packing(threading.local):
-    """Setting a compressor up costs more than a small batch does."""
+    """A compressor for each thread. Setting a compressor up costs more than a small batch does."""
 
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=1).compress
@@ -107,10 +108,13 @@ def commit(
 
     What is not `news` stays out of the feed, and its tokens count against no quota.
     """
-    first_record, configured, used = state.records + 1, state.configured, state.usage.total_tokens
+    first_record = state.records + 1
+    configured = state.configured
+    used = state.usage.total_tokens
     listed = _listing(state)
     events = reduce(state, records, now)
-    lines, notable = encode_events(events), list(filter(in_feed, events))
+    lines = encode_events(events)
+    notable = list(filter(in_feed, events))
     if records:
         batch = {
             "session_id": state.session_id,

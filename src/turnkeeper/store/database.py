@@ -77,7 +77,9 @@ def _store_error(error: DBAPIError, engine: Engine) -> TurnkeeperError:
 
 
 class Database:
-    """A write may be run again, so it must be repeatable, and have no effect outside the database.
+    """Runs reads and writes off the event loop.
+
+    A write may be run again, so it must be repeatable, and have no effect outside the database.
 
     On SQLite, writes that arrive together share one transaction, and so one fsync; if one raises,
     each is run again by itself. PostgreSQL shares fsyncs on its own, and two machines' batches would
@@ -100,13 +102,13 @@ class Database:
         self._readers = ThreadPoolExecutor(READERS, "store-reader")
 
     async def write(self, job: Job[T]) -> T:
-        """Returns once the job's changes are on disk."""
+        """Run a job in a transaction. Returns once the job's changes are on disk."""
         done: Future[T] = Future()
         self._writes.put((job, done))
         return await asyncio.wrap_future(done)
 
     def write_now(self, job: Job[object]) -> None:
-        """It blocks, so it is for start-up."""
+        """Run a job in a transaction, blocking. It is for start-up."""
         self._transact([job])
 
     async def read(self, job: Job[T]) -> T:
@@ -140,7 +142,7 @@ class Database:
             return results
         except DBAPIError as error:
             # Never once the commit has been sent: it may have happened.
-            if again and not committing and postgres.worth_another_try(error):
+            if again and not committing and postgres.is_retryable(error):
                 return self._transact(jobs, again=False)
             raise _store_error(error, self.engine) from error
 

@@ -13,7 +13,8 @@ class Repeated(Exception):
     """The same request was made before; this is what it made."""
 
     def __init__(self, session_id: str, turn_id: str | None) -> None:
-        self.session_id, self.turn_id = session_id, turn_id
+        self.session_id = session_id
+        self.turn_id = turn_id
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,8 @@ def require_place(connection: Connection, name: str | None, owner: str | None) -
 
 class Journal:
     def __init__(self, database: Database, worker: str | None = None) -> None:
-        self.database, self._worker = database, worker
+        self.database = database
+        self._worker = worker
         self.changes = JournalWatchers()
         # Called in the transaction of each append, on its thread.
         self.committing: list[Callable[[Connection, Commit], None]] = []
@@ -134,7 +135,7 @@ class Journal:
                 commit(connection, state, earlier, then, news=False)
             return commit(connection, state, records, now)
 
-        return self._published(await self.database.write(job))
+        return self._publish(await self.database.write(job))
 
     async def append(
         self,
@@ -147,7 +148,10 @@ class Journal:
         past: Past = tuple,
         also: Job[None] | None = None,
     ) -> Commit:
-        """`past`, history from elsewhere, goes in first. `also` runs in the same transaction."""
+        """Commit the records that `decide` returns for the session's state.
+
+        `past`, history from elsewhere, goes in first. `also` runs in the same transaction.
+        """
 
         def job(connection: Connection) -> Commit:
             state = lock_state(connection, session_id, epoch)
@@ -165,7 +169,7 @@ class Journal:
                 observe(connection, done)
             return done
 
-        return self._published(await self.database.write(job))
+        return self._publish(await self.database.write(job))
 
     async def record(self, session_id: str, *decisions: Decision) -> Commit:
         return await self.append(session_id, lambda _: list(map(to_record, decisions)))
@@ -183,7 +187,7 @@ class Journal:
         return await self.database.read(lambda connection: read_state(connection, session_id, epoch))
 
     async def remove(self, session_id: str, guard: Job[None] = lambda _: None) -> None:
-        """`guard` runs under the session's lock, and raises to refuse."""
+        """Delete a journal. `guard` runs under the session's lock, and raises to refuse."""
 
         def job(connection: Connection) -> None:
             connection.execute(select(sessions.c.id).where(sessions.c.id == session_id).with_for_update())
@@ -194,11 +198,11 @@ class Journal:
         self.changes.poke(session_id)
 
     def batches(self, session_id: str, after_record: int = 0) -> AsyncIterator[Batch]:
-        """From the batch that holds the record after `after_record`."""
+        """Yield batches, from the one that holds the record after `after_record`."""
         return self._scan(session_id, batches.c.last_record, after_record)
 
     def event_batches(self, session_id: str, after_seq: int = 0) -> AsyncIterator[Batch]:
-        """From the batch that holds the event after `after_seq`, skipping those with no event."""
+        """Yield the batches that have events, from the one that holds the event after `after_seq`."""
         return self._scan(session_id, batches.c.last_seq, after_seq)
 
     async def events(self, session_id: str, after_seq: int = 0) -> AsyncIterator[Event]:
@@ -226,6 +230,6 @@ class Journal:
         )
         return await self.database.read(lambda connection: [Batch(*row) for row in connection.execute(query)])
 
-    def _published(self, done: Commit) -> Commit:
+    def _publish(self, done: Commit) -> Commit:
         self.changes.publish(done)
         return done

@@ -17,7 +17,7 @@ _PROOFS = sealed.c.session_id == ""
 
 
 def require_keys(database: Database, cipher: Cipher) -> None:
-    """Refuses a process that could not open all that is stored. It blocks, so it is for start-up."""
+    """Refuse a process that could not decrypt all that is stored. It blocks, so it is for start-up."""
 
     def check(connection: Connection) -> None:
         # Or the first two processes of a new cluster could each bring a key of their own.
@@ -36,7 +36,8 @@ async def rekey(database: Database, cipher: Cipher) -> int:
     for box in (sealed.c.value, saves.c.manifest, saved_pieces.c.data):
         after = None
         while labels := await _reseal_some(database, cipher, box, after):
-            count, after = count + len(labels), labels[-1]
+            count = count + len(labels)
+            after = labels[-1]
     retire = delete(sealed).where(_PROOFS, sealed.c.key != cipher.header.hex())
     await database.write(partial(_run, retire))
     return count

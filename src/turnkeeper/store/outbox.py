@@ -34,7 +34,10 @@ class Lag:
 
 
 def unpublished(connection: Connection, session_id: str, *, publishing: bool) -> int:
-    """With publishing off, only a session that was once being published has anything to wait for."""
+    """Count the session's records that Kafka does not have.
+
+    With publishing off, only a session that was once being published has anything to wait for.
+    """
     source = _ALL if publishing else sessions.join(outbox)
     query = select(sessions.c.records - _PUBLISHED).select_from(source).where(sessions.c.id == session_id)
     return connection.scalar(query) or 0

@@ -51,7 +51,7 @@ def open_engine(settings: Settings, worker: str | None, connections: int) -> Eng
 
 
 def connection_parameters(engine: Engine) -> dict[str, Any]:
-    """For a connection of psycopg's own, outside the pool."""
+    """Return the parameters for a connection of psycopg's own, outside the pool."""
     return dict(engine.dialect.create_connect_args(engine.url)[1])
 
 
@@ -73,6 +73,6 @@ def classify(error: DBAPIError) -> str:
     return "store_unavailable" if state.startswith(_PASSING) else "store_refused"
 
 
-def worth_another_try(error: DBAPIError) -> bool:
-    """After a restart, each pooled connection fails once."""
+def is_retryable(error: DBAPIError) -> bool:
+    """Return whether the transaction may be run again. After a restart, each pooled connection fails once."""
     return error.connection_invalidated or getattr(error.orig, "sqlstate", None) in _RACES

@@ -20,7 +20,8 @@ class Prepared:
 
     def run(self, connection: Connection, **parameters: Any) -> Sequence[Any] | None:
         """Its first row, if it has one. The parameters also choose the columns that are written."""
-        dialect, driver = connection.dialect, connection.connection.dbapi_connection
+        dialect = connection.dialect
+        driver = connection.connection.dbapi_connection
         assert driver
         if (compiled := self._compiled.get(key := (dialect.name, *parameters))) is None:
             compiled = self._compiled[key] = dialect.statement_compiler(

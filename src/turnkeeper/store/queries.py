@@ -43,7 +43,7 @@ _BY_REF = SESSIONS.where(or_(sessions.c.id == bindparam("ref"), sessions.c.name 
 _decode_options = msgspec.json.Decoder(Options).decode
 
 
-def stored_session(row: Row[*tuple[Any, ...]], data_folder: Path = Path()) -> StoredSession:
+def decode_session(row: Row[*tuple[Any, ...]], data_folder: Path = Path()) -> StoredSession:
     id, name, owner, workspace, options, state, created_at, updated_at, source, worker = row
     return StoredSession(
         id,
@@ -61,10 +61,15 @@ def stored_session(row: Row[*tuple[Any, ...]], data_folder: Path = Path()) -> St
 
 class Queries:
     def __init__(self, database: Database, data_folder: Path = Path(), worker: str | None = None) -> None:
-        self.database, self._data_folder, self._worker = database, data_folder, worker
+        self.database = database
+        self._data_folder = data_folder
+        self._worker = worker
 
     async def session(self, ref: str, caller: Caller = SERVER) -> StoredSession:
-        """By id or name, among those that the caller sees. Its own name outranks another owner's."""
+        """Find a session by id or name, among those that the caller sees.
+
+        Its own name outranks another owner's.
+        """
         rows = [] if "\0" in ref else await self.rows(_BY_REF, ref=ref)
         rows = [row for row in rows if row.owner == caller.name] or (rows if caller.admin else [])
         if not rows:
@@ -72,7 +77,7 @@ class Queries:
         if len(rows) > 1:
             owned = ", ".join(f"{row.id} ({row.owner or 'the server token'})" for row in rows[:10])
             raise TurnkeeperError.of("invalid_request", f"Several sessions are named {ref!r}: {owned}.")
-        return stored_session(rows[0], self._data_folder)
+        return decode_session(rows[0], self._data_folder)
 
     async def sessions(
         self,
@@ -83,7 +88,7 @@ class Queries:
         metadata: Mapping[str, str] = {},
         owner: str | None = None,
     ) -> list[StoredSession]:
-        """Newest first."""
+        """List sessions, newest first."""
         query = SESSIONS.order_by(sessions.c.id.desc()).limit(limit)
         if before:
             query = query.where(sessions.c.id < before)
@@ -97,7 +102,7 @@ class Queries:
         return await self._found(query)
 
     async def needing_host(self) -> list[StoredSession]:
-        """Of those that this machine may host."""
+        """List the sessions that need a host, of those that this machine may host."""
         return await self._found(
             SESSIONS.where(sessions.c.needs_host == 1, sessions.c.worker == self._worker)
         )
@@ -113,7 +118,7 @@ class Queries:
         return decode_turn(rows[0].turn)
 
     async def turn_id(self, session_id: str, ref: str) -> str:
-        """A person may give a turn's number instead."""
+        """Return the id of a turn that is given by id or number."""
         if not re.fullmatch("[0-9]{1,9}", ref):
             return ref
         found = await self.turns(session_id, limit=1, before=int(ref) + 1)
@@ -122,7 +127,7 @@ class Queries:
     async def turns(
         self, session_id: str, *, limit: int | None = None, before: int | None = None
     ) -> list[Turn]:
-        """Newest first."""
+        """List a session's turns, newest first."""
         query = select(turns.c.turn).where(turns.c.session_id == session_id)
         if before is not None:
             query = query.where(turns.c.number < before)
@@ -147,4 +152,4 @@ class Queries:
         return await self.database.read(lambda connection: list(connection.execute(query, parameters)))
 
     async def _found(self, query: Select[*tuple[Any, ...]]) -> list[StoredSession]:
-        return [stored_session(row, self._data_folder) for row in await self.rows(query)]
+        return [decode_session(row, self._data_folder) for row in await self.rows(query)]

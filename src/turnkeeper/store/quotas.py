@@ -46,7 +46,7 @@ _CHARGE = Prepared(
 )
 
 
-def open_sessions(owner: str | ColumnElement[str]) -> Select[int]:
+def select_open_session_count(owner: str | ColumnElement[str]) -> Select[int]:
     return select(func.count()).where(sessions.c.owner == owner, sessions.c.state_name != "closed")
 
 
@@ -54,7 +54,7 @@ def require_room(connection: Connection, owner: str) -> None:
     """Refuse one more session. The token's row lock keeps two requests from taking the last place."""
     grants = connection.scalar(select(tokens.c.grants).where(tokens.c.name == owner).with_for_update())
     limit = decode_grants(grants).max_sessions if grants else None
-    if limit is not None and connection.execute(open_sessions(owner)).scalar_one() >= limit:
+    if limit is not None and connection.execute(select_open_session_count(owner)).scalar_one() >= limit:
         detail = f"The token {owner!r} may have {limit:,} open sessions."
         raise TurnkeeperError.of("quota_exceeded", detail, limit="max_sessions")
 
@@ -64,7 +64,7 @@ def charge(connection: Connection, session_id: str, model_tokens: int) -> None:
 
 
 def check_quota(connection: Connection, owner: str) -> Problem | None:
-    """Why the owner's sessions may not call the model any more."""
+    """Return why the owner's sessions may not call the model any more, if they may not."""
     row = connection.execute(
         select(*tokens.c["grants", "model_tokens"]).where(tokens.c.name == owner)
     ).first()

@@ -15,7 +15,8 @@ _DISCARD = delete(sealed).where(_THE_ROW)
 
 class SharedVault:
     def __init__(self, database: Database, cipher: Cipher) -> None:
-        self._database, self._cipher = database, cipher
+        self._database = database
+        self._cipher = cipher
 
     async def put(self, session_id: str, key: str, value: bytes) -> None:
         await self._database.write(await self.stage(session_id, key, value))

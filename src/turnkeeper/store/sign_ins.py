@@ -15,7 +15,8 @@ from turnkeeper.store.tables import metadata, required
 CODE_SECONDS = 10 * 60
 SECRET_SECONDS = 30 * 86400
 # They keep a code from being used as a secret, and a secret from being traded as a code.
-CODE_PREFIX, SECRET_PREFIX = "tkc_", "tkb_"
+CODE_PREFIX = "tkc_"
+SECRET_PREFIX = "tkb_"
 
 sign_ins = Table(
     "sign_ins",
@@ -32,7 +33,8 @@ def digest(token: str) -> str:
 
 
 async def issue_code(database: Database, token_digest: str) -> str:
-    code, now = CODE_PREFIX + secrets.token_urlsafe(24), time.time()
+    code = CODE_PREFIX + secrets.token_urlsafe(24)
+    now = time.time()
 
     def job(connection: Connection) -> None:
         connection.execute(delete(sign_ins).where(sign_ins.c.expires_at < now))
@@ -44,9 +46,9 @@ async def issue_code(database: Database, token_digest: str) -> str:
 
 
 async def trade_code(database: Database, code: str) -> str | None:
-    """The browser's secret, unless the code is unknown, spent or too old."""
+    """Return the browser's secret, unless the code is unknown, spent or too old."""
     # Anyone may call this, so a wrong code must not reach the writer.
-    if not code.startswith(CODE_PREFIX) or await _issuer(database, code) is None:
+    if not code.startswith(CODE_PREFIX) or await _find_issuer(database, code) is None:
         return None
     secret = SECRET_PREFIX + secrets.token_urlsafe(32)
     trade = (
@@ -57,9 +59,9 @@ async def trade_code(database: Database, code: str) -> str | None:
     return secret if await database.write(lambda connection: connection.execute(trade).rowcount) else None
 
 
-async def acting_digest(database: Database, bearer: str) -> str:
-    """The digest of the token whose rights a bearer has: its own, unless it is a browser's secret."""
-    issuer = await _issuer(database, bearer) if bearer.startswith(SECRET_PREFIX) else None
+async def resolve_digest(database: Database, bearer: str) -> str:
+    """Return the digest of the token whose rights a bearer has: its own, unless it is a browser's secret."""
+    issuer = await _find_issuer(database, bearer) if bearer.startswith(SECRET_PREFIX) else None
     return issuer or digest(bearer)
 
 
@@ -68,7 +70,7 @@ async def sign_out(database: Database, secret: str) -> None:
     await database.write(lambda connection: connection.execute(statement).close())
 
 
-async def _issuer(database: Database, proof: str) -> str | None:
+async def _find_issuer(database: Database, proof: str) -> str | None:
     query = select(sign_ins.c.token_digest).where(
         sign_ins.c.digest == digest(proof), sign_ins.c.expires_at > time.time()
     )

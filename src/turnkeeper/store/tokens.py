@@ -15,7 +15,7 @@ from turnkeeper.api.auth import NAMED_PREFIX, SERVER, Caller, Grants, IssuedToke
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import timestamp
 from turnkeeper.store.database import Database
-from turnkeeper.store.quotas import decode_grants, open_sessions, tokens
+from turnkeeper.store.quotas import decode_grants, select_open_session_count, tokens
 from turnkeeper.store.sign_ins import digest
 from turnkeeper.store.tables import sessions
 
@@ -44,63 +44,63 @@ async def issue(database: Database, new: NewToken) -> IssuedToken:
             raise TurnkeeperError.of("token_exists", detail, hint="Remove them, or pick another name.")
         else:
             connection.execute(update(tokens).where(named), issued)
-        return _one(connection, new.name)
+        return _require_token(connection, new.name)
 
     return IssuedToken(**msgspec.structs.asdict(await database.write(job)), token=secret)
 
 
-async def regrant(database: Database, name: str, changes: Mapping[str, Any]) -> Token:
-    """`changes` are fields of `Grants`, already checked."""
+async def update_grants(database: Database, name: str, changes: Mapping[str, Any]) -> Token:
+    """Change a token's grants. `changes` are fields of `Grants`, already checked."""
 
     def job(connection: Connection) -> Token:
-        _one(connection, name)
+        _require_token(connection, name)
         named = tokens.c.name == name
         saved = connection.execute(select(tokens.c.grants).where(named).with_for_update()).scalar_one()
         grants = msgspec.structs.replace(decode_grants(saved), **changes)
         connection.execute(update(tokens).where(named), {"grants": msgspec.json.encode(grants)})
-        return _one(connection, name)
+        return _require_token(connection, name)
 
     return await database.write(job)
 
 
 async def revoke(database: Database, name: str) -> Token:
     def job(connection: Connection) -> Token:
-        _one(connection, name)
+        _require_token(connection, name)
         first_time = func.coalesce(tokens.c.revoked_at, time.time())
         connection.execute(update(tokens).where(tokens.c.name == name).values(revoked_at=first_time))
-        return _one(connection, name)
+        return _require_token(connection, name)
 
     return await database.write(job)
 
 
 async def list_tokens(database: Database) -> list[Token]:
-    return await database.read(_matching)
+    return await database.read(_select_tokens)
 
 
 async def find_by_digest(database: Database, token_digest: str) -> Caller | None:
-    """None if the token is unknown or revoked."""
-    return await _caller(database, _BY_DIGEST, token_digest)
+    """Return a token's caller. None if the token is unknown or revoked."""
+    return await _find_caller(database, _BY_DIGEST, token_digest)
 
 
 async def find_by_name(database: Database, name: str | None) -> Caller | None:
-    """The rights that a session's owner has now; None once its token is revoked."""
-    return SERVER if name is None else await _caller(database, _BY_NAME, name)
+    """Return the rights that a session's owner has now; None once its token is revoked."""
+    return SERVER if name is None else await _find_caller(database, _BY_NAME, name)
 
 
-async def _caller(database: Database, query: Select[*tuple[Any, ...]], key: str) -> Caller | None:
+async def _find_caller(database: Database, query: Select[*tuple[Any, ...]], key: str) -> Caller | None:
     row = await database.read(lambda connection: connection.execute(query, {"key": key}).first())
     return None if row is None else Caller(row.name, row.role == "admin", decode_grants(row.grants))
 
 
-def _one(connection: Connection, name: str) -> Token:
-    found = [] if "\0" in name else _matching(connection, tokens.c.name == name)
+def _require_token(connection: Connection, name: str) -> Token:
+    found = [] if "\0" in name else _select_tokens(connection, tokens.c.name == name)
     if not found:
         raise TurnkeeperError.of("token_not_found", f"There is no token {name!r}.")
     return found[0]
 
 
-def _matching(connection: Connection, *conditions: ColumnElement[bool]) -> list[Token]:
-    query = select(tokens, open_sessions(tokens.c.name).scalar_subquery().label("sessions"))
+def _select_tokens(connection: Connection, *conditions: ColumnElement[bool]) -> list[Token]:
+    query = select(tokens, select_open_session_count(tokens.c.name).scalar_subquery().label("sessions"))
     return [
         Token(
             **msgspec.structs.asdict(decode_grants(row.grants)),

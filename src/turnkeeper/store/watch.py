@@ -23,13 +23,13 @@ class Watch:
         self._stop_waiting()
 
     def take(self) -> list[Commit | None]:
-        """The latest changes, oldest first. Earlier ones may have been dropped."""
+        """Return the latest changes, oldest first. Earlier ones may have been dropped."""
         commits = list(self._commits)
         self._commits.clear()
         return commits
 
     async def wait(self, timeout: float) -> bool:
-        """Whether there is a change to take, before the time runs out."""
+        """Wait for a change, and return whether one came before the time ran out."""
         if not self._commits:
             loop = asyncio.get_running_loop()
             self._waiter = loop.create_future()
@@ -73,7 +73,7 @@ class JournalWatchers:
         for listener in self.listeners:
             listener(commit)
 
-    def watched(self, topic: str) -> bool:
+    def is_watched(self, topic: str) -> bool:
         return topic in self._watches
 
     def poke(self, topic: str, commit: Commit | None = None) -> None:
@@ -81,10 +81,10 @@ class JournalWatchers:
         for watch in self._watches.get(topic, ()):
             watch.push(commit)
 
-    def poke_all(self) -> None:
+    def wake_all_watchers(self) -> None:
         for topic in self._watches:
             self.poke(topic)
 
     def close(self) -> None:
         self.closed = True
-        self.poke_all()
+        self.wake_all_watchers()

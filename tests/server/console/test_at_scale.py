@@ -8,7 +8,7 @@ from server.console.seeding import message, seed, turn, with_storage
 from sqlalchemy import event, insert, select
 
 from turnkeeper.journal.decisions import Noted, notice
-from turnkeeper.server.console.conversation import PATCH_LINES, leaf_after, leaf_ending_at
+from turnkeeper.server.console.conversation import PATCH_LINES, read_leaf_after, read_leaf_ending_at
 from turnkeeper.server.console.overview import PAGE_SIZE, read_overview
 from turnkeeper.store.tables import sessions
 from turnkeeper.testing import Rig
@@ -55,8 +55,8 @@ def test_a_leaf_holds_few_patches_and_prompts_in_either_direction(unserved):
     async def check(storage):
         for row in await storage.queries.rows(select(sessions)):
             latest = (await storage.journal.state(row.id)).seq
-            last = await leaf_ending_at(storage, row.id, latest)
-            first = await leaf_after(storage, row.id, 0, latest)
+            last = await read_leaf_ending_at(storage, row.id, latest)
+            first = await read_leaf_after(storage, row.id, 0, latest)
             assert 0 == first.after < first.upto < last.after < last.upto == latest
             assert max(len(first.blocks), len(last.blocks)) <= 5
 

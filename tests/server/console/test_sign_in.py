@@ -94,7 +94,7 @@ def test_a_member_s_browser_has_only_that_token_s_rights_and_loses_them_with_it(
 def test_a_code_is_traded_once_in_its_time_and_is_no_secret_itself(rig, monkeypatch):
     async def check(database):
         code, late = [await sign_ins.issue_code(database, "issuer") for _ in range(2)]
-        assert await sign_ins.acting_digest(database, code) != "issuer"
+        assert await sign_ins.resolve_digest(database, code) != "issuer"
         (secret,) = filter(
             None, await asyncio.gather(*(sign_ins.trade_code(database, code) for _ in range(5)))
         )
@@ -103,8 +103,8 @@ def test_a_code_is_traded_once_in_its_time_and_is_no_secret_itself(rig, monkeypa
         now = time.time()
         monkeypatch.setattr(time, "time", lambda: now + sign_ins.CODE_SECONDS + 1)
         assert await sign_ins.trade_code(database, late) is None
-        assert await sign_ins.acting_digest(database, secret) == "issuer"
+        assert await sign_ins.resolve_digest(database, secret) == "issuer"
         monkeypatch.setattr(time, "time", lambda: now + sign_ins.SECRET_SECONDS + 1)
-        assert await sign_ins.acting_digest(database, secret) != "issuer"
+        assert await sign_ins.resolve_digest(database, secret) != "issuer"
 
     with_storage(rig, lambda storage: check(storage.database))

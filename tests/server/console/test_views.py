@@ -63,7 +63,7 @@ def test_markdown_keeps_every_line_in_view_and_cannot_be_made_to_swell():
 
 def test_an_added_line_stays_one_line_whatever_it_holds():
     change = {"path": "/w/a", "kind": "update", "diff": "@@ -0,0 +1 @@\r\n+a\f-b\u2028c\r\n"}
-    assert [line.kind for line in diffs.of_change(change, "/w").lines()] == ["hunk", "added"]
+    assert [line.kind for line in diffs.parse_change(change, "/w").lines()] == ["hunk", "added"]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_git_s_diff_is_read_into_files_with_numbered_lines(rig):
     rig.git("mv", "README.md", "docs.md")
     rig.git("add", ".")
 
-    files = diffs.of_patch(rig.git("-c", "core.quotePath=false", "diff", "--cached"))
+    files = diffs.parse_patch(rig.git("-c", "core.quotePath=false", "diff", "--cached"))
 
     assert [(file.path, file.note, file.count("+"), file.count("-")) for file in files] == [
         ("a b.sql", "", 1, 1),

@@ -3,7 +3,7 @@ from typing import Any
 import click
 import msgspec
 
-from turnkeeper.api.actions import ActionInfo, answers_to
+from turnkeeper.api.actions import ActionInfo, matches_action_name
 from turnkeeper.api.errors import UNREADABLE
 from turnkeeper.cli.approvals import typed
 from turnkeeper.cli.flags import pairs, read_prompt
@@ -72,7 +72,7 @@ def call_action(
         client.update_session(session, shell=shell)
     fields: dict[str, Any] = {}
     for action in client.actions(session).items:
-        if answers_to(action.name, name):
+        if matches_action_name(action.name, name):
             fields = action.parameters["properties"]
     given = {field: typed(text, fields.get(field, {})) for field, text in values.items()}
     record = client.call_action(session, name, parameters | given, key=key)

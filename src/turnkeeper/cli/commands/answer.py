@@ -3,7 +3,7 @@ import click
 from turnkeeper.cli.approvals import only_approval, person, typed
 from turnkeeper.cli.output import json_option, report
 from turnkeeper.client import Client
-from turnkeeper.formatting import fields_of
+from turnkeeper.formatting import get_form_fields
 
 
 @click.command("answer")
@@ -15,7 +15,7 @@ def command(session: str, answers: tuple[str, ...], as_json: bool) -> None:
     client = Client()
     named = answers[0] if answers[0].startswith("ap_") else None
     pending = only_approval(client, session, named)
-    fields, values = fields_of(pending), {}
+    fields, values = get_form_fields(pending), {}
     for text in answers[bool(named) :]:
         name, equals, value = text.partition("=")
         if not equals or name not in fields:

@@ -76,13 +76,13 @@ def tail(
     as_json: bool,
 ) -> None:
     """Print a topic's messages, from its start to its present end."""
-    from turnkeeper.kafka.clients import client_options
-    from turnkeeper.kafka.reader import reading
+    from turnkeeper.kafka.clients import build_client_options
+    from turnkeeper.kafka.reader import open_reader
 
     settings = load_settings()
     if topic in ("events", "frames", "debug"):
         topic = getattr(settings, f"kafka_{topic}_topic")
-    with reading(client_options(settings), topic) as reader, contextlib.suppress(KeyboardInterrupt):
+    with open_reader(build_client_options(settings), topic) as reader, contextlib.suppress(KeyboardInterrupt):
         for received in reader.read(session=session, count=limit, seconds=timeout, last=last, follow=follow):
             line = _json_line(received.value) if as_json else _readable(received.value).encode()
             sys.stdout.buffer.write(line + b"\n")
@@ -115,15 +115,15 @@ def replay(
 ) -> None:
     """Rebuild a session's events from the frames topic."""
     from turnkeeper.kafka import rebuilding
-    from turnkeeper.kafka.clients import client_options
-    from turnkeeper.kafka.reader import reading
+    from turnkeeper.kafka.clients import build_client_options
+    from turnkeeper.kafka.reader import open_reader
 
     if not (session or trace):
         raise click.UsageError("Give --session or --trace.")
     if to and not publish:
         raise click.UsageError("--to needs --publish.")
     settings = load_settings()
-    options, target = client_options(settings), to or settings.kafka_debug_topic
+    options, target = build_client_options(settings), to or settings.kafka_debug_topic
     if publish:
         rebuilding.require_not_live(settings, options, target)
 
@@ -134,10 +134,12 @@ def replay(
 
     run = Replay(f"kafka:{settings.kafka_frames_topic}", Selection(session, turn, trace))
     with contextlib.ExitStack() as stack:
-        reader = stack.enter_context(reading(options, settings.kafka_frames_topic))
-        batches = rebuilding.rebuilt(reader, run, count=limit, seconds=timeout)
+        reader = stack.enter_context(open_reader(options, settings.kafka_frames_topic))
+        batches = rebuilding.rebuild_events(reader, run, count=limit, seconds=timeout)
         if publish:
-            batches = stack.enter_context(contextlib.closing(rebuilding.published(batches, options, target)))
+            batches = stack.enter_context(
+                contextlib.closing(rebuilding.publish_batches(batches, options, target))
+            )
         print_replay(
             run, batches, as_json=as_json, markdown=markdown, output=output, next_command=next_command
         )

@@ -6,7 +6,7 @@ from typing import Any
 from turnkeeper.api.events import Event
 from turnkeeper.cli.render.runners import action_lines, answered_by
 from turnkeeper.cli.render.screens import Screen
-from turnkeeper.formatting import describe_grants, diff_lines, format_duration, strip_colour, unwrap_shell
+from turnkeeper.formatting import describe_grants, format_duration, strip_colour, to_diff_lines, unwrap_shell
 
 Data = dict[str, Any]
 
@@ -27,7 +27,7 @@ def describe_approval(approval: Data) -> list[str]:
     }
     lines += [f"  {label}: {text}" for label, text in details.items() if text]
     for change in approval["changes"]:
-        lines += [f"  {line}" for line in diff_lines(change)]
+        lines += [f"  {line}" for line in to_diff_lines(change)]
     return lines
 
 
@@ -128,7 +128,7 @@ class Transcript:
         self._clear_foot()
         for change in data.get("changes", ()):
             self._line(f"{change['kind']} {change['path']}", "bold cyan")
-            lines = diff_lines(change)
+            lines = to_diff_lines(change)
             for line in lines[:DIFF_LINES]:
                 self._line(f"  {line[:LINE_WIDTH]}", _DIFF_STYLES.get(line[:1], "dim"))
             if len(lines) > DIFF_LINES:

@@ -52,5 +52,7 @@ class AdminOperations:
 
     @operation
     def sign_in_link(self, next: str = "/") -> Call[SignInLink]:
-        """Signs one browser in with this client's rights, and opens the console's page `next`."""
+        """Make a link that signs one browser in with this client's rights, and opens the console's page
+        `next`.
+        """
         return Call("POST", route("sign-ins"), SignInLink, NewSignIn(next=next))

@@ -17,12 +17,12 @@ class FileOperations:
 
     @operation
     def diff(self, session: str, turn: str | None = None) -> Call[Diff]:
-        """What a turn changed, or the whole session."""
+        """Return what a turn changed, or the whole session."""
         return Call("GET", route("sessions", session, "diff", turn=turn), Diff, timeout=None)
 
     @operation
     def patch(self, session: str, turn: str | None = None) -> Call[bytes]:
-        """The same changes, whole and byte for byte, for `git apply`."""
+        """Return the changes, whole and byte for byte, for `git apply`."""
         return Call("GET", route("sessions", session, "patch", turn=turn), bytes, timeout=None)
 
     @operation

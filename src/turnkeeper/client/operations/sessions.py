@@ -41,7 +41,10 @@ class TurnOptions(TypedDict, total=False):
 
 
 class SessionOperations:
-    """`key` is an idempotency key. Without one, a call makes its own, so that it can be retried."""
+    """Operations on sessions and turns.
+
+    `key` is an idempotency key. Without one, a call makes its own, so that it can be retried.
+    """
 
     endpoint: Endpoint
 
@@ -63,7 +66,7 @@ class SessionOperations:
         key: str | None = None,
         **options: Unpack[OptionChanges],
     ) -> Call[Session]:
-        """In a folder of the server's, or else in its own clone of a `repository`."""
+        """Create a session in a folder of the server's, or else in its own clone of a `repository`."""
         folder = None if workspace is None else os.path.abspath(workspace)
         body = {"workspace": folder, "name": name, **self._with_shell(options)}
         body |= {"repository": repository, "ref": ref, "worktree": worktree, "copy": copy, "setup": setup}
@@ -182,7 +185,7 @@ class SessionOperations:
         answers: Mapping[str, Any] | None = None,
         by: str | None = None,
     ) -> Call[Approval]:
-        """`answers` answers a question, or fills in an MCP server's form."""
+        """Approve a request. `answers` answers a question, or fills in an MCP server's form."""
         verdict = Verdict(decision="approve", scope=scope, answers=dict(answers or {}), by=by)
         return Call("POST", route("sessions", session, "approvals", approval), Approval, verdict)
 
@@ -197,7 +200,7 @@ class SessionOperations:
 
     @operation
     def actions(self, session: str | None = None) -> Call[Page[ActionInfo]]:
-        """Those that a session was granted, or all that are declared."""
+        """List the actions that a session was granted, or all that are declared."""
         target = route("actions") if session is None else route("sessions", session, "actions")
         return Call("GET", target, Page[ActionInfo])
 
@@ -205,13 +208,16 @@ class SessionOperations:
     def call_action(
         self, session: str, name: str, parameters: Mapping[str, Any] | None = None, *, key: str | None = None
     ) -> Call[ActionRecord]:
-        """Anything but a success is raised, with the record in the problem's `context["call"]`."""
+        """Call an action.
+
+        Anything but a success is raised, with the record in the problem's `context["call"]`.
+        """
         target = route("sessions", session, "actions", name)
         # The action's own timeout bounds the wait.
         return Call("POST", target, ActionRecord, dict(parameters or {}), key=key or new_key(), timeout=None)
 
     @operation
     def readiness(self, session: str | None = None) -> Call[Readiness]:
-        """With `session`, as that session would find the runners."""
+        """Say which runners could answer now; with `session`, as that session would find them."""
         target = route("readiness") if session is None else route("sessions", session, "readiness")
         return Call("GET", target, Readiness)

@@ -42,7 +42,7 @@ class TransferOperations(SessionOperations):
         check_timeout: float | None = None,
         **options: Unpack[HandoffOptions],
     ) -> Call[None]:
-        """`file` is replaced only once the new one is whole."""
+        """Save a session as a handoff. `file` is replaced only once the new one is whole."""
         exclude = [*options.get("exclude", ()), os.path.realpath(file)]
         body = {**options, "exclude": exclude, "check": self._check(check, check_timeout)}
         target = route("sessions", session, "handoff")
@@ -54,7 +54,7 @@ class TransferOperations(SessionOperations):
 
     @operation
     def upload_handoff(self, file: str | os.PathLike[str]) -> Call[Upload]:
-        """Have it verified, and kept for one `resume_handoff`."""
+        """Upload a handoff, to be verified and kept for one `resume_handoff`."""
         return Call("POST", route("handoffs"), Upload, Path(file), timeout=None)
 
     @operation
@@ -84,18 +84,21 @@ class TransferOperations(SessionOperations):
 
     @operation
     def recording(self, session: str, file: str | os.PathLike[str]) -> Call[None]:
-        """Save the tar file that `protocol.recording` describes."""
+        """Save the tar file that `turnkeeper.api.replay.Recording` describes."""
         target = route("sessions", session, "recording")
         return Call("GET", target, type(None), timeout=None, save_as=Path(file))
 
     @operation
     def frames(self, session: str, *, after: int = 0, limit: int | None = None) -> Call[bytes]:
-        """Journal records as JSON Lines. The one behind an event: `after=event.record - 1, limit=1`."""
+        """Return journal records as JSON Lines.
+
+        The one behind an event: `after=event.record - 1, limit=1`.
+        """
         return Call("GET", route("sessions", session, "frames", after=after, limit=limit), bytes)
 
     @operation
     def replay(self, session: str, *, turn: str | None = None, trace: str | None = None) -> Call[bytes]:
-        """Rebuilt events as JSON Lines, which `protocol.rebuilt.RebuiltEvent` describes."""
+        """Return rebuilt events as JSON Lines, which `turnkeeper.api.replay.RebuiltEvent` describes."""
         return Call("GET", route("sessions", session, "replay", turn=turn, trace=trace), bytes, timeout=None)
 
     @operation
@@ -114,7 +117,7 @@ class TransferOperations(SessionOperations):
         key: str | None = None,
         **options: Unpack[OptionChanges],
     ) -> Call[Session]:
-        """From a rollout `file`, a `thread` in the user's Codex home, or the thread `last_in` a folder."""
+        """Import a rollout `file`, a `thread` in the user's Codex home, or the thread `last_in` a folder."""
         given = {"file": file, "last_in": last_in, "workspace": workspace}
         paths = {field: os.path.abspath(path) for field, path in given.items() if path is not None}
         body = {**paths, "thread": thread, "name": name, **self._with_shell(options)}

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from turnkeeper.api.errors import UNREADABLE
 from turnkeeper.journal.codex.frames import Delta
-from turnkeeper.redaction import MIN_SECRET_LENGTH, REDACTED, Redactor, with_errors_redacted
+from turnkeeper.redaction import MIN_SECRET_LENGTH, REDACTED, Redactor, redact_error_fields
 
 # So many first characters tell nothing ("sk-"), and holding them would delay every word in "s".
 _HARMLESS = 3
@@ -82,7 +82,7 @@ class StreamRedactor:
             try:
                 frame = _decode(line)
             except UNREADABLE:
-                out.append(with_errors_redacted(line))
+                out.append(redact_error_fields(line))
                 continue
             method, params = frame.method, frame.params
             if params.delta:
@@ -97,7 +97,7 @@ class StreamRedactor:
                     cut_off = tail.thread_id == params.thread_id and "outputDelta" not in stream[0]
                     if stream[1] == item_id or (item_id is None and cut_off):
                         out += self._release(stream, whole=item_id is not None)
-            out.append(with_errors_redacted(line))
+            out.append(redact_error_fields(line))
         self._rewrite(deltas, out, offset)
         return list(map(self.redactor.line, out)) if self.redactor.finds(b"\n".join(out)) else out
 

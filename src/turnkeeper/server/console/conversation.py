@@ -12,7 +12,7 @@ from sqlalchemy import select
 
 from turnkeeper.api.events import Event
 from turnkeeper.api.sessions import Turn
-from turnkeeper.formatting import diff_lines
+from turnkeeper.formatting import to_diff_lines
 from turnkeeper.runtime.context import Storage
 from turnkeeper.store.projections import decode_turn
 from turnkeeper.store.tables import turns
@@ -59,7 +59,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Leaf:
-    """The events after one `seq`, up to and including another."""
+    """One page of a conversation: the events after one `seq`, up to and including another."""
 
     after: int
     upto: int
@@ -68,7 +68,8 @@ class Leaf:
 
 
 def _key(event: Event) -> str | None:
-    data, family = event.data, event.type.partition(".")[0]
+    data = event.data
+    family = event.type.partition(".")[0]
     scope = f"{event.turn_id}/{data.get('agent', '')}"
     # What a steer cut short was really said. Only an attempt that is made again gives way.
     if event.type in _UNSHOWN or (event.type == "message.abandoned" and data["reason"] != "retry"):
@@ -106,11 +107,12 @@ def fold(events: Iterable[Event]) -> list[Block]:
         if event.type in STREAMED:
             block.streamed.append(event.data["text"])
         else:
-            block.event, block.streamed = event, []
+            block.event = event
+            block.streamed = []
     return top
 
 
-async def events_between(rt: Storage, session_id: str, after: int, upto: int) -> AsyncIterator[Event]:
+async def read_events_between(rt: Storage, session_id: str, after: int, upto: int) -> AsyncIterator[Event]:
     if after < upto:
         async for event in rt.journal.events(session_id, after):
             yield event
@@ -118,50 +120,57 @@ async def events_between(rt: Storage, session_id: str, after: int, upto: int) ->
                 return
 
 
-async def _backwards(rt: Storage, session_id: str, upto: int) -> AsyncIterator[Event]:
-    """The journal reads only forwards, so this goes back in growing steps."""
+async def _read_backwards(rt: Storage, session_id: str, upto: int) -> AsyncIterator[Event]:
+    """Yield events from the latest to the first.
+
+    The journal reads only forwards, so this goes back in growing steps.
+    """
     step = FIRST_READ
     while upto > 0:
         after = max(upto - step, 0)
-        for event in reversed([event async for event in events_between(rt, session_id, after, upto)]):
+        for event in reversed([event async for event in read_events_between(rt, session_id, after, upto)]):
             yield event
-        upto, step = after, step * 2
+        upto = after
+        step = step * 2
 
 
-def _weight(event: Event) -> int:
-    """Roughly what it costs to show. A word of a message weighs 1."""
+def _weigh(event: Event) -> int:
+    """Estimate what an event costs to show. A word of a message weighs 1."""
     if event.type in STREAMED:
         return 1 + len(event.data["text"]) // 16
     changes = event.data.get("changes", ()) if event.type.startswith("tool.") else ()
-    lines = sum(len(diff_lines(change)) for change in changes)
+    lines = sum(len(to_diff_lines(change)) for change in changes)
     return 40 + len(msgspec.json.encode(event.data)) // 16 + 10 * min(lines, PATCH_LINES)
 
 
-async def _leafful(events: AsyncIterator[Event]) -> list[Event]:
-    taken, weight = [], 0
+async def _take_one_page(events: AsyncIterator[Event]) -> list[Event]:
+    taken = []
+    weight = 0
     async for event in events:
         taken.append(event)
-        if (weight := weight + _weight(event)) >= LEAF_WEIGHT:
+        if (weight := weight + _weigh(event)) >= LEAF_WEIGHT:
             break
     return taken
 
 
-async def leaf_ending_at(rt: Storage, session_id: str, upto: int) -> Leaf:
-    events = await _leafful(_backwards(rt, session_id, upto))
-    return await _leaf(rt, session_id, upto - len(events), events[::-1])
+async def read_leaf_ending_at(rt: Storage, session_id: str, upto: int) -> Leaf:
+    events = await _take_one_page(_read_backwards(rt, session_id, upto))
+    return await _build_leaf(rt, session_id, upto - len(events), events[::-1])
 
 
-async def leaf_after(rt: Storage, session_id: str, after: int, latest: int) -> Leaf:
-    return await _leaf(rt, session_id, after, await _leafful(events_between(rt, session_id, after, latest)))
+async def read_leaf_after(rt: Storage, session_id: str, after: int, latest: int) -> Leaf:
+    return await _build_leaf(
+        rt, session_id, after, await _take_one_page(read_events_between(rt, session_id, after, latest))
+    )
 
 
-async def turns_by_id(rt: Storage, session_id: str, ids: Iterable[str | None]) -> dict[str, Turn]:
+async def load_turns(rt: Storage, session_id: str, ids: Iterable[str | None]) -> dict[str, Turn]:
     if not (wanted := set(ids)):
         return {}
     query = select(turns.c.turn).where(turns.c.session_id == session_id, turns.c.id.in_(wanted))
     return {turn.id: turn for turn in (decode_turn(row.turn) for row in await rt.queries.rows(query))}
 
 
-async def _leaf(rt: Storage, session_id: str, after: int, events: list[Event]) -> Leaf:
+async def _build_leaf(rt: Storage, session_id: str, after: int, events: list[Event]) -> Leaf:
     ids = (event.turn_id for event in events if event.type in ("turn.started", "turn.ended"))
-    return Leaf(after, after + len(events), fold(events), await turns_by_id(rt, session_id, ids))
+    return Leaf(after, after + len(events), fold(events), await load_turns(rt, session_id, ids))

@@ -7,8 +7,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from turnkeeper.formatting import diff_lines
-from turnkeeper.server.console.markup import highlighted, lexer_for_path
+from turnkeeper.formatting import to_diff_lines
+from turnkeeper.server.console.markup import find_lexer_for_path, highlight
 
 _HUNK = re.compile(r"@@ -(\d{1,12})(?:,\d+)? \+(\d{1,12})")
 _FILE = re.compile(r"^diff --git ", re.MULTILINE)
@@ -38,40 +38,43 @@ class FileDiff:
         marked = self.marked[:limit]
         kinds = [_KINDS.get(line[:1], "context") for line in marked]
         source = [line[1:] for line, kind in zip(marked, kinds, strict=True) if kind != "hunk"]
-        coloured = iter(highlighted(source, lexer_for_path(self.path)))
+        coloured = iter(highlight(source, find_lexer_for_path(self.path)))
         old = new = 0
         for line, kind in zip(marked, kinds, strict=True):
             if kind == "hunk":
                 if hunk := _HUNK.match(line):
-                    old, new = int(hunk[1]) - 1, int(hunk[2]) - 1
-                yield Line(kind, None, None, highlighted([line], None)[0])
+                    old = int(hunk[1]) - 1
+                    new = int(hunk[2]) - 1
+                yield Line(kind, None, None, highlight([line], None)[0])
                 continue
-            in_old, in_new = kind != "added", kind != "removed"
-            old, new = old + in_old, new + in_new
+            in_old = kind != "added"
+            in_new = kind != "removed"
+            old = old + in_old
+            new = new + in_new
             yield Line(kind, old if in_old else None, new if in_new else None, next(coloured))
 
 
 def with_folding(files: Iterable[FileDiff], lines: int) -> Iterator[tuple[FileDiff, bool]]:
-    """Each file, and whether it is folded so that no more than so many lines are shown in all."""
+    """Yield each file, and whether it is folded so that no more than `lines` lines are shown in all."""
     for file in files:
         folded = len(file.marked) > lines
         lines -= 0 if folded else len(file.marked)
         yield file, folded
 
 
-def of_change(change: dict[str, Any], workspace: str) -> FileDiff:
-    """One file of a patch that Codex applies."""
+def parse_change(change: dict[str, Any], workspace: str) -> FileDiff:
+    """Return one file of a patch that Codex applies."""
     note = {"add": "new file", "delete": "deleted"}.get(change["kind"], "")
     path, moved = ((change.get(key) or "").removeprefix(f"{workspace}/") for key in ("path", "moved_to"))
-    return FileDiff(path, f"moved to {moved}" if moved else note, diff_lines(change))
+    return FileDiff(path, f"moved to {moved}" if moved else note, to_diff_lines(change))
 
 
-def of_patch(patch: str) -> list[FileDiff]:
-    """The files of a diff as git prints it."""
-    return [_of_section(section) for section in _FILE.split(patch)[1:]]
+def parse_patch(patch: str) -> list[FileDiff]:
+    """Return the files of a diff as git prints it."""
+    return [_parse_section(section) for section in _FILE.split(patch)[1:]]
 
 
-def _of_section(section: str) -> FileDiff:
+def _parse_section(section: str) -> FileDiff:
     header, found, hunks = section.partition("\n@@")
     names, *facts = header.split("\n")
     renamed = [fact.split(" ", 2)[2] for fact in facts if fact.startswith(("rename from ", "rename to "))]

@@ -41,7 +41,7 @@ _COLOURS = {
 
 @cache
 def _lexer_names() -> dict[str, str]:
-    """By each alias (`py`) and each pattern of file names (`*.py`)."""
+    """Map each alias (`py`) and each pattern of file names (`*.py`) to a lexer."""
     return {
         key: aliases[0]
         for _, aliases, patterns, _ in lexers.get_all_lexers(plugins=False)
@@ -50,14 +50,14 @@ def _lexer_names() -> dict[str, str]:
     }
 
 
-def _lexer(*keys: str) -> Lexer | None:
+def _find_lexer(*keys: str) -> Lexer | None:
     name = next(filter(None, map(_lexer_names().get, keys)), None)
     return lexers.get_lexer_by_name(name, stripnl=False) if name else None
 
 
-def lexer_for_path(path: str) -> Lexer | None:
+def find_lexer_for_path(path: str) -> Lexer | None:
     file = PurePosixPath(path)
-    return _lexer(f"*{file.suffix}", file.name)
+    return _find_lexer(f"*{file.suffix}", file.name)
 
 
 @cache
@@ -65,19 +65,19 @@ def _colour(kind: Any) -> str | None:
     return next((name for name, kinds in _COLOURS.items() if any(kind in wide for wide in kinds)), None)
 
 
-def _in_colour(colour: str | None, text: str) -> str:
-    """No element spans two lines."""
+def _colourize(colour: str | None, text: str) -> str:
+    """Wrap text in a colour. No element spans two lines."""
     lines = str(escape(text)).split("\n")
     return "\n".join(f'<span class="{colour}">{line}</span>' if colour and line else line for line in lines)
 
 
-def highlighted(lines: Sequence[str], lexer: Lexer | None) -> list[Markup]:
-    """One piece of HTML for each line."""
+def highlight(lines: Sequence[str], lexer: Lexer | None) -> list[Markup]:
+    """Return one piece of HTML for each line."""
     lines = list(map(escape_controls, lines))
     sizes = list(map(len, lines))
     if lexer and lines and sum(sizes) <= MAX_LEXED and max(sizes) <= MAX_LEXED_LINE:
         tokens = lexer.get_tokens("\n".join(lines) + "\n")
-        coloured = "".join(_in_colour(_colour(kind), text) for kind, text in tokens).split("\n")[:-1]
+        coloured = "".join(_colourize(_colour(kind), text) for kind, text in tokens).split("\n")[:-1]
         # A few lexers add or drop lines.
         if len(coloured) == len(lines):
             return list(map(Markup, coloured))
@@ -85,7 +85,7 @@ def highlighted(lines: Sequence[str], lexer: Lexer | None) -> list[Markup]:
 
 
 def code(text: str, language: str) -> Markup:
-    return Markup("\n").join(highlighted(text.removesuffix("\n").split("\n"), _lexer(language.lower())))
+    return Markup("\n").join(highlight(text.removesuffix("\n").split("\n"), _find_lexer(language.lower())))
 
 
 def _link_open(self: RendererHTML, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
@@ -114,7 +114,10 @@ _markdown.add_render_rule("td_open", _cell_open)
 
 
 def fits_markdown(text: str) -> bool:
-    """A table's short rows are filled up to its widest, so a small text can spell very many cells."""
+    """Return whether a text is small enough to render.
+
+    A table's short rows are filled up to its widest, so a small text can spell very many cells.
+    """
     if len(text) > MAX_MARKDOWN:
         return False
     paragraphs = [paragraph.split("\n") for paragraph in escape_controls(text).split("\n\n")]
@@ -122,5 +125,5 @@ def fits_markdown(text: str) -> bool:
 
 
 def markdown(text: str) -> Markup:
-    """With no HTML of the text's own, no image, and no link but to the web."""
+    """Render Markdown, with no HTML of the text's own, no image, and no link but to the web."""
     return Markup(_markdown.render(escape_controls(text)))

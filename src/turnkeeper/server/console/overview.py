@@ -10,7 +10,7 @@ from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Storage
 from turnkeeper.sessions.views import to_api_session
 from turnkeeper.store.projections import decode_turn
-from turnkeeper.store.queries import SESSIONS, StoredSession, stored_session
+from turnkeeper.store.queries import SESSIONS, StoredSession, decode_session
 from turnkeeper.store.tables import sessions, turns
 
 PAGE_SIZE = 50
@@ -40,21 +40,21 @@ class Overview:
     page_size: int = PAGE_SIZE
 
 
-def _matching(owner: str | None, search: str) -> list[ColumnElement[bool]]:
+def _build_filters(owner: str | None, search: str) -> list[ColumnElement[bool]]:
     columns = sessions.c["name", "id", "workspace"]
     words = [or_(*(column.icontains(word, autoescape=True) for column in columns)) for word in search.split()]
     return [*words, sessions.c.owner == owner] if owner else words
 
 
 async def count_waiting(rt: Storage, owner: str | None) -> int:
-    query = select(func.count()).where(sessions.c.state_name == "waiting", *_matching(owner, ""))
+    query = select(func.count()).where(sessions.c.state_name == "waiting", *_build_filters(owner, ""))
     return int((await rt.queries.rows(query))[0][0])
 
 
 async def read_overview(
     rt: Storage, owner: str | None, *, search: str, state: SessionState | None, page: int
 ) -> Overview:
-    matching = _matching(owner, search)
+    matching = _build_filters(owner, search)
     by_state = select(sessions.c.state_name, func.count()).where(*matching).group_by(sessions.c.state_name)
     counts: dict[str, int] = {row[0]: row[1] for row in await rt.queries.rows(by_state)}
     total = counts.get(state, 0) if state else sum(counts.values())
@@ -71,23 +71,23 @@ async def read_overview(
             name = sessions.c.state_name if len(states) == 1 else sessions.c.state_name + ""
             query = SESSIONS.where(name.in_(wanted), *matching).order_by(*order)
             rows = await rt.queries.rows(query.offset(skip).limit(PAGE_SIZE - len(found)))
-            found |= {row.id: stored_session(row) for row in rows}
+            found |= {row.id: decode_session(row) for row in rows}
         skip = max(skip - size, 0)
-    latest = await _latest_turns(rt, list(found.values()))
+    latest = await _load_latest_turns(rt, list(found.values()))
     return Overview(
         [Row(to_api_session(one), latest.get(one.id)) for one in found.values()], counts, total, page
     )
 
 
-def _telling_turn(state: State) -> int:
+def _choose_turn_to_show(state: State) -> int:
     if state.turn:
         return state.turn.queued.number
     return min((turn.number - 1 for turn in state.queue if turn.held), default=state.turns)
 
 
-async def _latest_turns(rt: Storage, listed: list[StoredSession]) -> dict[str, Turn]:
+async def _load_latest_turns(rt: Storage, listed: list[StoredSession]) -> dict[str, Turn]:
     wanted = [
-        (turns.c.session_id == one.id) & (turns.c.number == _telling_turn(one.state))
+        (turns.c.session_id == one.id) & (turns.c.number == _choose_turn_to_show(one.state))
         for one in listed
         if one.state.turns
     ]

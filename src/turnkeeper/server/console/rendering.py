@@ -19,7 +19,7 @@ async def render(name: str, **context: Any) -> str:
 
 
 async def render_regions(name: str, **context: Any) -> dict[str, str]:
-    """Each block of a view's template is for the page's region of the same name."""
+    """Render each block of a view's template, for the page's region of the same name."""
 
     def regions() -> dict[str, str]:
         template = _template(name)

@@ -16,34 +16,34 @@ from turnkeeper.formatting import format_size, pluralize
 from turnkeeper.server.console import conversation, diffs, markup
 
 
-def _shown(value: Any) -> Any:
+def _escape_value(value: Any) -> Any:
     # Markup is made of parts that have been through this already.
     return formatting.escape_controls(value) if type(value) is str else value
 
 
-def _duration(seconds: float) -> str:
+def _format_duration(seconds: float) -> str:
     return f"{seconds * 1000:.0f} ms" if seconds < 1 else formatting.format_duration(seconds)
 
 
-def _compact(count: float, units: tuple[str, ...] = ("", "k", "M", "B")) -> str:
+def _format_count(count: float, units: tuple[str, ...] = ("", "k", "M", "B")) -> str:
     if count < 999.5 or len(units) == 1:
         return f"{count:.3g}{units[0]}"
-    return _compact(count / 1000, units[1:])
+    return _format_count(count / 1000, units[1:])
 
 
-def _last_lines(text: str, lines: int, characters: int) -> tuple[str, str]:
-    """What comes before a text's end, and that end."""
+def _split_tail(text: str, lines: int, characters: int) -> tuple[str, str]:
+    """Return what comes before a text's end, and that end."""
     end = "\n".join(text[-characters:].split("\n")[-lines:])
     return text[: len(text) - len(end)], end
 
 
-def _printed(output: str) -> str:
-    """What a progress bar would write over is kept, as lines."""
+def _clean_output(output: str) -> str:
+    """Strip colours from output. What a progress bar would write over is kept, as lines."""
     return re.sub(r"\r+\n?", "\n", formatting.strip_colour(output))
 
 
-def _choices(schema: dict[str, Any]) -> list[tuple[Any, Any]]:
-    """The values that a form's field allows, with their labels, in each way that MCP lists them."""
+def _list_choices(schema: dict[str, Any]) -> list[tuple[Any, Any]]:
+    """Return the values that a form's field allows, with their labels, in each way that MCP lists them."""
     if schema.get("type") == "boolean":
         return [(True, "Yes"), (False, "No")]
     listing = schema.get("items") or schema
@@ -54,8 +54,8 @@ def _choices(schema: dict[str, Any]) -> list[tuple[Any, Any]]:
     return [(value, label or value) for value, label in pairs]
 
 
-def _frame(record: bytes) -> str:
-    """Indented, if Codex wrote JSON."""
+def _format_frame(record: bytes) -> str:
+    """Return a record as text, indented if Codex wrote JSON."""
     with suppress(*UNREADABLE):
         record = record[:1] + msgspec.json.format(record[1:])
     return record[1:].decode(errors="replace")
@@ -64,7 +64,7 @@ def _frame(record: bytes) -> str:
 environment = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
-    finalize=_shown,
+    finalize=_escape_value,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
@@ -73,20 +73,20 @@ environment = Environment(
 environment.globals |= {"counted": pluralize, "version": __version__, "PATCH_LINES": conversation.PATCH_LINES}
 environment.tests["fit_for_markdown"] = markup.fits_markdown
 environment.filters |= {
-    "choices": _choices,
+    "choices": _list_choices,
     "code": markup.code,
-    "compact": _compact,
-    "diff_of_change": diffs.of_change,
-    "diffs_of_patch": diffs.of_patch,
-    "duration": _duration,
-    "fields": formatting.fields_of,
-    "frame": _frame,
+    "compact": _format_count,
+    "diff_of_change": diffs.parse_change,
+    "diffs_of_patch": diffs.parse_patch,
+    "duration": _format_duration,
+    "fields": formatting.get_form_fields,
+    "frame": _format_frame,
     "granted": formatting.describe_grants,
     "grouped": "{:,}".format,
-    "last_lines": _last_lines,
+    "last_lines": _split_tail,
     "markdown": markup.markdown,
     "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
-    "printed": _printed,
+    "printed": _clean_output,
     "seconds": lambda time: datetime.fromisoformat(time).timestamp(),
     "shown_command": formatting.unwrap_shell,
     "size": format_size,

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import Request
 
-from turnkeeper.actions.library import declared_files
+from turnkeeper.actions.library import list_declared_files
 from turnkeeper.api.actions import ActionInfo, ActionRecord
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import Page
@@ -17,8 +17,8 @@ router = Router()
 
 @router.route("GET", "/actions", members=True)
 async def list_declared_actions(rt: Rt, caller: TheCaller) -> Page[ActionInfo]:
-    """A member gets those on its token's list."""
-    grants = declared_files(rt.settings) if caller.admin else caller.grants.actions
+    """List the declared actions. A member gets those on its token's list."""
+    grants = list_declared_files(rt.settings) if caller.admin else caller.grants.actions
     return Page(action_calls.list_actions(rt.settings, Options(actions=grants)))
 
 
@@ -31,5 +31,8 @@ async def list_granted_actions(rt: Rt, stored: TheSession) -> Page[ActionInfo]:
 async def call_action(
     request: Request, rt: Rt, stored: TheSession, name: str, body: dict[str, Any], key: KeyHeader = None
 ) -> ActionRecord:
-    """The body is the parameters. Any outcome but a success is an error, with the record in its `context`."""
+    """Call an action.
+
+    The body is the parameters. Any outcome but a success is an error, with the record in its `context`.
+    """
     return await action_calls.call_action(rt, stored, name, body, key, request.state.trace_id)

@@ -17,20 +17,20 @@ _PATCH = "text/x-diff"
 
 @router.route("GET", "/sessions/{session}/worktree", members=True)
 async def get_worktree(rt: Rt, stored: TheSession) -> WorktreeInfo:
-    """Its folder and branch. A session that works in place has none."""
+    """Get the worktree's folder and branch. A session that works in place has none."""
     worktree = worktrees.worktree_of(rt.settings, stored)
     return WorktreeInfo(str(worktree.root), worktree.branch, str(worktree.source))
 
 
 @router.route("GET", "/sessions/{session}/diff", members=True)
 async def get_diff(rt: Rt, stored: TheSession, turn: OneTurn = None) -> Diff:
-    """What changed during turns, apart from what the user changed before and between them."""
+    """Get what changed during turns, apart from what the user changed before and between them."""
     return await changes.diff(rt, stored, turn)
 
 
 @router.route("GET", "/sessions/{session}/patch", media_type=_PATCH, members=True)
 async def get_patch(rt: Rt, stored: TheSession, turn: OneTurn = None) -> Response:
-    """The same changes, whole and byte for byte, for `git apply`."""
+    """Get the changes, whole and byte for byte, for `git apply`."""
     return Response(await changes.exact_patch(rt, stored, turn), media_type=_PATCH)
 
 

@@ -17,5 +17,5 @@ async def clean_up(service: TheService, body: CleanUpRequest) -> CleanUp:
 
 @router.route("GET", "/disk")
 async def get_disk_use(rt: Rt) -> DiskUse:
-    """What the data folder takes, in bytes."""
+    """Measure the data folder, in bytes."""
     return await in_thread(disk_use, rt.settings)

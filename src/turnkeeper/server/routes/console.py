@@ -104,14 +104,14 @@ async def session_view(
     rt: Rt, caller: TheCaller, stored: TheSession, cursor: Cursor = None, wait: Wait = False
 ) -> SessionView:
     if cursor is None:
-        leaf = await conversation.leaf_ending_at(rt, stored.id, stored.state.seq)
+        leaf = await conversation.read_leaf_ending_at(rt, stored.id, stored.state.seq)
     else:
         if wait:
             state = await wait_for_state(rt, stored.id, lambda state: state.seq != cursor, WAIT_SECONDS)
             stored = replace(stored, state=state)
-        leaf = await conversation.leaf_after(rt, stored.id, cursor, stored.state.seq)
+        leaf = await conversation.read_leaf_after(rt, stored.id, cursor, stored.state.seq)
     session = to_api_session(stored)
-    queue = await conversation.turns_by_id(rt, stored.id, (turn.id for turn in stored.state.queue))
+    queue = await conversation.load_turns(rt, stored.id, (turn.id for turn in stored.state.queue))
     return SessionView(
         title=session.name or session.id,
         waiting=await count_waiting(rt, caller.owner),
@@ -128,13 +128,13 @@ async def session_view(
 
 @router.route("GET", "/sessions/{session}/leaf", media_type=HTML, members=True)
 async def earlier_leaf(rt: Rt, stored: TheSession, upto: Annotated[int, Query(ge=0)]) -> Response:
-    leaf = await conversation.leaf_ending_at(rt, stored.id, min(upto, stored.state.seq))
+    leaf = await conversation.read_leaf_ending_at(rt, stored.id, min(upto, stored.state.seq))
     return HTMLResponse(await render("views/leaf", leaf=leaf, workspace=stored.workspace))
 
 
 @router.route("POST", "/markdown", media_type=HTML, members=True)
 async def message_so_far(body: Text) -> Response:
-    """For a message that is still streaming, whose pieces only the page has put together."""
+    """Render a message that is still streaming, whose pieces only the page has put together."""
     return HTMLResponse(await render("views/message", text=body.text))
 
 
@@ -175,20 +175,21 @@ async def turn_view(
 
 @router.route("GET", "/sessions/{session}/turns/{turn}/changes", media_type=HTML, members=True)
 async def turn_changes(rt: Rt, stored: TheSession, turn: str) -> Response:
-    diff, path = await get_diff(rt, stored, turn), f"sessions/{stored.id}/turns/{turn}/changes"
+    diff = await get_diff(rt, stored, turn)
+    path = f"sessions/{stored.id}/turns/{turn}/changes"
     return HTMLResponse(await render("views/changes", diff=diff, path=path))
 
 
 @router.route("GET", "/sessions/{session}/turns/{turn}/changes/{index}", media_type=HTML, members=True)
 async def file_of_turn(rt: Rt, stored: TheSession, turn: str, index: FileIndex) -> Response:
-    return await _file(diffs.of_patch((await get_diff(rt, stored, turn)).patch), index)
+    return await _file(diffs.parse_patch((await get_diff(rt, stored, turn)).patch), index)
 
 
 @router.route("GET", "/sessions/{session}/events/{seq}/changes/{index}", media_type=HTML, members=True)
 async def file_of_patch(rt: Rt, stored: TheSession, seq: Seq, index: FileIndex) -> Response:
     (event,) = await _events(rt, stored.id, seq, 1)
     changes = event.data.get("changes") or ()
-    return await _file([diffs.of_change(change, stored.workspace) for change in changes], index)
+    return await _file([diffs.parse_change(change, stored.workspace) for change in changes], index)
 
 
 async def _file(files: list[diffs.FileDiff], index: int) -> Response:
@@ -198,7 +199,9 @@ async def _file(files: list[diffs.FileDiff], index: int) -> Response:
 
 
 async def _events(rt: Storage, session_id: str, seq: int, count: int) -> list[Event]:
-    events = [event async for event in conversation.events_between(rt, session_id, seq - 1, seq - 1 + count)]
+    events = [
+        event async for event in conversation.read_events_between(rt, session_id, seq - 1, seq - 1 + count)
+    ]
     if not events:
         raise TurnkeeperError.of("invalid_request", f"The session has no event {seq}.")
     return events
@@ -211,7 +214,7 @@ async def event_frames(
     seq: Seq,
     count: Annotated[int, Query(ge=1, le=DELTAS_PER_ENTRY)] = 1,
 ) -> Response:
-    """Events, each beside the journal record that caused it."""
+    """Render events, each beside the journal record that caused it."""
     events = await _events(rt, stored.id, seq, count)
     pairs = [
         (msgspec.to_builtins(event), await rt.journal.record_at(stored.id, event.record)) for event in events

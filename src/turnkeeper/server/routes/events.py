@@ -45,7 +45,7 @@ def _stream(service: Service, source: AsyncGenerator[reading.Numbered]) -> Respo
 async def session_events(
     service: TheService, stored: TheSession, after: After = 0, last: LastEventId = None, follow: Follow = True
 ) -> Response:
-    """`id` is the event's `seq`, and `data` is an Event."""
+    """Stream a session's events. `id` is the event's `seq`, and `data` is an Event."""
     return _stream(
         service, reading.follow(service.rt, stored.id, after if last is None else last, forever=follow)
     )
@@ -55,6 +55,6 @@ async def session_events(
 async def all_events(
     service: TheService, caller: TheCaller, after: After = 0, last: LastEventId = None, follow: Follow = True
 ) -> Response:
-    """Turn and approval events of all sessions. `id` is the position in this feed."""
+    """Stream the turn and approval events of all sessions. `id` is the position in this feed."""
     position = after if last is None else last
     return _stream(service, reading.follow_feed(service.rt, position, forever=follow, owner=caller.owner))

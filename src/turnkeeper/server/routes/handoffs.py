@@ -27,7 +27,7 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
 
 @router.route("POST", "/sessions/{session}/handoff", media_type=MEDIA_TYPE, members=True)
 async def create_handoff(rt: Rt, caller: TheCaller, stored: TheSession, body: NewHandoff) -> Response:
-    """The session, with its thread and its uncommitted work, as one file."""
+    """Pack the session, with its thread and its uncommitted work, as one file."""
     # Whole before the first byte is sent, so that a refusal is an error and not a broken download.
     with contextlib.ExitStack() as failing:
         file = failing.enter_context(tempfile.TemporaryFile(dir=rt.settings.home))
@@ -44,13 +44,16 @@ async def create_handoff(rt: Rt, caller: TheCaller, stored: TheSession, body: Ne
 
 @router.route("POST", "/sessions/{session}/handoff/preview", members=True)
 async def preview_handoff(rt: Rt, caller: TheCaller, stored: TheSession, body: NewHandoff) -> Summary:
-    """What would go, and which likely secrets would stop it. No check is run."""
+    """Say what a handoff would hold, and which likely secrets would stop it. No check is run."""
     return await creating.hand_off(rt, stored, permissions.authorize_handoff(caller, body), None)
 
 
 @router.route("POST", "/handoffs", 201)
 async def upload_handoff(rt: Rt, request: Request) -> Upload:
-    """The body is the file itself, of at most `max_handoff_bytes`. It is verified, and kept for a resume."""
+    """Upload a handoff.
+
+    The body is the file itself, of at most `max_handoff_bytes`. It is verified, and kept for a resume.
+    """
     size = int(request.headers.get("content-length", 0))
     if rt.settings.temporal:
         return await shared_uploads.receive(rt, request.stream(), size)

@@ -9,5 +9,5 @@ router = Router()
 
 @router.route("GET", "/kafka")
 async def kafka_status(service: TheService) -> KafkaStatus:
-    """`lag` counts the journal records that no broker has acknowledged."""
+    """Get how far publishing has come. `lag` counts the journal records that no broker has acknowledged."""
     return await service.publishing.status()

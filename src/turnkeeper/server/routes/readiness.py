@@ -13,13 +13,13 @@ router = Router()
 
 @router.route("GET", "/readiness")
 async def get_readiness(rt: Rt) -> Readiness:
-    """In the server's own environment. It starts a Codex and shakes hands with it, but calls no model."""
+    """Say which runners could answer in the server's environment. It starts a Codex, but calls no model."""
     return await asyncio.to_thread(server_readiness, rt.settings)
 
 
 @router.route("GET", "/sessions/{session}/readiness")
 async def get_session_readiness(rt: Rt, stored: TheSession) -> Readiness:
-    """With the session's environment, grants and workspace."""
+    """Say which runners could answer with the session's environment, grants and workspace."""
     options = await rt.secret_store.options(stored)
     async with rt.clones.opened(stored):
         return await asyncio.to_thread(readiness, rt.settings, Path(stored.workspace), options)

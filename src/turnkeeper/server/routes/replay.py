@@ -24,7 +24,7 @@ async def session_frames(
     after: Annotated[int, Query(ge=0, le=MAX_CURSOR, description="A record's number")] = 0,
     limit: Annotated[int | None, Query(ge=1, le=MAX_CURSOR)] = None,
 ) -> Response:
-    """The redacted journal, a record to a line. An event's `record` names the one that caused it."""
+    """Get the redacted journal, a record to a line. An event's `record` names the one that caused it."""
 
     async def chunks() -> AsyncIterator[bytes]:
         async for lines in journals.export(rt.journal, stored.id, after, limit):
@@ -37,13 +37,14 @@ async def session_frames(
 async def replay_session(
     rt: Rt,
     stored: TheSession,
-    turn: Annotated[str | None, Query(description="Its id or number")] = None,
+    turn: Annotated[str | None, Query(description="The turn's id or number")] = None,
     trace: str | None = None,
 ) -> Response:
-    """The events, rebuilt from the journal, each with its `provenance`."""
+    """Get the events, rebuilt from the journal, each with its `provenance`."""
     from turnkeeper.replay.rebuild import Replay
 
-    replay, encode = Replay(stored.id, Selection(turn=turn, trace=trace)), msgspec.json.Encoder().encode_lines
+    replay = Replay(stored.id, Selection(turn=turn, trace=trace))
+    encode = msgspec.json.Encoder().encode_lines
 
     async def chunks() -> AsyncIterator[bytes]:
         async for lines in journals.export(rt.journal, stored.id):
@@ -66,5 +67,5 @@ async def replay_session(
 
 @router.route("GET", "/sessions/{session}/verification", members=True)
 async def verify_session(rt: Rt, stored: TheSession) -> Verification:
-    """Whether the journal still gives the stored events, and if not, where they first differ."""
+    """Check whether the journal still gives the stored events, and if not, where they first differ."""
     return await journals.verify(rt.journal, stored.id)

@@ -10,7 +10,7 @@ router = Router()
 
 @router.route("GET", "/sessions/{session}/report", members=True)
 async def get_report(rt: Rt, stored: TheSession, private: bool = False) -> Report:
-    """A draft with no prompts, source, paths, account or secrets. `private` adds ids."""
+    """Draft a support report with no prompts, source, paths, account or secrets. `private` adds ids."""
     return await draft_report(
         rt.settings, rt.journal, stored, await rt.secret_store.options(stored), private=private
     )

@@ -22,7 +22,7 @@ class Trade(Body, frozen=True):
 
 @router.route("POST", "/v1/sign-ins", 201, members=True)
 async def create_sign_in(request: Request, rt: Rt, body: NewSignIn) -> SignInLink:
-    """A link that signs one browser in to the console, with the caller's rights."""
+    """Make a link that signs one browser in to the console, with the caller's rights."""
     code = await sign_ins.issue_code(rt.database, request.state.token_digest)
     query = urlencode({"code": code} if body.next == "/" else {"code": code, "next": body.next})
     return SignInLink(f"/sign-in?{query}", sign_ins.CODE_SECONDS)
@@ -36,7 +36,10 @@ async def sign_out(request: Request, rt: Rt) -> None:
 
 @router.api.post("/sign-in", include_in_schema=False)
 async def trade_code(request: Request, rt: Rt) -> Response:
-    """The link's page calls this. Fetching the link, as a chat's preview does, does not spend it."""
+    """Trade a sign-in code for a browser's secret.
+
+    The link's page calls this. Fetching the link, as a chat's preview does, does not spend it.
+    """
     trade = await read_body(request, Trade, MAX_TRADE_BYTES)
     secret = await sign_ins.trade_code(rt.database, trade.code)
     if secret is None:

@@ -18,7 +18,7 @@ router = Router()
 
 
 def _check(settings: Settings, grants: Grants) -> None:
-    """A slip is for the admin to hear of, not the member. A URL with a password is not stored."""
+    """Refuse bad grants, so that the admin hears of a slip and no URL with a password is stored."""
     load_granted_actions(settings, grants.actions)
     for repository in grants.repositories:
         check_address(repository)
@@ -26,14 +26,14 @@ def _check(settings: Settings, grants: Grants) -> None:
 
 @router.route("POST", "/tokens", 201)
 async def create_token(rt: Rt, body: NewToken) -> IssuedToken:
-    """The name of a revoked token may be used again; the new token takes over its sessions."""
+    """Issue a token. The name of a revoked token may be used again; the new token takes over its sessions."""
     _check(rt.settings, body)
     return await tokens.issue(rt.database, body)
 
 
 @router.route("GET", "/tokens", members=True)
 async def list_tokens(rt: Rt, caller: TheCaller) -> Page[Token]:
-    """With what each has used. A member gets only its own."""
+    """List tokens, with what each has used. A member gets only its own."""
     return Page(
         [token for token in await tokens.list_tokens(rt.database) if caller.owner in (None, token.name)]
     )
@@ -46,10 +46,10 @@ async def update_token(rt: Rt, name: str, body: dict[str, Any]) -> Token:
         _check(rt.settings, msgspec.convert(body, Grants))
     except msgspec.ValidationError as error:
         raise invalid(f"The body: {error}") from error
-    return await tokens.regrant(rt.database, name, body)
+    return await tokens.update_grants(rt.database, name, body)
 
 
 @router.route("POST", "/tokens/{name}/revoke")
 async def revoke_token(rt: Rt, name: str) -> Token:
-    """Its sessions stay, for admins to see."""
+    """Revoke a token. Its sessions stay, for admins to see."""
     return await tokens.revoke(rt.database, name)

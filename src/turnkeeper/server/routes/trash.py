@@ -17,7 +17,7 @@ router = Router()
 async def list_trash(
     rt: Rt, caller: TheCaller, session: Annotated[str | None, Query(description="A session's id")] = None
 ) -> Page[TrashItem]:
-    """Newest first. A member gets only the entries of their own sessions."""
+    """List the trash, newest first. A member gets only the entries of their own sessions."""
     return Page(await trash.list_items(rt, caller, session))
 
 

@@ -18,7 +18,7 @@ router = Router()
 async def create_turn(
     request: Request, rt: Rt, caller: TheCaller, stored: TheSession, body: NewTurn, key: KeyHeader = None
 ) -> Turn:
-    """The turn is on disk when this answers."""
+    """Queue a turn. It is on disk when this answers."""
     permissions.authorize_turn(caller, body)
     return await turns.submit(rt, stored, body, key=key, trace_id=request.state.trace_id)
 
@@ -30,7 +30,7 @@ async def list_turns(
     limit: Limit = 50,
     cursor: Annotated[int | None, Query(ge=0, le=MAX_CURSOR)] = None,
 ) -> Page[Turn]:
-    """Newest first. Pass a page's `next` as `cursor`."""
+    """List turns, newest first. Pass a page's `next` as `cursor`."""
     found = await rt.queries.turns(stored.id, limit=limit + 1, before=cursor)
     return Page(found[:limit], str(found[limit - 1].number) if len(found) > limit else None)
 
@@ -59,7 +59,7 @@ async def release_turns(rt: Rt, stored: TheSession, turn: str | None = None) -> 
 
 @router.route("POST", "/sessions/{session}/steer", 202, members=True)
 async def steer_turn(rt: Rt, stored: TheSession, body: NewSteer, key: KeyHeader = None) -> Steer:
-    """`steer.applied` or `steer.dropped` follows, with the same id."""
+    """Add input to the running turn. `steer.applied` or `steer.dropped` follows, with the same id."""
     return await turns.steer(rt, stored, body, key=key)
 
 
@@ -83,7 +83,7 @@ async def start_compaction(rt: Rt, stored: TheSession, key: KeyHeader = None) ->
 
 @router.route("GET", "/approvals", members=True)
 async def list_approvals(rt: Rt, caller: TheCaller) -> Page[Approval]:
-    """All that wait for a person."""
+    """List the approvals that wait for a person."""
     waiting = await rt.queries.sessions(state="waiting", owner=caller.owner)
     return Page([approval for session in waiting for approval in session.state.pending_approvals])
 

@@ -20,7 +20,7 @@ def migrate(connection: Connection) -> None:
         if revision == REVISIONS[-1]:
             return
         if revision is not None and revision not in REVISIONS:
-            detail = f"Its schema is {revision}; this version knows up to {REVISIONS[-1]}."
+            detail = f"The database's schema is {revision}; this version knows up to {REVISIONS[-1]}."
             raise TurnkeeperError.of("store_too_new", detail)
 
     # Half a second to import, so only when there is work for it.
