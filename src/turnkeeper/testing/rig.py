@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import tomli_w
 
@@ -16,9 +16,18 @@ from turnkeeper.client.local import LocalServer
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.user_config import Table, merge_tables
 
+if TYPE_CHECKING:
+    from turnkeeper.testing.chatgpt import ChatGPTBackend
+
 # Has direct tools. Most other bundled models use code mode.
 DIRECT_MODEL = "gpt-5.5"
 PROVIDER_KEY = "scripted-provider-key-0000"
+# With these Codex contacts nothing but its provider.
+_OFFLINE: Table = {
+    "check_for_update_on_startup": False,
+    "analytics": {"enabled": False},
+    "features": {"plugins": False},
+}
 
 
 def offline_config(model_url: str) -> Table:
@@ -30,20 +39,22 @@ def offline_config(model_url: str) -> Table:
         "request_max_retries": 0,
         "stream_max_retries": 0,
     }
-    return {
+    scripted = {
         "model": DIRECT_MODEL,
         "model_provider": "scripted",
         "model_providers": {"scripted": provider},
-        "check_for_update_on_startup": False,
-        "analytics": {"enabled": False},
-        "features": {"plugins": False, "apps": False},
+        "features": {"apps": False},
     }
+    return merge_tables(_OFFLINE, scripted)
 
 
 class Rig:
-    """The server starts at the first call. Until then, `env` and `configure_codex` can change it."""
+    """The server starts at the first call. Until then, `env` and `configure_codex` can change it.
 
-    def __init__(self, root: Path, model_url: str) -> None:
+    `model_url` is a `ScriptedModel`'s URL, or a `ChatGPTBackend` for a user with a ChatGPT login.
+    """
+
+    def __init__(self, root: Path, model_url: "str | ChatGPTBackend") -> None:
         self.root = root = root.resolve()
         self.home, self.data = root / "home", root / "data"
         self.codex_home = self.home / ".codex"
@@ -60,7 +71,11 @@ class Rig:
             **{name: os.environ[name] for name in ("PYTHONPATH", "TURNKEEPER_CODEX") if name in os.environ},
         }
         self._config: Table = {}
-        self.configure_codex(**offline_config(model_url))
+        if isinstance(model_url, str):
+            self.configure_codex(**offline_config(model_url))
+        else:
+            self.configure_codex(**_OFFLINE, **model_url.codex_config)
+            self.env |= model_url.log_in(self.codex_home)
         self.workspace = self.repository("workspace")
 
     @property

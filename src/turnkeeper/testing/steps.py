@@ -30,6 +30,17 @@ class ModelRequest:
         return "".join(part.get("text", "") for part in messages[-1]["content"]) if messages else ""
 
     @property
+    def tools(self) -> set[str]:
+        """The names of the tools that the model can call directly."""
+        listed = [tool for part in (self.body, *self.body["input"]) for tool in part.get("tools") or ()]
+        return {tool.get("name", tool["type"]) for entry in listed for tool in entry.get("tools", [entry])}
+
+    @property
+    def code_mode(self) -> bool:
+        """Whether the model calls most tools from JavaScript."""
+        return "exec" in self.tools
+
+    @property
     def tool_outputs(self) -> list[str]:
         outputs = (item.get("output") for item in self.body["input"] if "call_id" in item)
         return [
