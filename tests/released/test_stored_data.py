@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 import pytest
 import zstandard
+from event_schema import assert_typed
 from server.tokens.clients import client_with
 from support import history, outputs, refused
 
@@ -142,6 +143,11 @@ def test_sessions_have_their_events_and_turns(old):
     assert [event.data["result"] for event in history(client, "closed", "action.completed")] == [41, 7]
     with refused("session_closed"):
         client.send("closed", "More.")
+
+
+def test_stored_events_are_in_the_openapi_union(old):
+    sessions = old.client.sessions().items
+    assert_typed(old, [event for session in sessions for event in history(old.client, session.id)])
 
 
 def test_a_thread_goes_on_with_its_secret_and_options(old, model):

@@ -1,15 +1,39 @@
-"""What readers see. docs/events.md lists each type's data."""
+"""Events, and what readers work out from them. `payloads.py` has each type's data."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from turnkeeper.api import payloads as p
+from turnkeeper.api.sessions import Turn, Usage
 
-class Event(Struct, gc=False):
+P = TypeVar("P", bound=p.Payload)
+
+
+class TypedData:
+    """Gives typed access to the `data` of a live or a rebuilt event."""
+
+    __slots__ = ()
+    type: str
+    data: dict[str, Any]
+
+    @property
+    def payload(self) -> p.Payload:
+        """Convert `data` to the class for this type of event."""
+        return p.read_payload(self.type, self.data)
+
+    @property
+    def agent(self) -> str | None:
+        """Return the sub-agent that the event is about; None for the main agent."""
+        agent = self.data.get("agent")
+        return agent if isinstance(agent, str) else None
+
+
+class Event(Struct, TypedData, gc=False):
     seq: int
     session_id: str
     turn_id: str | None
@@ -43,22 +67,53 @@ def in_feed(event: Event) -> bool:
     return event.type.startswith(("turn.", "approval."))
 
 
+def select_payloads(events: Iterable[Event], kind: type[P]) -> list[P]:
+    """Return the payloads of the events of one type."""
+    payloads = (event.payload for event in events if event.type == kind.event_type)
+    return [payload for payload in payloads if isinstance(payload, kind)]
+
+
 def collect_reply_text(events: Iterable[Event], turn_id: str | None) -> str:
-    """What the main agent has said in a turn, without the attempts that a retry replaced."""
+    """Join what the main agent has said in a turn, without the attempts that a retry replaced."""
     messages: dict[str, list[str]] = {}
     replaced = None
     for event in events:
-        if event.turn_id != turn_id or "agent" in event.data or not event.type.startswith("message."):
+        if event.turn_id != turn_id or not event.type.startswith("message.") or event.agent:
             continue
-        item_id = event.data["item_id"]
-        if event.type == "message.abandoned":
-            replaced = item_id if event.data["reason"] == "retry" else None
-            continue
-        # An abandoned attempt counts until something takes its place.
-        if replaced is not None:
-            messages.pop(replaced, None)
-            replaced = None
-        if event.type == "message.completed":
-            messages[item_id] = []
-        messages.setdefault(item_id, []).append(event.data["text"])
+        message = event.payload
+        if isinstance(message, p.ItemText):
+            # An abandoned attempt counts until something takes its place.
+            if replaced is not None:
+                messages.pop(replaced, None)
+                replaced = None
+            if isinstance(message, p.MessageCompleted):
+                messages[message.item_id] = []
+            messages.setdefault(message.item_id, []).append(message.text)
+        elif isinstance(message, p.MessageAbandoned):
+            replaced = message.item_id if message.reason == "retry" else None
     return "\n\n".join(map("".join, messages.values()))
+
+
+def advance_turn(turn: Turn, event: Event) -> Turn:
+    """Return the turn as it is after one of its own events."""
+    if not event.type.startswith("turn."):
+        return turn
+    payload = event.payload
+    turn = msgspec.structs.replace(turn, held=isinstance(payload, p.TurnHeld))
+    match payload:
+        case p.TurnStarted():
+            turn.status = "running"
+            turn.started_at = event.time
+            turn.runner = payload.runner
+        case p.TurnFellBack():
+            turn.runner = payload.runner
+        case p.TurnEnded():
+            turn.status = payload.status
+            turn.ended_at = event.time
+            turn.ended_seq = event.seq
+            turn.reply = payload.reply
+            turn.output = payload.output
+            turn.partial = payload.partial
+            turn.error = payload.error
+            turn.usage = payload.usage or Usage()
+    return turn

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from turnkeeper.api.events import Event
+from turnkeeper.api.events import Event, TypedData
 from turnkeeper.api.options import Options, VariableValue
 from turnkeeper.api.patterns import matching
 from turnkeeper.api.sessions import Body, SessionName, Usage
@@ -24,7 +24,7 @@ class Provenance(Struct, gc=False):
     complete: bool | None
 
 
-class RebuiltEvent(Struct, gc=False):
+class RebuiltEvent(Struct, TypedData, gc=False):
     """An `Event` in which whatever the source cannot know is None."""
 
     seq: int | None

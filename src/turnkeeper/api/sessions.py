@@ -1,16 +1,18 @@
 """The bodies and answers for sessions and turns."""
 
 import operator
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
 from turnkeeper.api.errors import Problem
-from turnkeeper.api.events import Event
 from turnkeeper.api.options import Options, Seconds, Tokens
 from turnkeeper.api.patterns import matching
+
+if TYPE_CHECKING:
+    from turnkeeper.api.events import Event
 
 
 class Source(Struct, frozen=True):
@@ -223,7 +225,7 @@ class Session(Options, frozen=True, kw_only=True, forbid_unknown_fields=False):
     updated_at: str
 
 
-def queued_turn(event: Event) -> Turn:
+def queued_turn(event: "Event") -> Turn:
     data = event.data
     return Turn(
         id=event.turn_id or "",
@@ -237,23 +239,6 @@ def queued_turn(event: Event) -> Turn:
         seq=event.seq,
         created_at=event.time,
     )
-
-
-def advance_turn(turn: Turn, event: Event) -> Turn:
-    """The turn after one of its own events."""
-    if not event.type.startswith("turn."):
-        return turn
-    data, turn = event.data, msgspec.structs.replace(turn, held=event.type == "turn.held")
-    if event.type == "turn.started":
-        turn.status, turn.started_at = "running", event.time
-    if event.type in ("turn.started", "turn.fell_back"):
-        turn.runner = msgspec.convert(data["runner"], Runner)
-    elif event.type == "turn.ended":
-        turn.status, turn.ended_at, turn.ended_seq = data["status"], event.time, event.seq
-        turn.reply, turn.output, turn.partial = data["reply"], data["output"], data["partial"]
-        turn.error = msgspec.convert(data["error"], Problem | None)
-        turn.usage = msgspec.convert(data["usage"], Usage)
-    return turn
 
 
 def codex_runner(options: Options) -> Runner:

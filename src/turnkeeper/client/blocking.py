@@ -10,8 +10,8 @@ from typing import TypeVar, Unpack
 from urllib.parse import urlsplit
 
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.events import Event
-from turnkeeper.api.sessions import Input, Turn, advance_turn
+from turnkeeper.api.events import Event, advance_turn
+from turnkeeper.api.sessions import Input, Turn
 from turnkeeper.client.api import Api
 from turnkeeper.client.calls import TIMEOUT, Blocking, Call, file_chunks, refusal, route
 from turnkeeper.client.endpoint import Retries

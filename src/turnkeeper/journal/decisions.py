@@ -7,6 +7,7 @@ from msgspec import Struct
 from turnkeeper.api.actions import ActionCall, ActionRecord, Dispatch, Routed
 from turnkeeper.api.errors import Problem
 from turnkeeper.api.options import Options
+from turnkeeper.api.payloads import Notice, Payload
 from turnkeeper.api.sessions import Ending, Input, NewTurn, Review, Runner, TurnKind, Usage, Verdict
 
 
@@ -195,7 +196,10 @@ class Inherited(_Decision, frozen=True):
 
 
 class Noted(_Decision, frozen=True):
-    """An event that needs no state of its own. Codex hears `tell` before its next turn."""
+    """An event that needs no state of its own. Codex hears `tell` before its next turn.
+
+    Make one with `note`. Its fields are untyped so that any stored one can be read.
+    """
 
     type: str
     data: dict[str, Any]
@@ -235,7 +239,12 @@ Decision = (
 )
 
 
+def note(payload: Payload, *, turn_id: str | None = None, tell: str | None = None) -> Noted:
+    """Make the decision that emits `payload` as an event."""
+    return Noted(payload.event_type, payload.to_data(), turn_id, tell)
+
+
 def notice(
-    code: str, message: str, *, turn_id: str | None = None, tell: str | None = None, **data: Any
+    code: str, message: str, *, turn_id: str | None = None, tell: str | None = None, **details: Any
 ) -> Noted:
-    return Noted("notice", {"code": code, "message": message, **data}, turn_id, tell)
+    return note(Notice(code, message=message, **details), turn_id=turn_id, tell=tell)

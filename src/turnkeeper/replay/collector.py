@@ -162,7 +162,7 @@ class Strand(Reduction):
             self.state.records += 1
             on_decoded(self, method, params)
 
-    def emit(self, type: str, turn_id: str | None, data: dict[str, Any]) -> None:
+    def append(self, type: str, turn_id: str | None, data: dict[str, Any]) -> None:
         state, ledger = self.state, self.ledger
         state.seq += 1
         turn = (self.turns.get(turn_id) or self._open(turn_id, type, data)) if turn_id else None

@@ -3,8 +3,6 @@
 import re
 from dataclasses import dataclass, field
 
-import msgspec
-
 from turnkeeper.api.errors import problem
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.codex import frames as f
@@ -141,8 +139,7 @@ class Narrator:
         if self.state.turn or self.coming:
             self.aside("thread/tokenUsage/updated", f.UsageUpdated(token_usage=usage))
         elif self.turn_id:
-            late = {**msgspec.to_builtins(usage.last.usage()), "context_window": usage.model_context_window}
-            self.strand.decide(d.Noted("usage", late, self.turn_id))
+            self.strand.decide(d.note(usage.to_payload(), turn_id=self.turn_id))
 
     def spend(self, spent: f.TokenCounts) -> None:
         total = f.TokenCounts(total_tokens=(self._total_tokens or 0) + spent.total_tokens)

@@ -5,17 +5,18 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.sessions import Usage
 
 RequestId = int | str
 
 
 DELTA_EVENTS = {
-    "item/agentMessage/delta": "message.delta",
-    "item/reasoning/summaryTextDelta": "reasoning.delta",
-    "item/reasoning/textDelta": "reasoning.delta",
-    "item/commandExecution/outputDelta": "tool.output",
-    "item/fileChange/outputDelta": "tool.output",
+    "item/agentMessage/delta": p.MessageDelta.event_type,
+    "item/reasoning/summaryTextDelta": p.ReasoningDelta.event_type,
+    "item/reasoning/textDelta": p.ReasoningDelta.event_type,
+    "item/commandExecution/outputDelta": p.ToolOutput.event_type,
+    "item/fileChange/outputDelta": p.ToolOutput.event_type,
 }
 
 
@@ -117,6 +118,9 @@ class TokenUsage(_Wire):
     total: TokenCounts
     last: TokenCounts
     model_context_window: int | None = None
+
+    def to_payload(self) -> p.TokensUsed:
+        return p.TokensUsed(**msgspec.structs.asdict(self.last), context_window=self.model_context_window)
 
 
 class UsageUpdated(Scoped, kw_only=True):

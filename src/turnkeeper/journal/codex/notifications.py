@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import problem
 from turnkeeper.journal.codex import frames as f
 from turnkeeper.journal.codex.faults import classify
-from turnkeeper.journal.codex.tools import tool_data
+from turnkeeper.journal.codex.tools import read_tool_call
 from turnkeeper.journal.reducer.decisions import begin_unrequested_turn
 from turnkeeper.journal.reducer.reduction import Reduction
 from turnkeeper.journal.state import Message, Outcome, RunningTurn
@@ -32,7 +33,7 @@ def on_notification(r: Reduction, method: str, params: Raw) -> None:
     if event_type := f.DELTA_EVENTS.get(method):
         delta = f.decode_delta(params)
         if delta.delta:
-            r.report(event_type, delta, {"item_id": delta.item_id, "text": delta.delta})
+            r.report_delta(event_type, delta)
     elif method in _HANDLERS:
         decode, handle = _HANDLERS[method]
         handle(r, decode(params))
@@ -59,7 +60,7 @@ def _turn_started(r: Reduction, started: f.TurnChanged) -> None:
     codex.thread_id = codex.thread_id or started.thread_id
     if agent := r.agent(started):
         codex.agents[agent] = codex_id
-        r.report("agent.started", started, {})
+        r.report(started, p.AgentStarted())
     elif codex_id not in codex.turn_ids:
         turn = r.state.turn or begin_unrequested_turn(r, codex_id)
         # Codex may follow one turn with another at once, for input that came at its very end.
@@ -76,7 +77,7 @@ def _turn_completed(r: Reduction, completed: f.TurnChanged) -> None:
     completed.turn_id = completed.turn.id
     if agent := r.agent(completed):
         r.state.codex.agents.pop(agent, None)
-        r.report("agent.ended", completed, {"status": completed.turn.status})
+        r.report(completed, p.AgentEnded(completed.turn.status))
     elif turn := r.running(completed):
         record_outcome(r, turn, completed.turn)
 
@@ -103,23 +104,23 @@ def _error(r: Reduction, reported: f.ErrorReported) -> None:
     if reported.will_retry:
         if turn:
             r.abandon_message(turn, "retry")
-        r.report("retrying", reported, {"code": fault.code, "message": fault.detail})
+        r.report(reported, p.Retrying(fault.code, message=fault.detail))
     elif turn:
         turn.fault = fault
     else:
-        r.report("notice", reported, {"code": fault.code, "message": fault.detail})
+        r.report(reported, p.Notice(fault.code, message=fault.detail))
 
 
 @_on(f.ItemChanged, "item/started")
 def _item_started(r: Reduction, started: f.ItemChanged) -> None:
     item, own = started.item, r.own(started)
     r.touch(f"{item.type} started")
-    if data := tool_data(item):
+    if tool := read_tool_call(item, p.ToolStarted):
         if turn := r.running(started):
-            turn.tools[item.id] = data["kind"]
-        if "changes" in data:
-            r.state.codex.patches[item.id] = data["changes"]
-        r.report("tool.started", started, data)
+            turn.tools[item.id] = tool.kind
+        if tool.changes:
+            r.state.codex.patches[item.id] = [dict(change) for change in tool.changes]
+        r.report(started, tool)
     elif own and item.type == "agentMessage":
         own.open_message = item.id
     elif own and item.type == "contextCompaction":
@@ -130,7 +131,7 @@ def _item_started(r: Reduction, started: f.ItemChanged) -> None:
 def _item_completed(r: Reduction, completed: f.ItemChanged) -> None:
     item, own = completed.item, r.own(completed)
     r.touch(f"{item.type} completed")
-    if data := tool_data(item):
+    if tool := read_tool_call(item, p.ToolCompleted):
         if turn := r.running(completed):
             turn.tools.pop(item.id, None)
         codex = r.state.codex
@@ -138,18 +139,18 @@ def _item_completed(r: Reduction, completed: f.ItemChanged) -> None:
         for call_id, call in list(codex.codex_calls.items()):
             if call.params.get("callId") == item.id:
                 r.withdraw(call_id, "Codex withdrew the request")
-        r.report("tool.completed", completed, data)
+        r.report(completed, tool)
     elif item.type == "agentMessage":
         if own:
             own.open_message, own.message = None, Message(item.id, item.text)
-        r.report("message.completed", completed, {"item_id": item.id, "text": item.text})
+        r.report(completed, p.MessageCompleted(item.id, item.text))
     elif item.type == "reasoning" and isinstance(item.summary, list) and item.summary:
         text = "\n\n".join(map(str, item.summary))
-        r.report("reasoning.completed", completed, {"item_id": item.id, "text": text})
+        r.report(completed, p.ReasoningCompleted(item.id, text))
     elif item.type == "contextCompaction":
         if own:
             own.compacting = False
-        r.report("notice", completed, {"code": "compacted", "message": "The thread was compacted."})
+        r.report(completed, p.Notice("compacted", message="The thread was compacted."))
     elif own and item.type == "userMessage":
         _message_taken_in(r, own, item)
 
@@ -160,9 +161,10 @@ def _message_taken_in(r: Reduction, turn: RunningTurn, item: f.Item) -> None:
     # Only now is what Codex was told sure to be in its rollout.
     del state.untold[: state.codex.told]
     state.codex.told = 0
-    if turn.steers.pop(item.client_id or "", None):
+    steer_id = item.client_id or ""
+    if turn.steers.pop(steer_id, None):
         r.abandon_message(turn, "steer")
-        r.emit("steer.applied", turn.id, {"id": item.client_id})
+        r.emit(turn.id, p.SteerApplied(steer_id))
 
 
 @_on(f.UsageUpdated, "thread/tokenUsage/updated")
@@ -178,22 +180,22 @@ def _usage(r: Reduction, updated: f.UsageUpdated) -> None:
     r.state.usage += spent
     if turn:
         turn.usage += spent
-    r.report("usage", updated, {**msgspec.to_builtins(spent), "context_window": counts.model_context_window})
+    r.report(updated, counts.to_payload())
 
 
 @_on(f.DiffUpdated, "turn/diff/updated")
 def _diff(r: Reduction, updated: f.DiffUpdated) -> None:
-    r.report("diff.updated", updated, {"diff": updated.diff})
+    r.report(updated, p.DiffUpdated(updated.diff))
 
 
 @_on(f.PlanUpdated, "turn/plan/updated")
 def _plan(r: Reduction, updated: f.PlanUpdated) -> None:
-    r.report("plan.updated", updated, {"explanation": updated.explanation, "plan": updated.plan})
+    r.report(updated, p.PlanUpdated(updated.explanation, updated.plan))
 
 
 @_on(f.TerminalInput, "item/commandExecution/terminalInteraction")
 def _terminal_input(r: Reduction, typed: f.TerminalInput) -> None:
-    r.report("tool.input", typed, {"item_id": typed.item_id, "text": typed.stdin})
+    r.report(typed, p.ToolInput(typed.item_id, typed.stdin))
 
 
 @_on(f.RequestResolved, "serverRequest/resolved")
@@ -208,11 +210,11 @@ def _warning(r: Reduction, warned: f.Warned) -> None:
     message = error_excerpt(_OUR_CONFIG.sub("your Codex config.toml", warned.message or warned.summary or ""))
     # Said at every start about a fallback that works; `doctor` reports it instead.
     if message and "will use the bundled bubblewrap" not in message:
-        r.report("notice", warned, {"code": "codex_warning", "message": message})
+        r.report(warned, p.Notice("codex_warning", message=message))
 
 
 @_on(f.McpStatus, "mcpServer/startupStatus/updated")
 def _mcp_status(r: Reduction, server: f.McpStatus) -> None:
     if server.status == "failed":
         message = error_excerpt(f"The MCP server {server.name} did not start: {server.error}")
-        r.report("notice", server, {"code": "mcp_failed", "message": message})
+        r.report(server, p.Notice("mcp_failed", message=message))

@@ -1,8 +1,11 @@
-"""Codex's items as the data of `tool.started` and `tool.completed`."""
+"""Codex's items as the payloads of `tool.started` and `tool.completed`."""
 
-from typing import Any
+from typing import Any, TypeVar
 
+from turnkeeper.api import payloads as p
 from turnkeeper.journal.codex.frames import Item
+
+Call = TypeVar("Call", bound=p.ToolCall)
 
 _KINDS = {
     "commandExecution": "command",
@@ -17,7 +20,7 @@ _KINDS = {
 }
 
 
-def _change(change: dict[str, Any]) -> dict[str, Any]:
+def _read_change(change: dict[str, Any]) -> p.PatchedFile:
     kind = change.get("kind")
     details = kind if isinstance(kind, dict) else {"type": kind}
     return {
@@ -28,31 +31,30 @@ def _change(change: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def tool_data(item: Item) -> dict[str, Any] | None:
-    """None for an item that is no tool, or that we do not know."""
+def read_tool_call(item: Item, payload_type: type[Call]) -> Call | None:
+    """Describe a tool call. Returns None for an item that is no tool, or that we do not know."""
     kind = _KINDS.get(item.type)
     if kind is None:
         return None
-    changes = [_change(change) for change in item.changes]
+    changes = [_read_change(change) for change in item.changes]
     name = ".".join(str(part) for part in (item.server, item.tool) if part)
     paths = ", ".join(change["path"] for change in changes)
-    fields = {
-        "item_id": item.id,
-        "kind": kind,
-        "title": item.command or paths or name or item.query or item.path or kind,
-        "status": "running" if item.status == "inProgress" else item.status,
-        "command": item.command,
-        "cwd": item.cwd,
-        "output": item.aggregated_output,
-        "exit_code": item.exit_code,
-        "duration_ms": item.duration_ms,
-        "changes": changes or None,
-        "server": item.server,
-        "tool": item.tool,
-        "arguments": item.arguments,
-        "result": item.result if item.result is not None else item.content_items,
-        "error": item.error,
-        "prompt": item.prompt,
-        "agents": item.receiver_thread_ids or None,
-    }
-    return {name: value for name, value in fields.items() if value is not None}
+    return payload_type(
+        item_id=item.id,
+        kind=kind,
+        title=item.command or paths or name or item.query or item.path or kind,
+        status="running" if item.status == "inProgress" else item.status,
+        command=item.command,
+        cwd=item.cwd,
+        output=item.aggregated_output,
+        exit_code=item.exit_code,
+        duration_ms=item.duration_ms,
+        changes=changes,
+        server=item.server,
+        tool=item.tool,
+        arguments=item.arguments,
+        result=item.result if item.result is not None else item.content_items,
+        error=item.error,
+        prompt=item.prompt,
+        agents=item.receiver_thread_ids,
+    )

@@ -1,7 +1,9 @@
 """The life of a call to a declared action: requested, perhaps held for approval, sent, ended."""
 
 import msgspec
+from msgspec.structs import asdict
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.sessions import Approval
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.codex.frames import Scoped
@@ -35,8 +37,7 @@ def on_held(r: Reduction, held: d.ActionHeld) -> None:
 def on_sent(r: Reduction, sent: d.ActionSent) -> None:
     if pending := r.state.actions.get(sent.call_id):
         pending.sent = sent.dispatch
-        data = {**msgspec.to_builtins(pending.call), **msgspec.to_builtins(sent.dispatch)}
-        r.emit("action.started", pending.call.turn_id, data)
+        r.emit(pending.call.turn_id, p.ActionStarted(**asdict(pending.call) | asdict(sent.dispatch)))
 
 
 def on_ended(r: Reduction, ended: d.ActionEnded) -> None:
@@ -44,7 +45,7 @@ def on_ended(r: Reduction, ended: d.ActionEnded) -> None:
     pending = state.actions.pop(record.id, None)
     if pending is None:
         return
-    r.emit("action.completed", record.turn_id, msgspec.to_builtins(record))
+    r.emit(record.turn_id, p.ActionCompleted(**asdict(record)))
     r.touch("action.completed")
     state.used_at = r.now
     turn = state.turn if state.turn and state.turn.id == record.turn_id else None

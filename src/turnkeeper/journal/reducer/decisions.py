@@ -5,6 +5,7 @@ from typing import assert_never
 
 import msgspec
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.sessions import ImagePart, NewTurn, Runner, Usage, parts_of, text_of
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.codex.approvals import grant_key
@@ -34,13 +35,13 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             for queued in state.queue:
                 if queued.held and queued.id in turn_ids:
                     queued.held = False
-                    r.emit("turn.released", queued.id, {})
+                    r.emit(queued.id, p.TurnReleased())
         case d.TurnStarted():
             _start(r, decision)
         case d.FellBack(turn_id, runner):
             if turn and turn.id == turn_id:
                 turn.runner = runner.name
-                r.emit("turn.fell_back", turn.id, {"runner": msgspec.to_builtins(runner)})
+                r.emit(turn.id, p.TurnFellBack(runner))
         case d.TurnFound(turn_id, input):
             if turn is None:
                 begin_unrequested_turn(r, turn_id, input)
@@ -52,13 +53,11 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
         case d.UsageFound(agent, usage):
             if turn:
                 turn.usage, state.usage = turn.usage + usage, state.usage + usage
-                r.emit(
-                    "usage", turn.id, {**msgspec.to_builtins(usage), "context_window": None, "agent": agent}
-                )
+                r.emit(turn.id, p.TokensUsed(**msgspec.structs.asdict(usage)), agent)
         case d.SteerAccepted(steer_id, input, otherwise, sealed_as):
             if turn:
                 turn.steers[steer_id] = PendingSteer(input, state.records, otherwise, sealed_as=sealed_as)
-                r.emit("steer.accepted", turn.id, {"id": steer_id, "input": text_of(input)})
+                r.emit(turn.id, p.SteerAccepted(steer_id, text_of(input)))
         case d.PersonAsked(approval_id):
             if call := state.codex.codex_calls.get(approval_id):
                 r.announce(call, needs_person=True)
@@ -80,8 +79,7 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             state.codex = Connection(process)
         case d.ThreadOpened(thread_id, model, version, instructions):
             state.codex.thread_id, state.instructions = thread_id, instructions
-            data = {"thread_id": thread_id, "model": model, "codex_version": version}
-            r.emit("session.woke", turn.id if turn else None, data)
+            r.emit(turn.id if turn else None, p.SessionWoke(thread_id, model, version))
         case d.Adopted():
             _forget_unsent(r)
         case d.CodexStopped(reason):
@@ -108,7 +106,7 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             state.options_key = state.former_key = state.superseded = None
             r.touch("inherited")
         case d.Noted(type, data, turn_id, tell):
-            r.emit(type, turn_id, data)
+            r.append(type, turn_id, data)
             r.tell(tell)
         case _:
             assert_never(decision)
@@ -127,7 +125,7 @@ def begin_unrequested_turn(r: Reduction, turn_id: str, input: str = "") -> Runni
 def drop_steer(r: Reduction, turn: RunningTurn, steer_id: str, reason: str) -> None:
     if steer := turn.steers.pop(steer_id, None):
         instead = None if r.state.closed else steer.otherwise
-        r.emit("steer.dropped", turn.id, {"id": steer_id, "reason": reason, "queued": instead is not None})
+        r.emit(turn.id, p.SteerDropped(steer_id, reason, queued=instead is not None))
         if instead:
             _accept(r, instead).record = steer.record
 
@@ -152,7 +150,7 @@ def _hold_queue(r: Reduction, behind: str | None) -> None:
     for queued in r.state.queue:
         if queued.holds and not queued.held:
             queued.held = True
-            r.emit("turn.held", queued.id, {"behind": behind})
+            r.emit(queued.id, p.TurnHeld(behind))
 
 
 def _accept(r: Reduction, accepted: d.TurnAccepted) -> QueuedTurn:
@@ -169,15 +167,15 @@ def _accept(r: Reduction, accepted: d.TurnAccepted) -> QueuedTurn:
         sealed=accepted.sealed,
     )
     state.queue.append(queued)
-    data = {
-        "number": queued.number,
-        "kind": queued.kind,
-        "input": text_of(request.input),
-        "images": sum(isinstance(part, ImagePart) for part in parts_of(request.input)),
-        "trace_id": queued.trace_id,
-        "runner": msgspec.to_builtins(accepted.runner),
-    }
-    r.emit("turn.queued", queued.id, data)
+    payload = p.TurnQueued(
+        number=queued.number,
+        kind=queued.kind,
+        input=text_of(request.input),
+        images=sum(isinstance(part, ImagePart) for part in parts_of(request.input)),
+        trace_id=queued.trace_id,
+        runner=accepted.runner,
+    )
+    r.emit(queued.id, payload)
     return queued
 
 
@@ -193,7 +191,7 @@ def _start(r: Reduction, started: d.TurnStarted) -> None:
 def _run(r: Reduction, queued: QueuedTurn, runner: Runner) -> RunningTurn:
     r.state.queue.remove(queued)
     r.state.turn = turn = RunningTurn(queued, r.now, runner.name)
-    r.emit("turn.started", turn.id, {"number": queued.number, "runner": msgspec.to_builtins(runner)})
+    r.emit(turn.id, p.TurnStarted(queued.number, runner))
     r.touch("turn.started")
     return turn
 
@@ -231,19 +229,19 @@ def _emit_ending(
         reply = ended.reply if ended.reply is not None else message.text if message else ""
         if message:
             digest = hashlib.sha256(message.text.encode()).hexdigest()
-            final_message = {"item_id": message.item_id, "sha256": digest}
+            final_message = p.FinalMessage(message.item_id, digest)
     error = ended.error and msgspec.structs.replace(ended.error, trace_id=turn.trace_id)
-    data = {
-        "status": ended.status,
-        "reply": reply,
-        "final_message": final_message,
-        "output": ended.output,
-        "partial": ended.partial,
-        "error": error,
-        "usage": usage,
-        "trace_id": turn.trace_id,
-    }
-    r.emit("turn.ended", turn.id, msgspec.to_builtins(data))
+    payload = p.TurnEnded(
+        status=ended.status,
+        reply=reply,
+        final_message=final_message,
+        output=ended.output,
+        partial=ended.partial,
+        error=error,
+        usage=usage,
+        trace_id=turn.trace_id,
+    )
+    r.emit(turn.id, payload)
 
 
 def _forget_unsent(r: Reduction) -> None:

@@ -1,13 +1,14 @@
 """One run of the reducer: the state, the time, and the events so far."""
 
-from typing import Any
+from typing import Any, Literal
 
-import msgspec
+from msgspec.structs import asdict
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.actions import ActionRecord
 from turnkeeper.api.events import Event, timestamp
 from turnkeeper.api.sessions import Verdict
-from turnkeeper.journal.codex.frames import Scoped
+from turnkeeper.journal.codex.frames import Delta, Scoped
 from turnkeeper.journal.state import CodexCall, RunningTurn, State
 
 MAX_UNTOLD = 50
@@ -21,16 +22,29 @@ class Reduction:
         self.events: list[Event] = []
         self._time = timestamp(now)
 
-    def emit(self, type: str, turn_id: str | None, data: dict[str, Any]) -> None:
+    def append(self, type: str, turn_id: str | None, data: dict[str, Any]) -> None:
+        """Add an event whose data is built already. Use `emit` for a new one."""
         state = self.state
         state.seq += 1
         self.events.append(Event(state.seq, state.session_id, turn_id, type, self._time, data, state.records))
 
-    def report(self, type: str, scope: Scoped, data: dict[str, Any]) -> None:
-        """Emit what a frame says, under the turn and the agent that it belongs to."""
-        if agent := self.agent(scope):
+    def emit(self, turn_id: str | None, payload: p.Payload, agent: str | None = None) -> None:
+        data = payload.to_data()
+        if agent is not None:
             data["agent"] = agent
-        self.emit(type, self.turn_id(scope), data)
+        self.append(payload.event_type, turn_id, data)
+
+    def report(self, scope: Scoped, payload: p.Payload) -> None:
+        """Emit what a frame says, under the turn and the agent that it belongs to."""
+        self.emit(self.turn_id(scope), payload, self.agent(scope) or None)
+        self.touch(payload.event_type)
+
+    def report_delta(self, type: str, delta: Delta) -> None:
+        """Report an `ItemText` without building one, since most frames are deltas."""
+        data = {"item_id": delta.item_id, "text": delta.delta}
+        if agent := self.agent(delta):
+            data["agent"] = agent
+        self.append(type, self.turn_id(delta), data)
         self.touch(type)
 
     def touch(self, activity: str) -> None:
@@ -67,18 +81,15 @@ class Reduction:
         """The running turn, if the frame is about its main agent."""
         return None if self.agent(scope) else self.running(scope)
 
-    def abandon_message(self, turn: RunningTurn, reason: str) -> None:
+    def abandon_message(self, turn: RunningTurn, reason: Literal["retry", "steer"]) -> None:
         if turn.open_message is not None:
-            self.emit("message.abandoned", turn.id, {"item_id": turn.open_message, "reason": reason})
+            self.emit(turn.id, p.MessageAbandoned(turn.open_message, reason))
             turn.open_message = None
 
     def announce(self, call: CodexCall, *, needs_person: bool) -> None:
         if call.approval and not call.asked:
             call.asked = True
-            data = {**msgspec.to_builtins(call.approval), "needs_person": needs_person}
-            if data["agent"] is None:
-                del data["agent"]
-            self.emit("approval.requested", call.turn_id, data)
+            self.emit(call.turn_id, p.ApprovalRequested(**asdict(call.approval), needs_person=needs_person))
 
     def resolve(
         self, call: CodexCall, verdict: Verdict, reason: str | None = None, sealed_as: str | None = None
@@ -87,8 +98,7 @@ class Reduction:
             self.announce(call, needs_person=False)
             call.verdict = verdict
             call.sealed_as = sealed_as
-            data = {"id": call.approval.id, **msgspec.structs.asdict(verdict), "reason": reason}
-            self.emit("approval.resolved", call.turn_id, data)
+            self.emit(call.turn_id, p.ApprovalResolved(call.approval.id, **asdict(verdict), reason=reason))
             self.touch("approval.resolved")
 
     def withdraw(self, call_id: str, reason: str) -> None:

@@ -160,7 +160,7 @@ class SavedEvents:
         turn_id = event.turn_id or (f"{UNNAMED}{earlier.turn}" if earlier and earlier.turn else None)
         if earlier and earlier.complete is False and turn_id in strand.turns:
             strand.doubt(turn_id, "it was incomplete when it was first rebuilt")
-        strand.emit(event.type, turn_id, event.data)
+        strand.append(event.type, turn_id, event.data)
 
     def finish(self) -> None:
         pass
