@@ -1,8 +1,9 @@
-"""Starts a Codex that outlives the server, and discards its home."""
+"""Starts Codex in a home, and discards the home."""
 
 import subprocess
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import IO
 
 import psutil
 
@@ -13,25 +14,46 @@ from turnkeeper.codex.launch import Program
 from turnkeeper.process.tracking import Process, end_processes
 
 
-def start_process(home: Home, program: Program) -> Process:
-    with (
-        # Codex holds both ends of the FIFO, so it sees no end of input when we die.
-        home.fifo.open("r+b", buffering=0) as stdin,
-        home.spool.open("ab") as stdout,
-        home.stderr.open("ab") as stderr,
-    ):
+def codex_command(
+    program: Program, subcommand: Sequence[str], arguments: Sequence[str], /, **settings: str | None
+) -> list[str]:
+    """Build a command line with the settings that we enforce, and those given that are not empty."""
+    chosen = {key: value for key, value in settings.items() if value}
+    return [str(program.binary), *subcommand, *enforced_arguments(**chosen), *arguments]
+
+
+def spawn_codex(
+    home: Home,
+    program: Program,
+    command: Sequence[str],
+    *,
+    stdin: IO[bytes] | int = subprocess.DEVNULL,
+    stderr: int | None = None,
+    cwd: Path | None = None,
+) -> subprocess.Popen[bytes]:
+    """Start a `codex_command` in a process session of its own, with its output going to the home's files."""
+    with home.spool.open("ab") as spool, home.stderr.open("ab") as log:
         try:
-            child = subprocess.Popen(
-                [program.binary, "app-server", *enforced_arguments(), *program.arguments],
+            # Not the event loop's own way: uvloop would pass on every descriptor that we inherited.
+            return subprocess.Popen(
+                command,
                 stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                cwd=home.codex_home,
+                stdout=spool,
+                stderr=stderr or log,
+                cwd=cwd or home.codex_home,
                 env={**home.environment(program), "NO_COLOR": "1"},
                 start_new_session=True,
             )
         except OSError as error:
             raise TurnkeeperError.of("codex_failed", f"{program.binary} did not start: {error}") from error
+
+
+def start_process(home: Home, program: Program) -> Process:
+    """Start an app-server that outlives us."""
+    command = codex_command(program, ["app-server"], program.arguments)
+    # Codex holds both ends of the FIFO, so it sees no end of input when we die.
+    with home.fifo.open("r+b", buffering=0) as stdin:
+        child = spawn_codex(home, program, command, stdin=stdin)
     return Process(psutil.Process(child.pid), child)
 
 

@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-from turnkeeper.codex.config import enforced_arguments
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
+from turnkeeper.codex.process import codex_command
 
 
 def terminal_home(homes: Path, launch: Launch) -> Home:
@@ -22,20 +22,16 @@ def terminal_home(homes: Path, launch: Launch) -> Home:
 
 def terminal_command(launch: Launch, home: Home, thread_id: str | None, *, fork: bool) -> list[str]:
     thread = launch.thread
-    chosen = {
-        "default_permissions": home.profile_for(launch),
-        "approval_policy": thread["approvalPolicy"],
-        "model": thread["model"],
-        "model_provider": thread["modelProvider"],
-        "model_reasoning_effort": launch.effort,
-        "developer_instructions": thread["developerInstructions"],
-    }
-    return [
-        str(launch.program.binary),
-        *(["fork" if fork else "resume", thread_id] if thread_id else []),
-        # Otherwise it starts a shared server that outlives it.
-        "--no-daemon",
-        *("--cd", thread["cwd"]),
-        *enforced_arguments(**{key: value for key, value in chosen.items() if value}),
-        *launch.program.arguments,
-    ]
+    subcommand = ["fork" if fork else "resume", thread_id] if thread_id else []
+    return codex_command(
+        launch.program,
+        # Without --no-daemon it starts a shared server that outlives it.
+        [*subcommand, "--no-daemon", "--cd", thread["cwd"]],
+        launch.program.arguments,
+        default_permissions=home.profile_for(launch),
+        approval_policy=thread["approvalPolicy"],
+        model=thread["model"],
+        model_provider=thread["modelProvider"],
+        model_reasoning_effort=launch.effort,
+        developer_instructions=thread["developerInstructions"],
+    )

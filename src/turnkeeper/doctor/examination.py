@@ -22,7 +22,7 @@ from turnkeeper.codex.trusted_path import trusted_path
 from turnkeeper.codex.user_config import UserCodex
 from turnkeeper.doctor import facts, live_checks
 from turnkeeper.doctor.findings import CUT, concluded
-from turnkeeper.doctor.observing import decoded, failed, inspect, run_program
+from turnkeeper.doctor.observing import decoded, failed, inspect, observe_program
 from turnkeeper.redaction import Redactor
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.git import Git
@@ -180,7 +180,7 @@ class _Examination:
     def _run_codex(self, check: Check, binary: Path, *arguments: str) -> Observation:
         # Even `--version` writes in Codex's home.
         environment = {**self._environment, "CODEX_HOME": str(self.scratch), "NO_COLOR": "1"}
-        seen = run_program(check, [str(binary), *arguments], environment, self.scratch, self.limit)
+        seen = observe_program(check, [str(binary), *arguments], environment, self.scratch, self.limit)
         # This one is about our scratch home being temporary, not about the user's set-up.
         kept = (line for line in seen.stderr.splitlines() if "PATH aliases" not in line)
         return msgspec.structs.replace(seen, stderr="\n".join(kept))

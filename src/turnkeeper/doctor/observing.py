@@ -1,11 +1,6 @@
 """Runs one check within a time limit, and records what happened without judging it."""
 
-import contextlib
-import os
 import shlex
-import signal
-import subprocess
-import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -15,6 +10,7 @@ import msgspec
 
 from turnkeeper.api.admin import Check, Fault, Observation
 from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.process.running import run_program
 
 MAX_READ = 1 << 20
 
@@ -30,35 +26,17 @@ def decoded(check: Check, command: str, exit_code: int, stdout: bytes, stderr: b
         return Observation(check, command, exit_code, stderr=str(error), fault="undecodable")
 
 
-def run_program(
+def observe_program(
     check: Check, words: Sequence[str], environment: Mapping[str, str], folder: Path, limit: float
 ) -> Observation:
     command = shlex.join(words)
-    # Files, not pipes: a child that the program leaves behind cannot keep us waiting.
-    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-        try:
-            process = subprocess.Popen(
-                words,
-                stdin=subprocess.DEVNULL,
-                stdout=stdout,
-                stderr=stderr,
-                cwd=folder,
-                env=environment,
-                start_new_session=True,
-            )
-        except OSError as error:
-            return failed(check, command, "not_run", str(error))
-        try:
-            exit_code = process.wait(limit)
-        except subprocess.TimeoutExpired:
-            return failed(check, command, "timeout", f"No result in {limit:g} seconds.")
-        finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-        return decoded(
-            check, command, exit_code, *(os.pread(f.fileno(), MAX_READ, 0) for f in (stdout, stderr))
-        )
+    try:
+        done = run_program(words, environment, folder, limit, keep=MAX_READ)
+    except OSError as error:
+        return failed(check, command, "not_run", str(error))
+    if done.exit_code is None:
+        return failed(check, command, "timeout", f"No result in {limit:g} seconds.")
+    return decoded(check, command, done.exit_code, done.stdout, done.stderr)
 
 
 def inspect(check: Check, command: str, look: Callable[[], object], limit: float) -> Observation:

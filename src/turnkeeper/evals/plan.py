@@ -1,7 +1,6 @@
 """What a run is asked to do, and what is settled before its first trial."""
 
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +20,7 @@ from turnkeeper.evals.model.provider import Provider
 from turnkeeper.evals.reporting.report import CatalogueChange, Hashes, Mode, Setup, Transport
 from turnkeeper.evals.sources import Watched, digest, file_digest, snapshot
 from turnkeeper.evals.suite import Case, load_suites
+from turnkeeper.process.running import run_program
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.settings import load_settings
 from turnkeeper.testing.rig import DIRECT_MODEL
@@ -28,6 +28,7 @@ from turnkeeper.testing.rig import DIRECT_MODEL
 MAX_TRIALS = 100_000
 _HARNESS = Path(turnkeeper.__file__).resolve().parent
 # Each would let Codex go around the proxy.
+_ASK_SECONDS = 60
 _RESERVED = (
     "model",
     "model_provider",
@@ -200,19 +201,15 @@ def _config(case: Case, user: UserCodex, overrides: Table) -> Table:
 def _ask(binary: Path, *arguments: str) -> bytes:
     with tempfile.TemporaryDirectory() as home:
         environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home, "CODEX_HOME": home}
+        failed = f"`{binary} {' '.join(arguments)}` failed"
         try:
-            done = subprocess.run(
-                [binary, *arguments],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=60,
-                check=True,
-            )
-        except (OSError, subprocess.SubprocessError) as error:
-            raise TurnkeeperError.of(
-                "codex_failed", f"`{binary} {' '.join(arguments)}` failed: {error}"
-            ) from error
+            done = run_program([binary, *arguments], environment, Path(home), _ASK_SECONDS)
+        except OSError as error:
+            raise TurnkeeperError.of("codex_failed", f"{failed}: {error}") from error
+    if done.exit_code is None:
+        raise TurnkeeperError.of("codex_failed", f"{failed}: it took over {_ASK_SECONDS} seconds.")
+    if done.exit_code:
+        raise TurnkeeperError.of("codex_failed", f"{failed}: it exited with {done.exit_code}.")
     return done.stdout
 
 

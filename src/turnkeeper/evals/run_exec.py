@@ -1,17 +1,15 @@
 """Runs a trial's one turn through `codex exec --json`, in the home and sandbox that a session would have."""
 
 import asyncio
-import subprocess
 from pathlib import Path
 
 import msgspec
 
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.api.options import Options
-from turnkeeper.codex.config import enforced_arguments
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch, plan_launch
-from turnkeeper.codex.process import discard_homes
+from turnkeeper.codex.process import codex_command, discard_homes, spawn_codex
 from turnkeeper.evals.history import read_histories
 from turnkeeper.evals.model.proxy import Proxy
 from turnkeeper.evals.scenario import Budget, Scenario
@@ -52,25 +50,18 @@ async def run_executed(
 async def _exec(home: Home, launch: Launch, options: Options, scenario: Scenario, proxy: Proxy) -> int | None:
     """Its exit code; None if it was stopped at a limit."""
     program = launch.program
-    chosen = {
-        "default_permissions": home.profile,
-        "model": options.model,
-        "model_reasoning_effort": options.effort,
-        "developer_instructions": options.instructions,
-    }
-    settings = enforced_arguments(**{key: value for key, value in chosen.items() if value})
+    command = codex_command(
+        program,
+        ["exec"],
+        [*program.arguments, "--json", "--skip-git-repo-check", "-"],
+        default_permissions=home.profile,
+        model=options.model,
+        model_reasoning_effort=options.effort,
+        developer_instructions=options.instructions,
+    )
     (prompt := home.folder / "prompt").write_text(scenario.task, encoding="utf-8")
-    with prompt.open("rb") as stdin, home.spool.open("ab") as stdout, home.stderr.open("ab") as stderr:
-        # Not the loop's own: uvloop would pass on every descriptor that we inherited.
-        process = subprocess.Popen(
-            [program.binary, "exec", *settings, *program.arguments, "--json", "--skip-git-repo-check", "-"],
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            cwd=launch.sandbox.workspace,
-            env=home.environment(program),
-            start_new_session=True,
-        )
+    with prompt.open("rb") as stdin:
+        process = spawn_codex(home, program, command, stdin=stdin, cwd=launch.sandbox.workspace)
     late = asyncio.create_task(proxy.run_out_of_time())
     try:
         while process.poll() is None and not late.done() and not _past_cap(home, scenario.budget):

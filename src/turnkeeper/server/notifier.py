@@ -1,16 +1,15 @@
 """Runs the `notify` command when a turn ends or needs a person."""
 
 import asyncio
-import contextlib
 import logging
 import os
-import signal
 import subprocess
 
 import msgspec
 
 from turnkeeper.api.events import Event
 from turnkeeper.files import SYSTEM_PATH
+from turnkeeper.process.running import wait_for_exit
 from turnkeeper.runtime.context import Storage
 from turnkeeper.store.commits import Commit
 
@@ -54,7 +53,7 @@ class Notifier:
             "TURNKEEPER_SESSION": event.session_id,
             "TURNKEEPER_TURN": event.turn_id or "",
         }
-        with subprocess.Popen(
+        process = subprocess.Popen(
             self._command,
             shell=True,
             stdin=subprocess.PIPE,
@@ -62,12 +61,11 @@ class Notifier:
             cwd=self._folder,
             env={**inherited, "PATH": SYSTEM_PATH, **variables},
             start_new_session=True,
-        ) as process:
-            try:
-                process.communicate(msgspec.json.encode(event) + b"\n", TIMEOUT_SECONDS)
-            except subprocess.TimeoutExpired:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                raise
-        if process.returncode:
-            raise subprocess.CalledProcessError(process.returncode, "notify")
+        )
+        exit_code = wait_for_exit(
+            process, TIMEOUT_SECONDS, input=msgspec.json.encode(event) + b"\n"
+        ).exit_code
+        if exit_code is None:
+            raise subprocess.TimeoutExpired(self._command, TIMEOUT_SECONDS)
+        if exit_code:
+            raise subprocess.CalledProcessError(exit_code, "notify")
