@@ -1,0 +1,78 @@
+"""Lends a sandbox the user's caches and installed packages, without letting it change them."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from turnkeeper.sandbox.private import find_user_folder
+from turnkeeper.sandbox.spec import VAR_TMP, Mount, SandboxSpec
+
+INSTALLED = (".venv", "node_modules")
+# The parts of these folders that are caches. Builds record their paths, so moving one would rebuild all.
+_KEPT_IN_PLACE = {"CARGO_HOME": ("registry", "git"), "GOPATH": ("pkg/sumdb",), "GOMODCACHE": (".",)}
+
+
+def with_checkout(
+    spec: SandboxSpec, worktree: Path, checkout: Path, borrowed: tuple[str, ...] = INSTALLED
+) -> SandboxSpec:
+    """Show a worktree at the checkout's path too, with those of `borrowed` that only the checkout has.
+
+    Editable installs and scripts name the checkout by its absolute path, and so get the worktree's code.
+    """
+    writable = any(map(worktree.is_relative_to, spec.writable))
+    mounts = [Mount(worktree, checkout, "write" if writable else "read")]
+    for name in borrowed:
+        source = checkout / name
+        # A link could lead to a hidden folder.
+        if source.is_dir() and source.resolve() == source and _is_vacant(worktree / name):
+            mounts += [
+                Mount(source, top / name, "overlay" if writable else "read") for top in (worktree, checkout)
+            ]
+    return replace(spec, mounts=(*spec.mounts, *mounts))
+
+
+def _is_vacant(path: Path) -> bool:
+    """Tell whether a path is missing, or is the empty mount point that an earlier start left."""
+    if path.resolve() != path:
+        return False
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+def with_caches(spec: SandboxSpec, variables: Mapping[str, str]) -> SandboxSpec:
+    """Make the caches of pip, uv, npm, cargo and go writable, for the user with these variables.
+
+    One that the user has starts warm. The others, and all of a confined sandbox's, start empty.
+    """
+    cache = find_user_folder(variables, "XDG_CACHE_HOME", ".cache")
+    usual = {
+        "PIP_CACHE_DIR": cache / "pip",
+        "UV_CACHE_DIR": cache / "uv",
+        "npm_config_cache": Path(".npm"),
+        "GOCACHE": cache / "go-build",
+        "GOMODCACHE": find_user_folder(variables, "GOPATH", "go") / "pkg/mod",
+        "GOPATH": Path("go"),
+        "CARGO_HOME": Path(".cargo"),
+    }
+    mounts: list[Mount] = []
+    # Hard links cannot cross from the cache's mount to the workspace's, and uv would warn each time.
+    environment = {"UV_LINK_MODE": "copy", **spec.environment}
+    for name, default in usual.items():
+        folder = Path(os.path.realpath(find_user_folder(variables, name, str(default))))
+        if any(map(folder.is_relative_to, spec.writable)):
+            continue
+        # Under one write root, since each further one slows every command of a nested sandbox.
+        own = VAR_TMP / "cache" / name.lower()
+        environment[name] = str(own)
+        if (
+            spec.form == "confined"
+            or not os.path.isdir(folder)
+            or any(map(folder.is_relative_to, spec.hidden))
+        ):
+            continue
+        if name in _KEPT_IN_PLACE:
+            mounts += [Mount(folder / part, folder / part, "cache") for part in _KEPT_IN_PLACE[name]]
+            environment[name] = str(folder)
+        else:
+            mounts.append(Mount(folder, own, "cache"))
+    return replace(spec, mounts=(*spec.mounts, *mounts), environment=environment)

@@ -1,0 +1,66 @@
+"""Starts a data folder's gateway, and waits for it to serve a sandbox."""
+
+import contextlib
+import fcntl
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import turnkeeper
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.sandbox.gateway.hosts import PROXY_PORT
+from turnkeeper.sandbox.instance import WAKE_FIFO, Sandbox
+
+LOCK = "gateway.lock"
+LOG = "gateway.log"
+_CONNECT_SECONDS = 30
+# A server that leaves ends its children, so the gateway must not be one. It inherits the lock, and so
+# holds it from its first instant to its last. Its pid goes into the lock's file.
+_DETACH = 'exec 3>&0; "$@" & echo $! >&3'
+_LISTENING = f":{PROXY_PORT:04X} 00000000:0000 0A "
+
+
+def ensure_gateway(sandboxes: Path) -> None:
+    """Start the gateway unless it runs. It does not wait, and is cheap enough to call at every poll."""
+    sandboxes.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (sandboxes / LOCK).open("ab") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        with contextlib.suppress(FileExistsError):
+            os.mkfifo(sandboxes / WAKE_FIFO, 0o600)
+        lock.truncate(0)
+        daemon = [sys.executable, "-P", "-m", "turnkeeper.sandbox.gateway.daemon", str(sandboxes)]
+        with (sandboxes / LOG).open("ab") as log:
+            subprocess.run(
+                ["/bin/sh", "-c", _DETACH, "sh", *daemon],
+                stdin=lock,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                env={"PYTHONPATH": str(Path(turnkeeper.__file__).parent.parent)},
+                start_new_session=True,
+                check=True,
+            )
+
+
+def stop_gateway(sandboxes: Path) -> None:
+    """Have the gateway exit within a second. It does not wait."""
+    (sandboxes / WAKE_FIFO).unlink(missing_ok=True)
+
+
+def connect_gateway(sandbox: Sandbox) -> None:
+    """Wait until the gateway listens in a running sandbox, if that has network rules. It blocks."""
+    deadline = time.monotonic() + _CONNECT_SECONDS
+    while sandbox.channel.read_rules() and (pid := sandbox.find_init()):
+        with contextlib.suppress(OSError):
+            if _LISTENING in Path(f"/proc/{pid}/net/tcp").read_text():
+                return
+        if time.monotonic() > deadline:
+            hint = f"See {sandbox.folder.parent / LOG}."
+            raise TurnkeeperError.of("sandbox_unavailable", "The network gateway did not start.", hint=hint)
+        ensure_gateway(sandbox.folder.parent)
+        time.sleep(0.005)
