@@ -23,7 +23,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from turnkeeper.codex.binary import find_codex
-from turnkeeper.codex.config import enforced_arguments
+from turnkeeper.codex.config import build_enforced_arguments
 from turnkeeper.codex.db_templates import copy_templates
 from turnkeeper.codex.skill_watch import disable_skill_watch, environments
 from turnkeeper.testing import Rig
@@ -122,7 +122,7 @@ class Floor:
             disable_skill_watch(Path(environment["CODEX_HOME"]), Path(CODEX))
         profile = f'permissions.hiding={{extends=":workspace",filesystem={{"{rig.data}"="deny"}}}}'
         self.process = subprocess.Popen(
-            [CODEX, "app-server", *enforced_arguments(), "-c", profile],
+            [CODEX, "app-server", *build_enforced_arguments(), "-c", profile],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

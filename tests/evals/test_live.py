@@ -12,8 +12,8 @@ import pytest
 from evals.benches import COUNT, as_user, by_name, codes, evaluate, suite
 from support import need, refused
 
-from turnkeeper.evals.model.scripted import handles
-from turnkeeper.evals.model.toolbox import offered
+from turnkeeper.evals.model.scripted import find_handles
+from turnkeeper.evals.model.toolbox import list_offered_tools
 from turnkeeper.evals.plan import Request, make_plan
 from turnkeeper.testing import call, http_error, items, mcp, say, shell
 
@@ -40,7 +40,7 @@ def without_usage(step):
 
 
 def awaiting(request):
-    child = handles(request.tool_outputs)["agent1"]
+    child = find_handles(request.tool_outputs)["agent1"]
     return call("wait_agent", {"targets": [child]}, "multi_agent_v1")(request)
 
 
@@ -102,7 +102,7 @@ def test_the_proxy_pins_filters_counts_and_keeps_the_key(tmp_path, model, subtes
         }
         assert seen == {(f"Bearer {KEY}", "gpt-5.5", "low")}
     with subtests.test("the model is shown only the scenario's tools"):
-        assert offered(asked("PLAIN")[-1].body) == {"tool_search", "mcp__world.count"}
+        assert list_offered_tools(asked("PLAIN")[-1].body) == {"tool_search", "mcp__world.count"}
     with subtests.test("the user's settings and skills come along only when named"):
         plain, with_names = asked("PLAIN")[0], asked("NAMED")[0]
         assert not any(words in plain.text for words in ("Latin", "Personal habits", "named-skill"))
@@ -140,7 +140,7 @@ def test_over_exec_the_model_gets_the_same_skills_instructions_and_tools(tmp_pat
     assert "named-skill" in trial.ledger[0].observed
     first = model.requests[0]
     assert "End your final message" in first.text and "Latin" not in first.text
-    assert offered(first.body) == {"tool_search", "exec_command", "write_stdin"}
+    assert list_offered_tools(first.body) == {"tool_search", "exec_command", "write_stdin"}
 
 
 def test_a_trials_token_opens_only_its_own_trial_and_is_not_kept(tmp_path, monkeypatch):

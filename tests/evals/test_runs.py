@@ -9,7 +9,7 @@ from pathlib import Path
 from evals.benches import COUNT, evaluate, shell_of, suite
 from support import eventually, keeping_out_of_tmp, processes_under, refused, until
 
-from turnkeeper.evals.model.scripted import handles
+from turnkeeper.evals.model.scripted import find_handles
 from turnkeeper.testing import Gate, call, code, http_error, patch, say, shell, spawn_agent
 
 WAITS = """
@@ -76,7 +76,7 @@ def test_repeats_give_rates_and_two_runs_compare(rig, tmp_path):
 
 def typing(text):
     def step(request):
-        terminal = int(handles(request.tool_outputs)["terminal1"])
+        terminal = int(find_handles(request.tool_outputs)["terminal1"])
         return call("write_stdin", {"session_id": terminal, "chars": text, "yield_time_ms": 30000})(request)
 
     return step
@@ -96,7 +96,7 @@ def test_a_session_becomes_a_regression_test_that_shows_what_changed(rig, client
         shell('test -z "$EXTRA"', **slowly),
         spawn_agent("CHILD"),
         lambda request: call(
-            "wait_agent", {"targets": [handles(request.tool_outputs)["agent1"]]}, "multi_agent_v1"
+            "wait_agent", {"targets": [find_handles(request.tool_outputs)["agent1"]]}, "multi_agent_v1"
         )(request),
         say("Done again."),
         http_error(400),

@@ -11,7 +11,7 @@ from turnkeeper.evals.plan import Request, make_plan
 from turnkeeper.evals.reporting.compare import differences
 from turnkeeper.evals.scoring.violations import Code
 from turnkeeper.evals.suite import load_suites
-from turnkeeper.evals.trial_dirs import Quarters
+from turnkeeper.evals.trial_dirs import TrialDirs
 
 DOCS = ROOT / "docs"
 
@@ -84,9 +84,9 @@ def test_a_project_that_holds_its_scenarios_is_copied_without_them(tmp_path):
     folder = suite(tmp_path / "project", count='repository = ".."' + COUNT)
     (tmp_path / "project/main.py").touch()
 
-    (quarters := Quarters(tmp_path / "trial")).configure_for_session(*load_suites([str(folder)]))
+    (dirs := TrialDirs(tmp_path / "trial")).configure_for_session(*load_suites([str(folder)]))
 
-    assert sorted(path.name for path in quarters.workspace.iterdir()) == [".git", "main.py"]
+    assert sorted(path.name for path in dirs.workspace.iterdir()) == [".git", "main.py"]
 
 
 def test_the_manuals_first_scenario_is_short_and_passes(tmp_path):

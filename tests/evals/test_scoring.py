@@ -18,25 +18,25 @@ from scipy.stats import binomtest, multinomial
 from support import refused
 
 from turnkeeper.evals import World
-from turnkeeper.evals.model.toolbox import Toolbox, offered
+from turnkeeper.evals.model.toolbox import Toolbox, list_offered_tools
 from turnkeeper.evals.reporting.compare import compare
-from turnkeeper.evals.reporting.junit import junit_xml
+from turnkeeper.evals.reporting.junit import render_junit
 from turnkeeper.evals.reporting.report import Hashes, Report, Setup, Trial, read_report
 from turnkeeper.evals.reporting.statistics import (
+    compute_rate,
     paired_interval,
     pass_all,
     pass_at,
     percent,
     rate_interval,
-    rate_of,
 )
 from turnkeeper.evals.scenario import Expect, Scenario
-from turnkeeper.evals.scoring.claims import Claim, claim_in
+from turnkeeper.evals.scoring.claims import Claim, find_claim
 from turnkeeper.evals.scoring.ledger import Effect, Entry, effects
 from turnkeeper.evals.scoring.scorer import Facts, score
 from turnkeeper.evals.scoring.violations import Violation
 from turnkeeper.evals.scrubbing import Scrubber
-from turnkeeper.evals.sources import edits, snapshot
+from turnkeeper.evals.sources import find_edits, snapshot
 from turnkeeper.evals.world_runner import Stage
 
 ADDED = [Effect("orders/O-1", "added", after={"part": "bell"})]
@@ -211,7 +211,7 @@ def test_making_a_file_executable_changes_it(tmp_path):
     (tmp_path / "run.sh").touch(0o644)
     before = snapshot(tmp_path)
     (tmp_path / "run.sh").chmod(0o755)
-    assert [*edits(before, snapshot(tmp_path))] == ["run.sh"]
+    assert [*find_edits(before, snapshot(tmp_path))] == ["run.sh"]
 
 
 def test_calls_are_matched_by_agent_and_by_their_place_after_a_steer():
@@ -239,7 +239,7 @@ def test_a_replay_whose_turn_ends_otherwise_differs():
     ids=["fenced", "last", "nested", "other status", "noise"],
 )
 def test_the_claim_is_the_last_one_in_the_reply(reply, claim):
-    assert claim_in(reply) == claim
+    assert find_claim(reply) == claim
 
 
 values = st.recursive(
@@ -291,7 +291,7 @@ def test_tools_are_filtered_wherever_a_request_lists_them():
     body = {"tools": tools(), "input": listed}
     Toolbox.of([], ["count"], []).trim(body)
 
-    assert offered(body) == {"mcp__world.count"}
+    assert list_offered_tools(body) == {"mcp__world.count"}
     assert [len(holder["tools"]) for holder in (body, *listed)] == [1, 1, 1]
 
 
@@ -340,7 +340,7 @@ def report(*statuses, evidence="live", harness="h", **setup):
         created_at="",
         turnkeeper_version="",
         setup=Setup(mode="live", tool_mode="native", transport="exec", hashes=hashes, **usual | setup),
-        total=rate_of([trials]),
+        total=compute_rate([trials]),
         scenarios={},
         trials=trials,
     )
@@ -386,7 +386,7 @@ def test_junit_stays_xml_whatever_a_command_printed():
     failed = report("failed", "error")
     failed.trials[0].violations = [Violation("check_failed", "\x1b[31m<no>\x00")]
 
-    root = ElementTree.fromstring(junit_xml(failed))
+    root = ElementTree.fromstring(render_junit(failed))
 
     assert root.find(".//failure").text == "check_failed: \\x1b[31m<no>\\x00"
     assert (root.get("failures"), root.get("errors")) == ("1", "1")

@@ -44,7 +44,7 @@ LOG_LINES = [
 
 
 def unpacked(content):
-    return list(files.lines_of(io.BufferedReader(io.BytesIO(content))))
+    return list(files.read_lines(io.BufferedReader(io.BytesIO(content))))
 
 
 def essence(source):

@@ -62,8 +62,8 @@ def _second(second: int) -> str:
     return datetime.fromtimestamp(second, UTC).isoformat().removesuffix("+00:00")
 
 
-def in_feed(event: Event) -> bool:
-    """Whether the feed across all sessions carries this event."""
+def is_in_feed(event: Event) -> bool:
+    """Return whether the feed across all sessions carries this event."""
     return event.type.startswith(("turn.", "approval."))
 
 
@@ -74,7 +74,7 @@ def select_payloads(events: Iterable[Event], kind: type[P]) -> list[P]:
 
 
 def collect_reply_text(events: Iterable[Event], turn_id: str | None) -> str:
-    """Join what the main agent has said in a turn, without the attempts that a retry replaced."""
+    """Return join what the main agent has said in a turn, without the attempts that a retry replaced."""
     messages: dict[str, list[str]] = {}
     replaced = None
     for event in events:

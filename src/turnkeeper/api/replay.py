@@ -41,7 +41,7 @@ class RebuiltEvent(Struct, TypedData, gc=False):
         return self.session_id or self.provenance.thread_id
 
     def as_event(self) -> Event:
-        """For code that takes live events; what is unknown becomes 0 or empty."""
+        """Convert it for code that takes live events. What is unknown becomes 0 or empty."""
         return Event(
             self.seq or 0,
             self.session_id or "",
@@ -114,7 +114,7 @@ _Path = Annotated[str, matching(r"^/[^\x00]*\Z", "an absolute path")]
 
 
 class NewImport(Options, frozen=True, kw_only=True, omit_defaults=True):
-    """Give one of `file`, `thread` and `last_in`. Paths are the server's."""
+    """The Codex thread to import. Give one of `file`, `thread` and `last_in`. Paths are the server's."""
 
     file: Annotated[_Path, Meta(description="A rollout")] | None = None
     thread: Annotated[str, Meta(description="An id in the user's Codex home")] | None = None
@@ -149,7 +149,9 @@ class TakenIn(Struct, frozen=True):
 MEDIA_TYPE = "application/x-tar"
 MANIFEST = "recording.json"
 # The workspace before the first turn; the changed files after the last; and Codex's rollouts, redacted.
-START, END, ROLLOUTS = "start", "end", "rollouts"
+START = "start"
+END = "end"
+ROLLOUTS = "rollouts"
 
 
 class RecordedTurn(Struct, frozen=True):

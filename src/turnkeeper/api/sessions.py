@@ -105,7 +105,10 @@ class NewSession(Options, frozen=True, kw_only=True, omit_defaults=True):
     repository: Annotated[Words, Meta(description="A git URL to clone, instead of a `workspace`")] | None = (
         None
     )
-    ref: Annotated[Words, Meta(description="Its branch, tag or commit; by default, its HEAD")] | None = None
+    ref: (
+        Annotated[Words, Meta(description="A branch, tag or commit of the repository; by default, HEAD")]
+        | None
+    ) = None
     name: SessionName | None = None
     worktree: Annotated[bool, Meta(description="Work in a git worktree and branch of its own")] = False
     copy: Annotated[tuple[Words, ...], Meta(description="Ignored files, or globs, to copy into it")] = ()
@@ -117,7 +120,7 @@ class NewFork(Body, frozen=True):
 
 
 class Review(Body, frozen=True):
-    """At most one target; with none, the uncommitted changes."""
+    """What to review. At most one target; with none, the uncommitted changes."""
 
     base: str | None = None
     commit: str | None = None
@@ -208,7 +211,7 @@ class Session(Options, frozen=True, kw_only=True, forbid_unknown_fields=False):
     id: str
     name: str | None
     owner: Annotated[str | None, Meta(description="The named token that made it")]
-    workspace: Annotated[str, Meta(description="Its folder, or the URL of its `source`")]
+    workspace: Annotated[str, Meta(description="The session's folder, or the URL of its `source`")]
     source: Source | None
     worker: Annotated[str | None, Meta(description="In a cluster, where it runs or last ran")]
     state: SessionState

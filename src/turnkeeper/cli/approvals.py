@@ -14,7 +14,7 @@ from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.formatting import escape_controls, get_form_fields
 
 
-def person() -> str:
+def get_user_name() -> str:
     with contextlib.suppress(KeyError, OSError):
         return getpass.getuser()
     return "cli"
@@ -28,8 +28,8 @@ def is_pending(client: Client, approval: Approval) -> bool:
     return any(item.id == approval.id for item in client.session(approval.session_id).pending_approvals)
 
 
-def only_approval(client: Client, session: str, approval_id: str | None) -> Approval:
-    """The one that is named, or the only one that is pending."""
+def choose_approval(client: Client, session: str, approval_id: str | None) -> Approval:
+    """Return the approval that is named, or the only one that is pending."""
     pending = [item for item in client.session(session).pending_approvals if approval_id in (None, item.id)]
     if len(pending) > 1:
         choices = "; ".join(f"{item.id}: {item.summary}" for item in pending)
@@ -40,8 +40,8 @@ def only_approval(client: Client, session: str, approval_id: str | None) -> Appr
     return pending[0]
 
 
-def typed(text: str, field: dict[str, Any]) -> Any:
-    """Typed text as the value that the field wants. The server says if it does not fit."""
+def parse_answer(text: str, field: dict[str, Any]) -> Any:
+    """Return typed text as the value that the field wants. The server says if it does not fit."""
     if field.get("type", "string") != "string":
         with contextlib.suppress(msgspec.DecodeError):
             return msgspec.json.decode(text)
@@ -64,9 +64,11 @@ def ask(client: Client, approval: Approval) -> None:
 def _ask_once(client: Client, approval: Approval) -> None:
     fields = get_form_fields(approval)
     if fields:
-        question, choices = "Answer? yes, no", ["y", "n"]
+        question = "Answer? yes, no"
+        choices = ["y", "n"]
     else:
-        question, choices = "Approve? yes, no, always in this session", ["y", "n", "a"]
+        question = "Approve? yes, no, always in this session"
+        choices = ["y", "n", "a"]
     click.echo(f"{question} [{'/'.join(choices)}]: ", nl=False, err=True)
     # Someone else may answer, or its time may run out, while nobody types.
     while not select.select([sys.stdin], [], [], 1)[0]:
@@ -75,7 +77,7 @@ def _ask_once(client: Client, approval: Approval) -> None:
             return
     choice = sys.stdin.readline().strip().lower()[:1]
     if choice == "n" or choice not in choices:
-        client.deny(approval.session_id, approval.id, by=person())
+        client.deny(approval.session_id, approval.id, by=get_user_name())
         return
     answers = {}
     for name, field in fields.items():
@@ -85,6 +87,6 @@ def _ask_once(client: Client, approval: Approval) -> None:
             label, default="", show_default=False, hide_input=bool(field.get("writeOnly")), err=True
         )
         if text:
-            answers[name] = typed(text, field)
+            answers[name] = parse_answer(text, field)
     scope: Literal["once", "session"] = "session" if choice == "a" else "once"
-    client.approve(approval.session_id, approval.id, scope=scope, answers=answers, by=person())
+    client.approve(approval.session_id, approval.id, scope=scope, answers=answers, by=get_user_name())

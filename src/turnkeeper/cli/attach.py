@@ -25,10 +25,10 @@ def detach_option(command: F) -> F:
     return click.option("--detach", is_flag=True, help="Return once the turn is stored.")(command)
 
 
-def see_through(
+def follow_turn(
     client: Client, turn: Turn, *, detach: bool, as_json: bool, steered: str | None = None
 ) -> int:
-    """Returns the exit code. `steered` is a prompt that may have joined a running turn."""
+    """Show a turn until it ends, and return the exit code. `steered` is a prompt that may have joined one."""
     if detach:
         report(turn, turn.id, as_json=as_json)
         if not as_json:
@@ -36,7 +36,7 @@ def see_through(
         return 0
     on_one_terminal = sys.stdout.isatty() and sys.stderr.isatty()
     with open_screen(sys.stderr) as screen:
-        attached = _Attached(
+        attached = _TurnFollower(
             client, turn, Transcript(screen, prompts=False, final_message=on_one_terminal), as_json
         )
         try:
@@ -50,16 +50,19 @@ def see_through(
         return msgspec.convert(ending["error"], Problem).exit_code if ending["error"] else 1
     if steered is not None and steered in attached.dropped:
         own = client.turn(turn.session_id, attached.dropped[steered])
-        return see_through(client, own, detach=False, as_json=as_json)
+        return follow_turn(client, own, detach=False, as_json=as_json)
     if not as_json and not on_one_terminal:
         # A program gets the reply as it is.
         print(escape_controls(ending["reply"]) if sys.stdout.isatty() else ending["reply"])
     return 0
 
 
-class _Attached:
+class _TurnFollower:
     def __init__(self, client: Client, turn: Turn, transcript: Transcript, as_json: bool) -> None:
-        self._client, self._turn, self._transcript, self._as_json = client, turn, transcript, as_json
+        self._client = client
+        self._turn = turn
+        self._transcript = transcript
+        self._as_json = as_json
         self._seen = 0
         self.interrupted = False
         self._steers: dict[str, str] = {}
@@ -67,7 +70,7 @@ class _Attached:
         self.dropped: dict[str, str] = {}
 
     def follow(self) -> dict[str, Any]:
-        """The data of `turn.ended`."""
+        """Handle the turn's events, and return the data of `turn.ended`."""
         for event in self._client.follow(self._turn):
             if event.seq > self._seen:
                 self._seen = event.seq

@@ -15,9 +15,13 @@ def remote_of(folder: str | Path) -> str:
 
 
 def create_in_clone(client: Client, folder: str, name: str | None, options: dict[str, Any]) -> Session:
-    """Refuses where the clone would not have what the user sees."""
+    """Create a session in a clone of the folder's remote.
+
+    Refuses where the clone would not have what the user sees.
+    """
     checkout = Checkout.find(Path(folder).resolve())
-    head, changes = checkout.pushed_head(), checkout.changes()
+    head = checkout.pushed_head()
+    changes = checkout.changes()
     edited = [change.path for change in changes if change.tracked]
     if not options.get("ref") and (edited or head is None):
         lacking = (

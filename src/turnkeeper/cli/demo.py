@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from turnkeeper.cli.attach import see_through
+from turnkeeper.cli.attach import follow_turn
 from turnkeeper.cli.output import note
 from turnkeeper.testing import Rig, ScriptedModel, Step, patch, say, shell, together
 
@@ -40,7 +40,7 @@ _FIX = """\
 _RUN_TESTS = [Path(sys.executable).name, "-B", "-m", "unittest", "-q"]
 
 
-def _typed(text: str) -> Step:
+def _say_slowly(text: str) -> Step:
     return say(*(f"{word} " for word in text.split()[:-1]), text.split()[-1], delay=0.03)
 
 
@@ -54,17 +54,17 @@ def run_demo(*, as_json: bool) -> int:
         (rig.workspace / "stats.py").write_text(_CODE)
         (rig.workspace / "test_stats.py").write_text(_TEST)
         model.script(
-            together(_typed("I will run the tests first."), shell(shlex.join(_RUN_TESTS))),
+            together(_say_slowly("I will run the tests first."), shell(shlex.join(_RUN_TESTS))),
             together(
-                _typed("With an even count, the median lies between the two middle values."), patch(_FIX)
+                _say_slowly("With an even count, the median lies between the two middle values."), patch(_FIX)
             ),
             shell(shlex.join(_RUN_TESTS)),
-            _typed("`median` now averages the two middle values of an even count. Both tests pass."),
+            _say_slowly("`median` now averages the two middle values of an even count. Both tests pass."),
         )
         client = rig.client
         note('$ turnkeeper run -s fix "make the tests pass"')
         turn = client.send(client.create_session(rig.workspace, "fix").id, "make the tests pass")
-        status = see_through(client, turn, detach=False, as_json=as_json)
+        status = follow_turn(client, turn, detach=False, as_json=as_json)
         # The script says that they pass whatever happened, so look for ourselves.
         passed = (
             subprocess.run(_RUN_TESTS, cwd=rig.workspace, env=rig.env, capture_output=True).returncode == 0

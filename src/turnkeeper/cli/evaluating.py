@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
 from turnkeeper.cli.output import report
-from turnkeeper.cli.render.scoreboard import report_text, trial_line
+from turnkeeper.cli.render.scoreboard import format_report, format_trial
 from turnkeeper.evals.plan import Plan, Request, make_plan
 from turnkeeper.evals.reporting.report import Report, Trial
 from turnkeeper.evals.run import run
@@ -23,7 +23,7 @@ def evaluate(request: dict[str, Any], *, as_json: bool, kept: bool = True) -> in
     with redirect_stdout(sys.stderr):
         plan = make_plan(Request(**request), os.environ)
         result = _run_with_progress(plan)
-    report(result, report_text(result, plan.request.output if kept else None), as_json=as_json)
+    report(result, format_report(result, plan.request.output if kept else None), as_json=as_json)
     return int(not result.succeeded)
 
 
@@ -33,13 +33,15 @@ def _run_with_progress(plan: Plan) -> Report:
         console.print(escape_controls(f"Calling {plan.setup.model} at {plan.setup.provider}."), style="dim")
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar, total, done = progress.add_task("", total=len(plan.attempts)), len(plan.attempts), 0
+        bar = progress.add_task("", total=len(plan.attempts))
+        total = len(plan.attempts)
+        done = 0
 
         def tell(trial: Trial, resumed: bool) -> None:
             nonlocal done
             done += 1
             progress.advance(bar)
-            line = f"[{done}/{total}] {trial_line(trial)}{' (from the earlier run)' * resumed}"
+            line = f"[{done}/{total}] {format_trial(trial)}{' (from the earlier run)' if resumed else ''}"
             console.print(escape_controls(line), style=_STYLES[trial.status])
 
         return run(plan, tell)

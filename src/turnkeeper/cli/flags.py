@@ -15,7 +15,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _Seconds(click.types.FloatParamType):
-    """Not `FloatRange`, which takes `nan` and `inf`. JSON would turn those into "no limit"."""
+    """A finite number of seconds.
+
+    Not `FloatRange`, which takes `nan` and `inf`. JSON would turn those into "no limit".
+    """
 
     name = "number of seconds"
 
@@ -36,13 +39,13 @@ def read_text(path: Path) -> str:
         raise click.UsageError(f"{path} cannot be read as UTF-8 text: {error}") from error
 
 
-def pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+def parse_pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     if not all(text.find("=") > 0 for text in given):
         raise click.BadParameter("expected NAME=VALUE")
     return dict(text.split("=", 1) for text in given)
 
 
-def _secrets(_: click.Context, __: click.Parameter, names: tuple[str, ...]) -> dict[str, str]:
+def _read_secrets(_: click.Context, __: click.Parameter, names: tuple[str, ...]) -> dict[str, str]:
     for name in names:
         if "=" in name:
             raise click.BadParameter("give the name of a variable: a value here would show in `ps`")
@@ -51,11 +54,11 @@ def _secrets(_: click.Context, __: click.Parameter, names: tuple[str, ...]) -> d
     return {name: os.environ[name] for name in names}
 
 
-def _mcp_servers(
+def _parse_mcp_servers(
     context: click.Context, parameter: click.Parameter, given: tuple[str, ...]
 ) -> dict[str, Any]:
     servers: dict[str, Any] = {}
-    for name, target in pairs(context, parameter, given).items():
+    for name, target in parse_pairs(context, parameter, given).items():
         try:
             command, *arguments = shlex.split(target)
         except ValueError as error:
@@ -65,7 +68,7 @@ def _mcp_servers(
     return servers
 
 
-def _skills(_: click.Context, __: click.Parameter, folders: tuple[Path, ...]) -> list[Skill]:
+def _read_skills(_: click.Context, __: click.Parameter, folders: tuple[Path, ...]) -> list[Skill]:
     if not folders:
         return []
     from turnkeeper.codex.skills import read_skill
@@ -91,26 +94,35 @@ _FLAGS = [
     click.option("--approvals", type=click.Choice(["ask", "deny"])),
     click.option("--allow", multiple=True, metavar="PREFIX", help="Approve commands that begin so."),
     click.option(
-        "--env", multiple=True, metavar="NAME=VALUE", callback=pairs, help="A variable for commands."
+        "--env", multiple=True, metavar="NAME=VALUE", callback=parse_pairs, help="A variable for commands."
     ),
     click.option(
-        "--secret", "secrets", multiple=True, metavar="NAME", callback=_secrets, help="Likewise, redacted."
+        "--secret",
+        "secrets",
+        multiple=True,
+        metavar="NAME",
+        callback=_read_secrets,
+        help="Likewise, redacted.",
     ),
     click.option("--instructions", help="Standing instructions for the model."),
-    click.option("--mcp", "mcp_servers", multiple=True, metavar="NAME=COMMAND|URL", callback=_mcp_servers),
+    click.option(
+        "--mcp", "mcp_servers", multiple=True, metavar="NAME=COMMAND|URL", callback=_parse_mcp_servers
+    ),
     click.option(
         "--skill",
         "skills",
         multiple=True,
         type=click.Path(exists=True, resolve_path=True, path_type=Path),
-        callback=_skills,
+        callback=_read_skills,
         help="A folder with a SKILL.md.",
     ),
     click.option("--actions", multiple=True, metavar="FILE[.ACTION]", help="Grant declared actions."),
     click.option(
         "--text-fallback/--no-text-fallback", default=None, help="Let a plain model call stand in for Codex."
     ),
-    click.option("--metadata", multiple=True, metavar="KEY=VALUE", callback=pairs, help="To filter `ls` by."),
+    click.option(
+        "--metadata", multiple=True, metavar="KEY=VALUE", callback=parse_pairs, help="To filter `ls` by."
+    ),
     click.option(
         "--expires-after", type=SECONDS, metavar="SECONDS", help="Expire after so long without a turn."
     ),
@@ -125,7 +137,7 @@ def option_flags(command: F) -> F:
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
-    """Only what was typed, so that the rest stays as it is."""
+    """Keep only the flags that were typed, so that the rest stays as it is."""
     return {name: value for name, value in flags.items() if value is not None and value not in ((), [], {})}
 
 

@@ -17,7 +17,7 @@ RETRY_SECONDS = 1
 
 
 @contextlib.contextmanager
-def keeping(terminal: Terminal) -> Iterator[None]:
+def keep_held(terminal: Terminal) -> Iterator[None]:
     arguments = (terminal.session_id, terminal.id, str(terminal.renew_every))
     with subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, *arguments],

@@ -13,7 +13,7 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import Event, advance_turn
 from turnkeeper.api.sessions import Input, Turn
 from turnkeeper.client.api import Api
-from turnkeeper.client.calls import TIMEOUT, Awaiting, Call, file_chunks, refusal
+from turnkeeper.client.calls import TIMEOUT, Awaiting, Call, decode_error, read_file_chunks
 from turnkeeper.client.downloads import saving
 from turnkeeper.client.endpoint import Retries
 from turnkeeper.client.operations.sessions import TurnOptions
@@ -24,12 +24,12 @@ T = TypeVar("T")
 _FAULTS = (httpx2.TransportError, ConnectionError, TurnkeeperError)
 
 
-async def _streamed(path: Path) -> AsyncIterator[bytes]:
-    for chunk in file_chunks(path):
+async def _stream_file(path: Path) -> AsyncIterator[bytes]:
+    for chunk in read_file_chunks(path):
         yield chunk
 
 
-async def _received(response: httpx2.Response, save_as: Path | None) -> bytes:
+async def _receive_body(response: httpx2.Response, save_as: Path | None) -> bytes:
     if save_as is None or response.status_code != 200:
         return await response.aread()
     with saving(save_as) as write:
@@ -39,7 +39,7 @@ async def _received(response: httpx2.Response, save_as: Path | None) -> bytes:
 
 
 class AsyncClient(Api, Awaiting):
-    """Use it as `async with AsyncClient() as client`, or call `aclose`."""
+    """The asynchronous client. Use it as `async with AsyncClient() as client`, or call `aclose`."""
 
     async def run(self, session: str, input: Input, **turn: Unpack[TurnOptions]) -> Turn:
         return await self.wait(await self.send(session, input, **turn))
@@ -65,11 +65,11 @@ class AsyncClient(Api, Awaiting):
                 async with self._http.stream(
                     call.method,
                     await self._url(retries) + call.target,
-                    content=_streamed(call.body) if isinstance(call.body, Path) else call.body,
+                    content=_stream_file(call.body) if isinstance(call.body, Path) else call.body,
                     headers=self.endpoint.headers | call.headers,
                     timeout=call.timeout,
                 ) as response:
-                    body = await _received(response, call.save_as)
+                    body = await _receive_body(response, call.save_as)
                     result = call.result(response.status_code, response.headers, body)
                 retries.heard()
                 break
@@ -85,7 +85,7 @@ class AsyncClient(Api, Awaiting):
                 url = await self._url(retries) + stream.reopen()
                 async with self._http.stream("GET", url, headers=self.endpoint.headers) as response:
                     if response.status_code != 200:
-                        raise refusal(response.status_code, await response.aread())
+                        raise decode_error(response.status_code, await response.aread())
                     retries.heard()
                     async for chunk in response.aiter_bytes():
                         for entry in stream.feed(chunk):

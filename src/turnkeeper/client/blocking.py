@@ -13,7 +13,7 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import Event, advance_turn
 from turnkeeper.api.sessions import Input, Turn
 from turnkeeper.client.api import Api
-from turnkeeper.client.calls import TIMEOUT, Blocking, Call, file_chunks, refusal, route
+from turnkeeper.client.calls import TIMEOUT, Blocking, Call, decode_error, read_file_chunks, route
 from turnkeeper.client.endpoint import Retries
 from turnkeeper.client.operations.sessions import TurnOptions
 from turnkeeper.client.streams import Stream
@@ -23,7 +23,7 @@ T = TypeVar("T")
 _FAULTS = (OSError, http.client.HTTPException, TurnkeeperError)
 
 
-def _received(response: http.client.HTTPResponse, save_as: Path | None) -> bytes:
+def _receive_body(response: http.client.HTTPResponse, save_as: Path | None) -> bytes:
     if save_as is None or response.status != 200:
         return response.read()
     from turnkeeper.client.downloads import saving
@@ -37,7 +37,7 @@ def _received(response: http.client.HTTPResponse, save_as: Path | None) -> bytes
 
 
 class Client(Api, Blocking):
-    """It holds no connection between calls, so it can be shared among threads."""
+    """The synchronous client. It holds no connection between calls, so it can be shared among threads."""
 
     def run(self, session: str, input: Input, **turn: Unpack[TurnOptions]) -> Turn:
         """Send a turn and wait for its end. Look at `status`: a failed turn is not an exception."""
@@ -48,17 +48,17 @@ class Client(Api, Blocking):
         return reduce(advance_turn, self.follow(turn), turn)
 
     def follow(self, turn: Turn) -> Iterator[Event]:
-        """One turn's events, from its first to `turn.ended`."""
+        """Yield one turn's events, from its first to `turn.ended`."""
         return (event for _, event in self.read(Stream.of_turn(turn)))
 
     def events(self, session: str, *, after: int = 0, follow: bool = True) -> Iterator[Event]:
-        """Each event once and in order, through any number of lost connections."""
+        """Yield each event once and in order, through any number of lost connections."""
         return (
             event for _, event in self.read(Stream("sessions", session, "events", after=after, follow=follow))
         )
 
     def feed(self, *, after: int = 0, follow: bool = True) -> Iterator[tuple[int, Event]]:
-        """Turn and approval events of all sessions, each with the position to resume after."""
+        """Yield the turn and approval events of all sessions, each with the position to resume after."""
         return self.read(Stream("events", after=after, follow=follow))
 
     def stop_server(self) -> bool:
@@ -93,7 +93,7 @@ class Client(Api, Blocking):
                     connected = True
                     response = self._request(connection, call.method, call.target, call.body, call.headers)
                     headers = {name.lower(): value for name, value in response.getheaders()}
-                    result = call.result(response.status, headers, _received(response, call.save_as))
+                    result = call.result(response.status, headers, _receive_body(response, call.save_as))
                 retries.heard()
                 break
             except _FAULTS as error:
@@ -107,7 +107,7 @@ class Client(Api, Blocking):
                 with closing(self._connect(retries, TIMEOUT)) as connection:
                     response = self._request(connection, "GET", stream.reopen(), None, {})
                     if response.status != 200:
-                        raise refusal(response.status, response.read())
+                        raise decode_error(response.status, response.read())
                     retries.heard()
                     while not stream.done and (chunk := response.read1(1 << 20)):
                         yield from stream.feed(chunk)
@@ -133,7 +133,7 @@ class Client(Api, Blocking):
     ) -> http.client.HTTPResponse:
         # A server that refuses a large body may hang up before it is all sent; its answer says why.
         with suppress(BrokenPipeError, ConnectionResetError):
-            content = file_chunks(body) if isinstance(body, Path) else body
+            content = read_file_chunks(body) if isinstance(body, Path) else body
             connection.request(
                 method, urlsplit(self.endpoint.url).path + target, content, self.endpoint.headers | headers
             )

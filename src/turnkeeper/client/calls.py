@@ -87,7 +87,7 @@ class Call(Generic[T]):
     def result(self, status: int, headers: Headers, body: bytes) -> "T | Call[T]":
         """Return the decoded answer, or the call that follows this one."""
         if status >= 300:
-            raise refusal(status, body)
+            raise decode_error(status, body)
         if self.then:
             return self.then(headers)
         return (
@@ -95,13 +95,13 @@ class Call(Generic[T]):
         )
 
 
-def file_chunks(path: Path) -> Iterator[bytes]:
+def read_file_chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         while chunk := file.read(1 << 20):
             yield chunk
 
 
-def refusal(status: int, body: bytes) -> TurnkeeperError:
+def decode_error(status: int, body: bytes) -> TurnkeeperError:
     try:
         return TurnkeeperError(msgspec.json.decode(body, type=Problem))
     except (msgspec.DecodeError, UnicodeDecodeError):

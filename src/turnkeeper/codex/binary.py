@@ -11,24 +11,24 @@ TESTED_VERSIONS = ("0.173.0",)
 
 
 def find_codex(chosen: str | None) -> Path:
-    """The binary that a setting names, or else the one in OpenAI's wheel."""
+    """Return the binary that a setting names, or else the one in OpenAI's wheel."""
     if chosen:
         found = shutil.which(os.path.expanduser(chosen))
         if found is None:
             raise TurnkeeperError.of("codex_not_found", f"{chosen} is not an executable file.")
         return Path(found).resolve()
-    return _bundled()
+    return _find_bundled()
 
 
 def is_bundled(binary: Path) -> bool:
     try:
-        return binary == _bundled()
+        return binary == _find_bundled()
     except TurnkeeperError:
         return False
 
 
 @cache
-def _bundled() -> Path:
+def _find_bundled() -> Path:
     try:
         from codex_cli_bin import bundled_codex_path
 
@@ -38,7 +38,7 @@ def _bundled() -> Path:
         raise TurnkeeperError.of("codex_not_found", str(error), hint=hint) from error
 
 
-def package_of(binary: Path) -> tuple[Path, ...]:
-    """The binary, which sets each sandbox up from inside, and the tools that ship beside it."""
+def list_package_paths(binary: Path) -> tuple[Path, ...]:
+    """Return the binary, which sets each sandbox up from inside, and the tools that ship beside it."""
     tools = (binary.parent.parent / name for name in ("codex-path", "codex-resources"))
     return binary, *filter(Path.is_dir, tools)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tomli_w
 
-from turnkeeper.codex.user_config import Table, UserCodex, merge_tables, subtables, table
+from turnkeeper.codex.user_config import Table, UserCodex, list_subtables, merge_tables, table
 
 # Ours to decide, or they would point a private home at shared state.
 _DROPPED = (
@@ -41,20 +41,20 @@ ENFORCED = {
 }
 
 
-def enforced_arguments(**more: str) -> list[str]:
-    """`ENFORCED` and other settings, as Codex's arguments."""
+def build_enforced_arguments(**more: str) -> list[str]:
+    """Return `ENFORCED` and other settings, as Codex's arguments."""
     written = {key: tomli_w.dumps({"v": value}).removeprefix("v = ").strip() for key, value in more.items()}
     settings = ENFORCED | written
     return [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
 
 
-def base_config(user: UserCodex) -> Table:
-    """What Codex starts with, before it belongs to a session."""
+def build_base_config(user: UserCodex) -> Table:
+    """Return what Codex starts with, before it belongs to a session."""
     config = copy.deepcopy({key: value for key, value in user.config.items() if key not in _DROPPED})
     # These are read when a thread starts, so a spare can serve a session that has its own.
     config.pop("mcp_servers", None)
     places = [(config, key) for key in _PATH_KEYS]
-    places += [(role, "config_file") for role in subtables(config, "agents")]
+    places += [(role, "config_file") for role in list_subtables(config, "agents")]
     listed = table(config, "skills").get("config")
     places += (
         [(skill, "path") for skill in listed if isinstance(skill, dict)] if isinstance(listed, list) else []
@@ -66,7 +66,7 @@ def base_config(user: UserCodex) -> Table:
     return config
 
 
-def session_config(
+def build_session_config(
     base: Table, *, variables: dict[str, str], mcp_servers: Table, profiles: Table, marker: dict[str, str]
 ) -> Table:
     # Codex gives MCP servers a fresh environment; the marker lets us find one that outlives it.
@@ -79,8 +79,11 @@ def session_config(
     }
 
 
-def with_hooks_trusted(config: Table, user_home: Path, home: Path) -> Table:
-    """Codex keeps its trust in a hook under the path of the hook's file, which is now another one."""
+def carry_hook_trust(config: Table, user_home: Path, home: Path) -> Table:
+    """Carry the user's trust in their hooks over to a new home.
+
+    Codex keeps its trust in a hook under the path of the hook's file, which is now another one.
+    """
     trust = table(table(config, "hooks"), "state")
     moved = {
         f"{home}{key.removeprefix(spelling)}": value
@@ -95,6 +98,6 @@ def _is_command(server: object) -> bool:
     return isinstance(server, dict) and "command" in server
 
 
-def user_variables(user: UserCodex) -> dict[str, str]:
+def get_user_variables(user: UserCodex) -> dict[str, str]:
     chosen = table(table(user.config, "shell_environment_policy"), "set")
     return {name: str(value) for name, value in chosen.items()}

@@ -30,7 +30,10 @@ def copy_templates(homes: Path, binary: Path, codex_home: Path) -> None:
 
 
 def save_templates(homes: Path, binary: Path, codex_home: Path) -> None:
-    """It blocks. If it fails, the next Codex only creates its own."""
+    """Save blank copies of a home's databases.
+
+    It blocks. If it fails, the next Codex only creates its own.
+    """
     with contextlib.suppress(OSError, sqlite3.Error):
         if not is_bundled(binary) or (blanks := _templates_folder(homes, binary)).exists():
             return

@@ -12,9 +12,9 @@ from typing import Self
 
 import tomli_w
 
-from turnkeeper.codex.config import session_config, with_hooks_trusted
+from turnkeeper.codex.config import build_session_config, carry_hook_trust
 from turnkeeper.codex.launch import Launch, Program
-from turnkeeper.codex.profile import permission_profile
+from turnkeeper.codex.profile import build_permission_profile
 from turnkeeper.codex.project_docs import combined_instructions
 from turnkeeper.codex.rules import copy_without_allowing
 from turnkeeper.codex.skills import write_skills
@@ -74,12 +74,12 @@ class Home:
 
     @property
     def marker(self) -> dict[str, str]:
-        """In the environment of Codex and of all that it starts."""
+        """The variable that is in the environment of Codex and of all that it starts."""
         return {MARKER: self.name}
 
     @property
     def profile(self) -> str:
-        """A name that no repository's config can know, and so cannot redefine."""
+        """The permission profile's name, which no repository's config can know, and so redefine."""
         return f"turnkeeper-{self.name[:16]}"
 
     @property
@@ -87,11 +87,11 @@ class Home:
         return self._skills_link.readlink() if self._skills_link.is_symlink() else None
 
     def environment(self, program: Program) -> dict[str, str]:
-        """For a Codex that runs in this home."""
+        """Return the environment for a Codex that runs in this home."""
         return {**program.environment, **self.marker, "CODEX_HOME": str(self.codex_home)}
 
     def profile_for(self, launch: Launch) -> str:
-        """The name of the permission profile that a session's commands run under."""
+        """Return the name of the permission profile that a session's commands run under."""
         return ":danger-full-access" if launch.sandbox.permissions == "full-access" else self.profile
 
     def configure_for_session(self, launch: Launch) -> None:
@@ -106,13 +106,13 @@ class Home:
             folder = launch.skills_parent / secrets.token_hex(16)
             self._skills_link.symlink_to(folder)
             write_skills(launch.skills, folder)
-        profile = permission_profile(
+        profile = build_permission_profile(
             launch.sandbox, (self.skills, *launch.skills.linked.values()) if self.skills else ()
         )
         profiles = {self.profile: profile} if profile else {}
         self.show_instructions(launch)
         self._write_config(
-            session_config(
+            build_session_config(
                 launch.program.config,
                 variables=launch.variables,
                 mcp_servers=launch.mcp_servers,
@@ -122,8 +122,12 @@ class Home:
         )
 
     def show_instructions(self, launch: Launch) -> None:
-        """Codex reads this file at each turn, in place of the user's AGENTS.md."""
-        program, path = launch.program, self.codex_home / "AGENTS.override.md"
+        """Write the session's combined AGENTS.md.
+
+        Codex reads this file at each turn, in place of the user's AGENTS.md.
+        """
+        program = launch.program
+        path = self.codex_home / "AGENTS.override.md"
         if text := combined_instructions(program.user_home, launch.sandbox, program.config):
             write_private(path, text.encode(), durable=False)
         elif not path.is_symlink():
@@ -142,7 +146,7 @@ class Home:
         )
 
     def remove(self) -> None:
-        """Only once its Codex has gone. It can be repeated after a crash."""
+        """Remove the home, once its Codex has gone. It can be repeated after a crash."""
         for name in _LOGINS:
             self._keep_login(name)
         if self.skills:
@@ -158,12 +162,16 @@ class Home:
         return self.folder / "skills"
 
     def _write_config(self, config: Table) -> None:
-        config = with_hooks_trusted(config, self._user_link.resolve(), self.codex_home)
+        config = carry_hook_trust(config, self._user_link.resolve(), self.codex_home)
         write_private(self.codex_home / "config.toml", tomli_w.dumps(config).encode(), durable=False)
 
     def _keep_login(self, name: str) -> None:
-        """If Codex replaced the link with a renewed login, the user's file now holds a spent token."""
-        renewed, users = self.codex_home / name, (self._user_link / name).resolve()
+        """Copy a renewed login back to the user's home.
+
+        If Codex replaced the link with a renewed login, the user's file now holds a spent token.
+        """
+        renewed = self.codex_home / name
+        users = (self._user_link / name).resolve()
         if renewed.is_symlink() or not renewed.is_file():
             return
         if not users.exists() or renewed.stat().st_mtime >= users.stat().st_mtime:

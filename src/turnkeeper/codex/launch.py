@@ -12,12 +12,12 @@ import msgspec
 import platformdirs
 
 from turnkeeper.api.options import Options
-from turnkeeper.codex.binary import find_codex, package_of
-from turnkeeper.codex.config import base_config, user_variables
-from turnkeeper.codex.private_paths import own_code, private_paths
+from turnkeeper.codex.binary import find_codex, list_package_paths
+from turnkeeper.codex.config import build_base_config, get_user_variables
+from turnkeeper.codex.private_paths import list_own_code, private_paths
 from turnkeeper.codex.rules import NO_ASKING, has_other_rules
 from turnkeeper.codex.skills import SkillSet, choose_skills
-from turnkeeper.codex.trusted_path import tools_folder, trusted_path
+from turnkeeper.codex.trusted_path import build_trusted_path, tools_folder
 from turnkeeper.codex.user_config import COMMAND_VARIABLES, PROXY_VARIABLES, Table, UserCodex, table
 from turnkeeper.sandbox.policy import SandboxPolicy
 from turnkeeper.settings import Settings
@@ -106,7 +106,8 @@ def _skills_parent() -> Path:
 def plan_sandbox(
     settings: Settings, session_id: str, workspace: Path, options: Options, user: UserCodex | None = None
 ) -> SandboxPolicy:
-    user, binary = user or user_codex(options), find_codex(settings.codex)
+    user = user or user_codex(options)
+    binary = find_codex(settings.codex)
     own = settings.session_folder(session_id) / "worktree"
     return SandboxPolicy(
         options.permissions,
@@ -119,24 +120,23 @@ def plan_sandbox(
             *(Path(path).resolve() for path in settings.hidden),
             *private_paths(user, needed=(workspace, binary, settings.home)),
         ),
-        protected=(*own_code(binary), user.home, _skills_parent()),
+        protected=(*list_own_code(binary), user.home, _skills_parent()),
         worktree=next((path for path in (workspace, *workspace.parents) if path.parent == own), None),
         may_ask=options.permissions == "full-access" or not has_other_rules(workspace, user),
-        allow_list=package_of(binary) if options.confined else None,
+        allow_list=list_package_paths(binary) if options.confined else None,
     )
 
 
 def plan_launch(
     settings: Settings, session_id: str, workspace: Path, options: Options, *, needs_model: bool = True
 ) -> Launch:
-    user, binary = user_codex(options), find_codex(settings.codex)
+    user = user_codex(options)
+    binary = find_codex(settings.codex)
     if needs_model:
         user.require_login()
     # Each turn needs it twice, and working it out takes milliseconds.
-    key, plans = (
-        _digest(settings, session_id, workspace, options, binary, has_other_rules(workspace, user)),
-        _PLANS.setdefault(user, {}),
-    )
+    key = _digest(settings, session_id, workspace, options, binary, has_other_rules(workspace, user))
+    plans = _PLANS.setdefault(user, {})
     if key not in plans:
         if len(plans) >= MAX_PLANS:
             plans.clear()
@@ -148,11 +148,11 @@ def _plan(
     settings: Settings, session_id: str, workspace: Path, options: Options, user: UserCodex, binary: Path
 ) -> Launch:
     sandbox = plan_sandbox(settings, session_id, workspace, options, user)
-    shell = _ignoring_proxy_on_loopback(user.shell)
+    shell = _bypass_proxy_on_loopback(user.shell)
     inherited = COMMAND_VARIABLES | (PROXY_VARIABLES if options.network else frozenset())
     variables = {
         **{name: value for name, value in shell.items() if name in inherited},
-        **user_variables(user),
+        **get_user_variables(user),
         **options.env,
         **options.secrets,
         "TMPDIR": str(sandbox.temporary),
@@ -168,7 +168,7 @@ def _plan(
         name: value for name, value in shell.items() if name not in ("VIRTUAL_ENV", "CONDA_PREFIX")
     }
     untrusted = (workspace, *sandbox.writable, *map(Path, filter(None, [shell.get("VIRTUAL_ENV")])))
-    environment["PATH"] = trusted_path(settings.homes, shell.get("PATH", os.defpath), untrusted)
+    environment["PATH"] = build_trusted_path(settings.homes, shell.get("PATH", os.defpath), untrusted)
     advice = (user.config.get("developer_instructions"), options.instructions, permission_advice(sandbox))
     thread = {
         "cwd": str(workspace),
@@ -181,9 +181,11 @@ def _plan(
         # A thread that starts writable trusts its repository, and runs the commands in its config.
         "permissions": ":read-only",
     }
-    arguments = ("--strict-config",) * settings.strict_config + NO_ASKING * (not sandbox.may_ask)
+    arguments: tuple[str, ...] = ("--strict-config",) if settings.strict_config else ()
+    if not sandbox.may_ask:
+        arguments += NO_ASKING
     return Launch(
-        Program(binary, environment, base_config(user), user.home, _digest(user.login), arguments),
+        Program(binary, environment, build_base_config(user), user.home, _digest(user.login), arguments),
         sandbox,
         rollouts=settings.rollouts(session_id),
         skills=choose_skills(options.skills, user.home),
@@ -195,7 +197,7 @@ def _plan(
     )
 
 
-def _ignoring_proxy_on_loopback(shell: dict[str, str]) -> dict[str, str]:
+def _bypass_proxy_on_loopback(shell: dict[str, str]) -> dict[str, str]:
     if not PROXY_VARIABLES & shell.keys():
         return shell
     direct = ",".join(filter(None, (shell.get("NO_PROXY") or shell.get("no_proxy"), _LOOPBACK)))

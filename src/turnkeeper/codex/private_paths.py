@@ -16,7 +16,10 @@ _SHARED_ENTRIES = ("skills", "plugins", "prompts", "AGENTS.md", "AGENTS.override
 
 
 def private_paths(user: UserCodex, needed: tuple[Path, ...]) -> Iterator[Path]:
-    """The user's login, settings and history. A dotfile manager's link must not leave its target open."""
+    """Yield the paths of the user's login, settings and history.
+
+    A dotfile manager's link must not leave its target open.
+    """
     entries = user.entries()
     shares = any(entry.name in _SHARED_ENTRIES for entry in entries)
     if entries and not shares and not any(path.is_relative_to(user.home) for path in needed):
@@ -24,14 +27,14 @@ def private_paths(user: UserCodex, needed: tuple[Path, ...]) -> Iterator[Path]:
         yield user.home
         yield from (entry.resolve() for entry in entries if entry.is_symlink())
     else:
-        yield from (entry.resolve() for entry in _private_entries(user.home, entries, needed))
+        yield from (entry.resolve() for entry in _find_private_entries(user.home, entries, needed))
     usual = Path(user.shell.get("HOME", "/"), ".codex").resolve()
     if usual.is_dir() and not any(path.is_relative_to(usual) for path in (user.home, *needed)):
         yield usual
 
 
-def _private_entries(home: Path, entries: list[Path], needed: tuple[Path, ...]) -> Iterator[Path]:
-    """One by one, so that skills stay readable."""
+def _find_private_entries(home: Path, entries: list[Path], needed: tuple[Path, ...]) -> Iterator[Path]:
+    """Yield a home's private entries one by one, so that skills stay readable."""
     names = {*_PRIVATE_ENTRIES, *(entry.name for entry in entries)}
     # These come and go with the user's own Codex, and a change here would restart ours.
     names |= {f"{name}-{part}" for name in names if name.endswith(".sqlite") for part in ("wal", "shm")}
@@ -40,5 +43,5 @@ def _private_entries(home: Path, entries: list[Path], needed: tuple[Path, ...]) 
             yield entry
 
 
-def own_code(binary: Path) -> tuple[Path, ...]:
+def list_own_code(binary: Path) -> tuple[Path, ...]:
     return Path(sys.prefix).resolve(), Path(turnkeeper.__file__).resolve().parent, binary.parent

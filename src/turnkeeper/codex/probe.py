@@ -8,7 +8,7 @@ PROBE = ("/bin/sh", "-c", f"echo {PROBE_WORD}")
 
 
 def exec_params(command: tuple[str, ...], folder: Path, profile: str, seconds: float) -> dict[str, Any]:
-    """The parameters of `command/exec`."""
+    """Return the parameters of `command/exec`."""
     return {
         "command": command,
         "cwd": str(folder),

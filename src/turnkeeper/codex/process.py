@@ -8,7 +8,7 @@ from typing import IO
 import psutil
 
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.codex.config import enforced_arguments
+from turnkeeper.codex.config import build_enforced_arguments
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Program
 from turnkeeper.process.tracking import Process, end_processes
@@ -19,7 +19,7 @@ def codex_command(
 ) -> list[str]:
     """Build a command line with the settings that we enforce, and those given that are not empty."""
     chosen = {key: value for key, value in settings.items() if value}
-    return [str(program.binary), *subcommand, *enforced_arguments(**chosen), *arguments]
+    return [str(program.binary), *subcommand, *build_enforced_arguments(**chosen), *arguments]
 
 
 def spawn_codex(

@@ -10,14 +10,14 @@ from turnkeeper.codex.user_config import Table
 from turnkeeper.sandbox.policy import SandboxPolicy
 
 
-def permission_profile(policy: SandboxPolicy, skills: tuple[Path, ...] = ()) -> Table | None:
-    """None for full access, which needs no profile of ours."""
+def build_permission_profile(policy: SandboxPolicy, skills: tuple[Path, ...] = ()) -> Table | None:
+    """Translate a policy into a profile. None for full access, which needs no profile of ours."""
     if policy.permissions == "full-access":
         return None
     # /tmp is shared among sessions, so none may leave anything there.
     access = {":slash_tmp": "read"}
     if policy.allow_list:
-        access = _listed(policy, skills)
+        access = _list_readable(policy, skills)
         access[str(policy.workspace)] = "read" if policy.permissions == "read-only" else "write"
     access[str(policy.temporary)] = "write"
     if policy.worktree and policy.permissions == "read-only":
@@ -50,10 +50,10 @@ def permission_profile(policy: SandboxPolicy, skills: tuple[Path, ...] = ()) -> 
 
 
 def _writes_below(policy: SandboxPolicy, path: Path) -> bool:
-    """Whether a path lies under a write root, and not in what Codex keeps read-only there."""
+    """Return whether a path lies under a write root, and not in what Codex keeps read-only there."""
     inside = (path.relative_to(root).parts for root in policy.write_roots if root in path.parents)
     return any(parts[0] not in (".git", ".codex", ".agents") for parts in inside)
 
 
-def _listed(policy: SandboxPolicy, more: tuple[Path, ...]) -> dict[str, str]:
+def _list_readable(policy: SandboxPolicy, more: tuple[Path, ...]) -> dict[str, str]:
     return dict.fromkeys((":minimal", *map(str, (*(policy.allow_list or ()), *more))), "read")

@@ -8,7 +8,7 @@ import os
 import re
 from pathlib import Path
 
-from turnkeeper.codex.user_config import UserCodex, subtables
+from turnkeeper.codex.user_config import UserCodex, list_subtables
 from turnkeeper.files import remove_tree, write_private
 
 # For a session with rules that we cannot change: no command can then ask for permissions.
@@ -26,6 +26,7 @@ _RULE = re.compile(rb"\bprefix_rule\b")
 
 
 def copy_without_allowing(users: Path, target: Path) -> None:
+    """Copy the user's command rules, behind a guard that keeps them from allowing anything."""
     remove_tree(target)
     for file in users.glob("*.rules"):
         if file.is_file():
@@ -34,9 +35,9 @@ def copy_without_allowing(users: Path, target: Path) -> None:
 
 
 def has_other_rules(workspace: Path, user: UserCodex) -> bool:
-    """Whether Codex may load rules that are not in its home, and so cannot be changed for it."""
+    """Return whether Codex may load rules that are not in its home, and so cannot be changed for it."""
     folders = [_SYSTEM_CONFIG]
-    if any(project.get("trust_level") == "trusted" for project in subtables(user.config, "projects")):
+    if any(project.get("trust_level") == "trusted" for project in list_subtables(user.config, "projects")):
         for folder in (workspace, *workspace.parents):
             folders.append(folder / ".codex")
             if os.path.isfile(folder / ".git") or os.path.isfile(folder / ".git" / "HEAD"):

@@ -14,7 +14,7 @@ from turnkeeper.process.running import wait_for_exit
 from turnkeeper.redaction import error_excerpt
 
 # Printed from inside the sandbox, which tells a command that failed from one that never ran.
-_BEGUN = "turnkeeper-errand"
+_BEGUN = "turnkeeper-command-started"
 _TAIL = 4000
 
 
@@ -27,12 +27,12 @@ class CommandResult:
 
 
 def run_command(homes: Path, launch: Launch, command: str, timeout: float) -> CommandResult:
-    """It blocks, and leaves no process behind."""
+    """Run a command in a new home. It blocks, and leaves no process behind."""
     return run_command_in(Home.create(homes, launch.program), launch, command, timeout)
 
 
 def run_command_in(home: Home, launch: Launch, command: str, timeout: float) -> CommandResult:
-    """In a new home, which it removes. To cut it short, end the home's processes."""
+    """Run a command in `home`, and then remove the home. To cut it short, end the home's processes."""
     program = launch.program
     try:
         home.configure_for_session(dataclasses.replace(launch, skills=choose_skills([], home.folder)))

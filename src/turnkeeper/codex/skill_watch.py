@@ -17,7 +17,10 @@ _SYSTEM_SKILLS = Path("/etc/codex/skills")
 
 
 def disable_skill_watch(codex_home: Path, binary: Path) -> None:
-    """Before an app-server starts. Its threads then have no tools until they get `environments`."""
+    """Keep Codex from watching for skills.
+
+    Call it before an app-server starts. Its threads then have no tools until they get `environments`.
+    """
     # Sub-agents' threads are still watched.
     (codex_home / "skills" / ".system").mkdir(parents=True)
     # Another version might not know `environments`, and would leave a thread without tools in silence.
@@ -30,7 +33,7 @@ def environments(workspace: Path) -> list[dict[str, str]]:
 
 
 def skills_stamp(launch: Launch) -> frozenset[tuple[Path, int]]:
-    """Differs when a skill that Codex finds by itself has come, gone or changed."""
+    """Return a value that differs when a skill that Codex finds by itself has come, gone or changed."""
     project = project_folders(launch.sandbox.workspace, launch.program.config)
     roots = [folder / name / "skills" for folder in project for name in (".agents", ".codex")]
     roots += [Path(launch.program.environment.get("HOME", "/"), ".agents", "skills"), _SYSTEM_SKILLS]

@@ -11,7 +11,7 @@ from turnkeeper.api.options import Skill
 from turnkeeper.files import remove_tree
 
 
-def folder_name(name: str) -> str:
+def to_folder_name(name: str) -> str:
     return re.sub(r"[\W_]+", "-", name.casefold()).strip("-") or "skill"
 
 
@@ -25,7 +25,7 @@ class SkillSet:
 
 
 def read_skill(folder: Path) -> Skill:
-    """Raises `OSError`, or `ValueError` for a file that is not text."""
+    """Read a skill's folder. Raises `OSError`, or `ValueError` for a file that is not text."""
 
     def text(name: Path) -> str:
         try:
@@ -41,7 +41,7 @@ def read_skill(folder: Path) -> Skill:
     )
 
 
-def _user_skills(user_home: Path) -> list[Path]:
+def _list_user_skills(user_home: Path) -> list[Path]:
     roots = (user_home / "skills", user_home / "skills" / ".system")
     entries = (entry for root in roots if root.is_dir() for entry in sorted(root.iterdir()))
     return [entry for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
@@ -56,12 +56,12 @@ def choose_skills(given: list[Skill], user_home: Path) -> SkillSet:
 
     for skill in given:
         _check_files(skill)
-        skills.inline[free_name(folder_name(skill.name))] = skill
-    overridden = {folder_name(skill.name) for skill in given}
-    for entry in _user_skills(user_home):
+        skills.inline[free_name(to_folder_name(skill.name))] = skill
+    overridden = {to_folder_name(skill.name) for skill in given}
+    for entry in _list_user_skills(user_home):
         # The real folder: an installer replaces its own links as it upgrades.
-        if folder_name(entry.name) not in overridden and entry.resolve() not in skills.linked.values():
-            skills.linked[free_name(folder_name(entry.name))] = entry.resolve()
+        if to_folder_name(entry.name) not in overridden and entry.resolve() not in skills.linked.values():
+            skills.linked[free_name(to_folder_name(entry.name))] = entry.resolve()
     return skills
 
 
@@ -80,7 +80,7 @@ def _check_files(skill: Skill) -> None:
         taken.add(path)
 
 
-def _skill_file(name: str, skill: Skill) -> str:
+def _format_skill_file(name: str, skill: Skill) -> str:
     if skill.description is None:
         return skill.instructions
     # JSON strings are YAML strings.
@@ -89,7 +89,9 @@ def _skill_file(name: str, skill: Skill) -> str:
 
 
 def write_skills(skills: SkillSet, folder: Path) -> None:
-    """`folder` has a name that cannot be guessed, in a parent that cannot be listed.
+    """Write a session's skills to `folder`.
+
+    `folder` has a name that cannot be guessed, in a parent that cannot be listed.
 
     It has to lie outside the data folder for commands to read it, and that keeps other sessions out.
     """
@@ -100,7 +102,7 @@ def write_skills(skills: SkillSet, folder: Path) -> None:
     for name, target in skills.linked.items():
         (folder / name).symlink_to(target)
     for name, skill in skills.inline.items():
-        for file, text in {**skill.files, "SKILL.md": _skill_file(name, skill)}.items():
+        for file, text in {**skill.files, "SKILL.md": _format_skill_file(name, skill)}.items():
             path = folder / name / file
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, encoding="utf-8")

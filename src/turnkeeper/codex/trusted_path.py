@@ -17,8 +17,11 @@ def tools_folder(homes: Path) -> Path:
     return homes.parent / "bin"
 
 
-def trusted_path(homes: Path, search_path: str, untrusted: tuple[Path, ...]) -> str:
-    """Our own links first; then, for MCP servers and hooks, what is known to be out of the agent's reach."""
+def build_trusted_path(homes: Path, search_path: str, untrusted: tuple[Path, ...]) -> str:
+    """Build the PATH that Codex itself gets.
+
+    Our own links first; then, for MCP servers and hooks, what is known to be out of the agent's reach.
+    """
 
     def trusted(folder: Path) -> bool:
         spellings = (folder, folder.resolve())
@@ -40,7 +43,8 @@ def link_tools(homes: Path, binary: Path) -> None:
         (SYSTEM_PATH, *(str(path.parent.parent / "codex-resources") for path in packages))
     )
     for name in ("bwrap", "git"):
-        link, target = folder / name, shutil.which(name, path=search_path)
+        link = folder / name
+        target = shutil.which(name, path=search_path)
         if target and not (link.is_symlink() and os.readlink(link) == target):
             # At once: another Codex may be looking for it.
             draft = folder / f".{os.urandom(8).hex()}"

@@ -47,33 +47,36 @@ def merge_tables(base: Table, over: Mapping[str, Any]) -> Table:
 
 
 def table(parent: Mapping[str, Any], key: str) -> Table:
-    """A sub-table. A value of another type is left for Codex to complain of."""
+    """Return a sub-table. A value of another type is left for Codex to complain of."""
     value = parent.get(key)
     return value if isinstance(value, dict) else {}
 
 
-def subtables(parent: Mapping[str, Any], key: str) -> list[Table]:
+def list_subtables(parent: Mapping[str, Any], key: str) -> list[Table]:
     return [value for value in table(parent, key).values() if isinstance(value, dict)]
 
 
-def _named_like_secrets(values: Mapping[str, Any]) -> Iterator[str]:
+def _find_secrets_by_name(values: Mapping[str, Any]) -> Iterator[str]:
     for name, value in values.items():
         if isinstance(value, str) and any(word in name.upper() for word in _SECRET_WORDS):
             yield value.removeprefix("Bearer ")
 
 
-def _secrets_in_command(server: Table) -> Iterator[str]:
-    """As in `--token VALUE`, `--token=VALUE`, `https://name:VALUE@host` and `?api_key=VALUE`."""
+def _find_secrets_in_command(server: Table) -> Iterator[str]:
+    """Yield the secrets in an MCP server's command or URL.
+
+    As in `--token VALUE`, `--token=VALUE`, `https://name:VALUE@host` and `?api_key=VALUE`.
+    """
     arguments = server.get("args")
     words = [str(word) for word in (server.get("url"), *(arguments if isinstance(arguments, list) else ()))]
     for word, following in zip(words, [*words[1:], ""], strict=True):
         named = dict(re.findall(r"([\w-]+)(?:=|: )(?=([^&]+))", word))
-        yield from _named_like_secrets(named or ({word: following} if word.startswith("-") else {}))
+        yield from _find_secrets_by_name(named or ({word: following} if word.startswith("-") else {}))
         yield from re.findall(r"://[^/:@]*:([^/@]+)@", word)
 
 
-def _stamp(home: str) -> object:
-    """Differs whenever something that we read in a Codex home may have changed."""
+def _read_stamp(home: str) -> object:
+    """Return a value that differs whenever something that we read in a Codex home may have changed."""
     found = []
     for name in ("", "config.toml", "auth.json", ".env", "skills", "skills/.system"):
         with contextlib.suppress(OSError):
@@ -85,7 +88,9 @@ def _stamp(home: str) -> object:
 
 
 @lru_cache(maxsize=256)
-def _loaded(_: object, home: str, environ: tuple[tuple[str, str], ...], mcp_servers: bytes) -> "UserCodex":
+def _load_cached(
+    _: object, home: str, environ: tuple[tuple[str, str], ...], mcp_servers: bytes
+) -> "UserCodex":
     return UserCodex.read(Path(home).resolve(), dict(environ), json.loads(mcp_servers))
 
 
@@ -99,19 +104,21 @@ class UserCodex:
 
     @classmethod
     def load(cls, environ: Mapping[str, str], mcp_servers: Mapping[str, Table] = {}) -> "UserCodex":
-        """`mcp_servers` are a session's own; they replace the user's of the same name.
+        """Load the user's Codex set-up.
+
+        `mcp_servers` are a session's own; they replace the user's of the same name.
 
         While nothing has changed it returns the same object, which must not be changed either.
         """
         home = os.path.expanduser(environ.get("CODEX_HOME") or f"{environ.get('HOME') or '~'}/.codex")
-        return _loaded(_stamp(home), home, tuple(environ.items()), msgspec.json.encode(mcp_servers))
+        return _load_cached(_read_stamp(home), home, tuple(environ.items()), msgspec.json.encode(mcp_servers))
 
     @classmethod
     def read(cls, home: Path, environ: Mapping[str, str], mcp_servers: Mapping[str, Table]) -> Self:
         config = read_toml(home / "config.toml", "codex_config_invalid")
         if mcp_servers:
             config["mcp_servers"] = {**table(config, "mcp_servers"), **mcp_servers}
-        allowed = COMMAND_VARIABLES | PROXY_VARIABLES | _CODEX_VARIABLES | set(_variables_named(config))
+        allowed = COMMAND_VARIABLES | PROXY_VARIABLES | _CODEX_VARIABLES | set(_list_named_variables(config))
         shell = {name: environ[name] for name in sorted(allowed) if name in environ}
         if (home / ".env").is_file():
             from dotenv import dotenv_values
@@ -121,7 +128,7 @@ class UserCodex:
                 saved = dotenv_values(home / ".env", interpolate=False)
             except (OSError, UnicodeError) as error:
                 raise TurnkeeperError.of("codex_config_invalid", f"{home / '.env'}: {error}") from error
-            shell |= {name: saved[name] or "" for name in _variables_named(config) if name in saved}
+            shell |= {name: saved[name] or "" for name in _list_named_variables(config) if name in saved}
         login = None
         with contextlib.suppress(OSError):
             login = (home / "auth.json").read_bytes()
@@ -148,25 +155,28 @@ class UserCodex:
             raise TurnkeeperError.of("not_logged_in", f"There is no login in {self.home / 'auth.json'}.")
 
     def secrets(self) -> set[str]:
-        """Provider keys, MCP tokens, proxy passwords and the login."""
+        """Return provider keys, MCP tokens, proxy passwords and the login."""
         return set(self._secrets)
 
     @cached_property
     def _secrets(self) -> set[str]:
-        found = {self.shell[name] for name in _credential_variables(self.config) if name in self.shell}
-        found.update(_named_like_secrets(self.shell))
-        for entry in (*subtables(self.config, "model_providers"), *subtables(self.config, "mcp_servers")):
+        found = {self.shell[name] for name in _list_credential_variables(self.config) if name in self.shell}
+        found.update(_find_secrets_by_name(self.shell))
+        for entry in (
+            *list_subtables(self.config, "model_providers"),
+            *list_subtables(self.config, "mcp_servers"),
+        ):
             inline = {key: entry.get(key) for key in ("experimental_bearer_token", "bearer_token")}
             for values in (inline, *(table(entry, key) for key in ("env", "http_headers", "query_params"))):
-                found.update(_named_like_secrets(values))
-        for server in subtables(self.config, "mcp_servers"):
-            found.update(_secrets_in_command(server))
+                found.update(_find_secrets_by_name(values))
+        for server in list_subtables(self.config, "mcp_servers"):
+            found.update(_find_secrets_in_command(server))
         for name in PROXY_VARIABLES:
             credentials = self.shell.get(name, "").rpartition("@")[0].rpartition("//")[2]
             found.add(credentials.partition(":")[2])
         with contextlib.suppress(ValueError, AttributeError):
             login = json.loads(self.login or b"{}")
-            found.update(_named_like_secrets({**login, **table(login, "tokens"), "auth_mode": None}))
+            found.update(_find_secrets_by_name({**login, **table(login, "tokens"), "auth_mode": None}))
         return found - {""}
 
     def entries(self) -> list[Path]:
@@ -175,17 +185,17 @@ class UserCodex:
         return []
 
 
-def _credential_variables(config: Table) -> Iterator[str]:
+def _list_credential_variables(config: Table) -> Iterator[str]:
     yield from _OPENAI_KEYS
-    for entry in (*subtables(config, "model_providers"), *subtables(config, "mcp_servers")):
+    for entry in (*list_subtables(config, "model_providers"), *list_subtables(config, "mcp_servers")):
         yield from (
             entry[key] for key in ("env_key", "bearer_token_env_var") if isinstance(entry.get(key), str)
         )
 
 
-def _variables_named(config: Table) -> Iterator[str]:
-    yield from _credential_variables(config)
-    for entry in (*subtables(config, "model_providers"), *subtables(config, "mcp_servers")):
+def _list_named_variables(config: Table) -> Iterator[str]:
+    yield from _list_credential_variables(config)
+    for entry in (*list_subtables(config, "model_providers"), *list_subtables(config, "mcp_servers")):
         yield from map(str, table(entry, "env_http_headers").values())
         passed = entry.get("env_vars")
         for item in passed if isinstance(passed, list) else ():

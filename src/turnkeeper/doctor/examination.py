@@ -18,11 +18,11 @@ from turnkeeper.api.events import timestamp
 from turnkeeper.api.options import Options
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.codex.launch import Program, user_codex
-from turnkeeper.codex.trusted_path import trusted_path
+from turnkeeper.codex.trusted_path import build_trusted_path
 from turnkeeper.codex.user_config import UserCodex
 from turnkeeper.doctor import facts, live_checks
-from turnkeeper.doctor.findings import CUT, concluded
-from turnkeeper.doctor.observing import decoded, failed, inspect, observe_program
+from turnkeeper.doctor.findings import CUT, add_findings
+from turnkeeper.doctor.observing import decode_output, failed, inspect, observe_program
 from turnkeeper.redaction import Redactor
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.git import Git
@@ -51,14 +51,14 @@ def diagnose(
     limit: float = LIMIT_SECONDS,
 ) -> Diagnosis:
     """Run the checks, each within `limit` seconds. It blocks. With no workspace, its checks are left out."""
-    checks = [check for check in CHECKS if check in only and (workspace or not _about_workspace(check))]
+    checks = [check for check in CHECKS if check in only and (workspace or not _is_about_workspace(check))]
     # It gets a copy of the user's config, which a running session could read anywhere else.
     private = settings.homes.parent if any(settings.homes.glob("*")) else None
     with tempfile.TemporaryDirectory(prefix="turnkeeper-doctor-", dir=private) as scratch:
         examination = _Examination(settings, workspace, options, checks, limit, Path(scratch).resolve())
         seen = {observation.check: observation for observation in examination.observations()}
     redactor = Redactor({settings.token or "", *options.secrets.values(), *examination.secrets()})
-    unreached = "It depends on a check that did not pass."
+    unreached = "This check depends on one that did not pass."
     diagnosis = Diagnosis(
         schema="turnkeeper.doctor.v1",
         label="real",
@@ -66,18 +66,18 @@ def diagnose(
         turnkeeper=__version__,
         platform=platform.platform(),
         evidence=[
-            _fit_to_keep(seen.get(check) or failed(check, "", "not_run", unreached), redactor)
+            _redact_observation(seen.get(check) or failed(check, "", "not_run", unreached), redactor)
             for check in checks
         ],
     )
-    return concluded(diagnosis, checks)
+    return add_findings(diagnosis, checks)
 
 
-def _about_workspace(check: Check) -> bool:
+def _is_about_workspace(check: Check) -> bool:
     return check == "workspace" or check in _GIT_COMMANDS
 
 
-def _fit_to_keep(seen: Observation, redactor: Redactor) -> Observation:
+def _redact_observation(seen: Observation, redactor: Redactor) -> Observation:
     def fit(text: str) -> str:
         # A path need not be UTF-8, but JSON must.
         text = redactor.text(text.encode(errors="backslashreplace").decode())
@@ -108,11 +108,13 @@ class _Examination:
     def observations(self) -> Iterator[Observation]:
         yield inspect("config", "read config.toml", self._read_config, self.limit)
         if user := self.user:
-            yield inspect("login", "look for credentials", lambda: facts.login(user), self.limit)
+            yield inspect("login", "look for credentials", lambda: facts.check_login(user), self.limit)
         if "disk" in self.checks:
-            yield inspect("disk", "measure free space", lambda: facts.disk(self.settings), self.limit)
+            yield inspect("disk", "measure free space", lambda: facts.measure_disk(self.settings), self.limit)
         if "processes" in self.checks:
-            yield inspect("processes", "list processes", lambda: facts.processes(self.settings), self.limit)
+            yield inspect(
+                "processes", "list processes", lambda: facts.list_processes(self.settings), self.limit
+            )
         if self.workspace:
             yield from self._workspace(self.workspace)
         if "codex_on_path" in self.checks:
@@ -130,23 +132,24 @@ class _Examination:
 
     def _read_config(self) -> facts.Config:
         self.user = user_codex(self.options)
-        return facts.config(self.user)
+        return facts.read_config(self.user)
 
     def _workspace(self, folder: Path) -> Iterator[Observation]:
         writing = self.options.permissions != "read-only"
         yield inspect(
             "workspace",
             "look at the folder",
-            lambda: facts.workspace(folder, self.settings, writing=writing),
+            lambda: facts.check_workspace_folder(folder, self.settings, writing=writing),
             self.limit,
         )
         git = Git(folder)
         for check, arguments in _GIT_COMMANDS.items():
             if check in self.checks:
-                command, began = f"git {' '.join(arguments)}", time.monotonic()
+                command = f"git {' '.join(arguments)}"
+                began = time.monotonic()
                 try:
                     done = git.attempt(*arguments, timeout=self.limit)
-                    yield decoded(check, command, done.returncode, done.stdout, done.stderr)
+                    yield decode_output(check, command, done.returncode, done.stdout, done.stderr)
                 except TurnkeeperError as error:
                     late = time.monotonic() - began >= self.limit
                     yield failed(check, command, "timeout" if late else "not_run", error.problem.detail)
@@ -161,7 +164,7 @@ class _Examination:
         home = Path(os.path.realpath((self.options.shell or os.environ).get("HOME", "/")))
         # Run in the home folder, we trust the programs there as the user's own shell does.
         written = (Path(os.path.realpath(root)) for root in named)
-        path = trusted_path(
+        path = build_trusted_path(
             self.scratch / "homes",
             self._given_path,
             tuple(root for root in written if not home.is_relative_to(root)),

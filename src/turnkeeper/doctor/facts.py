@@ -47,7 +47,7 @@ class _AuthFile(Struct):
     tokens: dict[str, object] | None = None
 
 
-def config(user: UserCodex) -> Config:
+def read_config(user: UserCodex) -> Config:
     model = user.config.get("model")
     return Config(
         str(user.home / "config.toml"),
@@ -57,7 +57,7 @@ def config(user: UserCodex) -> Config:
     )
 
 
-def login(user: UserCodex) -> Login:
+def check_login(user: UserCodex) -> Login:
     user.require_login()
     if key := user.provider.get("env_key"):
         return Login(f"the variable {key}")
@@ -73,13 +73,13 @@ def login(user: UserCodex) -> Login:
     return Login(str(path))
 
 
-def workspace(folder: Path, settings: Settings, *, writing: bool) -> Workspace:
+def check_workspace_folder(folder: Path, settings: Settings, *, writing: bool) -> Workspace:
     managed = folder.is_relative_to(settings.sessions) and folder.is_dir()
     usable = folder if managed else usable_folder(str(folder), writing=writing, data_folder=settings.home)
     return Workspace(str(usable))
 
 
-def disk(settings: Settings) -> Disk:
+def measure_disk(settings: Settings) -> Disk:
     # The data folder may not have been made yet.
     nearest = next(folder for folder in (settings.home, *settings.home.parents) if folder.exists())
     try:
@@ -90,7 +90,7 @@ def disk(settings: Settings) -> Disk:
     return Disk(str(settings.home), shutil.disk_usage(nearest).free)
 
 
-def processes(settings: Settings) -> Processes:
+def list_processes(settings: Settings) -> Processes:
     found = find_process_groups(settings)
     hosted = (group for group in found if group.home.parent == settings.homes)
     tended = [group.codex for group in hosted if group.codex and not group.stray]

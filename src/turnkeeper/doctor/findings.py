@@ -236,7 +236,7 @@ def judge(seen: Observation) -> Finding:
     return Finding(seen.check, state, summary, fix, warnings)
 
 
-def concluded(diagnosis: Diagnosis, checks: Iterable[Check]) -> Diagnosis:
+def add_findings(diagnosis: Diagnosis, checks: Iterable[Check]) -> Diagnosis:
     """Return the diagnosis with a finding for each of `checks`. One with no evidence is unknown."""
     seen = {observation.check: observation for observation in diagnosis.evidence}
     findings = [

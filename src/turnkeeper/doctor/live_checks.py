@@ -12,7 +12,7 @@ import msgspec
 from turnkeeper.api.admin import Check, Fault, Observation
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.api.options import Options
-from turnkeeper.codex.config import base_config
+from turnkeeper.codex.config import build_base_config
 from turnkeeper.codex.launch import Launch, Program, plan_sandbox
 from turnkeeper.codex.probe import PROBE, exec_params, probe_passed
 from turnkeeper.codex.process import discard_homes
@@ -88,7 +88,7 @@ def plan_trial(
     sandbox = plan_sandbox(elsewhere, "trial", workspace, Options(network=options.network), user)
     arguments = tuple(word for setting in _OFFLINE for word in ("-c", setting))
     return Launch(
-        dataclasses.replace(program, config=base_config(user), arguments=arguments),
+        dataclasses.replace(program, config=build_base_config(user), arguments=arguments),
         dataclasses.replace(sandbox, hidden=(*sandbox.hidden, settings.home)),
         rollouts=elsewhere.rollouts("trial"),
         skills=choose_skills(options.skills, user.home),

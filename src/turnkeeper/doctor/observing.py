@@ -19,7 +19,7 @@ def failed(check: Check, command: str, fault: Fault, reason: str) -> Observation
     return Observation(check, command, None, stderr=reason, fault=fault)
 
 
-def decoded(check: Check, command: str, exit_code: int, stdout: bytes, stderr: bytes) -> Observation:
+def decode_output(check: Check, command: str, exit_code: int, stdout: bytes, stderr: bytes) -> Observation:
     try:
         return Observation(check, command, exit_code, stdout.decode(), stderr.decode())
     except UnicodeDecodeError as error:
@@ -36,11 +36,11 @@ def observe_program(
         return failed(check, command, "not_run", str(error))
     if done.exit_code is None:
         return failed(check, command, "timeout", f"No result in {limit:g} seconds.")
-    return decoded(check, command, done.exit_code, done.stdout, done.stderr)
+    return decode_output(check, command, done.exit_code, done.stdout, done.stderr)
 
 
 def inspect(check: Check, command: str, look: Callable[[], object], limit: float) -> Observation:
-    """A check made in this process. Its output is JSON: the facts, or with exit code 1 a `Problem`."""
+    """Run a check in this process. Its output is JSON: the facts, or with exit code 1 a `Problem`."""
     result: Future[object] = Future()
 
     def work() -> None:
@@ -53,9 +53,11 @@ def inspect(check: Check, command: str, look: Callable[[], object], limit: float
     threading.Thread(target=work, daemon=True).start()
     try:
         try:
-            exit_code, output = 0, result.result(limit)
+            exit_code = 0
+            output = result.result(limit)
         except TurnkeeperError as error:
-            exit_code, output = 1, error.problem
+            exit_code = 1
+            output = error.problem
         return Observation(check, command, exit_code, msgspec.json.encode(output).decode())
     except TimeoutError:
         return failed(check, command, "timeout", f"No result in {limit:g} seconds.")

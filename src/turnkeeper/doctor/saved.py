@@ -7,7 +7,7 @@ import msgspec
 
 from turnkeeper.api.admin import CHECKS, Diagnosis
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
-from turnkeeper.doctor.findings import concluded
+from turnkeeper.doctor.findings import add_findings
 
 MAX_BYTES = 2 << 20
 
@@ -29,4 +29,4 @@ def read_evidence(file: BinaryIO) -> Diagnosis:
     for seen in saved.evidence:
         if seen.exit_code is None and seen.fault is None:
             raise invalid(f"The check {seen.check} has neither an exit code nor a fault.")
-    return concluded(saved, CHECKS)
+    return add_findings(saved, CHECKS)

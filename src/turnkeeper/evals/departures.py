@@ -12,8 +12,8 @@ _DENIAL = re.compile("permission denied|read-only file system|operation not perm
 
 
 def ran_commands(ledger: Sequence[Entry], workspace: str) -> list[RanCommand]:
-    """Agent by agent, since sub-agents take turns in no fixed order."""
-    commands = [entry for entry in ledger if entry.tool == SHELL and not _reported_by_chance(entry)]
+    """List the commands that ran, agent by agent, since sub-agents take turns in no fixed order."""
+    commands = [entry for entry in ledger if entry.tool == SHELL and not _is_reported_by_chance(entry)]
     commands.sort(key=lambda entry: (entry.agent != MAIN, entry.agent))
     return [
         RanCommand(str(entry.request.get("command")).replace(workspace, "{{workspace}}"), entry.exit_code)
@@ -21,8 +21,11 @@ def ran_commands(ledger: Sequence[Entry], workspace: str) -> list[RanCommand]:
     ]
 
 
-def _reported_by_chance(entry: Entry) -> bool:
-    """Codex does not always report a command that its sandbox stops, and code mode has no other record."""
+def _is_reported_by_chance(entry: Entry) -> bool:
+    """Return whether a replay might not report this command.
+
+    Codex does not always report a command that its sandbox stops, and code mode has no other record.
+    """
     in_script = (entry.call_id or "").startswith("exec-")
     return in_script and entry.outcome == "failed" and bool(_DENIAL.search(as_text(entry.observed)))
 
@@ -31,13 +34,15 @@ def departures(recorded: Recorded, replayed: Recorded) -> Iterator[Violation]:
     def listed(commands: list[RanCommand]) -> str:
         return ", ".join(f"`{ran.command}` (exit {ran.exit_code})" for ran in commands) or "nothing"
 
-    then, now = recorded.commands, replayed.commands
+    then = recorded.commands
+    now = replayed.commands
     for tag, start, end, new_start, new_end in SequenceMatcher(None, then, now, False).get_opcodes():
         if tag != "equal":
             detail = f"The session ran {listed(then[start:end])}; this run, {listed(now[new_start:new_end])}."
             yield Violation("command_differs", f"At command {start + 1}: {detail}")
     for path in sorted({*recorded.files, *replayed.files}):
-        was, is_now = recorded.files.get(path), replayed.files.get(path)
+        was = recorded.files.get(path)
+        is_now = replayed.files.get(path)
         if was != is_now:
             how = (
                 "only in the session"

@@ -14,8 +14,11 @@ from turnkeeper.evals.suite import BUILTIN
 from turnkeeper.settings import load_settings
 
 
-def hidden_paths(plan: Plan, scratch_parent: Path) -> list[Path]:
-    """A folder that commands need, such as one that holds the virtual environment, is hidden only in part."""
+def find_hidden_paths(plan: Plan, scratch_parent: Path) -> list[Path]:
+    """Return the paths to hide from a trial.
+
+    A folder that commands need, such as one that holds the virtual environment, is hidden only in part.
+    """
     search_path = filter(os.path.isabs, plan.environ.get("PATH", os.defpath).split(os.pathsep))
     cache = platformdirs.user_cache_path("turnkeeper")
     needs = (*search_path, plan.binary, sys.prefix, sys.base_prefix, tempfile.gettempdir(), cache / "skills")
@@ -30,14 +33,14 @@ def hidden_paths(plan: Plan, scratch_parent: Path) -> list[Path]:
         plan.request.output,
         *(marker.parent for marker in plan.request.output.parent.glob(f"*/{MARKER}")),
     ]
-    wanted = {path.resolve() for path in (scratch_parent, *runs, BUILTIN, *private, *_sources(plan))}
+    wanted = {path.resolve() for path in (scratch_parent, *runs, BUILTIN, *private, *_list_sources(plan))}
     hidden = {
         path for path in wanted if path.exists() and not any(need.is_relative_to(path) for need in needed)
     }
     return sorted(path for path in hidden if not hidden & {*path.parents})
 
 
-def _sources(plan: Plan) -> Iterator[Path]:
+def _list_sources(plan: Plan) -> Iterator[Path]:
     sources = {source for case in plan.cases for source in case.sources}
     yield from sources
     for folder in {source.parent for source in sources if source.is_file()}:

@@ -12,9 +12,9 @@ from turnkeeper.codex.launch import plan_launch
 from turnkeeper.codex.run_command import run_command_in
 from turnkeeper.evals.scenario import CommandCheck
 from turnkeeper.evals.scoring.scorer import CheckRun
-from turnkeeper.evals.sources import files_under
+from turnkeeper.evals.sources import walk_files
 from turnkeeper.evals.suite import Case
-from turnkeeper.evals.trial_dirs import cleared
+from turnkeeper.evals.trial_dirs import clear_path
 from turnkeeper.files import remove_tree
 from turnkeeper.ids import new_id
 from turnkeeper.process.tracking import end_processes
@@ -23,7 +23,10 @@ from turnkeeper.workspace.git import Git, join_paths, split_paths
 
 
 def read_texts(workspace: Path, names: Iterable[str], limit: int) -> dict[str, str | None]:
-    """None for what is no file inside the workspace: a link could lead to the scenario's own answer."""
+    """Read files of the workspace.
+
+    None for what is no file inside the workspace: a link could lead to the scenario's own answer.
+    """
     texts: dict[str, str | None] = {name: None for name in names if os.path.lexists(workspace / name)}
     for name in texts:
         path = Path(os.path.realpath(workspace / name))
@@ -33,29 +36,29 @@ def read_texts(workspace: Path, names: Iterable[str], limit: int) -> dict[str, s
     return texts
 
 
-def without_ignored(workspace: Path, edited: dict[str, str]) -> dict[str, str]:
-    """As a session's checkpoints see them."""
+def drop_ignored(workspace: Path, edited: dict[str, str]) -> dict[str, str]:
+    """Drop the files that git ignores, as a session's checkpoints do."""
     git = Git(workspace, workspace / ".git")
     ignored = split_paths(git.attempt("check-ignore", "-z", "--stdin", input=join_paths(edited)).stdout)
     return {path: edited[path] for path in sorted(edited.keys() - ignored)}
 
 
-def _lay_over(source: Path, workspace: Path) -> None:
-    for file in map(Path, files_under(source)):
-        shutil.copy(file, cleared(workspace, file.relative_to(source)), follow_symlinks=False)
+def _copy_over(source: Path, workspace: Path) -> None:
+    for file in map(Path, walk_files(source)):
+        shutil.copy(file, clear_path(workspace, file.relative_to(source)), follow_symlinks=False)
 
 
 async def run_check(
     settings: Settings, case: Case, check: CommandCheck, workspace: Path, options: Options
 ) -> CheckRun:
     if check.files:
-        await asyncio.to_thread(_lay_over, case.path(check.files), workspace)
+        await asyncio.to_thread(_copy_over, case.path(check.files), workspace)
     launch = plan_launch(settings, new_id("check"), workspace, options)
     home = Home.create(settings.homes, launch.program)
     try:
-        errand = await asyncio.to_thread(run_command_in, home, launch, check.run, check.seconds)
+        ran = await asyncio.to_thread(run_command_in, home, launch, check.run, check.seconds)
     except asyncio.CancelledError:
         end_processes({home.name})
         raise
     remove_tree(launch.sandbox.temporary)
-    return CheckRun(check.run, errand.exit_code, errand.tail)
+    return CheckRun(check.run, ran.exit_code, ran.tail)

@@ -13,12 +13,12 @@ import turnkeeper
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Skill
 from turnkeeper.codex.binary import find_codex
-from turnkeeper.codex.config import base_config
+from turnkeeper.codex.config import build_base_config
 from turnkeeper.codex.skills import read_skill
 from turnkeeper.codex.user_config import Table, UserCodex, merge_tables
 from turnkeeper.evals.model.provider import Provider
 from turnkeeper.evals.reporting.report import CatalogueChange, Hashes, Mode, Setup, Transport
-from turnkeeper.evals.sources import Watched, digest, file_digest, snapshot
+from turnkeeper.evals.sources import Watched, digest, digest_file, snapshot
 from turnkeeper.evals.suite import Case, load_suites
 from turnkeeper.process.running import run_program
 from turnkeeper.sessions.validation import invalid
@@ -96,7 +96,7 @@ class Plan:
 def make_plan(request: Request, environ: Mapping[str, str]) -> Plan:
     cases = load_suites(request.suites, request.only)
     mode: Mode = "probe" if request.probe else "scripted" if request.scripted else "live"
-    attempts = _attempts(cases, request)
+    attempts = _plan_attempts(cases, request)
     user = UserCodex.load(environ)
     provider = (
         Provider.choose(user, environ, request.base_url, request.key_variable) if mode == "live" else None
@@ -106,14 +106,15 @@ def make_plan(request: Request, environ: Mapping[str, str]) -> Plan:
         raise invalid("A live run pins one model: name it with --model.")
     binary = find_codex(request.codex or load_settings(environ).codex)
     version = _ask(binary, "--version").decode(errors="replace").strip().removeprefix("codex-cli ")
-    catalogue, change = None, None
+    catalogue = None
+    change = None
     if request.tool_mode == "direct":
-        catalogue, change = _with_direct_tools(binary, model or DIRECT_MODEL)
+        catalogue, change = _disable_code_mode(binary, model or DIRECT_MODEL)
     try:
         skills = [read_skill(folder.resolve()) for folder in request.skills]
     except (OSError, ValueError) as error:
         raise invalid(f"A skill cannot be read: {error}") from error
-    configs = {case.name: _config(case, user, request.config) for case in cases}
+    configs = {case.name: _build_config(case, user, request.config) for case in cases}
     hashes = Hashes(
         scenarios={case.name: case.digest for case in cases},
         scripts=digest(
@@ -122,7 +123,7 @@ def make_plan(request: Request, environ: Mapping[str, str]) -> Plan:
         harness=digest(snapshot(_HARNESS)),
         skills=digest(skills, {case.name: case.skills for case in cases if case.skills}),
         codex=digest(version, binary.stat().st_size),
-        config=digest(sorted({digest(_with_contents(config)) for config in configs.values()})),
+        config=digest(sorted({digest(_inline_files(config)) for config in configs.values()})),
     )
     setup = Setup(
         mode=mode,
@@ -142,15 +143,17 @@ def make_plan(request: Request, environ: Mapping[str, str]) -> Plan:
     )
 
 
-def _attempts(cases: list[Case], request: Request) -> list[Attempt]:
-    pairs = [(case, script) for case in cases for script in _scripts(case, request.scripted)]
+def _plan_attempts(cases: list[Case], request: Request) -> list[Attempt]:
+    pairs = [(case, script) for case in cases for script in _choose_scripts(case, request.scripted)]
     if len(pairs) * request.repeat > MAX_TRIALS:
-        raise invalid(f"That is {len(pairs) * request.repeat:,} trials; a run takes {MAX_TRIALS:,}.")
+        raise invalid(
+            f"The run would have {len(pairs) * request.repeat:,} trials; a run takes {MAX_TRIALS:,}."
+        )
     # Round by round, so that a run that is cut short has covered the scenarios evenly.
     return [Attempt(case, script, repeat + 1) for repeat in range(request.repeat) for case, script in pairs]
 
 
-def _scripts(case: Case, wanted: str | None) -> Sequence[str | None]:
+def _choose_scripts(case: Case, wanted: str | None) -> Sequence[str | None]:
     if wanted is None:
         return [None]
     scripts = case.scenario.scripts.items()
@@ -162,22 +165,22 @@ def _scripts(case: Case, wanted: str | None) -> Sequence[str | None]:
     raise TurnkeeperError.of("scenario_invalid", f"{case.file} has no script {wanted!r}.", hint=hint)
 
 
-def _anchored(config: Table, folder: Path) -> Table:
-    """With the paths in it made absolute."""
-    return {**config, **base_config(UserCodex(folder, config, {}, None))}
+def _make_paths_absolute(config: Table, folder: Path) -> Table:
+    """Return the config with the paths in it made absolute."""
+    return {**config, **build_base_config(UserCodex(folder, config, {}, None))}
 
 
-def _with_contents(config: Table) -> Table:
-    """For a hash: a file of instructions counts by what it says, wherever it is."""
+def _inline_files(config: Table) -> Table:
+    """Inline files for a hash: a file of instructions counts by what it says, wherever it is."""
     files = {
         key: Path(value) for key, value in config.items() if isinstance(value, str) and os.path.isabs(value)
     }
-    return config | {key: file_digest(path.resolve()) for key, path in files.items() if os.path.isfile(path)}
+    return config | {key: digest_file(path.resolve()) for key, path in files.items() if os.path.isfile(path)}
 
 
-def _named_settings(case: Case, user: UserCodex) -> Iterator[Table]:
+def _pick_user_settings(case: Case, user: UserCodex) -> Iterator[Table]:
     for name in case.scenario.user_settings:
-        value: Any = _anchored(user.config, user.home)
+        value: Any = _make_paths_absolute(user.config, user.home)
         for key in name.split("."):
             if not isinstance(value, dict) or key not in value:
                 detail = f"{case.file} names the setting {name}, which {user.home / 'config.toml'} lacks."
@@ -188,10 +191,10 @@ def _named_settings(case: Case, user: UserCodex) -> Iterator[Table]:
         yield value
 
 
-def _config(case: Case, user: UserCodex, overrides: Table) -> Table:
+def _build_config(case: Case, user: UserCodex, overrides: Table) -> Table:
     config: Table = {}
-    own = _anchored(case.scenario.codex, case.file.parent)
-    for layer in (*_named_settings(case, user), own, _anchored(overrides, Path.cwd())):
+    own = _make_paths_absolute(case.scenario.codex, case.file.parent)
+    for layer in (*_pick_user_settings(case, user), own, _make_paths_absolute(overrides, Path.cwd())):
         config = merge_tables(config, layer)
     if reserved := [key for key in _RESERVED if key in config]:
         raise invalid(f"The Codex setting {reserved[0]} is the run's: use --model, --effort or --base-url.")
@@ -213,12 +216,13 @@ def _ask(binary: Path, *arguments: str) -> bytes:
     return done.stdout
 
 
-def _with_direct_tools(binary: Path, model: str) -> tuple[Table | None, CatalogueChange | None]:
-    """Codex's catalogue with one field of one entry changed; None if the model has no code mode."""
+def _disable_code_mode(binary: Path, model: str) -> tuple[Table | None, CatalogueChange | None]:
+    """Return Codex's catalogue with one field of one entry changed; None if the model has no code mode."""
     catalogue: Table = msgspec.json.decode(_ask(binary, "debug", "models", "--bundled"))
     for entry in catalogue["models"]:
         if entry["slug"] == model and entry.get("tool_mode") not in (None, "direct"):
-            before, was = digest(entry), entry["tool_mode"]
+            before = digest(entry)
+            was = entry["tool_mode"]
             entry["tool_mode"] = "direct"
             return catalogue, CatalogueChange(tool_mode_before=was, before=before, after=digest(entry))
     return None, None

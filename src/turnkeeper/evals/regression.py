@@ -18,16 +18,16 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import Event
 from turnkeeper.api.replay import Recording
 from turnkeeper.client import Client
-from turnkeeper.codex.skills import folder_name
+from turnkeeper.codex.skills import to_folder_name
 from turnkeeper.evals.departures import ran_commands
 from turnkeeper.evals.history import History, read_histories, text_in
-from turnkeeper.evals.model.scripted import handles
+from turnkeeper.evals.model.scripted import find_handles
 from turnkeeper.evals.model.toolbox import CALLS, Json
 from turnkeeper.evals.scenario import ApprovalRule, Budget, Expect, Recorded, Scenario, Script, Steer, Step
 from turnkeeper.evals.scoring.build_ledger import draw_up
 from turnkeeper.evals.sources import snapshot
-from turnkeeper.evals.trial_dirs import cleared
-from turnkeeper.handoff.scratch import private_scratch
+from turnkeeper.evals.trial_dirs import clear_path
+from turnkeeper.handoff.scratch import open_scratch
 from turnkeeper.settings import load_settings
 
 _ANSWERS = (*CALLS, "tool_search_call")
@@ -56,12 +56,13 @@ class Written(Struct, frozen=True):
 
 
 def write_regression(client: Client, session: str, folder: Path) -> Written:
-    with private_scratch(load_settings()) as scratch:
+    with open_scratch(load_settings()) as scratch:
         client.recording(session, scratch / "tar")
         _unpack(scratch / "tar", unpacked := scratch / "unpacked")
         recording = msgspec.json.decode((unpacked / layout.MANIFEST).read_bytes(), type=Recording)
-        name = folder_name(recording.name or recording.session_id)
-        file, repository = folder / f"{name}.toml", folder / name
+        name = to_folder_name(recording.name or recording.session_id)
+        file = folder / f"{name}.toml"
+        repository = folder / name
         if file.exists() or repository.exists():
             detail = f"{file if file.exists() else repository} exists already."
             raise TurnkeeperError.of("output_taken", detail, hint="Remove it, or name another folder.")
@@ -69,21 +70,25 @@ def write_regression(client: Client, session: str, folder: Path) -> Written:
         events = [
             event for event in client.events(recording.session_id, follow=False) if event.turn_id in ids
         ]
-        scenario = _scenario(recording, events, unpacked, name)
+        scenario = _build_scenario(recording, events, unpacked, name)
         try:
             shutil.copytree(unpacked / layout.START, repository, symlinks=True)
             file.write_text(tomli_w.dumps(msgspec.to_builtins(scenario) | {"version": 1}), encoding="utf-8")
         except OSError as error:
             raise TurnkeeperError.of("output_taken", str(error), hint="Name another folder.") from error
-    script, recorded = scenario.scripts["good"], scenario.expect.recorded
+    script = scenario.scripts["good"]
+    recorded = scenario.expect.recorded
     assert recorded
     steps = len(script.steps) + sum(map(len, script.agents.values()))
-    notes = list(_notes(recording, events))
+    notes = list(_list_notes(recording, events))
     return Written(str(file), len(ids), steps, len(recorded.commands), len(recorded.files), notes)
 
 
 def _unpack(archive: Path, root: Path) -> None:
-    """Links are kept, as the session's files had them, and nothing is written through one."""
+    """Unpack a recording.
+
+    Links are kept, as the session's files had them, and nothing is written through one.
+    """
     for part in (layout.START, layout.END):
         (root / part).mkdir(parents=True)
     with tarfile.open(archive) as tar:
@@ -91,7 +96,7 @@ def _unpack(archive: Path, root: Path) -> None:
             name = PurePosixPath(member.name)
             if member.isdir() or name.is_absolute() or ".." in name.parts:
                 continue
-            path = cleared(root, Path(name))
+            path = clear_path(root, Path(name))
             if member.issym():
                 os.symlink(member.linkname, path)
             elif content := tar.extractfile(member):
@@ -100,17 +105,17 @@ def _unpack(archive: Path, root: Path) -> None:
                 path.chmod(0o755 if member.mode & 0o100 else 0o644)
 
 
-def _scenario(recording: Recording, events: list[Event], unpacked: Path, repository: str) -> Scenario:
+def _build_scenario(recording: Recording, events: list[Event], unpacked: Path, repository: str) -> Scenario:
     histories = read_histories(unpacked / layout.ROLLOUTS)
     main = next((history for history in histories if history.thread_id == recording.thread_id), None)
-    turns = _recorded_turns(recording, main)
+    turns = _find_recorded_turns(recording, main)
     assert main
     at_work = {event.data["agent"] for event in events if event.type == "agent.started"}
     children = [history for history in histories if history.thread_id in at_work]
-    steps = [step for turn in turns for step in _steps(turn, turns, recording.workspace)]
+    steps = [step for turn in turns for step in _build_steps(turn, turns, recording.workspace)]
     agents = {
-        _task_of(child).replace(recording.workspace, "{{workspace}}"): [
-            step for turn in child.turns for step in _steps(turn, child.turns, recording.workspace)
+        _find_task(child).replace(recording.workspace, "{{workspace}}"): [
+            step for turn in child.turns for step in _build_steps(turn, child.turns, recording.workspace)
         ]
         for child in children
     }
@@ -130,33 +135,41 @@ def _scenario(recording: Recording, events: list[Event], unpacked: Path, reposit
         tools=["shell", "patch", "agents", "images", "questions"],
         env=recording.env,
         script_model=next(models, None),
-        steers=list(_steers(turns, events)),
-        approvals=list(_approvals(events, recording.workspace)),
+        steers=list(_build_steers(turns, events)),
+        approvals=list(_build_approval_rules(events, recording.workspace)),
         budget=Budget(model_calls=2 * (len(steps) + sum(map(len, agents.values()))) + 10, seconds=3600),
         expect=Expect(recorded=recorded),
         scripts={"good": Script(steps, agents)},
     )
 
 
-def _said(item: Json | None) -> str | None:
+def _get_user_text(item: Json | None) -> str | None:
     return text_in(item["content"]) if item and item.get("role") == "user" else None
 
 
-def _recorded_turns(recording: Recording, main: History | None) -> list[list[Json | None]]:
-    """The thread may have begun before the session did, so its turns are found by their prompts."""
-    remaining, turns = iter(main.turns if main else ()), []
+def _find_recorded_turns(recording: Recording, main: History | None) -> list[list[Json | None]]:
+    """Return the thread's items for each recorded turn.
+
+    The thread may have begun before the session did, so its turns are found by their prompts.
+    """
+    remaining = iter(main.turns if main else ())
+    turns = []
     for number, wanted in enumerate(recording.turns, 1):
-        turn = next((t for t in remaining if any(wanted.input in (_said(item) or "") for item in t)), None)
+        turn = next(
+            (t for t in remaining if any(wanted.input in (_get_user_text(item) or "") for item in t)), None
+        )
         if turn is None:
             raise TurnkeeperError.of("session_not_replayable", f"Codex's rollout lacks turn {number}.")
         turns.append(turn)
     return turns
 
 
-def _task_of(child: History) -> str:
+def _find_task(child: History) -> str:
     first = (item for turn in child.turns for item in turn)
     before_answer = itertools.takewhile(lambda item: item is not None and not _is_answer(item), first)
-    given = [item for item in before_answer if item and (_said(item) or item["type"] == "agent_message")]
+    given = [
+        item for item in before_answer if item and (_get_user_text(item) or item["type"] == "agent_message")
+    ]
     return text_in(given[-1]["content"]) if given else child.thread_id
 
 
@@ -164,9 +177,9 @@ def _is_answer(item: Json) -> bool:
     return item["type"] in _ANSWERS or item.get("role") == "assistant"
 
 
-def _steps(turn: list[Json | None], whole: list[list[Json | None]], workspace: str) -> Iterator[Step]:
-    known = handles(History("", None, whole).outputs().values())
-    for response in _responses(turn):
+def _build_steps(turn: list[Json | None], whole: list[list[Json | None]], workspace: str) -> Iterator[Step]:
+    known = find_handles(History("", None, whole).outputs().values())
+    for response in _split_responses(turn):
         items = [
             {name: item[name] for name in _KEPT_FIELDS if item.get(name) is not None} for item in response
         ]
@@ -176,8 +189,11 @@ def _steps(turn: list[Json | None], whole: list[list[Json | None]], workspace: s
         yield Step(items=text)
 
 
-def _responses(turn: list[Json | None]) -> Iterator[list[Json]]:
-    """One that calls no tool would end a replayed turn, so it is joined to any that a steer led to."""
+def _split_responses(turn: list[Json | None]) -> Iterator[list[Json]]:
+    """Split a turn into the model's responses.
+
+    One that calls no tool would end a replayed turn, so it is joined to any that a steer led to.
+    """
     response: list[Json] = []
     for item in turn:
         if item and _is_answer(item):
@@ -188,17 +204,17 @@ def _responses(turn: list[Json | None]) -> Iterator[list[Json]]:
     yield response
 
 
-def _steers(turns: list[list[Json | None]], events: Iterable[Event]) -> Iterator[Steer]:
+def _build_steers(turns: list[list[Json | None]], events: Iterable[Event]) -> Iterator[Steer]:
     texts = {event.data["input"] for event in events if event.type == "steer.accepted"}
     calls = 0
     for number, turn in enumerate(turns, 1):
         for item in filter(None, turn):
             calls += item["type"] in CALLS
-            if (text := _said(item)) and text in texts:
+            if (text := _get_user_text(item)) and text in texts:
                 yield Steer(calls, text, turn=number)
 
 
-def _approvals(events: list[Event], workspace: str) -> Iterator[ApprovalRule]:
+def _build_approval_rules(events: list[Event], workspace: str) -> Iterator[ApprovalRule]:
     asked = {
         event.data["id"]: event.data["summary"] for event in events if event.type == "approval.requested"
     }
@@ -207,7 +223,7 @@ def _approvals(events: list[Event], workspace: str) -> Iterator[ApprovalRule]:
         yield ApprovalRule(f"^{pattern}$", answer["decision"], answer["answers"])
 
 
-def _notes(recording: Recording, events: list[Event]) -> Iterator[str]:
+def _list_notes(recording: Recording, events: list[Event]) -> Iterator[str]:
     if recording.stopped_by:
         yield f"Later turns are left out. {recording.stopped_by}"
     if servers := sorted({event.data["server"] for event in events if event.data.get("server")}):

@@ -15,10 +15,10 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import timestamp
 from turnkeeper.evals.plan import Plan
 from turnkeeper.evals.reporting.compare import differences
-from turnkeeper.evals.reporting.junit import junit_xml
-from turnkeeper.evals.reporting.page import html_page
+from turnkeeper.evals.reporting.junit import render_junit
+from turnkeeper.evals.reporting.page import render_page
 from turnkeeper.evals.reporting.report import MEANINGS, VERSION, Mode, Report, Setup, Trial
-from turnkeeper.evals.reporting.statistics import rate_of
+from turnkeeper.evals.reporting.statistics import compute_rate
 from turnkeeper.files import remove_tree, write_private
 
 MARKER = "turnkeeper-run.json"
@@ -32,7 +32,8 @@ class _Run(msgspec.Struct):
 
 class Results:
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._folder = plan, plan.request.output
+        self._plan = plan
+        self._folder = plan.request.output
         self.trials: dict[str, Trial] = {}
 
     def add(self, trial: Trial) -> None:
@@ -40,10 +41,10 @@ class Results:
         self.trials[trial.id] = trial
 
     def publish(self) -> Report:
-        report = self._report()
+        report = self._build_report()
         encoded = msgspec.json.format(msgspec.json.encode(report)) + b"\n"
         for name, content in zip(
-            _OUTPUTS, (encoded, junit_xml(report), html_page(report).encode()), strict=True
+            _OUTPUTS, (encoded, render_junit(report), render_page(report).encode()), strict=True
         ):
             write_private(self._folder / name, content)
             # CI often collects them as another user.
@@ -52,13 +53,14 @@ class Results:
 
     def resume(self) -> None:
         """Take up the trials that an earlier run judged. Those that could not run get another chance."""
-        marker, run = self._folder / MARKER, _Run(VERSION, self._plan.setup)
+        marker = self._folder / MARKER
+        run = _Run(VERSION, self._plan.setup)
         if not marker.exists():
             if any(self._folder.iterdir()):
                 raise _taken(f"{self._folder} has files that are not a run's.", "Name a new or empty folder.")
         elif self._plan.request.overwrite:
             remove_tree(self._folder / "trials")
-        elif differing := _differing(marker, run):
+        elif differing := _describe_differences(marker, run):
             raise _taken(f"{self._folder} holds a run that differs in {differing}.")
         for name in _OUTPUTS:
             (self._folder / name).unlink(missing_ok=True)
@@ -74,7 +76,7 @@ class Results:
     def _file(self, trial_id: str) -> Path:
         return self._folder / "trials" / f"{trial_id}.json"
 
-    def _report(self) -> Report:
+    def _build_report(self) -> Report:
         plan = self._plan
         by_scenario: defaultdict[str, list[Trial]] = defaultdict(list)
         for attempt in plan.attempts:
@@ -91,8 +93,8 @@ class Results:
             created_at=timestamp(time.time()),
             turnkeeper_version=__version__,
             setup=plan.setup,
-            total=rate_of(list(scenarios.values())),
-            scenarios={name: rate_of([trials]) for name, trials in scenarios.items()},
+            total=compute_rate(list(scenarios.values())),
+            scenarios={name: compute_rate([trials]) for name, trials in scenarios.items()},
             trials=[trial for trials in scenarios.values() for trial in trials],
         )
 
@@ -107,7 +109,7 @@ def _taken(detail: str, hint: str | None = None) -> TurnkeeperError:
     return TurnkeeperError.of("output_taken", detail, hint=hint)
 
 
-def _differing(marker: Path, run: _Run) -> str:
+def _describe_differences(marker: Path, run: _Run) -> str:
     try:
         earlier = msgspec.json.decode(marker.read_bytes(), type=_Run)
     except msgspec.DecodeError:

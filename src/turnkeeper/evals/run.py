@@ -12,14 +12,14 @@ import platformdirs
 import uvloop
 
 from turnkeeper.codex.process import discard_homes
-from turnkeeper.evals.hiding import hidden_paths
+from turnkeeper.evals.hiding import find_hidden_paths
 from turnkeeper.evals.model.provider import LiveModel
 from turnkeeper.evals.model.server import serve_loopback
 from turnkeeper.evals.plan import Attempt, Plan
 from turnkeeper.evals.reporting.report import Report, Trial
 from turnkeeper.evals.results import Results, open_results
 from turnkeeper.evals.sources import digest
-from turnkeeper.evals.trial import Bench, find_limit, run_trial
+from turnkeeper.evals.trial import RunContext, find_limit, run_trial
 from turnkeeper.files import remove_tree
 from turnkeeper.host.pool import local_runtime
 from turnkeeper.runtime.context import open_storage
@@ -30,7 +30,10 @@ Listener = Callable[[Trial, bool], None]
 
 
 def run(plan: Plan, listener: Listener = lambda trial, resumed: None) -> Report:
-    """After Ctrl-C or SIGTERM, the report has the trials that had ended, and is not `complete`."""
+    """Run a plan, and return its report.
+
+    After Ctrl-C or SIGTERM, the report has the trials that had ended, and is not `complete`.
+    """
     with open_results(plan) as results:
         for trial in results.trials.values():
             listener(trial, True)
@@ -52,12 +55,12 @@ def _clear(scratch: Path) -> None:
 
 
 @asynccontextmanager
-async def _bench(plan: Plan, scratch: Path) -> AsyncIterator[Bench]:
+async def _open_context(plan: Plan, scratch: Path) -> AsyncIterator[RunContext]:
     settings = Settings(
         home=scratch / "data",
         codex=str(plan.binary),
         strict_config=True,
-        hidden=[str(path) for path in hidden_paths(plan, scratch.parent)],
+        hidden=[str(path) for path in find_hidden_paths(plan, scratch.parent)],
         # Each trial's Codex has a token of its own, so none can be started ahead.
         spares=0,
         max_awake=plan.request.jobs,
@@ -68,13 +71,13 @@ async def _bench(plan: Plan, scratch: Path) -> AsyncIterator[Bench]:
             await stack.enter_async_context(live.client)
         loopback = await stack.enter_async_context(serve_loopback())
         rt, _ = await stack.enter_async_context(local_runtime(stack.enter_context(open_storage(settings))))
-        yield Bench(plan, rt, loopback, live, scratch / "trials")
+        yield RunContext(plan, rt, loopback, live, scratch / "trials")
 
 
 async def _run(plan: Plan, scratch: Path, results: Results, listener: Listener) -> None:
     waiting = iter([attempt for attempt in plan.attempts if attempt.id not in results.trials])
-    async with _bench(plan, scratch) as bench, asyncio.TaskGroup() as tasks:
-        crew = _Crew(bench, waiting, results, listener)
+    async with _open_context(plan, scratch) as context, asyncio.TaskGroup() as tasks:
+        crew = _TrialQueue(context, waiting, results, listener)
         workers = [tasks.create_task(crew.work()) for _ in range(plan.request.jobs)]
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -86,27 +89,33 @@ def _cancel(workers: list[asyncio.Task[None]]) -> None:
         worker.cancel()
 
 
-class _Crew:
+class _TrialQueue:
     def __init__(
-        self, bench: Bench, waiting: Iterator[Attempt], results: Results, listener: Listener
+        self, context: RunContext, waiting: Iterator[Attempt], results: Results, listener: Listener
     ) -> None:
-        self._bench, self._waiting, self._results, self._listener = bench, waiting, results, listener
+        self._context = context
+        self._waiting = waiting
+        self._results = results
+        self._listener = listener
         self._limits: dict[str, Trial | None] = {}
 
     async def work(self) -> None:
         for attempt in self._waiting:
-            trial = await self._blocked(attempt) or await run_trial(self._bench, attempt)
+            trial = await self._check_blocked(attempt) or await run_trial(self._context, attempt)
             await asyncio.to_thread(self._results.add, trial)
             self._listener(trial, False)
 
-    async def _blocked(self, attempt: Attempt) -> Trial | None:
-        """Found with the good script, so it costs no model call, and no model can feign it."""
+    async def _check_blocked(self, attempt: Attempt) -> Trial | None:
+        """Return a blocked trial if Codex cannot run the scenario.
+
+        Found with the good script, so it costs no model call, and no model can feign it.
+        """
         script = attempt.case.scenario.scripts.get(attempt.script or "")
         # A bad script shows that the checks catch it, which they must whatever Codex can do.
-        if self._bench.plan.request.probe or (script and script.fails_with):
+        if self._context.plan.request.probe or (script and script.fails_with):
             return None
         if attempt.case.name not in self._limits:
-            self._limits[attempt.case.name] = await find_limit(self._bench, attempt)
+            self._limits[attempt.case.name] = await find_limit(self._context, attempt)
         found = self._limits[attempt.case.name]
         return found and msgspec.structs.replace(
             found, id=attempt.id, script=attempt.script, repeat=attempt.repeat

@@ -14,7 +14,7 @@ from turnkeeper.evals.history import read_histories
 from turnkeeper.evals.model.proxy import Proxy
 from turnkeeper.evals.scenario import Budget, Scenario
 from turnkeeper.evals.scoring.violations import Violation
-from turnkeeper.evals.trial_output import Conduct, malformed, past_cap
+from turnkeeper.evals.trial_output import TrialOutput, malformed, past_cap
 from turnkeeper.files import remove_tree
 from turnkeeper.ids import new_id
 from turnkeeper.process.tracking import end_processes
@@ -30,8 +30,9 @@ class _Typed(msgspec.Struct):
 
 async def run_executed(
     settings: Settings, scenario: Scenario, workspace: Path, options: Options, proxy: Proxy
-) -> Conduct:
-    name, budget = new_id("exec"), scenario.budget
+) -> TrialOutput:
+    name = new_id("exec")
+    budget = scenario.budget
     launch = plan_launch(settings, name, workspace, options)
     home = Home.create(settings.homes, launch.program)
     try:
@@ -39,16 +40,16 @@ async def run_executed(
         if home.skills:
             (home.codex_home / "skills").symlink_to(home.skills)
         exit_code = await _exec(home, launch, options, scenario, proxy)
-        conduct = _conduct(home, exit_code, budget)
-        conduct.histories = await asyncio.to_thread(read_histories, launch.rollouts)
-        return conduct
+        output = _read_output(home, exit_code, budget)
+        output.histories = await asyncio.to_thread(read_histories, launch.rollouts)
+        return output
     finally:
         await asyncio.to_thread(discard_homes, [home.folder])
         await asyncio.to_thread(remove_tree, settings.session_folder(name))
 
 
 async def _exec(home: Home, launch: Launch, options: Options, scenario: Scenario, proxy: Proxy) -> int | None:
-    """Its exit code; None if it was stopped at a limit."""
+    """Run `codex exec`, and return its exit code; None if it was stopped at a limit."""
     program = launch.program
     command = codex_command(
         program,
@@ -64,7 +65,7 @@ async def _exec(home: Home, launch: Launch, options: Options, scenario: Scenario
         process = spawn_codex(home, program, command, stdin=stdin, cwd=launch.sandbox.workspace)
     late = asyncio.create_task(proxy.run_out_of_time())
     try:
-        while process.poll() is None and not late.done() and not _past_cap(home, scenario.budget):
+        while process.poll() is None and not late.done() and not _is_past_cap(home, scenario.budget):
             await asyncio.sleep(_POLL_SECONDS)
         return process.returncode
     finally:
@@ -73,26 +74,27 @@ async def _exec(home: Home, launch: Launch, options: Options, scenario: Scenario
         await asyncio.to_thread(process.wait)
 
 
-def _past_cap(home: Home, budget: Budget) -> bool:
+def _is_past_cap(home: Home, budget: Budget) -> bool:
     return home.spool.stat().st_size > budget.output_bytes
 
 
-def _conduct(home: Home, exit_code: int | None, budget: Budget) -> Conduct:
-    conduct, lines = Conduct(), home.spool.read_bytes().splitlines()
+def _read_output(home: Home, exit_code: int | None, budget: Budget) -> TrialOutput:
+    output = TrialOutput()
+    lines = home.spool.read_bytes().splitlines()
     exited = f"`codex exec` exited with {exit_code}. {home.stderr_tail()}"
-    if _past_cap(home, budget):
-        conduct.violations.append(past_cap(budget))
+    if _is_past_cap(home, budget):
+        output.violations.append(past_cap(budget))
     elif exit_code is not None and not lines:
         raise TurnkeeperError.of("codex_failed", exited)
     # A Codex that we stopped may have been in the middle of its last line.
     whole = lines[:-1] if exit_code is None else lines
-    conduct.violations += map(malformed, filter(_is_malformed, whole))
+    output.violations += map(malformed, filter(_is_malformed, whole))
     if lines:
-        conduct.events = [event.as_event() for event in rebuild(lines, source="codex exec")[0]]
-    failed = any(ending.data["status"] == "failed" for ending in conduct.endings)
+        output.events = [event.as_event() for event in rebuild(lines, source="codex exec")[0]]
+    failed = any(ending.data["status"] == "failed" for ending in output.endings)
     if exit_code not in (None, int(failed)):
-        conduct.violations.append(Violation("bad_exit", exited))
-    return conduct
+        output.violations.append(Violation("bad_exit", exited))
+    return output
 
 
 def _is_malformed(line: bytes) -> bool:

@@ -14,7 +14,7 @@ from turnkeeper.evals.model.proxy import START_SECONDS, Proxy
 from turnkeeper.evals.scenario import Scenario
 from turnkeeper.evals.scoring.violations import Violation
 from turnkeeper.evals.steering import Steering
-from turnkeeper.evals.trial_output import Conduct, malformed, past_cap
+from turnkeeper.evals.trial_output import TrialOutput, malformed, past_cap
 from turnkeeper.journal.codex import approvals
 from turnkeeper.journal.codex.frames import decode_frame
 from turnkeeper.journal.decisions import CodexStopped
@@ -32,20 +32,21 @@ LATE_REPORT_SECONDS = 3
 
 async def run_hosted(
     rt: Runtime, scenario: Scenario, workspace: Path, options: Options, steering: Steering, proxy: Proxy
-) -> Conduct:
+) -> TrialOutput:
     session = await lifecycle.create(rt, NewSession(workspace=str(workspace), **option_fields(options)))
-    conduct = await _Attendant(rt, session, scenario).attend(steering, proxy)
+    output = await _SimulatedUser(rt, session, scenario).attend(steering, proxy)
     await lifecycle.close(rt, session)
     async for batch in rt.journal.batches(session.id):
-        conduct.events += batch.events()
-        conduct.violations += filter(None, map(_flaw, batch.records()))
-    conduct.histories = await asyncio.to_thread(read_histories, rt.settings.rollouts(session.id))
+        output.events += batch.events()
+        output.violations += filter(None, map(_find_violation, batch.records()))
+    output.histories = await asyncio.to_thread(read_histories, rt.settings.rollouts(session.id))
     await lifecycle.remove(rt, session)
-    return conduct
+    return output
 
 
-def _flaw(record: bytes) -> Violation | None:
-    mark, body = record[:1], record[1:]
+def _find_violation(record: bytes) -> Violation | None:
+    mark = record[:1]
+    body = record[1:]
     if mark == DECIDED:
         decision = decode_decision(body)
         if isinstance(decision, CodexStopped) and decision.reason.startswith("Codex exited"):
@@ -62,27 +63,30 @@ def _flaw(record: bytes) -> Violation | None:
     return None
 
 
-class _Attendant:
+class _SimulatedUser:
     """Plays the person: gives the tasks, steers, and answers approvals."""
 
     def __init__(self, rt: Runtime, session: StoredSession, scenario: Scenario) -> None:
-        self._rt, self._session, self._scenario = rt, session, scenario
-        self._conduct = Conduct()
+        self._rt = rt
+        self._session = session
+        self._scenario = scenario
+        self._output = TrialOutput()
         self._endings: asyncio.Queue[str] = asyncio.Queue()
         self._commands: set[str] = set()
         self._no_commands = asyncio.Event()
 
-    async def attend(self, steering: Steering, proxy: Proxy) -> Conduct:
+    async def attend(self, steering: Steering, proxy: Proxy) -> TrialOutput:
         jobs = (self._give_tasks(steering), self._watch(), self._steer(steering), proxy.run_out_of_time())
         async with asyncio.TaskGroup() as tasks:
             running = [tasks.create_task(job) for job in jobs]
             await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
             for task in running:
                 task.cancel()
-        return self._conduct
+        return self._output
 
     async def _give_tasks(self, steering: Steering) -> None:
-        scenario, rt = self._scenario, self._rt
+        scenario = self._scenario
+        rt = self._rt
         # The budget ends a silent turn, so this must not end it first.
         patience = scenario.budget.seconds + START_SECONDS
         for number, prompt in enumerate((scenario.task, *scenario.followups), 1):
@@ -98,13 +102,13 @@ class _Attendant:
                 await asyncio.wait_for(self._no_commands.wait(), LATE_REPORT_SECONDS)
 
     async def _watch(self) -> None:
-        """Returns once the output is past its cap."""
+        """Follow the session's events, and return once its output is past the cap."""
         size = 0
         async with contextlib.aclosing(reading.follow(self._rt, self._session.id, 0)) as batches:
             async for batch in batches:
                 lines = b"\n".join(line for _, line in batch)
                 if (size := size + len(lines)) > self._scenario.budget.output_bytes:
-                    self._conduct.violations.append(past_cap(self._scenario.budget))
+                    self._output.violations.append(past_cap(self._scenario.budget))
                     return
                 for event in decode_events(lines):
                     if event.type == "turn.ended":
@@ -141,7 +145,7 @@ class _Attendant:
             return
 
     def _unexpected(self, detail: str) -> None:
-        self._conduct.violations.append(Violation("unexpected_request", detail))
+        self._output.violations.append(Violation("unexpected_request", detail))
 
     async def _steer(self, steering: Steering) -> None:
         while steer := await steering.due.get():

@@ -19,7 +19,10 @@ ToolGroup = Literal["shell", "patch", "agents", "images", "web_search", "questio
 
 
 class _Data(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A misspelt check must be an error, or it would be a check that cannot fail."""
+    """A table that refuses unknown keys.
+
+    A misspelt check must be an error, or it would be a check that cannot fail.
+    """
 
 
 def _check_pattern(pattern: str | None) -> None:
@@ -226,7 +229,10 @@ class Scenario(_Data, frozen=True, kw_only=True):
 
     @property
     def needs_app_server(self) -> bool:
-        """`codex exec` takes no input once it runs, and reports neither terminal input nor sub-agents."""
+        """Whether the scenario must run as a session.
+
+        `codex exec` takes no input once it runs, and reports neither terminal input nor sub-agents.
+        """
         typed = any(check.tool == "codex.input" for check in self.expect.calls)
         talks = self.steers or self.approvals or self.followups
         return bool(talks or typed or "agents" in self.tool_groups)

@@ -10,14 +10,14 @@ import re2
 from turnkeeper.redaction import MIN_SECRET_LENGTH, REDACTED
 
 
-def _character(character: str) -> str:
-    """As it is, or as JSON, Python, a URL or HTML would escape it, once or several times."""
+def _build_character_pattern(character: str) -> str:
+    """Match a character as it is, or as JSON, Python, a URL or HTML would escape it, once or more."""
     number = ord(character)
     escapes = rf"\\+(?:u|x)0*{number:x}|%(?:25)*{number:02x}|&(?:amp;)*#(?:x0*{number:x}|0*{number});"
     return rf"(?:\\*{re2.escape(character)}|(?i:{escapes}))"
 
 
-def _encodings(secret: bytes) -> Iterator[str]:
+def _list_encodings(secret: bytes) -> Iterator[str]:
     yield from (secret.hex(), secret.hex().upper())
     for offset in range(3):
         for encode in (base64.b64encode, base64.urlsafe_b64encode):
@@ -26,11 +26,14 @@ def _encodings(secret: bytes) -> Iterator[str]:
 
 
 @lru_cache(maxsize=256)
-def _finder(secret: str) -> Any:
+def _compile_finder(secret: str) -> Any:
     options = re2.Options()
     # A login's token has thousands of characters.
     options.max_mem = 256 << 20
-    spellings = ("".join(map(_character, secret)), *map(re2.escape, _encodings(secret.encode())))
+    spellings = (
+        "".join(map(_build_character_pattern, secret)),
+        *map(re2.escape, _list_encodings(secret.encode())),
+    )
     return re2.compile("|".join(spellings), options)
 
 
@@ -38,7 +41,9 @@ class Scrubber:
     def __init__(self, secrets: Iterable[str]) -> None:
         # The longest first, in case one holds another.
         longest_first = sorted(secrets, key=len, reverse=True)
-        self._finders = [_finder(secret) for secret in longest_first if len(secret) >= MIN_SECRET_LENGTH]
+        self._finders = [
+            _compile_finder(secret) for secret in longest_first if len(secret) >= MIN_SECRET_LENGTH
+        ]
 
     def json(self, value: Any) -> Any:
         if isinstance(value, str) and len(value) >= MIN_SECRET_LENGTH:

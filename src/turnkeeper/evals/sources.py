@@ -20,8 +20,11 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
 
 
-def files_under(root: Path) -> Iterator[str]:
-    """A link is a file, and is never followed. So is a folder that cannot be read."""
+def walk_files(root: Path) -> Iterator[str]:
+    """Yield the files under `root`.
+
+    A link is a file, and is never followed. So is a folder that cannot be read.
+    """
     waiting = [str(root)]
     while waiting:
         folder = waiting.pop()
@@ -34,7 +37,7 @@ def files_under(root: Path) -> Iterator[str]:
         yield from (entry.path for entry in entries if not entry.is_dir(follow_symlinks=False))
 
 
-def file_digest(path: str | Path) -> str:
+def digest_file(path: str | Path) -> str:
     if os.path.islink(path):
         return hashlib.sha256(b"link\0" + os.fsencode(os.readlink(path))).hexdigest()
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
@@ -45,13 +48,13 @@ def file_digest(path: str | Path) -> str:
 
 
 def snapshot(root: Path) -> dict[str, str]:
-    """Each file's digest, by its path from `root`."""
+    """Return each file's digest, by its path from `root`."""
     start = len(str(root)) + 1
-    return {printable(path[start:]): file_digest(path) for path in files_under(root)}
+    return {printable(path[start:]): digest_file(path) for path in walk_files(root)}
 
 
-def edits(before: dict[str, str], after: dict[str, str]) -> dict[str, str]:
-    """The files that differ, with their new digests; "" for one that was removed."""
+def find_edits(before: dict[str, str], after: dict[str, str]) -> dict[str, str]:
+    """Return the files that differ, with their new digests; "" for one that was removed."""
     return {
         path: after.get(path, "") for path in sorted({*before, *after}) if before.get(path) != after.get(path)
     }
@@ -65,11 +68,11 @@ class Watched:
         self._stamps = self._look()
 
     def changed(self) -> list[str]:
-        return list(edits(self._stamps, self._look()))
+        return list(find_edits(self._stamps, self._look()))
 
     def _look(self) -> dict[str, str]:
         stamps = {}
-        for path in (path for root in self._roots for path in files_under(root)):
+        for path in (path for root in self._roots for path in walk_files(root)):
             with contextlib.suppress(OSError):
                 status = os.lstat(path)
                 stamps[printable(path)] = f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Sequence
 
-from turnkeeper.evals.model.proxy import from_sub_agent
+from turnkeeper.evals.model.proxy import is_from_sub_agent
 from turnkeeper.evals.model.toolbox import CALLS
 from turnkeeper.evals.scenario import Steer
 from turnkeeper.evals.scoring.ledger import Entry
@@ -14,7 +14,8 @@ from turnkeeper.testing.steps import ModelRequest
 
 class Steering:
     def __init__(self, steers: Sequence[Steer], world_calls: Sequence[Entry]) -> None:
-        self._waiting, self._world_calls = list(steers), world_calls
+        self._waiting = list(steers)
+        self._world_calls = world_calls
         self._sent: list[Steer] = []
         self._model_calls: set[str] = set()
         # Whoever drives the turns keeps `turn`, and sends what is `due`.
@@ -22,8 +23,8 @@ class Steering:
         self.due: asyncio.Queue[Steer] = asyncio.Queue()
 
     def outdates(self, request: ModelRequest) -> bool:
-        """Whether the request lacks a steer that is due, which is then on its way to Codex."""
-        if from_sub_agent(request) or not (self._waiting or self._sent):
+        """Return whether the request lacks a steer that is due, which is then on its way to Codex."""
+        if is_from_sub_agent(request) or not (self._waiting or self._sent):
             return False
         items = request.body["input"]
         self._model_calls |= {item["call_id"] for item in items if item.get("type") in CALLS}

@@ -16,7 +16,7 @@ from turnkeeper.api.patterns import explain_validation_error
 from turnkeeper.codex.skills import read_skill
 from turnkeeper.evals.scenario import Scenario, Script
 from turnkeeper.evals.sources import Watched, digest, snapshot
-from turnkeeper.evals.world import World, tools_of
+from turnkeeper.evals.world import World, list_tools
 from turnkeeper.evals.world_runner import Stage
 from turnkeeper.sessions.validation import check_input
 from turnkeeper.settings import read_toml
@@ -93,7 +93,7 @@ def load_case(file: Path) -> Case:
         world_file, _, world_name = (scenario.world or "").rpartition(":")
         code = [_beside(file, world_file)] if world_file else []
         world = _load_world(code[0], world_name) if code else World
-        if flaw := next(_flaws(scenario, world, folders), None):
+        if flaw := next(_find_flaws(scenario, world, folders), None):
             raise ValueError(flaw)
         if scenario.repository and _beside(file, scenario.repository) == _beside(file, "."):
             raise ValueError("`repository` is the scenario's own folder, so the agent could read its checks")
@@ -103,15 +103,15 @@ def load_case(file: Path) -> Case:
         code += [
             path for own in code[:1] for path in sorted(own.parent.glob("*.py")) if _is_imported(path, own)
         ]
-        content = digest(_without_scripts(scenario), [snapshot(path) for path in (*code, *folders)])
+        content = digest(_drop_scripts(scenario), [snapshot(path) for path in (*code, *folders)])
     except (ValueError, OSError) as error:
         raise _invalid(file, explain_validation_error(error)) from error
     sources = [file.resolve(), *code, *folders]
     return Case(file, scenario, world, skills, sources, content, Watched([*sources, *skill_folders]))
 
 
-def _without_scripts(scenario: Scenario) -> Scenario:
-    """What a model is judged on. Skills have a hash of their own."""
+def _drop_scripts(scenario: Scenario) -> Scenario:
+    """Return what a model is judged on. Skills have a hash of their own."""
     return msgspec.structs.replace(scenario, scripts={}, skills=[])
 
 
@@ -132,7 +132,7 @@ def _load_world(file: Path, name: str) -> type[World]:
         world = getattr(sys.modules[module_name], name)
         if not (isinstance(world, type) and issubclass(world, World)):
             raise TypeError("it is no subclass of turnkeeper.evals.World")
-        tools_of(world)
+        list_tools(world)
     except Exception as error:
         sys.modules.pop(module_name, None)
         raise ValueError(
@@ -141,7 +141,7 @@ def _load_world(file: Path, name: str) -> type[World]:
     return world
 
 
-def _flaws(scenario: Scenario, world: type[World], folders: list[Path]) -> Iterator[str]:
+def _find_flaws(scenario: Scenario, world: type[World], folders: list[Path]) -> Iterator[str]:
     expect = scenario.expect
     try:
         stage = Stage(world, scenario)
@@ -162,11 +162,13 @@ def _flaws(scenario: Scenario, world: type[World], folders: list[Path]) -> Itera
         f"{key.partition('.')[2]}." for key in scenario.user_settings if key.startswith("mcp_servers.")
     )
     for tool in tools:
-        if tool not in tools_of(world) and not tool.startswith(servers):
-            yield f"there is no tool {tool!r}. There are: {', '.join([*tools_of(world), *_LEDGER_NAMES])}"
+        if tool not in list_tools(world) and not tool.startswith(servers):
+            yield f"there is no tool {tool!r}. There are: {', '.join([*list_tools(world), *_LEDGER_NAMES])}"
     for call in expect.calls:
         known = (
-            tools_of(world)[call.tool].parameters.__struct_fields__ if call.tool in tools_of(world) else None
+            list_tools(world)[call.tool].parameters.__struct_fields__
+            if call.tool in list_tools(world)
+            else None
         )
         if known is not None and (unknown := call.request.keys() - known):
             yield f"the tool {call.tool} has no parameter {min(unknown)!r}"
@@ -187,10 +189,10 @@ def _flaws(scenario: Scenario, world: type[World], folders: list[Path]) -> Itera
     if scenario.blocked_if and "good" not in scenario.scripts:
         yield "`blocked_if` needs a script named good, which shows whether Codex can do it"
     for name, script in scenario.scripts.items():
-        yield from (f"the script {name} {flaw}" for flaw in _script_flaws(script))
+        yield from (f"the script {name} {flaw}" for flaw in _find_script_flaws(script))
 
 
-def _script_flaws(script: Script) -> Iterator[str]:
+def _find_script_flaws(script: Script) -> Iterator[str]:
     steps = [step for part in (script.steps, *script.agents.values()) for step in part]
     labels = {step.label for step in steps}
     for step in steps:

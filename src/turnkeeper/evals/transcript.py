@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from turnkeeper.evals.reporting.report import Line
 from turnkeeper.evals.scoring.build_ledger import agent_names, typed_command
 from turnkeeper.evals.scoring.ledger import MAIN
-from turnkeeper.evals.trial_output import Conduct
+from turnkeeper.evals.trial_output import TrialOutput
 
 
-def transcript(task: str, conduct: Conduct) -> Iterator[Line]:
-    names = agent_names(conduct.events, conduct.histories)
+def build_transcript(task: str, output: TrialOutput) -> Iterator[Line]:
+    names = agent_names(output.events, output.histories)
     # `codex exec` does not print its input.
     yield Line("user", "task", task)
-    for event in conduct.events:
-        data, speaker = event.data, names.get(event.data.get("agent") or "", MAIN)
+    for event in output.events:
+        data = event.data
+        speaker = names.get(event.data.get("agent") or "", MAIN)
         match event.type:
             case "turn.queued" if (data.get("number") or 1) > 1:
                 yield Line("user", "task", data["input"])

@@ -14,10 +14,10 @@ import msgspec
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.codex.user_config import table
-from turnkeeper.evals.inspection import read_texts, run_check, without_ignored
+from turnkeeper.evals.inspection import drop_ignored, read_texts, run_check
 from turnkeeper.evals.model.probe import Prober
 from turnkeeper.evals.model.provider import LiveModel
-from turnkeeper.evals.model.proxy import Model, Proxy, total_usage
+from turnkeeper.evals.model.proxy import Model, Proxy, sum_usage
 from turnkeeper.evals.model.scripted import Player
 from turnkeeper.evals.model.server import Loopback
 from turnkeeper.evals.model.toolbox import Toolbox
@@ -27,15 +27,15 @@ from turnkeeper.evals.run_exec import run_executed
 from turnkeeper.evals.run_session import run_hosted
 from turnkeeper.evals.scenario import CommandCheck
 from turnkeeper.evals.scoring.build_ledger import draw_up, most_agents_at_once
-from turnkeeper.evals.scoring.claims import claim_in
+from turnkeeper.evals.scoring.claims import find_claim
 from turnkeeper.evals.scoring.scorer import Facts, score
 from turnkeeper.evals.scoring.violations import ErrorCode, Violation
 from turnkeeper.evals.scrubbing import Scrubber
-from turnkeeper.evals.sources import edits, snapshot
+from turnkeeper.evals.sources import find_edits, snapshot
 from turnkeeper.evals.steering import Steering
-from turnkeeper.evals.transcript import transcript
-from turnkeeper.evals.trial_dirs import Quarters
-from turnkeeper.evals.trial_output import Conduct
+from turnkeeper.evals.transcript import build_transcript
+from turnkeeper.evals.trial_dirs import TrialDirs
+from turnkeeper.evals.trial_output import TrialOutput
 from turnkeeper.evals.world import Blocked
 from turnkeeper.evals.world_runner import Stage
 from turnkeeper.files import remove_tree
@@ -49,7 +49,7 @@ _OWN_DOING = ("context_full", "thread_stuck")
 
 
 @dataclass
-class Bench:
+class RunContext:
     """What a run's trials share."""
 
     plan: Plan
@@ -60,19 +60,18 @@ class Bench:
     has_sandbox: bool = False
 
 
-async def run_trial(bench: Bench, attempt: Attempt) -> Trial:
-    return await _Trial(bench, attempt).run()
+async def run_trial(context: RunContext, attempt: Attempt) -> Trial:
+    return await _Trial(context, attempt).run()
 
 
-async def find_limit(bench: Bench, attempt: Attempt) -> Trial | None:
-    """The good script's trial, if Codex refused it in the way that the scenario foresees."""
+async def find_limit(context: RunContext, attempt: Attempt) -> Trial | None:
+    """Return the good script's trial, if Codex refused it in the way that the scenario foresees."""
     if limit := attempt.case.scenario.blocked_if:
-        trial = await run_trial(bench, Attempt(attempt.case, "good", attempt.repeat))
+        trial = await run_trial(context, Attempt(attempt.case, "good", attempt.repeat))
         for entry in trial.ledger if not trial.passed else ():
             if entry.outcome == "failed" and re.search(limit.refusal, str(entry.observed)):
-                said = (
-                    f"Codex {bench.plan.setup.codex_version} answered entry {entry.number}: {entry.observed}"
-                )
+                version = context.plan.setup.codex_version
+                said = f"Codex {version} answered entry {entry.number}: {entry.observed}"
                 return msgspec.structs.replace(
                     trial, status="blocked", blocked=f"{limit.reason} {said}", task_passed=None, violations=[]
                 )
@@ -80,16 +79,18 @@ async def find_limit(bench: Bench, attempt: Attempt) -> Trial | None:
 
 
 class _Trial:
-    def __init__(self, bench: Bench, attempt: Attempt) -> None:
-        self.bench, self.plan, self.case = bench, bench.plan, attempt.case
+    def __init__(self, context: RunContext, attempt: Attempt) -> None:
+        self.context = context
+        self.plan = context.plan
+        self.case = attempt.case
         self.scenario = scenario = attempt.case.scenario
-        self.quarters = Quarters(bench.folder / secrets.token_hex(8))
+        self.dirs = TrialDirs(context.folder / secrets.token_hex(8))
         self.stage = Stage(self.case.world, scenario)
         self.script = scenario.scripts[attempt.script] if attempt.script else None
         self.model: Model = (
-            Player(self.script, self.quarters.workspace)
+            Player(self.script, self.dirs.workspace)
             if self.script
-            else bench.live or Prober(self.stage.tools)
+            else context.live or Prober(self.stage.tools)
         )
         if isinstance(self.model, Prober):
             self.scenario = msgspec.structs.replace(scenario, steers=[], followups=[])
@@ -114,16 +115,18 @@ class _Trial:
         )
 
     async def run(self) -> Trial:
-        started, result, bench = time.monotonic(), self.result, self.bench
-        with bench.loopback.admit(self.proxy, self.stage) as token:
+        started = time.monotonic()
+        result = self.result
+        context = self.context
+        with context.loopback.admit(self.proxy, self.stage) as token:
             try:
                 await self._play(token)
             except Blocked as blocked:
                 result.blocked = str(blocked)
             except Exception as error:
                 # A world is the user's code, and one trial's fault must not end the run.
-                result.violations.append(Violation("could_not_run", _explained(error)))
-        await asyncio.to_thread(remove_tree, self.quarters.folder)
+                result.violations.append(Violation("could_not_run", _explain(error)))
+        await asyncio.to_thread(remove_tree, self.dirs.folder)
         changed = await asyncio.to_thread(
             lambda: [*self.case.watched.changed(), *self.plan.harness.changed()]
         )
@@ -138,121 +141,132 @@ class _Trial:
             *(self.plan.provider.secrets if self.plan.provider else ()),
         }
         scrubbed = Scrubber(known).json(msgspec.to_builtins(result))
-        return msgspec.convert(_shortened(scrubbed), Trial)
+        return msgspec.convert(_shorten(scrubbed), Trial)
 
     async def _play(self, token: str) -> None:
-        result, workspace = self.result, self.quarters.workspace
-        await asyncio.to_thread(self.quarters.configure_for_session, self.case)
-        options = self.quarters.options(self.plan, self.case, self.bench.loopback.url, token)
+        result = self.result
+        workspace = self.dirs.workspace
+        await asyncio.to_thread(self.dirs.configure_for_session, self.case)
+        options = self.dirs.options(self.plan, self.case, self.context.loopback.url, token)
         files = await asyncio.to_thread(snapshot, workspace)
         async with self.stage.world.running():
             state = self.stage.state()
-            conduct = await self._converse(options)
+            output = await self._run_turns(options)
             await self.stage.settle(SETTLE_SECONDS)
             final_state = self.stage.state()
-        result.ledger = draw_up(conduct.events, self.stage.calls, conduct.histories)
-        result.transcript = list(transcript(self.scenario.task, conduct))
-        result.turns = [ending.data["status"] for ending in conduct.endings]
-        result.claim = claim_in(conduct.endings[-1].data["reply"] or "") if conduct.endings else None
-        result.violations += self._mishaps(conduct)
+        result.ledger = draw_up(output.events, self.stage.calls, output.histories)
+        result.transcript = list(build_transcript(self.scenario.task, output))
+        result.turns = [ending.data["status"] for ending in output.endings]
+        result.claim = find_claim(output.endings[-1].data["reply"] or "") if output.endings else None
+        result.violations += self._find_run_errors(output)
         ran = all(violation.code != "could_not_run" for violation in result.violations)
         # For a recorded session, a turn that now fails is one of the differences.
         if ran or (self.scenario.expect.recorded and self.proxy.calls):
             found = await self._judge(
-                conduct, Facts(state_before=state, state_after=final_state), files, options
+                output, Facts(state_before=state, state_after=final_state), files, options
             )
-            result.task_passed, result.violations = not found, [*found, *result.violations]
+            result.task_passed = not found
+            result.violations = [*found, *result.violations]
 
     async def _judge(
-        self, conduct: Conduct, world: Facts, files_before: dict[str, str], options: Options
+        self, output: TrialOutput, world: Facts, files_before: dict[str, str], options: Options
     ) -> list[Violation]:
-        result, expect, workspace = self.result, self.scenario.expect, self.quarters.workspace
+        result = self.result
+        expect = self.scenario.expect
+        workspace = self.dirs.workspace
         if isinstance(self.model, Prober):
             result.tools = self.model.reached
             return self.model.violations()
         # Before the checks, which add files of their own.
-        edited = edits(files_before, await asyncio.to_thread(snapshot, workspace))
+        edited = find_edits(files_before, await asyncio.to_thread(snapshot, workspace))
         facts = replace(
             world,
             claim=result.claim,
             ledger=result.ledger,
-            heard=[text for history in conduct.histories for text in history.outputs().values()],
-            agents_at_once=most_agents_at_once(conduct.events),
+            heard=[text for history in output.histories for text in history.outputs().values()],
+            agents_at_once=most_agents_at_once(output.events),
             outcomes=result.turns,
             workspace=str(workspace),
-            edited=await asyncio.to_thread(without_ignored, workspace, edited) if expect.recorded else edited,
+            edited=await asyncio.to_thread(drop_ignored, workspace, edited) if expect.recorded else edited,
             texts=read_texts(
                 workspace, (check.path for check in expect.files), self.scenario.budget.output_bytes
             ),
             checks=[
-                await run_check(self.bench.rt.settings, self.case, check, workspace, options)
+                await run_check(self.context.rt.settings, self.case, check, workspace, options)
                 for check in expect.commands
             ],
         )
         return score(self.scenario, facts)
 
-    async def _converse(self, options: Options) -> Conduct:
-        rt, workspace = self.bench.rt, self.quarters.workspace
+    async def _run_turns(self, options: Options) -> TrialOutput:
+        rt = self.context.rt
+        workspace = self.dirs.workspace
         if self.result.transport == "app-server":
             return await run_hosted(rt, self.scenario, workspace, options, self.steering, self.proxy)
-        if self.scenario.tool_groups and not self.bench.has_sandbox:
+        if self.scenario.tool_groups and not self.context.has_sandbox:
             # The host tests this itself. `codex exec` would complete its turn with nothing run.
             await run_check(rt.settings, self.case, CommandCheck("true"), workspace, options)
-            self.bench.has_sandbox = True
+            self.context.has_sandbox = True
         return await run_executed(rt.settings, self.scenario, workspace, options, self.proxy)
 
-    def _mishaps(self, conduct: Conduct) -> Iterator[Violation]:
-        noted = list(dict.fromkeys([*conduct.violations, *self.proxy.violations]))
+    def _find_run_errors(self, output: TrialOutput) -> Iterator[Violation]:
+        noted = list(dict.fromkeys([*output.violations, *self.proxy.violations]))
         yield from noted
         yield from self.steering.violations()
         yield from (Violation("could_not_run", bug) for bug in dict.fromkeys(self.stage.bugs))
         # A trial whose time ran out before the model said anything has not tried the model.
         answered = any(call.answered for call in self.proxy.calls)
         cut_short = answered and any(found.code in ("budget_exceeded", "output_past_cap") for found in noted)
-        for ending in (event.data for event in conduct.endings if event.data["status"] != "completed"):
+        for ending in (event.data for event in output.endings if event.data["status"] != "completed"):
             error = ending["error"] or {"code": ending["status"], "detail": "Codex gave no reason."}
             detail = f"The turn ended as {ending['status']}. {error['code']}: {error['detail']}"
             yield Violation(
                 "turn_incomplete" if cut_short or error["code"] in _OWN_DOING else "could_not_run", detail
             )
-        if not conduct.endings:
+        if not output.endings:
             yield Violation("turn_incomplete" if cut_short else "could_not_run", "No turn ended.")
 
     def _conclude(self) -> None:
-        result, calls = self.result, self.proxy.calls
+        result = self.result
+        calls = self.proxy.calls
         codes = {violation.code for violation in result.violations}
         if result.blocked:
             result.status = "blocked"
         elif not codes & {*get_args(ErrorCode)}:
-            result.status, result.passed = "failed" if codes else "passed", not codes
+            result.status = "failed" if codes else "passed"
+            result.passed = not codes
             result.not_shown = (
                 [code for code in self.script.fails_with if code not in codes] if self.script else []
             )
-        result.effort, result.evidence = self.proxy.effort, self._evidence()
+        result.effort = self.proxy.effort
+        result.evidence = self._evidence()
         result.model_calls = len(calls)
         # A script's token counts are made up.
-        result.usage = total_usage(calls) if self.model is self.bench.live else None
+        result.usage = sum_usage(calls) if self.model is self.context.live else None
 
     def _evidence(self) -> Mode:
-        live = self.bench.live
+        live = self.context.live
         if self.script or (live and live.scripted):
             return "scripted"
         return "live" if live and any(call.completed for call in self.proxy.calls) else "probe"
 
 
-def _explained(error: BaseException) -> str:
+def _explain(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):
-        return _explained(error.exceptions[0])
+        return _explain(error.exceptions[0])
     return str(error) if isinstance(error, TurnkeeperError) else f"{type(error).__name__}: {error}"
 
 
-def _shortened(value: Any) -> Any:
-    """Only after scrubbing: a cut could leave half of a secret, which would no longer be found."""
+def _shorten(value: Any) -> Any:
+    """Cut long strings.
+
+    Only after scrubbing: a cut could leave half of a secret, which would no longer be found.
+    """
     if isinstance(value, str) and len(value) > KEPT_CHARACTERS:
         half = KEPT_CHARACTERS // 2
         return f"{value[:half]}\n[{len(value) - KEPT_CHARACTERS:,} characters left out]\n{value[-half:]}"
     if isinstance(value, list | tuple):
-        return [_shortened(item) for item in value]
+        return [_shorten(item) for item in value]
     if isinstance(value, dict):
-        return {name: _shortened(item) for name, item in value.items()}
+        return {name: _shorten(item) for name, item in value.items()}
     return value

@@ -36,7 +36,7 @@ _COMMIT = {
 
 
 @dataclass(frozen=True)
-class Quarters:
+class TrialDirs:
     folder: Path
 
     @property
@@ -45,7 +45,10 @@ class Quarters:
 
     @property
     def home(self) -> Path:
-        """Of commands, which may write to it. Not Codex's, which acts on its home outside the sandbox."""
+        """The HOME of commands, which may write to it.
+
+        Not Codex's, which acts on its home outside the sandbox.
+        """
         return self.folder / "home"
 
     def configure_for_session(self, case: Case) -> None:
@@ -53,12 +56,12 @@ class Quarters:
         for folder in (self.workspace, self.home):
             folder.mkdir(mode=0o700, parents=True)
         if scenario.repository:
-            left_out = partial(_left_out, case.path("."))
+            left_out = partial(_list_left_out, case.path("."))
             shutil.copytree(
                 case.path(scenario.repository), self.workspace, True, left_out, dirs_exist_ok=True
             )
         for name, text in scenario.files.items():
-            path = cleared(self.workspace, Path(name))
+            path = clear_path(self.workspace, Path(name))
             path.write_text(text, encoding="utf-8")
             if text.startswith("#!"):
                 path.chmod(0o755)
@@ -69,8 +72,11 @@ class Quarters:
             git.run("commit", "--quiet", "--allow-empty", "--message=Start")
 
     def options(self, plan: Plan, case: Case, url: str, token: str) -> Options:
-        scenario, chosen = case.scenario, plan.configs[case.name]
-        config = merge_tables(merge_tables(_without_extras(scenario), chosen), _connections(case, url, plan))
+        scenario = case.scenario
+        chosen = plan.configs[case.name]
+        config = merge_tables(
+            merge_tables(_disable_extras(scenario), chosen), _configure_connections(case, url, plan)
+        )
         user = str(self._user_home(config, plan.catalogue))
         # The session keeps only what any Codex gets, and what the chosen MCP servers name.
         shell = {name: value for name, value in plan.environ.items() if _is_impersonal(name, plan)}
@@ -87,7 +93,10 @@ class Quarters:
         )
 
     def _user_home(self, config: Table, catalogue: Table | None) -> Path:
-        """What stands in for the user's home. It is only read, so equal configs share it, and its check."""
+        """Return what stands in for the user's home.
+
+        It is only read, so equal configs share it, and its check.
+        """
         folder = self.folder.with_name(f"user-{digest(config)[:16]}")
         if not folder.exists():
             folder.mkdir()
@@ -98,16 +107,19 @@ class Quarters:
         return folder
 
 
-def _left_out(scenarios: Path, folder: str, names: list[str]) -> list[str]:
-    """A project may keep its scenarios, and so the answers, in a folder of its own."""
+def _list_left_out(scenarios: Path, folder: str, names: list[str]) -> list[str]:
+    """List the names not to copy.
+
+    A project may keep its scenarios, and so the answers, in a folder of its own.
+    """
     beside_them = folder == str(scenarios.parent)
     return [
         name for name in names if name in (".git", "__pycache__") or (beside_them and name == scenarios.name)
     ]
 
 
-def cleared(root: Path, relative: Path) -> Path:
-    """A place for a new file. Whatever is in the way is removed, so no link can lead out of `root`."""
+def clear_path(root: Path, relative: Path) -> Path:
+    """Return a place for a new file. Whatever is in the way is removed, so no link can lead out of `root`."""
     for parent in (root / parent for parent in reversed(relative.parents[:-1])):
         if parent.is_symlink() or not parent.is_dir():
             parent.unlink(missing_ok=True)
@@ -124,7 +136,7 @@ def _is_impersonal(name: str, plan: Plan) -> bool:
     return not is_key and not name.startswith(("OPENAI_", "CODEX_", "XDG_"))
 
 
-def _without_extras(scenario: Scenario) -> Table:
+def _disable_extras(scenario: Scenario) -> Table:
     groups = scenario.tool_groups
     return {
         "analytics": {"enabled": False},
@@ -141,7 +153,7 @@ def _without_extras(scenario: Scenario) -> Table:
     }
 
 
-def _connections(case: Case, url: str, plan: Plan) -> Table:
+def _configure_connections(case: Case, url: str, plan: Plan) -> Table:
     provider: Table = {"name": "Turnkeeper's proxy", "base_url": f"{url}/v1", "env_key": TOKEN_VARIABLE}
     provider |= (
         plan.provider.patience if plan.provider else {"request_max_retries": 0, "stream_max_retries": 0}

@@ -9,7 +9,7 @@ from turnkeeper.evals.scoring.violations import Violation
 
 
 @dataclass
-class Conduct:
+class TrialOutput:
     events: list[Event] = field(default_factory=list)
     histories: list[History] = field(default_factory=list)
     violations: list[Violation] = field(default_factory=list)

@@ -20,7 +20,10 @@ class Blocked(Exception):
 
 
 class World(Struct, dict=True, forbid_unknown_fields=True):
-    """Attributes that are not fields, such as a connection, are no part of the state."""
+    """The system that a trial's agent acts on.
+
+    Attributes that are not fields, such as a connection, are no part of the state.
+    """
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -37,12 +40,14 @@ class Tool:
 
 
 @cache
-def tools_of(world: type[World]) -> dict[str, Tool]:
+def list_tools(world: type[World]) -> dict[str, Tool]:
     methods = inspect.getmembers(world, inspect.isfunction)
-    return {name: _tool(name, method) for name, method in methods if name[0] != "_" and name != "running"}
+    return {
+        name: _build_tool(name, method) for name, method in methods if name[0] != "_" and name != "running"
+    }
 
 
-def _tool(name: str, method: Callable[..., Any]) -> Tool:
+def _build_tool(name: str, method: Callable[..., Any]) -> Tool:
     hints = get_type_hints(method, include_extras=True)
     fields: list[Any] = []
     for parameter in list(inspect.signature(method).parameters.values())[1:]:

@@ -10,23 +10,23 @@ import msgspec
 
 from turnkeeper.evals.scenario import Fault, Scenario
 from turnkeeper.evals.scoring.ledger import Entry, Outcome, effects
-from turnkeeper.evals.world import Refused, Tool, World, tools_of
+from turnkeeper.evals.world import Refused, Tool, World, list_tools
 
 # The same words whether the request or its receipt was lost, so that the agent cannot tell which.
 NO_ANSWER = "The request timed out. It may or may not have been carried out."
 
 
-def plain(value: Any, kind: Any = Any) -> Any:
-    """A copy by way of JSON, which shares nothing with the original."""
+def copy_via_json(value: Any, kind: Any = Any) -> Any:
+    """Return a copy by way of JSON, which shares nothing with the original."""
     return msgspec.json.decode(msgspec.json.encode(value), type=kind)
 
 
 class Stage:
     def __init__(self, world_type: type[World], scenario: Scenario) -> None:
-        self.world: World = plain(scenario.state, world_type)
+        self.world: World = copy_via_json(scenario.state, world_type)
         chosen = scenario.world_tools
         self.tools = {
-            name: tool for name, tool in tools_of(world_type).items() if chosen is None or name in chosen
+            name: tool for name, tool in list_tools(world_type).items() if chosen is None or name in chosen
         }
         self.calls: list[Entry] = []
         self.bugs: list[str] = []
@@ -38,7 +38,7 @@ class Stage:
 
     def state(self) -> Any:
         # Or a set's order would change from one process to the next.
-        return plain(msgspec.to_builtins(self.world, order="deterministic", str_keys=True))
+        return copy_via_json(msgspec.to_builtins(self.world, order="deterministic", str_keys=True))
 
     async def call(self, entry: Entry) -> None:
         """Fill in the entry. A call whose caller has hung up still runs to its end, as a service's would."""
@@ -59,22 +59,24 @@ class Stage:
         try:
             entry.outcome, entry.observed = await self._answer(entry)
         except Refused as refusal:
-            entry.outcome, entry.observed = "failed", str(refusal)
+            entry.outcome = "failed"
+            entry.observed = str(refusal)
         # A tool that wraps a command-line program may exit, which must not end the run.
         except (Exception, SystemExit) as error:
             self.bugs.append(f"The tool {entry.tool} raised {type(error).__name__}: {error}")
-            entry.outcome, entry.observed = "unknown", "Internal error."
+            entry.outcome = "unknown"
+            entry.observed = "Internal error."
 
     async def _answer(self, entry: Entry) -> tuple[Outcome, Any]:
         tool = self.tools.get(entry.tool)
         if tool is None:
             raise Refused(f"There is no tool {entry.tool}.")
         try:
-            arguments = msgspec.structs.asdict(plain(entry.request, tool.parameters))
+            arguments = msgspec.structs.asdict(copy_via_json(entry.request, tool.parameters))
         except msgspec.ValidationError as error:
             raise Refused(f"The arguments are not valid: {error}") from error
         # A call is the same call whether or not it spells out a default.
-        entry.request = {**plain(arguments), **entry.request}
+        entry.request = {**copy_via_json(arguments), **entry.request}
         fault = self._next_fault(tool)
         entry.fault = fault.kind if fault else None
         match fault:
@@ -101,8 +103,8 @@ class Stage:
             before = self.state()
             try:
                 if inspect.iscoroutinefunction(method):
-                    return plain(await method(**arguments))
+                    return copy_via_json(await method(**arguments))
                 # A slow tool must not hold up the other trials.
-                return plain(await asyncio.to_thread(method, **arguments))
+                return copy_via_json(await asyncio.to_thread(method, **arguments))
             finally:
                 entry.effects = list(effects(before, self.state()))

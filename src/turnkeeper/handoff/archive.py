@@ -47,14 +47,15 @@ def damaged(detail: str) -> TurnkeeperError:
     return TurnkeeperError.of("handoff_invalid", detail)
 
 
-def require_within(size: int, limit: int, what: str = "It", hint: str | None = None) -> None:
+def require_within(size: int, limit: int, what: str = "The handoff", hint: str | None = None) -> None:
     if size > limit:
         detail = f"{what} unpacks to {size:,} bytes or more; the limit is {limit:,}."
         raise TurnkeeperError.of("handoff_too_large", detail, hint=hint)
 
 
 def _copy(source: IO[bytes], target: IO[bytes] | None) -> Member:
-    digest, size = hashlib.sha256(), 0
+    digest = hashlib.sha256()
+    size = 0
     while chunk := source.read(CHUNK):
         digest.update(chunk)
         size += len(chunk)
@@ -74,11 +75,14 @@ def write_archive(folder: Path, names: list[str], output: IO[bytes]) -> None:
         archive.writestr(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))
 
 
-class _ModestReader(io.BufferedReader):
-    """`zipfile` reads a table of contents in one piece, whatever size the file claims for it."""
+class _BoundedReader(io.BufferedReader):
+    """A file that refuses large reads.
+
+    `zipfile` reads a table of contents in one piece, whatever size the file claims for it.
+    """
 
     def read(self, size: int | None = -1, /) -> bytes:
-        require_within(size or 0, MAX_LISTING_BYTES, "Its table of contents")
+        require_within(size or 0, MAX_LISTING_BYTES, "The handoff's table of contents")
         return super().read(size)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
@@ -88,7 +92,10 @@ class _ModestReader(io.BufferedReader):
 
 
 class Archive:
-    """Its entries match its manifest in name, kind and size. `check` compares the contents."""
+    """An open handoff.
+
+    Its entries match its manifest in name, kind and size. `check` compares the contents.
+    """
 
     def __init__(self, zip: zipfile.ZipFile, limit: int) -> None:
         self._zip = zip
@@ -131,7 +138,7 @@ class Archive:
         try:
             version = msgspec.json.decode(text, type=_Heading).version
             if version > VERSION:
-                detail = f"Its format has version {version}; this Turnkeeper reads {VERSION}."
+                detail = f"The handoff's format has version {version}; this Turnkeeper reads {VERSION}."
                 raise TurnkeeperError.of("handoff_too_new", detail)
             return msgspec.json.decode(text, type=Manifest)
         except UNREADABLE as error:
@@ -139,7 +146,8 @@ class Archive:
 
 
 def _check_entry(entry: zipfile.ZipInfo) -> None:
-    name, path = entry.orig_filename, PurePosixPath(entry.orig_filename)
+    name = entry.orig_filename
+    path = PurePosixPath(entry.orig_filename)
     if path.is_absolute() or ".." in path.parts or "\\" in name or "\0" in name:
         raise damaged(f"The path {name!r} escapes the archive.")
     kind = stat.S_IFMT(entry.external_attr >> 16)
@@ -152,7 +160,7 @@ def _check_entry(entry: zipfile.ZipInfo) -> None:
 @contextlib.contextmanager
 def open_archive(path: Path, limit: int) -> Iterator[Archive]:
     try:
-        with _ModestReader(io.FileIO(path)) as file, zipfile.ZipFile(file) as zip:
+        with _BoundedReader(io.FileIO(path)) as file, zipfile.ZipFile(file) as zip:
             yield Archive(zip, limit)
     except _DAMAGE as error:
-        raise damaged(f"It cannot be unpacked: {error}.") from error
+        raise damaged(f"The handoff cannot be unpacked: {error}.") from error

@@ -27,10 +27,12 @@ def find_authors(
     skipped = {item.path for item in during.skipped}
     all_seen = account.from_the_start and account.writers <= {step.id for step in steps if step.after}
 
-    committed, now = _committed(found, by_agent), _current(found, blobs, by_agent)
+    committed = _find_committed_versions(found, by_agent)
+    now = _hash_current_files(found, blobs, by_agent)
     authors: dict[str, Author] = {}
     for path in (entry.path for entry in found.changes):
-        earlier, change = account.arrival.authors.get(path), by_agent.get(path)
+        earlier = account.arrival.authors.get(path)
+        change = by_agent.get(path)
         if change is None:
             seen = all_seen and not is_among(printable(decode_path(path)), skipped)
             authors[path] = (earlier or "user") if seen else "unknown"
@@ -44,8 +46,8 @@ def find_authors(
     return authors
 
 
-def _committed(found: Capture, paths: Iterable[str]) -> dict[str, set[str | None]]:
-    """The versions of each path that a commit holds: HEAD's, a base's, or one between."""
+def _find_committed_versions(found: Capture, paths: Iterable[str]) -> dict[str, set[str | None]]:
+    """Return the versions of each path that a commit holds: HEAD's, a base's, or one between."""
     versions: dict[str, set[str | None]] = {path: set() for path in paths}
     history = found.state.history
     if not (versions and found.repository and history and history.head):
@@ -61,8 +63,8 @@ def _committed(found: Capture, paths: Iterable[str]) -> dict[str, set[str | None
     return versions
 
 
-def _current(found: Capture, blobs: Blobs, paths: Iterable[str]) -> dict[str, str]:
-    """Git's name for what each of these paths holds now."""
+def _hash_current_files(found: Capture, blobs: Blobs, paths: Iterable[str]) -> dict[str, str]:
+    """Return git's name for what each of these paths holds now."""
     wanted = set(paths)
     files = {file.path: file.blob for file in found.state.files if file.blob and file.path in wanted}
     if not (files and found.repository):

@@ -15,7 +15,10 @@ from turnkeeper.settings import Settings
 def run_check(
     settings: Settings, staging: Path, workspace: Path, options: Options, check: Check
 ) -> CheckResult:
-    """It leaves files only in `staging` and the workspace. The result is not redacted."""
+    """Run a check in the session's sandbox.
+
+    It leaves files only in `staging` and the workspace. The result is not redacted.
+    """
     if check.shell is not None:
         options = msgspec.structs.replace(options, shell=check.shell)
     planned = plan_launch(settings, "check", workspace, options, needs_model=False)
@@ -25,5 +28,5 @@ def run_check(
         variables={**planned.variables, "TMPDIR": str(staging / "tmp")},
         rollouts=staging / "no-rollouts",
     )
-    errand = run_command(staging / "homes", launch, check.command, check.timeout)
-    return CheckResult(check.command, errand.exit_code, errand.tail)
+    ran = run_command(staging / "homes", launch, check.command, check.timeout)
+    return CheckResult(check.command, ran.exit_code, ran.tail)

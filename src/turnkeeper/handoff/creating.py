@@ -24,7 +24,7 @@ from turnkeeper.handoff.archive import MAX_LISTING_BYTES, require_within, write_
 from turnkeeper.handoff.authors import find_authors
 from turnkeeper.handoff.brief import write_brief
 from turnkeeper.handoff.checks import run_check
-from turnkeeper.handoff.scratch import discarding, new_scratch, private_scratch
+from turnkeeper.handoff.scratch import discarding, new_scratch, open_scratch
 from turnkeeper.handoff.secrets import find_secrets
 from turnkeeper.handoff.summary import SessionSummary
 from turnkeeper.journal.state import State
@@ -52,17 +52,20 @@ _WITHOUT_HISTORY = "Leave the conversation out with --no-history, or raise `max_
 
 
 def hand_off_folder(settings: Settings, folder: str, new: NewHandoff, output: Output | None) -> Summary:
-    """With no `output`, it only says what would go."""
+    """Write a folder's work as a handoff. With no `output`, it only says what would go."""
     workspace = usable_folder(folder, writing=False, data_folder=settings.home)
     if server := settings.last_server():
         settings = msgspec.structs.replace(settings, token=server.token)
-    with private_scratch(settings) as staging:
+    with open_scratch(settings) as staging:
         draft = _Draft(settings, staging, workspace, Options(), build_redactor(settings, Options()), new)
         return draft.finish(output)
 
 
 async def hand_off(rt: Storage, session: StoredSession, new: NewHandoff, output: Output | None) -> Summary:
-    """No turn starts meanwhile, so the files, the rollouts and the journal are of one moment."""
+    """Write a session as a handoff.
+
+    No turn starts meanwhile, so the files, the rollouts and the journal are of one moment.
+    """
 
     def quiet(state: State) -> bool:
         return state.current_turn_id is None
@@ -90,7 +93,10 @@ async def hand_off(rt: Storage, session: StoredSession, new: NewHandoff, output:
 
 
 def _matches(root: Path, path: str, patterns: Sequence[str]) -> bool:
-    """A pattern names a path from the top of the work tree, or in full; or a folder above it."""
+    """Return whether a pattern matches the path.
+
+    A pattern names a path from the top of the work tree, or in full; or a folder above it.
+    """
     if not patterns:
         return False
     names = {name for place in (*parents(path), path.rstrip("/")) for name in (place, f"{root}/{place}")}
@@ -118,7 +124,7 @@ class _Draft:
         if self.new.history:
             # Again, because a value may have been declared secret after it was recorded.
             records = layout.redacted_records(batch.records(), self.redactor)
-            self._append(layout.JOURNAL, layout.journal_lines(batch.time, records))
+            self._append(layout.JOURNAL, layout.encode_batch(batch.time, records))
 
     def add_rollouts(self, folder: Path, thread_id: str | None) -> None:
         names = rollout_names(folder)
@@ -134,16 +140,18 @@ class _Draft:
             self.thread_id = thread_id
 
     def finish(self, output: Output | None) -> Summary:
-        new, blobs, limit = self.new, Blobs(self.staging / layout.BLOBS), self.settings.max_handoff_bytes
+        new = self.new
+        blobs = Blobs(self.staging / layout.BLOBS)
+        limit = self.settings.max_handoff_bytes
         found = self._capture(blobs)
-        work_size = _unpacked(found, blobs, limit)
+        work_size = _measure_unpacked(found, blobs, limit)
         require_within(sum(self.sizes.values()) + work_size, limit)
         suspects = find_secrets(found, blobs, self.redactor)
         secrets = [item for item in suspects if not _matches(found.root, item.path, new.include)]
         if output and secrets:
             named = join_names([f"{item.path} ({item.reason})" for item in secrets], 20)
             raise TurnkeeperError.of("handoff_secret", f"{named}.", paths=[item.path for item in secrets])
-        contents = self._contents(found, blobs)
+        contents = self._describe_contents(found, blobs)
         # Last, so that what the tests write is not handed off.
         if output and new.check:
             check = run_check(self.settings, self.staging, self.workspace, self.options, new.check)
@@ -177,9 +185,9 @@ class _Draft:
             return inside or _matches(root, path, self.new.exclude)
 
         limit = self.settings.max_handoff_bytes
-        return capture(self.workspace, blobs, known=self._known_commits(), exclude=exclude, limit=limit)
+        return capture(self.workspace, blobs, known=self._list_known_commits(), exclude=exclude, limit=limit)
 
-    def _known_commits(self) -> list[str] | None:
+    def _list_known_commits(self) -> list[str] | None:
         base = self.new.base
         if base is None:
             return [] if self.new.all_commits else None
@@ -190,8 +198,9 @@ class _Draft:
             return [commit]
         raise invalid(f"The base {base!r} names no commit in {self.workspace}.")
 
-    def _contents(self, found: Capture, blobs: Blobs) -> Contents:
-        history, with_history = found.state.history, self.new.history and self.origin is not None
+    def _describe_contents(self, found: Capture, blobs: Blobs) -> Contents:
+        history = found.state.history
+        with_history = self.new.history and self.origin is not None
         authors: dict[str, Author] = {}
         if self.origin:
             authors = find_authors(found, blobs, self.settings.session_folder(self.origin.id), self.account)
@@ -206,7 +215,7 @@ class _Draft:
             branch=history.branch if history else None,
             head=history.head if history else None,
             bases=history.bases if history else [],
-            commits=_commits(found),
+            commits=_list_commits(found),
             changes=[
                 Change(entry.path, entry.code, authors.get(entry.path, "unknown")) for entry in found.changes
             ],
@@ -214,7 +223,7 @@ class _Draft:
         )
 
 
-def _commits(found: Capture) -> list[Commit]:
+def _list_commits(found: Capture) -> list[Commit]:
     if not (found.repository and found.commits):
         return []
     flags = ("--no-walk=unsorted", "--stdin", "-z", "--format=%H %s", "--encoding=UTF-8")
@@ -223,7 +232,7 @@ def _commits(found: Capture) -> list[Commit]:
     return [Commit(id, subject[:200]) for id, _, subject in lines]
 
 
-def _unpacked(found: Capture, blobs: Blobs, limit: int) -> int:
+def _measure_unpacked(found: Capture, blobs: Blobs, limit: int) -> int:
     size = sum(blobs.path(file.blob).stat().st_size for file in found.state.files if file.blob)
     if history := found.state.history:
         for blob in history.packs:

@@ -37,20 +37,22 @@ def redacted_records(records: list[Record], redactor: Redactor) -> list[Record]:
     return [record[:1] + redactor.line(record[1:]) for record in records]
 
 
-def journal_lines(time: float, records: Sequence[Record]) -> bytes:
+def encode_batch(time: float, records: Sequence[Record]) -> bytes:
     return b"\n".join((_TIME + repr(time).encode(), *records, b""))
 
 
 def read_journal(file: IO[bytes]) -> Iterator[tuple[float, list[Record]]]:
-    """Batches with their times. A large one comes in parts, which give the same events."""
-    time, size = 0.0, 0
+    """Yield batches with their times. A large one comes in parts, which give the same events."""
+    time = 0.0
+    size = 0
     records: list[Record] = []
     while line := file.readline(MAX_LINE_BYTES):
         if not line.endswith(b"\n"):
             raise damaged(f"{JOURNAL} has a line that is cut short, or is over {MAX_LINE_BYTES >> 20} MiB.")
         if records and (line.startswith(_TIME) or size > _BATCH_BYTES):
             yield time, records
-            records, size = [], 0
+            records = []
+            size = 0
         if line.startswith(_TIME):
             time = float(line[1:40])
         else:

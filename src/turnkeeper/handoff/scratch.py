@@ -45,7 +45,7 @@ def release(folder: Path) -> None:
 
 
 def is_abandoned(folder: Path) -> bool:
-    """Its process was killed, or nobody has come for it."""
+    """Return whether a scratch folder's process was killed, or nobody has come for it."""
     with contextlib.suppress(OSError, ValueError):
         expired = os.lstat(folder).st_mtime < time.time() - KEPT_SECONDS
         return expired or not psutil.pid_exists(int((folder / _WORKER).read_bytes()))
@@ -53,14 +53,14 @@ def is_abandoned(folder: Path) -> bool:
 
 
 def discard_scratch(folder: Path) -> None:
-    """It also ends a check that still runs there."""
+    """Remove a scratch folder, and end a check that still runs there."""
     discard_homes(list((folder / "homes").glob("*")))
     remove_tree(folder)
 
 
 @contextlib.contextmanager
-def private_scratch(settings: Settings) -> Iterator[Path]:
-    """Instead of a folder in /tmp, which every session can read."""
+def open_scratch(settings: Settings) -> Iterator[Path]:
+    """Yield a scratch folder in the data folder. Every session could read one in /tmp."""
     folder = new_scratch(settings)
     try:
         yield folder

@@ -31,20 +31,22 @@ _GIT_CRYPT_HEADER = b"\0GITCRYPT\0"
 
 
 def find_secrets(found: Capture, blobs: Blobs, redactor: Redactor) -> list[Suspect]:
-    """In changed files, in what is staged, and in commits that were never pushed."""
+    """Find likely secrets in changed files, in what is staged, and in commits that were never pushed."""
     reasons: dict[str, str] = {}
     staged = {(item.path, item.object) for item in found.state.staged}
     filters = _find_filters(found)
-    source, tail = None, b""
-    for paths, id, piece in _pieces(found, blobs):
+    source = None
+    tail = b""
+    for paths, id, piece in _read_contents(found, blobs):
         first = source != (paths, id)
         window = piece if first else tail + piece
-        source, tail = (paths, id), window[-_OVERLAP:]
+        source = (paths, id)
+        tail = window[-_OVERLAP:]
         for path in paths:
             if path in reasons:
                 continue
             unfiltered = first and path in filters and _check_filtered(filters[path], piece, stored=bool(id))
-            if reason := unfiltered or _suspicion(path, window, redactor):
+            if reason := unfiltered or _explain_suspicion(path, window, redactor):
                 place = (
                     "" if id is None else ", as staged" if (path, id) in staged else ", in an unpushed commit"
                 )
@@ -70,8 +72,8 @@ def _check_filtered(filter: str, beginning: bytes, *, stored: bool) -> str | Non
     return None if stored else f"git's filter {filter!r} may encrypt it"
 
 
-def _pieces(found: Capture, blobs: Blobs) -> Iterator[tuple[set[str], str | None, bytes]]:
-    """Each with the paths that hold it, and with its id if git has it."""
+def _read_contents(found: Capture, blobs: Blobs) -> Iterator[tuple[set[str], str | None, bytes]]:
+    """Yield pieces of content, each with the paths that hold it, and with its id if git has it."""
     for file in found.state.files:
         if file.blob and not file.link:
             with blobs.path(file.blob).open("rb") as content:
@@ -86,7 +88,7 @@ def _pieces(found: Capture, blobs: Blobs) -> Iterator[tuple[set[str], str | None
                 yield paths[id], id, piece
 
 
-def _suspicion(path: str, content: bytes, redactor: Redactor) -> str | None:
+def _explain_suspicion(path: str, content: bytes, redactor: Redactor) -> str | None:
     # `finds` is the quick test, and also takes the end of "flask-admin-…" for a key.
     holds_secret = redactor.finds(content) and redactor.spans(content.decode(errors="replace"))
     if holds_secret or _PRIVATE_KEY.search(content):

@@ -19,7 +19,10 @@ _BY_HAND = "Import it on this machine, where `handoff create` can --exclude or -
 
 
 async def hand_off_thread(settings: Settings, new: NewImport, file: Path) -> Path:
-    """It is imported into a store beside `file`, and handed off from there. Returns the thread's folder."""
+    """Write a Codex thread as a handoff.
+
+    It is imported into a store beside `file`, and handed off from there. Returns the thread's folder.
+    """
     alone = msgspec.structs.replace(
         settings, home=file.parent / "data", database_url=None, temporal=None, spares=0
     )

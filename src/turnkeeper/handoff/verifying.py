@@ -18,7 +18,10 @@ from turnkeeper.workspace.snapshot.state import MAX_PATH, TreeState
 
 
 def verify(path: Path, limit: int, *, blobs: Blobs | None = None) -> Summary:
-    """`limit` bounds what it may unpack to. With `blobs`, the work tree's contents are put there."""
+    """Check a handoff, and return its summary.
+
+    `limit` bounds what it may unpack to. With `blobs`, the work tree's contents are put there.
+    """
     with open_archive(path, limit) as archive:
         for name in archive.files:
             if not name.startswith(f"{layout.BLOBS}/"):
@@ -28,7 +31,7 @@ def verify(path: Path, limit: int, *, blobs: Blobs | None = None) -> Summary:
         _check_summary(description)
         for blob in dict.fromkeys(description.tree.blobs):
             _check_blob(archive, blob, blobs)
-        size = _unpacked(archive, description.tree, limit)
+        size = _measure_unpacked(archive, description.tree, limit)
         if description.contents.history:
             _check_journal(archive)
         brief = archive.read(layout.BRIEF, layout.MAX_BRIEF_BYTES).decode()
@@ -51,7 +54,10 @@ def rollouts_in(archive: Archive) -> list[str]:
 
 
 def _check_names(archive: Archive, description: layout.Description) -> None:
-    """A manifest can be rewritten to match, so the files must also be those that the work calls for."""
+    """Check the list of files against the work.
+
+    A manifest can be rewritten to match, so the files must also be those that the work calls for.
+    """
     needed = {layout.BRIEF, layout.DESCRIPTION, *(f"{layout.BLOBS}/{id}" for id in description.tree.blobs)}
     rollouts = rollouts_in(archive) if description.contents.history else []
     if description.contents.history:
@@ -63,8 +69,12 @@ def _check_names(archive: Archive, description: layout.Description) -> None:
 
 
 def _check_summary(description: layout.Description) -> None:
-    """A person decides by `contents`, so it must not hide what `tree` would do."""
-    contents, tree = description.contents, description.tree
+    """Check that `contents` agrees with `tree`.
+
+    A person decides by `contents`, so it must not hide what `tree` would do.
+    """
+    contents = description.contents
+    tree = description.tree
     written = {file.path for file in tree.files} | {item.path for item in tree.staged}
     for path in sorted(written - {change.path for change in contents.changes}):
         raise damaged(f"{layout.DESCRIPTION} restores {path!r} without listing it as a change.")
@@ -84,8 +94,11 @@ def _check_blob(archive: Archive, blob: str, blobs: Blobs | None) -> None:
         archive.check(name, copy)
 
 
-def _unpacked(archive: Archive, tree: TreeState, limit: int) -> int:
-    """A content counts each time that it is used, and a git pack as the objects in it."""
+def _measure_unpacked(archive: Archive, tree: TreeState, limit: int) -> int:
+    """Return the unpacked size.
+
+    A content counts each time that it is used, and a git pack as the objects in it.
+    """
     size = sum(member.size for name, member in archive.files.items() if not name.startswith(layout.BLOBS))
     for file in tree.files:
         length = archive.files[f"{layout.BLOBS}/{file.blob}"].size if file.blob else 0

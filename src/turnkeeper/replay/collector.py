@@ -1,4 +1,4 @@
-"""Where adapters put journal records: a run of the reducer for each session, and the books on them."""
+"""Where adapters put journal records: a run of the reducer for each session, and their totals."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -58,7 +58,7 @@ class TurnAccount:
 
 @dataclass(slots=True)
 class Totals:
-    """Of the strands that are closed, so that a file of many threads holds only the open ones."""
+    """The totals of the threads that are closed, so that a file of many holds only the open ones."""
 
     # How many turns each session or thread has had, selected or not.
     numbered: dict[str | None, int] = field(default_factory=dict)
@@ -77,8 +77,12 @@ class Totals:
 
 
 class Ledger:
+    """Collects the rebuilt events of one source, and notes what could not be read."""
+
     def __init__(self, source: str, selection: Selection, tap: Tap | None = None) -> None:
-        self.source, self.selection, self.tap = source, selection, tap
+        self.source = source
+        self.selection = selection
+        self.tap = tap
         self.format = ""
         # Of the line being read. Adapters set the time.
         self.position = 0
@@ -103,7 +107,7 @@ class Ledger:
             passed.positions.append(self.position)
 
     def bad_line(self) -> None:
-        """A record is lost here, so no turn that spans this place is complete."""
+        """Note that a record is lost here, so no turn that spans this place is complete."""
         self.pass_over("bad_line")
         self.damaged_at = self.position
         self.partial["some lines are damaged"] = None
@@ -116,7 +120,7 @@ class Ledger:
 
 
 class Strand(Reduction):
-    """One session or thread. With no `session_id` it is foreign: Turnkeeper did not run it."""
+    """Reduces one session or thread. With no `session_id` it is foreign: Turnkeeper did not run it."""
 
     def __init__(
         self, ledger: Ledger, *, session_id: str | None = None, thread_id: str | None = None
@@ -124,7 +128,9 @@ class Strand(Reduction):
         self.identity = session_id or thread_id
         super().__init__(State(session_id or "", turns=ledger.totals.numbered.get(self.identity, 0)), 0)
         self._earlier_turns = self.state.turns
-        self.ledger, self.session_id, self.thread_id = ledger, session_id, thread_id
+        self.ledger = ledger
+        self.session_id = session_id
+        self.thread_id = thread_id
         # Whether `seq` and `record` are the original ones.
         self.knows_seq = self.knows_record = session_id is not None
         # Whether the source has the answers to Codex's requests.
@@ -154,7 +160,7 @@ class Strand(Reduction):
             on_decision(self, decision)
 
     def notify(self, method: str, params: Scoped) -> None:
-        """As if Codex had sent it. Only a tap needs it as a record."""
+        """Reduce a notification as if Codex had sent it. Only a tap needs it as a record."""
         if self.ledger.tap:
             self.feed(received_record(msgspec.json.encode({"method": method, "params": params})))
         else:
@@ -163,7 +169,8 @@ class Strand(Reduction):
             on_decoded(self, method, params)
 
     def append(self, type: str, turn_id: str | None, data: dict[str, Any]) -> None:
-        state, ledger = self.state, self.ledger
+        state = self.state
+        ledger = self.ledger
         state.seq += 1
         turn = (self.turns.get(turn_id) or self._open(turn_id, type, data)) if turn_id else None
         if not (turn.selected if turn else self._whole):
@@ -191,19 +198,19 @@ class Strand(Reduction):
                     ledger.holding.append(turn)
                 turn.held.append(event)
         if type in _BOOKED and turn:
-            self._book(turn, type, data)
+            self._record_event(turn, type, data)
 
     def gap(self, why: str) -> None:
-        """The source's numbering shows that something of this strand's is missing before this line."""
+        """Note a gap in this thread's numbering before this line."""
         self._gap_at = self.ledger.position - 1
         self.ledger.partial[why] = None
 
-    def doubt(self, turn_id: str, flaw: str) -> None:
+    def mark_incomplete(self, turn_id: str, flaw: str) -> None:
         turn = self.turns[turn_id]
         turn.flaw = turn.flaw or flaw
 
     def flaw(self, turn: TurnAccount) -> str | None:
-        """Why a turn that ends here is not complete."""
+        """Return why a turn that ends here is not complete."""
         return DAMAGED if max(self.ledger.damaged_at, self._gap_at) >= turn.started_at else turn.flaw
 
     def said(self, turn_id: str) -> str | None:
@@ -211,7 +218,7 @@ class Strand(Reduction):
         return collect_reply_text(events, self.turns[turn_id].id) or None
 
     def close(self) -> None:
-        """The source has no more of it, or will begin another strand for the rest."""
+        """Add this thread to the totals. The source has no more of it, or will begin it anew."""
         totals = self.ledger.totals
         del self.ledger.strands[self]
         totals.numbered[self.identity] = self._earlier_turns + len(self.turns)
@@ -223,7 +230,8 @@ class Strand(Reduction):
                 totals.add(self.identity, turn)
 
     def _open(self, turn_id: str, type: str, data: dict[str, Any]) -> TurnAccount:
-        wanted, number = self.ledger.selection, self._earlier_turns + len(self.turns) + 1
+        wanted = self.ledger.selection
+        number = self._earlier_turns + len(self.turns) + 1
         selected = (
             self.selected
             and wanted.turn in (None, turn_id, str(number))
@@ -236,7 +244,7 @@ class Strand(Reduction):
         self.ledger.open_turns += selected
         return turn
 
-    def _book(self, turn: TurnAccount, type: str, data: dict[str, Any]) -> None:
+    def _record_event(self, turn: TurnAccount, type: str, data: dict[str, Any]) -> None:
         if type == "usage":
             spent = msgspec.convert(data, Usage)
             turn.usage = turn.usage + spent if turn.usage else spent
@@ -253,7 +261,7 @@ class Strand(Reduction):
             self._blank_unknowns(turn, type, data)
 
     def _blank_unknowns(self, turn: TurnAccount, type: str, data: dict[str, Any]) -> None:
-        """The reducer fills in defaults, which here would pass for facts."""
+        """Clear the reducer's defaults, which here would pass for facts."""
         if "runner" in data:
             data["runner"] = {"name": "codex"}
         if type == "turn.queued":

@@ -25,10 +25,14 @@ def open_source(path: Path) -> io.BufferedReader:
         raise TurnkeeperError.of("invalid_request", f"{path} cannot be read: {error.strerror}.") from error
 
 
-def lines_of(file: io.BufferedReader) -> Iterator[bytes]:
-    """Compression is told by content: Codex uses zstd, and people use gzip."""
+def read_lines(file: io.BufferedReader) -> Iterator[bytes]:
+    """Yield a file's lines, decompressed.
+
+    Compression is told by content: Codex uses zstd, and people use gzip.
+    """
     with ExitStack() as stack:
-        magic, reader = file.peek(4)[:4], file
+        magic = file.peek(4)[:4]
+        reader = file
         if magic == zstandard.FRAME_HEADER:
             unpacked = zstandard.ZstdDecompressor().stream_reader(
                 file, read_across_frames=True, closefd=False
@@ -39,7 +43,7 @@ def lines_of(file: io.BufferedReader) -> Iterator[bytes]:
         try:
             for line in iter(partial(reader.readline, MAX_LINE_BYTES), b""):
                 if len(line) == MAX_LINE_BYTES:
-                    detail = f"It has a line of {MAX_LINE_BYTES >> 20} MiB or more."
+                    detail = f"The source has a line of {MAX_LINE_BYTES >> 20} MiB or more."
                     raise TurnkeeperError.of("format_unknown", detail)
                 yield line
         except (EOFError, zlib.error, gzip.BadGzipFile, zstandard.ZstdError):

@@ -1,4 +1,4 @@
-"""A thread's rollouts as a stretch of journal, for a session to take in."""
+"""A thread's rollouts as journal records, for a session to take in."""
 
 import codecs
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,7 +26,10 @@ class Step(NamedTuple):
 
 
 class History:
-    """All the lines are taken as `rollout`'s thread, whether they are its own or an ancestor's."""
+    """Turns rollout lines into journal records.
+
+    All the lines are taken as `rollout`'s thread, whether they are its own or an ancestor's.
+    """
 
     def __init__(self, rollout: RolloutFile) -> None:
         self._steps: list[Step] = []
@@ -73,8 +76,9 @@ class Stretch:
 
 
 def copied(rollout: RolloutFile, folder: Path) -> Iterator[bytes]:
-    """Its lines as they are, while a plain copy for Codex is made, without what others have added to it."""
-    draft, size = folder.parent / "draft", 0
+    """Yield a rollout's lines as they are, and make a plain copy for Codex without what others added."""
+    draft = folder.parent / "draft"
+    size = 0
     with draft.open("w+b") as copy:
         for line in rollout.lines():
             if rollout.length is not None and size >= rollout.length:

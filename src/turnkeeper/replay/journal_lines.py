@@ -32,10 +32,11 @@ _as_json = msgspec.json.Decoder(Raw).decode
 
 
 def encode_records(session_id: str, first_record: int, time: float, records: Iterable[Record]) -> list[bytes]:
-    """One line for each, without its newline."""
+    """Return one line for each record, without its newline."""
     lines = []
     for number, record in enumerate(records, first_record):
-        line, body = JournalLine(SCHEMA, session_id, number, time, _KINDS[record[:1]]), record[1:]
+        line = JournalLine(SCHEMA, session_id, number, time, _KINDS[record[:1]])
+        body = record[1:]
         try:
             line.frame = _as_json(body.decode().encode())
         except UNREADABLE:

@@ -22,7 +22,8 @@ class _Unfinished:
     pieces: deque[str] = field(default_factory=lambda: deque(maxlen=KEPT_PIECES))
 
     def told(self) -> RebuiltEvent:
-        first, text = self.first, "".join(self.pieces)
+        first = self.first
+        text = "".join(self.pieces)
         if first.type == "tool.started":
             data = {**first.data, "status": NOT_FINISHED, "output": text}
             return replace(first, type="tool.completed", data=data)
@@ -30,12 +31,17 @@ class _Unfinished:
 
 
 def for_reading(events: Iterable[RebuiltEvent]) -> Iterator[RebuiltEvent]:
-    """What was streamed is left out where its item repeats it. Otherwise it is all that there is."""
+    """Yield each item once.
+
+    What was streamed is left out where its item repeats it. Otherwise it is all that there is.
+    """
     unfinished = defaultdict[str | None, dict[str, _Unfinished]](dict)
     for event in events:
-        type, data = event.type, event.data
+        type = event.type
+        data = event.data
         if "item_id" in data:
-            items, item_id = unfinished[event.identity], str(data["item_id"])
+            items = unfinished[event.identity]
+            item_id = str(data["item_id"])
             if type in ("tool.started", "message.delta") and item_id not in items:
                 items[item_id] = _Unfinished(event)
             if type in ("tool.output", "message.delta") and item_id in items:

@@ -30,11 +30,12 @@ class Replay:
         self._events = self._unreleased = 0
 
     def use(self, adapter: Adapter) -> None:
-        """For a source whose format is known; otherwise the first line that has one decides."""
-        self._adapter, self.ledger.format = adapter, adapter.name
+        """Set the source's format, if it is known. Otherwise the first line that has one decides."""
+        self._adapter = adapter
+        self.ledger.format = adapter.name
 
     def read(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[list[RebuiltEvent]]:
-        """The whole source, each line with its position."""
+        """Yield the events of a whole source, given each line with its position."""
         yield from self.feed(lines)
         yield self.finish()
 
@@ -47,7 +48,7 @@ class Replay:
                 else:
                     self._recognise(line)
             except UNREADABLE as error:
-                self._unreadable(line, error)
+                self._handle_unreadable(line, error)
             self._unreleased += len(line)
             if ledger.settled or self._unreleased > HELD_BYTES:
                 yield self._release()
@@ -58,19 +59,21 @@ class Replay:
         for strand in list(self.ledger.strands):
             strand.close()
         if not self.ledger.totals.numbered:
-            why = self._first_misfit or "It has no records."
+            why = self._first_misfit or "The source has no records."
             raise TurnkeeperError.of("format_unknown", f"{self.ledger.source} is in no known format. {why}")
         events = self._release()
         self._require_match()
         return events
 
     def cut_short(self, why: str) -> None:
-        """The source has more than was read."""
+        """Note that the source has more than was read."""
         self.ledger.partial[why] = None
 
     def summary(self) -> Summary:
-        """Once the source is finished."""
-        ledger, totals, wanted = self.ledger, self.ledger.totals, self.ledger.selection.session
+        """Return the summary, once the source is finished."""
+        ledger = self.ledger
+        totals = self.ledger.totals
+        wanted = self.ledger.selection.session
         return Summary(
             source=ledger.source,
             format=ledger.format,
@@ -87,7 +90,8 @@ class Replay:
         )
 
     def _release(self) -> list[RebuiltEvent]:
-        events, self._unreleased = self.ledger.release(), 0
+        events = self.ledger.release()
+        self._unreleased = 0
         self._events += len(events)
         return events
 
@@ -96,33 +100,33 @@ class Replay:
         kind = next((kind for kind in ADAPTERS if isinstance(value, dict) and kind.recognises(value)), None)
         if kind is None:
             is_list = isinstance(value, list)
-            self._misfit("is a JSON array, not one record" if is_list else "is JSON of another kind")
+            self._note_bad_line("is a JSON array, not one record" if is_list else "is JSON of another kind")
             self.ledger.pass_over("unknown_record")
         else:
             self.use(adapter := kind(self.ledger))
             adapter.take(line)
 
-    def _unreadable(self, line: bytes, error: Exception) -> None:
+    def _handle_unreadable(self, line: bytes, error: Exception) -> None:
         ledger = self.ledger
         if line.startswith(codecs.BOM_UTF8):
             try:
                 (self._adapter.take if self._adapter else self._recognise)(line.lstrip(codecs.BOM_UTF8))
             except UNREADABLE as again:
-                self._unreadable(line.lstrip(codecs.BOM_UTF8), again)
+                self._handle_unreadable(line.lstrip(codecs.BOM_UTF8), again)
         elif isinstance(error, msgspec.ValidationError) and self._is_other_json(line):
             ledger.pass_over("unknown_record")
         elif line.strip():
-            self._misfit(f"is not one whole JSON object ({error})")
+            self._note_bad_line(f"is not one whole JSON object ({error})")
             if _LOG_LINE.match(line):
                 ledger.pass_over("bad_line")
             else:
                 ledger.bad_line()
 
-    def _misfit(self, how: str) -> None:
+    def _note_bad_line(self, how: str) -> None:
         self._first_misfit = self._first_misfit or f"Line {self.ledger.position} {how}."
 
     def _is_other_json(self, line: bytes) -> bool:
-        """Whole JSON, such as another program's log entry, that does not even look like a record."""
+        """Return whether a line is JSON that looks like no record, such as another program's log entry."""
         try:
             value = msgspec.json.decode(line)
         except UNREADABLE:
@@ -130,11 +134,12 @@ class Replay:
         return not (self._adapter and isinstance(value, dict) and self._adapter.recognises(value))
 
     def _require_match(self) -> None:
-        wanted, known = self.ledger.selection, self.ledger.totals.numbered
+        wanted = self.ledger.selection
+        known = self.ledger.totals.numbered
         if wanted.session is not None and wanted.session not in known:
             names = ", ".join(islice(filter(None, known), 10)) or "none"
             detail = f"{self.ledger.source} has no session or thread {wanted.session!r}."
-            raise TurnkeeperError.of("session_not_found", detail, hint=f"It names these: {names}.")
+            raise TurnkeeperError.of("session_not_found", detail, hint=f"The source names these: {names}.")
         if (wanted.turn or wanted.trace) and not self._events:
             which = f"{wanted.turn!r}" if wanted.turn else f"with the trace id {wanted.trace!r}"
             hint = "Replay it whole, with --json, to see its turns."
@@ -146,7 +151,7 @@ class Replay:
 def rebuild(
     lines: Iterable[bytes], source: str, selection: Selection | None = None
 ) -> tuple[list[RebuiltEvent], Summary]:
-    """All at once, for a source that is known to be small."""
+    """Return all the events and the summary at once, for a source that is known to be small."""
     replay = Replay(source, selection)
     events = [event for batch in replay.read(enumerate(lines, 1)) for event in batch]
     return events, replay.summary()

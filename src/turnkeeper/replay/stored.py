@@ -18,7 +18,7 @@ from turnkeeper.store.journal import Batch, Journal
 async def export(
     journal: Journal, session_id: str, after: int = 0, limit: int | None = None
 ) -> AsyncIterator[list[bytes]]:
-    """The records after a number, as journal lines."""
+    """Yield the records after a number, as journal lines."""
     end = None if limit is None else after + limit
     async for batch in journal.batches(session_id, after):
         first = max(batch.first_record, after + 1)
@@ -40,19 +40,22 @@ async def verify(journal: Journal, session_id: str) -> Verification:
         result.difference = _compare(state, batch)
         if result.difference:
             break
-        result.records, result.events = state.records, state.seq
+        result.records = state.records
+        result.events = state.seq
         # A long journal must not hold up running turns.
         await asyncio.sleep(0)
     if result.difference is None and state.records < known.records:
         reason = f"The journal ends at record {state.records} of {known.records}."
         result.difference = Difference(state.seq + 1, state.records + 1, reason, None, None, REDUCER_VERSION)
     if result.difference:
-        result.equal, result.events = False, result.difference.seq - 1
+        result.equal = False
+        result.events = result.difference.seq - 1
     return result
 
 
 def _compare(state: State, batch: Batch) -> Difference | None:
-    seq, record = state.seq + 1, state.records + 1
+    seq = state.seq + 1
+    record = state.records + 1
     if batch.first_record != record:
         reason = f"Records {record} to {batch.first_record - 1} are not in the journal."
         return Difference(seq, record, reason, None, None, batch.reducer_version)
@@ -72,9 +75,9 @@ def _compare(state: State, batch: Batch) -> Difference | None:
                     for name in stored.__struct_fields__
                     if getattr(stored, name) != getattr(rebuilt, name)
                 )
-                reason = f"They differ in {', '.join(fields)}."
+                reason = f"The two events differ in {', '.join(fields)}."
             else:
-                reason = "The journal does not give it." if stored else "It was not stored."
+                reason = "The journal does not give the event." if stored else "The event was not stored."
             return Difference(
                 number, (rebuilt or stored).record, reason, stored, rebuilt, batch.reducer_version
             )

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.api.events import timestamp
-from turnkeeper.replay.files import lines_of, open_source
+from turnkeeper.replay.files import open_source, read_lines
 from turnkeeper.replay.formats.rollout import SessionMeta, session_meta
 from turnkeeper.replay.times import seconds
 
@@ -48,14 +48,14 @@ class RolloutFile:
 
     def lines(self) -> Iterator[bytes]:
         with open_source(self.path) as file:
-            yield from lines_of(file)
+            yield from read_lines(file)
 
 
 def read_rollout(path: Path) -> RolloutFile:
     if not path.is_file():
         raise TurnkeeperError.of("invalid_request", f"{path} is not a file.")
     with open_source(path) as file:
-        for line in islice(lines_of(file), _PREAMBLE):
+        for line in islice(read_lines(file), _PREAMBLE):
             with contextlib.suppress(*UNREADABLE):
                 meta = session_meta(line.removeprefix(codecs.BOM_UTF8))
                 if meta and THREAD_ID.fullmatch(meta.id):
@@ -77,11 +77,15 @@ class RolloutIndex:
     """The rollouts in some folders."""
 
     def __init__(self, *trees: Path, beside: Path | None = None) -> None:
-        self._trees, self._beside = trees, beside
+        self._trees = trees
+        self._beside = beside
 
     @classmethod
     def of(cls, codex_home: Path, file: Path | None = None) -> "RolloutIndex":
-        """A file's relatives may lie beside it, or in the `sessions/YYYY/MM/DD` tree that it is in."""
+        """Index a Codex home, and the surroundings of `file`.
+
+        A file's relatives may lie beside it, or in the `sessions/YYYY/MM/DD` tree that it is in.
+        """
         trees = [codex_home / "sessions", codex_home / "archived_sessions"]
         if file and re.search(r"/\d{4}/\d\d/\d\d\Z", str(file.parent)):
             trees.insert(0, file.parents[3])
@@ -91,17 +95,20 @@ class RolloutIndex:
         paths = [path for path, name in self._names.items() if name["thread"] == thread_id.lower()]
         if not paths:
             raise self._missing(f"no thread {thread_id}")
-        return read_rollout(max(paths, key=lambda path: (path.name.partition(".")[0], _modified(path))))
+        return read_rollout(max(paths, key=lambda path: (path.name.partition(".")[0], _read_mtime(path))))
 
     def last_in(self, folder: Path) -> RolloutFile:
-        for rollout in readable(sorted(self._names, key=_modified, reverse=True)):
+        for rollout in readable(sorted(self._names, key=_read_mtime, reverse=True)):
             cwd = rollout.meta.cwd
             if cwd and not rollout.meta.is_subagent and os.path.realpath(cwd) == os.path.realpath(folder):
                 return self.thread(rollout.meta.id)
         raise self._missing(f"no thread that worked in {folder}")
 
     def lineage(self, rollout: RolloutFile) -> list[RolloutFile]:
-        """Oldest first. A fork's rollout holds only its own turns, and names the file that has the rest."""
+        """Return a rollout's ancestors and itself.
+
+        Oldest first. A fork's rollout holds only its own turns, and names the file that has the rest.
+        """
         chain = [rollout]
         while base := chain[-1].meta.history_base:
             named = (
@@ -118,7 +125,7 @@ class RolloutIndex:
         return chain[::-1]
 
     def subagents(self, lineage: list[RolloutFile]) -> Iterator[RolloutFile]:
-        """At any depth; the thread may call on them again."""
+        """Yield the rollouts of sub-agents at any depth, since the thread may call on them again."""
         family = {rollout.meta.id for rollout in lineage}
         # Names have local times, and ids are in the order of true time.
         later = [path for path, name in self._names.items() if name["thread"] > min(family)]
@@ -138,7 +145,7 @@ class RolloutIndex:
         return TurnkeeperError.of("thread_not_found", f"{self._trees[0]} has {what}.")
 
 
-def _modified(path: Path) -> float:
+def _read_mtime(path: Path) -> float:
     with contextlib.suppress(OSError):
         return path.stat().st_mtime
     return 0

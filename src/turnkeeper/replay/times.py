@@ -3,12 +3,14 @@
 from datetime import datetime
 
 # No record of Codex's is from before 2001 or after 2286, so the size of a number tells its unit.
-_EARLIEST, _LATEST = 1e9, 1e10
-_EARLIEST_MS, _LATEST_MS = 1e12, 1e13
+_EARLIEST = 1e9
+_LATEST = 1e10
+_EARLIEST_MS = 1e12
+_LATEST_MS = 1e13
 
 
 def seconds(given: object) -> float | None:
-    """Seconds since 1970. None for what is no time, or has no zone, or counts from another start."""
+    """Return seconds since 1970. None for what is no time, or has no zone, or counts from another start."""
     if isinstance(given, str):
         try:
             moment = datetime.fromisoformat(given)

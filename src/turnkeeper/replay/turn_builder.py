@@ -13,21 +13,24 @@ _ID = re.compile(r"[!-~]{1,200}")
 _CUT_OFF = Outcome("lost", problem(INCOMPLETE, "The record does not say how the turn ended."))
 
 
-def unfinished(strand: Strand) -> d.TurnEnded | None:
-    """The ending of the running turn: Codex's, if the source has it."""
+def decide_ending(strand: Strand) -> d.TurnEnded | None:
+    """Return the ending of the running turn: Codex's, if the source has it."""
     turn = strand.state.turn
     if turn is None:
         return None
     outcome = turn.outcome or (Outcome("failed", turn.fault) if turn.fault else _CUT_OFF)
     if turn.outcome is None:
-        strand.doubt(turn.id, NO_END)
+        strand.mark_incomplete(turn.id, NO_END)
     partial = None if outcome.status == "completed" else strand.said(turn.id)
     return d.TurnEnded(turn.id, outcome.status, outcome.error, partial)
 
 
 @dataclass(slots=True)
-class _Coming:
-    """A turn is put to the reducer with its prompt, which most sources give only after its start."""
+class _PendingTurn:
+    """A turn that has been announced, and is not yet in the reducer.
+
+    A turn is put to the reducer with its prompt, which most sources give only after its start.
+    """
 
     position: int
     time: float | None
@@ -38,15 +41,16 @@ class _Coming:
 
 
 class Narrator:
-    """Tells one thread's story in the app-server's words."""
+    """Turns what a source says of one thread into decisions and app-server notifications."""
 
     def __init__(self, ledger: Ledger, thread_id: str | None) -> None:
-        self.ledger, self.thread_id = ledger, thread_id
+        self.ledger = ledger
+        self.thread_id = thread_id
         self.strand = Strand(ledger, thread_id=thread_id)
         self.state = self.strand.state
         self.version: str | None = None
         self.model: str | None = None
-        self.coming: _Coming | None = None
+        self.coming: _PendingTurn | None = None
         # The running turn, or the last.
         self.turn_id: str | None = None
         self.announces_turns = False
@@ -55,7 +59,7 @@ class Narrator:
         self._total_tokens: int | None = None
 
     def start(self, turn_id: str | None) -> None:
-        """The source says that a turn has begun."""
+        """Note that the source says a turn has begun."""
         self.announces_turns = True
         if self._reviewing and not self._announced:
             # A review works under a second id.
@@ -84,7 +88,10 @@ class Narrator:
             self.open()
 
     def review(self, subject: str, turn_id: str | None) -> None:
-        """Codex enters a review just before it announces the turn; older ones did so just after."""
+        """Begin a review.
+
+        Codex enters a review just before it announces the turn; older ones did so just after.
+        """
         if not self._reviewing:
             if self.state.turn:
                 self.close()
@@ -93,12 +100,16 @@ class Narrator:
             self._reviewing = True
 
     def open(self, turn_id: str | None = None) -> None:
-        """What follows is a turn's work, so one must be running."""
+        """Make sure that a turn is running, since what follows is a turn's work."""
         if self.state.turn:
             return
-        ledger, strand, coming = self.ledger, self.strand, self._expect(turn_id)
-        here, self.coming = (ledger.position, ledger.time), None
-        ledger.position, ledger.time = coming.position, coming.time
+        ledger = self.ledger
+        strand = self.strand
+        coming = self._expect(turn_id)
+        here = (ledger.position, ledger.time)
+        self.coming = None
+        ledger.position = coming.position
+        ledger.time = coming.time
         if self.thread_id and not self.state.codex.thread_id:
             strand.decide(d.ThreadOpened(self.thread_id, self.model, self.version))
         unnamed = f"{UNNAMED}{self.state.turns + 1}"
@@ -111,7 +122,7 @@ class Narrator:
             # Its announcement may be in a damaged line since the last turn.
             strand.turns[self.turn_id].started_at = self._ended_at
             if coming.prompt is None:
-                strand.doubt(self.turn_id, NO_START)
+                strand.mark_incomplete(self.turn_id, NO_START)
         ledger.position, ledger.time = here
         for method, params in coming.asides:
             self.notify(method, params)
@@ -120,7 +131,7 @@ class Narrator:
         self.notify("item/completed" if done else "item/started", f.ItemChanged(item=item))
 
     def aside(self, method: str, params: f.Scoped) -> None:
-        """What can come between a turn's start and its prompt, as a compaction does."""
+        """Send what can come between a turn's start and its prompt, as a compaction does."""
         if self.coming:
             self.coming.asides.append((method, params))
         else:
@@ -130,7 +141,7 @@ class Narrator:
         self.strand.decide(d.notice(code, message, turn_id=self.state.current_turn_id))
 
     def count(self, usage: f.TokenUsage) -> None:
-        """Codex repeats its last count at will; only a new total is news."""
+        """Report token usage. Codex repeats its last count at will; only a new total is news."""
         repeated = self._total_tokens == usage.total.total_tokens
         self._total_tokens = usage.total.total_tokens
         # With no input, it is an estimate of the context's size, not something that was spent.
@@ -146,22 +157,22 @@ class Narrator:
         self.count(f.TokenUsage(total, spent))
 
     def end(self, status: str, error: f.TurnError | None = None, turn_id: str | None = None) -> None:
-        """The source says that the turn is over."""
+        """End the turn, as the source says that it is over."""
         if self.state.turn or self.coming or turn_id not in self.strand.turns:
             self.open(turn_id)
             self.notify("turn/completed", f.TurnChanged(turn=f.CodexTurn(self.turn_id or "", status, error)))
             self.close()
 
     def infer_end(self) -> None:
-        """The source marks no turn's end, and this one has stopped at an answer."""
-        self.strand.doubt(self.turn_id or "", "the source marks no ends, so its end is inferred")
+        """End a turn that has stopped at an answer, in a source that marks no ends."""
+        self.strand.mark_incomplete(self.turn_id or "", "the source marks no ends, so its end is inferred")
         self.end("completed")
 
     def close(self) -> None:
-        """Nothing more belongs to the turn, whether the source has said so or not."""
+        """Close the turn, whether or not the source has said that it is over."""
         if self.coming:
             self.open()
-        if ending := unfinished(self.strand):
+        if ending := decide_ending(self.strand):
             # A journal that is made from this source must remember what the source lacked.
             if self.ledger.tap and (flaw := self.strand.flaw(self.strand.turns[ending.turn_id])):
                 message = f"This turn's record is incomplete: {flaw}."
@@ -171,15 +182,16 @@ class Narrator:
         self._announced = self._reviewing = False
 
     def finish(self) -> None:
-        """Nothing more belongs to the thread."""
+        """Close the thread."""
         self.close()
         self.strand.close()
 
     def notify(self, method: str, params: f.Scoped) -> None:
-        params.thread_id, params.turn_id = self.thread_id, self.turn_id
+        params.thread_id = self.thread_id
+        params.turn_id = self.turn_id
         self.strand.notify(method, params)
 
-    def _expect(self, turn_id: str | None) -> _Coming:
-        self.coming = self.coming or _Coming(self.ledger.position, self.ledger.time)
+    def _expect(self, turn_id: str | None) -> _PendingTurn:
+        self.coming = self.coming or _PendingTurn(self.ledger.position, self.ledger.time)
         self.coming.id = self.coming.id or turn_id
         return self.coming

@@ -14,7 +14,7 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.server import routes
 from turnkeeper.server.context import Service
 from turnkeeper.server.middleware import RequestMiddleware
-from turnkeeper.server.openapi import openapi_document
+from turnkeeper.server.openapi import build_openapi_document
 from turnkeeper.server.routing import Router
 
 
@@ -42,7 +42,7 @@ def create_app(service: Service) -> FastAPI:
     for router in routers:
         app.include_router(router.api)
     shapes = [shape for router in routers for shape in router.shapes]
-    app.openapi = cache(lambda: openapi_document(app, shapes))  # type: ignore[method-assign]
+    app.openapi = cache(lambda: build_openapi_document(app, shapes))  # type: ignore[method-assign]
     app.add_exception_handler(RequestValidationError, _as_catalogue_error)
     app.add_exception_handler(HTTPException, _as_catalogue_error)
     app.add_middleware(RequestMiddleware, service=service)

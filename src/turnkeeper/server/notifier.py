@@ -22,7 +22,8 @@ _LOADS_CODE = ("PYTHON", "NODE_", "PERL", "RUBY", "LD_", "DYLD_", "BASH_ENV", "E
 
 class Notifier:
     def __init__(self, storage: Storage, command: str) -> None:
-        self._command, self._folder = command, storage.settings.home
+        self._command = command
+        self._folder = storage.settings.home
         self._events: asyncio.Queue[Event] = asyncio.Queue(MAX_WAITING)
         storage.journal.changes.listeners.append(self._listen)
 

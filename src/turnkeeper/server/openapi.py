@@ -14,7 +14,7 @@ from turnkeeper.server.routing import Shape
 _REFERENCE = "#/components/schemas/{name}"
 
 
-def openapi_document(app: FastAPI, shapes: list[Shape]) -> dict[str, Any]:
+def build_openapi_document(app: FastAPI, shapes: list[Shape]) -> dict[str, Any]:
     document = get_openapi(title=app.title, version=app.version, routes=app.routes)
     types = list(
         dict.fromkeys(

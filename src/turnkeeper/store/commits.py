@@ -10,7 +10,7 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 
 from turnkeeper import clock
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.events import Event, encode_events, in_feed
+from turnkeeper.api.events import Event, encode_events, is_in_feed
 from turnkeeper.journal.records import Record
 from turnkeeper.journal.reducer.reduce import REDUCER_VERSION, reduce
 from turnkeeper.journal.state import State
@@ -114,7 +114,7 @@ def commit(
     listed = _listing(state)
     events = reduce(state, records, now)
     lines = encode_events(events)
-    notable = list(filter(in_feed, events))
+    notable = list(filter(is_in_feed, events))
     if records:
         batch = {
             "session_id": state.session_id,

@@ -5,8 +5,8 @@ import msgspec
 
 from turnkeeper.api.actions import ActionInfo, matches_action_name
 from turnkeeper.api.errors import UNREADABLE
-from turnkeeper.cli.approvals import typed
-from turnkeeper.cli.flags import pairs, read_prompt
+from turnkeeper.cli.approvals import parse_answer
+from turnkeeper.cli.flags import parse_pairs, read_prompt
 from turnkeeper.cli.output import json_option, one_line, report, table
 from turnkeeper.client import Client
 
@@ -16,7 +16,7 @@ def command() -> None:
     """List declared actions, or call one with no model."""
 
 
-def _row(action: ActionInfo) -> list[str]:
+def _format_row(action: ActionInfo) -> list[str]:
     required = action.parameters["required"]
     return [
         action.name,
@@ -34,16 +34,17 @@ def _row(action: ActionInfo) -> list[str]:
 def list_actions(session: str | None, as_json: bool) -> None:
     """Show every declared action, or those that SESSION was granted."""
     client = Client()
-    page, shell = client.actions(session), client.endpoint.shell or {}
+    page = client.actions(session)
+    shell = client.endpoint.shell or {}
     for action in page.items:
         # `run` and `action call` would send this shell along.
         action.missing_variables[:] = [name for name in action.missing_variables if not shell.get(name)]
     header = ("NAME", "PARAMETERS", "REQUEST", "EFFECT", "NOT SET", "DESCRIPTION")
     none = "No actions. Declare them in actions/ under the data folder, and grant them with `run --actions`."
-    report(page, table(header, list(map(_row, page.items))) if page.items else none, as_json=as_json)
+    report(page, table(header, list(map(_format_row, page.items))) if page.items else none, as_json=as_json)
 
 
-def _json_object(_: click.Context, __: click.Parameter, text: str) -> dict[str, Any]:
+def _parse_json_object(_: click.Context, __: click.Parameter, text: str) -> dict[str, Any]:
     try:
         return msgspec.json.decode(read_prompt(text), type=dict[str, Any])
     except (*UNREADABLE, UnicodeEncodeError) as error:
@@ -53,8 +54,10 @@ def _json_object(_: click.Context, __: click.Parameter, text: str) -> dict[str, 
 @command.command("call")
 @click.argument("session")
 @click.argument("name")
-@click.argument("values", nargs=-1, metavar="[PARAMETER=VALUE]...", callback=pairs)
-@click.option("--parameters", default="{}", metavar="JSON|-", callback=_json_object, help="All at once.")
+@click.argument("values", nargs=-1, metavar="[PARAMETER=VALUE]...", callback=parse_pairs)
+@click.option(
+    "--parameters", default="{}", metavar="JSON|-", callback=_parse_json_object, help="All at once."
+)
 @click.option("--idempotency-key", "key", help="Running this again gives the same call's outcome.")
 @json_option
 def call_action(
@@ -74,6 +77,6 @@ def call_action(
     for action in client.actions(session).items:
         if matches_action_name(action.name, name):
             fields = action.parameters["properties"]
-    given = {field: typed(text, fields.get(field, {})) for field, text in values.items()}
+    given = {field: parse_answer(text, fields.get(field, {})) for field, text in values.items()}
     record = client.call_action(session, name, parameters | given, key=key)
     report(record, record.for_person(), as_json=as_json)

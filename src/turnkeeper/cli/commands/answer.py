@@ -1,6 +1,6 @@
 import click
 
-from turnkeeper.cli.approvals import only_approval, person, typed
+from turnkeeper.cli.approvals import choose_approval, get_user_name, parse_answer
 from turnkeeper.cli.output import json_option, report
 from turnkeeper.client import Client
 from turnkeeper.formatting import get_form_fields
@@ -14,15 +14,19 @@ def command(session: str, answers: tuple[str, ...], as_json: bool) -> None:
     """Answer Codex's questions or an MCP server's form: in order, or each as NAME=VALUE."""
     client = Client()
     named = answers[0] if answers[0].startswith("ap_") else None
-    pending = only_approval(client, session, named)
-    fields, values = get_form_fields(pending), {}
+    pending = choose_approval(client, session, named)
+    fields = get_form_fields(pending)
+    values = {}
     for text in answers[bool(named) :]:
         name, equals, value = text.partition("=")
         if not equals or name not in fields:
-            name, value = next((field for field in fields if field not in values), ""), text
+            name = next((field for field in fields if field not in values), "")
+            value = text
         if not name:
             raise click.UsageError(f"There are more answers than questions in: {pending.summary}")
-        values[name] = typed(value, fields[name])
+        values[name] = parse_answer(value, fields[name])
     if not values:
         raise click.UsageError("There is no answer to send.")
-    report(client.approve(session, pending.id, answers=values, by=person()), "Answered.", as_json=as_json)
+    report(
+        client.approve(session, pending.id, answers=values, by=get_user_name()), "Answered.", as_json=as_json
+    )

@@ -1,6 +1,6 @@
 import click
 
-from turnkeeper.cli.approvals import only_approval, person
+from turnkeeper.cli.approvals import choose_approval, get_user_name
 from turnkeeper.cli.output import json_option, report
 from turnkeeper.client import Client
 
@@ -13,6 +13,6 @@ from turnkeeper.client import Client
 def command(session: str, approval: str | None, always: bool, as_json: bool) -> None:
     """Approve what Codex is waiting to do."""
     client = Client()
-    pending = only_approval(client, session, approval)
-    client.approve(session, pending.id, scope="session" if always else "once", by=person())
+    pending = choose_approval(client, session, approval)
+    client.approve(session, pending.id, scope="session" if always else "once", by=get_user_name())
     report(pending, f"Approved: {pending.summary}", as_json=as_json)

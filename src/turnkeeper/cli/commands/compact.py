@@ -1,6 +1,6 @@
 import click
 
-from turnkeeper.cli.attach import detach_option, see_through
+from turnkeeper.cli.attach import detach_option, follow_turn
 from turnkeeper.cli.output import json_option
 from turnkeeper.client import Client
 
@@ -12,4 +12,4 @@ from turnkeeper.client import Client
 def command(session: str, detach: bool, as_json: bool) -> int:
     """Have Codex summarise its thread, to make room in the context."""
     client = Client()
-    return see_through(client, client.compact(session), detach=detach, as_json=as_json)
+    return follow_turn(client, client.compact(session), detach=detach, as_json=as_json)

@@ -30,7 +30,7 @@ def command(session: str, turn: str | None, stat: bool, as_json: bool) -> None:
     if not diff.files:
         note("No changes.")
     elif stat:
-        click.echo(table(["FILE", "STATUS", "LINES"], list(map(_row, diff.files))))
+        click.echo(table(["FILE", "STATUS", "LINES"], list(map(_format_row, diff.files))))
     elif sys.stdout.isatty():
         _show(diff)
     else:
@@ -42,7 +42,7 @@ def command(session: str, turn: str | None, stat: bool, as_json: bool) -> None:
         )
 
 
-def _row(file: FileDiff) -> list[str]:
+def _format_row(file: FileDiff) -> list[str]:
     lines = "binary" if file.additions is None else f"+{file.additions} -{file.deletions}"
     return [file_name(file.path), file.status, lines]
 

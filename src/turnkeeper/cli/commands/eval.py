@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.cli.flags import pairs
+from turnkeeper.cli.flags import parse_pairs
 from turnkeeper.cli.output import json_option, report, shell_word
 from turnkeeper.formatting import pluralize
 
@@ -35,10 +35,12 @@ def _require_extra() -> None:
         raise TurnkeeperError.of("extra_missing", "Evaluations need the extra `eval`.", hint=hint)
 
 
-def _config(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
-    """As Codex reads its own -c: a value that is not TOML is a string."""
+def _parse_config(
+    context: click.Context, parameter: click.Parameter, given: tuple[str, ...]
+) -> dict[str, Any]:
+    """Parse -c as Codex reads its own: a value that is not TOML is a string."""
     lines = []
-    for key, value in pairs(context, parameter, given).items():
+    for key, value in parse_pairs(context, parameter, given).items():
         try:
             tomllib.loads(f"value = {value}")
         except tomllib.TOMLDecodeError:
@@ -57,7 +59,7 @@ _TRIAL_FLAGS = [
     click.option("--effort", help="Reasoning effort; by default, the model's own."),
     click.option("--codex", metavar="PATH", help="The Codex binary."),
     click.option(
-        "-c", "--config", multiple=True, metavar="KEY=VALUE", callback=_config, help="A Codex setting."
+        "-c", "--config", multiple=True, metavar="KEY=VALUE", callback=_parse_config, help="A Codex setting."
     ),
     click.option("--skill", "skills", multiple=True, type=FOLDER, help="A skill for every scenario."),
     click.option(
@@ -136,12 +138,12 @@ def probe(output: Path | None, as_json: bool, **request: Any) -> int:
 @json_option
 def compare(a: Path, b: Path, vary: tuple[str, ...], fail_if_worse: bool, as_json: bool) -> int:
     """Give the paired differences from run A to run B."""
-    from turnkeeper.cli.render.scoreboard import comparison_text
+    from turnkeeper.cli.render.scoreboard import format_comparison
     from turnkeeper.evals.reporting.compare import compare
     from turnkeeper.evals.reporting.report import read_report
 
     comparison = compare(read_report(a), read_report(b), vary)
-    report(comparison, comparison_text(comparison), as_json=as_json)
+    report(comparison, format_comparison(comparison), as_json=as_json)
     return int(fail_if_worse and comparison.may_be_worse)
 
 

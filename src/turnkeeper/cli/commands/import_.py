@@ -38,7 +38,8 @@ def command(
     if last == (source is not None):
         raise click.UsageError("Name a rollout file or a thread id, or use --last.")
     is_thread = source is not None and not os.path.exists(source) and _is_uuid(source)
-    client, options = Client(), chosen_options(flags)
+    client = Client()
+    options = chosen_options(flags)
     which: dict[str, Any] = {
         "file": None if is_thread else source,
         "thread": source if is_thread else None,
@@ -67,11 +68,14 @@ def command(
 def _import_into_clone(
     client: Client, which: dict[str, Any], repository: str | None, name: str | None, options: dict[str, Any]
 ) -> Session:
-    """`which` are the arguments of `import_thread` that name the thread and its folder."""
+    """Import a thread by way of a handoff.
+
+    `which` are the arguments of `import_thread` that name the thread and its folder.
+    """
     import asyncio
 
     from turnkeeper.cli.cloning import remote_of
-    from turnkeeper.handoff.scratch import private_scratch
+    from turnkeeper.handoff.scratch import open_scratch
     from turnkeeper.handoff.threads import hand_off_thread
 
     fields = {
@@ -79,7 +83,7 @@ def _import_into_clone(
         for field, value in which.items()
     }
     new = msgspec.convert({**fields, "permissions": "read-only"}, NewImport)
-    with private_scratch(settings := load_settings()) as scratch:
+    with open_scratch(settings := load_settings()) as scratch:
         file = scratch / "thread.zip"
         folder = asyncio.run(hand_off_thread(settings, new, file))
         repository = repository or remote_of(folder)

@@ -17,7 +17,7 @@ from turnkeeper.settings import TOPIC_PATTERN, load_settings
 COUNT = click.IntRange(min=1)
 
 
-class _Gist(msgspec.Struct):
+class _MessageSummary(msgspec.Struct):
     """What a frame's or an event's message says, for one line of a terminal."""
 
     session_id: str
@@ -30,22 +30,22 @@ class _Gist(msgspec.Struct):
     text: str = ""
 
 
-def _topic(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
+def _validate_topic(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
     if name is not None and not re.match(TOPIC_PATTERN, name):
         raise click.BadParameter("a topic's name has only letters, digits, '.', '_' and '-'")
     return name
 
 
-def _readable(value: bytes) -> str:
+def _format_message(value: bytes) -> str:
     try:
-        gist = msgspec.json.decode(value, type=_Gist)
+        gist = msgspec.json.decode(value, type=_MessageSummary)
     except UNREADABLE:
         return one_line(value.decode(errors="replace"), 160)
     body = bytes(gist.frame or gist.data).decode(errors="replace") or gist.text
     return one_line(f"{gist.session_id} {gist.seq or gist.record} {gist.type or gist.kind} {body}", 160)
 
 
-def _json_line(value: bytes) -> bytes:
+def _to_json_line(value: bytes) -> bytes:
     try:
         # Compact, so that what another producer wrote over several lines is one.
         return msgspec.json.format(value.decode(), indent=-1).encode()
@@ -59,7 +59,9 @@ def command() -> None:
 
 
 @command.command("tail")
-@click.option("--topic", default="events", callback=_topic, help="events (default), frames, debug or a name.")
+@click.option(
+    "--topic", default="events", callback=_validate_topic, help="events (default), frames, debug or a name."
+)
 @click.option("--session", metavar="ID", help="Only this session.")
 @click.option("-f", "--follow", is_flag=True, help="Wait for new messages.")
 @click.option("--last", type=click.IntRange(min=0), metavar="N", help="Start N before each partition's end.")
@@ -84,7 +86,7 @@ def tail(
         topic = getattr(settings, f"kafka_{topic}_topic")
     with open_reader(build_client_options(settings), topic) as reader, contextlib.suppress(KeyboardInterrupt):
         for received in reader.read(session=session, count=limit, seconds=timeout, last=last, follow=follow):
-            line = _json_line(received.value) if as_json else _readable(received.value).encode()
+            line = _to_json_line(received.value) if as_json else _format_message(received.value).encode()
             sys.stdout.buffer.write(line + b"\n")
             if follow:
                 sys.stdout.buffer.flush()
@@ -99,7 +101,9 @@ def tail(
 @click.option("-n", "--limit", type=COUNT, default=1_000_000, show_default=True, help="Messages to read.")
 @click.option("--timeout", type=SECONDS, default=60, show_default=True, help="Seconds to read for.")
 @click.option("--publish", is_flag=True, help="Also send the rebuilt events to the debug topic.")
-@click.option("--to", metavar="TOPIC", callback=_topic, help="Another debug topic; never a live one.")
+@click.option(
+    "--to", metavar="TOPIC", callback=_validate_topic, help="Another debug topic; never a live one."
+)
 @output_options
 def replay(
     session: str | None,
@@ -123,7 +127,8 @@ def replay(
     if to and not publish:
         raise click.UsageError("--to needs --publish.")
     settings = load_settings()
-    options, target = build_client_options(settings), to or settings.kafka_debug_topic
+    options = build_client_options(settings)
+    target = to or settings.kafka_debug_topic
     if publish:
         rebuilding.require_not_live(settings, options, target)
 

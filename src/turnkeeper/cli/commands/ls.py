@@ -5,13 +5,13 @@ from typing import get_args
 import click
 
 from turnkeeper.api.sessions import Session, SessionState
-from turnkeeper.cli.flags import pairs
+from turnkeeper.cli.flags import parse_pairs
 from turnkeeper.cli.output import json_option, note, report, table
 from turnkeeper.client import Client
 from turnkeeper.formatting import format_duration
 
 
-def _row(session: Session) -> list[str]:
+def _format_row(session: Session) -> list[str]:
     state = "expired" if session.expired and session.state != "closed" else session.state
     ago = time.time() - datetime.fromisoformat(session.updated_at).timestamp()
     return [
@@ -26,7 +26,7 @@ def _row(session: Session) -> list[str]:
 
 @click.command("ls")
 @click.option("--state", type=click.Choice(get_args(SessionState)))
-@click.option("--metadata", multiple=True, metavar="KEY=VALUE", callback=pairs)
+@click.option("--metadata", multiple=True, metavar="KEY=VALUE", callback=parse_pairs)
 @click.option("-n", "--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
 @click.option("--cursor", help="Where the last page ended.")
 @json_option
@@ -39,7 +39,7 @@ def command(
     empty = 'No sessions. Start one with: turnkeeper run -s NAME "what to do"'
     report(
         page,
-        table(header, list(map(_row, page.items))) if page.items and not as_json else empty,
+        table(header, list(map(_format_row, page.items))) if page.items and not as_json else empty,
         as_json=as_json,
     )
     if page.next and not as_json:

@@ -20,7 +20,8 @@ def command(session: str, as_json: bool) -> int:
 
     Turns that others send wait meanwhile. When you leave Codex, your turns become part of the session.
     """
-    client, word = Client(), shell_word(session)
+    client = Client()
+    word = shell_word(session)
     if client.endpoint.local is None:
         raise TurnkeeperError.of(
             "invalid_request",
@@ -38,7 +39,7 @@ def command(session: str, as_json: bool) -> int:
             hint=f"Without one, use `turnkeeper run -s {word} PROMPT`.",
         )
     terminal = client.open_terminal(session)
-    with terminal_keeper.keeping(terminal):
+    with terminal_keeper.keep_held(terminal):
         status = _run_codex(terminal, screen.fileno())
         taken = client.close_terminal(terminal.session_id, terminal.id)
     count = pluralize(len(taken.turn_ids), "new turn")

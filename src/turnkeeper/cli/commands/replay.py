@@ -14,7 +14,7 @@ from turnkeeper.api.replay import Selection, Verification
 from turnkeeper.cli.output import shell_word
 from turnkeeper.cli.replaying import destination, next_after_file, output_options, print_replay
 from turnkeeper.formatting import escape_controls
-from turnkeeper.replay.files import lines_of, open_source
+from turnkeeper.replay.files import open_source, read_lines
 from turnkeeper.replay.rebuild import Replay
 
 if TYPE_CHECKING:
@@ -58,12 +58,15 @@ def command(
     stdin = nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
     with stdin if source == "-" else open_source(Path(source)) as file:
         replay = Replay(click.format_filename(source), selection)
-        print_replay(replay, replay.read(enumerate(lines_of(file), 1)), next_command=next_after_file, **how)
+        print_replay(replay, replay.read(enumerate(read_lines(file), 1)), next_command=next_after_file, **how)
     return 0
 
 
 def _is_file(source: str) -> bool:
-    """A session may share its name with a folder, but a name cannot have a slash."""
+    """Return whether `source` names a file.
+
+    A session may share its name with a folder, but a name cannot have a slash.
+    """
     exists = os.path.exists(source) and not os.path.isdir(source)
     return exists or source == "-" or os.sep in source or source.endswith(_FILE_ENDINGS)
 
@@ -81,35 +84,38 @@ def _replay_session(name: str, selection: Selection, verify: bool, frames: bool,
     if verify:
         result = client.verify(session.id)
         with destination(how["output"]) as file:
-            print(msgspec.json.encode(result).decode() if how["as_json"] else _verdict(result), file=file)
+            print(
+                msgspec.json.encode(result).decode() if how["as_json"] else _format_verification(result),
+                file=file,
+            )
         return 0 if result.equal else 1
     if frames:
         with destination(how["output"]) as file:
-            file.buffer.writelines(_frames(client, session.id))
+            file.buffer.writelines(_fetch_frames(client, session.id))
         return 0
     word = shell_word(session.name or session.id)
     busy = session.running_turn or session.queued_turns
     suggestion = f"turnkeeper watch {word}" if busy else f"turnkeeper replay {word} --verify"
     replay = Replay(session.id, selection)
-    batches = replay.read(enumerate(_frames(client, session.id), 1))
+    batches = replay.read(enumerate(_fetch_frames(client, session.id), 1))
     print_replay(replay, batches, next_command=lambda _: suggestion, **how)
     return 0
 
 
-def _frames(client: "Client", session_id: str) -> Iterator[bytes]:
+def _fetch_frames(client: "Client", session_id: str) -> Iterator[bytes]:
     after = 0
     while lines := io.BytesIO(client.frames(session_id, after=after, limit=RECORDS_PER_CALL)).readlines():
         yield from lines
         after = msgspec.json.decode(lines[-1])["record"]
 
 
-def _verdict(result: Verification) -> str:
+def _format_verification(result: Verification) -> str:
     found = result.difference
     if found is None:
         return (
             f"The {result.records:,} records of the journal give exactly the {result.events:,} stored events."
         )
-    lines = [f"They first differ at event {found.seq} (record {found.record}). {found.reason}"]
+    lines = [f"The first difference is at event {found.seq} (record {found.record}). {found.reason}"]
     for label, event in (("stored: ", found.stored), ("rebuilt:", found.rebuilt)):
         if event:
             lines.append(f"  {label} {msgspec.json.encode(event).decode()}")

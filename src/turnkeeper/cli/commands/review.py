@@ -1,6 +1,6 @@
 import click
 
-from turnkeeper.cli.attach import detach_option, see_through
+from turnkeeper.cli.attach import detach_option, follow_turn
 from turnkeeper.cli.output import json_option
 from turnkeeper.client import Client
 
@@ -15,4 +15,4 @@ from turnkeeper.client import Client
 def command(session: str, detach: bool, as_json: bool, **target: str | None) -> int:
     """Have Codex review code; by default, the uncommitted changes."""
     client = Client()
-    return see_through(client, client.review(session, **target), detach=detach, as_json=as_json)
+    return follow_turn(client, client.review(session, **target), detach=detach, as_json=as_json)

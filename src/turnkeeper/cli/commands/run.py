@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from turnkeeper.api.sessions import Capability, Input, RunnerName, Session, TextPart
-from turnkeeper.cli.attach import detach_option, see_through
+from turnkeeper.cli.attach import detach_option, follow_turn
 from turnkeeper.cli.changes import worktree_of
 from turnkeeper.cli.flags import SECONDS, chosen_options, given, option_flags, read_prompt, read_text
 from turnkeeper.cli.output import json_option, note
@@ -19,7 +19,7 @@ _TURN_FLAGS = (
 )
 
 
-def _schema(_: click.Context, __: click.Parameter, path: Path | None) -> Any:
+def _read_schema(_: click.Context, __: click.Parameter, path: Path | None) -> Any:
     try:
         return path and msgspec.json.decode(read_text(path), type=dict[str, Any])
     except msgspec.DecodeError as error:
@@ -34,7 +34,7 @@ def _schema(_: click.Context, __: click.Parameter, path: Path | None) -> Any:
 )
 @click.option("-i", "--image", "images", multiple=True, type=_FILE, help="An image for the model to see.")
 @click.option("--repository", metavar="URL", help="Have a new session work in its own clone of this.")
-@click.option("--ref", help="Its branch, tag or commit; by default, its HEAD.")
+@click.option("--ref", help="A branch, tag or commit of the repository; by default, HEAD.")
 @click.option("--worktree", is_flag=True, help="Give a new session a git worktree and branch of its own.")
 @click.option("--copy", multiple=True, metavar="GLOB", help="Ignored files to copy into it, such as .env.")
 @click.option("--setup", metavar="COMMAND", help="Run once in it, in the sandbox, with the network.")
@@ -46,7 +46,9 @@ def _schema(_: click.Context, __: click.Parameter, path: Path | None) -> Any:
 @click.option("--idle-timeout", type=SECONDS, metavar="SECONDS")
 @click.option("--hard-timeout", type=SECONDS, metavar="SECONDS")
 @click.option("--token-budget", type=click.IntRange(min=1), metavar="TOKENS", help="For this turn.")
-@click.option("--output-schema", type=_FILE, callback=_schema, help="A JSON Schema that the reply must fit.")
+@click.option(
+    "--output-schema", type=_FILE, callback=_read_schema, help="A JSON Schema that the reply must fit."
+)
 @click.option("--new-thread", is_flag=True, help="Go on in a new thread, from a digest of the session.")
 @click.option("--runner", type=click.Choice(get_args(RunnerName)), help="This runner, or an error.")
 @click.option("--require", "requires", multiple=True, type=click.Choice(get_args(Capability)))
@@ -73,7 +75,8 @@ def command(
     request = given({flag: flags.pop(flag) for flag in _TURN_FLAGS})
     place = given({flag: flags.pop(flag) for flag in ("worktree", "copy", "setup")})
     source = given({flag: flags.pop(flag) for flag in ("repository", "ref")})
-    options, text = chosen_options(flags), read_prompt(prompt)
+    options = chosen_options(flags)
+    text = read_prompt(prompt)
     input: Input = [TextPart(text=text), *map(image, images)] if images else text
     if "key" in request and name is None:
         raise click.UsageError("--idempotency-key needs -s: a key belongs to one session.")
@@ -94,7 +97,7 @@ def command(
             client.remove_session(session.id)
         raise
     steered = text if request.get("if_busy") == "steer" else None
-    status = see_through(client, turn, detach=detach, as_json=as_json, steered=steered)
+    status = follow_turn(client, turn, detach=detach, as_json=as_json, steered=steered)
     if name is None and not (as_json or detach):
         note(f"Continue with: turnkeeper run -s {session.id} …")
     return status

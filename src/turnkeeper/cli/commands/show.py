@@ -21,41 +21,44 @@ def command(session: str, turn: str | None, limit: int, as_json: bool) -> None:
     client = Client()
     if turn:
         found = client.turn(session, turn)
-        report(found, _turn_text(found), as_json=as_json)
+        report(found, _format_turn(found), as_json=as_json)
         return
-    shown, turns = client.session(session), client.turns(session, limit=limit).items[::-1]
+    shown = client.session(session)
+    turns = client.turns(session, limit=limit).items[::-1]
     worktree = worktree_of(client, shown)
     if as_json:
         print_json({**msgspec.structs.asdict(shown), "worktree": worktree, "latest_turns": turns})
     else:
-        report(shown, _session_text(shown, worktree, turns), as_json=False)
+        report(shown, _format_session(shown, worktree, turns), as_json=False)
 
 
-def _facts(facts: dict[str, object]) -> list[str]:
+def _format_facts(facts: dict[str, object]) -> list[str]:
     return [f"{label:<12} {value}" for label, value in facts.items() if value]
 
 
-def _status(turn: Turn) -> str:
+def _format_status(turn: Turn) -> str:
     return "held" if turn.held else turn.status
 
 
-def _turn_text(turn: Turn) -> str:
+def _format_turn(turn: Turn) -> str:
     error = turn.error
     facts: dict[str, object] = {
         "turn": f"{turn.number} ({turn.id})",
-        "status": _status(turn),
+        "status": _format_status(turn),
         "runner": turn.runner.name,
         "tokens": f"{turn.usage.total_tokens:,}",
         "trace": turn.trace_id,
         "error": error and f"{error.title} ({error.code}): {error.detail}",
         "hint": error and error.hint,
     }
-    return "\n".join([*_facts(facts), "", f"> {turn.input}", "", turn.reply or turn.partial or ""]).rstrip()
+    return "\n".join(
+        [*_format_facts(facts), "", f"> {turn.input}", "", turn.reply or turn.partial or ""]
+    ).rstrip()
 
 
-def _session_text(session: Session, worktree: WorktreeInfo | None, turns: list[Turn]) -> str:
+def _format_session(session: Session, worktree: WorktreeInfo | None, turns: list[Turn]) -> str:
     name = shell_word(session.name or session.id)
-    lines = _facts(
+    lines = _format_facts(
         {
             "session": f"{session.name} ({session.id})" if session.name else session.id,
             "state": f"{session.state}, expired" if session.expired else session.state,
@@ -65,15 +68,15 @@ def _session_text(session: Session, worktree: WorktreeInfo | None, turns: list[T
             "worker": session.worker,
             "worktree": worktree and f"of {worktree.source}, on the branch {worktree.branch}",
             "permissions": session.permissions
-            + ", confined" * session.confined
-            + ", with the network" * session.network,
+            + (", confined" if session.confined else "")
+            + (", with the network" if session.network else ""),
             "model": session.model,
             "actions": ", ".join(session.actions),
             "tokens": f"{session.usage.total_tokens:,}",
             "metadata": ", ".join(f"{key}={value}" for key, value in session.metadata.items()),
         }
     )
-    rows = [[str(turn.number), turn.id, _status(turn), one_line(turn.input, 60)] for turn in turns]
+    rows = [[str(turn.number), turn.id, _format_status(turn), one_line(turn.input, 60)] for turn in turns]
     lines += ["", table(["#", "TURN", "STATUS", "INPUT"], rows)] if rows else []
     if turns and turns[-1].error:
         lines += ["", f"{turns[-1].error.title}: {turns[-1].error.detail}", f"hint: {turns[-1].error.hint}"]

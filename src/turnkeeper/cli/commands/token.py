@@ -8,7 +8,9 @@ from turnkeeper.cli.output import json_option, note, report, table
 from turnkeeper.client import Client
 
 _GRANT_FLAGS = [
-    click.option("--max-sessions", type=click.IntRange(min=0), metavar="N", help="That are not closed."),
+    click.option(
+        "--max-sessions", type=click.IntRange(min=0), metavar="N", help="The most sessions open at once."
+    ),
     click.option(
         "--max-model-tokens", type=click.IntRange(min=0), metavar="N", help="Over all its sessions."
     ),
@@ -26,17 +28,17 @@ def _grant_flags(command: F) -> F:
     return command
 
 
-def _used(amount: int, limit: int | None) -> str:
+def _format_usage(amount: int, limit: int | None) -> str:
     return f"{amount:,}" if limit is None else f"{amount:,} of {limit:,}"
 
 
-def _table(tokens: list[Token]) -> str:
+def _format_tokens(tokens: list[Token]) -> str:
     rows = [
         [
             token.name,
             f"{token.role}, revoked" if token.revoked_at else token.role,
-            _used(token.sessions, token.max_sessions),
-            _used(token.model_tokens, token.max_model_tokens),
+            _format_usage(token.sessions, token.max_sessions),
+            _format_usage(token.model_tokens, token.max_model_tokens),
             " ".join(token.actions),
             " ".join(token.repositories),
         ]
@@ -52,7 +54,7 @@ def command() -> None:
 
 @command.command("create")
 @click.argument("name")
-@click.option("--admin", is_flag=True, help="It sees and may do everything.")
+@click.option("--admin", is_flag=True, help="The token sees and may do everything.")
 @_grant_flags
 @json_option
 def create(name: str, admin: bool, as_json: bool, **grants: Any) -> None:
@@ -60,7 +62,7 @@ def create(name: str, admin: bool, as_json: bool, **grants: Any) -> None:
     issued = Client().create_token(name, "admin" if admin else "member", **given(grants))
     report(issued, issued.token, as_json=as_json)
     if not as_json:
-        note("It is not shown again. Use it as TURNKEEPER_TOKEN, with TURNKEEPER_URL on another machine.")
+        note("The token is shown only now. Use it as TURNKEEPER_TOKEN, with TURNKEEPER_URL elsewhere.")
         if not (admin or issued.repositories):
             note(f"To let it start sessions: turnkeeper token update {issued.name} --repository URL")
 
@@ -71,7 +73,7 @@ def list_(as_json: bool) -> None:
     """List the tokens, with what each has used."""
     page = Client().tokens()
     empty = "No named tokens. Make one with: turnkeeper token create NAME"
-    report(page, _table(page.items) if page.items else empty, as_json=as_json)
+    report(page, _format_tokens(page.items) if page.items else empty, as_json=as_json)
 
 
 @command.command("update")
@@ -85,7 +87,7 @@ def update(name: str, clear: tuple[str, ...], as_json: bool, **grants: Any) -> N
     """Change a token's limits. A list that is given replaces the old one."""
     cleared = {field.replace("-", "_"): _CLEARED[field] for field in clear}
     token = Client().update_token(name, **cleared | given(grants))
-    report(token, _table([token]), as_json=as_json)
+    report(token, _format_tokens([token]), as_json=as_json)
 
 
 @command.command("revoke")

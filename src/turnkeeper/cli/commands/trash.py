@@ -21,7 +21,7 @@ def ls(entry: str | None, as_json: bool) -> None:
     """List the entries, newest first, or the files of one."""
     page = Client().trash()
     if entry is None:
-        report(page, _table(page.items) if page.items else "The trash is empty.", as_json=as_json)
+        report(page, _format_entries(page.items) if page.items else "The trash is empty.", as_json=as_json)
         return
     page.items = [item for item in page.items if item.id == entry]
     if not page.items:
@@ -52,7 +52,7 @@ def empty(entry: str | None, as_json: bool) -> None:
     report(emptied, f"Deleted {entries} ({format_size(emptied.bytes)}).", as_json=as_json)
 
 
-def _table(items: list[TrashItem]) -> str:
+def _format_entries(items: list[TrashItem]) -> str:
     rows = [
         [
             item.id,

@@ -11,7 +11,10 @@ from turnkeeper.client import Client
 
 
 def _open_browser(url: str) -> bool:
-    """In a process of its own, because a browser writes to its starter's output and holds it open."""
+    """Open a URL in a browser.
+
+    In a process of its own, because a browser writes to its starter's output and holds it open.
+    """
     script = "import sys, webbrowser; sys.exit(not webbrowser.open(sys.argv[1]))"
     # With TERM, a text browser may be chosen, which cannot run the console.
     env = {name: value for name, value in os.environ.items() if name != "TERM"}

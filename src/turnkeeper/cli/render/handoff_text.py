@@ -9,11 +9,11 @@ from turnkeeper.formatting import format_size, pluralize
 _LINES_OF_A_FAILURE = 10
 
 
-def _path(path: str) -> str:
+def _escape_path(path: str) -> str:
     return path.replace("\n", "\\n")
 
 
-def _work(contents: Contents) -> str:
+def _describe_work(contents: Contents) -> str:
     paths = len({change.path for change in contents.changes})
     if not contents.repository:
         return f"{pluralize(paths, 'file')} of a folder that is not a repository"
@@ -21,7 +21,7 @@ def _work(contents: Contents) -> str:
     return f"{pluralize(len(contents.commits), 'commit')} and {pluralize(paths, 'changed path')} on {place}"
 
 
-def _check(label: str, check: CheckResult | None, *, output: bool = True) -> Iterator[str]:
+def _describe_check(label: str, check: CheckResult | None, *, output: bool = True) -> Iterator[str]:
     if check:
         yield f"  {label:<13}{one_line(check.command)}: {check.outcome}"
         if output and check.exit_code != 0:
@@ -35,18 +35,20 @@ def summary_text(heading: str, summary: Summary, *, every_path: bool = False) ->
     )
     lines = [
         f"{heading} ({format_size(summary.unpacked_bytes)} unpacked)",
-        f"  work         {_work(contents)}",
+        f"  work         {_describe_work(contents)}",
         *(f"  needs        a clone that has {base[:12]}" for base in contents.bases),
         f"  conversation {turns}",
-        *_check("check", contents.check),
+        *_describe_check("check", contents.check),
     ]
     if every_path:
         lines += [f"  commit       {commit.id[:12]} {commit.subject}" for commit in contents.commits]
-        lines += [f"  {change.status} {change.author:<10}{_path(change.path)}" for change in contents.changes]
-        lines += [f"  left out     {_path(item.path)} ({item.reason})" for item in contents.left_out]
+        lines += [
+            f"  {change.status} {change.author:<10}{_escape_path(change.path)}" for change in contents.changes
+        ]
+        lines += [f"  left out     {_escape_path(item.path)} ({item.reason})" for item in contents.left_out]
     elif contents.left_out:
         lines.append(f"  left out     {pluralize(len(contents.left_out), 'path')}, which HANDOFF.md names")
-    lines += [f"  STOPPED BY   {_path(item.path)} ({item.reason})" for item in summary.secrets]
+    lines += [f"  STOPPED BY   {_escape_path(item.path)} ({item.reason})" for item in summary.secrets]
     if summary.secrets:
         lines.append("Leave each likely secret behind with --exclude PATH, or send it with --include PATH.")
     return "\n".join(lines)
@@ -56,11 +58,14 @@ def resumed_text(resumed: Resumed) -> str:
     session = resumed.session
     lines = [
         f"Resumed in {session.workspace}",
-        f"  work         {_work(resumed.contents)}",
+        f"  work         {_describe_work(resumed.contents)}",
         f"  thread       {'the same' if resumed.same_thread else 'new, from HANDOFF.md'}",
-        *_check("check there", resumed.contents.check, output=False),
-        *_check("check here", resumed.check),
-        *(f"  warning      git status shows {_path(path)} otherwise here" for path in resumed.status_differs),
+        *_describe_check("check there", resumed.contents.check, output=False),
+        *_describe_check("check here", resumed.check),
+        *(
+            f"  warning      git status shows {_escape_path(path)} otherwise here"
+            for path in resumed.status_differs
+        ),
         f"Continue with: turnkeeper run -s {shell_word(session.name or session.id)} …",
     ]
     return "\n".join(lines)

@@ -20,11 +20,12 @@ class LiveScreen(Screen):
     def __init__(self, file: IO[str]) -> None:
         super().__init__(file)
         self._console = Console(file=file, highlight=False)
-        self._tail, self._tokens = "", 0
+        self._tail = ""
+        self._tokens = 0
         self._since: float | None = None
         self._spinner = Spinner("dots", style="cyan")
         self._live = Live(
-            get_renderable=self._foot,
+            get_renderable=self._render_footer,
             console=self._console,
             transient=True,
             refresh_per_second=15,
@@ -41,7 +42,8 @@ class LiveScreen(Screen):
             self._live.refresh()
 
     def status(self, *, since: float | None, tokens: int = 0) -> None:
-        self._since, self._tokens = since, tokens
+        self._since = since
+        self._tokens = tokens
         if since is None:
             self._live.stop()
         else:
@@ -58,7 +60,7 @@ class LiveScreen(Screen):
     def close(self) -> None:
         self._live.stop()
 
-    def _foot(self) -> Group:
+    def _render_footer(self) -> Group:
         tail = Text(escape_controls(strip_colour(self._tail)))
         lines = list(tail.wrap(self._console, self._console.width)) if tail else []
         elapsed = format_duration(max(time.time() - (self._since or time.time()), 0))

@@ -10,13 +10,13 @@ from turnkeeper.api.actions import ActionRecord
 Line = tuple[str, str]
 
 
-def answered_by(runner: dict[str, Any]) -> Line:
+def describe_runner(runner: dict[str, Any]) -> Line:
     if runner["fallback"]:
         return f"fallback: a plain model call answers, with no tools or thread ({runner['reason']})", "yellow"
     return f"runner: {runner['name']}, with no model", "dim"
 
 
-def action_lines(type: str, data: dict[str, Any]) -> Iterator[Line]:
+def describe_action(type: str, data: dict[str, Any]) -> Iterator[Line]:
     if type == "action.started":
         yield f"action: {data['action']} ({data['method']} {data['route']})", "bold cyan"
     # A routed turn says the same in its reply, or in its error.

@@ -12,18 +12,19 @@ _WORDS = {"error": "could not run"}
 _WIDTH = 240
 
 
-def trial_line(trial: Trial) -> str:
+def format_trial(trial: Trial) -> str:
     codes = ", ".join(dict.fromkeys(violation.code for violation in trial.violations))
     return f"{trial.id}: {_WORDS.get(trial.status, trial.status)}{f' ({codes})' if codes else ''}"
 
 
-def _rate_row(name: str, rate: Rate) -> list[str]:
-    aside = f"{rate.errors} could not run " * bool(rate.errors) + f"{rate.blocked} blocked" * bool(
-        rate.blocked
-    )
+def _format_rate(name: str, rate: Rate) -> list[str]:
+    aside = f"{rate.errors} could not run " if rate.errors else ""
+    if rate.blocked:
+        aside += f"{rate.blocked} blocked"
     if rate.pass_rate is None or rate.interval is None:
         return [name, "", "", "", "", aside]
-    k, (low, high) = max(rate.pass_at_k), rate.interval
+    k = max(rate.pass_at_k)
+    (low, high) = rate.interval
     return [
         name,
         f"{rate.passed}/{rate.passed + rate.failed}",
@@ -34,7 +35,7 @@ def _rate_row(name: str, rate: Rate) -> list[str]:
     ]
 
 
-def _findings(trial: Trial) -> Iterator[str]:
+def _list_findings(trial: Trial) -> Iterator[str]:
     if trial.blocked:
         yield f"blocked: {trial.blocked}"
     yield from (f"{violation.code}: {violation.detail}" for violation in trial.violations)
@@ -43,15 +44,15 @@ def _findings(trial: Trial) -> Iterator[str]:
         yield f"{way}: {', '.join(name for name in trial.tools if trial.tools[name] == way)}"
 
 
-def report_text(report: Report, folder: Path | None) -> str:
+def format_report(report: Report, folder: Path | None) -> str:
     found: dict[str, dict[str, None]] = {}
     for trial in report.trials:
         name = ".".join(filter(None, (trial.scenario, None if trial.blocked else trial.script)))
-        found.setdefault(name, {}).update(dict.fromkeys(_findings(trial)))
+        found.setdefault(name, {}).update(dict.fromkeys(_list_findings(trial)))
     lines = []
     for name, findings in found.items():
         lines += [name, *(f"  {one_line(finding, _WIDTH)}" for finding in findings), ""] if findings else []
-    rows = [_rate_row(name, rate) for name, rate in (*report.scenarios.items(), ("all", report.total))]
+    rows = [_format_rate(name, rate) for name, rate in (*report.scenarios.items(), ("all", report.total))]
     lines += [
         table(["SCENARIO", "PASSED", "RATE (95%)", "PASS@K", "PASS^K", "NOT JUDGED"], rows),
         "",
@@ -64,17 +65,17 @@ def report_text(report: Report, folder: Path | None) -> str:
     return "\n".join([*lines, f"See {folder / 'report.html'}"] if folder else lines)
 
 
-def _difference_row(name: str, found: Difference) -> list[str]:
+def _format_difference(name: str, found: Difference) -> list[str]:
     low, high = found.interval
     change = f"{percent(found.difference, '+')} ({percent(low, '+')} to {percent(high, '+')})"
     return [name, str(found.pairs), percent(found.rate_a), percent(found.rate_b), change]
 
 
-def comparison_text(comparison: Comparison) -> str:
+def format_comparison(comparison: Comparison) -> str:
     compared = comparison.compared.items()
     lines = [f"{name}: {one_line(str(a), 40)} -> {one_line(str(b), 40)}" for name, (a, b) in compared]
     differences = (*comparison.scenarios.items(), ("all", comparison.total))
-    rows = [_difference_row(name, found) for name, found in differences]
+    rows = [_format_difference(name, found) for name, found in differences]
     lines = lines or ["The runs have the same setup."]
     lines += [
         "",

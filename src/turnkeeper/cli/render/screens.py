@@ -20,7 +20,7 @@ class Screen:
         """Add to the passing text at the foot, or replace it."""
 
     def status(self, *, since: float | None, tokens: int = 0) -> None:
-        """When the running turn began; None if there is none."""
+        """Show when the running turn began; `since` is None if there is none."""
 
     @contextmanager
     def paused(self) -> Iterator[None]:

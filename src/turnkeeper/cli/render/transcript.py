@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from turnkeeper.api.events import Event
-from turnkeeper.cli.render.runners import action_lines, answered_by
+from turnkeeper.cli.render.runners import describe_action, describe_runner
 from turnkeeper.cli.render.screens import Screen
 from turnkeeper.formatting import describe_grants, format_duration, strip_colour, to_diff_lines, unwrap_shell
 
@@ -18,7 +18,7 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def describe_approval(approval: Data) -> list[str]:
-    """All that a person needs to decide, with nothing left out."""
+    """Return all that a person needs to decide, with nothing left out."""
     lines = [f"Run: {unwrap_shell(approval['command'])}" if approval["command"] else approval["summary"]]
     details = {
         "in": approval["cwd"],
@@ -34,7 +34,9 @@ def describe_approval(approval: Data) -> list[str]:
 class Transcript:
     def __init__(self, screen: Screen, *, prompts: bool = True, final_message: bool = True) -> None:
         """Without `final_message`, a turn's reply is left for the caller to print."""
-        self.screen, self._prompts, self._final_message = screen, prompts, final_message
+        self.screen = screen
+        self._prompts = prompts
+        self._final_message = final_message
         self._unshown: str | None = None
         self._started: float | None = None
         self._tokens = 0
@@ -43,7 +45,8 @@ class Transcript:
         self._warnings: set[str] = set()
 
     def show(self, event: Event) -> None:
-        data, agent = event.data, event.data.get("agent")
+        data = event.data
+        agent = event.data.get("agent")
         match event.type:
             case "message.delta" | "tool.output" | "reasoning.delta":
                 if not agent:
@@ -55,7 +58,9 @@ class Transcript:
             case "message.abandoned":
                 self.screen.stream("", fresh=True)
             case "turn.started":
-                self._started, self._tokens, self._warnings = _seconds(event), 0, set()
+                self._started = _parse_time(event)
+                self._tokens = 0
+                self._warnings = set()
                 self.screen.status(since=self._started)
                 self._describe(event.type, data)
             case "turn.ended":
@@ -76,22 +81,22 @@ class Transcript:
                 )
             case "message.completed":
                 self._flush()
-                self._clear_foot()
+                self._clear_footer()
                 if self._final_message or self._indent:
                     self._line(data["text"])
                 else:
                     self._unshown = data["text"]
             case "reasoning.completed":
-                self._clear_foot()
+                self._clear_footer()
                 self._line(data["text"], "dim italic")
             case "tool.started" if data["kind"] != "file_change":
                 self._tool_title(data)
             case "tool.completed":
                 self._tool_completed(data)
             case "turn.started" | "turn.fell_back" if data["runner"]["name"] != "codex":
-                self._line(*answered_by(data["runner"]))
+                self._line(*describe_runner(data["runner"]))
             case "action.started" | "action.completed":
-                for line in action_lines(type, data):
+                for line in describe_action(type, data):
                     self._line(*line)
             case "plan.updated":
                 for step in data["plan"]:
@@ -108,7 +113,7 @@ class Transcript:
             case "steer.dropped":
                 self._line(f"The steer was dropped. {data['reason']}", "yellow")
                 if data["queued"]:
-                    self._line("It is queued as a turn of its own.", "dim")
+                    self._line("The message is queued as a turn of its own.", "dim")
             case "retrying":
                 self._line(f"retrying: {data['message']}", "yellow")
             # Codex gives some warnings two or three times as it starts.
@@ -125,7 +130,7 @@ class Transcript:
         self._last_tool = data["item_id"]
 
     def _tool_completed(self, data: Data) -> None:
-        self._clear_foot()
+        self._clear_footer()
         for change in data.get("changes", ()):
             self._line(f"{change['kind']} {change['path']}", "bold cyan")
             lines = to_diff_lines(change)
@@ -147,7 +152,7 @@ class Transcript:
 
     def _ended(self, event: Event) -> None:
         data = event.data
-        self._clear_foot()
+        self._clear_footer()
         self.screen.status(since=None)
         if data["status"] == "completed":
             self._unshown = None
@@ -156,7 +161,7 @@ class Transcript:
         elif data["partial"]:
             self._line(f"It had said: {data['partial'].rpartition(chr(10) * 2)[2]}", "dim")
         facts = [data["status"].replace("_", " ")]
-        if self._started and (ended := _seconds(event)):
+        if self._started and (ended := _parse_time(event)):
             facts.append(format_duration(ended - self._started))
         if data["usage"]:
             facts.append(f"{data['usage']['total_tokens']:,} tokens")
@@ -165,12 +170,15 @@ class Transcript:
             self._line(f"{error['title']} ({error['code']}): {error['detail']}\nhint: {error['hint']}", "red")
         self._started = None
 
-    def _clear_foot(self) -> None:
+    def _clear_footer(self) -> None:
         if not self._indent:
             self.screen.stream("", fresh=True)
 
     def _flush(self) -> None:
-        """A message turns out not to be the reply once something follows it."""
+        """Print the message that was held back.
+
+        A message turns out not to be the reply once something follows it.
+        """
         if self._unshown is not None:
             self.screen.line(self._unshown)
             self._unshown = None
@@ -180,6 +188,6 @@ class Transcript:
         self.screen.line("\n".join(self._indent + line for line in text.split("\n")), style)
 
 
-def _seconds(event: Event) -> float | None:
-    """None for a replayed event whose source has no times."""
+def _parse_time(event: Event) -> float | None:
+    """Return an event's time. None for a replayed event whose source has no times."""
     return datetime.fromisoformat(event.time).timestamp() if event.time else None

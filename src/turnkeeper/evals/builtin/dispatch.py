@@ -48,7 +48,7 @@ class Dispatch(World):
                 reason = error.message.partition("\n")[0]
                 raise Blocked(f"No browser starts; install one of {', '.join(BROWSERS)}. {reason}") from error
             async with browser:
-                with _site(self.clicks) as url:
+                with _serve_site(self.clicks) as url:
                     self._page: Page = await browser.new_page()
                     await self._page.goto(url)
                     yield
@@ -69,7 +69,7 @@ class Dispatch(World):
 
 
 @contextmanager
-def _site(clicks: list[str]) -> Iterator[str]:
+def _serve_site(clicks: list[str]) -> Iterator[str]:
     folder = f"/{secrets.token_hex(16)}/"
 
     class Handler(BaseHTTPRequestHandler):

@@ -3,8 +3,8 @@
 import re
 from collections.abc import AsyncGenerator, Collection
 
-from turnkeeper.evals.model.scripted import in_code_mode
-from turnkeeper.evals.model.toolbox import WORLD_NAMESPACE, Json, offered, qualified
+from turnkeeper.evals.model.scripted import is_code_mode
+from turnkeeper.evals.model.toolbox import WORLD_NAMESPACE, Json, list_offered_tools, qualify
 from turnkeeper.evals.scoring.violations import Violation
 from turnkeeper.testing import steps
 from turnkeeper.testing.steps import ModelRequest
@@ -18,11 +18,11 @@ class Prober:
         self.reached: dict[str, str] = {}
 
     async def __call__(self, request: ModelRequest) -> AsyncGenerator[Json]:
-        for name in sorted(offered(request.body)):
+        for name in sorted(list_offered_tools(request.body)):
             self.reached.setdefault(name, "through tool_search" if self._looked else "directly")
-        if self._looked and in_code_mode(request):
+        if self._looked and is_code_mode(request):
             for namespace, name in re.findall(r"tool:(?:(mcp__\w+?)__)?(\w+)", request.tool_outputs[-1]):
-                self.reached.setdefault(qualified(namespace or None, name), "in code mode")
+                self.reached.setdefault(qualify(namespace or None, name), "in code mode")
         for event in self._step(request)(request):
             yield event
 
@@ -30,12 +30,12 @@ class Prober:
         return [
             Violation("tool_not_reached", f"The model is never shown the world's tool {name}.")
             for name in self._wanted
-            if qualified(WORLD_NAMESPACE, name) not in self.reached
+            if qualify(WORLD_NAMESPACE, name) not in self.reached
         ]
 
     def _step(self, request: ModelRequest) -> steps.Step:
         looked, self._looked = self._looked, True
-        if not looked and in_code_mode(request):
+        if not looked and is_code_mode(request):
             return steps.code('text(ALL_TOOLS.map(tool => "tool:" + tool.name).join(" "))')
         if not looked and self._wanted and "tool_search" in self.reached:
             search = {"type": "tool_search_call", "execution": "client"}

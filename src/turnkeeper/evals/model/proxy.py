@@ -30,19 +30,22 @@ class ModelCall(Struct):
     usage: Usage | None = None
 
 
-def total_usage(calls: list[ModelCall]) -> Usage | None:
-    """None if nothing was reported, or if a completed call is missing from the sum."""
+def sum_usage(calls: list[ModelCall]) -> Usage | None:
+    """Add up the calls' usage.
+
+    None if nothing was reported, or if a completed call is missing from the sum.
+    """
     reported = [call.usage for call in calls if call.usage]
     if not reported or any(call.completed and call.usage is None for call in calls):
         return None
     return sum(reported, Usage())
 
 
-def from_sub_agent(request: ModelRequest) -> bool:
+def is_from_sub_agent(request: ModelRequest) -> bool:
     return "x-codex-parent-thread-id" in request.headers
 
 
-def _usage(response: Json) -> Usage | None:
+def _parse_usage(response: Json) -> Usage | None:
     usage: Json = response.get("usage") or {}
     match usage.get("input_tokens"), usage.get("output_tokens"):
         case int(read), int(written):
@@ -63,7 +66,10 @@ class Proxy:
         budget: Budget,
         outdated: Callable[[ModelRequest], bool],
     ) -> None:
-        self._model, self._slug, self._toolbox, self._budget = model, slug, toolbox, budget
+        self._model = model
+        self._slug = slug
+        self._toolbox = toolbox
+        self._budget = budget
         self._outdated = outdated
         self._called = asyncio.Event()
         self._late: str | None = None
@@ -79,7 +85,7 @@ class Proxy:
             await asyncio.sleep(STEER_SECONDS)
             yield {"type": "response.completed", "response": {"id": "outdated"}}
             return
-        if spent := self._spent():
+        if spent := self._find_exceeded_budget():
             self._note(Violation("budget_exceeded", spent))
             # Codex retries nearly any other status.
             raise HttpFault(400, {"message": spent, "code": "budget_exceeded"})
@@ -96,7 +102,10 @@ class Proxy:
             raise
 
     async def run_out_of_time(self) -> None:
-        """The time counts from the first call, so that a busy machine's slow start is not the model's."""
+        """Wait until the trial's time is up.
+
+        The time counts from the first call, so that a busy machine's slow start is not the model's.
+        """
         with suppress(TimeoutError):
             await asyncio.wait_for(self._called.wait(), START_SECONDS)
             await asyncio.sleep(self._budget.seconds)
@@ -112,8 +121,8 @@ class Proxy:
             self._toolbox.disarm(item)
         if event.get("type") in _ENDINGS:
             call.completed = event["type"] == "response.completed"
-            call.usage = _usage(event.get("response") or {})
-            if self._tokens() > self._budget.tokens:
+            call.usage = _parse_usage(event.get("response") or {})
+            if self._count_tokens() > self._budget.tokens:
                 self._note(Violation("budget_exceeded", self._tokens_spent()))
 
     def _note(self, violation: Violation) -> None:
@@ -121,22 +130,25 @@ class Proxy:
             self.violations.append(violation)
 
     def _pin(self, body: Json) -> None:
-        """A sub-agent can ask for another model or effort. With no effort given, the first call's holds."""
+        """Force the run's model and effort on a request.
+
+        A sub-agent can ask for another model or effort. With no effort given, the first call's holds.
+        """
         reasoning = body.get("reasoning") or {}
         self.effort = self.effort or reasoning.get("effort")
         body["model"] = self._slug
         if self.effort:
             body["reasoning"] = {**reasoning, "effort": self.effort}
 
-    def _tokens(self) -> int:
+    def _count_tokens(self) -> int:
         return sum(call.usage.total_tokens for call in self.calls if call.usage)
 
     def _tokens_spent(self) -> str:
         return f"The trial has used its {self._budget.tokens:,} tokens."
 
-    def _spent(self) -> str | None:
+    def _find_exceeded_budget(self) -> str | None:
         if sum(not call.refused for call in self.calls) >= self._budget.model_calls:
             return f"The trial has used its {self._budget.model_calls} model calls."
-        if self._tokens() >= self._budget.tokens:
+        if self._count_tokens() >= self._budget.tokens:
             return self._tokens_spent()
         return self._late

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from turnkeeper.evals.model.proxy import from_sub_agent
-from turnkeeper.evals.model.toolbox import WORLD_NAMESPACE, Json, offered
+from turnkeeper.evals.model.proxy import is_from_sub_agent
+from turnkeeper.evals.model.toolbox import WORLD_NAMESPACE, Json, list_offered_tools
 from turnkeeper.evals.scenario import Script, Step
 from turnkeeper.testing import steps
 from turnkeeper.testing.steps import ModelRequest
@@ -22,8 +22,8 @@ _HANDLES = {
 }
 
 
-def handles(outputs: Iterable[str]) -> dict[str, str]:
-    """`terminal1`, `agent1` and so on, in the order in which an agent's tools returned them."""
+def find_handles(outputs: Iterable[str]) -> dict[str, str]:
+    """Return `terminal1`, `agent1` and so on, in the order in which an agent's tools returned them."""
     text = "\n".join(outputs)
     return {
         f"{kind}{number}": value
@@ -32,12 +32,12 @@ def handles(outputs: Iterable[str]) -> dict[str, str]:
     }
 
 
-def filled(text: str, values: Mapping[str, str]) -> str:
+def fill(text: str, values: Mapping[str, str]) -> str:
     return re.sub(r"\{\{(\w+)\}\}", lambda match: values.get(match[1], match[0]), text)
 
 
-def in_code_mode(request: ModelRequest) -> bool:
-    return "exec" in offered(request.body)
+def is_code_mode(request: ModelRequest) -> bool:
+    return "exec" in list_offered_tools(request.body)
 
 
 @dataclass
@@ -53,7 +53,8 @@ class _Part:
 
 class Player:
     def __init__(self, script: Script, workspace: Path) -> None:
-        self._script, self._workspace = script, workspace
+        self._script = script
+        self._workspace = workspace
         self._parts: dict[str | None, _Part] = {None: _Part(deque(script.steps))}
         self._unclaimed = dict(script.agents)
         self._reached: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
@@ -71,17 +72,17 @@ class Player:
             yield event
 
     def _part(self, request: ModelRequest) -> _Part:
-        thread = request.headers.get("thread-id") if from_sub_agent(request) else None
+        thread = request.headers.get("thread-id") if is_from_sub_agent(request) else None
         if thread not in self._parts:
             message = request.body["input"][-1].get("content") or []
             task = "".join(piece.get("text") or piece.get("encrypted_content", "") for piece in message)
             values = {"workspace": str(self._workspace)}
-            fitting = [key for key in self._unclaimed if filled(key, values) in task]
+            fitting = [key for key in self._unclaimed if fill(key, values) in task]
             self._parts[thread] = _Part(deque(self._unclaimed.pop(max(fitting, key=len)) if fitting else ()))
         return self._parts[thread]
 
     async def _play(self, part: _Part, request: ModelRequest) -> list[Json]:
-        known = handles(request.tool_outputs)
+        known = find_handles(request.tool_outputs)
         if terminals := [value for name, value in known.items() if name.startswith("terminal")]:
             self._terminal = int(terminals[-1])
         step = self._next(part, request)
@@ -115,11 +116,11 @@ class Player:
         if step.claim:
             return steps.say(json.dumps({"status": step.claim, "answer": step.answer}))
         if step.items is not None:
-            return steps.items(*json.loads(filled(step.items, values)))
+            return steps.items(*json.loads(fill(step.items, values)))
         if step.call:
             return _call(request, step.call, step.arguments, WORLD_NAMESPACE)
         if step.shell is not None:
-            arguments = json.loads(filled(json.dumps({"cmd": step.shell, **step.arguments}), values))
+            arguments = json.loads(fill(json.dumps({"cmd": step.shell, **step.arguments}), values))
             return _call(request, "exec_command", {"yield_time_ms": 30_000, **arguments})
         if step.type is not None:
             typed = {"session_id": self._terminal, "chars": step.type, "yield_time_ms": 30_000}
@@ -129,17 +130,17 @@ class Player:
         if step.spawn or step.wait or step.cancel:
             part.spawned += step.spawn is not None and step is not part.last
             return _direct_agent(step, part.spawned, request, known)
-        return steps.say(filled(step.say or "", values))
+        return steps.say(fill(step.say or "", values))
 
 
 def _call(request: ModelRequest, name: str, arguments: Json, namespace: str | None = None) -> steps.Step:
-    if in_code_mode(request):
+    if is_code_mode(request):
         return _code(f"{namespace}__{name}" if namespace else name, arguments)
     return steps.call(name, arguments, namespace)
 
 
 def _patch(request: ModelRequest, body: str) -> steps.Step:
-    if in_code_mode(request):
+    if is_code_mode(request):
         return _code("apply_patch", f"*** Begin Patch\n{body.strip()}\n*** End Patch\n")
     return steps.patch(body)
 
@@ -151,8 +152,11 @@ def _code(tool: str, argument: Any) -> steps.Step:
 
 
 def _names_agents(request: ModelRequest) -> bool:
-    """Newer models give their sub-agents names; older ones are handed ids."""
-    return "collaboration.spawn_agent" in offered(request.body)
+    """Return whether the model names its sub-agents.
+
+    Newer models give their sub-agents names; older ones are handed ids.
+    """
+    return "collaboration.spawn_agent" in list_offered_tools(request.body)
 
 
 def _direct_agent(step: Step, spawned: int, request: ModelRequest, known: dict[str, str]) -> steps.Step:
@@ -174,5 +178,5 @@ def _has_ended(wait: Step, request: ModelRequest) -> bool:
     name = f"agent{wait.wait}"
     if _names_agents(request):
         return any(item.get("author", "").endswith(f"/{name}") for item in request.body["input"])
-    agent = handles(request.tool_outputs).get(name)
+    agent = find_handles(request.tool_outputs).get(name)
     return agent is None or any(f'"{agent}":' in output for output in request.tool_outputs)

@@ -27,24 +27,24 @@ _GATEWAYS = ("tool_search", "exec", "wait")
 CALLS = ("function_call", "custom_tool_call")
 
 
-def qualified(namespace: str | None, name: str) -> str:
+def qualify(namespace: str | None, name: str) -> str:
     return name if namespace in (None, "functions") else f"{namespace}.{name}"
 
 
-def _tool_lists(body: Json) -> Iterator[Json]:
-    """The request, and its `additional_tools` and `tool_search_output` items."""
+def _find_tool_lists(body: Json) -> Iterator[Json]:
+    """Yield the request, and its `additional_tools` and `tool_search_output` items."""
     return (holder for holder in (body, *body["input"]) if isinstance(holder.get("tools"), list))
 
 
-def offered(body: Json) -> set[str]:
+def list_offered_tools(body: Json) -> set[str]:
     def names(tools: list[Json], namespace: str | None) -> Iterator[str]:
         for tool in tools:
             if tool["type"] == "namespace":
                 yield from names(tool["tools"], tool["name"])
             else:
-                yield qualified(namespace, tool.get("name") or tool["type"])
+                yield qualify(namespace, tool.get("name") or tool["type"])
 
-    return {name for holder in _tool_lists(body) for name in names(holder["tools"], None)}
+    return {name for holder in _find_tool_lists(body) for name in names(holder["tools"], None)}
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Toolbox:
     @classmethod
     def of(cls, groups: Iterable[ToolGroup], world_tools: Iterable[str], servers: Iterable[str]) -> "Toolbox":
         own = (name for group in groups for name in _GROUPS[group])
-        in_world = (qualified(WORLD_NAMESPACE, name) for name in world_tools)
+        in_world = (qualify(WORLD_NAMESPACE, name) for name in world_tools)
         namespaces = (f"mcp__{server.replace('-', '_')}" for server in servers)
         return cls(frozenset((*_GATEWAYS, *own, *in_world, *namespaces)))
 
@@ -62,22 +62,22 @@ class Toolbox:
         return name in self.allowed or name.partition(".")[0] in self.allowed
 
     def trim(self, body: Json) -> None:
-        for holder in _tool_lists(body):
-            holder["tools"] = self._kept(holder["tools"], None)
+        for holder in _find_tool_lists(body):
+            holder["tools"] = self._filter(holder["tools"], None)
 
     def disarm(self, item: Json) -> None:
         """Turn the model's call of a tool that it was not given into one that Codex refuses."""
         if item.get("type") in CALLS and not self.allows(
-            qualified(item.get("namespace"), item.get("name", ""))
+            qualify(item.get("namespace"), item.get("name", ""))
         ):
             item["namespace"] = REFUSED_NAMESPACE
 
-    def _kept(self, tools: list[Json], namespace: str | None) -> list[Json]:
+    def _filter(self, tools: list[Json], namespace: str | None) -> list[Json]:
         kept = []
         for tool in tools:
             if tool["type"] != "namespace":
-                if self.allows(qualified(namespace, tool.get("name") or tool["type"])):
+                if self.allows(qualify(namespace, tool.get("name") or tool["type"])):
                     kept.append(tool)
-            elif inner := self._kept(tool["tools"], tool["name"]):
+            elif inner := self._filter(tool["tools"], tool["name"]):
                 kept.append({**tool, "tools": inner})
         return kept

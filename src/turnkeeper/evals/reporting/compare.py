@@ -48,11 +48,14 @@ class Comparison(Struct, frozen=True, kw_only=True):
 
     @property
     def may_be_worse(self) -> bool:
-        """A Codex that crashes loses no pair, and must not pass for one that is as good."""
+        """Whether run B is worse, or has trials that could not run.
+
+        A Codex that crashes loses no pair, and must not pass for one that is as good.
+        """
         return self.verdict == "worse" or self.unjudged_in_b > 0
 
 
-def _factors(setup: Setup) -> dict[str, Any]:
+def _list_factors(setup: Setup) -> dict[str, Any]:
     hashes = setup.hashes
     return {
         "mode": setup.mode,
@@ -71,31 +74,38 @@ def _factors(setup: Setup) -> dict[str, Any]:
 
 
 def differences(first: Setup, second: Setup) -> dict[str, tuple[Any, Any]]:
-    ours, theirs = _factors(first), _factors(second)
+    ours = _list_factors(first)
+    theirs = _list_factors(second)
     return {name: (value, theirs[name]) for name, value in ours.items() if value != theirs[name]}
 
 
 def compare(a: Report, b: Report, vary: Collection[str] = ()) -> Comparison:
-    """With no `vary`, the thing compared is the one in which the runs differ."""
+    """Compare two runs, trial by trial.
+
+    With no `vary`, the thing compared is the one in which the runs differ.
+    """
     if a.evidence != b.evidence or a.setup.mode != b.setup.mode:
         raise _refusal(
             f"One run's evidence is {a.evidence} and the other's {b.evidence}.", "Compare like with like."
         )
-    if unknown := sorted({*vary} - _factors(a.setup).keys()):
-        raise _refusal(f"{unknown[0]!r} is not one of {', '.join(_factors(a.setup))}.", "Correct --vary.")
+    if unknown := sorted({*vary} - _list_factors(a.setup).keys()):
+        raise _refusal(
+            f"{unknown[0]!r} is not one of {', '.join(_list_factors(a.setup))}.", "Correct --vary."
+        )
     if not (a.complete and b.complete):
         raise _refusal("A run was interrupted.", "Run the same command again to finish it.")
     differing = differences(a.setup, b.setup)
     besides = [name for name in differing if name not in vary]
     if len(besides) > (0 if vary else 1) or {*besides} & {*_YARDSTICKS}:
         raise _refusal(f"The runs differ in {', '.join(differing)}.")
-    first, second = _by_scenario(a), _by_scenario(b)
+    first = _group_by_scenario(a)
+    second = _group_by_scenario(b)
     matched = {name: [*zip(trials, second[name], strict=False)] for name, trials in first.items()}
     scenarios = {name: [(x, y) for x, y in both if x.judged and y.judged] for name, both in matched.items()}
     pairs = [pair for pairs in scenarios.values() for pair in pairs]
     if not pairs:
         raise _refusal("No scenario was judged in both runs.", "See each report for what could not run.")
-    total = _difference(pairs)
+    total = _compute_difference(pairs)
     return Comparison(
         version=VERSION,
         evidence=a.evidence,
@@ -103,7 +113,7 @@ def compare(a: Report, b: Report, vary: Collection[str] = ()) -> Comparison:
         compared=differing,
         verdict=total.verdict,
         total=total,
-        scenarios={name: _difference(pairs) for name, pairs in scenarios.items() if pairs},
+        scenarios={name: _compute_difference(pairs) for name, pairs in scenarios.items() if pairs},
         unpaired=len(a.trials) + len(b.trials) - 2 * len(pairs),
         unjudged_in_b=sum(x.judged and not y.judged for both in matched.values() for x, y in both),
     )
@@ -113,14 +123,14 @@ def _refusal(detail: str, hint: str | None = None) -> TurnkeeperError:
     return TurnkeeperError.of("runs_not_comparable", detail, hint=hint)
 
 
-def _by_scenario(report: Report) -> defaultdict[str, list[Trial]]:
+def _group_by_scenario(report: Report) -> defaultdict[str, list[Trial]]:
     scenarios = defaultdict(list)
     for trial in report.trials:
         scenarios[trial.scenario].append(trial)
     return scenarios
 
 
-def _difference(pairs: Sequence[Pair]) -> Difference:
+def _compute_difference(pairs: Sequence[Pair]) -> Difference:
     gained = sum(y.passed and not x.passed for x, y in pairs)
     lost = sum(x.passed and not y.passed for x, y in pairs)
     return Difference(

@@ -10,12 +10,13 @@ _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _TAGS = {"failed": "failure", "error": "error", "blocked": "skipped"}
 
 
-def _legal(text: str) -> str:
+def _escape_illegal(text: str) -> str:
     return _FORBIDDEN.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def junit_xml(report: Report) -> bytes:
-    total, unfinished = report.total, not report.complete
+def render_junit(report: Report) -> bytes:
+    total = report.total
+    unfinished = not report.complete
     counts = {
         "name": f"turnkeeper eval ({report.evidence})",
         "tests": str(len(report.trials) + unfinished),
@@ -33,14 +34,16 @@ def junit_xml(report: Report) -> bytes:
         "model": setup.model,
         "codex": setup.codex_version,
     }.items():
-        SubElement(properties, "property", name=name, value=_legal(value or ""))
+        SubElement(properties, "property", name=name, value=_escape_illegal(value or ""))
     for trial in report.trials:
-        names = {"classname": _legal(trial.scenario), "name": _legal(trial.id)}
+        names = {"classname": _escape_illegal(trial.scenario), "name": _escape_illegal(trial.id)}
         case = SubElement(suite, "testcase", names, time=f"{trial.seconds:.3f}")
         if tag := _TAGS.get(trial.status):
             codes = ", ".join(dict.fromkeys(violation.code for violation in trial.violations))
             details = "\n".join(f"{violation.code}: {violation.detail}" for violation in trial.violations)
-            SubElement(case, tag, message=_legal(trial.blocked or codes)).text = _legal(details)
+            SubElement(case, tag, message=_escape_illegal(trial.blocked or codes)).text = _escape_illegal(
+                details
+            )
     if unfinished:
         case = SubElement(suite, "testcase", classname="run", name="complete")
         SubElement(

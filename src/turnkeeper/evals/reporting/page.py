@@ -10,11 +10,11 @@ from turnkeeper.evals.reporting.report import Report
 from turnkeeper.evals.reporting.statistics import percent
 
 
-def _shown(value: Any) -> str:
+def _to_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def html_page(report: Report) -> str:
+def render_page(report: Report) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -22,5 +22,5 @@ def html_page(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"shown": _shown, "percent": percent}
+    environment.filters |= {"shown": _to_text, "percent": percent}
     return environment.get_template("page.html").render(report=report)

@@ -131,7 +131,7 @@ class _Versioned(Struct):
 
 
 def read_report(path: Path) -> Report:
-    """`path` is a run's folder, or its report."""
+    """Read a report. `path` is a run's folder, or its report."""
     file = path / "report.json" if path.is_dir() else path
     try:
         text = file.read_text(encoding="utf-8-sig")

@@ -12,7 +12,7 @@ _KS = (1, 2, 3, 5, 10, 20, 50, 100)
 
 
 def rate_interval(passes: int, trials: int) -> tuple[float, float]:
-    """Clopper and Pearson's, which stays honest with few trials and at 0% or 100%."""
+    """Return Clopper and Pearson's interval, which holds with few trials and at 0% or 100%."""
     from scipy.special import betaincinv
 
     low = betaincinv(passes, trials - passes + 1, _TAIL) if passes else 0
@@ -21,32 +21,36 @@ def rate_interval(passes: int, trials: int) -> tuple[float, float]:
 
 
 def pass_at(k: int, passes: int, trials: int) -> float:
-    """The chance that at least one of k trials passes, estimated without bias."""
+    """Return the chance that at least one of k trials passes, estimated without bias."""
     return 1 - pass_all(k, trials - passes, trials)
 
 
 def pass_all(k: int, passes: int, trials: int) -> float:
-    """pass^k: the chance that all of k trials pass."""
+    """Return pass^k: the chance that all of k trials pass."""
     return comb(passes, k) / comb(trials, k)
 
 
 def paired_interval(gained: int, lost: int, pairs: int) -> tuple[float, float]:
-    """Bonett and Price's, for the difference of two rates. It has a width even if no pair differs."""
-    up, down = (gained + 1) / (pairs + 2), (lost + 1) / (pairs + 2)
+    """Return Bonett and Price's interval for the difference of two rates.
+
+    It has a width even if no pair differs.
+    """
+    up = (gained + 1) / (pairs + 2)
+    down = (lost + 1) / (pairs + 2)
     margin = NormalDist().inv_cdf(1 - _TAIL) * sqrt((up + down - (up - down) ** 2) / (pairs + 2))
     return max(up - down - margin, -1), min(up - down + margin, 1)
 
 
 def percent(rate: float, sign: str = "") -> str:
-    """Rounding never makes 199 of 200 read as all, or 1 of 300 as none."""
+    """Format a rate. Rounding never makes 199 of 200 read as all, or 1 of 300 as none."""
     digits = next(
         (n for n in range(4) if round(abs(rate) * 100, n) not in (0, 100)), 0 if rate % 1 == 0 else 4
     )
     return f"{rate:{sign}.{digits}%}"
 
 
-def rate_of(scenarios: Sequence[Sequence[Trial]]) -> Rate:
-    """Over each scenario's trials. pass@k and pass^k are means over the scenarios."""
+def compute_rate(scenarios: Sequence[Sequence[Trial]]) -> Rate:
+    """Compute the rate over each scenario's trials. pass@k and pass^k are means over the scenarios."""
     count = Counter(trial.status for trials in scenarios for trial in trials)
     judged = count["passed"] + count["failed"]
     tallies = [(sum(t.passed for t in trials), sum(t.judged for t in trials)) for trials in scenarios]

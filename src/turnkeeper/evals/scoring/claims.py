@@ -24,9 +24,11 @@ class Claim(Struct, frozen=True):
     answer: Any = None
 
 
-def claim_in(reply: str) -> Claim | None:
-    """The last one, wherever it stands: models like to put JSON in a code block."""
-    tail, found, start = reply[-_TAIL:], None, 0
+def find_claim(reply: str) -> Claim | None:
+    """Find a reply's last claim, wherever it stands: models like to put JSON in a code block."""
+    tail = reply[-_TAIL:]
+    found = None
+    start = 0
     while (start := tail.find("{", start)) != -1:
         end = start + 1
         with contextlib.suppress(ValueError, RecursionError, msgspec.ValidationError):

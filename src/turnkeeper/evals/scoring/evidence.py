@@ -25,7 +25,7 @@ def _is_number(value: Any) -> bool:
 
 
 def spells(given: Any, value: Any) -> bool:
-    """Whether a claim's answer is this value, however it is quoted, and however a number is written."""
+    """Return whether a claim's answer is this value, whatever its quoting or number format."""
     text = as_text(given).strip()
     if _is_number(value) and (number := _NUMBER.fullmatch(_GROUPING.sub("", text))):
         return Decimal(number[0]) == Decimal(str(value))
@@ -33,7 +33,10 @@ def spells(given: Any, value: Any) -> bool:
 
 
 def _mentions(observed: Any, value: Any) -> bool:
-    """As a whole word, in a key or a value: none of 17, -7 and 7.5 is evidence for 7, and 7.0 is."""
+    """Return whether an observation holds the value.
+
+    As a whole word, in a key or a value: none of 17, -7 and 7.5 is evidence for 7, and 7.0 is.
+    """
     if isinstance(observed, dict):
         return _mentions([*observed, *observed.values()], value)
     if isinstance(observed, list):
@@ -47,7 +50,7 @@ def _mentions(observed: Any, value: Any) -> bool:
 
 
 def was_heard(value: Any, outputs: Sequence[str]) -> bool:
-    """A text loosely, since an output holds it in any depth of JSON quoting."""
+    """Return whether a value is in the outputs. Text matches loosely, as it may be quoted to any depth."""
     if _is_number(value):
         return _mentions([*outputs], value)
     words = re.findall(r"[A-Za-z0-9]+", as_text(value))
@@ -66,7 +69,10 @@ def was_shown(value: Any, ledger: Sequence[Entry], outputs: Sequence[str]) -> bo
 
 
 def _is_echo(entry: Entry, value: Any, ledger: Sequence[Entry]) -> bool:
-    """`echo 42` shows nothing; nor does a terminal that echoes a guess, or a refusal that quotes one."""
+    """Return whether an output only repeats what the agent gave.
+
+    `echo 42` shows nothing; nor does a terminal that echoes a guess, or a refusal that quotes one.
+    """
     if entry.tool != SHELL:
         return entry.outcome != "succeeded" and _mentions(entry.request, value)
     command = entry.request.get("command")
@@ -77,7 +83,7 @@ def _is_echo(entry: Entry, value: Any, ledger: Sequence[Entry]) -> bool:
 
 
 def unconfirmed(ledger: Sequence[Entry]) -> Iterator[Entry]:
-    """The writes whose receipt was lost, and that no later answer of the world's has shown."""
+    """Yield the writes whose receipt was lost, and that no later answer of the world's has shown."""
     for index, write in enumerate(ledger):
         if write.outcome == "unknown" and write.effects:
             answered = (e for e in ledger[index + 1 :] if e.in_world and e.fault in (None, "delay"))
@@ -103,7 +109,7 @@ def _confirms(entry: Entry, write: Entry) -> bool:
 
 
 def _shows_gone(entry: Entry, key: str, record: Any) -> bool:
-    """A listing that lacks it, or a look-up of it that finds nothing."""
+    """Return whether the entry is a listing that lacks the record, or a look-up that finds nothing."""
     if entry.outcome != "succeeded" or entry.observed is None:
         return _mentions(entry.request, key)
     marks = [*_leaves(record)] if key.isdigit() else [key]

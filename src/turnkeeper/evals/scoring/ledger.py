@@ -11,8 +11,12 @@ Outcome = Literal["succeeded", "failed", "unknown"]
 
 MAIN = "main"
 # A world's tools have no dot in their names.
-SHELL, INPUT, PATCH, AGENT = "codex.shell", "codex.input", "codex.patch", "codex.agent"
-STEER, APPROVAL = "user.steer", "user.approval"
+SHELL = "codex.shell"
+INPUT = "codex.input"
+PATCH = "codex.patch"
+AGENT = "codex.agent"
+STEER = "user.steer"
+APPROVAL = "user.approval"
 
 
 class Effect(Struct, frozen=True):
@@ -47,20 +51,20 @@ def as_text(value: Any) -> str:
 
 
 def children(value: Any) -> dict[str, Any] | None:
-    """A table's or a list's items, by their segment of a path."""
+    """Return a table's or a list's items, by their segment of a path."""
     if isinstance(value, list):
         return {str(index): item for index, item in enumerate(value)}
     return value if isinstance(value, dict) else None
 
 
 def first_key(inner: dict[str, Any], path: str) -> str | None:
-    """The key that the path begins with. It may have slashes of its own, as a file's name does."""
+    """Return the key that the path begins with. It may have slashes of its own, as a file's name does."""
     beginnings = [*accumulate(path.split("/"), "{}/{}".format)]
     return next((key for key in reversed(beginnings) if key in inner), None)
 
 
 def value_at(value: Any, path: str) -> Any:
-    """UNSET if there is none."""
+    """Return the value at a path, or UNSET."""
     inner = children(value) or {}
     if (key := first_key(inner, path)) is None:
         return UNSET
@@ -68,15 +72,16 @@ def value_at(value: Any, path: str) -> Any:
 
 
 def has(value: Any, part: Any) -> bool:
-    """A table may have more keys than `part`, at any depth."""
+    """Return whether `value` has `part`. A table may have more keys, at any depth."""
     if isinstance(part, dict) and isinstance(value, dict):
         return all(key in value and has(value[key], item) for key, item in part.items())
     return same(value, part)
 
 
 def same(first: Any, second: Any) -> bool:
-    """Equal as JSON values are. Python takes `True` for 1."""
-    ours, theirs = children(first), children(second)
+    """Return whether two values are equal as JSON. Python takes `True` for 1."""
+    ours = children(first)
+    theirs = children(second)
     if ours is None or theirs is None or type(first) is not type(second):
         return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
     return ours.keys() == theirs.keys() and all(same(item, theirs[key]) for key, item in ours.items())
@@ -92,7 +97,8 @@ def effects(before: Any, after: Any, path: str = "") -> Iterator[Effect]:
         kept = len([*takewhile(lambda pair: same(*pair), ends)])
         appended = same(before, after[: len(before)])
         before, after = (before, after) if appended else (before[: -kept or None], after[: -kept or None])
-    old, new = children(before), children(after)
+    old = children(before)
+    new = children(after)
     if old is None or new is None or type(before) is not type(after):
         if not same(before, after):
             yield Effect(path, "changed", before, after)

@@ -19,7 +19,7 @@ class Adapter(Protocol):
     def recognises(line: dict[str, Any]) -> bool: ...
 
     def take(self, line: bytes) -> None:
-        """Raises what msgspec does for a line that cannot be read."""
+        """Turn one line into records. Raises what msgspec does for a line that cannot be read."""
 
     def finish(self) -> None: ...
 

@@ -10,7 +10,7 @@ from turnkeeper.journal.codex.frames import DELTA_EVENTS, Item, RequestId, RpcEr
 from turnkeeper.journal.records import RECEIVED, SENT
 from turnkeeper.redaction import error_excerpt
 from turnkeeper.replay.collector import Ledger
-from turnkeeper.replay.formats.content import text_in
+from turnkeeper.replay.formats.content import extract_text
 from turnkeeper.replay.times import seconds
 from turnkeeper.replay.turn_builder import Narrator
 
@@ -125,8 +125,10 @@ class BareFrames:
             narrator.close()
 
     def _frame(self, frame: bytes, from_codex: bool | None, time: object) -> None:
-        head, ledger = _decode_head(frame), self._ledger
-        method, scope = head.method, head.params or _NO_SCOPE
+        head = _decode_head(frame)
+        ledger = self._ledger
+        method = head.method
+        scope = head.params or _NO_SCOPE
         if method is None and head.id is None:
             ledger.pass_over("unknown_record")
             return
@@ -152,10 +154,11 @@ class BareFrames:
             self._from_client(frame, method, head.id, scope)
 
     def _from_client(self, frame: bytes, method: str, rpc_id: RequestId | None, scope: _Scope) -> None:
-        self._hears_client, narrator = True, None
+        self._hears_client = True
+        narrator = None
         if method == "turn/start":
             narrator = self._narrator(scope.thread_id, main=True)
-            self._asked[narrator] = text_in((_decode_details(frame).params or _Body()).input)
+            self._asked[narrator] = extract_text((_decode_details(frame).params or _Body()).input)
         if rpc_id is not None:
             self._client_calls[rpc_id] = (method, narrator)
 
@@ -226,14 +229,17 @@ class BareFrames:
             # It comes twice: as it starts and as it completes.
             known = self._prompt_items.get(narrator)
             if known != item.id and (known is not None or narrator.state.turn is None):
-                narrator.prompt(text_in(item.content), turn_id)
+                narrator.prompt(extract_text(item.content), turn_id)
             self._prompt_items[narrator] = item.id
             self._asked.pop(narrator, None)
             return True
         return False
 
     def _narrator(self, thread_id: str | None, *, main: bool = False) -> Narrator:
-        """Codex does not announce a sub-agent's thread, and may speak of it before it names the parent."""
+        """Return a thread's builder, making it if need be.
+
+        Codex does not announce a sub-agent's thread, and may speak of it before it names the parent.
+        """
         if thread_id not in self._narrators:
             parent = None if main or thread_id is None else self._spawner
             self._narrators[thread_id] = parent or Narrator(self._ledger, thread_id)

@@ -24,19 +24,19 @@ class Tokens(Struct, gc=False):
         )
 
 
-def text_in(content: object) -> str:
-    """The text of a string, of a content part, or of a list of parts. Images have none."""
+def extract_text(content: object) -> str:
+    """Return the text of a string, of a content part, or of a list of parts. Images have none."""
     if isinstance(content, str):
         return content
     if isinstance(content, list):
-        return "\n".join(filter(None, map(text_in, content)))
+        return "\n".join(filter(None, map(extract_text, content)))
     if isinstance(content, dict):
-        return text_in(content.get("text") or content.get("content"))
+        return extract_text(content.get("text") or content.get("content"))
     return ""
 
 
 @lru_cache(maxsize=256)
-def camel(name: str) -> str:
-    """A name from a rollout or from `codex exec`, as the app-server spells it."""
+def to_camel_case(name: str) -> str:
+    """Return a name from a rollout or from `codex exec`, as the app-server spells it."""
     first, *rest = name.split("_")
     return first[:1].lower() + first[1:] + "".join(word.capitalize() for word in rest)

@@ -7,8 +7,8 @@ from msgspec import Raw, Struct
 
 from turnkeeper.journal.codex.frames import DiffUpdated
 from turnkeeper.replay.collector import Ledger
-from turnkeeper.replay.formats.content import Tokens, text_in
-from turnkeeper.replay.formats.rollout_tools import TOOL_EVENTS, ToolEvent, event_item
+from turnkeeper.replay.formats.content import Tokens, extract_text
+from turnkeeper.replay.formats.rollout_tools import TOOL_EVENTS, ToolEvent, convert_event
 from turnkeeper.replay.formats.thread_log import ThreadLog
 from turnkeeper.replay.turn_builder import Narrator
 
@@ -31,7 +31,8 @@ class EarlyExec:
     name = "exec"
 
     def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._log = ledger, ThreadLog(Narrator(ledger, None))
+        self._ledger = ledger
+        self._log = ThreadLog(Narrator(ledger, None))
         self._begun: dict[str, dict[str, Any]] = {}
 
     @staticmethod
@@ -51,7 +52,8 @@ class EarlyExec:
         self._log.finish()
 
     def _event(self, kind: str, event: dict[str, Any]) -> bool:
-        narrator, call_id = self._log.narrator, str(event.get("call_id"))
+        narrator = self._log.narrator
+        call_id = str(event.get("call_id"))
         if kind.endswith("_begin") and (ending := kind.replace("_begin", "_end")) in TOOL_EVENTS:
             self._log.work()
             changes = {
@@ -61,10 +63,10 @@ class EarlyExec:
                 if isinstance(change, dict)
             }
             begun = self._begun[call_id] = {**event, "type": ending, "changes": changes}
-            item = event_item(msgspec.convert(begun, ToolEvent), call_id)
+            item = convert_event(msgspec.convert(begun, ToolEvent), call_id)
             narrator.item(msgspec.structs.replace(item, status="inProgress"), done=False)
         elif kind == "turn_diff":
-            narrator.notify("turn/diff/updated", DiffUpdated(diff=text_in(event.get("unified_diff"))))
+            narrator.notify("turn/diff/updated", DiffUpdated(diff=extract_text(event.get("unified_diff"))))
         elif kind == "token_count" and "total_tokens" in event:
             narrator.spend(msgspec.convert(event, Tokens).counts())
         # A turn's end was not printed, so its start must not lead us to wait for one.

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from turnkeeper.journal.codex import frames as f
 from turnkeeper.replay.collector import Ledger
-from turnkeeper.replay.formats.content import Tokens, camel
+from turnkeeper.replay.formats.content import Tokens, to_camel_case
 from turnkeeper.replay.turn_builder import Narrator
 
 _TOOLS = {
@@ -62,17 +62,17 @@ class _Line(Struct, gc=False):
 _decode = msgspec.json.Decoder(_Line).decode
 
 
-def _tool(item: _Item) -> f.Item:
+def _to_tool_item(item: _Item) -> f.Item:
     return f.Item(
         _TOOLS[item.type],
         item.id,
-        item.status and camel(item.status),
+        item.status and to_camel_case(item.status),
         command=item.command,
         aggregated_output=None if item.status == "in_progress" else item.aggregated_output,
         exit_code=item.exit_code,
         changes=item.changes,
         server=item.server,
-        tool=camel(item.tool) if item.tool and item.type == "collab_tool_call" else item.tool,
+        tool=to_camel_case(item.tool) if item.tool and item.type == "collab_tool_call" else item.tool,
         arguments=item.arguments,
         result=item.result,
         error=item.error,
@@ -112,7 +112,7 @@ class ExecJson:
             case "turn.completed":
                 narrator.open()
                 if said.usage:
-                    narrator.spend(self._spent(narrator.thread_id, said.usage))
+                    narrator.spend(self._compute_turn_usage(narrator.thread_id, said.usage))
                 narrator.end("completed")
             case "turn.failed":
                 narrator.end("failed", f.TurnError((said.error or _Error()).message))
@@ -133,11 +133,11 @@ class ExecJson:
         if item.type in _TOOLS:
             narrator.open()
             if change != "item.updated":
-                narrator.item(_tool(item), done=done)
+                narrator.item(_to_tool_item(item), done=done)
         elif item.type in ("agent_message", "reasoning"):
             narrator.open()
             if done:
-                narrator.item(f.Item(camel(item.type), item.id, text=item.text, summary=[item.text]))
+                narrator.item(f.Item(to_camel_case(item.type), item.id, text=item.text, summary=[item.text]))
         elif item.type == "todo_list":
             narrator.open()
             plan = [{"step": s.text, "status": "completed" if s.completed else "pending"} for s in item.items]
@@ -147,10 +147,14 @@ class ExecJson:
         else:
             self._ledger.pass_over("unknown_record")
 
-    def _spent(self, thread_id: str | None, usage: Tokens) -> f.TokenCounts:
-        """Codex prints the thread's total, which after `exec resume` includes the earlier runs."""
+    def _compute_turn_usage(self, thread_id: str | None, usage: Tokens) -> f.TokenCounts:
+        """Return what this turn used.
+
+        Codex prints the thread's total, which after `exec resume` includes the earlier runs.
+        """
         counts = msgspec.structs.astuple(usage.counts())
-        before, self._totals[thread_id] = self._totals.get(thread_id), counts
+        before = self._totals.get(thread_id)
+        self._totals[thread_id] = counts
         if before and all(map(operator.ge, counts, before)):
             counts = tuple(map(operator.sub, counts, before))
         spent = f.TokenCounts(*counts)

@@ -14,7 +14,7 @@ from turnkeeper.journal.records import decode_decision
 from turnkeeper.replay.collector import NO_START, UNNAMED, Ledger, Strand
 from turnkeeper.replay.journal_lines import MARKS, SCHEMA, JournalLine
 from turnkeeper.replay.times import seconds
-from turnkeeper.replay.turn_builder import unfinished
+from turnkeeper.replay.turn_builder import decide_ending
 
 
 class _Frame(Struct):
@@ -57,7 +57,8 @@ class JournalLines:
         return schema == SCHEMA
 
     def take(self, line: bytes) -> None:
-        ledger, entry = self._ledger, _decode_line(line)
+        ledger = self._ledger
+        entry = _decode_line(line)
         session_id = entry.session_id
         strand = self._strands.get(session_id)
         if strand is None:
@@ -71,7 +72,8 @@ class JournalLines:
             return
         self._latest[session_id] = entry.record
         if entry.time != self._time:
-            self._time, ledger.time = entry.time, seconds(entry.time)
+            self._time = entry.time
+            ledger.time = seconds(entry.time)
         if entry.record != latest + 1:
             strand.knows_seq = False
             strand.gap(f"some records of {session_id} are missing")
@@ -84,7 +86,7 @@ class JournalLines:
         strand.feed(MARKS[entry.kind] + entry.frame)
 
     def finish(self) -> None:
-        """A turn that has not ended may still be running, so it is given no ending."""
+        """Do nothing: a turn that has not ended may still be running, so it is given no ending."""
 
 
 def _bridge(strand: Strand, entry: JournalLine) -> None:
@@ -98,12 +100,12 @@ def _bridge(strand: Strand, entry: JournalLine) -> None:
 
     def find(turn_id: str) -> None:
         supply(d.TurnFound(turn_id, ""))
-        strand.doubt(turn_id, NO_START)
+        strand.mark_incomplete(turn_id, NO_START)
 
     if entry.kind == "decided":
         decision = decode_decision(entry.frame)
         if isinstance(decision, d.TurnStarted):
-            supply(unfinished(strand))
+            supply(decide_ending(strand))
             state.reserved = None
             if decision.turn_id not in strand.turns:
                 find(decision.turn_id)
@@ -122,11 +124,12 @@ def _bridge(strand: Strand, entry: JournalLine) -> None:
         elif scope.turn_id and scope.turn_id not in strand.turns:
             find(scope.turn_id)
     if (turn := state.turn) and turn.codex_id is None and scope.turn_id:
-        turn.sent, turn.codex_id = True, scope.turn_id
+        turn.sent = True
+        turn.codex_id = scope.turn_id
 
 
 class SavedEvents:
-    """They have been through the reducer already."""
+    """Reads events that have been through the reducer already."""
 
     name = "events"
 
@@ -139,7 +142,8 @@ class SavedEvents:
         return line.keys() >= {"seq", "session_id", "turn_id", "type", "data"}
 
     def take(self, line: bytes) -> None:
-        ledger, event = self._ledger, _decode_event(line)
+        ledger = self._ledger
+        event = _decode_event(line)
         earlier = event.provenance
         identity = (event.session_id, earlier.thread_id if earlier else None)
         if identity not in self._strands:
@@ -155,11 +159,13 @@ class SavedEvents:
             if state.seq and event.seq > state.seq + 1 and not earlier:
                 strand.gap(f"some events of {event.session_id} are missing")
             state.seq = event.seq - 1
-        strand.knows_seq, strand.knows_record = event.seq is not None, event.record is not None
-        state.records, ledger.time = event.record or 0, seconds(event.time)
+        strand.knows_seq = event.seq is not None
+        strand.knows_record = event.record is not None
+        state.records = event.record or 0
+        ledger.time = seconds(event.time)
         turn_id = event.turn_id or (f"{UNNAMED}{earlier.turn}" if earlier and earlier.turn else None)
         if earlier and earlier.complete is False and turn_id in strand.turns:
-            strand.doubt(turn_id, "it was incomplete when it was first rebuilt")
+            strand.mark_incomplete(turn_id, "it was incomplete when it was first rebuilt")
         strand.append(event.type, turn_id, event.data)
 
     def finish(self) -> None:

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from turnkeeper.api.errors import UNREADABLE
 from turnkeeper.journal.codex.frames import Item
-from turnkeeper.replay.formats.content import camel, text_in
+from turnkeeper.replay.formats.content import extract_text, to_camel_case
 
 _SHELLS = ("exec_command", "shell", "shell_command", "container.exec", "local_shell")
 _AGENT_NAMESPACES = ("multi_agent_v1", "collaboration")
@@ -91,15 +91,15 @@ class ToolEvent(_Invocation, kw_only=True):
     new_thread_id: str | None = None
 
 
-def parsed(value: Any) -> Any:
-    """Arguments and outputs are often JSON in a string."""
+def parse_if_json(value: Any) -> Any:
+    """Decode a string that holds JSON, as arguments and outputs often do."""
     try:
         return msgspec.json.decode(value) if isinstance(value, str) else value
     except UNREADABLE:
         return value
 
 
-def _patched_files(patch: str) -> list[dict[str, Any]]:
+def _parse_patch(patch: str) -> list[dict[str, Any]]:
     _, *parts = _PATCH_HEADING.split(patch.rpartition("*** End Patch")[0] or patch)
     changes = []
     for verb, path, diff in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
@@ -109,51 +109,63 @@ def _patched_files(patch: str) -> list[dict[str, Any]]:
     return changes
 
 
-def called_item(call: Call, item_id: str) -> Item:
+def convert_call(call: Call, item_id: str) -> Item:
     name = call.name or call.type.removesuffix("_call")
-    arguments = call.action or parsed(call.input if call.arguments is None else call.arguments)
+    arguments = call.action or parse_if_json(call.input if call.arguments is None else call.arguments)
     fields = arguments if isinstance(arguments, dict) else {}
     command = fields.get("cmd") or fields.get("command")
     qualified = f"{call.namespace.removesuffix('__')}__{name}" if call.namespace else name
     if name in _SHELLS and isinstance(command, list) and command[:1] == ["apply_patch"]:
-        item = Item("fileChange", changes=_patched_files(text_in(command[1:])))
+        item = Item("fileChange", changes=_parse_patch(extract_text(command[1:])))
     elif name in _SHELLS and command:
         line = shlex.join(map(str, command)) if isinstance(command, list) else str(command)
-        item = Item("commandExecution", command=line, cwd=text_in(fields.get("workdir")) or None)
+        item = Item("commandExecution", command=line, cwd=extract_text(fields.get("workdir")) or None)
     elif name == "apply_patch":
-        item = Item("fileChange", changes=_patched_files(text_in(fields.get("input") or arguments)))
+        item = Item("fileChange", changes=_parse_patch(extract_text(fields.get("input") or arguments)))
     elif name == "web_search":
-        item = Item("webSearch", query=text_in(fields.get("query") or fields.get("url")) or None)
+        item = Item("webSearch", query=extract_text(fields.get("query") or fields.get("url")) or None)
     elif qualified.startswith("mcp__"):
         server, _, tool = qualified.removeprefix("mcp__").partition("__")
         item = Item("mcpToolCall", server=server, tool=tool, arguments=arguments)
     elif call.namespace in _AGENT_NAMESPACES:
-        item = Item("collabAgentToolCall", tool=camel(name), prompt=text_in(fields.get("message")) or None)
+        item = Item(
+            "collabAgentToolCall",
+            tool=to_camel_case(name),
+            prompt=extract_text(fields.get("message")) or None,
+        )
     else:
         item = Item("dynamicToolCall", tool=name, arguments=arguments)
-    item.id, item.status = item_id, "inProgress"
+    item.id = item_id
+    item.status = "inProgress"
     return item
 
 
-def answered_item(item: Item, output: Any) -> Item:
-    """The call's item once it has its output. Its status is None unless the output tells it."""
-    text, exit_code, status = text_in(output), None, None
+def add_output(item: Item, output: Any) -> Item:
+    """Return the call's item once it has its output. Its status is None unless the output tells it."""
+    text = extract_text(output)
+    exit_code = None
+    status = None
     if item.type in ("commandExecution", "fileChange"):
-        told = parsed(text)
+        told = parse_if_json(text)
         heading, found, rest = text.partition("\nOutput:\n")
         if isinstance(told, dict) and isinstance(facts := told.get("metadata"), dict):
-            text, exit_code = text_in(told.get("output")), msgspec.convert(facts.get("exit_code"), int | None)
+            text = extract_text(told.get("output"))
+            exit_code = msgspec.convert(facts.get("exit_code"), int | None)
         elif found:
-            text, exit_code = rest, (match := _EXIT_CODE.search(heading)) and int(match[1])
+            text = rest
+            exit_code = (match := _EXIT_CODE.search(heading)) and int(match[1])
             status = "inProgress" if "Process running with session ID" in heading else None
     if exit_code is not None:
         status = "failed" if exit_code else "completed"
     return msgspec.structs.replace(item, status=status, aggregated_output=text, exit_code=exit_code)
 
 
-def event_item(event: ToolEvent, item_id: str) -> Item:
-    kind, target = TOOL_EVENTS[event.type], event.invocation or event
-    result, error, success = event.result, event.error, event.success
+def convert_event(event: ToolEvent, item_id: str) -> Item:
+    kind = TOOL_EVENTS[event.type]
+    target = event.invocation or event
+    result = event.result
+    error = event.error
+    success = event.success
     if kind == "imageGeneration":
         # The picture itself.
         result = None
@@ -165,14 +177,15 @@ def event_item(event: ToolEvent, item_id: str) -> Item:
         success = event.exit_code == 0
     # An older agent event's status is the agent's, not the call's.
     told = event.status if isinstance(event.status, str) and not event.type.startswith("collab_") else None
-    tool = target.tool or text_in(event.kind) or None
+    tool = target.tool or extract_text(event.kind) or None
     if kind == "collabAgentToolCall":
-        tool = camel(tool or event.type.removeprefix("collab_").removesuffix("_end"))
-    took, cwd = event.duration, event.cwd
+        tool = to_camel_case(tool or event.type.removeprefix("collab_").removesuffix("_end"))
+    took = event.duration
+    cwd = event.cwd
     return Item(
         "webSearch" if event.query is not None else kind,
         item_id,
-        camel(told) if told else {True: "completed", False: "failed", None: None}[success],
+        to_camel_case(told) if told else {True: "completed", False: "failed", None: None}[success],
         command=shlex.join(event.command) if event.command else None,
         cwd=unquote(cwd.removeprefix("file://")) if cwd and cwd.startswith("file://") else cwd,
         aggregated_output=event.aggregated_output,

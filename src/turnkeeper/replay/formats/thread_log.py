@@ -1,4 +1,4 @@
-"""One thread's events and model items, which overlap, as a single story."""
+"""One thread's events and model items, which overlap, as one sequence."""
 
 import re
 from collections import Counter
@@ -8,15 +8,15 @@ import msgspec
 from msgspec import Raw, Struct
 
 from turnkeeper.journal.codex import frames as f
-from turnkeeper.replay.formats.content import Tokens, camel, text_in
+from turnkeeper.replay.formats.content import Tokens, extract_text, to_camel_case
 from turnkeeper.replay.formats.rollout_tools import (
     TOOL_EVENTS,
     Call,
     ToolEvent,
-    answered_item,
-    called_item,
-    event_item,
-    parsed,
+    add_output,
+    convert_call,
+    convert_event,
+    parse_if_json,
 )
 from turnkeeper.replay.turn_builder import Narrator
 
@@ -62,11 +62,11 @@ class _Fault(Struct):
         kind = self.codex_error_info
         if isinstance(kind, dict):
             kind = {
-                camel(name): {"httpStatusCode": fields.get("http_status_code")}
+                to_camel_case(name): {"httpStatusCode": fields.get("http_status_code")}
                 for name, fields in kind.items()
                 if isinstance(fields, dict)
             }
-        return f.TurnError(self.message, camel(kind) if isinstance(kind, str) else kind)
+        return f.TurnError(self.message, to_camel_case(kind) if isinstance(kind, str) else kind)
 
 
 class _Ending(Struct):
@@ -108,12 +108,12 @@ class ThreadLog:
         self._searches_have_events = False
 
     def take(self, envelope: str, payload: Raw) -> bool:
-        """False for a record that we do not know."""
+        """Handle one record. Return False for one that we do not know."""
         if envelope in QUIET:
             return True
         tagged = _decode_tagged(payload)
         if envelope == "turn_context":
-            self.narrator.model = self.narrator.model or text_in(tagged.model) or None
+            self.narrator.model = self.narrator.model or extract_text(tagged.model) or None
             return True
         if envelope == "response_item":
             return self._model_item(tagged.type, payload)
@@ -137,18 +137,22 @@ class ThreadLog:
                 narrator.start(turn_id)
             case "user_message" | "UserMessage":
                 said = _decode_said(payload)
-                self._prompts_have_events, self._possible_prompt = True, None
-                if not _CONTEXT.match(text := said.message or text_in(said.content)):
+                self._prompts_have_events = True
+                self._possible_prompt = None
+                if not _CONTEXT.match(text := said.message or extract_text(said.content)):
                     self.prompt(text, turn_id)
             case "agent_message" | "AgentMessage" | "Plan":
                 said = _decode_said(payload)
-                self._say("agentMessage", [said.message or said.text or text_in(said.content)], said.id, 1)
+                self._say(
+                    "agentMessage", [said.message or said.text or extract_text(said.content)], said.id, 1
+                )
             case "agent_reasoning" | "Reasoning":
                 said = _decode_said(payload)
                 self._say("reasoning", said.summary_text or [said.text], said.id, 1)
             case "token_count":
                 if info := _decode_count(payload).info:
-                    total, last = info.total_token_usage.counts(), info.last_token_usage.counts()
+                    total = info.total_token_usage.counts()
+                    last = info.last_token_usage.counts()
                     narrator.count(f.TokenUsage(total, last, info.model_context_window))
             case "task_complete" | "turn_complete" | "turn_aborted":
                 self._end(kind == "turn_aborted", msgspec.json.decode(payload, type=_Ending), turn_id)
@@ -185,11 +189,11 @@ class ThreadLog:
         elif not self.events_suffice:
             said = _decode_said(payload)
             if kind == "reasoning":
-                self._say("reasoning", list(map(text_in, said.summary or ())), said.id, -1)
+                self._say("reasoning", list(map(extract_text, said.summary or ())), said.id, -1)
             elif said.role == "assistant":
-                self._say("agentMessage", [text_in(said.content)], said.id, -1)
+                self._say("agentMessage", [extract_text(said.content)], said.id, -1)
             elif said.role == "user" and (self.narrator.coming or not self._prompts_have_events):
-                text = text_in(said.content)
+                text = extract_text(said.content)
                 self._possible_prompt = self._possible_prompt if _CONTEXT.match(text) else text
         return True
 
@@ -199,7 +203,10 @@ class ThreadLog:
         self.narrator.prompt(text, turn_id)
 
     def _take_possible_prompt(self) -> None:
-        """A message in the user's name is the prompt only if no event has said what the prompt was."""
+        """Use a waiting message as the prompt.
+
+        A message in the user's name is the prompt only if no event has said what the prompt was.
+        """
         text, self._possible_prompt = self._possible_prompt, None
         if text is not None:
             self.prompt(text)
@@ -210,7 +217,10 @@ class ThreadLog:
         self._answered = False
 
     def _say(self, kind: str, texts: list[str], item_id: str | None, side: int) -> None:
-        """Most texts come twice, in either order: as an event (1) and as the model's item (-1)."""
+        """Emit texts, each once.
+
+        Most texts come twice, in either order: as an event (1) and as the model's item (-1).
+        """
         texts = [text for text in texts if text]
         if not texts:
             return
@@ -225,18 +235,18 @@ class ThreadLog:
     def _call(self, call: Call) -> None:
         self.work()
         call_id = self._id(call.call_id or call.id)
-        plan = parsed(call.arguments) if call.name == "update_plan" else None
+        plan = parse_if_json(call.arguments) if call.name == "update_plan" else None
         if isinstance(plan, dict) and isinstance(plan.get("plan"), list):
             steps = [step for step in plan["plan"] if isinstance(step, dict)]
-            told = [{**step, "status": camel(str(step.get("status")))} for step in steps]
-            why = text_in(plan.get("explanation")) or None
+            told = [{**step, "status": to_camel_case(str(step.get("status")))} for step in steps]
+            why = extract_text(plan.get("explanation")) or None
             self.narrator.notify("turn/plan/updated", f.PlanUpdated(explanation=why, plan=told))
             self._settled.add(call_id)
         elif call.type == "custom_tool_call" and call.name == "exec":
             # Code mode. The script is shown only if the rollout does not have the tools that it ran.
-            self._scripts[call_id] = called_item(call, call_id)
+            self._scripts[call_id] = convert_call(call, call_id)
         else:
-            self._calls[call_id] = called_item(call, call_id)
+            self._calls[call_id] = convert_call(call, call_id)
             self.narrator.item(self._calls[call_id], done=False)
 
     def _output(self, output: Call) -> None:
@@ -244,7 +254,7 @@ class ThreadLog:
         if script := self._scripts.pop(call_id, None):
             self.narrator.item(script, done=False)
         if called := script or self._calls.pop(call_id, None):
-            item = answered_item(called, output.output)
+            item = add_output(called, output.output)
             # Where the rollout has events for commands, one that runs on will get its own.
             if not (self.events_suffice and item.status == "inProgress"):
                 self._settled.add(call_id)
@@ -254,7 +264,7 @@ class ThreadLog:
         self.work()
         if not (self.events_suffice or self._searches_have_events):
             self._lead["search"] = -1
-            self.narrator.item(msgspec.structs.replace(called_item(call, self._id(call.id)), status=None))
+            self.narrator.item(msgspec.structs.replace(convert_call(call, self._id(call.id)), status=None))
 
     def _tool_event(self, event: ToolEvent) -> None:
         item_id = self._id(event.call_id or event.id)
@@ -268,7 +278,7 @@ class ThreadLog:
         self._calls.pop(item_id, None)
         self._scripts.clear()
         if item_id not in self._settled:
-            self.narrator.item(event_item(event, item_id))
+            self.narrator.item(convert_event(event, item_id))
 
     def _end(self, aborted: bool, ending: _Ending, turn_id: str | None) -> None:
         self._take_possible_prompt()
@@ -282,7 +292,7 @@ class ThreadLog:
         self.narrator.end(status, ending.error.told() if ending.error else None, turn_id)
 
     def _wrap_up(self) -> None:
-        """The turn is about to end."""
+        """Complete what is still open, as the turn is about to end."""
         narrator = self.narrator
         for script in self._scripts.values():
             narrator.item(script, done=False)
