@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.admin import ReportedAction, ReportedTurn, Retries
 from turnkeeper.api.catalogue import CATALOGUE
 from turnkeeper.api.events import Event
@@ -85,48 +86,46 @@ class Incident:
             self._running.ran = self._ran
 
     def _on_event(self, event: Event) -> None:
-        data = event.data
         turn = self._turns.get(event.turn_id)
-        if event.type == "turn.queued":
-            self._queued(event)
-        elif event.type == "turn.started" and turn:
-            turn.reported.status = "running"
-            turn.reported.started_at = event.time
-            turn.ran = self._ran
-            turn.last_action = self._last_action
-            self._running = self._latest = turn
-        elif event.type == "turn.ended" and turn:
-            self._ended(turn, event)
-        elif event.type == "retrying":
-            self.retries.automatic = (self.retries.automatic or 0) + 1
-        elif event.type == "tool.completed" and data.get("status") != "declined":
-            kind = str(data.get("kind"))
-            code = data.get("exit_code")
-            self._last_action = ReportedAction(
-                kind if _KIND.fullmatch(kind) else "tool", event.time, code if isinstance(code, int) else None
-            )
-            if self._running:
-                self._running.last_action = self._last_action
+        if not event.type.startswith(("turn.", "retrying", "tool.completed")):
+            return
+        match payload := event.payload:
+            case p.TurnQueued():
+                self._queued(event, payload)
+            case p.TurnStarted() if turn:
+                turn.reported.status = "running"
+                turn.reported.started_at = event.time
+                turn.ran = self._ran
+                turn.last_action = self._last_action
+                self._running = self._latest = turn
+            case p.TurnEnded() if turn:
+                self._ended(turn, event, payload)
+            case p.Retrying():
+                self.retries.automatic = (self.retries.automatic or 0) + 1
+            case p.ToolCompleted() if payload.status != "declined":
+                kind = payload.kind if _KIND.fullmatch(payload.kind) else "tool"
+                self._last_action = ReportedAction(kind, event.time, payload.exit_code)
+                if self._running:
+                    self._running.last_action = self._last_action
 
-    def _queued(self, event: Event) -> None:
-        data = event.data
-        reported = ReportedTurn(number=data["number"], queued_at=event.time)
-        prompt_hash = hash((data["kind"], data["input"]))
+    def _queued(self, event: Event, queued: p.TurnQueued) -> None:
+        reported = ReportedTurn(number=queued.number, queued_at=event.time)
+        prompt_hash = hash((queued.kind, queued.input))
         self._turns[event.turn_id] = TurnFacts(
-            event.turn_id or "", event.seq, data["trace_id"], prompt_hash, reported
+            event.turn_id or "", event.seq, queued.trace_id, prompt_hash, reported
         )
         if self._latest and self._latest is self._latest_wrong:
             self.retries.manual += 1
             self.retries.manual_with_same_prompt += prompt_hash == self._latest.prompt_hash
 
-    def _ended(self, turn: TurnFacts, event: Event) -> None:
-        status = event.data["status"]
-        error = event.data["error"]
+    def _ended(self, turn: TurnFacts, event: Event, ending: p.TurnEnded) -> None:
+        status = ending.status
+        error = ending.error
         turn.reported.status = status
         turn.reported.ended_at = event.time
         if error:
-            turn.reported.error_code = error["code"] if error["code"] in CATALOGUE else None
-            turn.error_detail = error["detail"]
+            turn.reported.error_code = error.code if error.code in CATALOGUE else None
+            turn.error_detail = error.detail
         if turn is self._running:
             self._running = None
             if status != "completed":

@@ -4,6 +4,7 @@ import logging
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 
+from turnkeeper.api import payloads as p
 from turnkeeper.store.commits import Commit
 
 log = logging.getLogger("turnkeeper.turns")
@@ -25,13 +26,15 @@ class Metrics:
         self._commits.inc()
         self._events.inc(len(commit.events))
         for event in commit.notable:
-            data = event.data
+            payload = event.payload
             running = commit.state.turn
-            trace_id = data.get("trace_id") or (running.queued.trace_id if running else None)
+            own_trace = payload.trace_id if isinstance(payload, p.TurnQueued | p.TurnEnded) else None
+            trace_id = own_trace or (running.queued.trace_id if running else None)
             fields = {"session_id": event.session_id, "turn_id": event.turn_id, "trace_id": trace_id}
-            if event.type == "turn.ended":
-                fields |= {"status": data["status"], "code": data["error"]["code"] if data["error"] else ""}
+            if isinstance(payload, p.TurnEnded):
+                fields |= {"status": payload.status, "code": payload.error.code if payload.error else ""}
                 self._turns.labels(fields["status"], fields["code"]).inc()
-                for kind in ("input", "output"):
-                    self._tokens.labels(kind).inc(data["usage"][f"{kind}_tokens"])
+                if usage := payload.usage:
+                    self._tokens.labels("input").inc(usage.input_tokens)
+                    self._tokens.labels("output").inc(usage.output_tokens)
             log.info(event.type, extra=fields)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from turnkeeper.actions.environment import find_missing_variables, read_variables
 from turnkeeper.actions.library import find, load_granted_actions
 from turnkeeper.actions.parameters import build_json_schema, check_size
+from turnkeeper.api import payloads as p
 from turnkeeper.api.actions import ActionCall, ActionInfo, ActionRecord
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import Event
@@ -87,7 +88,7 @@ async def _wait_for_outcome(rt: Runtime, session_id: str, call_id: str, after: i
     async with aclosing(follow(rt, session_id, after)) as batches:
         async for batch in batches:
             for event in (msgspec.json.decode(line, type=Event) for _, line in batch if mark in line):
-                if event.type == "action.completed" and event.data["id"] == call_id:
+                if isinstance(ended := event.payload, p.ActionCompleted) and ended.id == call_id:
                     return msgspec.convert(event.data, ActionRecord)
     hint = "Repeat the request with the same Idempotency-Key, or look for its `action.completed` event."
     detail = f"The server is leaving, and the call {call_id} may have been sent."

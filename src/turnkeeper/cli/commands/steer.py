@@ -1,5 +1,6 @@
 import click
 
+from turnkeeper.api import payloads as p
 from turnkeeper.cli.flags import read_prompt
 from turnkeeper.cli.output import json_option, report
 from turnkeeper.client import Client
@@ -15,11 +16,12 @@ def command(session: str, message: str, wait: bool, as_json: bool) -> int:
     client = Client()
     steer = client.steer(session, read_prompt(message))
     for event in client.follow(client.turn(session, steer.turn_id)) if wait else ():
-        if event.type in ("steer.applied", "steer.dropped") and event.data["id"] == steer.id:
-            applied = event.type == "steer.applied"
-            report(
-                event, "Codex took it in." if applied else f"Dropped. {event.data['reason']}", as_json=as_json
-            )
-            return 0 if applied else 1
+        match payload := event.payload:
+            case p.SteerApplied(id=steer.id):
+                report(event, "Codex took it in.", as_json=as_json)
+                return 0
+            case p.SteerDropped(id=steer.id):
+                report(event, f"Dropped. {payload.reason}", as_json=as_json)
+                return 1
     report(steer, f"Accepted for turn {steer.turn_id}.", as_json=as_json)
     return 0

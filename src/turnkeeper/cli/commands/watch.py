@@ -3,6 +3,7 @@ import sys
 
 import click
 
+from turnkeeper.api import payloads as p
 from turnkeeper.cli.output import json_option, one_line, print_json, report
 from turnkeeper.cli.render.screens import open_screen
 from turnkeeper.cli.render.transcript import Transcript
@@ -42,10 +43,22 @@ def _watch(client: Client, name: str, after: int, follow: bool, as_json: bool) -
             show(event)
 
 
+def _summarize(payload: p.Payload) -> str:
+    match payload:
+        case p.TurnQueued():
+            return payload.input or ""
+        case p.TurnEnded():
+            return payload.status
+        case p.ApprovalRequested():
+            return payload.summary
+        case p.ApprovalResolved():
+            return payload.decision or ""
+    return ""
+
+
 def _watch_all(client: Client, after: int, as_json: bool) -> None:
     for _, event in client.feed(after=after):
-        data = event.data
-        gist = data.get("status") or data.get("summary") or data.get("decision") or data.get("input") or ""
+        gist = _summarize(event.payload)
         report(
             event, f"{event.time}  {event.session_id}  {event.type:<18}  {one_line(gist)}", as_json=as_json
         )
