@@ -1,10 +1,12 @@
 """File operations that several layers need."""
 
+import filecmp
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import IO
 
@@ -27,20 +29,31 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
-    """A draft of mode 0600 that takes the path's place once it is whole. A link there is not followed."""
+def replacing(path: Path, *, durable: bool = True, backup: bool = False) -> Iterator[IO[bytes]]:
+    """Yield a draft of mode 0600 that takes the path's place once it is whole. A link there is not followed.
+
+    With `backup`, a file there with other content is first renamed to `next_backup(path)`.
+    """
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as draft:
         try:
             yield draft
             draft.flush()
             if durable:
                 os.fsync(draft.fileno())
+            if backup and path.is_file() and path.stat().st_size and not filecmp.cmp(path, draft.name, False):
+                path.rename(next_backup(path))
             os.replace(draft.name, path)
         except BaseException:
             os.unlink(draft.name)
             raise
     if durable:
         sync(path.parent)
+
+
+def next_backup(path: Path) -> Path:
+    """The first free name of the form `NAME.~1~`, as `cp --backup=numbered` has it."""
+    names = (path.with_name(f"{path.name}.~{number}~") for number in count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def write_private(path: Path, data: bytes, *, durable: bool = True) -> None:

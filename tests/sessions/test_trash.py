@@ -143,3 +143,19 @@ def test_sessions_store_equal_content_once_and_lose_their_temporary_files(rig, c
     for session in sessions:
         client.remove_session(session)
     assert client.disk_use().parts["trash"] < (5 * MIB if worktree else MIB)
+
+
+def test_an_output_file_never_replaces_another_for_good(rig, client):
+    session = client.create_session(repository=str(rig.workspace)).id
+    file = rig.root / "notes.md"
+    commands = [
+        ("bundle", session),
+        ("handoff", "create", session),
+        ("handoff", "create", "-C", "."),
+        ("replay", session),
+    ]
+    for number, command in enumerate(commands, 1):
+        file.write_text(f"version {number}")
+        done = rig.cli(*command, "-o", str(file))
+        assert done.returncode == 0 and f"is now {file}.~{number}~" in done.stderr, done.stderr
+        assert Path(f"{file}.~{number}~").read_text() == f"version {number}"

@@ -245,6 +245,7 @@ def test_what_the_user_saves_during_an_undo_is_no_part_of_it(repo, watch, monkey
 
 
 def test_what_changed_after_the_agent_stopped_is_the_users(repo, watch):
+    write(repo, {"old-name": "to be renamed"})
     session = watch()
     before = session.store.take().commit
     session.store.mark(Mark("turn0", "before", before))
@@ -252,6 +253,7 @@ def test_what_changed_after_the_agent_stopped_is_the_users(repo, watch):
     (repo / "src" / "app.py").unlink()
     stopped_at = time.time()
     time.sleep(0.02)
+    (repo / "old-name").rename(repo / "new-name")
     write(repo, dict.fromkeys(["poem.txt", "added.txt", "both.txt", ".env"], "the user's"))
     session.store.mark(
         Mark("turn0", "after", end_turn(session.store, before, session.store.take(), stopped_at))
@@ -351,3 +353,16 @@ def test_a_large_file_is_undone_in_little_memory(repo, watch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < size / 8 and (repo / "large.bin").read_bytes() == b"a" * size
+
+
+@pytest.mark.parametrize("command", ["mv build/large seen", "mv build/many seen"])
+def test_what_no_checkpoint_held_goes_back_to_its_name_if_it_was_only_renamed(
+    repo, watch, monkeypatch, command
+):
+    monkeypatch.setattr(ignored, "MAX_PATHS_IN_FOLDER", 3)
+    monkeypatch.setattr(ignored, "MAX_FILE_BYTES", 10)
+    write(repo, {"build/large": "x" * 11, **{f"build/many/{number}": str(number) for number in range(4)}})
+    before, session = contents(repo), watch()
+    with session.turn():
+        subprocess.run(command, shell=True, cwd=repo, check=True)
+    assert session.undo().skipped == [] and contents(repo) == before

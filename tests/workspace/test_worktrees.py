@@ -333,3 +333,17 @@ def test_a_removal_that_is_killed_leaves_no_half_of_a_worktree(repo, make, monke
     assert contents(repo) == files and unsaved_work(worktree) == []
     remove(worktree)
     assert trashed(trash_of(worktree)) == {"made.txt": b"made"} and branches(repo) == ["main"]
+
+
+def test_applied_work_is_saved_however_the_user_rewords_it_but_not_once_they_revert_it(repo, make):
+    worktree = make()
+    edit(worktree.root / "poem.txt", "line 2\n", "by the agent\n")
+    write(worktree.root, {"made.py": "x=1\n"})
+    applied(worktree)
+    edit(repo / "poem.txt", "by the agent", "By the agent.")
+    write(repo, {"made.py": "x = 1\n"})
+    assert unsaved_work(worktree) == []
+
+    write(repo, {"poem.txt": POEM.replace("line 18", "something else")})
+    (repo / "made.py").unlink()
+    assert unsaved_work(worktree) == ["made.py", "poem.txt"]

@@ -365,7 +365,12 @@ CATALOGUE: dict[str, Entry] = {
         "Whether the change was made is unknown",
         "Do not send it again before you have read the service's state, or looked up the call's id there.",
     ),
-    "store_full": _passing("store", 507, "The disk is full", "Free some space; nothing stored was harmed."),
+    "store_full": _passing(
+        "store",
+        507,
+        "The disk is full",
+        "Nothing stored was harmed. Free some space; `gc` and `trash empty` can.",
+    ),
     "store_unavailable": _passing("store", 503, "The database failed", "Check the database, then try again."),
     "store_corrupt": Entry(
         "store", 500, "The database is damaged", "Restore it from a backup, or use another data folder."

@@ -13,12 +13,14 @@ from turnkeeper.cleanup.orphans import (
     remove_orphan_homes,
     remove_unused_seeds,
 )
+from turnkeeper.cleanup.reserve import keep_reserve, using_reserve
 from turnkeeper.cleanup.retention import remove_history, vacuum
 from turnkeeper.cleanup.stored_files import link_equal_checkpoints, remove_old_trash
 from turnkeeper.cleanup.sweep import Sweep
 from turnkeeper.formatting import format_size
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.store.queries import StoredSession
+from turnkeeper.workspace.executor import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -35,23 +37,28 @@ class Collector:
     async def collect(self, *, dry_run: bool, idle: float) -> CleanUp:
         """Sessions that were used in the last `idle` seconds are left alone, unless retention ends them."""
         async with self._one_at_a_time:
-            sweep, session_ids = Sweep(self._rt, dry_run), set()
-            await remove_orphan_homes(sweep)
-            await remove_handoff_scratch(sweep)
-            async for session in self._sessions():
-                session_ids.add(session.id)
-                await self._tidy(sweep, session, idle)
-            if self._keeps_files:
-                await remove_orphan_folders(sweep, session_ids)
-                await remove_unused_seeds(sweep)
-                await link_equal_checkpoints(sweep)
-            await remove_old_trash(sweep)
-            if not dry_run:
-                await vacuum(self._rt.database)
-            return sweep.result()
+            with using_reserve(self._rt.settings.home):
+                return await self._collect(Sweep(self._rt, dry_run), idle)
+
+    async def _collect(self, sweep: Sweep, idle: float) -> CleanUp:
+        await remove_old_trash(sweep)
+        await remove_orphan_homes(sweep)
+        await remove_handoff_scratch(sweep)
+        session_ids = set()
+        async for session in self._sessions():
+            session_ids.add(session.id)
+            await self._tidy(sweep, session, idle)
+        if self._keeps_files:
+            await remove_orphan_folders(sweep, session_ids)
+            await remove_unused_seeds(sweep)
+            await link_equal_checkpoints(sweep)
+        if not sweep.dry_run:
+            await vacuum(self._rt.database)
+        return sweep.result()
 
     async def run(self) -> None:
         settings = self._rt.settings
+        await in_thread(keep_reserve, settings.home)
         pause = min(FIRST_RUN_SECONDS, settings.gc_interval)
         while pause:
             await asyncio.sleep(pause)

@@ -40,7 +40,7 @@ def note_skipped(skipped: list[Skipped]) -> None:
 
 def note_trashed(*entries: str) -> None:
     for entry in entries:
-        note(f"What no commit has is in the trash: turnkeeper trash ls {entry}")
+        note(f"What it replaced or removed is in the trash: turnkeeper trash ls {entry}")
 
 
 def report_files(result: Rewritten | Restored, *, as_json: bool) -> None:

@@ -2,7 +2,9 @@
 
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -43,6 +45,17 @@ def report(value: Any, text: str, *, as_json: bool) -> None:
 
 def note(text: str) -> None:
     click.secho(escape_controls(text), dim=True, err=True)
+
+
+@contextmanager
+def noting_backup(output: Path) -> Iterator[None]:
+    """Say where the file went that a new one has replaced."""
+    from turnkeeper.files import next_backup
+
+    backup = next_backup(output)
+    yield
+    if backup.exists():
+        note(f"The file that was there is now {backup}.")
 
 
 def print_problem(problem: Problem) -> None:

@@ -13,7 +13,7 @@ import msgspec
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.replay import PassedOver, RebuiltEvent, Summary
-from turnkeeper.cli.output import json_option, note, shell_word
+from turnkeeper.cli.output import json_option, note, noting_backup, shell_word
 from turnkeeper.cli.render.markdown import Markdown
 from turnkeeper.cli.render.screens import Screen, open_screen
 from turnkeeper.cli.render.transcript import Transcript
@@ -44,7 +44,10 @@ def destination(path: Path | None) -> Iterator[TextIO]:
         try:
             # A device or a pipe cannot be replaced.
             special = path.exists() and not path.is_file()
-            file = stack.enter_context(path.open("wb") if special else replacing(path, durable=False))
+            stack.enter_context(noting_backup(path))
+            file = stack.enter_context(
+                path.open("wb") if special else replacing(path, durable=False, backup=True)
+            )
         except OSError as error:
             raise click.UsageError(f"{path} cannot be written: {error.strerror}.") from error
         try:

@@ -31,8 +31,8 @@ from turnkeeper.workspace.worktrees.unsaved import unsaved_work
 from turnkeeper.workspace.worktrees.worktree import Plan, Worktree
 
 _HOW_TO_SAVE = (
-    "Keep it with `turnkeeper apply`, copying any ignored or skipped files yourself, "
-    "or move it to the trash with `turnkeeper rm --force`."
+    "To keep it, use `turnkeeper apply` (with --all for what you applied before), or commit or copy it from "
+    "there. `turnkeeper rm --force` moves it to the trash."
 )
 
 

@@ -125,7 +125,12 @@ class Git:
         done = self.attempt(*arguments, input=input, output=output, timeout=timeout)
         if done.returncode:
             words = error_excerpt(done.stderr.decode(errors="replace")) or f"exit code {done.returncode}"
-            raise TurnkeeperError.of("git_failed", f"git {arguments[0]}: {words}")
+            # Git does not always say so, as when it cannot write its output.
+            full = "No space left" in words or (
+                output and output.seekable() and not os.fstatvfs(output.fileno()).f_bavail
+            )
+            hint = "The disk is full. Free some space, and try again." if full else None
+            raise TurnkeeperError.of("git_failed", f"git {arguments[0]}: {words}", hint=hint)
         return done.stdout or b""
 
     def text(self, *arguments: str, input: bytes = b"") -> str:

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from support import eventually, history, homes, need, refused, until
@@ -148,3 +149,14 @@ def test_a_server_with_no_room_to_start_says_so(rig, client, session):
     (rig.data / "server.lock").unlink()
     with full_disk(rig), refused("store_full"):
         client.sessions()
+
+
+@pytest.mark.parametrize("command", [("gc",), ("rm", "--purge", "large")])
+def test_a_full_disk_can_be_freed(rig, client, command):
+    (rig.workspace / ".gitignore").write_text("node_modules/\n")
+    folder = Path(client.create_session(rig.workspace, "large", worktree=True).workspace, "node_modules")
+    folder.mkdir()
+    (folder / "package").write_bytes(bytes(8 << 20))
+    with full_disk(rig):
+        done = rig.cli(*command)
+        assert done.returncode == 0 and not folder.exists(), done.stderr

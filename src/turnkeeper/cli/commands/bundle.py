@@ -1,9 +1,10 @@
 import re
 from itertools import takewhile
+from pathlib import Path
 
 import click
 
-from turnkeeper.cli.output import json_option, report, shell_word
+from turnkeeper.cli.output import json_option, noting_backup, report, shell_word
 from turnkeeper.client import Client
 from turnkeeper.formatting import describe_skipped, join_names
 
@@ -18,7 +19,8 @@ def command(session: str, output: str, as_json: bool) -> None:
     It holds the session's commits, and one more with whatever is not committed. Other branches, new
     tags, stashes and content that is only staged have refs of their own in it.
     """
-    saved = Client().save_bundle(session, output)
+    with noting_backup(Path(output)):
+        saved = Client().save_bundle(session, output)
     file = shell_word(output)
     lines = [f"Saved. In a clone of the repository: git pull {file}"]
     if extras := _read_extra_refs(output):

@@ -29,5 +29,7 @@ def _text(done: CleanUp) -> str:
     lines = [table(["SIZE", "KIND", "PATH"], rows), ""] if rows else []
     for kept in done.kept:
         lines += [f"{'Could not remove' if kept.failed else 'Kept'} {kept.path}", f"  {kept.reason}"]
+    if not done.dry_run and any(item.kind in ("worktree", "checkpoints", "history") for item in done.removed):
+        lines.append("Of these, the files that you have not committed stay in the trash: turnkeeper trash ls")
     total = f"{'Would free' if done.dry_run else 'Freed'} {format_size(done.bytes)}."
     return "\n".join([*lines, total if rows else "Nothing to remove."])

@@ -1,4 +1,5 @@
 import errno
+import glob
 import os
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ import msgspec
 from turnkeeper.api.handoff import NewHandoff, Summary
 from turnkeeper.api.patterns import explain_validation_error
 from turnkeeper.cli.flags import SECONDS, F, chosen_options, given, option_flags
-from turnkeeper.cli.output import json_option, report
+from turnkeeper.cli.output import json_option, noting_backup, report
 from turnkeeper.cli.render.handoff_text import resumed_text, summary_text
 from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.files import replacing
@@ -81,8 +82,10 @@ def create(
         output = Path(os.path.realpath(output))
         if not os.access(output.parent, os.W_OK) or (output.exists() and not output.is_file()):
             raise click.UsageError(f"{output} cannot be written.")
-        flags["exclude"] += (str(output),)
+        flags["exclude"] += (str(output), *map(str, output.parent.glob(f"{glob.escape(output.name)}.~*~")))
     options, written = {**given(flags), "history": not no_history}, None if dry_run else output
+    if written:
+        click.get_current_context().with_resource(noting_backup(written))
     if session is None:
         checking = given({"command": check, "timeout": check_timeout}) if check is not None else None
         summary = _from_folder(folder or ".", {**options, "check": checking}, written)
@@ -103,7 +106,7 @@ def _from_folder(folder: str, options: dict[str, Any], output: Path | None) -> S
         new = msgspec.json.decode(msgspec.json.encode(options), type=NewHandoff)
     except ValueError as error:
         raise click.UsageError(explain_validation_error(error)) from error
-    opening = partial(replacing, output) if output else None
+    opening = partial(replacing, output, backup=True) if output else None
     try:
         return hand_off_folder(load_settings(), os.path.abspath(folder), new, opening)
     except OSError as error:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import Query
 
 from turnkeeper.api.sessions import NewFork, NewSession, Page, Session, SessionState
+from turnkeeper.cleanup.reserve import using_reserve
 from turnkeeper.server import permissions
 from turnkeeper.server.context import KeyHeader, Limit, Rt, TheCaller, TheSession
 from turnkeeper.server.routing import Router
@@ -59,7 +60,8 @@ async def remove_session(rt: Rt, stored: TheSession, force: bool = False, purge:
 
     Its files go to the trash, unless `purge` deletes them for good.
     """
-    await lifecycle.remove(rt, stored, force=force, purge=purge)
+    with using_reserve(rt.settings.home):
+        await lifecycle.remove(rt, stored, force=force, purge=purge)
 
 
 @router.route("POST", "/sessions/{session}/close", members=True)

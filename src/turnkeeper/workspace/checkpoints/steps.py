@@ -1,8 +1,9 @@
 """All that one turn or undo did, ignored files and permissions included, apart from what others did."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import msgspec
@@ -67,6 +68,7 @@ def find_effects(store: Checkpoints, before: str, after: str) -> Effects:
             effects.changes.append(change)
     effects.changes += _mode_changes(store, before, effects)
     effects.unrecoverable = _unrecoverable(effects, unseen_after)
+    _follow_renames(store, effects)
     return effects
 
 
@@ -115,6 +117,30 @@ def _unrecoverable(effects: Effects, unseen_after: set[str]) -> dict[str, str]:
     return found
 
 
+def _follow_renames(store: Checkpoints, effects: Effects) -> None:
+    """Find what no checkpoint held under its new name. A rename keeps the size and the time of last write."""
+    gone = {
+        (stamp.size, stamp.mtime_ns): path
+        for path, how in effects.unrecoverable.items()
+        if how == "deleted" and (stamp := effects.before.stamps[path]).mode
+    }
+    added = [change for change in effects.changes if change.old is None] if gone else []
+    stamps = {}
+    for name in {name for change in added for name in (change.path, *folders_of(change.path))}:
+        with contextlib.suppress(OSError):
+            status = os.lstat(f"{store.scope.root}/{name.removesuffix('/')}")
+            stamps[name] = (status.st_size, status.st_mtime_ns)
+    for change in added:
+        for name in (change.path, *folders_of(change.path)):
+            if (old_name := gone.get(stamps.get(name, (0, 0)))) and old_name.endswith("/") == name.endswith(
+                "/"
+            ):
+                old_path = old_name + change.path.removeprefix(name)
+                effects.changes.append(replace(change.reversed(), path=old_path))
+                effects.unrecoverable.pop(old_name, None)
+                break
+
+
 def leave_out(
     store: Checkpoints,
     effects: Effects,
@@ -154,11 +180,13 @@ def _as_before(before: Mapping[str, V], after: Mapping[str, V], paths: set[str])
 def end_turn(store: Checkpoints, before: str, taken: Checkpoint, stopped_at: float) -> str:
     """Return the commit for the end of a turn whose agent stopped some time before `taken`.
 
-    A file that changed after that is the user's. Nothing says when a file was deleted, so that counts as
-    the agent's doing: undoing it takes nothing from anyone.
+    A file that changed after that is the user's. Nothing says when a file was deleted, so unless it was
+    renamed, that counts as the agent's doing: undoing it takes nothing from anyone.
     """
     effects = find_effects(store, before, taken.commit)
-    later = [path for path in effects.paths if _changed_after(f"{store.scope.root}/{path}", stopped_at)]
+    later = {path for path in effects.paths if _changed_after(f"{store.scope.root}/{path}", stopped_at)}
+    renamed = {change.new for change in effects.changes if change.old is None and change.path in later}
+    later |= {change.path for change in effects.changes if change.new is None and change.old in renamed}
     reason = "changed after the agent had stopped, so taken to be yours"
     return leave_out(store, effects, taken, later, skipped=dict.fromkeys(later, reason))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from turnkeeper.api.changes import FileChange
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.workspace.git import Git, Repository
+from turnkeeper.workspace.git import Git, Repository, printable
 from turnkeeper.workspace.merging import conflict, describe, until_undisturbed
 from turnkeeper.workspace.objects import CHUNK, LINK, Entry
 from turnkeeper.workspace.snapshot.status import commit_id
@@ -35,15 +35,14 @@ class Restored:
 
 def restore(trash: Trash, cause: Cause, entry: TrashEntry, record: Record, folder: Path | None) -> Restored:
     """Write the files under `folder`, which an entry with nothing but commits does not need."""
+    if folder is None and any(file.path != BUNDLE for file in record.files):
+        raise _nowhere(record)
     branches = _restore_branches(entry, record, folder)
     files = [file for file in record.files if not (branches and file.path == BUNDLE)]
     if not files:
         return Restored([], branches, None)
     if folder is None:
-        detail = f"{record.id} came from {record.root}, which is gone."
-        raise TurnkeeperError.of(
-            "invalid_request", detail, hint="Name a folder with -C, or a session with -s."
-        )
+        raise _nowhere(record)
     tree = WorkingTree(folder)
 
     def read(content: Entry) -> Iterator[bytes]:
@@ -59,6 +58,11 @@ def restore(trash: Trash, cause: Cause, entry: TrashEntry, record: Record, folde
         with contextlib.suppress(NotADirectoryError), tree.parent(f"{empty}/", create=usual_permissions):
             pass
     return restored
+
+
+def _nowhere(record: Record) -> TurnkeeperError:
+    detail = f"{record.id} came from {printable(record.root)}, which is gone."
+    return TurnkeeperError.of("invalid_request", detail, hint="Name a folder with -C, or a session with -s.")
 
 
 def _plan(tree: WorkingTree, files: list[KeptFile]) -> list[Edit]:

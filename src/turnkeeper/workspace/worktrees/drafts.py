@@ -40,6 +40,13 @@ class Drafts:
         remaining = iter(other.splitlines())
         return all(line in remaining for line in edited.splitlines())
 
+    def is_built_on(self, base: Entry | None, draft: Entry, other: bytes | None) -> bool:
+        """Whether the `other` content has each of the draft's changes, or has rewritten it."""
+        if base is None or other is None:
+            return other is not None
+        start, edited = _plain(self._bases.for_merge(base)), _plain(self._versions.for_merge(draft))
+        return merge_text(self._git, edited, start, _plain(other), force=True) == _plain(other)
+
     def is_discarded(self, base: Entry | None, draft: Entry | None, later: Entry | None) -> bool:
         """Whether a later version drops the draft, or some of it, rather than build on it."""
         if draft in (base, later):

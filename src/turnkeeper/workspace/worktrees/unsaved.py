@@ -13,7 +13,7 @@ from turnkeeper.workspace.snapshot.state import decode_path
 from turnkeeper.workspace.snapshot.status import commit_id, read_index, read_status
 from turnkeeper.workspace.tree import WorkingTree, files_at, fingerprint
 from turnkeeper.workspace.worktrees.drafts import Drafts
-from turnkeeper.workspace.worktrees.worktree import COPIED, ORIGIN, Worktree
+from turnkeeper.workspace.worktrees.worktree import APPLIED, COPIED, ORIGIN, Worktree
 
 
 def unsaved_work(worktree: Worktree) -> list[str]:
@@ -67,6 +67,8 @@ class _Search:
         self._copied = list_tree(store.git, copied)
         self._origin = self._copied if origin == copied else list_tree(store.git, origin)
         self._now = list_tree(store.git, self._taken.commit)
+        applied = store.point(APPLIED)
+        self._applied = list_tree(store.git, applied) if applied else {}
         self._status = read_status(self._git)
 
     def commits(self) -> Iterator[str]:
@@ -100,7 +102,10 @@ class _Search:
             edits += [edit for edit in inherited if drafts.is_discarded(*edit[1:], self._now.get(edit[0]))]
             for path, base, entry in edits:
                 there = self._checkout.read(path, MAX_MERGED_BYTES)
-                if (base and base.mode != entry.mode) or not drafts.is_within(base, entry, there):
+                # What the user has applied is theirs to format or reword.
+                was_applied = self._applied.get(path) == entry != self._origin.get(path)
+                survives = drafts.is_built_on if was_applied else drafts.is_within
+                if (base and base.mode != entry.mode and not was_applied) or not survives(base, entry, there):
                     yield path
 
     def staged(self) -> Iterator[str]:
