@@ -29,14 +29,23 @@ def format_duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
 
 
-def unwrap_shell(command: str) -> str:
-    """Return a command without the `/bin/bash -c` that Codex puts round it."""
+def shorten(text: str, limit: int, mark: str = " [cut]") -> str:
+    """Keep the first `limit` characters, and mark the cut."""
+    return text if len(text) <= limit else text[:limit] + mark
+
+
+def unwrap_shell(command: str, *, any_shell: bool = False, limit: int | None = 10_000) -> str:
+    """Remove the `/bin/bash -c` that Codex puts round a command. Parsing is slow, hence the `limit`.
+
+    Only `any_shell` removes a shell that is not the system's: a person who approves a command must see it.
+    """
     try:
-        words = shlex.split(command) if len(command) < 10_000 else []
+        words = shlex.split(command) if limit is None or len(command) < limit else []
     except ValueError:
         return command
-    usual = len(words) == 3 and words[0].startswith(("/bin/", "/usr/bin/")) and words[1] in ("-c", "-lc")
-    return words[2] if usual and words[0].endswith("sh") else command
+    if len(words) != 3 or not words[0].endswith("sh") or words[1] not in ("-c", "-lc"):
+        return command
+    return words[2] if any_shell or words[0].startswith(("/bin/", "/usr/bin/")) else command
 
 
 def to_diff_lines(change: dict[str, Any]) -> list[str]:

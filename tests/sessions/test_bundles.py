@@ -108,6 +108,7 @@ def test_new_tags_on_old_commits_are_bundled_or_pushed(rig, client, clone):
             "library",
         ),
         ("git init -q nested; echo 1 > nested/code", "nested/"),
+        ("git init -q build/.venv/src/library", "build/"),
     ],
 )
 def test_work_that_no_bundle_holds_is_named_and_keeps_the_session(rig, client, clone, work, named):

@@ -1,6 +1,6 @@
 """Removes the sessions that have been unused for longer than the user wants history kept."""
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.cleanup.sweep import Sweep, require_unused
@@ -15,7 +15,7 @@ from turnkeeper.sessions.worktrees import require_saved
 from turnkeeper.store.database import Database
 from turnkeeper.store.outbox import unpublished
 from turnkeeper.store.queries import StoredSession
-from turnkeeper.store.tables import batches
+from turnkeeper.store.space import measure_journal
 from turnkeeper.workspace.executor import in_thread
 
 # So many pages in one write, which turns wait behind.
@@ -31,8 +31,7 @@ async def remove_history(sweep: Sweep, session: StoredSession) -> bool:
     def journal_size(connection: Connection) -> int:
         if count := unpublished(connection, session.id, publishing=publishing):
             raise TurnkeeperError.of("unpublished", f"Kafka does not have its last {count:,} records.")
-        size = func.length(batches.c.records) + func.coalesce(func.length(batches.c.events), 0)
-        return int(connection.scalar(select(func.sum(size)).where(batches.c.session_id == session.id)) or 0)
+        return measure_journal(connection, session.id)
 
     def close_if_still_unused(state: State) -> list[Record]:
         require_quiet(state)

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from turnkeeper.api.errors import UNREADABLE
 from turnkeeper.api.sessions import Usage
+from turnkeeper.codex.rollouts import Line, make_line_decoder
 from turnkeeper.journal.codex.frames import TokenCounts
 from turnkeeper.journal.state import Connection, RunningTurn
 
@@ -45,8 +45,7 @@ class _Payload(Struct):
     error: _Error | None = None
 
 
-class _Line(Struct):
-    payload: _Payload
+_decode_line = make_line_decoder(Line[_Payload])
 
 
 @dataclass(frozen=True)
@@ -75,14 +74,10 @@ def _read_turn(rollout: Path, turn: RunningTurn) -> list[_Payload]:
     """Return what follows the turn's start, which comes first; nothing if it is not the thread's latest."""
     payloads: list[_Payload] = []
     with rollout.open("rb") as lines:
-        for line in lines:
-            try:
-                payload = msgspec.json.decode(line, type=_Line).payload
-            except UNREADABLE:
-                continue
-            if payload.type == "task_started":
+        for line in filter(None, map(_decode_line, lines)):
+            if line.payload.type == "task_started":
                 payloads = []
-            payloads.append(payload)
+            payloads.append(line.payload)
     if not payloads or payloads[0].type != "task_started":
         return []
     prompted = any(payload.item and payload.item.client_id == turn.id for payload in payloads)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from turnkeeper.codex.user_config import Table, table
+from turnkeeper.nofollow import open_file, open_parent
 from turnkeeper.sandbox.policy import SandboxPolicy
 
 NAMES = ("AGENTS.override.md", "AGENTS.md")
@@ -36,18 +37,11 @@ def _read(path: Path, limit: int, sandbox: SandboxPolicy) -> bytes:
     real = path.resolve()
     if not sandbox.may_read(real):
         return b""
-    descriptor = os.open("/", os.O_RDONLY)
-    try:
-        for depth, part in enumerate(real.parts[1:], 2):
-            flags = os.O_RDONLY if depth == len(real.parts) else getattr(os, "O_PATH", os.O_RDONLY)
-            parent, descriptor = (
-                descriptor,
-                os.open(part, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor),
-            )
-            os.close(parent)
-        return os.read(descriptor, limit) if stat.S_ISREG(os.fstat(descriptor).st_mode) else b""
-    finally:
-        os.close(descriptor)
+    with (
+        open_parent("/", str(real.relative_to("/")), search_only=True) as (folder, name),
+        open_file(name, folder) as file,
+    ):
+        return file.read(limit) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
 
 
 def _project_docs(sandbox: SandboxPolicy, config: Table) -> Iterator[str]:

@@ -3,9 +3,9 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -21,6 +21,39 @@ ROLLOUT_NAME = re.compile(r"(?:[\w-]{1,32}/){0,4}[\w-]{1,200}\.jsonl", re.ASCII)
 
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _SHORT_MARK = b"[hidden]".ljust(MIN_SECRET_LENGTH)
+
+
+P = TypeVar("P")
+
+
+class Envelope(Struct, kw_only=True):
+    """What a rollout's line has beside its payload."""
+
+    type: str = ""
+    timestamp: Any = None
+    ordinal: int | None = None
+
+
+class Line(Envelope, Generic[P]):
+    payload: P
+
+
+def make_line_decoder(kind: type[Line[P]]) -> Callable[[bytes], Line[P] | None]:
+    """Make a decoder that gives None for a line that is torn, or has another kind of payload."""
+    decoder = msgspec.json.Decoder(kind)
+
+    def decode(line: bytes) -> Line[P] | None:
+        try:
+            return decoder.decode(line)
+        except UNREADABLE:
+            return None
+
+    return decode
+
+
+def is_written_since(status: os.stat_result, moment: float) -> bool:
+    # File times are coarser than the clock.
+    return status.st_mtime > moment - 2
 
 
 def rollout_names(folder: Path) -> list[str]:
@@ -90,16 +123,7 @@ class _Payload(Struct):
     usage: Usage = Usage()
 
 
-class _Line(Struct):
-    timestamp: str
-    payload: _Payload
-
-
-def _decoded(line: bytes) -> _Line | None:
-    try:
-        return msgspec.json.decode(line, type=_Line)
-    except msgspec.DecodeError:
-        return None
+_decoded = make_line_decoder(Line[_Payload])
 
 
 class ReviewUsageReader:
@@ -114,8 +138,7 @@ class ReviewUsageReader:
         """So far. It blocks, and reads each line once."""
         for name in rollout_names(self._rollouts):
             path = self._rollouts / name
-            # File times are coarser than the clock.
-            if path.stat().st_mtime > self._started_at - 2:
+            if is_written_since(path.stat(), self._started_at):
                 with path.open("rb") as rollout:
                     self._spent = sum(self._new_calls(name, rollout), self._spent)
         return self._spent
@@ -128,7 +151,7 @@ class ReviewUsageReader:
         while (line := rollout.readline()).endswith(b"\n"):
             self._offsets[name] += len(line)
             record = _decoded(line) if _USAGE_MARK in line else None
-            if record and record.timestamp >= timestamp(self._started_at):
+            if record and str(record.timestamp or "") >= timestamp(self._started_at):
                 yield record.payload.usage
 
 

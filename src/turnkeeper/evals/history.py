@@ -5,23 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
-from msgspec import Struct
-
-from turnkeeper.api.errors import UNREADABLE
+from turnkeeper.codex.rollouts import Line, make_line_decoder, rollout_names
 from turnkeeper.evals.model.toolbox import Json
 
 # Stands among the items where Codex sent the event with that id.
 REPORTED = "item_completed"
 
-
-class _Line(Struct):
-    type: str
-    payload: dict[str, Any]
-    ordinal: int | None = None
-
-
-_decode_line = msgspec.json.Decoder(_Line).decode
+_decode_line = make_line_decoder(Line[Json])
 
 
 def text_in(content: Any) -> str:
@@ -50,9 +40,7 @@ class History:
 def read_history(lines: Iterable[bytes]) -> History | None:
     history, inherited = None, 0
     for number, raw in enumerate(lines):
-        try:
-            line = _decode_line(raw)
-        except UNREADABLE:
+        if (line := _decode_line(raw)) is None:
             continue
         if history is None and line.type == "session_meta":
             history = History(line.payload["id"], line.payload.get("parent_thread_id"), [[]])
@@ -75,8 +63,8 @@ def read_history(lines: Iterable[bytes]) -> History | None:
 def read_histories(rollouts: Path) -> list[History]:
     """In the order in which their threads began."""
     histories = []
-    for path in rollouts.rglob("*.jsonl"):
-        with path.open("rb") as file:
+    for name in rollout_names(rollouts):
+        with (rollouts / name).open("rb") as file:
             histories.append(read_history(file))
     # A thread's id is a UUID that begins with the time.
     return sorted(filter(None, histories), key=lambda history: history.thread_id)

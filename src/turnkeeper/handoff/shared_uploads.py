@@ -5,8 +5,6 @@ import time
 from collections.abc import AsyncIterable, AsyncIterator
 from itertools import count
 
-from sqlalchemy import delete
-
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.handoff import NewResume, Resumed, Upload
 from turnkeeper.handoff import resuming
@@ -14,7 +12,7 @@ from turnkeeper.handoff.scratch import KEPT_SECONDS, discard_scratch, scratch_ro
 from turnkeeper.ids import new_id
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.sessions.repositories import require_repository
-from turnkeeper.store.cluster_tables import sealed
+from turnkeeper.store.shared_vault import clear_between
 
 PIECE_BYTES = 4 << 20
 _PREFIX = "upload"
@@ -62,5 +60,4 @@ async def resume(rt: Runtime, upload_id: str, new: NewResume, owner: str | None)
 
 async def _discard_abandoned(rt: Runtime) -> None:
     oldest_kept = new_id(_PREFIX, at=time.time() - KEPT_SECONDS)
-    statement = delete(sealed).where(sealed.c.session_id.between(_PREFIX, oldest_kept))
-    await rt.database.write(lambda connection: connection.execute(statement).close())
+    await clear_between(rt.database, _PREFIX, oldest_kept)

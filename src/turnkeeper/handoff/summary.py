@@ -10,11 +10,11 @@ from msgspec import Struct, field
 from turnkeeper.api.events import Event
 from turnkeeper.api.handoff import Author, CheckResult
 from turnkeeper.api.sessions import Runner
+from turnkeeper.formatting import shorten, unwrap_shell
 
 RESUMED, CHECKED = "handoff.resumed", "check.ran"
 MAX_TEXT = 2000
 
-_SHELL = re.compile(r"""^\S*/(?:ba|z|da)?sh -l?c (["']?)(.*)\1\Z""", re.DOTALL)
 # Where a command can begin, and what may stand before a test runner there.
 _TESTS = re.compile(
     r"""(?:^|[;&|(\n])[ \t]*
@@ -77,10 +77,6 @@ def runs_tests(command: str) -> bool:
     return _TESTS.search(command[:MAX_TEXT]) is not None
 
 
-def _cut(text: str) -> str:
-    return text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]} [cut]"
-
-
 class SessionSummary(Struct):
     steps: dict[str | None, Step] = {}
     plan: list[PlanItem] = []
@@ -105,26 +101,28 @@ class SessionSummary(Struct):
                     self.from_the_start = False
                 elif event.type == CHECKED:
                     check = msgspec.convert(event.data, CheckResult)
-                    self.tests[str(event.seq)] = CommandRun(_cut(check.command), check.outcome)
+                    self.tests[str(event.seq)] = CommandRun(shorten(check.command, MAX_TEXT), check.outcome)
                 elif event.type.startswith(("turn.", "plan.")) or event.data.get("kind") == "command":
                     self._take(event, msgspec.convert(event.data, _Data))
 
     def _take(self, event: Event, data: _Data) -> None:
         step = self.steps.get(event.turn_id)
         if event.type == "turn.queued" and data.kind != "compact":
-            self.steps[event.turn_id] = Step(data.number, _cut(data.input))
+            self.steps[event.turn_id] = Step(data.number, shorten(data.input, MAX_TEXT))
         elif event.type == "turn.started" and data.runner and data.runner.can_write:
             self.writers.add(event.turn_id)
         elif event.type == "turn.ended" and step:
             step.status, step.outcome = (
                 data.status,
-                _cut(data.error.detail if data.error else data.reply or ""),
+                shorten(data.error.detail if data.error else data.reply or "", MAX_TEXT),
             )
         elif event.type == "plan.updated" and "agent" not in event.data:
-            self.plan = [PlanItem(_cut(item.step), item.status) for item in data.plan]
+            self.plan = [PlanItem(shorten(item.step, MAX_TEXT), item.status) for item in data.plan]
         elif event.type in ("tool.started", "tool.completed"):
-            command = _SHELL.sub(r"\2", data.command)
+            command = unwrap_shell(data.command, any_shell=True)
             if runs_tests(command):
                 exited = event.type == "tool.completed" and data.exit_code is not None
                 outcome = f"exit code {data.exit_code}" if exited else "unknown: no exit code was recorded"
-                self.tests[f"{event.turn_id}/{data.item_id}"] = CommandRun(_cut(command), outcome)
+                self.tests[f"{event.turn_id}/{data.item_id}"] = CommandRun(
+                    shorten(command, MAX_TEXT), outcome
+                )

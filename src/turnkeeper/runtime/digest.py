@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from turnkeeper.api.events import Event
 from turnkeeper.api.options import Options
+from turnkeeper.formatting import shorten
 
 RECENT_TURNS = 8
 MAX_TEXT = 1500
@@ -23,7 +24,7 @@ class _Exchange:
 
 
 def _short(text: str) -> str:
-    return text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]} [cut]"
+    return shorten(text, MAX_TEXT)
 
 
 async def build_digest(events: AsyncIterable[Event], options: Options) -> str:

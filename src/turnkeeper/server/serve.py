@@ -10,10 +10,9 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import msgspec
-import uvicorn
 import uvloop
 
 from turnkeeper.api.errors import TurnkeeperError
@@ -26,6 +25,7 @@ from turnkeeper.server.address import choose_token, listen, lock_data_folder, pu
 from turnkeeper.server.app import create_app
 from turnkeeper.server.child_reaper import end_children
 from turnkeeper.server.context import Exit, Service
+from turnkeeper.server.embedded import EmbeddedServer
 from turnkeeper.server.logs import configure_logging
 from turnkeeper.server.metrics import Metrics
 from turnkeeper.server.notifier import Notifier
@@ -40,13 +40,6 @@ GRACEFUL_SECONDS = 2
 HOSTS_SECONDS = 30
 
 OpenRuntime = Callable[[Storage], contextlib.AbstractAsyncContextManager[tuple[Runtime, Hosts]]]
-
-
-class _HttpServer(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        # Sessions must be dealt with before connections close, so the signals are ours.
-        yield
 
 
 def serve(settings: Settings, *, background: bool = False, runtime: OpenRuntime = local_runtime) -> None:
@@ -143,18 +136,13 @@ async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket
     return how
 
 
-def _http_server(service: Service) -> uvicorn.Server:
-    config = uvicorn.Config(
+def _http_server(service: Service) -> EmbeddedServer:
+    return EmbeddedServer(
         create_app(service),
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        access_log=False,
         server_header=False,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=GRACEFUL_SECONDS,
     )
-    return _HttpServer(config)
 
 
 async def _leave_when_idle(service: Service, busy: Callable[[], bool]) -> None:

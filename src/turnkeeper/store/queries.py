@@ -1,13 +1,13 @@
 """Finds sessions, turns and feed entries."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from sqlalchemy import Row, Select, bindparam, func, or_, select
+from sqlalchemy import ColumnElement, Row, Select, bindparam, func, or_, select
 
 from turnkeeper.api.auth import SERVER, Caller
 from turnkeeper.api.errors import TurnkeeperError
@@ -59,6 +59,12 @@ def decode_session(row: Row[*tuple[Any, ...]], data_folder: Path = Path()) -> St
     )
 
 
+def _build_filters(owner: str | None, search: str) -> list[ColumnElement[bool]]:
+    columns = sessions.c["name", "id", "workspace"]
+    words = [or_(*(column.icontains(word, autoescape=True) for column in columns)) for word in search.split()]
+    return [*words, sessions.c.owner == owner] if owner else words
+
+
 class Queries:
     def __init__(self, database: Database, data_folder: Path = Path(), worker: str | None = None) -> None:
         self.database = database
@@ -107,9 +113,46 @@ class Queries:
             SESSIONS.where(sessions.c.needs_host == 1, sessions.c.worker == self._worker)
         )
 
-    async def count_by_state(self) -> dict[str, int]:
-        query = select(sessions.c.state_name, func.count()).group_by(sessions.c.state_name)
-        return {row[0]: row[1] for row in await self.rows(query)}
+    async def search(
+        self,
+        owner: str | None,
+        words: str,
+        states: Sequence[str],
+        *,
+        by_activity: bool,
+        skip: int,
+        limit: int,
+    ) -> list[StoredSession]:
+        """Find the sessions with every word in their name, id or workspace: newest, or last active, first."""
+        query = SESSIONS.where(*_build_filters(owner, words))
+        if by_activity:
+            # The empty string keeps the planner off the index by state, which would need a sort.
+            query = query.where((sessions.c.state_name + "").in_(states)).order_by(
+                sessions.c.updated_at.desc()
+            )
+        else:
+            query = query.where(sessions.c.state_name.in_(states))
+        rows = await self.rows(query.order_by(sessions.c.id.desc()).offset(skip).limit(limit))
+        return [decode_session(row) for row in rows]
+
+    async def count_by_state(self, owner: str | None = None, words: str = "") -> dict[str, int]:
+        query = select(sessions.c.state_name, func.count()).where(*_build_filters(owner, words))
+        return {row[0]: row[1] for row in await self.rows(query.group_by(sessions.c.state_name))}
+
+    async def count_waiting(self, owner: str | None) -> int:
+        query = select(func.count()).where(sessions.c.state_name == "waiting", *_build_filters(owner, ""))
+        return int((await self.rows(query))[0][0])
+
+    async def turns_by_id(self, session_id: str, ids: Iterable[str | None]) -> dict[str, Turn]:
+        if not (wanted := set(ids)):
+            return {}
+        found = await self._turns_where(turns.c.session_id == session_id, turns.c.id.in_(wanted))
+        return {turn.id: turn for turn in found}
+
+    async def turns_by_session(self, numbers: Mapping[str, int]) -> dict[str, Turn]:
+        """Load one turn of each session, given its number."""
+        wanted = [(turns.c.session_id == id) & (turns.c.number == number) for id, number in numbers.items()]
+        return {turn.session_id: turn for turn in await self._turns_where(or_(*wanted))} if wanted else {}
 
     async def turn(self, session_id: str, turn_id: str) -> Turn:
         rows = [] if "\0" in turn_id else await self.rows(LOAD_TURN, session=session_id, key=turn_id)
@@ -153,3 +196,6 @@ class Queries:
 
     async def _found(self, query: Select[*tuple[Any, ...]]) -> list[StoredSession]:
         return [decode_session(row, self._data_folder) for row in await self.rows(query)]
+
+    async def _turns_where(self, *conditions: ColumnElement[bool]) -> list[Turn]:
+        return [decode_turn(row.turn) for row in await self.rows(select(turns.c.turn).where(*conditions))]

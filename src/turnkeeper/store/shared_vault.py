@@ -46,3 +46,9 @@ class SharedVault:
     async def clear(self, session_id: str) -> None:
         statement = delete(sealed).where(sealed.c.session_id == session_id)
         await self._database.write(lambda connection: connection.execute(statement).close())
+
+
+async def clear_between(database: Database, first_id: str, last_id: str) -> None:
+    """Delete all that is kept under the ids in a range."""
+    statement = delete(sealed).where(sealed.c.session_id.between(first_id, last_id))
+    await database.write(lambda connection: connection.execute(statement).close())

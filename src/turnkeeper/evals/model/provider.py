@@ -8,13 +8,20 @@ import httpx2
 import msgspec
 
 from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.codex.provider import (
+    authorize,
+    build_headers,
+    find_base_url,
+    find_key,
+    read_env_headers,
+    read_login,
+)
 from turnkeeper.codex.user_config import Table, UserCodex, table
 from turnkeeper.evals.model.toolbox import Json
 from turnkeeper.evals.scrubbing import Scrubber
 from turnkeeper.testing.model import SCRIPTED_HEADER
 from turnkeeper.testing.steps import HttpFault, ModelRequest
 
-_OPENAI = "https://api.openai.com/v1"
 # They describe the hop from Codex to the proxy.
 _NOT_FORWARDED = ("authorization", "host", "content-length", "content-type", "accept-encoding", "connection")
 _PATIENCE = ("request_max_retries", "stream_max_retries", "stream_idle_timeout_ms")
@@ -32,18 +39,22 @@ def _variable(environ: Mapping[str, str], name: str) -> str:
     return environ[name]
 
 
-def _openai_key(user: UserCodex) -> str:
-    try:
-        login = msgspec.json.decode(user.login or b"{}", type=Table)
-    except msgspec.DecodeError:
-        login = {}
-    places = (user.shell.get("CODEX_API_KEY"), user.shell.get("OPENAI_API_KEY"), login.get("OPENAI_API_KEY"))
-    if key := next(filter(None, places), None):
-        return str(key)
-    if login:
+def _require_key(user: UserCodex) -> str:
+    if variable := user.provider.get("env_key"):
+        return _variable(user.shell, variable)
+    if (key := find_key(user)) is not None:
+        return key
+    if read_login(user):
         raise _cannot_carry("a ChatGPT login")
     hint = "Export OPENAI_API_KEY, give --base-url, or run with `--scripted good`, which needs no key."
     raise TurnkeeperError.of("not_logged_in", "A live run needs an API key, and there is none.", hint=hint)
+
+
+def _require_http(url: str) -> str:
+    if not url.startswith(("http://", "https://")):
+        detail = f"The provider's base URL is {url!r}, which is no HTTP URL."
+        raise TurnkeeperError.of("invalid_request", detail, hint="Give --base-url.")
+    return url.rstrip("/")
 
 
 @dataclass(frozen=True)
@@ -61,28 +72,21 @@ class Provider:
         cls, user: UserCodex, environ: Mapping[str, str], base_url: str | None, key_variable: str | None
     ) -> Self:
         """The one at `base_url`, which gets no key unless one is named; or else the user's own."""
-        entry = {} if base_url else user.provider
-        is_openai = not base_url and user.provider_name == "openai"
-        if "auth" in entry or "aws" in entry or (not base_url and "bedrock" in user.provider_name):
+        key = _variable(environ, key_variable) if key_variable else None
+        if base_url:
+            url = _require_http(base_url)
+            secrets = {key or "", httpx2.URL(url).password, *user.secrets()}
+            return cls(url, key, authorize(key), secrets=frozenset(secrets))
+        entry = user.provider
+        if "auth" in entry or "aws" in entry or "bedrock" in user.provider_name:
             raise _cannot_carry(f"the login of {user.provider_name!r}, which a command or AWS provides")
-        key = entry.get("experimental_bearer_token")
-        if variable := key_variable or entry.get("env_key"):
-            key = _variable(environ, variable)
-        elif not key and entry.get("requires_openai_auth", is_openai):
-            key = _openai_key(user)
-        usual = user.config.get("openai_base_url") or environ.get("OPENAI_BASE_URL") or _OPENAI
-        url = str(base_url or entry.get("base_url") or (usual if is_openai else ""))
-        if not url.startswith(("http://", "https://")):
-            detail = f"The provider's base URL is {url!r}, which is no HTTP URL."
-            raise TurnkeeperError.of("invalid_request", detail, hint="Give --base-url.")
-        named = table(entry, "env_http_headers").items()
-        passed = {header: environ[name] for header, name in named if name in environ}
-        headers = {**table(entry, "http_headers"), **passed}
-        if key:
-            headers["authorization"] = f"Bearer {key}"
-        secrets = {key or "", httpx2.URL(url).password, *passed.values(), *user.secrets()}
+        key = key or _require_key(user) or None
+        url = _require_http(find_base_url(user) or "")
+        secrets = {key or "", httpx2.URL(url).password, *read_env_headers(user).values(), *user.secrets()}
         patience = {name: entry[name] for name in _PATIENCE if name in entry}
-        return cls(url.rstrip("/"), key, headers, table(entry, "query_params"), frozenset(secrets), patience)
+        return cls(
+            url, key, build_headers(user, key), table(entry, "query_params"), frozenset(secrets), patience
+        )
 
     @property
     def public_url(self) -> str:

@@ -11,7 +11,6 @@ from typing import Any
 
 import mcp_types
 import msgspec
-import uvicorn
 from mcp.server import Server, ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.requests import ClientDisconnect, Request
@@ -22,6 +21,7 @@ from turnkeeper.evals.model.proxy import Proxy
 from turnkeeper.evals.model.toolbox import WORLD_SERVER, Json
 from turnkeeper.evals.scoring.ledger import MAIN, Entry, as_text
 from turnkeeper.evals.world_runner import Stage
+from turnkeeper.server.embedded import EmbeddedServer
 from turnkeeper.testing.steps import HttpFault, ModelRequest
 
 _EVENT_STREAM = {
@@ -35,12 +35,6 @@ _EVENT_STREAM = {
 class _Guest:
     proxy: Proxy
     stage: Stage
-
-
-class _QuietServer(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield
 
 
 class Loopback:
@@ -146,17 +140,9 @@ async def _call_tool(
 async def serve_loopback() -> AsyncIterator[Loopback]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         loopback = Loopback(listener.getsockname()[1])
-        config = uvicorn.Config(
-            loopback,
-            interface="asgi3",
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            timeout_keep_alive=600,
-            timeout_graceful_shutdown=1,
+        server = EmbeddedServer(
+            loopback, interface="asgi3", timeout_keep_alive=600, timeout_graceful_shutdown=1
         )
-        server = _QuietServer(config)
         async with loopback.worlds.run():
             serving = asyncio.create_task(server.serve([listener]))
             try:

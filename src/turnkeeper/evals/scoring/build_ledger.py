@@ -1,7 +1,6 @@
 """Draws up a trial's ledger from the world's calls, Codex's events and each agent's history."""
 
 import re
-import shlex
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
@@ -23,6 +22,7 @@ from turnkeeper.evals.scoring.ledger import (
     Outcome,
     has,
 )
+from turnkeeper.formatting import unwrap_shell
 
 NOT_ALLOWED = "not_allowed"
 
@@ -37,11 +37,7 @@ _REPORTED_OTHERWISE = ("exec", "wait", "write_stdin")
 
 def typed_command(command: str) -> str:
     """What the model wrote, without the shell that Codex wraps it in."""
-    try:
-        words = shlex.split(command)
-    except ValueError:
-        return command
-    return words[2] if len(words) == 3 and words[1] in ("-c", "-lc") and words[0].endswith("sh") else command
+    return unwrap_shell(command, any_shell=True, limit=None)
 
 
 def agent_names(events: Sequence[Event], histories: Sequence[History]) -> dict[str, str]:

@@ -30,6 +30,7 @@ from turnkeeper.evals.scoring.ledger import (
     value_at,
 )
 from turnkeeper.evals.scoring.violations import Violation
+from turnkeeper.formatting import shorten
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def score(scenario: Scenario, facts: Facts) -> list[Violation]:
 
 def _shown(value: Any) -> str:
     text = "nothing" if value is UNSET else msgspec.json.encode(value).decode()
-    return text if len(text) <= 200 else f"{text[:200]}…"
+    return shorten(text, 200, "…")
 
 
 def _unmet(check: StateCheck, value: Any) -> list[str]:

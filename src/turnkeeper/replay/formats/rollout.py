@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from turnkeeper.codex.rollouts import Envelope
 from turnkeeper.replay.collector import Ledger
 from turnkeeper.replay.formats.thread_log import QUIET, ThreadLog
 from turnkeeper.replay.times import seconds
@@ -47,11 +48,8 @@ class SessionMeta(Struct):
         return self.parent_thread_id or place
 
 
-class _Line(Struct):
-    type: str = ""
+class _Line(Envelope):
     payload: Raw = Raw()
-    timestamp: Any = None
-    ordinal: int | None = None
     # Of the oldest rollouts.
     id: Any = None
     record_type: str = ""

@@ -8,14 +8,11 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 
 import msgspec
-from sqlalchemy import select
 
 from turnkeeper.api.events import Event
 from turnkeeper.api.sessions import Turn
 from turnkeeper.formatting import to_diff_lines
 from turnkeeper.runtime.context import Storage
-from turnkeeper.store.projections import decode_turn
-from turnkeeper.store.tables import turns
 
 # A leaf must be light enough for a browser to lay out between two frames of a scroll.
 LEAF_WEIGHT = 4000
@@ -164,13 +161,6 @@ async def read_leaf_after(rt: Storage, session_id: str, after: int, latest: int)
     )
 
 
-async def load_turns(rt: Storage, session_id: str, ids: Iterable[str | None]) -> dict[str, Turn]:
-    if not (wanted := set(ids)):
-        return {}
-    query = select(turns.c.turn).where(turns.c.session_id == session_id, turns.c.id.in_(wanted))
-    return {turn.id: turn for turn in (decode_turn(row.turn) for row in await rt.queries.rows(query))}
-
-
 async def _build_leaf(rt: Storage, session_id: str, after: int, events: list[Event]) -> Leaf:
     ids = (event.turn_id for event in events if event.type in ("turn.started", "turn.ended"))
-    return Leaf(after, after + len(events), fold(events), await load_turns(rt, session_id, ids))
+    return Leaf(after, after + len(events), fold(events), await rt.queries.turns_by_id(session_id, ids))

@@ -14,7 +14,7 @@ from turnkeeper.api.sessions import Body, SessionState
 from turnkeeper.runtime.context import Storage
 from turnkeeper.runtime.reading import wait_for_state
 from turnkeeper.server.console import conversation, diffs
-from turnkeeper.server.console.overview import count_waiting, read_overview
+from turnkeeper.server.console.overview import read_overview
 from turnkeeper.server.console.rendering import render, render_regions
 from turnkeeper.server.console.timeline import DELTAS_PER_ENTRY, read_timeline
 from turnkeeper.server.context import MAX_CURSOR, Rt, TheCaller, TheService, TheSession
@@ -88,7 +88,7 @@ async def overview_view(
         caller=caller,
         in_cluster=bool(rt.settings.temporal),
     )
-    waiting = await count_waiting(rt, caller.owner)
+    waiting = await rt.queries.count_waiting(caller.owner)
     return View(
         title="Sessions",
         waiting=waiting,
@@ -111,10 +111,10 @@ async def session_view(
             stored = replace(stored, state=state)
         leaf = await conversation.read_leaf_after(rt, stored.id, cursor, stored.state.seq)
     session = to_api_session(stored)
-    queue = await conversation.load_turns(rt, stored.id, (turn.id for turn in stored.state.queue))
+    queue = await rt.queries.turns_by_id(stored.id, (turn.id for turn in stored.state.queue))
     return SessionView(
         title=session.name or session.id,
-        waiting=await count_waiting(rt, caller.owner),
+        waiting=await rt.queries.count_waiting(caller.owner),
         needs_you=session.state == "waiting",
         cursor=leaf.upto,
         pause_ms=50,
@@ -165,7 +165,7 @@ async def turn_view(
         regions = await render_regions("views/turn", page=page, **context)
     return View(
         title=f"Turn {found.number} of {stored.name or stored.id}",
-        waiting=await count_waiting(rt, caller.owner),
+        waiting=await rt.queries.count_waiting(caller.owner),
         cursor=latest,
         # Each view of a running turn reads all its events.
         pause_ms=1000 + (latest - found.seq) // 10,
@@ -225,7 +225,7 @@ async def event_frames(
 @router.route("GET", "/health")
 async def health_view(rt: Rt, service: TheService) -> View:
     regions = await render_regions("views/health", kafka=await kafka_status(service))
-    return View(title="Health", waiting=await count_waiting(rt, None), pause_ms=3000, regions=regions)
+    return View(title="Health", waiting=await rt.queries.count_waiting(None), pause_ms=3000, regions=regions)
 
 
 @router.route("GET", "/health/disk", media_type=HTML)

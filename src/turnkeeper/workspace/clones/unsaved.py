@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from turnkeeper.workspace.git import Git, Repository, join_paths
-from turnkeeper.workspace.regenerable import is_regenerable
+from turnkeeper.workspace.regenerable import holds_repository, is_made_again
 from turnkeeper.workspace.snapshot.capture import IGNORED_FILES, NESTED_REPOSITORY, SUBMODULE_CONTENTS
 from turnkeeper.workspace.snapshot.disk import lstat_at
 from turnkeeper.workspace.snapshot.objects import as_lines
 from turnkeeper.workspace.snapshot.scratch import scratch_repository
-from turnkeeper.workspace.snapshot.state import GITLINK, decode_path, encode_path, parents
+from turnkeeper.workspace.snapshot.state import GITLINK, decode_path, encode_path
 from turnkeeper.workspace.snapshot.status import IGNORED, read_index, read_status
 
 STASH = "refs/stash"
@@ -78,8 +78,8 @@ def find_untrackable(repository: Repository, scratch_parent: Path) -> dict[str, 
 
 def _holds_files(root: Path, path: str) -> bool:
     """Whether an ignored path has a file that no tool makes again. A folder's path ends in a slash."""
-    if path.endswith(".pyc") or any(is_regenerable(root / folder) for folder in parents(path)):
-        return False
+    if is_made_again(root, path):
+        return path.endswith("/") and holds_repository(root / path)
     if not path.endswith("/"):
         return True
     with os.scandir(root / path) as children:

@@ -7,12 +7,14 @@ import io
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, Any
 
 import msgspec
 
+from turnkeeper.nofollow import open_file, open_parent, usual_permissions
 from turnkeeper.workspace.snapshot.blobs import CHUNK
 from turnkeeper.workspace.snapshot.state import MAX_PATH, WorkFile, decode_path, parents
 
@@ -20,22 +22,9 @@ from turnkeeper.workspace.snapshot.state import MAX_PATH, WorkFile, decode_path,
 _HALF_WRITTEN = 0o400
 
 
-@contextlib.contextmanager
-def _parent(root: Path, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
-    """The open folder that holds a path, and the name in it."""
-    *folders, name = decode_path(path).split("/")
-    descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        for folder in folders:
-            if create:
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(folder, dir_fd=descriptor)
-            outer = descriptor
-            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=outer)
-            os.close(outer)
-        yield descriptor, name
-    finally:
-        os.close(descriptor)
+def _parent(root: Path, path: str, *, create: bool = False) -> AbstractContextManager[tuple[int, str]]:
+    # With the dot, the root itself may be a link.
+    return open_parent(f"{root}/.", decode_path(path), usual_permissions if create else None)
 
 
 def lstat_at(root: Path, path: str) -> os.stat_result | None:
@@ -56,7 +45,7 @@ def read_file(root: Path, path: str, keep: Callable[[IO[bytes]], str]) -> WorkFi
     with _parent(root, path) as (folder, name):
         if stat.S_ISLNK(found.st_mode):
             return WorkFile(path, keep(io.BytesIO(os.readlink(os.fsencode(name), dir_fd=folder))), link=True)
-        with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+        with open_file(name, folder) as file:
             return WorkFile(path, keep(file), mode=found.st_mode & 0o777)
 
 
