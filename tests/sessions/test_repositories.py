@@ -11,7 +11,7 @@ from support import refused
 
 from turnkeeper.testing import say, shell
 from turnkeeper.workspace.clones.checkouts import Checkout
-from turnkeeper.workspace.clones.remotes import Remotes, check_address, folder_name
+from turnkeeper.workspace.clones.remotes import Remotes, check_address, to_folder_name
 
 PASSWORD = "the-git-password"
 
@@ -71,7 +71,7 @@ def test_an_address_that_is_no_git_url_or_holds_credentials_is_refused_without_r
 )
 def test_a_clone_is_named_after_its_repository(address, name):
     check_address(address)
-    assert folder_name(address) == name
+    assert to_folder_name(address) == name
 
 
 def test_a_ref_is_pinned_when_it_is_given_and_cloned_from_the_cache_thereafter(rig):

@@ -13,7 +13,7 @@ from workspace.trees import EVERY_KIND_OF_WORK, START, appearance, clones, on_di
 from turnkeeper.workspace.git import Git
 from turnkeeper.workspace.snapshot.blobs import Blobs
 from turnkeeper.workspace.snapshot.capture import capture
-from turnkeeper.workspace.snapshot.objects import unpacked_size
+from turnkeeper.workspace.snapshot.objects import measure_unpacked
 from turnkeeper.workspace.snapshot.restore import restore
 from turnkeeper.workspace.snapshot.state import TreeState, WorkFile, decode_path, encode_path
 
@@ -257,7 +257,7 @@ def test_sizes_are_those_after_unpacking(tmp_path, blobs):
         source, f"printf '%s\\n' {' '.join(found.objects)} | git cat-file --batch-check='%(objectsize)'"
     )
     with blobs.path(found.state.history.packs[0]).open("rb") as pack:
-        assert unpacked_size(pack, "sha1", 10**9) == sum(map(int, sizes.split()))
+        assert measure_unpacked(pack, "sha1", 10**9) == sum(map(int, sizes.split()))
     with refused("handoff_too_large"):
         restore(found.state, blobs, target, limit=700_000)
 

@@ -41,7 +41,7 @@ from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.folders import usable_folder
 from turnkeeper.workspace.snapshot.blobs import Blobs
 from turnkeeper.workspace.snapshot.capture import Capture, capture, repository_of
-from turnkeeper.workspace.snapshot.objects import as_lines, unpacked_size
+from turnkeeper.workspace.snapshot.objects import as_lines, measure_unpacked
 from turnkeeper.workspace.snapshot.state import decode_path, parents
 from turnkeeper.workspace.snapshot.status import commit_id
 
@@ -237,7 +237,7 @@ def _measure_unpacked(found: Capture, blobs: Blobs, limit: int) -> int:
     if history := found.state.history:
         for blob in history.packs:
             with blobs.path(blob).open("rb") as pack:
-                size += unpacked_size(pack, history.object_format, limit)
+                size += measure_unpacked(pack, history.object_format, limit)
         hint = "Name a commit that the receiver has with --base, or raise `max_handoff_bytes`."
         require_within(size, limit, "The work with its commits", hint)
     return size

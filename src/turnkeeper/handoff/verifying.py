@@ -13,7 +13,7 @@ from turnkeeper.handoff.archive import Archive, damaged, open_archive, require_w
 from turnkeeper.journal.records import Record
 from turnkeeper.sessions.foreign_journal import find_closing_decisions
 from turnkeeper.workspace.snapshot.blobs import Blobs
-from turnkeeper.workspace.snapshot.objects import unpacked_size
+from turnkeeper.workspace.snapshot.objects import measure_unpacked
 from turnkeeper.workspace.snapshot.state import MAX_PATH, TreeState
 
 
@@ -108,7 +108,7 @@ def _measure_unpacked(archive: Archive, tree: TreeState, limit: int) -> int:
     if history := tree.history:
         for blob in history.packs:
             with archive.open(f"{layout.BLOBS}/{blob}") as pack:
-                size += unpacked_size(pack, history.object_format, limit - size)
+                size += measure_unpacked(pack, history.object_format, limit - size)
             require_within(size, limit)
     require_within(size, limit)
     return size

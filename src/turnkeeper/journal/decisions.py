@@ -113,7 +113,7 @@ class ActionRequested(_Decision, frozen=True):
 
 
 class ActionHeld(_Decision, frozen=True):
-    """It needs an approval first."""
+    """A call to an action waits for an approval."""
 
     call_id: str
     summary: str
@@ -121,7 +121,7 @@ class ActionHeld(_Decision, frozen=True):
 
 
 class ActionSent(_Decision, frozen=True):
-    """Journaled before the request: from here on, it may have acted."""
+    """A call is about to be sent. From here on, it may have acted."""
 
     call_id: str
     dispatch: Dispatch

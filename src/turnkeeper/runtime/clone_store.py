@@ -15,7 +15,7 @@ from turnkeeper.redaction import Redactor
 from turnkeeper.settings import Settings
 from turnkeeper.store.database import Job
 from turnkeeper.store.queries import StoredSession
-from turnkeeper.workspace.clones.remotes import Remotes, folder_name
+from turnkeeper.workspace.clones.remotes import Remotes, to_folder_name
 from turnkeeper.workspace.executor import in_thread
 
 
@@ -33,7 +33,7 @@ class Clone:
 
     @property
     def workspace(self) -> Path:
-        return self.folder / "worktree" / folder_name(self.source.repository)
+        return self.folder / "worktree" / to_folder_name(self.source.repository)
 
 
 @dataclass(frozen=True)

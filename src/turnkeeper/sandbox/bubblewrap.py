@@ -32,7 +32,8 @@ def build_arguments(bwrap: Path, spec: SandboxSpec, folder: Path) -> tuple[Argum
     """
     for mount in spec.temporary_mounts:
         mount.source.mkdir(mode=0o700, parents=True, exist_ok=True)
-    uid, gid = os.getuid(), os.getgid()
+    uid = os.getuid()
+    gid = os.getgid()
     if spec.form == "nested" and uid == 0:
         uid = gid = _UNPRIVILEGED_ID
         spec = replace(spec, mounts=(*spec.mounts, _write_passwd(folder)))

@@ -15,7 +15,7 @@ from turnkeeper.runtime.context import Storage
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.settings import Settings
 from turnkeeper.store.queries import StoredSession
-from turnkeeper.workspace.clones.bundles import unfetched_work, write_bundle
+from turnkeeper.workspace.clones.bundles import find_unfetched_work, write_bundle
 from turnkeeper.workspace.clones.remotes import check_address
 from turnkeeper.workspace.clones.unsaved import find_untrackable, open_clone
 from turnkeeper.workspace.executor import in_thread
@@ -137,7 +137,7 @@ async def require_fetched(rt: Storage, session: StoredSession) -> None:
         async with rt.clones.opened(session):
             tags = await in_thread(rt.clones.remotes.list_cached_tags, source.repository)
             found = await in_thread(
-                unfetched_work, clone.workspace, source.commit, tags, bundled, list_remote
+                find_unfetched_work, clone.workspace, source.commit, tags, bundled, list_remote
             )
         unbundled = await find_unbundled(rt, session)
     except (TurnkeeperError, OSError) as error:

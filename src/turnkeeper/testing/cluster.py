@@ -51,7 +51,7 @@ class Worker(Node):
 
     @property
     def database_user(self) -> str:
-        """In a `cluster_rig`."""
+        """The worker's own database user in a `cluster_rig`."""
         return self.data.name.replace("-", "_")
 
     def _is_up(self) -> bool:
@@ -60,7 +60,10 @@ class Worker(Node):
 
 
 class LocalCluster(Started):
-    """`env` is every node's environment, such as a `Rig`'s. Leaving it ends every process."""
+    """Servers and workers on this machine.
+
+    `env` is every node's environment, such as a `Rig`'s. Leaving it ends every process.
+    """
 
     def __init__(
         self,
@@ -111,7 +114,10 @@ class ClusterRig:
 
 @contextmanager
 def cluster_rig(root: Path, model_url: str, **settings: object) -> Iterator[ClusterRig]:
-    """Two servers and two workers, with a `Rig`'s scratch user. The rig's CLI talks to the first server."""
+    """Yield a running cluster.
+
+    Two servers and two workers, with a `Rig`'s scratch user. The rig's CLI talks to the first server.
+    """
     with (
         Rig(root / "rig", model_url) as rig,
         Postgres() as postgres,

@@ -31,7 +31,7 @@ _OFFLINE: Table = {
 
 
 def offline_config(model_url: str) -> Table:
-    """A Codex config that reaches only the model, and does not retry unless told to."""
+    """Return a Codex config that reaches only the model, and does not retry unless told to."""
     provider = {
         "name": "Scripted",
         "base_url": model_url,
@@ -49,14 +49,17 @@ def offline_config(model_url: str) -> Table:
 
 
 class Rig:
-    """The server starts at the first call. Until then, `env` and `configure_codex` can change it.
+    """A scratch user, workspace and server for a test.
+
+    The server starts at the first call. Until then, `env` and `configure_codex` can change it.
 
     `model_url` is a `ScriptedModel`'s URL, or a `ChatGPTBackend` for a user with a ChatGPT login.
     """
 
     def __init__(self, root: Path, model_url: "str | ChatGPTBackend") -> None:
         self.root = root = root.resolve()
-        self.home, self.data = root / "home", root / "data"
+        self.home = root / "home"
+        self.data = root / "data"
         self.codex_home = self.home / ".codex"
         self.codex_home.mkdir(parents=True)
         (self.home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n")
@@ -88,7 +91,7 @@ class Rig:
         (self.codex_home / "config.toml").write_text(tomli_w.dumps(self._config), encoding="utf-8")
 
     def repository(self, name: str) -> Path:
-        """A new git repository with one commit."""
+        """Make a git repository with one commit."""
         folder = self.root / name
         folder.mkdir()
         (folder / "README.md").write_text("A scratch repository.\n")
@@ -119,7 +122,7 @@ class Rig:
         )
 
     def kill_server(self) -> None:
-        """As `kill -9` does. A client's next call starts another."""
+        """Kill the server, as `kill -9` does. A client's next call starts another."""
         server = LocalServer(self.env)
         if killed := server.incarnation():
             with contextlib.suppress(ProcessLookupError):

@@ -22,7 +22,10 @@ START_SECONDS = 120
 
 
 def free_port() -> int:
-    """Below the ports that the system gives to outgoing connections, so it stays free over a restart."""
+    """Return a free port.
+
+    Below the ports that the system gives to outgoing connections, so it stays free over a restart.
+    """
     while True:
         with (
             contextlib.suppress(OSError),
@@ -37,13 +40,13 @@ def accepts(port: int) -> bool:
 
 
 def postgres_programs() -> Path | None:
-    """Debian keeps them off the PATH."""
+    """Return the folder of PostgreSQL's programs. Debian keeps them off the PATH."""
     found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
     return Path(found).resolve().parent if found else None
 
 
 class Started(ABC):
-    """Runs inside a `with`, and is cleaned up even if it does not start."""
+    """A service that runs inside a `with`, and is cleaned up even if it does not start."""
 
     @abstractmethod
     def start(self) -> None: ...
@@ -73,7 +76,11 @@ class Daemon(Started):
         env: Mapping[str, str] | None = None,
         **popen: Any,
     ) -> None:
-        self.command, self.log, self.env, self._ready, self._popen = command, log, env, ready, popen
+        self.command = command
+        self.log = log
+        self.env = env
+        self._ready = ready
+        self._popen = popen
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -105,7 +112,9 @@ class Daemon(Started):
         deadline = time.monotonic() + START_SECONDS
         while not self._ready():
             if not self.running or time.monotonic() > deadline:
-                raise RuntimeError(f"It did not start. {self.log} ends:\n{self.log.read_text()[-2000:]}")
+                raise RuntimeError(
+                    f"{type(self).__name__} did not start. {self.log} ends:\n{self.log.read_text()[-2000:]}"
+                )
             time.sleep(0.05)
 
     def send(self, number: signal.Signals) -> None:
@@ -123,7 +132,7 @@ class Daemon(Started):
 
 
 class Postgres(Daemon):
-    """Its data is in a temporary folder, and goes with it."""
+    """A PostgreSQL server, whose data is in a temporary folder and goes with it."""
 
     # PostgreSQL's "fast" shutdown; with SIGTERM it would wait for its clients.
     stop_signal = signal.SIGINT
@@ -132,7 +141,8 @@ class Postgres(Daemon):
         programs = postgres_programs()
         if programs is None:
             raise FileNotFoundError("PostgreSQL is not installed: there is no initdb.")
-        self.port, self._password = free_port(), secrets.token_hex(16)
+        self.port = free_port()
+        self._password = secrets.token_hex(16)
         self.folder = folder = Path(tempfile.mkdtemp(prefix="turnkeeper-postgres-"))
         (folder / "password").write_text(self._password)
         account: dict[str, Any] = {}
@@ -153,13 +163,13 @@ class Postgres(Daemon):
         return f"postgresql://{user}:{self._password}@127.0.0.1:{self.port}/{database}"
 
     def new_database(self) -> str:
-        """The URL of an empty one."""
+        """Create an empty database, and return its URL."""
         name = f"turnkeeper_{secrets.token_hex(4)}"
         self._execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
     def new_user(self, name: str) -> str:
-        """The URL for a user that can be `shut_out` by itself."""
+        """Create a user that can be `shut_out` by itself, and return its URL."""
         self._execute(f"CREATE USER {name} SUPERUSER PASSWORD '{self._password}'")
         return self.url(user=name)
 

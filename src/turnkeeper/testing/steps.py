@@ -57,14 +57,16 @@ class HttpFault(Exception):
     """Raised by a step to answer with an error status instead of a stream."""
 
     def __init__(self, status: int, error: Json) -> None:
-        self.status, self.error = status, error
+        self.status = status
+        self.error = error
 
 
 class Gate:
     """Holds a response at one point until the test opens it."""
 
     def __init__(self) -> None:
-        self._reached, self._open = threading.Event(), threading.Event()
+        self._reached = threading.Event()
+        self._open = threading.Event()
 
     def wait_until_reached(self, timeout: float = 60) -> None:
         if not self._reached.wait(timeout):
@@ -158,7 +160,7 @@ def mcp(server: str, tool: str, **arguments: Any) -> Step:
 
 
 def code(javascript: str) -> Step:
-    """Code mode, which most Codex models use: `await tools.exec_command({cmd: "ls"})`."""
+    """Run JavaScript in code mode, which most Codex models use: `await tools.exec_command({cmd: "ls"})`."""
     return _tool_call({"type": "custom_tool_call", "name": "exec", "input": javascript})
 
 

@@ -11,8 +11,8 @@ WORTHWHILE_BYTES = 1 << 20
 _NAMED_BY_CONTENT = re.compile(r"[0-9a-f]{38,64}|pack-[0-9a-f]+\.pack")
 
 
-def _files(folder: Path) -> Iterator[tuple[str, str, os.stat_result]]:
-    """Each one's name within the folder, path and status."""
+def _walk_files(folder: Path) -> Iterator[tuple[str, str, os.stat_result]]:
+    """Yield each file's name within the folder, path and status."""
     for parent, _, names in os.walk(folder):
         for path in (f"{parent}/{name}" for name in names if _NAMED_BY_CONTENT.fullmatch(name)):
             with contextlib.suppress(FileNotFoundError):
@@ -20,7 +20,7 @@ def _files(folder: Path) -> Iterator[tuple[str, str, os.stat_result]]:
 
 
 def is_worth_linking(folder: Path) -> bool:
-    unshared = (status.st_blocks * 512 for _, _, status in _files(folder) if status.st_nlink == 1)
+    unshared = (status.st_blocks * 512 for _, _, status in _walk_files(folder) if status.st_nlink == 1)
     return sum(unshared) >= WORTHWHILE_BYTES
 
 
@@ -29,7 +29,7 @@ def link_duplicates(folders: Iterable[Path], *, dry_run: bool = False) -> int:
     first: dict[tuple[str, int], tuple[str, int]] = {}
     freed = 0
     for folder in folders:
-        for name, path, status in _files(folder):
+        for name, path, status in _walk_files(folder):
             original, inode = first.setdefault((name, status.st_size), (path, status.st_ino))
             if inode == status.st_ino or status.st_nlink > 1:
                 continue

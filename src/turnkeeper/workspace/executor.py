@@ -12,7 +12,7 @@ _THREADS = ThreadPoolExecutor(32, thread_name_prefix="git")
 
 
 def in_thread(job: Callable[[*Arguments], T], *arguments: *Arguments) -> asyncio.Future[T]:
-    """The job starts now, not when it is awaited."""
+    """Run a job on one of git's threads. The job starts now, not when it is awaited."""
     return asyncio.get_running_loop().run_in_executor(_THREADS, job, *arguments)
 
 

@@ -7,7 +7,7 @@ from turnkeeper.api.errors import TurnkeeperError
 
 
 def usable_folder(given: str, *, writing: bool, data_folder: Path) -> Path:
-    """The folder's real path."""
+    """Check that a session may work in a folder, and return its real path."""
 
     def refuse(reason: str, hint: str | None = None) -> TurnkeeperError:
         return TurnkeeperError.of("workspace_invalid", f"{given!r} {reason}.", hint=hint)

@@ -14,7 +14,10 @@ from typing import IO, NamedTuple
 from turnkeeper.api.changes import FileStatus
 from turnkeeper.workspace.git import Git, join_paths, split_paths
 
-FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
+FILE = "100644"
+EXECUTABLE = "100755"
+LINK = "120000"
+SUBMODULE = "160000"
 CHUNK = 1 << 20
 # Merging holds three versions in memory.
 MAX_MERGED_BYTES = 32 << 20
@@ -45,33 +48,33 @@ class Change:
 
 def compare(git: Git, old: str, new: str) -> list[Change]:
     fields = git.paths(*_COMPARE, old, new) if old != new else []
-    return list(map(_change, fields[::2], fields[1::2]))
+    return list(map(_parse_change, fields[::2], fields[1::2]))
 
 
 def compare_each(git: Git, spans: list[tuple[str, str]]) -> list[list[Change]]:
-    """For pairs of commits, in one process however many there are."""
+    """Compare pairs of commits, in one process however many there are."""
     asked = "".join(f"{new} {old}\n" for old, new in spans).encode()
     fields = iter(split_paths(git.run(*_COMPARE, "--stdin", "--always", input=asked)) if spans else ())
     answers: list[list[Change]] = []
     for field in fields:
         if field.startswith(":"):
-            answers[-1].append(_change(field, next(fields)))
+            answers[-1].append(_parse_change(field, next(fields)))
         else:
             answers.append([])
     return answers
 
 
-def _change(summary: str, path: str) -> Change:
+def _parse_change(summary: str, path: str) -> Change:
     old_mode, new_mode, old_blob, new_blob, _ = summary[1:].split()
-    return Change(path, _entry(old_mode, old_blob), _entry(new_mode, new_blob))
+    return Change(path, _parse_entry(old_mode, old_blob), _parse_entry(new_mode, new_blob))
 
 
-def _entry(mode: str, blob: str) -> Entry | None:
+def _parse_entry(mode: str, blob: str) -> Entry | None:
     return Entry(mode, blob) if int(mode) else None
 
 
-def git_mode(mode: int) -> str:
-    """Git's mode for that of a file or a link."""
+def to_git_mode(mode: int) -> str:
+    """Return git's mode for that of a file or a link."""
     return LINK if stat.S_ISLNK(mode) else EXECUTABLE if mode & stat.S_IXUSR else FILE
 
 
@@ -79,7 +82,7 @@ def algorithm_of(object_id: str) -> str:
     return "sha1" if len(object_id) == 40 else "sha256"
 
 
-def blob_id(content: IO[bytes], algorithm: str) -> str:
+def compute_blob_id(content: IO[bytes], algorithm: str) -> str:
     """Compute the id that git would give a file, in constant memory."""
     digest = hashlib.new(algorithm, b"blob %d\0" % content.seek(0, os.SEEK_END))
     content.seek(0)
@@ -104,7 +107,7 @@ def missing_blobs(git: Git, blobs: Iterable[str]) -> set[str]:
 
 
 def read_commits(git: Git, commits: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each with its message."""
+    """Yield each commit with its message."""
     if asked := "".join(f"{commit}\n" for commit in commits).encode():
         listing = git.run("log", "--no-walk", "--stdin", "-z", "--format=%H %B", input=asked)
         for record in split_paths(listing):
@@ -121,12 +124,12 @@ def write_blobs(git: Git, contents: list[bytes], algorithm: str) -> list[str]:
     if contents:
         stream = b"".join(b"blob\ndata %d\n%b\n" % (len(content), content) for content in contents)
         git.run("fast-import", "--quiet", input=stream)
-    return [blob_id(io.BytesIO(content), algorithm) for content in contents]
+    return [compute_blob_id(io.BytesIO(content), algorithm) for content in contents]
 
 
 @contextmanager
 def scratch_folder(git: Git) -> Iterator[Path]:
-    """In the git folder, since any session can read /tmp."""
+    """Yield a temporary folder in the git folder, since any session can read /tmp."""
     with tempfile.TemporaryDirectory(dir=git.git_dir, prefix="scratch-") as folder:
         yield Path(folder)
 
@@ -150,7 +153,8 @@ class Blobs:
         wanted = {entry.blob for entry in entries if entry}
         if asked := "".join(f"{blob}\n" for blob in wanted).encode():
             git.run("cat-file", "--batch", input=asked, output=spool)
-        self._spool, self._places = spool, {}
+        self._spool = spool
+        self._places = {}
         spool.seek(0)
         while header := spool.readline().split():
             if header[1] != b"missing":
@@ -164,14 +168,14 @@ class Blobs:
             yield self._spool.read(min(left, CHUNK))
 
     def for_merge(self, entry: Entry) -> bytes | None:
-        """The whole content, unless it is missing or too large to merge."""
+        """Return the whole content, unless it is missing or too large to merge."""
         place = self._places.get(entry.blob)
         return b"".join(self.chunks(entry)) if place and place[1] <= MAX_MERGED_BYTES else None
 
 
 @contextmanager
 def read_blobs(git: Git, entries: Iterable[Entry | None], scratch: Path | None = None) -> Iterator[Blobs]:
-    """`scratch` is the folder to spool them in, where the git folder is not ours."""
+    """Read many blobs at once. `scratch` is the folder to spool them in, where the git folder is not ours."""
     with tempfile.TemporaryFile(dir=scratch or git.git_dir) as spool:
         yield Blobs(git, entries, spool)
 
@@ -179,7 +183,10 @@ def read_blobs(git: Git, entries: Iterable[Entry | None], scratch: Path | None =
 def merge_text(
     git: Git, ours: bytes | None, base: bytes | None, theirs: bytes | None, *, force: bool = False
 ) -> bytes | None:
-    """Both sides' edits; None for missing or binary content, or a conflict. With `force`, theirs wins."""
+    """Merge both sides' edits.
+
+    None for missing or binary content, or a conflict. With `force`, theirs wins.
+    """
     if ours is None or base is None or theirs is None:
         return None
     with scratch_folder(git) as folder:

@@ -5,14 +5,17 @@ from pathlib import Path
 
 
 def folders_of(path: str) -> Iterator[str]:
-    """`a/` and `a/b/` for `a/b/c`."""
+    """Yield the folders above a path: `a/` and `a/b/` for `a/b/c`."""
     end = 0
     while end := path.find("/", end) + 1:
         yield path[:end]
 
 
 def is_among(path: str, names: Container[str]) -> bool:
-    """As in git's listings, a folder's name ends in a slash and stands for all that it holds."""
+    """Return whether `names` covers the path.
+
+    As in git's listings, a folder's name ends in a slash and stands for all that it holds.
+    """
     return path in names or any(folder in names for folder in folders_of(path))
 
 

@@ -21,7 +21,7 @@ def is_regenerable(folder: Path) -> bool:
 
 
 def is_made_again(root: Path, path: str) -> bool:
-    """Whether an ignored file or folder is compiled Python, or lies in a regenerable folder."""
+    """Return whether an ignored file or folder is compiled Python, or lies in a regenerable folder."""
     if path.endswith(".pyc"):
         return True
     names = ((folder, os.path.basename(folder[:-1])) for folder in folders_of(path))
@@ -29,7 +29,10 @@ def is_made_again(root: Path, path: str) -> bool:
 
 
 def find_regenerable(git: Git) -> list[Path]:
-    """Those that git ignores whole, so a tracked file, or source of the same name, is never among them."""
+    """Find the regenerable folders that git ignores whole.
+
+    So a tracked file, or source of the same name, is never among them.
+    """
     ignored = git.paths("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     found: list[Path] = []
     for folder in sorted(git.folder / path for path in ignored if path.endswith("/")):
@@ -39,5 +42,8 @@ def find_regenerable(git: Git) -> list[Path]:
 
 
 def holds_repository(folder: Path) -> bool:
-    """An editable install puts a clone, which may have work in it, inside a virtual environment."""
+    """Return whether a folder has a git repository in it.
+
+    An editable install puts a clone, which may have work in it, inside a virtual environment.
+    """
     return any(".git" in folders or ".git" in files for _, folders, files in os.walk(folder))

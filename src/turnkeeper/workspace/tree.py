@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from turnkeeper.workspace.objects import Entry, blob_id, git_mode
+from turnkeeper.workspace.objects import Entry, compute_blob_id, to_git_mode
 from turnkeeper.workspace.paths import folders_of
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -54,26 +54,26 @@ def read_version(name: str | Path, algorithm: str, folder: int | None = None) ->
         if not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
             return _SPECIAL
         with open_content(name, folder) as content:
-            entry = Entry(git_mode(status.st_mode), blob_id(content, algorithm))
+            entry = Entry(to_git_mode(status.st_mode), compute_blob_id(content, algorithm))
     except FileNotFoundError:
         return None
     return Version(entry, status.st_mode & 0o777, status.st_size)
 
 
 def walk_files(top: Path) -> Iterator[str]:
-    """All but the folders beneath `top`, relative to it."""
+    """Yield all but the folders beneath `top`, relative to it."""
     for parent, folders, files in os.walk(top):
         links = (name for name in folders if os.path.islink(f"{parent}/{name}"))
         yield from (os.path.relpath(f"{parent}/{name}", top) for name in (*files, *links))
 
 
 def files_at(root: Path, path: str) -> list[str]:
-    """A file's own path, or those of the files in a folder, whose path ends in a slash."""
+    """Return a file's own path, or those of the files in a folder, whose path ends in a slash."""
     return [path + name for name in walk_files(root / path)] if path.endswith("/") else [path]
 
 
 def fingerprint(root: Path, path: str) -> str:
-    """A digest that changes when a file there is written, added or replaced, whatever the clock says."""
+    """Return a digest that changes when a file is written, added or replaced, whatever the clock says."""
     statuses = ((file, os.lstat(root / file)) for file in sorted(files_at(root, path)))
     facts = [(file, status.st_size, status.st_mtime_ns) for file, status in statuses]
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
@@ -84,7 +84,7 @@ class WorkingTree:
         self.root = root
 
     def version(self, path: str, algorithm: str) -> Version | None:
-        """None if there is nothing there, or a folder."""
+        """Hash the file at a path. None if there is nothing there, or a folder."""
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), self.parent(path) as (folder, name):
             return read_version(name, algorithm, folder)
         return None
@@ -94,14 +94,14 @@ class WorkingTree:
             return open_content(name, folder)
 
     def read(self, path: str, limit: int) -> bytes | None:
-        """A file's bytes, or a link's target. None if it cannot be read, or is over the limit."""
+        """Return a file's bytes, or a link's target. None if it cannot be read, or is over the limit."""
         with contextlib.suppress(OSError), self.open(path) as file:
             content = file.read(limit + 1)
             return content if content is not None and len(content) <= limit else None
         return None
 
     def in_the_way(self, path: str) -> Iterator[str]:
-        """What would have to go for a file to be put here, other than a file of the same name."""
+        """Yield what would have to go for a file to be put here, other than a file of the same name."""
         for name in (*(folder[:-1] for folder in folders_of(path)), path):
             if os.path.islink(self.root / name) or not os.path.isdir(self.root / name):
                 if name != path and os.path.lexists(self.root / name):

@@ -19,7 +19,7 @@ KINDS: dict[str, ApprovalKind] = {
 METHOD_NOT_FOUND = -32601
 
 
-def _grants(asked: Grants) -> dict[str, Any]:
+def _extract_grants(asked: Grants) -> dict[str, Any]:
     grants: dict[str, Any] = {"network": bool(asked.network and asked.network.get("enabled"))}
     if files := asked.file_system:
         grants |= {"read": list(files.read or ()), "write": list(files.write or ())}
@@ -32,17 +32,20 @@ def _grants(asked: Grants) -> dict[str, Any]:
     return {name: value for name, value in grants.items() if value}
 
 
-def _elicited(request: CodexRequest) -> str:
-    """With an MCP call's arguments: a person must see them, and a grant must cover no others."""
+def _summarize_elicitation(request: CodexRequest) -> str:
+    """Summarize an MCP server's request.
+
+    With an MCP call's arguments: a person must see them, and a grant must cover no others.
+    """
     arguments = request.meta.get("tool_params") if isinstance(request.meta, dict) else None
     shown = arguments and msgspec.json.encode(arguments, order="sorted").decode()
     return " ".join(filter(None, (f"{request.server_name}:", request.message, request.url, shown)))
 
 
 def describe(kind: ApprovalKind, request: CodexRequest, changes: list[dict[str, Any]]) -> dict[str, Any]:
-    """The fields of an `Approval` that come from the request."""
+    """Return the fields of an `Approval` that come from the request."""
     if asked := request.additional_permissions or request.permissions:
-        grants = _grants(asked)
+        grants = _extract_grants(asked)
     elif request.network_approval_context:
         grants = {"network": True}
     elif request.grant_root:
@@ -54,7 +57,7 @@ def describe(kind: ApprovalKind, request: CodexRequest, changes: list[dict[str, 
         "file": f"Change {', '.join(change['path'] for change in changes)}",
         "permissions": "Get more permissions",
         "question": " ".join(str(question.get("question")) for question in request.questions),
-        "elicitation": _elicited(request),
+        "elicitation": _summarize_elicitation(request),
     }
     return {
         "kind": kind,
@@ -71,7 +74,9 @@ def describe(kind: ApprovalKind, request: CodexRequest, changes: list[dict[str, 
 
 
 def grant_key(approval: Approval) -> str:
-    """Equal for two approvals exactly when approving one for the session covers the other."""
+    """Return a key that is equal for two approvals exactly when approving one for the session covers the
+    other.
+    """
     subject = (approval.kind, approval.summary, approval.cwd, approval.grants)
     return hashlib.sha256(msgspec.json.encode(subject, order="sorted")).hexdigest()[:32]
 
@@ -99,8 +104,8 @@ def answer_frame(call: CodexCall, verdict: Verdict | None) -> dict[str, Any]:
     return {"id": call.rpc_id, "result": result}
 
 
-def verdict_in(result: Any) -> Verdict:
-    """The verdict in an answer that some other client gave."""
+def parse_verdict(result: Any) -> Verdict:
+    """Return the verdict in an answer that some other client gave."""
     fields = result if isinstance(result, dict) else {}
     word = str(fields.get("decision") or fields.get("action") or "")
     approved = "accept" in word or bool(fields.get("permissions") or fields.get("answers"))

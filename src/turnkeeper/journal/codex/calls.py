@@ -25,10 +25,12 @@ def on_sent(r: Reduction, frame: Frame) -> None:
         return
     if frame.id is None:
         return
-    turn, subject = r.state.turn, None
+    turn = r.state.turn
+    subject = None
     params = msgspec.json.decode(frame.params, type=OurRequest | None) or OurRequest()
     if turn and frame.method in TURN_METHODS:
-        turn.sent, subject = True, turn.id
+        turn.sent = True
+        subject = turn.id
         r.touch("turn.started")
     elif turn and frame.method == "turn/steer" and params.client_user_message_id in turn.steers:
         subject = params.client_user_message_id
@@ -42,7 +44,7 @@ def _on_our_answer(r: Reduction, frame: Frame) -> None:
     calls = r.state.codex.codex_calls
     for call_id, call in list(calls.items()):
         if call.rpc_id == frame.id:
-            r.resolve(call, approvals.verdict_in(msgspec.json.decode(frame.result)))
+            r.resolve(call, approvals.parse_verdict(msgspec.json.decode(frame.result)))
             call.sent = True
             # Codex confirms only approvals, with `serverRequest/resolved`.
             if call.approval is None and call.method != TOOL_CALL:

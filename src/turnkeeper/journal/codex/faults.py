@@ -46,7 +46,8 @@ _BY_MESSAGE = [
 
 
 def _code(error: TurnError, text: str) -> str:
-    kind, status = error.codex_error_info, None
+    kind = error.codex_error_info
+    status = None
     if isinstance(kind, dict) and kind:
         kind, fields = next(iter(kind.items()))
         status = fields.get("httpStatusCode") if isinstance(fields, dict) else None

@@ -42,7 +42,7 @@ def on_notification(r: Reduction, method: str, params: Raw) -> None:
 
 
 def on_decoded(r: Reduction, method: str, params: f.Scoped) -> None:
-    """For a notification that was made, not read, and so needs no decoding."""
+    """Handle a notification that was made, not read, and so needs no decoding."""
     _HANDLERS[method][1](r, params)
 
 
@@ -56,7 +56,8 @@ def _on(params: type[P], *methods: str) -> Callable[[Handler[P]], Handler[P]]:
 
 @_on(f.TurnChanged, "turn/started")
 def _turn_started(r: Reduction, started: f.TurnChanged) -> None:
-    codex, codex_id = r.state.codex, started.turn.id
+    codex = r.state.codex
+    codex_id = started.turn.id
     codex.thread_id = codex.thread_id or started.thread_id
     if agent := r.agent(started):
         codex.agents[agent] = codex_id
@@ -64,7 +65,8 @@ def _turn_started(r: Reduction, started: f.TurnChanged) -> None:
     elif codex_id not in codex.turn_ids:
         turn = r.state.turn or begin_unrequested_turn(r, codex_id)
         # Codex may follow one turn with another at once, for input that came at its very end.
-        turn.codex_id, turn.outcome = codex_id, None
+        turn.codex_id = codex_id
+        turn.outcome = None
         r.touch("turn.started")
     if r.state.turn:
         codex.turn_ids.setdefault(codex_id, r.state.turn.id)
@@ -83,7 +85,7 @@ def _turn_completed(r: Reduction, completed: f.TurnChanged) -> None:
 
 
 def record_outcome(r: Reduction, turn: RunningTurn, told: f.CodexTurn) -> None:
-    """Codex is done with the turn. Whatever is not plainly a success is a failure."""
+    """Record that Codex is done with the turn. Whatever is not plainly a success is a failure."""
     if turn.outcome:
         return
     fault = classify(told.error, compacting=turn.compacting) if told.error else turn.fault
@@ -113,7 +115,8 @@ def _error(r: Reduction, reported: f.ErrorReported) -> None:
 
 @_on(f.ItemChanged, "item/started")
 def _item_started(r: Reduction, started: f.ItemChanged) -> None:
-    item, own = started.item, r.own(started)
+    item = started.item
+    own = r.own(started)
     r.touch(f"{item.type} started")
     if tool := read_tool_call(item, p.ToolStarted):
         if turn := r.running(started):
@@ -129,7 +132,8 @@ def _item_started(r: Reduction, started: f.ItemChanged) -> None:
 
 @_on(f.ItemChanged, "item/completed")
 def _item_completed(r: Reduction, completed: f.ItemChanged) -> None:
-    item, own = completed.item, r.own(completed)
+    item = completed.item
+    own = r.own(completed)
     r.touch(f"{item.type} completed")
     if tool := read_tool_call(item, p.ToolCompleted):
         if turn := r.running(completed):
@@ -142,7 +146,8 @@ def _item_completed(r: Reduction, completed: f.ItemChanged) -> None:
         r.report(completed, tool)
     elif item.type == "agentMessage":
         if own:
-            own.open_message, own.message = None, Message(item.id, item.text)
+            own.open_message = None
+            own.message = Message(item.id, item.text)
         r.report(completed, p.MessageCompleted(item.id, item.text))
     elif item.type == "reasoning" and isinstance(item.summary, list) and item.summary:
         text = "\n\n".join(map(str, item.summary))
@@ -157,7 +162,8 @@ def _item_completed(r: Reduction, completed: f.ItemChanged) -> None:
 
 def _message_taken_in(r: Reduction, turn: RunningTurn, item: f.Item) -> None:
     state = r.state
-    state.thread_id, state.fork = state.codex.thread_id, False
+    state.thread_id = state.codex.thread_id
+    state.fork = False
     # Only now is what Codex was told sure to be in its rollout.
     del state.untold[: state.codex.told]
     state.codex.told = 0
@@ -169,7 +175,9 @@ def _message_taken_in(r: Reduction, turn: RunningTurn, item: f.Item) -> None:
 
 @_on(f.UsageUpdated, "thread/tokenUsage/updated")
 def _usage(r: Reduction, updated: f.UsageUpdated) -> None:
-    counts, totals, thread = updated.token_usage, r.state.codex.token_totals, updated.thread_id or ""
+    counts = updated.token_usage
+    totals = r.state.codex.token_totals
+    thread = updated.thread_id or ""
     repeated = totals.get(thread) == counts.total.total_tokens
     totals[thread] = counts.total.total_tokens
     turn = r.running(updated)

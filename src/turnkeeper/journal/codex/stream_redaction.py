@@ -47,14 +47,14 @@ class _Tail:
     line: bytes
 
 
-def _with_delta(line: bytes, text: str) -> bytes:
+def _replace_delta(line: bytes, text: str) -> bytes:
     frame = msgspec.json.decode(line)
     frame["params"]["delta"] = text
     return msgspec.json.encode(frame)
 
 
-def _redacted_slice(text: str, start: int, end: int, spans: list[tuple[int, int]], shown: int) -> str:
-    """`text[start:end]` without the spans. Each span is marked where its unshown part begins."""
+def _redact_slice(text: str, start: int, end: int, spans: list[tuple[int, int]], shown: int) -> str:
+    """Return `text[start:end]` without the spans. Each span is marked where its unshown part begins."""
     pieces = []
     for span_start, span_end in spans:
         if span_start < end and span_end > start:
@@ -84,7 +84,8 @@ class StreamRedactor:
             except UNREADABLE:
                 out.append(redact_error_fields(line))
                 continue
-            method, params = frame.method, frame.params
+            method = frame.method
+            params = frame.params
             if params.delta:
                 deltas[method, params.item_id].append((len(out), params))
                 out.append(line)
@@ -102,7 +103,7 @@ class StreamRedactor:
         return list(map(self.redactor.line, out)) if self.redactor.finds(b"\n".join(out)) else out
 
     def finish(self) -> list[bytes]:
-        """Codex has gone: release what is held."""
+        """Release what is held, once Codex has gone."""
         return [line for stream in list(self._tails) for line in self._release(stream, whole=False)]
 
     def _release(self, stream: _Stream, *, whole: bool) -> list[bytes]:
@@ -114,7 +115,7 @@ class StreamRedactor:
         if not whole and len(tail.text) >= MIN_SECRET_LENGTH:
             spans = [(0, len(tail.text))]
         return [
-            _with_delta(tail.line, _redacted_slice(tail.text, _HARMLESS, len(tail.text), spans, _HARMLESS))
+            _replace_delta(tail.line, _redact_slice(tail.text, _HARMLESS, len(tail.text), spans, _HARMLESS))
         ]
 
     def _rewrite(
@@ -127,7 +128,8 @@ class StreamRedactor:
             text = before + "".join(pieces)
             spans = self.redactor.spans(text)
             held = self._hold_from(text, spans)
-            shown, limit = min(len(before), _HARMLESS), min(held + _HARMLESS, len(text))
+            shown = min(len(before), _HARMLESS)
+            limit = min(held + _HARMLESS, len(text))
             if held < len(text):
                 index, params = frames[-1]
                 since = tail.offset if tail and held < len(before) else offset
@@ -139,9 +141,9 @@ class StreamRedactor:
             ends = accumulate(map(len, pieces))
             for (index, params), length in zip(frames, ends, strict=True):
                 end = max(min(len(before) + length, limit), start)
-                piece = _redacted_slice(text, start, end, spans, shown) if end > start else ""
+                piece = _redact_slice(text, start, end, spans, shown) if end > start else ""
                 if piece != params.delta:
-                    out[index] = _with_delta(out[index], piece)
+                    out[index] = _replace_delta(out[index], piece)
                 start = end
         deltas.clear()
 

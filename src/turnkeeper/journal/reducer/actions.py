@@ -41,7 +41,8 @@ def on_sent(r: Reduction, sent: d.ActionSent) -> None:
 
 
 def on_ended(r: Reduction, ended: d.ActionEnded) -> None:
-    state, record = r.state, ended.record
+    state = r.state
+    record = ended.record
     pending = state.actions.pop(record.id, None)
     if pending is None:
         return

@@ -23,7 +23,8 @@ from turnkeeper.journal.state import (
 
 
 def on_decision(r: Reduction, decision: d.Decision) -> None:
-    state, turn = r.state, r.state.turn
+    state = r.state
+    turn = r.state.turn
     match decision:
         case d.Configured():
             _configure(r, decision)
@@ -47,12 +48,14 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
                 begin_unrequested_turn(r, turn_id, input)
         case d.StopRequested(turn_id, status, error):
             if turn and turn.id == turn_id and turn.stop is None:
-                turn.stop, turn.stop_requested_at = Outcome(status, error), r.now
+                turn.stop = Outcome(status, error)
+                turn.stop_requested_at = r.now
         case d.TurnEnded():
             _end(r, decision)
         case d.UsageFound(agent, usage):
             if turn:
-                turn.usage, state.usage = turn.usage + usage, state.usage + usage
+                turn.usage = turn.usage + usage
+                state.usage = state.usage + usage
                 r.emit(turn.id, p.TokensUsed(**msgspec.structs.asdict(usage)), agent)
         case d.SteerAccepted(steer_id, input, otherwise, sealed_as):
             if turn:
@@ -78,7 +81,8 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
         case d.CodexStarted(process):
             state.codex = Connection(process)
         case d.ThreadOpened(thread_id, model, version, instructions):
-            state.codex.thread_id, state.instructions = thread_id, instructions
+            state.codex.thread_id = thread_id
+            state.instructions = instructions
             r.emit(turn.id if turn else None, p.SessionWoke(thread_id, model, version))
         case d.Adopted():
             _forget_unsent(r)
@@ -87,10 +91,12 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
                 turn.codex_gone = reason
             for call_id in list(state.codex.codex_calls):
                 r.withdraw(call_id, "Codex stopped")
-            state.codex, state.sleep_requested = Connection(), False
+            state.codex = Connection()
+            state.sleep_requested = False
             _forget_unused_options(state)
         case d.ThreadChanged(thread_id, fork):
-            state.thread_id, state.fork = thread_id, fork
+            state.thread_id = thread_id
+            state.fork = fork
         case d.Told(count):
             state.codex.told = count
         case d.SleepRequested():
@@ -100,9 +106,12 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
         case d.Closed():
             state.closed = True
         case d.Inherited():
-            state.codex, state.granted, state.reserved = Connection(), [], None
+            state.codex = Connection()
+            state.granted = []
+            state.reserved = None
             state.closed = state.sleep_requested = False
-            state.actions, state.inherited = {}, state.seq
+            state.actions = {}
+            state.inherited = state.seq
             state.options_key = state.former_key = state.superseded = None
             r.touch("inherited")
         case d.Noted(type, data, turn_id, tell):
@@ -154,7 +163,8 @@ def _hold_queue(r: Reduction, behind: str | None) -> None:
 
 
 def _accept(r: Reduction, accepted: d.TurnAccepted) -> QueuedTurn:
-    state, request = r.state, accepted.request
+    state = r.state
+    request = accepted.request
     state.turns += 1
     queued = QueuedTurn(
         accepted.turn_id,
@@ -197,7 +207,8 @@ def _run(r: Reduction, queued: QueuedTurn, runner: Runner) -> RunningTurn:
 
 
 def _end(r: Reduction, ended: d.TurnEnded) -> None:
-    state, turn = r.state, r.state.turn
+    state = r.state
+    turn = r.state.turn
     if turn is None or turn.id != ended.turn_id:
         if queued := next((queued for queued in state.queue if queued.id == ended.turn_id), None):
             state.queue.remove(queued)
@@ -213,7 +224,8 @@ def _end(r: Reduction, ended: d.TurnEnded) -> None:
     if ended.usage:
         turn.usage += ended.usage
         state.usage += ended.usage
-    state.turn, state.used_at = None, r.now
+    state.turn = None
+    state.used_at = r.now
     _forget_unused_options(state)
     r.touch("turn.ended")
     _emit_ending(r, ended, turn.queued, turn.message, turn.usage)
@@ -245,7 +257,8 @@ def _emit_ending(
 
 
 def _forget_unsent(r: Reduction) -> None:
-    codex, turn = r.state.codex, r.state.turn
+    codex = r.state.codex
+    turn = r.state.turn
     for call in codex.our_calls.values():
         if turn and call.subject == turn.id and turn.codex_id is None:
             turn.sent = False
@@ -256,4 +269,5 @@ def _forget_unsent(r: Reduction) -> None:
     for codex_call in codex.codex_calls.values():
         codex_call.sent = False
     if turn:
-        turn.interrupt_sent, turn.stop_requested_at = False, r.now
+        turn.interrupt_sent = False
+        turn.stop_requested_at = r.now

@@ -41,9 +41,10 @@ def reduce(state: State, records: Iterable[Record], now: float) -> list[Event]:
 
 
 def reduce_one(reduction: Reduction, record: Record) -> bool:
-    """False if the record cannot be read."""
+    """Apply one record. Return False if it cannot be read."""
     reduction.state.records += 1
-    mark, body = record[:1], record[1:]
+    mark = record[:1]
+    body = record[1:]
     try:
         if mark == RECEIVED:
             _DIALECT.on_received(reduction, body)

@@ -48,7 +48,8 @@ class Reduction:
         self.touch(type)
 
     def touch(self, activity: str) -> None:
-        self.state.active_at, self.state.activity = self.now, activity
+        self.state.active_at = self.now
+        self.state.activity = activity
 
     def tell(self, note: str | None) -> None:
         """Keep a note for Codex to hear before its next turn."""
@@ -64,7 +65,7 @@ class Reduction:
         self.tell(f"{lead}: {record.for_model()[:MAX_TOLD]}")
 
     def agent(self, scope: Scoped) -> str | None:
-        """The sub-agent that a frame is about; None for the main agent."""
+        """Return the sub-agent that a frame is about; None for the main agent."""
         main = self.state.codex.thread_id
         return scope.thread_id if main is not None and scope.thread_id != main else None
 
@@ -73,12 +74,12 @@ class Reduction:
         return state.codex.turn_ids.get(scope.turn_id or "") or (state.turn.id if state.turn else None)
 
     def running(self, scope: Scoped) -> RunningTurn | None:
-        """The running turn, if the frame is about it, through a sub-agent or not."""
+        """Return the running turn, if the frame is about it, through a sub-agent or not."""
         turn = self.state.turn
         return turn if turn and turn.sent and self.turn_id(scope) == turn.id else None
 
     def own(self, scope: Scoped) -> RunningTurn | None:
-        """The running turn, if the frame is about its main agent."""
+        """Return the running turn, if the frame is about its main agent."""
         return None if self.agent(scope) else self.running(scope)
 
     def abandon_message(self, turn: RunningTurn, reason: Literal["retry", "steer"]) -> None:
@@ -102,7 +103,7 @@ class Reduction:
             self.touch("approval.resolved")
 
     def withdraw(self, call_id: str, reason: str) -> None:
-        """Codex no longer waits for an answer."""
+        """Drop a request whose answer Codex no longer waits for."""
         call = self.state.codex.codex_calls.pop(call_id)
         self.resolve(call, Verdict(decision="deny", by="codex"), reason)
         if call.record and not call.sent:

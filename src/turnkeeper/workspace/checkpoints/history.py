@@ -36,7 +36,7 @@ def with_permissions(change: Change, before: Gaps, after: Gaps) -> Change:
 
 
 def changes_during(store: Checkpoints, spans: Iterable[tuple[str, str]]) -> Changes:
-    """The sum of what changed from the first to the second commit of each span."""
+    """Return the sum of what changed from the first to the second commit of each span."""
     spans = list(spans)
     gaps = store.gaps({commit for span in spans for commit in span})
     total: dict[str, Change] = {}
@@ -52,16 +52,18 @@ def changes_during(store: Checkpoints, spans: Iterable[tuple[str, str]]) -> Chan
                 # It may have been there all along, as `.env` is when its rule goes: undo must not delete it.
                 skipped.setdefault(path, "it was ignored or skipped before")
             elif change.new or path not in gaps[after].skipped:
-                total[path] = _followed_by(store.git, total[path], change) if path in total else change
+                total[path] = _combine(store.git, total[path], change) if path in total else change
     return Changes(
         [change for _, change in sorted(total.items()) if change.old != change.new],
         [Skipped(printable(path), reason) for path, reason in sorted(skipped.items())],
     )
 
 
-def _followed_by(git: Git, first: Change, second: Change) -> Change:
-    """One change for two. What the user did between them is moved to before both."""
-    start, left, found = first.old, first.new, second.old
+def _combine(git: Git, first: Change, second: Change) -> Change:
+    """Combine two changes into one. What the user did between them is moved to before both."""
+    start = first.old
+    left = first.new
+    found = second.old
     if left == found or (start is None and left and found):
         return replace(second, old=start, old_permissions=first.old_permissions)
     if not (start and left and found) or LINK in (start.mode, left.mode, found.mode):
@@ -76,7 +78,8 @@ def _followed_by(git: Git, first: Change, second: Change) -> Change:
 
 class Patch:
     def __init__(self, git: Git, changes: list[Change]) -> None:
-        self._git, self._changes = git, changes
+        self._git = git
+        self._changes = changes
         old = write_tree(git, {change.path: change.old for change in changes})
         new = write_tree(git, {change.path: change.new for change in changes})
         self._command = ("diff-tree", "-r", "--no-renames", old, new)
@@ -92,13 +95,14 @@ class Patch:
         ]
 
     def exact(self) -> bytes:
-        """For `git apply`."""
+        """Return the patch byte for byte, for `git apply`."""
         return self._git.run(*self._command, "--patch", "--binary")
 
     def readable(self, limit: int) -> tuple[str, bool]:
-        """Whole lines up to `limit` bytes, and whether there were more."""
+        """Return whole lines up to `limit` bytes, and whether there were more."""
         with tempfile.TemporaryFile(dir=self._git.git_dir) as spool:
             self._git.run(*self._command, "--patch", output=spool)
             spool.seek(0)
-            text, more = spool.read(limit), bool(spool.read(1))
+            text = spool.read(limit)
+            more = bool(spool.read(1))
         return (text[: text.rfind(b"\n") + 1] if more else text).decode(errors="replace"), more

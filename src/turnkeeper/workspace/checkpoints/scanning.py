@@ -24,7 +24,8 @@ GIT_ON_NTFS = re.compile(r"(?:^|[/\\])(?:\.git|git~1)[. ]*(?:$|[/\\:])", re.IGNO
 
 class Scan:
     def __init__(self, git: Git, scope: Scope) -> None:
-        self._git, self._scope = git, scope
+        self._git = git
+        self._scope = scope
         self._private = set(scope.private)
         self._add: set[str] = set()
         # The sizes of those that are not in the index yet.
@@ -40,11 +41,17 @@ class Scan:
         return {*self._add, *self._drop}
 
     def run(self, last: Gaps, *, newly_tracked: bool) -> Gaps:
-        """`newly_tracked` says that the user may have added an ignored file by force."""
-        prefix, ignored = self._scope.prefix, []
+        """Update the index, and return what it leaves out.
+
+        `newly_tracked` says that the user may have added an ignored file by force.
+        """
+        prefix = self._scope.prefix
+        ignored = []
         git = replace(self._git, env=_MAY_REFRESH)
         for line in git.paths(*_STATUS, "--", f":(literal){prefix or '.'}", timeout=_STATUS_TIMEOUT):
-            staged, unstaged, path = line[0], line[1], line[3:]
+            staged = line[0]
+            unstaged = line[1]
+            path = line[3:]
             # An earlier scan was cut short before its commit.
             self.changed |= staged not in " ?!"
             if self._private and is_among(path, self._private):
@@ -97,7 +104,7 @@ class Scan:
                 self._new[path] = found.st_size
 
     def _skip_heavy_folders(self) -> None:
-        """The innermost folders that are over the limit, such as a data set that nobody has ignored."""
+        """Skip the innermost folders that are over the limit, such as a data set that nobody has ignored."""
         limit = FOLDER_FACTOR * self._scope.max_untracked_bytes
         if sum(self._new.values()) <= limit:
             return
@@ -114,7 +121,8 @@ class Scan:
         self._add -= {path for path in untracked if is_among(path, heavy)}
 
     def _reason_to_skip(self, path: str, found: os.stat_result) -> str | None:
-        file, limit = f"{self._scope.root}/{path}", self._scope.max_untracked_bytes
+        file = f"{self._scope.root}/{path}"
+        limit = self._scope.max_untracked_bytes
         if GIT_ON_NTFS.search(path):
             return "a name that Windows takes for .git"
         if stat.S_ISLNK(found.st_mode):

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from turnkeeper.workspace.git import Repository
-from turnkeeper.workspace.objects import EXECUTABLE, LINK, Entry, git_mode
+from turnkeeper.workspace.objects import EXECUTABLE, LINK, Entry, to_git_mode
 from turnkeeper.workspace.paths import prefix_of
 
 
@@ -40,12 +40,15 @@ class Scope(Struct, frozen=True):
         )
 
     def moved_to(self, repository: Repository) -> Self:
-        """The same names stay private, so that `apply` never writes to those places."""
+        """Return this scope for another working tree.
+
+        The same names stay private, so that `apply` never writes to those places.
+        """
         folders = {name: str(folder) for name, folder in vars(repository).items()}
         return msgspec.structs.replace(self, **folders)
 
     def index_time(self) -> int:
-        """Tells when the user's index has changed."""
+        """Return when the user's index last changed."""
         with contextlib.suppress(FileNotFoundError):
             return os.stat(f"{self.git_dir}/index").st_mtime_ns
         return 0
@@ -71,15 +74,15 @@ class Stamp(Struct, frozen=True, array_like=True):
 
     @property
     def entry(self) -> Entry | None:
-        return Entry(git_mode(self.mode), self.blob) if self.blob else None
+        return Entry(to_git_mode(self.mode), self.blob) if self.blob else None
 
     def differs_from(self, other: Self) -> bool:
-        """Whether the content is known to have changed."""
+        """Return whether the content is known to have changed."""
         return bool(self.mode and other.mode) and (self.size, self.mtime_ns) != (other.size, other.mtime_ns)
 
 
 class Permissions(Struct, frozen=True):
-    """Of a checkpoint's files and folders."""
+    """The permissions of a checkpoint's files and folders."""
 
     # Those of most files that are not executable.
     usual: int
@@ -112,12 +115,12 @@ class Gaps(Struct, frozen=True, omit_defaults=True):
     permissions: Permissions | None = None
 
     def unseen(self) -> set[str]:
-        """The files and folders whose content is unknown."""
+        """Return the files and folders whose content is unknown."""
         unread = (path for path, stamp in self.stamps.items() if not stamp.blob)
         return {*self.skipped, *unread, *(self.ignored if self.regenerable is None else self.regenerable)}
 
     def kept(self, path: str) -> Entry | None:
-        """The content of a file outside the tree, if it was stored."""
+        """Return the content of a file outside the tree, if it was stored."""
         return self.stamps[path].entry if path in self.stamps else None
 
     def permissions_of(self, path: str, entry: Entry | None) -> int | None:

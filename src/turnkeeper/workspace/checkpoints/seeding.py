@@ -45,15 +45,16 @@ def copy_tracked(ours: Git, users: Git, repository: Repository) -> bool:
     copy_index(repository.git_dir, folder)
     theirs = repository.common_dir / "objects"
     linked = not (theirs / "info" / "alternates").exists() and share_objects(theirs, folder / "objects")
-    borrowing = ours if linked else replace(ours, env={"GIT_ALTERNATE_OBJECT_DIRECTORIES": _quoted(theirs)})
-    blobs, doubtful = {}, set()
+    borrowing = ours if linked else replace(ours, env={"GIT_ALTERNATE_OBJECT_DIRECTORIES": _quote(theirs)})
+    blobs = {}
+    doubtful = set()
     for line in borrowing.paths("ls-files", "-z", "--stage", "-v"):
         summary, _, path = line.partition("\t")
         tag, mode, blobs[path], _ = summary.split()
         # Any tag but H is a conflict, or a file that git has been told not to look at.
         if tag != "H" or mode == SUBMODULE:
             doubtful.add(path)
-    doubtful |= _converted(borrowing, users, {path: blobs[path] for path in blobs.keys() - doubtful})
+    doubtful |= _find_converted(borrowing, users, {path: blobs[path] for path in blobs.keys() - doubtful})
     if doubtful:
         borrowing.run("update-index", "-z", "--force-remove", "--stdin", input=join_paths(doubtful))
     if not linked:
@@ -64,7 +65,10 @@ def copy_tracked(ours: Git, users: Git, repository: Repository) -> bool:
 
 
 def copy_index(source: Path, target: Path) -> None:
-    """From one git folder to another. Its time is kept, since git trusts only older files to be clean."""
+    """Copy the index to another git folder.
+
+    Its time is kept, since git trusts only older files to be clean.
+    """
     for file in (source / "index", *source.glob("sharedindex.*")):
         with contextlib.suppress(FileNotFoundError):
             shutil.copy2(file, target)
@@ -97,23 +101,26 @@ def _lay_out(folder: Path, repository: Repository, config: bytes) -> None:
 
 
 def config_for(users: Git) -> bytes:
-    """Our git folder's config, with what it takes from the user's."""
+    """Return our git folder's config, with what it takes from the user's."""
     config = users.config
     usual = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
     settings = {name: config[f"core.{name}"] for name in _INHERITED if f"core.{name}" in config}
     settings["excludesFile"] = os.path.expanduser(config.get("core.excludesfile", usual))
-    lines = "".join(f"{name} = {_quoted(value)}\n" for name, value in settings.items())
+    lines = "".join(f"{name} = {_quote(value)}\n" for name, value in settings.items())
     hashing = f"[extensions]\nobjectFormat = {config.get('extensions.objectformat', 'sha1')}\n"
     return os.fsencode(_CONFIG + lines + hashing)
 
 
-def _quoted(value: object) -> str:
+def _quote(value: object) -> str:
     escaped = str(value).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     return f'"{escaped}"'
 
 
-def _converted(ours: Git, users: Git, blobs: dict[str, str]) -> set[str]:
-    """Files that git stored in another form, as it does for CRLF and LFS. Sizes tell, but for a filter."""
+def _find_converted(ours: Git, users: Git, blobs: dict[str, str]) -> set[str]:
+    """Return files that git stored in another form, as it does for CRLF and LFS.
+
+    Sizes tell, but for a filter.
+    """
     suspects = list(blobs)
     if users.config.get("core.autocrlf", "false") == "false":
         with_attributes = users.paths("ls-files", "-z", "--", ".", f":(exclude,attr:{_NO_CONVERSION})")

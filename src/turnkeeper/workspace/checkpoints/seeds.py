@@ -28,7 +28,10 @@ def seeds_folder(data_folder: Path) -> Path:
 
 @dataclass(frozen=True)
 class Seed:
-    """A member is a session whose link leads here. `members/` only says where to look for those links."""
+    """A checkpoint folder that sessions start from.
+
+    A member is a session whose link leads here. `members/` only says where to look for those links.
+    """
 
     folder: Path
 
@@ -48,7 +51,8 @@ class Seed:
 
     def join(self, git_dir: Path) -> None:
         """Keep the seed for as long as this git folder, which is in a session's folder, is there."""
-        link, entry = git_dir / LINK, self.folder / "members" / git_dir.parent.name
+        link = git_dir / LINK
+        entry = self.folder / "members" / git_dir.parent.name
         self.folder.parent.mkdir(mode=0o700, exist_ok=True)
         with locked(self.folder.parent):
             for source, target in ((entry, link), (link, self.git_dir)):
@@ -72,7 +76,7 @@ class Seed:
             (git_dir / name).symlink_to(f"{LINK}/{name}")
 
     def members(self) -> Iterator[str]:
-        """The sessions' ids."""
+        """Yield the ids of the sessions that use this seed."""
         with contextlib.suppress(FileNotFoundError), os.scandir(self.folder / "members") as entries:
             for entry in entries:
                 if os.path.realpath(entry) == os.path.realpath(self.git_dir):

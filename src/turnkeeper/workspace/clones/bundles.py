@@ -89,7 +89,7 @@ def _write_staged_tree(git: Git, head: str, staged: list[Staged]) -> str:
 def write_bundle(
     clone: Path, base: str, remote_tags: Mapping[str, str], branch: str, output: IO[bytes]
 ) -> str:
-    """Write it for a repository that has `base`, and return the work's fingerprint."""
+    """Write a bundle for a repository that has `base`, and return the work's fingerprint."""
     with _read_work(clone, base, remote_tags) as work:
         git = work.git
         tip = work.head
@@ -123,7 +123,7 @@ def _pack_refs(git: Git, refs: Mapping[str, str], base: str, output: IO[bytes]) 
     )
 
 
-def unfetched_work(
+def find_unfetched_work(
     clone: Path,
     base: str,
     remote_tags: Mapping[str, str],

@@ -40,7 +40,7 @@ class Checkout:
         return cls(git, remote, _HTTP_CREDENTIALS.sub(r"\1", git.text("remote", "get-url", "--", remote)))
 
     def pushed_head(self) -> str | None:
-        """HEAD's commit, if the remote had it when it was last fetched."""
+        """Return HEAD's commit, if the remote had it when it was last fetched."""
         head = commit_id(self.git, "HEAD")
         unpushed = head and self.git.text("rev-list", "-1", head, "--not", f"--remotes={self.remote}", "--")
         return None if unpushed else head

@@ -26,7 +26,7 @@ _ADDRESS = re.compile(r"(?:(?:file|git|https?|ssh)://|\w[\w.@-]*:(?!:|//)|/)[^\x
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
-def folder_name(repository: str) -> str:
+def to_folder_name(repository: str) -> str:
     name = PurePosixPath(repository.rpartition(":")[2].removesuffix("/.git")).name.removesuffix(".git")
     return re.sub(r"[^\w.-]", "-", name).strip(".")[:60] or "repository"
 
@@ -51,10 +51,14 @@ def _parse_refs(listing: str) -> dict[str, str]:
 
 class Remotes:
     def __init__(self, data_folder: Path) -> None:
-        self._home, self._caches = data_folder / "git", data_folder / "repositories"
+        self._home = data_folder / "git"
+        self._caches = data_folder / "repositories"
 
     def resolve(self, repository: str, ref: str | None) -> Source:
-        """`ref` is a branch, a tag, a full ref or a whole commit id; by default, the remote's HEAD."""
+        """Resolve a ref to a commit.
+
+        `ref` is a branch, a tag, a full ref or a whole commit id; by default, the remote's HEAD.
+        """
         check_address(repository)
         ref = ref or "HEAD"
         names = (f"refs/heads/{ref}", f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"{ref}^{{}}", ref)
@@ -86,7 +90,9 @@ class Remotes:
         return _parse_refs(os.fsdecode(listing.stdout))
 
     def clone(self, source: Source, folder: Path, also: Sequence[str] = ()) -> None:
-        """The clone appears whole or not at all, and shares no file with the cache or another clone.
+        """Clone a repository.
+
+        The clone appears whole or not at all, and shares no file with the cache or another clone.
 
         `also` are further commits that it must have.
         """

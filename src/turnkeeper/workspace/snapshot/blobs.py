@@ -14,7 +14,8 @@ class Blobs:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def add(self, content: IO[bytes]) -> str:
-        digest, draft = hashlib.sha256(), self.folder / "draft"
+        digest = hashlib.sha256()
+        draft = self.folder / "draft"
         with draft.open("wb") as file:
             while chunk := content.read(CHUNK):
                 digest.update(chunk)

@@ -64,7 +64,7 @@ class Capture:
 
 
 def repository_of(folder: Path) -> Repository | None:
-    """None also for a folder that the repository around it ignores."""
+    """Return the folder's repository. None also for a folder that the repository around it ignores."""
     repository = Repository.find(folder)
     if repository is None or folder == repository.root:
         return repository
@@ -81,7 +81,7 @@ def capture(
     limit: int | None = None,
     steady: bool = True,
 ) -> Capture:
-    """Of the whole repository that `folder` is in, or else of the folder. Contents go into `blobs`.
+    """Capture the whole repository that `folder` is in, or else the folder. Contents go into `blobs`.
 
     `known` are the commits that the other side has; by default, all that were pushed. With
     `after`, an earlier state whose blobs it has, only the commits made since are packed. Unless
@@ -97,14 +97,14 @@ def capture(
     head = commit_id(git, "HEAD")
     found = _capture_files(git, blobs, exclude, limit, steady)
     found.repository = repository
-    found.left_out += _unseen(repository)
+    found.left_out += _find_unseen(repository)
     earlier = after.history if after else None
     if earlier:
         known = [commit for commit in (earlier.head, *earlier.bases) if commit and commit_id(git, commit)]
     staged = [item for entry in found.changes for item in entry.staged]
     history = _pack_history(repository, found, staged, known, blobs)
     if steady and history.head != head:
-        raise _unsettled("HEAD")
+        raise _workspace_changing("HEAD")
     if earlier:
         packs = list(dict.fromkeys(earlier.packs + history.packs))
         history = msgspec.structs.replace(history, bases=earlier.bases, packs=packs)
@@ -118,7 +118,9 @@ def capture(
 def _capture_files(
     git: Git, blobs: Blobs, exclude: Callable[[Path, str], bool], limit: int | None, steady: bool
 ) -> Capture:
-    root, changes, left_out = git.folder, [], []
+    root = git.folder
+    changes = []
+    left_out = []
     for entry in read_status(git):
         if reason := "excluded" if exclude(root, entry.path) else _reason_to_leave(entry):
             left_out.append(LeftOut(entry.path, reason))
@@ -130,10 +132,11 @@ def _capture_files(
     files = []
     for path, entry in entries.items():
         try:
-            files.append(_work_file(root, entry, blobs, steady))
+            files.append(_read_work_file(root, entry, blobs, steady))
         except (PermissionError, FileNotFoundError) as error:
             if steady:
-                detail, hint = f"{path} cannot be read: {error.strerror}.", "Make it readable, or exclude it."
+                detail = f"{path} cannot be read: {error.strerror}."
+                hint = "Make it readable, or exclude it."
                 raise TurnkeeperError.of("workspace_invalid", detail, hint=hint) from error
             left_out.append(LeftOut(path, "unreadable"))
     return Capture(root, TreeState(None, [], files), changes, left_out)
@@ -152,11 +155,11 @@ def _signature(root: Path, path: str) -> tuple[int, int]:
     return 0, 0
 
 
-def _work_file(root: Path, entry: Entry, blobs: Blobs, steady: bool) -> WorkFile:
+def _read_work_file(root: Path, entry: Entry, blobs: Blobs, steady: bool) -> WorkFile:
     before = _signature(root, entry.path)
     file = read_file(root, entry.path, blobs.add) if entry.present else WorkFile(entry.path)
     if steady and _signature(root, entry.path) != before:
-        raise _unsettled(entry.path)
+        raise _workspace_changing(entry.path)
     return msgspec.structs.replace(file, intent_to_add=True) if entry.code == " A" else file
 
 
@@ -167,12 +170,12 @@ def _require_room(sizes: dict[str, int], limit: int | None) -> None:
         raise TurnkeeperError.of("handoff_too_large", detail)
 
 
-def _unsettled(name: str) -> TurnkeeperError:
+def _workspace_changing(name: str) -> TurnkeeperError:
     return TurnkeeperError.of("workspace_changing", f"{name} changed while it was being read.")
 
 
-def _unseen(repository: Repository) -> Iterator[LeftOut]:
-    """What stays behind without `git status` mentioning it."""
+def _find_unseen(repository: Repository) -> Iterator[LeftOut]:
+    """Yield what stays behind without `git status` mentioning it."""
     git = repository.git()
     for path, indexed in read_index(git).items():
         if indexed.mode == GITLINK:
@@ -186,7 +189,7 @@ def _unseen(repository: Repository) -> Iterator[LeftOut]:
         yield LeftOut("refs/stash", "the stash")
 
 
-def _listed_commits(path: Path) -> list[str]:
+def _read_listed_commits(path: Path) -> list[str]:
     return path.read_text().split() if path.exists() else []
 
 
@@ -194,11 +197,12 @@ def _pack_history(
     repository: Repository, found: Capture, staged: list[Staged], known: Sequence[str] | None, blobs: Blobs
 ) -> History:
     git = repository.git()
-    head, merge_heads = commit_id(git, "HEAD"), _listed_commits(repository.git_dir / "MERGE_HEAD")
+    head = commit_id(git, "HEAD")
+    merge_heads = _read_listed_commits(repository.git_dir / "MERGE_HEAD")
     if known is None:
         known = git.text("for-each-ref", "--format=%(objectname)", "refs/remotes").split()
     # A shallow clone cannot give what lies behind its edge.
-    edges = [f"^{commit}" for commit in (*known, *_listed_commits(repository.common_dir / "shallow"))]
+    edges = [f"^{commit}" for commit in (*known, *_read_listed_commits(repository.common_dir / "shallow"))]
     tips = [head, *merge_heads] if head else []
     walked = git.text("rev-list", "--boundary", "--stdin", input=as_lines([*tips, *edges])).split()
     found.commits = [commit for commit in walked if not commit.startswith("-")]

@@ -24,8 +24,9 @@ def remove_written(root: Path, files: Iterable[WorkFile], blobs: Blobs) -> None:
 
 
 def take_back(git: Git, state: TreeState, blobs: Blobs, before: str, after: str) -> None:
-    """`before` and `after` are the trees that the restore was moving between."""
-    root, nothing = git.folder, "0" * len(before)
+    """Undo a partial restore. `before` and `after` are the trees that the restore was moving between."""
+    root = git.folder
+    nothing = "0" * len(before)
     changes = compare(git, before, after)
     arriving = [_staged(change.path, *(change.new or (ABSENT, nothing))) for change in changes]
     remove_written(root, state.files, blobs)
@@ -34,7 +35,7 @@ def take_back(git: Git, state: TreeState, blobs: Blobs, before: str, after: str)
     ours = {*arriving, *state.staged}
     touched = {item.path for item in ours} | {file.path for file in state.files}
     touched -= {entry.path for entry in read_status(git) if not ours.issuperset(entry.staged)}
-    old = [item for item in _entries(git, before) if item.path in touched]
+    old = [item for item in _list_entries(git, before) if item.path in touched]
     write_index(git, [*(Staged(path, ABSENT, nothing) for path in touched), *old])
     # Without --force it writes only where nothing is, and fails for the rest.
     git.attempt(
@@ -55,7 +56,7 @@ def _remove_checked_out(git: Git, entries: list[Staged]) -> None:
             remove_file(git.folder, item.path)
 
 
-def _entries(git: Git, tree: str) -> Iterable[Staged]:
+def _list_entries(git: Git, tree: str) -> Iterable[Staged]:
     for line in git.paths("ls-tree", "-r", "-z", tree):
         details, _, path = line.partition("\t")
         mode, _, id = details.split()

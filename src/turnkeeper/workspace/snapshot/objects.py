@@ -11,7 +11,8 @@ from typing import IO
 from turnkeeper.workspace.git import Git
 from turnkeeper.workspace.snapshot.blobs import CHUNK
 
-_OFFSET_DELTA, _NAMED_DELTA = 6, 7
+_OFFSET_DELTA = 6
+_NAMED_DELTA = 7
 
 
 def as_lines(words: Iterable[str]) -> bytes:
@@ -20,7 +21,7 @@ def as_lines(words: Iterable[str]) -> bytes:
 
 @contextmanager
 def stream_output(git: Git, *arguments: str, input: bytes = b"") -> Iterator[IO[bytes]]:
-    """What a command prints. Read it to its end, or raise: git then ends on the closed pipe."""
+    """Yield what a command prints. Read it to its end, or raise: git then ends on the closed pipe."""
     reading, writing = os.pipe()
 
     def run() -> None:
@@ -34,7 +35,7 @@ def stream_output(git: Git, *arguments: str, input: bytes = b"") -> Iterator[IO[
 
 
 def read_objects(git: Git, ids: Iterable[str]) -> Iterator[tuple[str, str, bytes]]:
-    """Each object's content, in pieces, with its id and its kind."""
+    """Yield each object's content, in pieces, with its id and its kind."""
     with stream_output(git, "cat-file", "--batch", input=as_lines(ids)) as stream:
         while header := stream.readline():
             id, kind, size = header.decode().split()
@@ -43,18 +44,20 @@ def read_objects(git: Git, ids: Iterable[str]) -> Iterator[tuple[str, str, bytes
             stream.read(1)
 
 
-def unpacked_size(pack: IO[bytes], object_format: str, limit: int) -> int:
-    """Of all objects in a pack, or some number above `limit`. Raises ValueError if it is no pack.
+def measure_unpacked(pack: IO[bytes], object_format: str, limit: int) -> int:
+    """Return the size of a pack's objects, or some number above `limit`. Raises ValueError if it is no pack.
 
     Git has no such limit: it would build whatever a few bytes of delta describe.
     """
-    reader, total = _PackReader(pack), 0
+    reader = _PackReader(pack)
+    total = 0
     header = reader.take(12)
     if not header.startswith(b"PACK"):
         raise ValueError("it is not a git pack")
     for _ in range(int.from_bytes(header[8:])):
         first, *rest = reader.number()
-        kind, size = first >> 4 & 7, first & 15 | _little_endian(rest) << 4
+        kind = first >> 4 & 7
+        size = first & 15 | _little_endian(rest) << 4
         if total + size > limit:
             return total + size
         if kind == _OFFSET_DELTA:
@@ -64,14 +67,14 @@ def unpacked_size(pack: IO[bytes], object_format: str, limit: int) -> int:
         beginning = reader.inflate(size)
         if kind in (_OFFSET_DELTA, _NAMED_DELTA):
             # A delta opens with the size of its base, then of its result.
-            beginning = beginning[len(_number_in(beginning)) :]
-            size = max(size, _little_endian(_number_in(beginning)))
+            beginning = beginning[len(_read_varint(beginning)) :]
+            size = max(size, _little_endian(_read_varint(beginning)))
         total += size
     return total
 
 
-def _number_in(data: bytes) -> bytes:
-    """A number of variable length: each byte but its last has the top bit set."""
+def _read_varint(data: bytes) -> bytes:
+    """Return a number of variable length: each byte but its last has the top bit set."""
     for index, byte in enumerate(data):
         if byte < 0x80:
             return data[: index + 1]
@@ -88,7 +91,8 @@ class _PackReader:
     _READ = 1 << 14
 
     def __init__(self, pack: IO[bytes]) -> None:
-        self._pack, self._ahead = pack, b""
+        self._pack = pack
+        self._ahead = b""
 
     def _peek(self, size: int) -> bytes:
         if len(self._ahead) < size:
@@ -103,11 +107,12 @@ class _PackReader:
         return taken
 
     def number(self) -> bytes:
-        return self.take(len(_number_in(self._peek(self._NUMBER_BYTES))))
+        return self.take(len(_read_varint(self._peek(self._NUMBER_BYTES))))
 
     def inflate(self, size: int) -> bytes:
         """Pass over an object's data, and return how it begins."""
-        inflater, beginning = zlib.decompressobj(), b""
+        inflater = zlib.decompressobj()
+        beginning = b""
         while not inflater.eof:
             self._peek(1)
             piece = inflater.decompress(self._ahead, CHUNK)

@@ -22,7 +22,7 @@ _GIT_FOLDER = re.compile(r"(?:\.git|git~1)[. ]*(?::.*)?", re.IGNORECASE | re.DOT
 
 
 def encode_path(path: str) -> str:
-    """A name that JSON can hold and give back: a byte that is not UTF-8 is written `%FF`."""
+    """Return a name that JSON can hold and give back: a byte that is not UTF-8 is written `%FF`."""
     return _NEEDS_ESCAPE.sub(lambda match: f"%{ord(match[0]) & 0xFF:02X}", path)
 
 
@@ -31,7 +31,7 @@ def decode_path(path: str) -> str:
 
 
 def check_path(path: str) -> None:
-    """Raises ValueError for a spelled path that leaves the work tree or enters a git folder."""
+    """Raise ValueError for an encoded path that leaves the work tree or enters a git folder."""
     name = decode_path(path)
     if len(name) > MAX_PATH:
         raise ValueError(f"the path {path[:80]!r}… is longer than {MAX_PATH} characters")
@@ -113,5 +113,5 @@ class TreeState(_Record, frozen=True):
 
 
 def parents(path: str) -> list[str]:
-    """Outermost first."""
+    """Return the folders above a path, outermost first."""
     return [path[:index] for index, character in enumerate(path) if character == "/"]

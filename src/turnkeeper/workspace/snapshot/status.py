@@ -1,4 +1,4 @@
-"""A work tree's status and index, in spelled paths. Reading changes neither."""
+"""A work tree's status and index, in encoded paths. Reading changes neither."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -10,7 +10,8 @@ from turnkeeper.workspace.git import Git, join_paths
 from turnkeeper.workspace.snapshot.filters import find_untouched
 from turnkeeper.workspace.snapshot.state import ABSENT, GITLINK, Staged, decode_path, encode_path
 
-UNTRACKED, IGNORED = "??", "!!"
+UNTRACKED = "??"
+IGNORED = "!!"
 
 
 class Entry(Struct, frozen=True):
@@ -42,7 +43,7 @@ class Indexed(NamedTuple):
 def read_status(git: Git) -> list[Entry]:
     """Return git's status, less the filtered files that it calls modified only because no filter runs."""
     flags = ("--porcelain=v2", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching")
-    entries = [_entry(line) for line in git.paths("status", *flags) if not line.startswith("#")]
+    entries = [_parse_entry(line) for line in git.paths("status", *flags) if not line.startswith("#")]
     modified = {decode_path(entry.path): entry.differs_from for entry in entries if entry.differs_from}
     untouched = set(map(encode_path, find_untouched(git, modified)))
     return [
@@ -52,11 +53,12 @@ def read_status(git: Git) -> list[Entry]:
     ]
 
 
-def _entry(line: str) -> Entry:
+def _parse_entry(line: str) -> Entry:
     if line[0] in "?!":
         return Entry(encode_path(line[2:]), line[0] * 2)
     fields: list[Any] = line.split(" ", 8 if line[0] == "1" else 10)
-    code, path = fields[1].replace(".", " "), encode_path(fields[-1])
+    code = fields[1].replace(".", " ")
+    path = encode_path(fields[-1])
     staged: tuple[Staged, ...]
     differs_from = None
     if line[0] == "1":
@@ -65,7 +67,8 @@ def _entry(line: str) -> Entry:
         if code[1] == "M" and index_mode == work_mode and work_mode.startswith("100"):
             differs_from = in_index
     else:
-        work_mode, in_head = fields[6], None
+        work_mode = fields[6]
+        in_head = None
         sides: Any = enumerate(zip(fields[3:6], fields[7:10], strict=True), 1)
         staged = tuple(Staged(path, mode, id, stage) for stage, (mode, id) in sides if mode != ABSENT)
     present = work_mode not in (ABSENT, GITLINK)
@@ -82,13 +85,13 @@ def read_index(git: Git) -> dict[str, Indexed]:
 
 
 def write_index(git: Git, entries: Iterable[Staged]) -> None:
-    """In order. An absent entry clears every stage of its path."""
+    """Write entries to the index, in order. An absent entry clears every stage of its path."""
     lines = (f"{item.mode} {item.object} {item.stage}\t{decode_path(item.path)}" for item in entries)
     git.run("update-index", "-z", "--index-info", input=join_paths(lines))
 
 
 def query_git(git: Git, *arguments: str) -> str | None:
-    """For a question to which git may say no."""
+    """Return git's answer to a question, or None if it says no."""
     done = git.attempt(*arguments)
     return None if done.returncode else encode_path(done.stdout.decode(errors="surrogateescape").strip())
 

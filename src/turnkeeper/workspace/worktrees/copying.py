@@ -12,7 +12,7 @@ from turnkeeper.workspace.git import printable
 
 
 def matches(pattern: str, folder: Path, scope: Scope) -> list[Path]:
-    """What a name, or else a glob, in `folder` stands for. All of it must be the repository's own."""
+    """Return what a name, or else a glob, in `folder` stands for. All of it must be the repository's own."""
     root = Path(scope.root)
     private = [root / name for name in scope.private]
     if "**" in pattern:
@@ -36,7 +36,10 @@ def matches(pattern: str, folder: Path, scope: Scope) -> list[Path]:
 
 
 def copy_in(path: Path, root: Path, worktree: Path) -> None:
-    """Links are copied as links, so the sandbox still decides what may be read through them."""
+    """Copy a file or a folder into the worktree.
+
+    Links are copied as links, so the sandbox still decides what may be read through them.
+    """
     target = worktree / path.relative_to(root)
     mode = path.lstat().st_mode
     target.parent.mkdir(parents=True, exist_ok=True)
