@@ -180,7 +180,9 @@ class _Making:
                 else f"exited with {done.exit_code}"
             )
             output = error_excerpt(self._rt.secret_store.redactor(options).text(done.tail)[-MAX_EXCERPT:])
-            raise TurnkeeperError.of("setup_failed", f"It {how}. {output}".strip(), exit_code=done.exit_code)
+            raise TurnkeeperError.of(
+                "setup_failed", f"The set-up command {how}. {output}".strip(), exit_code=done.exit_code
+            )
 
     def _announcement(self, skipped: list[Skipped]) -> d.Noted:
         worktree, tell = self._worktree, None
