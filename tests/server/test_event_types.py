@@ -6,7 +6,7 @@ from event_schema import assert_typed, event_validator
 from support import history, until
 
 from turnkeeper.api import payloads as p
-from turnkeeper.api.events import Event
+from turnkeeper.api.events import Event, encode_events
 from turnkeeper.testing import Gate, cut, patch, say, shell, spawn_agent
 
 
@@ -75,3 +75,20 @@ def test_a_type_cannot_have_two_payloads():
 
         class Again(p.Payload, frozen=True):
             event_type = "usage"
+
+
+@pytest.mark.parametrize("flags", [[], ["--markdown"]])
+def test_saved_events_that_lack_their_fields_are_replayed_with_a_note(rig, flags):
+    wrong = {"item_id": [], "text": 1, "agent": 2, "status": {}, "runner": "x", "usage": 3, "input": 4}
+    events = [event_of(type, data) for type in p.PAYLOAD_TYPES for data in ({}, wrong)]
+    events.append(event_of("message.completed", {"item_id": "i", "text": "Still here"}))
+    for seq, event in enumerate(events, 1):
+        event.seq = seq
+    saved = rig.root / "events.jsonl"
+    saved.write_bytes(encode_events(events))
+
+    done = rig.cli("replay", str(saved), *flags)
+
+    assert "Traceback" not in done.stderr
+    assert "The turn.ended event at" in done.stdout
+    assert "Still here" in done.stdout

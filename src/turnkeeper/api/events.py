@@ -32,6 +32,23 @@ class TypedData:
         agent = self.data.get("agent")
         return agent if isinstance(agent, str) else None
 
+    # Most events are deltas, so their two fields can be read without building a payload.
+
+    @property
+    def item_id(self) -> str | None:
+        item_id = self.data.get("item_id")
+        return item_id if isinstance(item_id, str) else None
+
+    @property
+    def text(self) -> str:
+        text = self.data.get("text")
+        return text if isinstance(text, str) else ""
+
+    @property
+    def is_malformed(self) -> bool:
+        """Tell whether the type is known and the data does not fit it."""
+        return not isinstance(self.payload, p.PAYLOAD_TYPES.get(self.type, p.Payload))
+
 
 class Event(Struct, TypedData, gc=False):
     seq: int

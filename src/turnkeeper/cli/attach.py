@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
-from turnkeeper.api.errors import Problem
+from turnkeeper.api import payloads as p
 from turnkeeper.api.events import Event
-from turnkeeper.api.sessions import Approval, Turn
+from turnkeeper.api.sessions import Turn
 from turnkeeper.cli.approvals import ask, has_terminal, is_pending
 from turnkeeper.cli.output import note, print_json, report
 from turnkeeper.cli.render.screens import open_screen
@@ -46,14 +46,15 @@ def follow_turn(
             client.interrupt(turn.session_id, turn.id)
             attached.interrupted = True
             ending = attached.follow()
-    if ending["status"] != "completed":
-        return msgspec.convert(ending["error"], Problem).exit_code if ending["error"] else 1
+    if ending.status != "completed":
+        return ending.error.exit_code if ending.error else 1
     if steered is not None and steered in attached.dropped:
         own = client.turn(turn.session_id, attached.dropped[steered])
         return follow_turn(client, own, detach=False, as_json=as_json)
     if not as_json and not on_one_terminal:
         # A program gets the reply as it is.
-        print(escape_controls(ending["reply"]) if sys.stdout.isatty() else ending["reply"])
+        reply = ending.reply or ""
+        print(escape_controls(reply) if sys.stdout.isatty() else reply)
     return 0
 
 
@@ -69,29 +70,30 @@ class _TurnFollower:
         # Steers that became turns of their own: the id, by text.
         self.dropped: dict[str, str] = {}
 
-    def follow(self) -> dict[str, Any]:
+    def follow(self) -> p.TurnEnded:
         """Handle the turn's events, and return the data of `turn.ended`."""
         for event in self._client.follow(self._turn):
             if event.seq > self._seen:
                 self._seen = event.seq
                 self._handle(event)
-        return event.data
+        return msgspec.convert(event.data, p.TurnEnded)
 
     def _handle(self, event: Event) -> None:
-        asks = event.type == "approval.requested" and event.data["needs_person"] and not self.interrupted
-        if event.type == "steer.accepted":
-            self._steers[event.data["id"]] = event.data["input"]
-        elif event.type == "steer.dropped" and event.data["queued"]:
-            self.dropped[self._steers[event.data["id"]]] = event.data["id"]
+        approval = None
+        if event.type.startswith(("approval.", "steer.")):
+            match payload := event.payload:
+                case p.ApprovalRequested(needs_person=True) if not self.interrupted:
+                    approval = payload
+                case p.SteerAccepted():
+                    self._steers[payload.id] = payload.input
+                case p.SteerDropped(queued=True):
+                    self.dropped[self._steers[payload.id]] = payload.id
         if self._as_json:
             print_json(event)
-        if not self._as_json or (asks and has_terminal()):
+        if not self._as_json or (approval and has_terminal()):
             self._transcript.show(event)
-        if not asks:
-            return
-        approval = msgspec.convert(event.data, Approval)
         # It may have been answered long ago, if we joined a turn that was running.
-        if not is_pending(self._client, approval):
+        if not approval or not is_pending(self._client, approval):
             return
         if has_terminal():
             with self._transcript.screen.paused():
@@ -99,4 +101,4 @@ class _TurnFollower:
             return
         note("Denied: there is no terminal to ask. Use --detach and `turnkeeper approve`.")
         with contextlib.suppress(TurnkeeperError):
-            self._client.deny(approval.session_id, approval.id, by="run without a terminal")
+            self._client.deny(event.session_id, approval.id, by="run without a terminal")

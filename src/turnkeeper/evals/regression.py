@@ -13,9 +13,10 @@ import msgspec
 import tomli_w
 from msgspec import Struct
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api import replay as layout
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.events import Event
+from turnkeeper.api.events import Event, select_payloads
 from turnkeeper.api.replay import Recording
 from turnkeeper.client import Client
 from turnkeeper.codex.skills import to_folder_name
@@ -110,7 +111,7 @@ def _build_scenario(recording: Recording, events: list[Event], unpacked: Path, r
     main = next((history for history in histories if history.thread_id == recording.thread_id), None)
     turns = _find_recorded_turns(recording, main)
     assert main
-    at_work = {event.data["agent"] for event in events if event.type == "agent.started"}
+    at_work = {event.agent for event in events if event.type == "agent.started"}
     children = [history for history in histories if history.thread_id in at_work]
     steps = [step for turn in turns for step in _build_steps(turn, turns, recording.workspace)]
     agents = {
@@ -126,7 +127,7 @@ def _build_scenario(recording: Recording, events: list[Event], unpacked: Path, r
         commands=ran_commands(ledger, recording.workspace),
         files={path: after.get(path, "") for path in recording.changed},
     )
-    models = (event.data["model"] for event in events if event.type == "session.woke")
+    models = (woke.model for woke in select_payloads(events, p.SessionWoke))
     return Scenario(
         task=recording.turns[0].input,
         followups=[turn.input for turn in recording.turns[1:]],
@@ -205,7 +206,7 @@ def _split_responses(turn: list[Json | None]) -> Iterator[list[Json]]:
 
 
 def _build_steers(turns: list[list[Json | None]], events: Iterable[Event]) -> Iterator[Steer]:
-    texts = {event.data["input"] for event in events if event.type == "steer.accepted"}
+    texts = {steer.input for steer in select_payloads(events, p.SteerAccepted)}
     calls = 0
     for number, turn in enumerate(turns, 1):
         for item in filter(None, turn):
@@ -215,20 +216,19 @@ def _build_steers(turns: list[list[Json | None]], events: Iterable[Event]) -> It
 
 
 def _build_approval_rules(events: list[Event], workspace: str) -> Iterator[ApprovalRule]:
-    asked = {
-        event.data["id"]: event.data["summary"] for event in events if event.type == "approval.requested"
-    }
-    for answer in (event.data for event in events if event.type == "approval.resolved"):
-        pattern = ".+".join(map(re.escape, asked[answer["id"]].split(workspace)))
-        yield ApprovalRule(f"^{pattern}$", answer["decision"], answer["answers"])
+    asked = {request.id: request.summary for request in select_payloads(events, p.ApprovalRequested)}
+    for answer in select_payloads(events, p.ApprovalResolved):
+        pattern = ".+".join(map(re.escape, asked[answer.id].split(workspace)))
+        yield ApprovalRule(f"^{pattern}$", answer.decision or "deny", answer.answers)
 
 
 def _list_notes(recording: Recording, events: list[Event]) -> Iterator[str]:
     if recording.stopped_by:
         yield f"Later turns are left out. {recording.stopped_by}"
-    if servers := sorted({event.data["server"] for event in events if event.data.get("server")}):
+    calls = [*select_payloads(events, p.ToolStarted), *select_payloads(events, p.ToolCompleted)]
+    if servers := sorted({call.server for call in calls if call.server}):
         yield f"Calls to the MCP servers {', '.join(servers)} fail in a replay, unless `codex` sets them up."
-    if any(event.type == "approval.requested" and event.data["grants"].get("escalated") for event in events):
+    if any(request.grants.get("escalated") for request in select_payloads(events, p.ApprovalRequested)):
         yield "The session asked to run a command outside the sandbox, which a trial always declines."
-    if any(event.type == "turn.queued" and event.data["images"] for event in events):
+    if any(queued.images for queued in select_payloads(events, p.TurnQueued)):
         yield "The prompts' images are left out."

@@ -91,7 +91,7 @@ def _read_output(home: Home, exit_code: int | None, budget: Budget) -> TrialOutp
     output.violations += map(malformed, filter(_is_malformed, whole))
     if lines:
         output.events = [event.as_event() for event in rebuild(lines, source="codex exec")[0]]
-    failed = any(ending.data["status"] == "failed" for ending in output.endings)
+    failed = any(ending.status == "failed" for ending in output.endings)
     if exit_code not in (None, int(failed)):
         output.violations.append(Violation("bad_exit", exited))
     return output

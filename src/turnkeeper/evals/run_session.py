@@ -5,8 +5,9 @@ import contextlib
 import re
 from pathlib import Path
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
-from turnkeeper.api.events import Event, decode_events
+from turnkeeper.api.events import decode_events
 from turnkeeper.api.options import Options, option_fields
 from turnkeeper.api.sessions import NewSession, NewSteer, NewTurn, Verdict
 from turnkeeper.evals.history import read_histories
@@ -111,33 +112,34 @@ class _SimulatedUser:
                     self._output.violations.append(past_cap(self._scenario.budget))
                     return
                 for event in decode_events(lines):
-                    if event.type == "turn.ended":
-                        self._endings.put_nowait(event.data["status"])
-                    elif event.type == "approval.requested":
-                        await self._answer(event)
-                    elif event.type in ("tool.started", "tool.completed") and event.data["kind"] == "command":
-                        self._track(event)
+                    match payload := event.payload:
+                        case p.TurnEnded():
+                            self._endings.put_nowait(payload.status)
+                        case p.ApprovalRequested():
+                            await self._answer(payload)
+                        case p.ToolCall(kind="command"):
+                            self._track(payload)
 
-    def _track(self, command: Event) -> None:
-        if command.type == "tool.started":
-            self._commands.add(command.data["item_id"])
+    def _track(self, command: p.ToolCall) -> None:
+        if isinstance(command, p.ToolStarted):
+            self._commands.add(command.item_id)
         else:
-            self._commands.discard(command.data["item_id"])
+            self._commands.discard(command.item_id)
         (self._no_commands.clear if self._commands else self._no_commands.set)()
 
-    async def _answer(self, asked: Event) -> None:
-        summary = asked.data["summary"]
+    async def _answer(self, asked: p.ApprovalRequested) -> None:
+        summary = asked.summary
         rule = next((rule for rule in self._scenario.approvals if re.search(rule.match, summary)), None)
         if rule is None:
             self._unexpected(f"No approval rule fits {summary!r}, so it was denied.")
-        if not asked.data["needs_person"]:
+        if not asked.needs_person:
             return
         session = await self._rt.queries.session(self._session.id)
         denial = Verdict(decision="deny", by="scenario")
         verdict = Verdict(decision=rule.decision, answers=rule.answers, by="scenario") if rule else denial
         for answer in (verdict, denial):
             try:
-                await turns.answer(self._rt, session, asked.data["id"], answer)
+                await turns.answer(self._rt, session, asked.id, answer)
             except TurnkeeperError as error:
                 if error.code != "approval_not_found":
                     self._unexpected(f"The rule for {summary!r} does not answer it: {error.problem.detail}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from turnkeeper.api import payloads as p
 from turnkeeper.evals.reporting.report import Line
 from turnkeeper.evals.scoring.build_ledger import agent_names, typed_command
 from turnkeeper.evals.scoring.ledger import MAIN
@@ -13,20 +14,19 @@ def build_transcript(task: str, output: TrialOutput) -> Iterator[Line]:
     # `codex exec` does not print its input.
     yield Line("user", "task", task)
     for event in output.events:
-        data = event.data
-        speaker = names.get(event.data.get("agent") or "", MAIN)
-        match event.type:
-            case "turn.queued" if (data.get("number") or 1) > 1:
-                yield Line("user", "task", data["input"])
-            case "steer.accepted":
-                yield Line("user", "steer", data["input"])
-            case "message.completed":
-                yield Line(speaker, "message", data["text"])
-            case "reasoning.completed":
-                yield Line(speaker, "reasoning", data["text"])
-            case "tool.started":
-                yield Line(speaker, "tool", typed_command(data["title"]))
-            case "notice" | "retrying" if data["code"] != "no_checkpoints":
-                yield Line("codex", "notice", data["message"])
-            case "turn.ended" if data["error"]:
-                yield Line("codex", "notice", data["error"]["detail"])
+        speaker = names.get(event.agent or "", MAIN)
+        match payload := event.payload:
+            case p.TurnQueued() if payload.number > 1:
+                yield Line("user", "task", payload.input or "")
+            case p.SteerAccepted():
+                yield Line("user", "steer", payload.input)
+            case p.MessageCompleted():
+                yield Line(speaker, "message", payload.text)
+            case p.ReasoningCompleted():
+                yield Line(speaker, "reasoning", payload.text)
+            case p.ToolStarted():
+                yield Line(speaker, "tool", typed_command(payload.title))
+            case p.Notice() | p.Retrying() if payload.code != "no_checkpoints":
+                yield Line("codex", "notice", payload.message)
+            case p.TurnEnded() if payload.error:
+                yield Line("codex", "notice", payload.error.detail)

@@ -156,8 +156,8 @@ class _Trial:
             final_state = self.stage.state()
         result.ledger = draw_up(output.events, self.stage.calls, output.histories)
         result.transcript = list(build_transcript(self.scenario.task, output))
-        result.turns = [ending.data["status"] for ending in output.endings]
-        result.claim = find_claim(output.endings[-1].data["reply"] or "") if output.endings else None
+        result.turns = [ending.status for ending in output.endings]
+        result.claim = find_claim(output.endings[-1].reply or "") if output.endings else None
         result.violations += self._find_run_errors(output)
         ran = all(violation.code != "could_not_run" for violation in result.violations)
         # For a recorded session, a turn that now fails is one of the differences.
@@ -217,12 +217,13 @@ class _Trial:
         # A trial whose time ran out before the model said anything has not tried the model.
         answered = any(call.answered for call in self.proxy.calls)
         cut_short = answered and any(found.code in ("budget_exceeded", "output_past_cap") for found in noted)
-        for ending in (event.data for event in output.endings if event.data["status"] != "completed"):
-            error = ending["error"] or {"code": ending["status"], "detail": "Codex gave no reason."}
-            detail = f"The turn ended as {ending['status']}. {error['code']}: {error['detail']}"
-            yield Violation(
-                "turn_incomplete" if cut_short or error["code"] in _OWN_DOING else "could_not_run", detail
-            )
+        for ending in output.endings:
+            if ending.status == "completed":
+                continue
+            code = ending.error.code if ending.error else ending.status
+            reason = ending.error.detail if ending.error else "Codex gave no reason."
+            detail = f"The turn ended as {ending.status}. {code}: {reason}"
+            yield Violation("turn_incomplete" if cut_short or code in _OWN_DOING else "could_not_run", detail)
         if not output.endings:
             yield Violation("turn_incomplete" if cut_short else "could_not_run", "No turn ended.")
 

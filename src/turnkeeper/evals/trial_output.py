@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from turnkeeper.api.events import Event
+from turnkeeper.api import payloads as p
+from turnkeeper.api.events import Event, select_payloads
 from turnkeeper.evals.history import History
 from turnkeeper.evals.scenario import Budget
 from turnkeeper.evals.scoring.violations import Violation
@@ -15,8 +16,8 @@ class TrialOutput:
     violations: list[Violation] = field(default_factory=list)
 
     @property
-    def endings(self) -> list[Event]:
-        return [event for event in self.events if event.type == "turn.ended"]
+    def endings(self) -> list[p.TurnEnded]:
+        return select_payloads(self.events, p.TurnEnded)
 
 
 def past_cap(budget: Budget) -> Violation:

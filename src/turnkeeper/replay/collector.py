@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.events import collect_reply_text, timestamp
 from turnkeeper.api.replay import IncompleteTurn, PassedOver, Provenance, Reason, RebuiltEvent, Selection
 from turnkeeper.api.sessions import Usage
@@ -248,14 +249,17 @@ class Strand(Reduction):
         if type == "usage":
             spent = msgspec.convert(data, Usage)
             turn.usage = turn.usage + spent if turn.usage else spent
-        elif type == "notice" and data.get("code") == INCOMPLETE:
-            turn.flaw = str(data.get("reason"))
+        elif type == "notice":
+            notice = p.read_payload(type, data)
+            if isinstance(notice, p.Notice) and notice.code == INCOMPLETE:
+                turn.flaw = str(notice.reason)
         elif type == "turn.started":
             turn.started_at = self.ledger.position
         elif type == "turn.ended" and turn.complete is None:
+            ending = p.read_payload(type, data)
             # It includes what the `usage` events have said.
-            total = msgspec.convert(data.get("usage") or {}, Usage)
-            turn.usage = total if total.total_tokens else turn.usage
+            if isinstance(ending, p.TurnEnded) and ending.usage and ending.usage.total_tokens:
+                turn.usage = ending.usage
             self._judge(turn)
         if self.session_id is None:
             self._blank_unknowns(turn, type, data)

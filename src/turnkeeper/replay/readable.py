@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.replay import RebuiltEvent
 from turnkeeper.journal.codex.frames import DELTA_EVENTS
 
@@ -26,7 +27,7 @@ class _Unfinished:
         text = "".join(self.pieces)
         if first.type == "tool.started":
             data = {**first.data, "status": NOT_FINISHED, "output": text}
-            return replace(first, type="tool.completed", data=data)
+            return replace(first, type=p.ToolCompleted.event_type, data=data)
         return _note(first, f"It was saying: {text}")
 
 
@@ -38,28 +39,32 @@ def for_reading(events: Iterable[RebuiltEvent]) -> Iterator[RebuiltEvent]:
     unfinished = defaultdict[str | None, dict[str, _Unfinished]](dict)
     for event in events:
         type = event.type
-        data = event.data
-        if "item_id" in data:
+        if (item_id := event.item_id) is not None:
             items = unfinished[event.identity]
-            item_id = str(data["item_id"])
             if type in ("tool.started", "message.delta") and item_id not in items:
                 items[item_id] = _Unfinished(event)
             if type in ("tool.output", "message.delta") and item_id in items:
-                items[item_id].pieces.append(str(data.get("text")))
+                items[item_id].pieces.append(event.text)
             elif type in ("tool.completed", "message.completed", "message.abandoned"):
                 items.pop(item_id, None)
         if type == "turn.ended":
             # The ending itself has what the agent had said.
             left = unfinished.pop(event.identity, {}).values()
             yield from (item.told() for item in left if item.first.type == "tool.started")
-        if type == "approval.resolved" and data.get("decision") is None:
-            yield _note(event, "Codex asked for approval; the answer is not in the source.")
-        elif type == "turn.queued" and data.get("input") is None:
-            yield replace(event, data={**data, "input": "(the prompt is not in the source)"})
-        elif type not in _STREAMED:
-            yield event
+        if type in _STREAMED:
+            continue
+        match event.payload:
+            case p.ApprovalResolved(decision=None):
+                yield _note(event, "Codex asked for approval; the answer is not in the source.")
+            case p.TurnQueued(input=None):
+                yield replace(event, data={**event.data, "input": "(the prompt is not in the source)"})
+            # Saved events come back with whatever data their file has.
+            case p.Unknown() if event.is_malformed:
+                yield _note(event, f"The {type} event at {event.provenance.position} lacks its usual data.")
+            case _:
+                yield event
     yield from (item.told() for items in unfinished.values() for item in items.values())
 
 
 def _note(event: RebuiltEvent, message: str) -> RebuiltEvent:
-    return replace(event, type="notice", data={"message": message})
+    return replace(event, type=p.Notice.event_type, data=p.Notice("replayed", message=message).to_data())

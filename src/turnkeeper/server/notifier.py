@@ -7,6 +7,7 @@ import subprocess
 
 import msgspec
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.events import Event
 from turnkeeper.files import SYSTEM_PATH
 from turnkeeper.process.running import wait_for_exit
@@ -18,6 +19,13 @@ log = logging.getLogger(__name__)
 TIMEOUT_SECONDS = 30
 MAX_WAITING = 1000
 _LOADS_CODE = ("PYTHON", "NODE_", "PERL", "RUBY", "LD_", "DYLD_", "BASH_ENV", "ENV", "VIRTUAL_ENV")
+
+
+def _is_notified(event: Event) -> bool:
+    if event.type == "approval.requested":
+        request = event.payload
+        return isinstance(request, p.ApprovalRequested) and request.needs_person
+    return event.type == "turn.ended"
 
 
 class Notifier:
@@ -36,10 +44,8 @@ class Notifier:
                 log.warning("the notify command failed: %s", error, extra={"session_id": event.session_id})
 
     def _listen(self, commit: Commit) -> None:
-        for event in commit.events:
-            if event.type == "turn.ended" or (
-                event.type == "approval.requested" and event.data["needs_person"]
-            ):
+        for event in commit.notable:
+            if _is_notified(event):
                 if self._events.full():
                     log.warning("the notify command is too slow; an event was skipped")
                 else:

@@ -5,6 +5,8 @@ from typing import Any
 import click
 import msgspec
 
+from turnkeeper.api import payloads as p
+from turnkeeper.api.events import select_payloads
 from turnkeeper.api.replay import NewImport
 from turnkeeper.api.sessions import Session
 from turnkeeper.cli.flags import chosen_options, option_flags
@@ -56,11 +58,10 @@ def command(
         session = _import_into_clone(client, which, repository, name, options)
     word = shell_word(session.name or session.id)
     lines = [f"Imported {pluralize(session.turns, 'turn')} as {word}, in {session.workspace}."]
-    lines += [
-        event.data["message"]
-        for event in client.events(session.id, after=max(session.seq - 2, 0), follow=False)
-        if event.data.get("code") in ("imported", "thread_replaced")
-    ]
+    notices = select_payloads(
+        client.events(session.id, after=max(session.seq - 2, 0), follow=False), p.Notice
+    )
+    lines += [notice.message for notice in notices if notice.code in ("imported", "thread_replaced")]
     lines += [f"The last turn: {turn.status}." for turn in client.turns(session.id, limit=1).items]
     report(session, "\n".join([*lines, f'Next: turnkeeper run -s {word} "go on"']), as_json=as_json)
 

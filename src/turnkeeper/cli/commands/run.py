@@ -5,6 +5,8 @@ from typing import Any, get_args
 import click
 import msgspec
 
+from turnkeeper.api import payloads as p
+from turnkeeper.api.events import select_payloads
 from turnkeeper.api.sessions import Capability, Input, RunnerName, Session, TextPart
 from turnkeeper.cli.attach import detach_option, follow_turn
 from turnkeeper.cli.changes import worktree_of
@@ -87,9 +89,8 @@ def command(
         _require_source(session, source)
         _require_place(client, session, folder, wants_worktree=any(place.values()))
     elif place["worktree"] and not (as_json or session.source):
-        for event in client.events(session.id, follow=False):
-            if event.type == "worktree.created":
-                note(event.data["message"])
+        for created_worktree in select_payloads(client.events(session.id, follow=False), p.WorktreeCreated):
+            note(created_worktree.message)
     try:
         turn = client.send(session.id, input, **request, options=options)  # type: ignore[arg-type]
     except TurnkeeperError as error:

@@ -84,7 +84,7 @@ def _format_session(session: Session, worktree: WorktreeInfo | None, turns: list
         lines += ["", f"Held turns wait for `turnkeeper release {name}` or `turnkeeper cancel {name} TURN`."]
     for approval in session.pending_approvals:
         verb = "answer" if approval.questions else "approve"
-        lines += ["", *describe_approval(msgspec.to_builtins(approval))]
+        lines += ["", *describe_approval(approval)]
         lines.append(
             f"Use `turnkeeper {verb} {name} {approval.id}` or `turnkeeper deny {name} {approval.id}`."
         )

@@ -1,8 +1,9 @@
 """Events as a Markdown page. Whatever a person, a model or a command wrote is fenced, so it stays text."""
 
 import re
-from typing import IO, Any
+from typing import IO
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.replay import RebuiltEvent
 from turnkeeper.cli.render.transcript import describe_approval
 from turnkeeper.formatting import escape_controls, strip_colour, unwrap_shell
@@ -29,60 +30,62 @@ class Markdown:
         self._write(f"## {_escape(identity)}")
 
     def show(self, event: RebuiltEvent) -> None:
-        data = event.data
-        who = f"Agent {_escape(data['agent'][-4:])}" if "agent" in data else "Codex"
-        match event.type:
-            case "turn.queued":
+        who = f"Agent {_escape(event.agent[-4:])}" if event.agent else "Codex"
+        match payload := event.payload:
+            case p.TurnQueued():
                 when = f" ({event.time})" if event.time else ""
-                self._write(f"### Turn {event.provenance.turn}{when}", "**User**", _fence(data["input"]))
-            case "steer.accepted":
-                self._write("**User, steering**", _fence(data["input"]))
-            case "message.completed":
-                self._write(f"**{who}**", _fence(data["text"], "markdown"))
-            case "reasoning.completed":
-                self._write(f"*{_escape(data['text'])}*")
-            case "tool.completed":
-                self._tool(data)
-            case "plan.updated":
-                marks = [("x" if step.get("status") == "completed" else " ", step) for step in data["plan"]]
+                self._write(
+                    f"### Turn {event.provenance.turn}{when}", "**User**", _fence(payload.input or "")
+                )
+            case p.SteerAccepted():
+                self._write("**User, steering**", _fence(payload.input))
+            case p.MessageCompleted():
+                self._write(f"**{who}**", _fence(payload.text, "markdown"))
+            case p.ReasoningCompleted():
+                self._write(f"*{_escape(payload.text)}*")
+            case p.ToolCompleted():
+                self._write_tool(payload)
+            case p.PlanUpdated():
+                marks = [("x" if step.get("status") == "completed" else " ", step) for step in payload.plan]
                 self._write("\n".join(f"- [{mark}] {_escape(step.get('step'))}" for mark, step in marks))
-            case "approval.requested":
-                self._write("**Approval asked**", _fence("\n".join(describe_approval(data))))
-            case "approval.resolved":
-                self._write(f"**Decision:** {_escape(data['decision'])}")
-            case "turn.ended":
-                self._ended(event)
-            case _ if "message" in data:
-                self._write(f"> Note: {_escape(data['message'])}")
+            case p.ApprovalRequested():
+                self._write("**Approval asked**", _fence("\n".join(describe_approval(payload))))
+            case p.ApprovalResolved():
+                self._write(f"**Decision:** {_escape(payload.decision)}")
+            case p.TurnEnded():
+                self._write_ending(payload, incomplete=event.provenance.complete is False)
+            case p.Announcement():
+                self._write(f"> Note: {_escape(payload.message)}")
 
     def close(self, summary: list[str]) -> None:
         self._write("---", "\n".join(f"- {_escape(line)}" for line in summary))
 
-    def _tool(self, data: dict[str, Any]) -> None:
-        facts = [data["kind"].replace("_", " ").capitalize(), data.get("status")]
-        if data.get("exit_code"):
-            facts.append(f"exit {data['exit_code']}")
+    def _write_tool(self, tool: p.ToolCompleted) -> None:
+        facts = [tool.kind.replace("_", " ").capitalize(), tool.status]
+        if tool.exit_code:
+            facts.append(f"exit {tool.exit_code}")
         self._write(f"**{_escape(', '.join(map(str, filter(None, facts))))}**")
-        for change in data.get("changes", ()):
+        for change in tool.changes:
             self._write(_escape(f"{change['kind']} {change['path']}"))
             if change["diff"]:
-                self._write(_fence(str(change["diff"]), "diff" if change["kind"] == "update" else "text"))
-        if "changes" not in data:
-            title = f"$ {unwrap_shell(data['command'])}" if "command" in data else data["title"]
-            self._write(_fence(f"{title}\n{strip_colour(data.get('output', ''))}", "console"))
+                self._write(_fence(change["diff"], "diff" if change["kind"] == "update" else "text"))
+        if not tool.changes:
+            title = f"$ {unwrap_shell(tool.command)}" if tool.command else tool.title
+            self._write(_fence(f"{title}\n{strip_colour(tool.output or '')}", "console"))
 
-    def _ended(self, event: RebuiltEvent) -> None:
-        data = event.data
-        if data["reply"] and not data["final_message"]:
-            self._write("**Reply**", _fence(data["reply"], "markdown"))
-        if data["partial"]:
-            self._write("**It had said**", _fence(data["partial"], "markdown"))
-        facts = [data["status"].replace("_", " ")]
-        facts += [f"{data['usage']['total_tokens']:,} tokens"] if data["usage"] else []
-        facts += ["the record is incomplete"] if event.provenance.complete is False else []
+    def _write_ending(self, ending: p.TurnEnded, *, incomplete: bool) -> None:
+        if ending.reply and not ending.final_message:
+            self._write("**Reply**", _fence(ending.reply, "markdown"))
+        if ending.partial:
+            self._write("**It had said**", _fence(ending.partial, "markdown"))
+        facts = [ending.status.replace("_", " ")]
+        if ending.usage:
+            facts.append(f"{ending.usage.total_tokens:,} tokens")
+        if incomplete:
+            facts.append("the record is incomplete")
         self._write(f"**Ended:** {_escape(' · '.join(facts))}")
-        if error := data["error"]:
-            self._write("> " + _escape(f"{error['title']} ({error['code']}): {error['detail']}"))
+        if error := ending.error:
+            self._write("> " + _escape(f"{error.title} ({error.code}): {error.detail}"))
 
     def _write(self, *blocks: str) -> None:
         if not self._titled:

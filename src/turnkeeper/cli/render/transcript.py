@@ -1,32 +1,32 @@
 """Events as a transcript that a person can read."""
 
 from datetime import datetime
-from typing import Any
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.events import Event
+from turnkeeper.api.sessions import Approval
 from turnkeeper.cli.render.runners import describe_action, describe_runner
 from turnkeeper.cli.render.screens import Screen
 from turnkeeper.formatting import describe_grants, format_duration, strip_colour, to_diff_lines, unwrap_shell
 
-Data = dict[str, Any]
-
 OUTPUT_LINES = 8
 DIFF_LINES = 40
 LINE_WIDTH = 300
+_STREAMED = frozenset(kind.event_type for kind in (p.MessageDelta, p.ReasoningDelta, p.ToolOutput))
 _PLAN_MARKS = {"completed": "[x]", "inProgress": "[>]"}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def describe_approval(approval: Data) -> list[str]:
+def describe_approval(approval: Approval) -> list[str]:
     """Return all that a person needs to decide, with nothing left out."""
-    lines = [f"Run: {unwrap_shell(approval['command'])}" if approval["command"] else approval["summary"]]
+    lines = [f"Run: {unwrap_shell(approval.command)}" if approval.command else approval.summary]
     details = {
-        "in": approval["cwd"],
-        "with": ", ".join(describe_grants(approval["grants"])),
-        "because": approval["reason"],
+        "in": approval.cwd,
+        "with": ", ".join(describe_grants(approval.grants)),
+        "because": approval.reason,
     }
     lines += [f"  {label}: {text}" for label, text in details.items() if text]
-    for change in approval["changes"]:
+    for change in approval.changes:
         lines += [f"  {line}" for line in to_diff_lines(change)]
     return lines
 
@@ -45,129 +45,126 @@ class Transcript:
         self._warnings: set[str] = set()
 
     def show(self, event: Event) -> None:
-        data = event.data
-        agent = event.data.get("agent")
-        match event.type:
-            case "message.delta" | "tool.output" | "reasoning.delta":
-                if not agent:
-                    self._flush()
-                    self.screen.stream(data["text"])
-            case "usage":
-                self._tokens += data["total_tokens"]
+        agent = event.agent
+        if event.type in _STREAMED:
+            if not agent:
+                self._flush()
+                self.screen.stream(event.text)
+            return
+        match payload := event.payload:
+            case p.TokensUsed():
+                self._tokens += payload.total_tokens
                 self.screen.status(since=self._started, tokens=self._tokens)
-            case "message.abandoned":
+            case p.MessageAbandoned():
                 self.screen.stream("", fresh=True)
-            case "turn.started":
+            case p.TurnStarted():
                 self._started = _parse_time(event)
                 self._tokens = 0
                 self._warnings = set()
                 self.screen.status(since=self._started)
-                self._describe(event.type, data)
-            case "turn.ended":
-                self._ended(event)
+                self._describe(payload)
+            case p.TurnEnded():
+                self._show_ending(payload, _parse_time(event))
             case _:
                 self._indent = f"  [agent {agent[-4:]}] " if agent else ""
-                self._describe(event.type, data)
+                self._describe(payload)
                 self._indent = ""
 
-    def _describe(self, type: str, data: Data) -> None:
-        match type:
-            case "turn.queued" if self._prompts:
-                self._line(f"> {data['input']}", "bold")
-            case "turn.held":
+    def _describe(self, payload: p.Payload) -> None:
+        match payload:
+            case p.TurnQueued() if self._prompts:
+                self._line(f"> {payload.input}", "bold")
+            case p.TurnHeld():
                 self._line(
                     "held: a turn ahead of it did not complete. Use `turnkeeper release` or `cancel`.",
                     "yellow",
                 )
-            case "message.completed":
+            case p.MessageCompleted():
                 self._flush()
                 self._clear_footer()
                 if self._final_message or self._indent:
-                    self._line(data["text"])
+                    self._line(payload.text)
                 else:
-                    self._unshown = data["text"]
-            case "reasoning.completed":
+                    self._unshown = payload.text
+            case p.ReasoningCompleted():
                 self._clear_footer()
-                self._line(data["text"], "dim italic")
-            case "tool.started" if data["kind"] != "file_change":
-                self._tool_title(data)
-            case "tool.completed":
-                self._tool_completed(data)
-            case "turn.started" | "turn.fell_back" if data["runner"]["name"] != "codex":
-                self._line(*describe_runner(data["runner"]))
-            case "action.started" | "action.completed":
-                for line in describe_action(type, data):
+                self._line(payload.text, "dim italic")
+            case p.ToolStarted() if payload.kind != "file_change":
+                self._show_tool_title(payload)
+            case p.ToolCompleted():
+                self._show_tool_result(payload)
+            case p.TurnStarted() | p.TurnFellBack() if payload.runner.name != "codex":
+                self._line(*describe_runner(payload.runner))
+            case p.ActionStarted() | p.ActionCompleted():
+                for line in describe_action(payload):
                     self._line(*line)
-            case "plan.updated":
-                for step in data["plan"]:
-                    self._line(f"{_PLAN_MARKS.get(step.get('status'), '[ ]')} {step.get('step')}", "cyan")
-            case "approval.requested" if data["needs_person"]:
-                self._line("\n".join([f"needs a person ({data['id']}):", *describe_approval(data)]), "yellow")
-            case "approval.resolved":
-                word = "approved" if data["decision"] == "approve" else "denied"
-                self._line(" ".join(filter(None, (f"{word} by {data['by']}.", data["reason"]))), "yellow")
-            case "steer.accepted":
-                self._line(f">> {data['input']}", "bold")
-            case "steer.applied":
+            case p.PlanUpdated():
+                for step in payload.plan:
+                    mark = _PLAN_MARKS.get(str(step.get("status")), "[ ]")
+                    self._line(f"{mark} {step.get('step')}", "cyan")
+            case p.ApprovalRequested(needs_person=True):
+                lines = [f"needs a person ({payload.id}):", *describe_approval(payload)]
+                self._line("\n".join(lines), "yellow")
+            case p.ApprovalResolved():
+                word = "approved" if payload.decision == "approve" else "denied"
+                self._line(" ".join(filter(None, (f"{word} by {payload.by}.", payload.reason))), "yellow")
+            case p.SteerAccepted():
+                self._line(f">> {payload.input}", "bold")
+            case p.SteerApplied():
                 self._line("Codex took the steer in.", "dim")
-            case "steer.dropped":
-                self._line(f"The steer was dropped. {data['reason']}", "yellow")
-                if data["queued"]:
+            case p.SteerDropped():
+                self._line(f"The steer was dropped. {payload.reason}", "yellow")
+                if payload.queued:
                     self._line("The message is queued as a turn of its own.", "dim")
-            case "retrying":
-                self._line(f"retrying: {data['message']}", "yellow")
+            case p.Retrying():
+                self._line(f"retrying: {payload.message}", "yellow")
             # Codex gives some warnings two or three times as it starts.
-            case _ if "message" in data and data["message"] not in self._warnings:
-                if data.get("code") in ("codex_warning", "mcp_failed"):
-                    self._warnings.add(data["message"])
-                self._line(f"note: {data['message']}", "dim")
+            case p.Announcement() if payload.message not in self._warnings:
+                if isinstance(payload, p.Notice) and payload.code in ("codex_warning", "mcp_failed"):
+                    self._warnings.add(payload.message)
+                self._line(f"note: {payload.message}", "dim")
 
-    def _tool_title(self, data: Data) -> None:
-        command = data.get("command")
-        self._line(
-            f"$ {unwrap_shell(command)}" if command else f"{data['kind']}: {data['title']}", "bold cyan"
-        )
-        self._last_tool = data["item_id"]
+    def _show_tool_title(self, tool: p.ToolCall) -> None:
+        title = f"$ {unwrap_shell(tool.command)}" if tool.command else f"{tool.kind}: {tool.title}"
+        self._line(title, "bold cyan")
+        self._last_tool = tool.item_id
 
-    def _tool_completed(self, data: Data) -> None:
+    def _show_tool_result(self, tool: p.ToolCompleted) -> None:
         self._clear_footer()
-        for change in data.get("changes", ()):
+        for change in tool.changes:
             self._line(f"{change['kind']} {change['path']}", "bold cyan")
-            lines = to_diff_lines(change)
+            lines = to_diff_lines(dict(change))
             for line in lines[:DIFF_LINES]:
                 self._line(f"  {line[:LINE_WIDTH]}", _DIFF_STYLES.get(line[:1], "dim"))
             if len(lines) > DIFF_LINES:
                 self._line(f"  … {len(lines) - DIFF_LINES} more lines", "dim")
-        if "changes" not in data and self._last_tool != data["item_id"]:
-            self._tool_title(data)
-        output = strip_colour(data.get("output", "")).splitlines()
+        if not tool.changes and self._last_tool != tool.item_id:
+            self._show_tool_title(tool)
+        output = strip_colour(tool.output or "").splitlines()
         if len(output) > OUTPUT_LINES:
             self._line(f"  … {len(output) - OUTPUT_LINES} earlier lines", "dim")
         for line in output[-OUTPUT_LINES:]:
             self._line(f"  {line[:LINE_WIDTH]}", "dim")
-        if data.get("exit_code") or data.get("status") in ("failed", "declined"):
-            self._line(
-                f"  exit {data['exit_code']}" if data.get("exit_code") else f"  {data['status']}", "red"
-            )
+        if tool.exit_code or tool.status in ("failed", "declined"):
+            self._line(f"  exit {tool.exit_code}" if tool.exit_code else f"  {tool.status}", "red")
 
-    def _ended(self, event: Event) -> None:
-        data = event.data
+    def _show_ending(self, ending: p.TurnEnded, ended_at: float | None) -> None:
         self._clear_footer()
         self.screen.status(since=None)
-        if data["status"] == "completed":
+        if ending.status == "completed":
             self._unshown = None
-            if self._final_message and data["reply"] and not data["final_message"]:
-                self._line(data["reply"])
-        elif data["partial"]:
-            self._line(f"It had said: {data['partial'].rpartition(chr(10) * 2)[2]}", "dim")
-        facts = [data["status"].replace("_", " ")]
-        if self._started and (ended := _parse_time(event)):
-            facts.append(format_duration(ended - self._started))
-        if data["usage"]:
-            facts.append(f"{data['usage']['total_tokens']:,} tokens")
-        self._line(" · ".join(facts), "green" if data["status"] == "completed" else "red")
-        if error := data["error"]:
-            self._line(f"{error['title']} ({error['code']}): {error['detail']}\nhint: {error['hint']}", "red")
+            if self._final_message and ending.reply and not ending.final_message:
+                self._line(ending.reply)
+        elif ending.partial:
+            self._line(f"It had said: {ending.partial.rpartition(chr(10) * 2)[2]}", "dim")
+        facts = [ending.status.replace("_", " ")]
+        if self._started and ended_at:
+            facts.append(format_duration(ended_at - self._started))
+        if ending.usage:
+            facts.append(f"{ending.usage.total_tokens:,} tokens")
+        self._line(" · ".join(facts), "green" if ending.status == "completed" else "red")
+        if error := ending.error:
+            self._line(f"{error.title} ({error.code}): {error.detail}\nhint: {error.hint}", "red")
         self._started = None
 
     def _clear_footer(self) -> None:
