@@ -12,7 +12,7 @@ from turnkeeper.api.options import Options, Skill
 from turnkeeper.api.sessions import NewTurn, Runner
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.journal.state import CodexCall, PendingAction, QueuedTurn, RunningTurn, State
-from turnkeeper.runners.codex.turn import out_of_time
+from turnkeeper.runners.codex.timeouts import find_timeout
 from turnkeeper.runners.inspect import Inspector
 from turnkeeper.runners.readiness import server_readiness
 from turnkeeper.settings import Settings
@@ -106,9 +106,9 @@ def test_a_turn_that_waits_for_an_action_is_not_idle(tmp_path):
     turn = RunningTurn(QueuedTurn("turn_1", 1, "prompt", None, 1, 1), started_at=0)
     state = State("ses_1", turn=turn, actions={"act_1": PendingAction(None, codex_call="ap_1")})
     limits = NewTurn(input="go", idle_timeout=1), Settings(home=tmp_path)
-    assert out_of_time(state, turn, *limits, now=100).error.code == "idle_timeout"
+    assert find_timeout(state, turn, *limits, now=100).error.code == "idle_timeout"
     state.codex.codex_calls["ap_1"] = CodexCall(0, "item/tool/call", {}, 0, turn.id)
-    assert out_of_time(state, turn, *limits, now=100) is None
+    assert find_timeout(state, turn, *limits, now=100) is None
 
 
 @pytest.fixture(scope="module")

@@ -50,7 +50,7 @@ def rt(rig, monkeypatch):
     """A runtime with no hosts."""
     for name, value in rig.env.items():
         monkeypatch.setenv(name, value)
-    placement = SimpleNamespace(check=lambda *_: None, ensure_hosted=lambda _: asyncio.sleep(0))
+    placement = SimpleNamespace(check=lambda *_: asyncio.sleep(0), ensure_hosted=lambda _: asyncio.sleep(0))
     with open_storage(Settings(home=rig.data)) as storage:
         yield Runtime(**vars(storage), placement=placement)
 
@@ -67,9 +67,11 @@ async def running(rt, rig):
     return await rt.queries.session("ses_1"), approval
 
 
-async def take_seat(rt):
+async def open_writer(rt):
     with rt.journal.changes.watch("ses_1") as watch:
-        return await SessionWriter.take(rt, "ses_1", watch)
+        claim = await rt.journal.claim("ses_1")
+        session = await rt.queries.session("ses_1")
+        return await SessionWriter.open(rt.journal, rt.secret_store, session, claim, watch)
 
 
 async def answer_sent_to_codex(rt):
@@ -78,7 +80,7 @@ async def answer_sent_to_codex(rt):
     async def send(frame, journaled):
         frames.append(frame)
 
-    await answer_calls(SimpleNamespace(writer=await take_seat(rt), send=send))
+    await answer_calls(SimpleNamespace(writer=await open_writer(rt), send=send), rt.settings)
     (frame,) = frames
     return frame["result"]["decision"]
 
@@ -167,10 +169,10 @@ def test_a_turn_does_not_start_with_options_that_changed_since_it_was_admitted(r
             rt, "ses_1", None, rig.workspace, Options(permissions="read-only")
         )
         turn = await turns.submit(rt, session, NewTurn(input="go"))
-        writer = await take_seat(rt)
-        admitted = await writer.options_for(NewTurn(input="go"))
+        writer = await open_writer(rt)
+        admitted = await writer.load_options(NewTurn(input="go"))
         await lifecycle.configure(rt, session, {"permissions": "workspace-write"})
-        await writer.start(d.TurnStarted(turn.id, CODEX), admitted)
+        await writer.start_turn(d.TurnStarted(turn.id, CODEX), admitted)
         assert writer.state.turn is None
 
     asyncio.run(scenario())
@@ -181,7 +183,7 @@ def test_a_value_that_a_crash_left_unnamed_is_discarded(rt, rig):
         await running(rt, rig)
         before = vault(rig.data, "ses_1")
         await rt.secret_store.vault.put("ses_1", "sealed_0", b"{}")
-        await take_seat(rt)
+        await open_writer(rt)
         assert vault(rig.data, "ses_1") == before
 
     asyncio.run(scenario())
@@ -219,12 +221,12 @@ def test_values_under_the_last_releases_keys_still_apply(rt, rig):
             await rt.secret_store.vault.put("ses_1", key, json.dumps(value).encode())
 
         await lifecycle.configure(rt, await rt.queries.session("ses_1"), {"secrets": {"S": "new-secret"}})
-        writer = await take_seat(rt)
+        writer = await open_writer(rt)
         call = writer.state.codex.codex_calls[approval]
         steer = await rt.secret_store.unseal("ses_1", writer.turn.steer_key("steer_1"), NewTurn(input=""))
         assert writer.options == Options(secrets={"S": "old-secret"})
         assert "secret" not in writer.redactor.text("older-secret old-secret new-secret")
-        assert (await writer.accepted(writer.state.queue[0])).request.input == "whole prompt"
+        assert (await writer.read_accepted(writer.state.queue[0])).request.input == "whole prompt"
         assert steer.input == "whole steer"
         assert (await rt.secret_store.unseal("ses_1", call.verdict_key, call.verdict)).by == "whole name"
 

@@ -34,9 +34,12 @@ def _refusal(reason: str, *, for_good: bool = False) -> ApplicationError:
 
 
 class WorkerHosts(HostPool):
+    """A worker's hosts, and the activities by which Temporal places sessions on them."""
+
     def __init__(self, storage: Storage, tasks: asyncio.TaskGroup, worker: str, saves: SnapshotStore) -> None:
         super().__init__(storage, tasks)
-        self._worker, self._saves = worker, saves
+        self._worker = worker
+        self._saves = saves
         # Each session's Codex home here. Once another worker has the session, only this says which.
         self._homes: dict[str, str] = {}
         self._coming_back = False
@@ -44,6 +47,7 @@ class WorkerHosts(HostPool):
         storage.journal.changes.listeners.append(lambda commit: self._note_home(commit.state))
 
     def hosts(self, session_id: str) -> bool:
+        """Whether the session has a host on this worker."""
         return session_id in self._hosts
 
     async def recover(self) -> None:
@@ -78,6 +82,7 @@ class WorkerHosts(HostPool):
 
     @activity.defn(name=VOLUNTEER)
     async def volunteer(self, session_id: str) -> str:
+        """Offer to host a session by returning this worker's id, or raise to leave it to another."""
         own_queue = activity.info().task_queue == queue_of(self._worker)
         # Whether a worker without the database keeps its own sessions is for the workflow to find out.
         if not own_queue:
@@ -95,6 +100,7 @@ class WorkerHosts(HostPool):
 
     @activity.defn(name=HOST)
     async def host(self, session_id: str) -> Parting:
+        """Host a session, heartbeating, and return why that has ended."""
         limit = self._settings.failover_after
         async with asyncio.TaskGroup() as tasks:
             holding = tasks.create_task(self._hold_through_outages(session_id))
@@ -135,13 +141,13 @@ class WorkerHosts(HostPool):
         return "released" if leaving_for_good or session.worker != self._worker else "kept"
 
     async def _forget(self, session_id: str) -> None:
-        """The session has been on another worker, perhaps before its host here could notice."""
+        """End the host and the Codex of a session that has been on another worker, perhaps unnoticed."""
         if host := self._hosts.get(session_id):
             host.cancel()
             await asyncio.wait([host])
-        await self._replaced(session_id)
+        await self._on_replaced(session_id)
 
-    async def _replaced(self, session_id: str) -> None:
+    async def _on_replaced(self, session_id: str) -> None:
         if home := self._homes.get(session_id):
             log.warning(
                 "another worker has the session; ending its Codex here", extra={"session_id": session_id}

@@ -60,7 +60,7 @@ class TemporalPlacement:
         self._stalls: dict[tuple[str, int], int] = {}
         storage.journal.changes.listeners.append(self._note)
 
-    def check(self, session_id: str, workspace: Path, options: Options) -> None:
+    async def check(self, session_id: str, workspace: Path, options: Options) -> None:
         if not workspace.is_relative_to(self._settings.session_folder(session_id)):
             require_repository(self._settings, None)
         if options.writable:

@@ -11,7 +11,7 @@ from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import to_record
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Storage
-from turnkeeper.runtime.reading import partial_text
+from turnkeeper.runtime.reading import read_partial_reply
 from turnkeeper.store.commits import Commit, commit, lock_state
 from turnkeeper.store.tables import sessions
 
@@ -30,7 +30,7 @@ async def take_over(
     """
     running = (await storage.journal.state(session_id)).turn
     said = (
-        {running.id: await partial_text(storage, session_id, running.id, running.queued.seq)}
+        {running.id: await read_partial_reply(storage.journal.events(session_id, running.queued.seq), running.id)}
         if running
         else {}
     )

@@ -1,5 +1,6 @@
 """Has Codex itself judge the user's config, so that a fault is named by its own file and line."""
 
+import asyncio
 import contextlib
 import subprocess
 import tempfile
@@ -13,17 +14,29 @@ from turnkeeper.codex.launch import Program
 from turnkeeper.redaction import error_excerpt
 
 TIMEOUT_SECONDS = 10
+MAX_REMEMBERED = 64
+
+# By the arguments of `_fault`. Every turn asks, and must not wait for a thread to be told the same.
+_faults: dict[tuple[Path, Path, str, Path], str | None] = {}
 
 
-def require_valid_config(program: Program, private_folder: Path) -> None:
+async def require_valid_config(program: Program, private_folder: Path) -> None:
+    """Raise if Codex refuses the user's config.toml. It is asked once for each version of the file."""
     path = program.user_home / "config.toml"
-    if path.exists() and (
-        fault := _fault(program.binary, path, path.read_text(encoding="utf-8-sig"), private_folder)
-    ):
+    if not path.exists():
+        return
+    key = (program.binary, path, path.read_text(encoding="utf-8-sig"), private_folder)
+    if key not in _faults:
+        fault = await asyncio.to_thread(_fault, *key)
+        if len(_faults) >= MAX_REMEMBERED:
+            _faults.clear()
+        _faults[key] = fault
+    if fault := _faults[key]:
         raise TurnkeeperError.of("codex_config_invalid", fault)
 
 
-@lru_cache(maxsize=64)
+# Requests that arrive together queue for threads, and those at the back find the answer here.
+@lru_cache(maxsize=1)
 def _fault(binary: Path, path: Path, text: str, private_folder: Path) -> str | None:
     """None also if Codex gives no verdict, as an older one does: the turn then reports any fault."""
     with tempfile.TemporaryDirectory(dir=private_folder, prefix=".config-") as scratch:

@@ -1,9 +1,11 @@
 """Codex processes that are started ahead. Each serves one session and is never reused."""
 
 import asyncio
+import contextlib
 import logging
 import os
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,6 +46,7 @@ class StartedCodex:
 
 
 def start_codex(homes: Path, program: Program) -> StartedCodex:
+    """Start a Codex in a new home. It blocks."""
     home = Home.create(homes, program)
     try:
         copy_templates(homes, program.binary, home.codex_home)
@@ -57,28 +60,48 @@ def start_codex(homes: Path, program: Program) -> StartedCodex:
         raise
 
 
+async def discard_in_thread(folders: Collection[Path]) -> None:
+    """Discard homes off the event loop. The work goes on even if the caller is cancelled."""
+    await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, discard_homes, folders))
+
+
+async def _start_in_thread(homes: Path, program: Program) -> StartedCodex:
+    starting = asyncio.get_running_loop().run_in_executor(None, start_codex, homes, program)
+    try:
+        return await asyncio.shield(starting)
+    except asyncio.CancelledError:
+        # A thread cannot be cancelled, and nobody else would know of the process that it starts.
+        with contextlib.suppress(OSError, TurnkeeperError):
+            await discard_in_thread([(await starting).home.folder])
+        raise
+
+
 class Spares:
+    """Keeps a few Codex processes started, so that a waking session need not wait for one."""
+
     def __init__(self, homes: Path, size: int) -> None:
-        self._homes, self._size = homes, size
+        self._homes = homes
+        self._size = size
         self._ready: deque[StartedCodex] = deque()
         self._program: Program | None = None
         self._wanted = asyncio.Event()
 
-    def take(self, program: Program) -> StartedCodex:
-        """A spare if one fits, or else a new process."""
+    async def take(self, program: Program) -> StartedCodex:
+        """Return a spare if one fits, or else a new process."""
         self.expect(program)
         for spare in self._ready:
             if spare.program_key == program.key and spare.process.alive():
                 self._ready.remove(spare)
                 return spare
-        return start_codex(self._homes, program)
+        return await _start_in_thread(self._homes, program)
 
     def expect(self, program: Program) -> None:
-        """The next session probably needs the same program as the latest."""
+        """Have the next spares run this program, which the next session probably needs."""
         self._program = program
         self._wanted.set()
 
     async def keep_filled(self) -> None:
+        """Replace spares as they are taken or go stale. When cancelled, it ends those that are left."""
         try:
             while await self._wanted.wait():
                 await asyncio.sleep(REFILL_DELAY)
@@ -88,7 +111,9 @@ class Spares:
                 except (OSError, TurnkeeperError) as error:
                     log.warning("no spare Codex: %s", error)
         finally:
-            discard_homes([spare.home.folder for spare in self._ready])
+            folders = [spare.home.folder for spare in self._ready]
+            self._ready.clear()
+            await discard_in_thread(folders)
 
     async def _refill(self) -> None:
         if (program := self._program) is None:
@@ -98,7 +123,6 @@ class Spares:
         ]
         for spare in stale:
             self._ready.remove(spare)
-        await asyncio.to_thread(discard_homes, [spare.home.folder for spare in stale])
+        await discard_in_thread([spare.home.folder for spare in stale])
         while len(self._ready) < self._size:
-            self._ready.append(start_codex(self._homes, program))
-            await asyncio.sleep(0)
+            self._ready.append(await _start_in_thread(self._homes, program))

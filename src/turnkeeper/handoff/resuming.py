@@ -127,10 +127,10 @@ async def _make_session(
     unpack = partial(restore, tree, blobs, branch=new.branch, limit=settings.max_handoff_bytes)
     clone = None if new.repository is None else await clone_for(rt, session_id, new.repository, tree.history)
     if clone:
-        check_session(rt, session_id, workspace := clone.workspace, options)
+        await check_session(rt.placement, session_id, workspace := clone.workspace, options)
     else:
         with _target(new.workspace or "", settings) as target, rt.placement.hold(target):
-            check_session(rt, session_id, target, options)
+            await check_session(rt.placement, session_id, target, options)
             workspace = await asyncio.to_thread(unpack, target)
 
     def populate(_: Path) -> None:

@@ -9,8 +9,6 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
 from turnkeeper.actions.environment import read_variables
 from turnkeeper.actions.library import find, load_granted_actions
@@ -22,9 +20,10 @@ from turnkeeper.api.errors import Problem, TurnkeeperError, problem
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import Record, to_record
 from turnkeeper.journal.state import PendingAction, State
-from turnkeeper.runtime.writer import SessionWriter
+from turnkeeper.runtime.context import Storage
 from turnkeeper.store import tokens
 from turnkeeper.store.commits import Commit, Decide, Fenced
+from turnkeeper.store.queries import StoredSession
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +43,10 @@ def _awaits_verdict(state: State, pending: PendingAction) -> bool:
 
 
 def _objection(state: State, pending: PendingAction) -> Problem | None:
-    """Why a call must not be sent after all."""
-    call, turn, waiting = pending.call, state.turn, state.tool_call_for(pending)
+    """Return why a call must not be sent after all, or None."""
+    call = pending.call
+    turn = state.turn
+    waiting = state.tool_call_for(pending)
     if waiting and waiting.verdict and waiting.verdict.decision == "deny":
         return problem("action_denied", f"{call.action} was denied by {waiting.verdict.by}.")
     in_turn = turn if turn and turn.id == call.turn_id else None
@@ -56,23 +57,26 @@ def _objection(state: State, pending: PendingAction) -> Problem | None:
 
 
 class ActionDispatcher:
-    def __init__(self, writer: SessionWriter) -> None:
-        self._writer = writer
+    """Sends one session's pending action calls, under its host's epoch."""
+
+    def __init__(self, storage: Storage, session: StoredSession, epoch: int) -> None:
+        self._storage = storage
+        self._session = session
+        self._epoch = epoch
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
-    def tend(self) -> None:
+    def dispatch(self, state: State) -> None:
         """Start the calls that are due. A fault of the store, or a lost epoch, is raised to the host."""
         for call_id in [call_id for call_id, task in self._tasks.items() if task.done()]:
             self._tasks.pop(call_id).result()
-        state = self._writer.state
         for call_id, pending in state.actions.items():
             if call_id not in self._tasks and not _awaits_verdict(state, pending):
                 task = self._tasks[call_id] = asyncio.create_task(self._attempt(pending))
-                task.add_done_callback(lambda _: self._writer.rt.journal.changes.poke(self._writer.id))
+                task.add_done_callback(lambda _: self._storage.journal.changes.poke(self._session.id))
 
     async def close(self) -> None:
-        """A restart waits a little for answers that are on their way, rather than make them unknown."""
-        deadline = time.monotonic() + self._writer.rt.settings.interrupt_timeout
+        """Cancel the calls, after a short wait for answers that would otherwise become unknown."""
+        deadline = time.monotonic() + self._storage.settings.interrupt_timeout
         tasks = self._tasks.values()
         while not all(task.done() for task in tasks) and (left := deadline - time.monotonic()) > 0:
             # A server that is leaving cancels its hosts again and again.
@@ -89,37 +93,37 @@ class ActionDispatcher:
             raise
         except Exception as error:
             # Left pending, a call that fails so would fail every later host too.
-            log.exception("an action call failed", extra={"session_id": self._writer.id})
-            call, reason = pending.call, f"Turnkeeper failed on it ({type(error).__name__})"
-            sent = (await self._writer.rt.journal.state(self._writer.id)).actions.get(call.id, pending).sent
+            log.exception("an action call failed", extra={"session_id": self._session.id})
+            call = pending.call
+            reason = f"Turnkeeper failed on the call ({type(error).__name__})"
+            sent = (await self._storage.journal.state(self._session.id)).actions.get(call.id, pending).sent
             fault = in_doubt(call, sent, reason) if sent else problem("internal_error", f"{reason}.")
             await self._end(record_of(call, fault, sent))
 
     async def _advance(self, pending: PendingAction) -> None:
-        rt, call = self._writer.rt, pending.call
+        storage = self._storage
+        call = pending.call
         if pending.sent and pending.sent.changes:
             error = in_doubt(call, pending.sent, "Turnkeeper stopped before the answer was recorded")
             await self._end(record_of(call, error, pending.sent))
             return
-        # Not the seat's: a grant that is taken back counts at once, even during a turn.
-        options = await rt.secret_store.options(await rt.queries.session(self._writer.id))
-        owner, redactor = (
-            await tokens.find_by_name(rt.database, self._writer.session.owner),
-            rt.secret_store.redactor(options),
-        )
+        # Not the turn's options: a grant that is taken back counts at once.
+        options = await storage.secret_store.options(await storage.queries.session(self._session.id))
+        owner = await tokens.find_by_name(storage.database, self._session.owner)
+        redactor = storage.secret_store.redactor(options)
         try:
-            action = find(load_granted_actions(rt.settings, options.actions), call.action)
+            action = find(load_granted_actions(storage.settings, options.actions), call.action)
             _require_right(owner, action.name)
-            request = prepare(action, call, read_variables(rt.settings, action.service, options.shell))
+            request = prepare(action, call, read_variables(storage.settings, action.service, options.shell))
         except TurnkeeperError as refusal:
             await self._end(record_of(call, refusal.problem))
             return
-        if await self._clear_to_send(call, request):
+        if await self._try_mark_sent(call, request):
             record = judge(call, request, await send(request))
             await self._end(redactor.value(record))
 
-    async def _clear_to_send(self, call: ActionCall, request: Request) -> bool:
-        """Decided under the session's lock, so that an interrupt is either before it or after it."""
+    async def _try_mark_sent(self, call: ActionCall, request: Request) -> bool:
+        """Journal whether the call is sent. Under the session's lock, so that no interrupt races it."""
         declared = request.action.declared
 
         def decide(state: State) -> list[Record]:
@@ -138,7 +142,7 @@ class ActionDispatcher:
         return any(event.type == "action.started" for event in commit.events)
 
     async def _end(self, record: ActionRecord) -> None:
-        """Only this task knows the answer, so it outwaits a fault of the store."""
+        """Journal a call's end. Only this task knows the answer, so it outwaits a fault of the store."""
         ended = [to_record(d.ActionEnded(record))]
         while True:
             try:
@@ -150,14 +154,4 @@ class ActionDispatcher:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _append(self, decide: Decide) -> Commit:
-        return await self._writer.rt.journal.append(self._writer.id, decide, epoch=self._writer.epoch)
-
-
-@asynccontextmanager
-async def dispatching_actions(writer: SessionWriter) -> AsyncIterator[None]:
-    desk = ActionDispatcher(writer)
-    writer.before_waiting = desk.tend
-    try:
-        yield
-    finally:
-        await desk.close()
+        return await self._storage.journal.append(self._session.id, decide, epoch=self._epoch)

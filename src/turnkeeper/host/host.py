@@ -1,199 +1,186 @@
 """The session host: one task that does whatever a session's journaled state calls for.
 
 It keeps nothing that matters in memory. After a crash, or on another machine, a new host reads
-the state and goes on.
+the state and goes on. It knows runners only by their traits, and it alone ends a running turn.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from turnkeeper import clock
-from turnkeeper.api.errors import StoreError, TurnkeeperError
+from turnkeeper.api.errors import StoreError, TurnkeeperError, problem
 from turnkeeper.api.options import Options
-from turnkeeper.api.sessions import codex_runner
-from turnkeeper.codex.spares import Spares
-from turnkeeper.host.action_dispatcher import dispatching_actions
-from turnkeeper.host.clone_sync import CloneSync, end_with_files
+from turnkeeper.host.clone_sync import CloneSync
 from turnkeeper.host.scheduler import Scheduler
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.state import Outcome, QueuedTurn
-from turnkeeper.runners.choice import fallback
-from turnkeeper.runners.codex.connection import IDLE_POLL
-from turnkeeper.runners.codex.requests import answer_calls
-from turnkeeper.runners.codex.supervisor import Supervisor
-from turnkeeper.runners.codex.turn import CodexTurn
-from turnkeeper.runners.other_turn import OtherTurn
-from turnkeeper.runtime.budgets import TokenBudget
+from turnkeeper.journal.state import QueuedTurn
+from turnkeeper.runners.base import IDLE_POLL, Traits, TurnRunner
 from turnkeeper.runtime.checkpointing import checkpoint_after
-from turnkeeper.runtime.context import Storage
-from turnkeeper.runtime.reading import partial_text
-from turnkeeper.runtime.schemas import parse_output
+from turnkeeper.runtime.clone_store import CloneStore
 from turnkeeper.runtime.writer import SessionWriter
+from turnkeeper.settings import Settings
 
 
-async def host_session(
-    rt: Storage, session_id: str, spares: Spares, scheduler: Scheduler, *, give_up: str | None = None
-) -> None:
-    """Returns when the session is asleep with nothing to run. If cancelled, it leaves Codex running.
-
-    `give_up` is the fault that earlier hosts kept failing with: the current turn is ended with it.
-    """
-    with rt.journal.changes.watch(session_id) as watch:
-        supervisor = Supervisor(await SessionWriter.take(rt, session_id, watch), spares)
-        host = SessionHost(supervisor, scheduler)
-        try:
-            async with dispatching_actions(supervisor.writer):
-                await (host.give_up(give_up) if give_up else host.run())
-        finally:
-            supervisor.let_go()
-            # Codex works on while a failed host is replaced, so its turn keeps the folder.
-            if supervisor.writer.state.turn is None:
-                scheduler.rest(session_id, awake=False)
-
-
-def folder_written(workspace: Path, options: Options) -> Path | None:
-    return None if options.permissions == "read-only" else workspace
+def folder_written(workspace: Path, options: Options, traits: Traits) -> Path | None:
+    """Return the folder that a turn must have to itself, or None if it writes to none."""
+    return workspace if traits.writes_workspace and options.permissions != "read-only" else None
 
 
 class SessionHost:
-    def __init__(self, supervisor: Supervisor, scheduler: Scheduler) -> None:
-        self.supervisor, self.writer, self.scheduler = supervisor, supervisor.writer, scheduler
-        self._files, self._budget = CloneSync(supervisor), TokenBudget(self.writer)
-        self._next: d.TurnAccepted | None = None
-        self._said_waiting: str | None = None
+    """Starts a session's turns when the scheduler allows, gives each to its runner, and ends it."""
+
+    def __init__(
+        self,
+        writer: SessionWriter,
+        runners: Mapping[str, TurnRunner],
+        scheduler: Scheduler,
+        clones: CloneStore,
+        settings: Settings,
+    ) -> None:
+        self._writer = writer
+        self._runners = runners
+        self._scheduler = scheduler
+        self._settings = settings
+        self._files = CloneSync(writer, clones, self._stop_runners)
+        # The request of the turn that is running or next, which is read from the journal only once.
+        self._accepted: d.TurnAccepted | None = None
+        self._announced_waiting: str | None = None
 
     async def run(self) -> None:
-        writer, scheduler = self.writer, self.scheduler
+        """Work until the session is asleep with nothing to run, or the scheduler has closed."""
+        writer = self._writer
+        scheduler = self._scheduler
         if writer.state.turn:
-            scheduler.resume(writer.id, folder_written(writer.workspace, writer.options))
-        await self.supervisor.adopt()
+            self._mark_running()
+        for runner in self._runners.values():
+            await runner.adopt()
         while writer.state.needs_host:
-            await self._tend_codex()
             if writer.state.turn:
-                await (self._run_turn() if writer.turn.runner == "codex" else self._answer_without_codex())
+                await self._run_turn()
                 continue
-            reserved = writer.state.reservation(clock.now(writer.state.clock))
-            queued = None if scheduler.closed or reserved else writer.state.next_turn
-            if queued is None:
-                scheduler.rest(writer.id, awake=self.supervisor.connection is not None)
-            elif await self._start(queued):
+            interval = min([IDLE_POLL, *[await runner.between_turns() for runner in self._runners.values()]])
+            # An agent can begin a turn by itself.
+            if writer.state.turn or await self._start_next_turn():
                 continue
-            if self.supervisor.connection and (reason := self._reason_to_sleep()):
-                await self.supervisor.retire(reason)
-                scheduler.note_awake(writer.id, False)
+            if self._awake and (reason := self._reason_to_sleep()):
+                await self._stop_runners(reason)
+                scheduler.set_awake(writer.id, False)
             elif scheduler.closed:
                 return
             elif writer.state.needs_host:
-                await writer.pause(
-                    self.supervisor.connection.poll_interval if self.supervisor.connection else IDLE_POLL
-                )
+                await writer.wait_for_change(interval)
 
     async def give_up(self, fault: str) -> None:
-        writer = self.writer
-        await self.supervisor.retire(fault)
+        """Stop the runners, and end the current turn with the fault that earlier hosts kept failing on."""
+        writer = self._writer
+        await self._stop_runners(fault)
         if turn_id := writer.state.current_turn_id:
             sent = bool(writer.state.turn and writer.state.turn.sent)
-            error = TurnkeeperError.of("internal_error", fault).problem
-            changes = await checkpoint_after(writer) if writer.state.turn else []
-            await writer.record(*changes, d.TurnEnded(turn_id, "lost" if sent else "failed", error))
+            notes = await checkpoint_after(writer, self._settings) if writer.state.turn else []
+            ended = d.TurnEnded(turn_id, "lost" if sent else "failed", problem("internal_error", fault))
+            await writer.record(*notes, ended)
 
-    async def _tend_codex(self) -> None:
-        """Between turns, commands finish and sub-agents work on."""
-        connection = self.supervisor.connection
-        if connection is None or self.writer.state.turn:
-            return
-        try:
-            alive = connection.alive()
-            await connection.pump()
-            if not alive:
-                raise TurnkeeperError.of("codex_died", connection.exit_message("Codex exited between turns."))
-            connection.require_working()
-            if self.writer.state.codex.agents and (spent := await self._budget.spent()):
-                raise TurnkeeperError(spent)
-            await answer_calls(connection)
-        except StoreError:
-            raise
-        except TurnkeeperError as error:
-            await self.supervisor.retire(error.problem.detail)
+    def detach(self) -> None:
+        """Leave the runners' processes for the next host."""
+        for runner in self._runners.values():
+            runner.detach()
+        # An agent works on while a failed host is replaced, so its turn keeps the folder.
+        if self._writer.state.turn is None:
+            self._scheduler.release(self._writer.id, awake=False)
+
+    @property
+    def _awake(self) -> bool:
+        return any(runner.awake for runner in self._runners.values())
+
+    async def _stop_runners(self, reason: str) -> None:
+        for runner in self._runners.values():
+            await runner.stop(reason)
 
     def _reason_to_sleep(self) -> str | None:
-        state = self.writer.state
+        state = self._writer.state
         if state.closed or state.sleep_requested:
             return "On request."
-        if self.scheduler.must_sleep(state.session_id):
+        if self._scheduler.must_sleep(state.session_id):
             return "To make room, or because the server is leaving."
-        patience = min(self.writer.rt.settings.sleep_after, state.expires_after or float("inf"))
-        if clock.now(state.clock) - state.active_at > patience and not state.pending_approvals:
+        idle_limit = min(self._settings.sleep_after, state.expires_after or float("inf"))
+        if clock.now(state.clock) - state.active_at > idle_limit and not state.pending_approvals:
             return "It was idle."
         return None
 
-    async def _accepted(self, turn: QueuedTurn) -> d.TurnAccepted:
-        if self._next is None or self._next.turn_id != turn.id:
-            self._next = await self.writer.accepted(turn)
-        return self._next
+    async def _load_accepted(self, turn: QueuedTurn) -> d.TurnAccepted:
+        if self._accepted is None or self._accepted.turn_id != turn.id:
+            self._accepted = await self._writer.read_accepted(turn)
+        return self._accepted
 
-    async def _start(self, queued: QueuedTurn) -> bool:
-        writer = self.writer
-        accepted = await self._accepted(queued)
-        options = await writer.options_for(accepted.request)
-        if accepted.runner.name != "codex":
-            await writer.start(d.TurnStarted(queued.id, accepted.runner), options)
-            return True
-        folder = folder_written(writer.workspace, options)
-        if self.scheduler.request(writer.id, folder):
-            await writer.start(d.TurnStarted(queued.id, codex_runner(options)), options)
-            return True
-        if self._said_waiting != queued.id:
-            self._said_waiting = queued.id
-            busy = (
-                "another session's turn in this folder"
-                if self.scheduler.writer_in(folder)
-                else "a free place"
-            )
-            await writer.record(d.notice("waiting", f"Waiting for {busy}.", turn_id=queued.id))
-        return False
+    async def _start_next_turn(self) -> bool:
+        """Start the next queued turn. False if there is none, or it must wait."""
+        writer = self._writer
+        queued = writer.state.next_turn
+        if (
+            queued is None
+            or self._scheduler.closed
+            or writer.state.reservation(clock.now(writer.state.clock))
+        ):
+            self._scheduler.release(writer.id, awake=self._awake)
+            return False
+        accepted = await self._load_accepted(queued)
+        options = await writer.load_options(accepted.request)
+        runner = accepted.runner
+        traits = self._runners[runner.name].traits
+        folder = folder_written(writer.workspace, options, traits)
+        if traits.needs_process and not self._scheduler.try_acquire(writer.id, folder):
+            await self._announce_waiting(queued, folder)
+            return False
+        if traits.writes_workspace:
+            # The permissions may have changed since the turn was accepted.
+            runner = replace(runner, can_write=folder is not None)
+        await writer.start_turn(d.TurnStarted(queued.id, runner), options)
+        return True
+
+    async def _announce_waiting(self, queued: QueuedTurn, folder: Path | None) -> None:
+        if self._announced_waiting == queued.id:
+            return
+        self._announced_waiting = queued.id
+        awaited = (
+            "another session's turn in this folder" if self._scheduler.writer_in(folder) else "a free place"
+        )
+        await self._writer.record(d.notice("waiting", f"Waiting for {awaited}.", turn_id=queued.id))
+
+    def _mark_running(self) -> None:
+        writer = self._writer
+        traits = self._runners[writer.turn.runner].traits
+        if traits.needs_process:
+            self._scheduler.mark_running(writer.id, folder_written(writer.workspace, writer.options, traits))
+        else:
+            self._scheduler.mark_running_in_process(writer.id, awake=self._awake)
 
     async def _run_turn(self) -> None:
-        writer = self.writer
-        accepted = await self._accepted(writer.turn.queued)
-        self.scheduler.resume(writer.id, folder_written(writer.workspace, writer.options))
-        output = None
+        writer = self._writer
+        runner = self._runners[writer.turn.runner]
+        self._mark_running()
+        accepted = await self._load_accepted(writer.turn.queued)
         try:
-            if not writer.turn.sent:
+            if runner.traits.reads_workspace and not writer.turn.sent:
                 await self._files.fetch()
-            outcome = await CodexTurn(self.supervisor, accepted).run()
-            if outcome.status == "completed" and (schema := accepted.request.output_schema) is not None:
-                output = await parse_output(writer.turn.message.text if writer.turn.message else "", schema)
+            result = await runner.run(accepted)
         except StoreError:
             raise
         except TurnkeeperError as error:
-            stand_in = fallback(writer.options, accepted.request, accepted.kind, error.problem)
-            if stand_in and not writer.turn.sent:
-                await writer.record(d.FellBack(writer.turn.id, stand_in))
-                return
-            outcome = Outcome("failed", error.problem)
-        await self._end(outcome, output)
+            result = d.TurnEnded(writer.turn.id, "failed", error.problem)
+        match result:
+            case d.FellBack():
+                await writer.record(result)
+            case d.TurnEnded():
+                await self._end_turn(result, runner.traits)
 
-    async def _answer_without_codex(self) -> None:
-        self.scheduler.run_aside(self.writer.id, awake=self.supervisor.connection is not None)
-        try:
-            if self.writer.turn.runner == "inspect":
-                await self._files.fetch()
-            ended = await OtherTurn(self.writer, await self._accepted(self.writer.turn.queued)).run()
-        except StoreError:
-            raise
-        except TurnkeeperError as error:
-            ended = d.TurnEnded(self.writer.turn.id, "failed", error.problem)
-        await self._record_ending(ended)
-
-    async def _end(self, outcome: Outcome, output: object) -> None:
-        writer, turn = self.writer, self.writer.turn
-        partial = None
-        if outcome.status != "completed":
-            partial = await partial_text(writer.rt, writer.id, turn.id, turn.queued.seq)
-        await self._record_ending(d.TurnEnded(turn.id, outcome.status, outcome.error, partial, output))
-
-    async def _record_ending(self, ended: d.TurnEnded) -> None:
-        writer = self.writer
-        await end_with_files(writer, await checkpoint_after(writer), ended)
-        self._next = None
-        self.scheduler.rest(writer.id, awake=self.supervisor.connection is not None)
+    async def _end_turn(self, ended: d.TurnEnded, traits: Traits) -> None:
+        # Whatever the traits: a turn that fell back may have had its first checkpoint.
+        notes = await checkpoint_after(self._writer, self._settings)
+        if traits.writes_workspace:
+            await self._files.save_with_ending(notes, ended)
+        else:
+            await self._writer.record(*notes, ended)
+        self._accepted = None
+        self._scheduler.release(self._writer.id, awake=self._awake)

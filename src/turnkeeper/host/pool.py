@@ -13,10 +13,12 @@ from turnkeeper.codex.config_check import require_valid_config
 from turnkeeper.codex.launch import plan_launch
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.spares import Spares
-from turnkeeper.host.host import folder_written, host_session
+from turnkeeper.host.assembly import open_host
+from turnkeeper.host.host import folder_written
 from turnkeeper.host.scheduler import Scheduler
 from turnkeeper.ids import new_id
 from turnkeeper.journal.decisions import QueueHeld, StopRequested
+from turnkeeper.runners.base import traits_of
 from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.runtime.leases import release_dead_leases
 from turnkeeper.store.commits import Fenced
@@ -29,8 +31,12 @@ ATTEMPTS = 3
 
 
 class HostPool:
+    """The placement for one machine: it runs a host for each session that needs one."""
+
     def __init__(self, storage: Storage, tasks: asyncio.TaskGroup) -> None:
-        self._storage, self._settings, self._tasks = storage, storage.settings, tasks
+        self._storage = storage
+        self._settings = storage.settings
+        self._tasks = tasks
         self.spares = Spares(self._settings.homes, self._settings.spares)
         self.scheduler = Scheduler(self._settings.max_awake, storage.journal.changes.poke)
         self._hosts: dict[str, asyncio.Task[None]] = {}
@@ -41,11 +47,11 @@ class HostPool:
     def busy(self) -> bool:
         return self.scheduler.busy
 
-    def check(self, session_id: str, workspace: Path, options: Options) -> None:
+    async def check(self, session_id: str, workspace: Path, options: Options) -> None:
         if not workspace.is_relative_to(self._settings.session_folder(session_id)):
             writing = options.permissions != "read-only"
             usable_folder(str(workspace), writing=writing, data_folder=self._settings.home)
-        require_valid_config(
+        await require_valid_config(
             plan_launch(self._settings, session_id, workspace, options).program, self._settings.home
         )
 
@@ -59,11 +65,11 @@ class HostPool:
         if writer := self.scheduler.writer_in(folder):
             raise TurnkeeperError.of("session_busy", f"{writer} is writing in {folder}.")
         holder = new_id("hold")
-        self.scheduler.resume(holder, folder)
+        self.scheduler.mark_running(holder, folder)
         try:
             yield
         finally:
-            self.scheduler.rest(holder, awake=False)
+            self.scheduler.release(holder, awake=False)
 
     async def recover(self) -> None:
         """Adopt what the last server left, and end what belongs to no session."""
@@ -71,10 +77,12 @@ class HostPool:
         owned = {process.home for session in sessions if (process := session.state.codex.process)}
         orphans = [folder for folder in self._settings.homes.glob("*") if folder.name not in owned]
         for session in sessions:
-            if session.state.turn:
+            if (turn := session.state.turn) and (traits := traits_of(turn.runner)).needs_process:
                 # Before any queued turn can be admitted to the same folder.
                 options = await self._storage.secret_store.load_options(session.state, in_use=True)
-                self.scheduler.resume(session.id, folder_written(Path(session.workspace), options))
+                self.scheduler.mark_running(
+                    session.id, folder_written(Path(session.workspace), options, traits)
+                )
         for session in sessions:
             await self.ensure_hosted(session.id)
         await asyncio.to_thread(discard_homes, orphans)
@@ -106,6 +114,7 @@ class HostPool:
             await self._wait_for_hosts(RETRY_SECONDS)
 
     def cancel(self) -> None:
+        """Cancel every host, which leaves its Codex running."""
         self._close()
         for host in self._hosts.values():
             host.cancel()
@@ -120,25 +129,24 @@ class HostPool:
             await asyncio.wait(self._hosts.values(), timeout=timeout)
         self._hosts = {session_id: host for session_id, host in self._hosts.items() if not host.done()}
 
-    async def _replaced(self, session_id: str) -> None:
-        """Another host has the session. On one machine, it has its Codex too."""
+    async def _on_replaced(self, session_id: str) -> None:
+        """Clean up after losing a session. On one machine, the new host has its Codex too."""
 
     async def _keep_hosted(self, session_id: str) -> None:
-        """A host that fails is replaced as a crashed server would be."""
+        """Run hosts while the session is wanted. One that fails is replaced, as a crashed server is."""
         faults: list[str] = []
         try:
             while session_id in self._wanted:
                 self._wanted.discard(session_id)
                 give_up = faults[-1] if len(faults) >= ATTEMPTS else None
                 try:
-                    await host_session(
-                        self._storage, session_id, self.spares, self.scheduler, give_up=give_up
-                    )
+                    async with open_host(self._storage, session_id, self.spares, self.scheduler) as host:
+                        await (host.give_up(give_up) if give_up else host.run())
                     faults.clear()
                     if give_up:
                         self._wanted.add(session_id)
                 except Fenced:
-                    await self._replaced(session_id)
+                    await self._on_replaced(session_id)
                     return
                 except Exception as error:
                     if isinstance(error, TurnkeeperError) and error.code == "session_not_found":
@@ -154,12 +162,12 @@ class HostPool:
                     await asyncio.sleep(RETRY_SECONDS)
         finally:
             self._hosts.pop(session_id, None)
-            self.scheduler.rest(session_id, awake=False)
+            self.scheduler.release(session_id, awake=False)
 
 
 @asynccontextmanager
 async def local_runtime(storage: Storage) -> AsyncIterator[tuple[Runtime, HostPool]]:
-    """Call `stop` or `leave` on the hosts before the end; otherwise every Codex is left running."""
+    """Host sessions here. Unless the pool's `stop` or `leave` is called, every Codex is left running."""
     async with asyncio.TaskGroup() as tasks:
         hosts = HostPool(storage, tasks)
         filling = tasks.create_task(hosts.spares.keep_filled())

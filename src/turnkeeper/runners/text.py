@@ -12,12 +12,20 @@ import msgspec
 
 from turnkeeper.api.errors import UNREADABLE, Problem, TurnkeeperError, problem
 from turnkeeper.api.options import Options
-from turnkeeper.api.sessions import Usage
+from turnkeeper.api.sessions import NewTurn, Usage, text_of
 from turnkeeper.codex.launch import user_codex
 from turnkeeper.codex.user_config import UserCodex, table
 from turnkeeper.journal.codex.faults import classify
 from turnkeeper.journal.codex.frames import TurnError
+from turnkeeper.journal.decisions import TurnAccepted
+from turnkeeper.journal.state import Outcome
 from turnkeeper.redaction import error_excerpt
+from turnkeeper.runners.base import traits_of
+from turnkeeper.runners.in_process import InProcessRunner, Result, TurnStopped
+from turnkeeper.runtime.budgets import TokenBudget
+from turnkeeper.runtime.digest import build_digest
+from turnkeeper.runtime.writer import SessionWriter
+from turnkeeper.settings import Settings
 
 if TYPE_CHECKING:
     from httpx2 import ServerSentEvent
@@ -197,3 +205,30 @@ def _usage(counts: dict[str, Any]) -> Usage:
         "reasoning_output_tokens": table(counts, "output_tokens_details").get("reasoning_tokens"),
     }
     return msgspec.convert({name: n for name, n in (counts | details).items() if isinstance(n, int)}, Usage)
+
+
+class TextRunner(InProcessRunner):
+    """Stands in for a Codex that is unavailable. The model knows only a digest of the session."""
+
+    traits = traits_of("text")
+
+    def __init__(self, writer: SessionWriter, settings: Settings, budget: TokenBudget) -> None:
+        super().__init__(writer, settings)
+        self._budget = budget
+
+    async def _answer(self, accepted: TurnAccepted, result: Result) -> None:
+        answer = Answer()
+        try:
+            result.text = await self._run_within_limits(accepted.request, self._ask(accepted.request, answer))
+        finally:
+            result.text = result.text or self._drop_torn_secret(answer.text)
+            result.usage = None if answer.usage == Usage() else answer.usage
+
+    async def _ask(self, request: NewTurn, answer: Answer) -> str:
+        options = self._writer.options
+        if exceeded := await self._budget.check():
+            raise TurnStopped(Outcome("timed_out", exceeded))
+        digest = await build_digest(self._writer.events(), options)
+        idle_timeout = request.idle_timeout or self._settings.idle_timeout
+        await ask(options, digest, text_of(request.input), answer, idle_timeout)
+        return answer.text

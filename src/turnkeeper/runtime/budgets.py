@@ -2,15 +2,16 @@
 
 from turnkeeper.api.errors import Problem, problem
 from turnkeeper.api.sessions import Usage
-from turnkeeper.runtime.context import Storage
 from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.store import quotas
+from turnkeeper.store.database import Database
 
 
-async def check_owner_quota(rt: Storage, owner: str | None) -> Problem | None:
+async def check_owner_quota(database: Database, owner: str | None) -> Problem | None:
+    """Return the error for an owner whose quota is used up, or None."""
     if owner is None:
         return None
-    return await rt.database.read(lambda connection: quotas.check_quota(connection, owner))
+    return await database.read(lambda connection: quotas.check_quota(connection, owner))
 
 
 def _over_budget(scope: str, usage: Usage, budget: int | None) -> Problem | None:
@@ -21,20 +22,25 @@ def _over_budget(scope: str, usage: Usage, budget: int | None) -> Problem | None
 
 
 class TokenBudget:
-    """It asks the database once, and then only after the model has been called."""
+    """Tells when a session may call the model no more."""
 
-    def __init__(self, writer: SessionWriter, turn_budget: int | None = None) -> None:
-        self._writer, self._turn_budget = writer, turn_budget
-        self._asked_at: int | None = None
-        self._overdraft: Problem | None = None
+    def __init__(self, writer: SessionWriter, database: Database) -> None:
+        self._writer = writer
+        self._database = database
+        # The owner's quota is read once a turn, and then only after the model has been called.
+        self._checked_at: tuple[str | None, int] | None = None
+        self._over_quota: Problem | None = None
 
-    async def spent(self) -> Problem | None:
-        writer, state = self._writer, self._writer.state
-        if self._asked_at != state.usage.total_tokens:
-            self._overdraft = await check_owner_quota(writer.rt, writer.session.owner)
-            self._asked_at = state.usage.total_tokens
+    async def check(self, turn_budget: int | None = None) -> Problem | None:
+        """Return the error for the first limit that has been reached, or None."""
+        writer = self._writer
+        state = writer.state
+        position = (state.turn.id if state.turn else None, state.usage.total_tokens)
+        if self._checked_at != position:
+            self._over_quota = await check_owner_quota(self._database, writer.session.owner)
+            self._checked_at = position
         return (
-            (state.turn and _over_budget("turn", state.turn.usage, self._turn_budget))
+            (state.turn and _over_budget("turn", state.turn.usage, turn_budget))
             or _over_budget("session", state.usage, writer.options.token_budget)
-            or self._overdraft
+            or self._over_quota
         )

@@ -34,7 +34,7 @@ SESSIONS_COMPARED = 8
 
 
 def scope_for(settings: Settings, session_id: str, workspace: Path, options: Options) -> Scope | None:
-    """None outside a repository."""
+    """Return what a session's checkpoints cover, or None outside a repository."""
     repository = Repository.find(workspace)
     if repository is None:
         return None
@@ -43,8 +43,8 @@ def scope_for(settings: Settings, session_id: str, workspace: Path, options: Opt
 
 
 @asynccontextmanager
-async def checkpoint_before(writer: SessionWriter) -> AsyncIterator[None]:
-    """It is taken while the body wakes Codex, and is complete before Codex hears of the turn.
+async def checkpoint_before(writer: SessionWriter, settings: Settings) -> AsyncIterator[None]:
+    """Take the turn's first checkpoint while the body wakes the agent, and finish before it is sent the turn.
 
     Nothing holds back a sandboxed write, so it cannot overlap the model's answer.
     """
@@ -52,8 +52,8 @@ async def checkpoint_before(writer: SessionWriter) -> AsyncIterator[None]:
         yield
         await writer.catch_up()
         return
-    turn = _Turn(writer)
-    taking = in_thread(turn.guarded, turn.before)
+    turn = _TurnCheckpoints(writer, settings)
+    taking = in_thread(turn.run_or_warn, turn.before)
     try:
         yield
     finally:
@@ -64,29 +64,31 @@ async def checkpoint_before(writer: SessionWriter) -> AsyncIterator[None]:
     await writer.catch_up()
 
 
-async def checkpoint_before_approved(writer: SessionWriter) -> None:
-    """A read-only turn gets checkpoints only once it may write: until then, changes are someone else's."""
+async def checkpoint_before_approved(writer: SessionWriter, settings: Settings) -> None:
+    """Take a read-only turn's first checkpoint as it gets to write. Earlier changes are someone else's."""
     if writer.state.turn and writer.options.permissions == "read-only":
-        turn = _Turn(writer)
-        if notices := await in_thread(turn.guarded, turn.before_unless_taken):
+        turn = _TurnCheckpoints(writer, settings)
+        if notices := await in_thread(turn.run_or_warn, turn.before_unless_taken):
             await writer.record(*notices)
 
 
-async def checkpoint_after(writer: SessionWriter) -> list[d.Noted]:
-    """What to record together with the turn's ending, so that it is recorded once."""
-    turn = _Turn(writer)
-    return await in_thread(turn.guarded, turn.after)
+async def checkpoint_after(writer: SessionWriter, settings: Settings) -> list[d.Noted]:
+    """Take the turn's last checkpoint, and return the notes to record in one commit with its ending."""
+    turn = _TurnCheckpoints(writer, settings)
+    return await in_thread(turn.run_or_warn, turn.after)
 
 
-class _Turn:
-    """Its methods block."""
+class _TurnCheckpoints:
+    """Takes the running turn's checkpoints. Its methods block."""
 
-    def __init__(self, writer: SessionWriter) -> None:
-        self._writer, self._id = writer, writer.turn.id
+    def __init__(self, writer: SessionWriter, settings: Settings) -> None:
+        self._writer = writer
+        self._settings = settings
+        self._id = writer.turn.id
         self._first = writer.state.thread_id is None or writer.turn.queued.number == 1
-        self._store = Checkpoints(writer.rt.settings.session_folder(writer.id))
+        self._store = Checkpoints(settings.session_folder(writer.id))
 
-    def guarded(self, job: Callable[[], list[d.Noted]]) -> list[d.Noted]:
+    def run_or_warn(self, job: Callable[[], list[d.Noted]]) -> list[d.Noted]:
         try:
             return job()
         except Exception as error:
@@ -96,7 +98,7 @@ class _Turn:
             return [d.notice("checkpoint_failed", message, turn_id=self._id)]
 
     def before(self) -> list[d.Noted]:
-        if self._opened():
+        if self._create_store():
             return self._take("before")
         message = f"{self._writer.workspace} is not in a git repository: no checkpoints, `diff` or `undo`."
         return [d.notice("no_checkpoints", message, turn_id=self._id)] if self._first else []
@@ -144,7 +146,7 @@ class _Turn:
         """A first checkpoint stores the untracked files, as those of the latest sessions did."""
         objects = self._store.folder / "objects"
         if self._first and is_worth_linking(objects):
-            sessions = self._writer.rt.settings.sessions
+            sessions = self._settings.sessions
             latest = sorted(os.listdir(sessions))[-SESSIONS_COMPARED:]
             others = (
                 Checkpoints(sessions / name).folder / "objects" for name in latest if name != self._writer.id
@@ -157,12 +159,14 @@ class _Turn:
         if turn.tools and (turn.stop or not turn.outcome):
             # A command may have written until it was ended.
             return None
-        rollouts = self._writer.rt.settings.rollouts(self._writer.id)
+        rollouts = self._settings.rollouts(self._writer.id)
         last = max(((rollouts / name).stat().st_mtime for name in rollout_names(rollouts)), default=0)
         return last if turn.started_at < last < time.time() - PROMPT_END_SECONDS else None
 
-    def _opened(self) -> bool:
-        writer, settings = self._writer, self._writer.rt.settings
+    def _create_store(self) -> bool:
+        """Create the session's store unless it exists. False outside a repository."""
+        writer = self._writer
+        settings = self._settings
         if self._store.exists:
             return True
         if scope := scope_for(settings, writer.id, writer.workspace, writer.options):
@@ -182,14 +186,12 @@ class _Turn:
             self._store.mark(Mark(self._id, side, commit), durable=side == "after")
         if not new:
             return []
-        message, paths = (
-            f"Checkpoints leave out {describe_skipped(new)}.",
-            [item.path for item in new[:MAX_NAMED]],
-        )
+        message = f"Checkpoints leave out {describe_skipped(new)}."
+        paths = [item.path for item in new[:MAX_NAMED]]
         return [d.notice("checkpoint_skipped", message, turn_id=self._id, paths=paths)]
 
     def _newly_skipped(self, taken: Checkpoint) -> list[Skipped]:
-        """Since the last mark, so that each name is reported once."""
+        """Return what is skipped now and was not at the last mark, so that each name is reported once."""
         last = {mark.commit for mark in self._store.marks()[-1:]}
         if taken.commit in last:
             return []

@@ -1,4 +1,4 @@
-"""What the session layer works with."""
+"""The stores and the placement that requests and hosts work with."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -19,6 +19,8 @@ from turnkeeper.store.vault import FileVault
 
 @dataclass(frozen=True)
 class Storage:
+    """Everything that a process keeps sessions in."""
+
     settings: Settings
     database: Database
     journal: Journal
@@ -33,7 +35,8 @@ def open_storage(settings: Settings, worker: str | None = None) -> Iterator[Stor
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     database = Database(open_engine(settings, worker))
     try:
-        journal, queries = Journal(database, worker), Queries(database, settings.home, worker)
+        journal = Journal(database, worker)
+        queries = Queries(database, settings.home, worker)
         secret_store = SecretStore(FileVault(settings), journal, settings)
         yield Storage(
             settings, database, journal, queries, secret_store, CloneStore(settings), TrashStore(settings)
@@ -45,10 +48,11 @@ def open_storage(settings: Settings, worker: str | None = None) -> Iterator[Stor
 class Placement(Protocol):
     """Where sessions run. A host learns of all else through the journal."""
 
-    def check(self, session_id: str, workspace: Path, options: Options) -> None:
+    async def check(self, session_id: str, workspace: Path, options: Options) -> None:
         """Raise if it is already plain that Codex could not run such a session."""
 
-    async def ensure_hosted(self, session_id: str) -> None: ...
+    async def ensure_hosted(self, session_id: str) -> None:
+        """Give the session a host, unless it has one."""
 
     def hold(self, folder: Path) -> AbstractContextManager[None]:
         """Keep turns that write out of a folder. Refuses if one is at work there."""
@@ -58,13 +62,18 @@ class Hosts(Protocol):
     """What a server must settle before it exits."""
 
     @property
-    def busy(self) -> bool: ...
+    def busy(self) -> bool:
+        """Whether a turn is running or waiting here."""
 
-    async def stop(self) -> None: ...
+    async def stop(self) -> None:
+        """Interrupt the turns, and leave no process."""
 
-    async def leave(self) -> None: ...
+    async def leave(self) -> None:
+        """Leave running turns for the next server."""
 
 
 @dataclass(frozen=True)
 class Runtime(Storage):
+    """What a request works with: the storage, and a way to get a session hosted."""
+
     placement: Placement

@@ -1,9 +1,9 @@
 """Following events and waiting for outcomes. A reader holds nothing but its cursor."""
 
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable
 
-from turnkeeper.api.events import collect_reply_text
+from turnkeeper.api.events import Event, collect_reply_text
 from turnkeeper.api.sessions import Turn
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Storage
@@ -88,12 +88,10 @@ async def wait_for_state(
         return state
 
 
-async def partial_text(rt: Storage, session_id: str, turn_id: str, after_seq: int) -> str | None:
-    events = rt.journal.events(session_id, after_seq)
-    return (
-        collect_reply_text([event async for event in events if event.type.startswith("message.")], turn_id)
-        or None
-    )
+async def read_partial_reply(events: AsyncIterable[Event], turn_id: str) -> str | None:
+    """Return what an unfinished turn has said in these events, if anything."""
+    messages = [event async for event in events if event.type.startswith("message.")]
+    return collect_reply_text(messages, turn_id) or None
 
 
 async def read_turn(rt: Storage, session_id: str, turn_id: str, wait: float = 0) -> Turn:
@@ -104,7 +102,7 @@ async def read_turn(rt: Storage, session_id: str, turn_id: str, wait: float = 0)
         await wait_for_state(rt, session_id, ended, wait)
     turn = await rt.queries.turn(session_id, turn_id)
     if turn.status == "running":
-        turn.partial = await partial_text(rt, session_id, turn_id, turn.seq)
+        turn.partial = await read_partial_reply(rt.journal.events(session_id, turn.seq), turn_id)
         running = (await rt.journal.state(session_id)).turn
         if running and running.id == turn_id:
             turn.usage = running.usage

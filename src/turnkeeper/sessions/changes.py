@@ -9,6 +9,7 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.sessions import Turn
 from turnkeeper.formatting import join_names, pluralize
 from turnkeeper.journal import decisions as d
+from turnkeeper.runners.base import traits_of
 from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.runtime.leases import hold_session
 from turnkeeper.runtime.trash_store import cause_of
@@ -48,7 +49,7 @@ async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewr
         rt.clones.opened(session, changing=True),
     ):
         store = await _checkpoints(rt, session)
-        started = list(filter(_ran_in_codex, await rt.queries.turns(session.id)))
+        started = list(filter(_could_change_files, await rt.queries.turns(session.id)))
         if turn_id:
             turn_id = (await _turn(rt, session, turn_id)).id
         if not started:
@@ -137,7 +138,9 @@ async def _changes(
         return changes_during(store, spans.values()), set(spans)
 
     changes, covered = await in_thread(collect)
-    wrote = (turn for turn in turns[::-1] if turn.ended and _ran_in_codex(turn) and turn.runner.can_write)
+    wrote = (
+        turn for turn in turns[::-1] if turn.ended and _could_change_files(turn) and turn.runner.can_write
+    )
     return store, changes, [turn.id for turn in wrote if turn.id not in covered]
 
 
@@ -145,9 +148,8 @@ async def _turn(rt: Storage, session: StoredSession, id_or_number: str) -> Turn:
     return await rt.queries.turn(session.id, await rt.queries.turn_id(session.id, id_or_number))
 
 
-def _ran_in_codex(turn: Turn) -> bool:
-    """Other runners never touch the workspace."""
-    return turn.started_at is not None and turn.runner.name == "codex"
+def _could_change_files(turn: Turn) -> bool:
+    return turn.started_at is not None and traits_of(turn.runner.name).writes_workspace
 
 
 def name_paths(paths: list[str]) -> dict[str, object]:

@@ -49,7 +49,7 @@ async def import_thread(
     found = await asyncio.to_thread(_find, new, user_codex(options).home)
     rollout, session_id = found.lineage[-1], new_id("ses")
     workspace = _workspace(rt, new, rollout)
-    rt.placement.check(session_id, workspace, options)
+    await rt.placement.check(session_id, workspace, options)
     redactor = rt.secret_store.redactor(options)
 
     folder, resumable = rt.settings.session_folder(session_id), rollout.meta.cli_version is not None

@@ -46,7 +46,7 @@ async def create(
         if clone
         else usable_folder(new.workspace or "", writing=writing, data_folder=rt.settings.home)
     )
-    check_session(rt, session_id, workspace, options)
+    await check_session(rt.placement, session_id, workspace, options)
     place = await place_new(rt, session_id, new, workspace, options)
     return await store_session(
         rt,
@@ -121,7 +121,7 @@ async def _configure_unless_changed(rt: Runtime, session: StoredSession, changes
     require_open(session.state)
     current = await rt.secret_store.options(session)
     options = checked_options(merge_options(current, changes), rt.settings)
-    check_session(rt, session.id, Path(session.workspace), options)
+    await check_session(rt.placement, session.id, Path(session.workspace), options)
     sealed = Sealed()
     record = to_record(await rt.secret_store.seal_change(sealed, session.state, current, options))
 

@@ -15,6 +15,7 @@ from turnkeeper.api.replay import RecordedTurn, Recording
 from turnkeeper.api.sessions import Turn
 from turnkeeper.codex.rollouts import redacted_lines, rollout_names
 from turnkeeper.redaction import Redactor
+from turnkeeper.runners.base import traits_of
 from turnkeeper.runtime.context import Storage
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.checkpoints.store import Checkpoints, Step
@@ -53,7 +54,7 @@ def _playable(store: Checkpoints, turns: list[Turn]) -> tuple[list[Step], str | 
     steps: list[Step] = []
     for turn in turns:
         step = known.get(turn.id)
-        if turn.kind != "prompt" or turn.runner.name != "codex":
+        if turn.kind != "prompt" or not traits_of(turn.runner.name).writes_workspace:
             return steps, f"Turn {turn.number} is no prompt that Codex answered."
         if turn.status != "completed":
             return steps, f"Turn {turn.number} is {turn.status}."

@@ -86,7 +86,7 @@ async def open_terminal(rt: Runtime, session: StoredSession, new: NewTerminal) -
     if new.shell is not None:
         options = checked_options(merge_options(options, {"shell": new.shell}), rt.settings)
     workspace, loan_id = Path(session.workspace), new_id("term")
-    rt.placement.check(session.id, workspace, options)
+    await rt.placement.check(session.id, workspace, options)
     launch = plan_launch(rt.settings, session.id, workspace, options)
 
     def require_free(state: State) -> None:

@@ -23,7 +23,8 @@ from turnkeeper.ids import new_id, new_trace_id
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import Record, to_record
 from turnkeeper.journal.state import State
-from turnkeeper.runners.choice import choose, refuse_forbidden
+from turnkeeper.runners.base import traits_of
+from turnkeeper.runners.choice import choose_runner, refuse_forbidden
 from turnkeeper.runtime.budgets import check_owner_quota
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.runtime.idempotency import find_earlier_result, make_key
@@ -58,7 +59,9 @@ async def submit(
     current = await rt.secret_store.options(session)
     try:
         options = checked_options(merge_options(current, request.options), rt.settings)
-        choice = choose(rt, session.id, Path(session.workspace), options, request, kind)
+        choice = await choose_runner(
+            rt.placement, rt.settings, session.id, Path(session.workspace), options, request, kind
+        )
     except TurnkeeperError:
         if first := await find_earlier_result(rt, repeat):
             return await rt.queries.turn(session.id, first.turn_id or "")
@@ -74,16 +77,15 @@ async def submit(
     accepted = redactor.value(
         d.TurnAccepted(turn_id, public, choice.runner, kind, review, choice.routed, sealed=bool(sealed_as))
     )
-    spent = await check_owner_quota(rt, session.owner) if choice.runner.name in ("codex", "text") else None
+    traits = traits_of(choice.runner.name)
+    spent = await check_owner_quota(rt.database, session.owner) if traits.spends_tokens else None
 
     # A steer is only words. One that asks for anything else waits for a turn of its own.
     plain = NewTurn(
         input=request.input, if_busy="steer", on_failure=request.on_failure, runner=request.runner
     )
     only_words = replace(request, options={}, trace_id=None) == plain
-    may_steer = (
-        only_words and choice.runner.name == "codex" and replace(options, shell=current.shell) == current
-    )
+    may_steer = only_words and traits.takes_steers and replace(options, shell=current.shell) == current
 
     def decide(state: State) -> list[Record]:
         require_open(state)
@@ -234,9 +236,9 @@ def _takes_steers(state: State) -> bool:
     turn = state.turn
     if turn is None or turn.outcome or turn.stop:
         return False
-    return turn.runner == "codex" and turn.queued.kind == "prompt"
+    return traits_of(turn.runner).takes_steers and turn.queued.kind == "prompt"
 
 
 def _require_running(state: State) -> None:
-    if state.turn is None or state.turn.runner != "codex":
+    if state.turn is None or not traits_of(state.turn.runner).takes_steers:
         raise TurnkeeperError.of("no_running_turn", "There is nothing to steer.")

@@ -13,34 +13,36 @@ from turnkeeper.journal.state import CodexCall, State
 from turnkeeper.runners.codex.approval_policy import automatic_answer, find_danger, standing_answer
 from turnkeeper.runners.codex.connection import CodexConnection
 from turnkeeper.runtime.checkpointing import checkpoint_before_approved
+from turnkeeper.settings import Settings
 
 
-async def answer_calls(connection: CodexConnection) -> None:
+async def answer_calls(connection: CodexConnection, settings: Settings) -> None:
+    """Decide what policy can decide, and send Codex each answer that is ready."""
     writer = connection.writer
     for call_id in list(writer.state.codex.codex_calls):
         call = writer.state.codex.codex_calls.get(call_id)
         if call and call.method == TOOL_CALL and call.action_id is None:
-            await writer.record(requested_by_codex(writer.state, call_id, call))
+            await connection.record(_build_action_request(writer.state, call_id, call))
             continue
         if call and call.approval and call.verdict is None:
-            await _decide(connection, call, call.approval)
+            await _decide(connection, settings, call, call.approval)
             call = writer.state.codex.codex_calls.get(call_id)
         if call and not call.sent and call.answerable:
-            verdict = call.verdict and await writer.rt.secret_store.unseal(
-                writer.id, call.verdict_key, call.verdict
-            )
+            verdict = call.verdict and await writer.unseal(call.verdict_key, call.verdict)
             if verdict and verdict.decision == "approve":
-                await checkpoint_before_approved(writer)
+                await checkpoint_before_approved(writer, settings)
             # A secret answer stays out of the journal, which gets the public verdict's frame.
             await connection.send(answer_frame(call, verdict), journaled=answer_frame(call, call.verdict))
 
 
-async def _decide(connection: CodexConnection, call: CodexCall, approval: Approval) -> None:
-    writer, settings = connection.writer, connection.writer.rt.settings
+async def _decide(
+    connection: CodexConnection, settings: Settings, call: CodexCall, approval: Approval
+) -> None:
+    writer = connection.writer
     if call.asked:
         if clock.now(writer.state.clock) - call.received_at > settings.approval_timeout:
             reason = f"Nobody answered in {settings.approval_timeout:g} seconds."
-            await writer.record(automatic_answer(approval, "deny", "timeout", reason))
+            await connection.record(automatic_answer(approval, "deny", "timeout", reason))
         return
     try:
         launch = connection.launch
@@ -48,22 +50,24 @@ async def _decide(connection: CodexConnection, call: CodexCall, approval: Approv
             launch.sandbox if launch else plan_sandbox(settings, writer.id, writer.workspace, writer.options)
         )
     except TurnkeeperError as error:
-        await writer.record(
-            automatic_answer(approval, "deny", "policy", f"It cannot be judged. {error.problem.detail}")
+        await connection.record(
+            automatic_answer(
+                approval, "deny", "policy", f"The request cannot be judged. {error.problem.detail}"
+            )
         )
         return
     if risk := find_danger(approval, sandbox):
         # A refusal carries no text, so the model is told the reason beside it.
         advice = f"Your request was declined. {risk} {permission_advice(sandbox)}"
         await connection.tell(call.params.get("threadId"), advice)
-        await writer.record(automatic_answer(approval, "deny", "policy", risk))
+        await connection.record(automatic_answer(approval, "deny", "policy", risk))
     else:
-        await writer.record(
+        await connection.record(
             standing_answer(approval, writer.options, writer.state.granted) or d.PersonAsked(approval.id)
         )
 
 
-def requested_by_codex(state: State, call_id: str, call: CodexCall) -> d.ActionRequested:
+def _build_action_request(state: State, call_id: str, call: CodexCall) -> d.ActionRequested:
     action_call = ActionCall(
         id=new_id("act"),
         action=name_of_tool(str(call.params.get("tool"))),

@@ -8,10 +8,9 @@ from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.probe import PROBE, exec_params, probe_passed
-from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.rollouts import set_thread_tools
 from turnkeeper.codex.skill_watch import environments, skills_stamp
-from turnkeeper.codex.spares import INITIALIZE, INITIALIZE_ID, Spares
+from turnkeeper.codex.spares import INITIALIZE, INITIALIZE_ID, Spares, discard_in_thread
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import sent_record, to_record
 from turnkeeper.process.tracking import Process, end_processes
@@ -19,22 +18,23 @@ from turnkeeper.redaction import error_excerpt
 from turnkeeper.runners.codex.connection import CodexConnection, Refused
 from turnkeeper.runners.codex.rollout_recovery import recover_from_rollout
 from turnkeeper.runtime.writer import SessionWriter
+from turnkeeper.settings import Settings
 from turnkeeper.store.commits import SpoolCursor
 
 # What decides it is the kernel, the binary and the bubblewrap on PATH, so one pass holds for every
 # session of this process. A failure is not remembered: the next turn sees a repair.
-_proven: set[tuple[Path, str]] = set()
+_working_sandboxes: set[tuple[Path, str]] = set()
 
 
-async def require_sandbox(connection: CodexConnection, launch: Launch) -> None:
+async def require_sandbox(connection: CodexConnection, launch: Launch, timeout: float) -> None:
     """Fail a turn whose sandbox cannot start. Left alone, Codex would complete it with nothing run."""
     program = (launch.program.binary, launch.program.environment["PATH"])
-    if program in _proven or launch.sandbox.permissions == "full-access":
+    if program in _working_sandboxes or launch.sandbox.permissions == "full-access":
         return
-    limit = connection.writer.rt.settings.request_timeout
     try:
         result = await connection.call(
-            "command/exec", **exec_params(PROBE, launch.sandbox.workspace, connection.home.profile, limit / 2)
+            "command/exec",
+            **exec_params(PROBE, launch.sandbox.workspace, connection.home.profile, timeout / 2),
         )
     except Refused as error:
         # A config that Codex cannot load is refused here first, and is no fault of the sandbox.
@@ -44,29 +44,32 @@ async def require_sandbox(connection: CodexConnection, launch: Launch) -> None:
     if not probe_passed(result["exitCode"], result["stdout"]):
         detail = f"A test command exited with {result['exitCode']}. {error_excerpt(result['stderr'])}"
         raise TurnkeeperError.of("sandbox_unavailable", detail.strip())
-    _proven.add(program)
+    _working_sandboxes.add(program)
 
 
 class Supervisor:
-    def __init__(self, writer: SessionWriter, spares: Spares) -> None:
-        self.writer, self._spares = writer, spares
+    """Owns a session's Codex process, and the connection to it."""
+
+    def __init__(self, writer: SessionWriter, settings: Settings, spares: Spares) -> None:
+        self.writer = writer
+        self._settings = settings
+        self._spares = spares
         self.connection: CodexConnection | None = None
 
-    async def adopt(self) -> None:
+    async def adopt(self, cursor: SpoolCursor) -> None:
         """Take over the Codex that an earlier host left, if it is still there."""
-        writer, recorded = self.writer, self.writer.state.codex.process
+        writer = self.writer
+        recorded = writer.state.codex.process
         if recorded is None:
             return
-        home = Home(writer.rt.settings.homes / recorded.home)
+        home = Home(self._settings.homes / recorded.home)
         if not (home.spool.exists() and home.fifo.exists() and home.stderr.exists()):
-            await self.retire("Its home is gone.")
+            await self.stop("Codex's home is gone.")
             return
-        connection = self.connection = CodexConnection(
-            writer, home, Process.find(home.name, recorded.pid, recorded.started)
-        )
+        connection = self._connect(home, Process.find(home.name, recorded.pid, recorded.started), cursor)
         thread_id = writer.state.codex.thread_id
         if thread_id is None or not connection.alive():
-            await self.retire(connection.exit_message("Codex exited while no server was running."))
+            await self.stop(connection.exit_message("Codex exited while no server was running."))
             return
         try:
             await connection.discard_torn_frame()
@@ -78,12 +81,12 @@ class Supervisor:
         except TurnkeeperError as error:
             # It is still at work, and its turn can be followed through the rollout.
             if not (connection.write_failure and writer.state.turn and writer.turn.sent):
-                await self.retire(error.problem.detail)
+                await self.stop(error.problem.detail)
         else:
-            await writer.record(d.Adopted())
+            await connection.record(d.Adopted())
 
-    async def ready(self, launch: Launch) -> CodexConnection:
-        """A Codex that was started as `launch` says, with the session's thread open."""
+    async def ensure_started(self, launch: Launch) -> CodexConnection:
+        """Return a Codex that was started as `launch` says, with the session's thread open."""
         recorded = self.writer.state.codex.process
         if (
             self.connection
@@ -94,22 +97,22 @@ class Supervisor:
             self.connection.home.show_instructions(launch)
             if (stamp := skills_stamp(launch)) != self.connection.skills_stamp:
                 self.connection.skills_stamp = stamp
-                await _show_skills(self.connection)
+                await _reload_skills(self.connection)
             return self.connection
-        await self.retire("The session's settings changed.")
+        await self.stop("The session's settings changed.")
         try:
             connection = await self._start(launch)
-            version = await self._greet(connection, launch)
-            await require_sandbox(connection, launch)
+            version = await self._finish_handshake(connection, launch)
+            await require_sandbox(connection, launch, self._settings.request_timeout)
             await self._open_thread(connection, launch, version)
         except StoreError:
             raise
         except TurnkeeperError as error:
-            await self.retire(error.problem.detail)
-            raise _explained(error, launch) from error
+            await self.stop(error.problem.detail)
+            raise _explain(error, launch) from error
         return connection
 
-    async def retire(self, reason: str) -> None:
+    async def stop(self, reason: str) -> None:
         """End Codex and all that it started. Each step can be repeated after a crash."""
         recorded = self.writer.state.codex.process
         if recorded is None:
@@ -117,39 +120,44 @@ class Supervisor:
         await asyncio.to_thread(end_processes, {recorded.home})
         if self.connection:
             await self.connection.drain()
-            await recover_from_rollout(self.writer)
-        self.let_go()
-        await asyncio.to_thread(Home(self.writer.rt.settings.homes / recorded.home).remove)
+            await recover_from_rollout(self.connection, self._settings)
+        self.detach()
+        await asyncio.to_thread(Home(self._settings.homes / recorded.home).remove)
         await self.writer.record(d.CodexStopped(reason))
 
-    def let_go(self) -> None:
+    def detach(self) -> None:
         """Leave Codex running, for the next host."""
         if self.connection:
             self.connection.close()
             self.connection = None
 
     async def _start(self, launch: Launch) -> CodexConnection:
-        started = self._spares.take(launch.program)
-        home, process = started.home, started.process
+        started = await self._spares.take(launch.program)
+        home = started.home
+        process = started.process
         recorded = d.CodexProcess(home.name, process.pid, process.started, launch.fingerprint)
         try:
             await self.writer.append(
                 [to_record(d.CodexStarted(recorded)), sent_record(INITIALIZE)], SpoolCursor()
             )
         except BaseException:
-            discard_homes([home.folder])
+            await discard_in_thread([home.folder])
             raise
-        self.connection = CodexConnection(self.writer, home, process)
+        return self._connect(home, process, SpoolCursor())
+
+    def _connect(self, home: Home, process: Process | None, cursor: SpoolCursor) -> CodexConnection:
+        self.connection = CodexConnection(self.writer, home, process, cursor, self._settings.request_timeout)
         return self.connection
 
-    async def _greet(self, connection: CodexConnection, launch: Launch) -> str:
+    async def _finish_handshake(self, connection: CodexConnection, launch: Launch) -> str:
         """Finish the handshake, and return Codex's version."""
-        greeting = await connection.reply(INITIALIZE_ID, "initialize")
+        greeting = await connection.wait_for_reply(INITIALIZE_ID, "initialize")
         connection.home.configure_for_session(launch)
-        connection.launch, connection.skills_stamp = launch, skills_stamp(launch)
+        connection.launch = launch
+        connection.skills_stamp = skills_stamp(launch)
         connection.send_with_next({"method": "initialized"})
         if connection.home.skills:
-            await _show_skills(connection)
+            await _reload_skills(connection)
         # "turnkeeper/0.173.0 (Debian ...)"
         return str(greeting.get("userAgent")).partition("/")[2].partition(" ")[0]
 
@@ -181,18 +189,18 @@ class Supervisor:
             await connection.tell(
                 thread["id"], f"These replace the earlier standing instructions:\n\n{instructions}"
             )
-        await self.writer.record(
+        await connection.record(
             d.ThreadOpened(thread["id"], opened.get("model"), version, launch.instructions_digest)
         )
 
 
-async def _show_skills(connection: CodexConnection) -> None:
-    """Codex also forgets the skills that it found before."""
+async def _reload_skills(connection: CodexConnection) -> None:
+    """Point Codex at the session's skills. It also forgets those that it found before."""
     folder = connection.home.skills
     await connection.call("skills/extraRoots/set", extraRoots=[str(folder)] if folder else [])
 
 
-def _explained(error: TurnkeeperError, launch: Launch) -> TurnkeeperError:
+def _explain(error: TurnkeeperError, launch: Launch) -> TurnkeeperError:
     detail = error.problem.detail
     if "config" in detail.lower() and error.code != "sandbox_unavailable":
         source = launch.program.user_home / "config.toml"

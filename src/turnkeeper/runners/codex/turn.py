@@ -5,22 +5,23 @@ import contextlib
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from turnkeeper import clock
 from turnkeeper.actions.library import load_granted_actions
 from turnkeeper.api.errors import StoreError, TurnkeeperError, problem
-from turnkeeper.api.sessions import Input, NewTurn, Review, TextPart, parts_of
+from turnkeeper.api.sessions import NewTurn
 from turnkeeper.codex.db_templates import save_templates
 from turnkeeper.codex.launch import plan_launch
 from turnkeeper.codex.rollouts import ReviewUsageReader
 from turnkeeper.files import sync
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.state import Outcome, RunningTurn, State
+from turnkeeper.journal.state import Outcome
 from turnkeeper.runners.codex.connection import CodexConnection, Refused, Unparsed
+from turnkeeper.runners.codex.params import build_turn_request, to_codex_input
 from turnkeeper.runners.codex.requests import answer_calls
 from turnkeeper.runners.codex.rollout_recovery import POLL_SECONDS, RolloutFollower, flush_rollout
 from turnkeeper.runners.codex.supervisor import Supervisor
+from turnkeeper.runners.codex.timeouts import find_timeout
 from turnkeeper.runtime.budgets import TokenBudget
 from turnkeeper.runtime.checkpointing import checkpoint_before
 from turnkeeper.runtime.digest import build_digest
@@ -30,82 +31,11 @@ from turnkeeper.workspace.git import Repository
 from turnkeeper.workspace.snapshot.status import commit_id
 
 
-def codex_input(input: Input) -> list[dict[str, str]]:
-    return [
-        {"type": "text", "text": part.text}
-        if isinstance(part, TextPart)
-        else {"type": "image", "url": part.url}
-        for part in parts_of(input)
-    ]
-
-
-def opening(accepted: d.TurnAccepted) -> tuple[str, dict[str, Any]]:
-    """The method and its parameters, apart from the thread's id."""
-    if accepted.kind == "compact":
-        return "thread/compact/start", {}
-    if accepted.review:
-        return "review/start", {"target": _review_target(accepted.review)}
-    return "turn/start", {
-        "input": codex_input(accepted.request.input),
-        "clientUserMessageId": accepted.turn_id,
-        "outputSchema": accepted.request.output_schema,
-    }
-
-
-def _review_target(review: Review) -> dict[str, str]:
-    if review.base:
-        return {"type": "baseBranch", "branch": review.base}
-    if review.commit:
-        return {"type": "commit", "sha": review.commit}
-    if review.instructions:
-        return {"type": "custom", "instructions": review.instructions}
-    return {"type": "uncommittedChanges"}
-
-
 def require_revision(workspace: Path, revision: str) -> None:
-    """Codex would review whatever the model made of it, and call that completed."""
+    """Refuse an unknown revision. Codex would review what the model made of it, and call that completed."""
     repository = Repository.find(workspace)
     if "\0" in revision or repository is None or commit_id(repository.git(), revision) is None:
         raise TurnkeeperError.of("invalid_request", f"{workspace} has no branch or commit {revision!r}.")
-
-
-def _awaited(state: State, turn: RunningTurn) -> str:
-    if state.pending_approvals:
-        return "a person"
-    if turn.tools:
-        return f"a tool ({', '.join(sorted(set(turn.tools.values())))})"
-    return "the model" if turn.codex_id else "Codex to start the turn"
-
-
-def out_of_time(
-    state: State, turn: RunningTurn, request: NewTurn, settings: Settings, now: float
-) -> Outcome | None:
-    idle = now - state.active_at
-
-    def timed_out(code: str, limit: str, seconds: float, awaited: str) -> Outcome:
-        detail = (
-            f"`{limit}` of {seconds:g} s passed while waiting for {awaited}. "
-            f"The last activity, {idle:.1f} s before, was {state.activity}."
-        )
-        facts = {"seconds": seconds, "idle_seconds": round(idle, 3), "last_activity": state.activity}
-        return Outcome("timed_out", problem(code, detail, hint=None, limit=limit, awaited=awaited, **facts))
-
-    hard = request.hard_timeout or settings.hard_timeout
-    if hard is not None and now - turn.started_at > hard:
-        return timed_out("hard_timeout", "hard_timeout", hard, _awaited(state, turn))
-    for call in state.codex.our_calls.values():
-        if call.subject and now - call.sent_at > settings.request_timeout:
-            awaited = f"the reply to {call.method}"
-            return timed_out("codex_unresponsive", "request_timeout", settings.request_timeout, awaited)
-    # A command that prints nothing sends nothing, however hard it works.
-    patience = (request.idle_timeout or settings.idle_timeout) * (
-        settings.command_timeout_factor if turn.tools else 1
-    )
-    # An action has a timeout of its own.
-    in_action = any(map(state.tool_call_for, state.actions.values()))
-    if idle > patience and not (state.pending_approvals or in_action):
-        return timed_out("idle_timeout", "idle_timeout", patience, _awaited(state, turn))
-    return None
 
 
 REVIEW_POLL = 0.5
@@ -117,6 +47,7 @@ _NEW_THREAD = (
 
 
 def _secure_rollouts(folder: Path, since: float) -> None:
+    """Make the rollouts that were written since then private and durable."""
     for path in (folder, *folder.rglob("*")) if folder.exists() else ():
         status = path.stat()
         # File times are coarser than the clock. A new file is known by its mode, whatever the clock did.
@@ -127,27 +58,31 @@ def _secure_rollouts(folder: Path, since: float) -> None:
 
 
 class CodexTurn:
-    def __init__(self, supervisor: Supervisor, accepted: d.TurnAccepted) -> None:
-        self.supervisor, self.writer = supervisor, supervisor.writer
-        self.accepted, self.request = accepted, accepted.request
-        self.settings = self.writer.rt.settings
-        self._budget = TokenBudget(self.writer, self.request.token_budget)
-        self._reviewer = ReviewUsageReader(
-            self.settings.rollouts(self.writer.id), self.writer.turn.started_at
-        )
+    """Sends a turn to Codex unless that has been done, and follows it to its outcome."""
+
+    def __init__(
+        self, supervisor: Supervisor, settings: Settings, budget: TokenBudget, accepted: d.TurnAccepted
+    ) -> None:
+        self.supervisor = supervisor
+        self.writer = supervisor.writer
+        self.settings = settings
+        self.accepted = accepted
+        self.request = accepted.request
+        self._budget = budget
+        self._reviewer = ReviewUsageReader(settings.rollouts(self.writer.id), self.writer.turn.started_at)
         self._review_counted_at = 0.0
 
     async def run(self) -> Outcome:
-        """Returns once Codex is done with the turn and its rollout is on disk."""
+        """Return the outcome, once Codex is done with the turn and its rollout is on disk."""
         writer = self.writer
         started_at = writer.turn.started_at
         try:
-            refusal = None if writer.turn.sent else await self._begin()
-            outcome = refusal or await self._attend()
+            refusal = None if writer.turn.sent else await self._send()
+            outcome = refusal or await self._follow()
         except TurnkeeperError as error:
             if isinstance(error, StoreError) or not writer.turn.sent:
                 raise
-            await self.supervisor.retire(error.problem.detail)
+            await self.supervisor.stop(error.problem.detail)
             never_began = isinstance(error, Unparsed) and writer.turn.codex_id is None
             cut_short = Outcome("failed" if never_began else "lost", error.problem)
             outcome = writer.turn.outcome or writer.turn.stop or cut_short
@@ -160,10 +95,10 @@ class CodexTurn:
             await asyncio.to_thread(save_templates, self.settings.homes, binary, connection.home.codex_home)
         return outcome
 
-    async def _begin(self) -> Outcome | None:
+    async def _send(self) -> Outcome | None:
         """Send the turn, or say why it must not be sent."""
         writer = self.writer
-        if refusal := writer.turn.stop or await self._overspent():
+        if refusal := writer.turn.stop or await self._check_budget():
             return refusal
         if not writer.workspace.is_dir():
             raise TurnkeeperError.of("workspace_invalid", f"{writer.workspace} no longer exists.")
@@ -171,7 +106,7 @@ class CodexTurn:
             await in_thread(require_revision, writer.workspace, revision)
         if self.request.new_thread and writer.state.thread_id:
             await self._abandon_thread()
-        async with checkpoint_before(writer):
+        async with checkpoint_before(writer, self.settings):
             try:
                 connection = await self._prepare_connection()
             except TurnkeeperError as error:
@@ -181,7 +116,7 @@ class CodexTurn:
                 connection = await self._prepare_connection()
         if writer.turn.stop:
             return writer.turn.stop
-        method, params = opening(self.accepted)
+        method, params = build_turn_request(self.accepted)
         await connection.post(method, threadId=writer.state.codex.thread_id, **params)
         return None
 
@@ -189,37 +124,39 @@ class CodexTurn:
         writer = self.writer
         launch = plan_launch(self.settings, writer.id, writer.workspace, writer.options)
         tools = [action.tool for action in load_granted_actions(self.settings, writer.options.actions)]
-        connection = await self.supervisor.ready(replace(launch, tools=tools) if tools else launch)
-        codex, notes = writer.state.codex, writer.state.untold
+        connection = await self.supervisor.ensure_started(replace(launch, tools=tools) if tools else launch)
+        codex = writer.state.codex
+        notes = writer.state.untold
         if len(notes) > codex.told:
             await connection.tell(codex.thread_id, *notes[codex.told :])
-            await writer.record(d.Told(len(notes)))
+            await connection.record(d.Told(len(notes)))
         return connection
 
     async def _abandon_thread(self) -> None:
         writer = self.writer
-        await self.supervisor.retire("The thread was abandoned.")
-        summary = await build_digest(writer.rt.journal.events(writer.id), writer.options)
+        await self.supervisor.stop("The thread was abandoned.")
+        summary = await build_digest(writer.events(), writer.options)
         message = "Continuing in a new thread, which knows only a digest of this session."
         await writer.record(
             d.ThreadChanged(None),
             d.notice("thread_replaced", message, turn_id=writer.turn.id, tell=_NEW_THREAD + summary),
         )
 
-    async def _attend(self) -> Outcome:
-        writer, connection = self.writer, self.supervisor.connection
+    async def _follow(self) -> Outcome:
+        writer = self.writer
+        connection = self.supervisor.connection
         follower = None
         while connection:
             alive = connection.alive()
-            await connection.pump()
+            await connection.read_output()
             if alive and connection.write_failure:
-                follower = follower or RolloutFollower(connection)
+                follower = follower or RolloutFollower(connection, self.settings)
                 await follower.poll()
             if writer.turn.outcome:
                 if alive and writer.turn.stop:
                     await self._end_leftovers(connection)
                 if alive:
-                    await flush_rollout(connection)
+                    await flush_rollout(connection, self.settings)
                 if writer.turn.outcome:
                     return writer.turn.outcome
             if not alive:
@@ -228,16 +165,16 @@ class CodexTurn:
                 )
             if follower:
                 await self._check_limits(connection)
-                await writer.pause(POLL_SECONDS)
+                await writer.wait_for_change(POLL_SECONDS)
                 continue
             connection.require_working()
             if writer.turn.stop:
                 await self._interrupt(connection)
             else:
-                await answer_calls(connection)
+                await answer_calls(connection, self.settings)
                 await self._send_steers(connection)
                 await self._check_limits(connection)
-            await writer.pause(connection.poll_interval)
+            await writer.wait_for_change(connection.poll_interval)
         return writer.turn.outcome or Outcome(
             "lost", problem("codex_died", writer.turn.codex_gone or "Codex is gone.")
         )
@@ -248,13 +185,13 @@ class CodexTurn:
             steer = writer.turn.steers.get(steer_id)
             if steer and writer.turn.codex_id and not steer.sent and not writer.turn.outcome:
                 key = writer.turn.steer_key(steer_id)
-                whole = await writer.rt.secret_store.unseal(writer.id, key, NewTurn(input=steer.input))
+                whole = await writer.unseal(key, NewTurn(input=steer.input))
                 await connection.post(
                     "turn/steer",
                     threadId=writer.state.codex.thread_id,
                     expectedTurnId=writer.turn.codex_id,
                     clientUserMessageId=steer_id,
-                    input=codex_input(whole.input),
+                    input=to_codex_input(whole.input),
                 )
 
     async def _count_review(self, unless_within: float = 0) -> None:
@@ -267,7 +204,7 @@ class CodexTurn:
 
     async def _check_limits(self, connection: CodexConnection) -> None:
         await self._count_review(unless_within=REVIEW_POLL)
-        if await self._limit_passed() is None:
+        if await self._find_passed_limit() is None:
             return
         # Codex has been known to finish a turn and never say so.
         try:
@@ -279,22 +216,24 @@ class CodexTurn:
             if not isinstance(error, Refused) and error.code != "codex_unresponsive":
                 raise
         await connection.flush()
-        limit = await self._limit_passed()
+        limit = await self._find_passed_limit()
         if limit and limit.error and not self.writer.turn.outcome:
             await self.writer.record(d.StopRequested(self.writer.turn.id, limit.status, limit.error))
 
-    async def _overspent(self) -> Outcome | None:
-        spent = await self._budget.spent()
+    async def _check_budget(self) -> Outcome | None:
+        spent = await self._budget.check(self.request.token_budget)
         return Outcome("timed_out", spent) if spent else None
 
-    async def _limit_passed(self) -> Outcome | None:
-        writer, spent = self.writer, await self._overspent()
-        return spent or out_of_time(
+    async def _find_passed_limit(self) -> Outcome | None:
+        spent = await self._check_budget()
+        writer = self.writer
+        return spent or find_timeout(
             writer.state, writer.turn, self.request, self.settings, clock.now(writer.state.clock)
         )
 
     async def _interrupt(self, connection: CodexConnection) -> None:
-        turn, limit = self.writer.turn, self.settings.interrupt_timeout
+        turn = self.writer.turn
+        limit = self.settings.interrupt_timeout
         if clock.now(self.writer.state.clock) - turn.stop_requested_at > limit:
             raise TurnkeeperError.of(
                 "codex_unresponsive", f"Codex ignored an interrupt for {limit:g} seconds."
@@ -306,8 +245,9 @@ class CodexTurn:
             )
 
     async def _end_leftovers(self, connection: CodexConnection) -> None:
-        """An interrupt leaves sub-agents and commands running."""
-        codex, limit = self.writer.state.codex, self.settings.interrupt_timeout
+        """End the sub-agents and commands that an interrupt leaves running."""
+        codex = self.writer.state.codex
+        limit = self.settings.interrupt_timeout
         for thread_id, turn_id in codex.agents.items():
             await connection.post("turn/interrupt", threadId=thread_id, turnId=turn_id)
         for thread in dict.fromkeys((codex.thread_id, *codex.agents, *codex.token_totals)):

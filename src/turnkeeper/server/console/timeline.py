@@ -12,6 +12,7 @@ from typing import Literal, get_args
 from turnkeeper.api.events import Event
 from turnkeeper.api.sessions import Turn
 from turnkeeper.journal.records import RECEIVED
+from turnkeeper.runners.base import traits_of
 from turnkeeper.runtime.context import Storage
 from turnkeeper.server.console.conversation import STREAMED
 
@@ -110,9 +111,10 @@ class Tracer:
         start = _seconds(turn.created_at)
         end = max(_seconds(turn.ended_at) if turn.ended_at else now, start)
         spans = list(self.spans)
-        if turn.started_at and turn.runner.name == "codex":
+        traits = traits_of(turn.runner.name)
+        if turn.started_at and traits.needs_process:
             spans.append(Span("start", "Starting Codex", _seconds(turn.started_at), codex_began))
-        elif turn.started_at and turn.runner.name != "text":
+        elif turn.started_at and not traits.spends_tokens:
             spans.append(Span("tool", f"The {turn.runner.name} runner", _seconds(turn.started_at)))
         for span in spans:
             span.start = min(max(span.start, start), end)
