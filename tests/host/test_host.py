@@ -121,7 +121,10 @@ def test_each_turn_goes_to_the_runner_that_it_names(machine):
         await machine.queue("agent", "echo")
         await machine.host(agent=agent, echo=Echo())
         turns = [await machine.turn(1), await machine.turn(2)]
-        assert [(turn.runner.name, turn.reply) for turn in turns] == [("agent", "prompt 1"), ("echo", "prompt 2")]
+        assert [(turn.runner.name, turn.reply) for turn in turns] == [
+            ("agent", "prompt 1"),
+            ("echo", "prompt 2"),
+        ]
         assert agent.calls == ["adopt", "run", "detach"]
         assert not machine.scheduler.busy
 

@@ -30,7 +30,11 @@ async def take_over(
     """
     running = (await storage.journal.state(session_id)).turn
     said = (
-        {running.id: await read_partial_reply(storage.journal.events(session_id, running.queued.seq), running.id)}
+        {
+            running.id: await read_partial_reply(
+                storage.journal.events(session_id, running.queued.seq), running.id
+            )
+        }
         if running
         else {}
     )
