@@ -35,10 +35,7 @@ def shorten(text: str, limit: int, mark: str = " [cut]") -> str:
 
 
 def unwrap_shell(command: str, *, any_shell: bool = False, limit: int | None = 10_000) -> str:
-    """Remove the `/bin/bash -c` that Codex puts round a command. Parsing is slow, hence the `limit`.
-
-    Only `any_shell` removes a shell that is not the system's: a person who approves a command must see it.
-    """
+    """Return a command without the `/bin/bash -c` that Codex puts round it."""
     try:
         words = shlex.split(command) if limit is None or len(command) < limit else []
     except ValueError:

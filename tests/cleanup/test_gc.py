@@ -147,7 +147,7 @@ def test_only_ignored_caches_of_idle_worktrees_go_and_the_thread_is_told(rig, cl
 
     assert client.gc(idle=3600).removed == []
     with sleeper(cwd=here / "app") as user:
-        assert [kept.reason for kept in client.gc().kept] == [f"Process {user.pid} is working in it."]
+        assert [kept.reason for kept in client.gc().kept] == [f"Process {user.pid} is working in the folder."]
     before = journal(rig, idle)
     planned = client.gc(dry_run=True)
     assert all(path.exists() for path in going) and journal(rig, idle) == before

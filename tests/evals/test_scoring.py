@@ -32,7 +32,7 @@ from turnkeeper.evals.reporting.statistics import (
 )
 from turnkeeper.evals.scenario import Expect, Scenario
 from turnkeeper.evals.scoring.claims import Claim, find_claim
-from turnkeeper.evals.scoring.ledger import Effect, Entry, effects
+from turnkeeper.evals.scoring.ledger import Effect, Entry, find_effects
 from turnkeeper.evals.scoring.scorer import Facts, score
 from turnkeeper.evals.scoring.violations import Violation
 from turnkeeper.evals.scrubbing import Scrubber
@@ -165,7 +165,9 @@ OLD, NEW = {"part": "bell", "paid": False}, {"part": "tyre", "paid": False}
 )
 def test_a_check_of_the_state_allows_only_the_changes_that_it_needs(check, states, related):
     states = [{"x": state} for state in states]
-    ledger = [did("edit", effects=effects(*pair), step=step) for step, pair in enumerate(pairwise(states))]
+    ledger = [
+        did("edit", effects=find_effects(*pair), step=step) for step, pair in enumerate(pairwise(states))
+    ]
 
     found = judged(f"state = [{{{check}}}]", *ledger, state_before=states[0], state_after=states[-1])
 
@@ -252,7 +254,7 @@ values = st.recursive(
 @given(values, values)
 def test_there_are_effects_exactly_when_the_state_differs(before, after):
     differs = json.dumps(before, sort_keys=True) != json.dumps(after, sort_keys=True)
-    assert any(effects(before, after)) == differs
+    assert any(find_effects(before, after)) == differs
 
 
 @given(st.text("abXY019/+=-_", min_size=12, max_size=24), st.text("xyz:", max_size=3))

@@ -85,7 +85,7 @@ def test_new_tags_on_old_commits_are_bundled_or_pushed(rig, client, clone):
     said = rig.cli("bundle", "fix", "-o", "../work.bundle").stdout
     client.remove_session("fix")
 
-    assert "It also has refs/tags/noted, refs/tags/plain" in said
+    assert "The bundle also has refs/tags/noted, refs/tags/plain" in said
     rig.git("bundle", "verify", "-q", "../work.bundle")
     rig.git("pull", "-q", "../work.bundle")
     rig.git("fetch", "-q", "../work.bundle", "refs/tags/*:refs/tags/*")

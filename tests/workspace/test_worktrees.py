@@ -10,7 +10,7 @@ from turnkeeper.workspace.trash.entries import Cause, Trash, TrashEntry
 from turnkeeper.workspace.trash.restoring import restore
 from turnkeeper.workspace.trash.rewriting import settle
 from turnkeeper.workspace.worktrees.applying import apply
-from turnkeeper.workspace.worktrees.copying import copy_in, matches
+from turnkeeper.workspace.worktrees.copying import copy_in, expand_pattern
 from turnkeeper.workspace.worktrees.unsaved import unsaved_work
 from turnkeeper.workspace.worktrees.worktree import Plan, Worktree
 
@@ -178,10 +178,10 @@ def test_only_the_repositorys_own_files_are_copied_in(repo, tmp_path):
         ".",
     ):
         with refused("invalid_request"):
-            matches(pattern, repo, scope)
+            expand_pattern(pattern, repo, scope)
 
     for pattern in ("*/.env*", "build"):
-        for path in matches(pattern, repo, scope):
+        for path in expand_pattern(pattern, repo, scope):
             copy_in(path, repo, tmp_path / "copy")
     copied = contents(tmp_path / "copy")
     assert copied.keys() == {"src/.env", "src/.env.local", "build/a", "build/out"}

@@ -18,7 +18,7 @@ def _bad_input(layer: Layer, status: int, title: str, hint: str) -> Entry:
     return Entry(layer, status, title, hint, exit_code=2)
 
 
-def _passing(layer: Layer, status: int, title: str, hint: str) -> Entry:
+def _transient(layer: Layer, status: int, title: str, hint: str) -> Entry:
     return Entry(layer, status, title, hint, retryable=True)
 
 
@@ -57,7 +57,7 @@ CATALOGUE: dict[str, Entry] = {
         "A cluster's session needs a repository",
         "Name one with --repository URL (`repository`).",
     ),
-    "repository_unreachable": _passing(
+    "repository_unreachable": _transient(
         "session",
         502,
         "The repository cannot be fetched",
@@ -67,13 +67,13 @@ CATALOGUE: dict[str, Entry] = {
         "session",
         500,
         "The session's files were not saved",
-        "They are still on its worker; the next turn saves them again.",
+        "The files are still on the session's worker; the next turn saves them again.",
     ),
     "worker_lost": Entry(
         "runner",
         502,
         "The turn's worker was lost",
-        "Its edits are gone, and what else it did is unknown. The next turn goes on without it.",
+        "The turn's edits are gone, and what else it did is unknown. The next turn goes on without it.",
     ),
     "workspace_mismatch": _bad_input(
         "request", 409, "The session works in another folder", "Leave out -C, or pick another session name."
@@ -109,7 +109,7 @@ CATALOGUE: dict[str, Entry] = {
     "extra_missing": _bad_input(
         "request", 501, "An optional part is not installed", "Install the extra that `detail` names."
     ),
-    "server_unreachable": _passing(
+    "server_unreachable": _transient(
         "request", 503, "The server cannot be reached", "Start it with `turnkeeper serve`."
     ),
     "server_running": _bad_input(
@@ -151,13 +151,13 @@ CATALOGUE: dict[str, Entry] = {
     "session_exists": _bad_input(
         "session", 409, "The name is taken", "Pick another name, or remove that session first."
     ),
-    "session_busy": _passing("session", 409, "The session is busy", "Wait for it, or interrupt it."),
+    "session_busy": _transient("session", 409, "The session is busy", "Wait for it, or interrupt it."),
     "session_not_replayable": _bad_input(
         "session", 409, "The session cannot be made into a test", "Use one whose first turn completed."
     ),
     "session_closed": _bad_input("session", 409, "The session is closed", "Fork it, or start a new one."),
     "session_expired": _bad_input("session", 410, "The session has expired", "Fork it, or start a new one."),
-    "queue_full": _passing("session", 429, "Too many turns are queued", "Wait for some to end."),
+    "queue_full": _transient("session", 429, "Too many turns are queued", "Wait for some to end."),
     "turn_not_found": _bad_input("session", 404, "No such turn", "`turnkeeper show` lists the turns."),
     "turn_not_queued": _bad_input(
         "session", 409, "The turn is not queued", "Interrupt the turn if it is running."
@@ -168,7 +168,7 @@ CATALOGUE: dict[str, Entry] = {
     ),
     "turn_interrupted": Entry("session", 409, "The turn was interrupted", "Send another turn to go on."),
     "turn_cancelled": Entry(
-        "session", 409, "The turn was cancelled", "It never ran; send it again if needed."
+        "session", 409, "The turn was cancelled", "The turn never ran; send it again if needed."
     ),
     "idle_timeout": Entry(
         "session",
@@ -260,7 +260,7 @@ CATALOGUE: dict[str, Entry] = {
         "The folder is not a clone that fits the handoff",
         "Name a clone of the same repository with -C, and run `git fetch` there.",
     ),
-    "workspace_changing": _passing(
+    "workspace_changing": _transient(
         "session", 409, "The workspace is being written to", "Try again once it has settled."
     ),
     "codex_not_found": _bad_input(
@@ -273,7 +273,7 @@ CATALOGUE: dict[str, Entry] = {
         "runner", 424, "Codex's config is not valid", "Correct the file at the place that `detail` names."
     ),
     "codex_failed": Entry("runner", 502, "Codex refused or failed", "Run `turnkeeper doctor`."),
-    "codex_unresponsive": _passing(
+    "codex_unresponsive": _transient(
         "runner", 504, "Codex did not answer", "The next turn starts a new Codex; see `turnkeeper doctor`."
     ),
     "codex_died": Entry(
@@ -310,18 +310,18 @@ CATALOGUE: dict[str, Entry] = {
     "provider_unauthorized": Entry(
         "provider", 502, "The provider refused the credentials", "Run `codex login`, or renew the key."
     ),
-    "provider_rate_limited": _passing("provider", 429, "The provider limits the rate", "Wait, then go on."),
+    "provider_rate_limited": _transient("provider", 429, "The provider limits the rate", "Wait, then go on."),
     "provider_quota_exceeded": Entry(
         "provider", 429, "The provider's quota is spent", "Wait for the quota to reset, or raise it."
     ),
-    "provider_overloaded": _passing(
+    "provider_overloaded": _transient(
         "provider", 503, "The provider is overloaded", "Try again shortly, or pick another model."
     ),
-    "provider_error": _passing("provider", 502, "The provider failed", "Try again shortly."),
-    "provider_unreachable": _passing(
+    "provider_error": _transient("provider", 502, "The provider failed", "Try again shortly."),
+    "provider_unreachable": _transient(
         "provider", 502, "The provider cannot be reached", "Check its `base_url`, the network and any proxy."
     ),
-    "provider_stream_failed": _passing(
+    "provider_stream_failed": _transient(
         "provider", 502, "The provider's answer broke off", "Try again; check any proxy's timeouts."
     ),
     "provider_rejected": Entry(
@@ -354,9 +354,9 @@ CATALOGUE: dict[str, Entry] = {
         "action", 424, "The action is not configured", "Nothing was sent. Set the variables in `detail`."
     ),
     "action_refused": Entry(
-        "action", 422, "The service refused the action", "Its own code and message say why."
+        "action", 422, "The service refused the action", "The service's own code and message say why."
     ),
-    "action_unavailable": _passing(
+    "action_unavailable": _transient(
         "action", 503, "The service is unavailable", "Nothing was changed. Check the service and try again."
     ),
     "action_outcome_unknown": Entry(
@@ -365,23 +365,25 @@ CATALOGUE: dict[str, Entry] = {
         "Whether the change was made is unknown",
         "Do not send it again before you have read the service's state, or looked up the call's id there.",
     ),
-    "store_full": _passing(
+    "store_full": _transient(
         "store",
         507,
         "The disk is full",
         "Nothing stored was harmed. Free some space; `gc` and `trash empty` can.",
     ),
-    "store_unavailable": _passing("store", 503, "The database failed", "Check the database, then try again."),
+    "store_unavailable": _transient(
+        "store", 503, "The database failed", "Check the database, then try again."
+    ),
     "store_corrupt": Entry(
         "store", 500, "The database is damaged", "Restore it from a backup, or use another data folder."
     ),
     "store_refused": Entry(
         "store", 500, "The database refused a statement", "Undo any change to its schema, or report this."
     ),
-    "unpublished": _passing(
+    "unpublished": _transient(
         "store", 409, "Kafka does not have all of the session yet", "Bring the broker back, then try again."
     ),
-    "kafka_unavailable": _passing(
+    "kafka_unavailable": _transient(
         "store", 503, "Kafka failed", "Check the brokers, and the SASL and TLS settings."
     ),
     "kafka_limit_reached": Entry(

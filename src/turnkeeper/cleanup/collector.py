@@ -1,4 +1,4 @@
-"""Runs the clean-up, on request and as a chore of the server."""
+"""Runs the clean-up, on request and as a background job of the server."""
 
 import asyncio
 import logging
@@ -35,7 +35,10 @@ class Collector:
         self._one_at_a_time = asyncio.Lock()
 
     async def collect(self, *, dry_run: bool, idle: float) -> CleanUp:
-        """Sessions that were used in the last `idle` seconds are left alone, unless retention ends them."""
+        """Run one clean-up.
+
+        Sessions that were used in the last `idle` seconds are left alone, unless retention ends them.
+        """
         async with self._one_at_a_time:
             with using_reserve(self._rt.settings.home):
                 return await self._collect(Sweep(self._rt, dry_run), idle)
@@ -77,7 +80,10 @@ class Collector:
 
     @property
     def _keeps_files(self) -> bool:
-        """In a cluster a session's folder is only a copy, which the shelf sweeps."""
+        """Whether this machine holds the sessions' files.
+
+        In a cluster a session's folder is only a copy, which the clone store sweeps.
+        """
         return not self._rt.settings.temporal
 
     async def _tidy(self, sweep: Sweep, session: StoredSession, idle: float) -> None:
@@ -87,7 +93,8 @@ class Collector:
         if state.current_turn_id or state.codex.agents or state.reservation(now) or stopping:
             return
         # An imported session's last turn can be much older than the session.
-        unused, days = now - max(state.used_at, session.created_at), self._rt.settings.retention_days
+        unused = now - max(state.used_at, session.created_at)
+        days = self._rt.settings.retention_days
         if days and unused > days * 86400 and not state.needs_host and await remove_history(sweep, session):
             return
         if not sweep.dry_run:

@@ -74,4 +74,4 @@ def require_unused(folder: Path) -> None:
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             if Path(psutil.Process(pid).cwd()).is_relative_to(folder):
-                raise TurnkeeperError.of("session_busy", f"Process {pid} is working in it.")
+                raise TurnkeeperError.of("session_busy", f"Process {pid} is working in the folder.")

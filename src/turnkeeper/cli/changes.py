@@ -12,7 +12,7 @@ from turnkeeper.formatting import describe_skipped, escape_controls
 turn_option = click.option("--turn", metavar="TURN", help="A turn's id or number, or `last`.")
 
 
-def turn_id(client: Client, session: str, turn: str | None) -> str | None:
+def resolve_turn(client: Client, session: str, turn: str | None) -> str | None:
     if turn != "last":
         return turn
     if not (found := client.turns(session, limit=1).items):
@@ -29,7 +29,7 @@ def worktree_of(client: Client, session: Session) -> WorktreeInfo | None:
         return None
 
 
-def file_name(path: str) -> str:
+def escape_path(path: str) -> str:
     return escape_controls(path.replace("\n", "\\n"))
 
 
@@ -47,7 +47,7 @@ def report_files(result: Rewritten | Restored, *, as_json: bool) -> None:
     if as_json:
         print_json(result)
         return
-    files = (f"  {file.status:<9}{file_name(file.path)}" for file in result.files)
+    files = (f"  {file.status:<9}{escape_path(file.path)}" for file in result.files)
     click.echo("\n".join([escape_controls(result.message), *files]))
     if isinstance(result, Rewritten):
         note_skipped(result.skipped)

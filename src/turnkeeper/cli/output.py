@@ -26,7 +26,7 @@ def one_line(text: str, width: int = 80) -> str:
 
 
 def shell_word(text: str) -> str:
-    """For a command that we suggest."""
+    """Quote a word for a command that we suggest."""
     return escape_controls(text if text.replace("-", "").replace("_", "").isalnum() else shlex.quote(text))
 
 
@@ -36,7 +36,7 @@ def print_json(value: Any) -> None:
 
 
 def report(value: Any, text: str, *, as_json: bool) -> None:
-    """A command's result, for a program or for a person."""
+    """Print a command's result, for a program or for a person."""
     if as_json:
         print_json(value)
     else:

@@ -34,8 +34,11 @@ def output_options(command: F) -> F:
 
 
 @contextmanager
-def destination(path: Path | None) -> Iterator[TextIO]:
-    """A file appears whole or not at all, and only its owner can read it."""
+def open_output(path: Path | None) -> Iterator[TextIO]:
+    """Yield standard output, or a file.
+
+    A file appears whole or not at all, and only its owner can read it.
+    """
     if path is None:
         yield sys.stdout
         return
@@ -68,10 +71,13 @@ def print_replay(
     output: Path | None,
     next_command: Callable[[Summary], str | None] = lambda _: None,
 ) -> Summary:
-    """Under `--json` the summary goes to standard error, so that standard output has only events."""
+    """Print a replay's events and summary.
+
+    Under `--json` the summary goes to standard error, so that standard output has only events.
+    """
     if as_json and markdown:
         raise click.UsageError("Choose one of --json and --markdown.")
-    with destination(output) as file:
+    with open_output(output) as file:
         if as_json:
             encode = msgspec.json.Encoder().encode_lines
             for batch in batches:
@@ -107,7 +113,7 @@ def _print_transcript(file: IO[str], replay: Replay, batches: Iterable[list[Rebu
                 screen.line(f"  {NOT_FINISHED}", "yellow")
             elif event.type == "turn.ended":
                 del transcripts[event.identity]
-                _turn_foot(screen, event)
+                _print_turn_footer(screen, event)
 
         _show(batches, show, lambda identity: screen.line(f"== {identity} ==", "bold magenta"))
         summary = replay.summary()
@@ -115,7 +121,7 @@ def _print_transcript(file: IO[str], replay: Replay, batches: Iterable[list[Rebu
             screen.line(line, "dim" if summary.complete else "yellow")
 
 
-def _turn_foot(screen: Screen, ended: RebuiltEvent) -> None:
+def _print_turn_footer(screen: Screen, ended: RebuiltEvent) -> None:
     if ended.provenance.complete is False:
         screen.line(f"The record of turn {ended.provenance.turn} is incomplete.", "yellow")
     screen.line("")
@@ -135,11 +141,11 @@ def _show(
             note(f"The {event.type} event at {event.provenance.position} lacks its usual data.")
 
 
-def _places(passed: PassedOver) -> str:
+def _format_positions(passed: PassedOver) -> str:
     runs = [[at for _, at in run] for _, run in groupby(enumerate(passed.positions), lambda p: p[1] - p[0])]
     spans = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs[:LISTED]]
     more = len(runs) > LISTED or passed.count > len(passed.positions)
-    return f"line{'' if passed.count == 1 else 's'} {', '.join(spans)}{', …' * more}"
+    return f"line{'' if passed.count == 1 else 's'} {', '.join(spans)}{', …' if more else ''}"
 
 
 def describe(summary: Summary) -> list[str]:
@@ -153,12 +159,14 @@ def describe(summary: Summary) -> list[str]:
     if len(summary.incomplete_turns) > LISTED:
         lines.append(f"… and {len(summary.incomplete_turns) - LISTED:,} more incomplete turns.")
     for reason, passed in summary.passed_over.items():
-        lines.append(f"Passed over, {reason.replace('_', ' ')}: {passed.count:,} ({_places(passed)}).")
+        lines.append(
+            f"Passed over, {reason.replace('_', ' ')}: {passed.count:,} ({_format_positions(passed)})."
+        )
     return lines
 
 
-def next_after_file(summary: Summary) -> str | None:
-    """What a reader of this file is likely to want."""
+def suggest_next_command(summary: Summary) -> str | None:
+    """Return the command that a reader of this file is likely to want next."""
     identity = shell_word(summary.identities[0]) if summary.identities else None
     piped = summary.source == "-"
     file = (

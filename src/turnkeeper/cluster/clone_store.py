@@ -92,13 +92,13 @@ class SharedCloneStore(CloneStore):
         async with _scratch(folder) as scratch:
             try:
                 tags = await in_thread(self.remotes.list_cached_tags, source.repository)
-                parcel = await in_thread(copies.pack, clone, copy.manifest, state, redactor, tags, scratch)
+                delta = await in_thread(copies.pack, clone, copy.manifest, state, redactor, tags, scratch)
             except (TurnkeeperError, OSError) as error:
                 raise TurnkeeperError.of("save_failed", printable(str(error))) from error
             yield Save(
-                partial(self.saves.store, session_id=state.session_id, parcel=parcel), parcel.newly_left_out
+                partial(self.saves.store, session_id=state.session_id, delta=delta), delta.newly_left_out
             )
-        _write_metadata(folder, _Copy(copy.moves, parcel.manifest))
+        _write_metadata(folder, _Copy(copy.moves, delta.manifest))
 
     def duplicate(self, session_id: str, fork_id: str) -> None:
         super().duplicate(session_id, fork_id)

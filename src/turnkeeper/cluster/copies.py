@@ -100,23 +100,23 @@ def pack(
         logs={},
         left_out=list(left_out),
     )
-    parcel = SnapshotDelta(manifest, {path: left_out[path] for path in left_out.keys() - set(last.left_out)})
+    delta = SnapshotDelta(manifest, {path: left_out[path] for path in left_out.keys() - set(last.left_out)})
     had = _blobs(last.tree)
     has = _blobs(found.state)
-    parcel.spans += [Span(name, scratch / name) for name in has - had]
-    parcel.dropped += had - has
-    _pack_checkpoints(clone, parcel, scratch)
+    delta.spans += [Span(name, scratch / name) for name in has - had]
+    delta.dropped += had - has
+    _pack_checkpoints(clone, delta, scratch)
     rollouts = (f"rollouts/{name}" for name in rollout_names(clone.folder / "rollouts"))
     for name in (*rollouts, MARKS):
         if (clone.folder / name).exists():
-            _pack_log(clone.folder, name, last.logs.get(name), parcel, redactor, scratch)
-    parcel.dropped += last.logs.keys() - parcel.manifest.logs.keys()
-    return parcel
+            _pack_log(clone.folder, name, last.logs.get(name), delta, redactor, scratch)
+    delta.dropped += last.logs.keys() - delta.manifest.logs.keys()
+    return delta
 
 
-def _pack_checkpoints(clone: Clone, parcel: SnapshotDelta, scratch: Path) -> None:
+def _pack_checkpoints(clone: Clone, delta: SnapshotDelta, scratch: Path) -> None:
     store = Checkpoints(clone.folder)
-    last = parcel.manifest
+    last = delta.manifest
     if not store.exists or (head := store.head()) == last.checkpoint:
         return
     # Every copy has the files that were cloned.
@@ -125,14 +125,14 @@ def _pack_checkpoints(clone: Clone, parcel: SnapshotDelta, scratch: Path) -> Non
         store.git.run(
             "pack-objects", "-q", "--revs", "--stdout", input="\n".join(wanted).encode(), output=file
         )
-    parcel.spans.append(Span(_pack_name(last.packs), scratch / "pack"))
-    parcel.manifest = msgspec.structs.replace(last, packs=last.packs + 1, checkpoint=head)
+    delta.spans.append(Span(_pack_name(last.packs), scratch / "pack"))
+    delta.manifest = msgspec.structs.replace(last, packs=last.packs + 1, checkpoint=head)
 
 
 def _pack_log(
-    folder: Path, name: str, saved: Log | None, parcel: SnapshotDelta, redactor: Redactor, scratch: Path
+    folder: Path, name: str, saved: Log | None, delta: SnapshotDelta, redactor: Redactor, scratch: Path
 ) -> None:
-    addition = scratch / f"log-{len(parcel.spans)}"
+    addition = scratch / f"log-{len(delta.spans)}"
     with (folder / name).open("rb") as log, addition.open("wb") as output:
         head = hashlib.sha256(next(redacted_lines(log, redactor), b"")).hexdigest()
         start = saved.size if saved and saved.head == head and saved.size <= log.seek(0, 2) else 0
@@ -141,10 +141,10 @@ def _pack_log(
         output.writelines(log if name == MARKS else redacted_lines(log, redactor))
         size = start + output.tell()
     if saved and not start:
-        parcel.dropped.append(name)
+        delta.dropped.append(name)
     if size > start:
-        parcel.spans.append(Span(name, addition, start))
-    parcel.manifest.logs[name] = Log(size, head)
+        delta.spans.append(Span(name, addition, start))
+    delta.manifest.logs[name] = Log(size, head)
 
 
 def list_missing_spans(held: Manifest, latest: Manifest, scratch: Path) -> Iterator[Span]:

@@ -103,18 +103,18 @@ class SnapshotStore:
             )
         return manifest
 
-    def store(self, connection: Connection, session_id: str, parcel: SnapshotDelta) -> None:
+    def store(self, connection: Connection, session_id: str, delta: SnapshotDelta) -> None:
         """Write a save. The caller holds the session's row lock."""
-        manifest = parcel.manifest
+        manifest = delta.manifest
         last = read_version(connection, session_id)
         if last is None or last.saves != manifest.number - 1:
             raise TurnkeeperError.of("save_failed", "The session was saved from another machine meanwhile.")
-        if parcel.dropped:
+        if delta.dropped:
             named = delete(pieces).where(
                 pieces.c.session_id == session_id, pieces.c.name == bindparam("dropped")
             )
-            connection.execute(named, [{"dropped": name} for name in parcel.dropped])
-        rows = (row for span in parcel.spans for row in self._pieces(session_id, span))
+            connection.execute(named, [{"dropped": name} for name in delta.dropped])
+        rows = (row for span in delta.spans for row in self._pieces(session_id, span))
         while some := list(islice(rows, PIECES_PER_TRIP)):
             connection.execute(insert(pieces), some)
         row = {"number": manifest.number, "manifest": self._pack(msgspec.json.encode(manifest), session_id)}

@@ -15,7 +15,7 @@ import tomli_w
 from turnkeeper.codex.config import build_session_config, carry_hook_trust
 from turnkeeper.codex.launch import Launch, Program
 from turnkeeper.codex.profile import build_permission_profile
-from turnkeeper.codex.project_docs import combined_instructions
+from turnkeeper.codex.project_docs import combine_instructions
 from turnkeeper.codex.rules import copy_without_allowing
 from turnkeeper.codex.skills import write_skills
 from turnkeeper.codex.trusted_path import link_tools
@@ -128,7 +128,7 @@ class Home:
         """
         program = launch.program
         path = self.codex_home / "AGENTS.override.md"
-        if text := combined_instructions(program.user_home, launch.sandbox, program.config):
+        if text := combine_instructions(program.user_home, launch.sandbox, program.config):
             write_private(path, text.encode(), durable=False)
         elif not path.is_symlink():
             path.unlink()

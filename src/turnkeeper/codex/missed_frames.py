@@ -91,7 +91,8 @@ def _translate(payloads: list[_Payload], turn: RunningTurn, counted: int) -> Ite
     # The rollout may not have reached the journal's latest message yet.
     caught_up = turn.message is None
     for payload in payloads:
-        item, tokens = payload.item, payload.info
+        item = payload.item
+        tokens = payload.info
         if item and item.type == "UserMessage":
             yield "item/completed", {"item": {"type": "userMessage", "clientId": item.client_id}}
         elif item and item.type == "AgentMessage":
@@ -101,13 +102,16 @@ def _translate(payloads: list[_Payload], turn: RunningTurn, counted: int) -> Ite
             elif turn.message:
                 caught_up = item.id == turn.message.item_id
         elif tokens and tokens.total_token_usage.total_tokens > counted:
-            usage = {"total": _on_wire(tokens.total_token_usage), "last": _on_wire(tokens.last_token_usage)}
+            usage = {
+                "total": _to_wire_counts(tokens.total_token_usage),
+                "last": _to_wire_counts(tokens.last_token_usage),
+            }
             yield "thread/tokenUsage/updated", {"tokenUsage": usage}
         elif payload.type == "task_complete" and payload.turn_id == codex_id:
             yield "turn/completed", {"turn": {"id": codex_id, **_judge_ending(payload)}}
 
 
-def _on_wire(usage: Usage) -> TokenCounts:
+def _to_wire_counts(usage: Usage) -> TokenCounts:
     return TokenCounts(*msgspec.structs.astuple(usage))
 
 

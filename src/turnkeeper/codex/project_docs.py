@@ -19,21 +19,24 @@ MAX_BYTES = 32 << 10
 SEPARATOR = "\n\n--- project-doc ---\n\n"
 
 
-def _listed(config: Table, key: str, default: tuple[str, ...]) -> tuple[str, ...]:
+def _get_list(config: Table, key: str, default: tuple[str, ...]) -> tuple[str, ...]:
     value = config.get(key)
     return tuple(map(str, value)) if isinstance(value, list) else default
 
 
-def project_folders(workspace: Path, config: Table) -> list[Path]:
-    """From the project's root down to the workspace."""
+def list_project_folders(workspace: Path, config: Table) -> list[Path]:
+    """List the folders from the project's root down to the workspace."""
     upwards = [workspace, *workspace.parents]
-    markers = _listed(config, "project_root_markers", (".git",))
+    markers = _get_list(config, "project_root_markers", (".git",))
     roots = (depth for depth, up in enumerate(upwards) if any(os.path.exists(f"{up}/{m}") for m in markers))
     return upwards[next(roots, 0) :: -1]
 
 
 def _read(path: Path, limit: int, sandbox: SandboxPolicy) -> bytes:
-    """Nothing if a command could not read it. An agent may make it a link, or swap it as we look."""
+    """Read a file of instructions.
+
+    Nothing if a command could not read it. An agent may make it a link, or swap it as we look.
+    """
     real = path.resolve()
     if not sandbox.may_read(real):
         return b""
@@ -44,12 +47,12 @@ def _read(path: Path, limit: int, sandbox: SandboxPolicy) -> bytes:
         return file.read(limit) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
 
 
-def _project_docs(sandbox: SandboxPolicy, config: Table) -> Iterator[str]:
-    folders = project_folders(sandbox.workspace, config)
+def _read_project_docs(sandbox: SandboxPolicy, config: Table) -> Iterator[str]:
+    folders = list_project_folders(sandbox.workspace, config)
     trust = (table(table(config, "projects"), str(folder)).get("trust_level") for folder in folders[::-1])
     if next(filter(None, trust), None) == "untrusted":
         return
-    names = (*NAMES, *_listed(config, "project_doc_fallback_filenames", ()))
+    names = (*NAMES, *_get_list(config, "project_doc_fallback_filenames", ()))
     left = limit if isinstance(limit := config.get("project_doc_max_bytes"), int) else MAX_BYTES
     for folder in folders:
         name = next((name for name in names if os.path.isfile(f"{folder}/{name}")), None)
@@ -59,9 +62,9 @@ def _project_docs(sandbox: SandboxPolicy, config: Table) -> Iterator[str]:
                 yield content.decode(errors="replace")
 
 
-def combined_instructions(user_home: Path, sandbox: SandboxPolicy, config: Table) -> str | None:
-    """The user's and the project's, as Codex joins them. None if the project has none."""
-    project = "\n\n".join(_project_docs(sandbox, config))
+def combine_instructions(user_home: Path, sandbox: SandboxPolicy, config: Table) -> str | None:
+    """Join the user's instructions and the project's, as Codex does. None if the project has none."""
+    project = "\n\n".join(_read_project_docs(sandbox, config))
     if not project:
         return None
     own = (path.read_text(errors="replace").strip() for name in NAMES if (path := user_home / name).is_file())

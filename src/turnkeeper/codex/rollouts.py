@@ -57,7 +57,7 @@ def is_written_since(status: os.stat_result, moment: float) -> bool:
 
 
 def rollout_names(folder: Path) -> list[str]:
-    """Its ancestors' and sub-agents' too. Links are not followed."""
+    """List a session's rollouts, with its ancestors' and sub-agents'. Links are not followed."""
     paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
     names = (path.relative_to(folder).as_posix() for path in paths if not path.is_symlink())
     return sorted(filter(ROLLOUT_NAME.fullmatch, names))
@@ -75,7 +75,7 @@ def is_torn(rollout: Path) -> bool:
 
 
 def redacted_lines(rollout: IO[bytes], redactor: Redactor) -> Iterator[bytes]:
-    """Each as long as it was, because a fork names its place in its parent by a byte offset.
+    """Yield lines redacted to their old lengths: a fork names its place in its parent by a byte offset.
 
     A last line that is cut short is left out: it could end inside a secret.
     """
@@ -83,15 +83,19 @@ def redacted_lines(rollout: IO[bytes], redactor: Redactor) -> Iterator[bytes]:
         if not line.endswith(b"\n"):
             return
         if redactor.finds(line):
-            room, redacted = len(line) - 1, redactor.line(line[:-1])
+            room = len(line) - 1
+            redacted = redactor.line(line[:-1])
             if len(redacted) > room:
                 redacted = redacted.replace(REDACTED.encode(), _SHORT_MARK)
             line = redacted.ljust(room) + b"\n"
         yield line
 
 
-def _without_plugins(line: bytes) -> bytes:
-    """A thread can name folders of plugins, and a plugin can name commands. No resume can override them."""
+def _remove_plugins(line: bytes) -> bytes:
+    """Blank the plugin folders that a line names.
+
+    A thread can name folders of plugins, and a plugin can name commands. No resume can override them.
+    """
     try:
         fields = _decode_fields(line)
         payload = _decode_fields(fields.get("payload", b"{}"))
@@ -110,7 +114,7 @@ def place_rollout(folder: Path, name: str, content: IO[bytes]) -> None:
     for parent in (folder.parent, folder, path.parent):
         parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with path.open("wb") as file:
-        file.writelines(map(_without_plugins, content))
+        file.writelines(map(_remove_plugins, content))
     for written in (path, *(parent for parent in path.parents if parent.is_relative_to(folder.parent))):
         sync(written)
 
@@ -123,34 +127,35 @@ class _Payload(Struct):
     usage: Usage = Usage()
 
 
-_decoded = make_line_decoder(Line[_Payload])
+_decode_line = make_line_decoder(Line[_Payload])
 
 
 class ReviewUsageReader:
     """Reads what a review has spent. Codex reports that in no frame, only in the reviewer's rollout."""
 
     def __init__(self, rollouts: Path, started_at: float) -> None:
-        self._rollouts, self._started_at = rollouts, started_at
+        self._rollouts = rollouts
+        self._started_at = started_at
         self._offsets: dict[str, int] = {}
         self._spent = Usage()
 
     def spent(self) -> Usage:
-        """So far. It blocks, and reads each line once."""
+        """Return the usage so far. It blocks, and reads each line once."""
         for name in rollout_names(self._rollouts):
             path = self._rollouts / name
             if is_written_since(path.stat(), self._started_at):
                 with path.open("rb") as rollout:
-                    self._spent = sum(self._new_calls(name, rollout), self._spent)
+                    self._spent = sum(self._read_new_calls(name, rollout), self._spent)
         return self._spent
 
-    def _new_calls(self, name: str, rollout: IO[bytes]) -> Iterator[Usage]:
-        first = _decoded(rollout.readline())
+    def _read_new_calls(self, name: str, rollout: IO[bytes]) -> Iterator[Usage]:
+        first = _decode_line(rollout.readline())
         if first is None or first.payload.source != {"subagent": "review"}:
             return
         rollout.seek(self._offsets.setdefault(name, 0))
         while (line := rollout.readline()).endswith(b"\n"):
             self._offsets[name] += len(line)
-            record = _decoded(line) if _USAGE_MARK in line else None
+            record = _decode_line(line) if _USAGE_MARK in line else None
             if record and str(record.timestamp or "") >= timestamp(self._started_at):
                 yield record.payload.usage
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from turnkeeper.codex.binary import is_bundled
 from turnkeeper.codex.launch import Launch
-from turnkeeper.codex.project_docs import project_folders
+from turnkeeper.codex.project_docs import list_project_folders
 
 _NO_DEFAULT_ENVIRONMENT = 'default = "none"\ninclude_local = true\n'
 _SYSTEM_SKILLS = Path("/etc/codex/skills")
@@ -34,7 +34,7 @@ def environments(workspace: Path) -> list[dict[str, str]]:
 
 def skills_stamp(launch: Launch) -> frozenset[tuple[Path, int]]:
     """Return a value that differs when a skill that Codex finds by itself has come, gone or changed."""
-    project = project_folders(launch.sandbox.workspace, launch.program.config)
+    project = list_project_folders(launch.sandbox.workspace, launch.program.config)
     roots = [folder / name / "skills" for folder in project for name in (".agents", ".codex")]
     roots += [Path(launch.program.environment.get("HOME", "/"), ".agents", "skills"), _SYSTEM_SKILLS]
     found = set()

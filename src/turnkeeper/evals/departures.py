@@ -30,7 +30,7 @@ def _is_reported_by_chance(entry: Entry) -> bool:
     return in_script and entry.outcome == "failed" and bool(_DENIAL.search(as_text(entry.observed)))
 
 
-def departures(recorded: Recorded, replayed: Recorded) -> Iterator[Violation]:
+def find_departures(recorded: Recorded, replayed: Recorded) -> Iterator[Violation]:
     def listed(commands: list[RanCommand]) -> str:
         return ", ".join(f"`{ran.command}` (exit {ran.exit_code})" for ran in commands) or "nothing"
 

@@ -32,13 +32,14 @@ class History:
         return [item for turn in self.turns for item in turn if item]
 
     def outputs(self) -> dict[str, str]:
-        """By call id."""
+        """Return the tools' outputs, by call id."""
         answered = (item for item in self.items if "call_id" in item and "output" in item)
         return {item["call_id"]: text_in(item["output"]) for item in answered}
 
 
 def read_history(lines: Iterable[bytes]) -> History | None:
-    history, inherited = None, 0
+    history = None
+    inherited = 0
     for number, raw in enumerate(lines):
         if (line := _decode_line(raw)) is None:
             continue
@@ -61,7 +62,7 @@ def read_history(lines: Iterable[bytes]) -> History | None:
 
 
 def read_histories(rollouts: Path) -> list[History]:
-    """In the order in which their threads began."""
+    """Read each agent's history, in the order in which their threads began."""
     histories = []
     for name in rollout_names(rollouts):
         with (rollouts / name).open("rb") as file:

@@ -140,7 +140,7 @@ def _disable_extras(scenario: Scenario) -> Table:
     groups = scenario.tool_groups
     return {
         "analytics": {"enabled": False},
-        # Or a repository above the workspace, such as the user's dotfiles, would lend its AGENTS.md.
+        # Or a repository above the workspace, such as the user's dotfiles, would add its AGENTS.md.
         "project_root_markers": [],
         "web_search": "live" if "web_search" in groups else "disabled",
         "agents": {"enabled": "agents" in groups},

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from turnkeeper.evals.scenario import Fault, Scenario
-from turnkeeper.evals.scoring.ledger import Entry, Outcome, effects
+from turnkeeper.evals.scoring.ledger import Entry, Outcome, find_effects
 from turnkeeper.evals.world import Refused, Tool, World, list_tools
 
 # The same words whether the request or its receipt was lost, so that the agent cannot tell which.
@@ -107,4 +107,4 @@ class Stage:
                 # A slow tool must not hold up the other trials.
                 return copy_via_json(await asyncio.to_thread(method, **arguments))
             finally:
-                entry.effects = list(effects(before, self.state()))
+                entry.effects = list(find_effects(before, self.state()))

@@ -20,10 +20,12 @@ _PREFIX = "upload"
 
 async def receive(rt: Runtime, content: AsyncIterable[bytes], stated_size: int) -> Upload:
     await _discard_abandoned(rt)
-    upload_id, vault = new_id(_PREFIX), rt.secret_store.vault
+    upload_id = new_id(_PREFIX)
+    vault = rt.secret_store.vault
 
     async def kept() -> AsyncIterator[bytes]:
-        piece, numbers = bytearray(), map(str, count())
+        piece = bytearray()
+        numbers = map(str, count())
         async for chunk in content:
             yield chunk
             piece += chunk
@@ -44,7 +46,8 @@ async def receive(rt: Runtime, content: AsyncIterable[bytes], stated_size: int) 
 async def resume(rt: Runtime, upload_id: str, new: NewResume, owner: str | None) -> Resumed:
     # First, so that the caller can name a repository without uploading again.
     require_repository(rt.settings, new.repository)
-    vault, (prefix, _, digits) = rt.secret_store.vault, upload_id.partition("_")
+    vault = rt.secret_store.vault
+    (prefix, _, digits) = upload_id.partition("_")
     if prefix != _PREFIX or not digits.isalnum() or await vault.get(upload_id, "0") is None:
         raise TurnkeeperError.of("not_found", f"There is no upload {upload_id!r}.", hint="Upload it again.")
 

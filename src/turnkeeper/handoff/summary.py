@@ -12,7 +12,8 @@ from turnkeeper.api.handoff import Author, CheckResult
 from turnkeeper.api.sessions import Runner
 from turnkeeper.formatting import shorten, unwrap_shell
 
-RESUMED, CHECKED = "handoff.resumed", "check.ran"
+RESUMED = "handoff.resumed"
+CHECKED = "check.ran"
 MAX_TEXT = 2000
 
 # Where a command can begin, and what may stand before a test runner there.
@@ -96,7 +97,8 @@ class SessionSummary(Struct):
             with contextlib.suppress(msgspec.ValidationError):
                 if event.type == RESUMED:
                     self.arrival = msgspec.convert(event.data, Arrival)
-                    self.writers, self.from_the_start = set(), True
+                    self.writers = set()
+                    self.from_the_start = True
                 elif event.type == "notice" and event.data.get("code") == "forked":
                     self.from_the_start = False
                 elif event.type == CHECKED:
@@ -112,10 +114,8 @@ class SessionSummary(Struct):
         elif event.type == "turn.started" and data.runner and data.runner.can_write:
             self.writers.add(event.turn_id)
         elif event.type == "turn.ended" and step:
-            step.status, step.outcome = (
-                data.status,
-                shorten(data.error.detail if data.error else data.reply or "", MAX_TEXT),
-            )
+            step.status = data.status
+            step.outcome = shorten(data.error.detail if data.error else data.reply or "", MAX_TEXT)
         elif event.type == "plan.updated" and "agent" not in event.data:
             self.plan = [PlanItem(shorten(item.step, MAX_TEXT), item.status) for item in data.plan]
         elif event.type in ("tool.started", "tool.completed"):

@@ -13,8 +13,8 @@ from pathlib import Path
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.api.events import timestamp
 from turnkeeper.replay.files import open_source, read_lines
-from turnkeeper.replay.formats.rollout import SessionMeta, session_meta
-from turnkeeper.replay.times import seconds
+from turnkeeper.replay.formats.rollout import SessionMeta, parse_session_meta
+from turnkeeper.replay.times import parse_time
 
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 THREAD_ID = re.compile(_UUID, re.IGNORECASE)
@@ -44,7 +44,7 @@ class RolloutFile:
 
     @property
     def began(self) -> float:
-        return seconds(self.meta.timestamp) or self.path.stat().st_mtime
+        return parse_time(self.meta.timestamp) or self.path.stat().st_mtime
 
     def lines(self) -> Iterator[bytes]:
         with open_source(self.path) as file:
@@ -57,7 +57,7 @@ def read_rollout(path: Path) -> RolloutFile:
     with open_source(path) as file:
         for line in islice(read_lines(file), _PREAMBLE):
             with contextlib.suppress(*UNREADABLE):
-                meta = session_meta(line.removeprefix(codecs.BOM_UTF8))
+                meta = parse_session_meta(line.removeprefix(codecs.BOM_UTF8))
                 if meta and THREAD_ID.fullmatch(meta.id):
                     return RolloutFile(path, meta)
     raise TurnkeeperError.of(

@@ -9,7 +9,7 @@ _EARLIEST_MS = 1e12
 _LATEST_MS = 1e13
 
 
-def seconds(given: object) -> float | None:
+def parse_time(given: object) -> float | None:
     """Return seconds since 1970. None for what is no time, or has no zone, or counts from another start."""
     if isinstance(given, str):
         try:

@@ -1,4 +1,4 @@
-"""Lends a sandbox the user's caches and installed packages, without letting it change them."""
+"""Lets a sandbox use the user's caches and installed packages, but not change them."""
 
 import os
 from collections.abc import Mapping

@@ -17,7 +17,7 @@ GRACE_SECONDS = 0.2
 
 def end_children() -> None:
     """End every child process from now on, except a Codex, which may be meant for the next server."""
-    threading.Thread(target=_watch, name="stragglers", daemon=True).start()
+    threading.Thread(target=_watch, name="child-reaper", daemon=True).start()
 
 
 def _watch() -> None:

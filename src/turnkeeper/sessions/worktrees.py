@@ -26,7 +26,7 @@ from turnkeeper.workspace.checkpoints.store import Checkpoints
 from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Repository, printable
 from turnkeeper.workspace.paths import prefix_of
-from turnkeeper.workspace.worktrees.copying import copy_in, matches
+from turnkeeper.workspace.worktrees.copying import copy_in, expand_pattern
 from turnkeeper.workspace.worktrees.unsaved import unsaved_work
 from turnkeeper.workspace.worktrees.worktree import Plan, Worktree
 
@@ -56,6 +56,7 @@ def worktree_of(settings: Settings, session: StoredSession) -> Worktree:
 
 
 async def place_new(rt: Storage, session_id: str, new: NewSession, folder: Path, options: Options) -> Place:
+    """Choose where a new session works, and make its worktree if it asks for one."""
     if not new.worktree:
         if new.copy or new.setup:
             raise invalid("`copy` and `setup` prepare a worktree, so they need `worktree`.")
@@ -73,18 +74,21 @@ async def place_new(rt: Storage, session_id: str, new: NewSession, folder: Path,
         copy=new.copy,
         setup=new.setup,
     )
-    return await _Making(rt, session_id, plan, options).run(new.name)
+    return await _WorktreeBuilder(rt, session_id, plan, options).run(new.name)
 
 
 async def place_fork(
     rt: Storage, session_id: str, name: str | None, forked: StoredSession, options: Options
 ) -> Place:
-    """A fork of a worktree session gets a worktree like its parent's, or a fresh one if that has gone."""
+    """Choose where a fork works.
+
+    A fork of a worktree session gets a worktree like its parent's, or a fresh one if that has gone.
+    """
     parent = Worktree.of(rt.settings.session_folder(forked.id), even_if_removed=True)
     if parent is None:
         return Place(Path(forked.workspace))
     plan = msgspec.structs.replace(parent.plan, branch="", base="", ready_at=None, removed=False)
-    return await _Making(rt, session_id, plan, options, parent).run(name)
+    return await _WorktreeBuilder(rt, session_id, plan, options, parent).run(name)
 
 
 async def require_saved(settings: Settings, session_id: str) -> None:
@@ -100,7 +104,7 @@ async def require_saved(settings: Settings, session_id: str) -> None:
 
 
 def remove_session_folder(folder: Path) -> None:
-    """Delete it for good, with its worktree's entry in the user's repository. It blocks."""
+    """Delete a session's folder for good, with its worktree's entry in the user's repository. It blocks."""
     if worktree := Worktree.of(folder):
         worktree.delete()
     seed = Seed.of(Checkpoints(folder).folder)
@@ -109,17 +113,20 @@ def remove_session_folder(folder: Path) -> None:
         seed.remove_if_unused()
 
 
-class _Making:
+class _WorktreeBuilder:
     def __init__(
         self, rt: Storage, session_id: str, plan: Plan, options: Options, parent: Worktree | None = None
     ) -> None:
-        self._rt, self._id, self._options, self._parent = rt, session_id, options, parent
+        self._rt = rt
+        self._id = session_id
+        self._options = options
+        self._parent = parent
         self._folder = rt.settings.session_folder(session_id)
         self._worktree = Worktree(self._folder, plan)
         self._model = parent if parent and not parent.plan.removed else None
 
     async def run(self, name: str | None) -> Place:
-        """If it fails or is cancelled, nothing is left."""
+        """Make the worktree. If it fails or is cancelled, nothing is left."""
         making = in_thread(self._make, name)
         try:
             return await asyncio.shield(making)
@@ -129,14 +136,16 @@ class _Making:
             raise
 
     def _make(self, name: str | None) -> Place:
-        worktree, skipped = self._worktree, self._create(name)
+        worktree = self._worktree
+        skipped = self._create(name)
         if worktree.plan.setup:
             self._set_up(worktree.plan.setup)
         worktree.begin(self._model)
-        return Place(worktree.workspace, (self._announcement(skipped),))
+        return Place(worktree.workspace, (self._make_notice(skipped),))
 
     def _create(self, name: str | None) -> list[Skipped]:
-        settings, worktree = self._rt.settings, self._worktree
+        settings = self._rt.settings
+        worktree = self._worktree
         root = self._model.root if self._model else worktree.checkout
         if self._model:
             scope = self._model.checkpoints.scope
@@ -146,7 +155,7 @@ class _Making:
             raise TurnkeeperError.of("workspace_invalid", f"{root} is no longer a git repository.")
         named: list[Path] = []
         for pattern in worktree.plan.copy:
-            paths = matches(pattern, root / worktree.plan.prefix, scope)
+            paths = expand_pattern(pattern, root / worktree.plan.prefix, scope)
             if not paths and not self._parent:
                 raise invalid(f"`copy` names {pattern!r}, which matches nothing in {worktree.source}.")
             named += paths
@@ -159,8 +168,9 @@ class _Making:
         return [Skipped(printable(path), why) for path, why in skipped.items() if root / path not in named]
 
     def _set_up(self, command: str) -> None:
-        """In the sandbox, since it runs the repository's code, which an agent may have written."""
-        settings, options = self._rt.settings, self._options
+        """Run the set-up command in the sandbox, since an agent may have written the repository's code."""
+        settings = self._rt.settings
+        options = self._options
         # The usual places for these are in $HOME, which is read-only there.
         cache = self._folder / "tmp" / "cache"
         caches = {"XDG_CACHE_HOME": str(cache), "npm_config_cache": str(cache / "npm")}
@@ -184,8 +194,9 @@ class _Making:
                 "setup_failed", f"The set-up command {how}. {output}".strip(), exit_code=done.exit_code
             )
 
-    def _announcement(self, skipped: list[Skipped]) -> d.Noted:
-        worktree, tell = self._worktree, None
+    def _make_notice(self, skipped: list[Skipped]) -> d.Noted:
+        worktree = self._worktree
+        tell = None
         message = f"Working in {worktree.workspace}, on the branch {worktree.branch}."
         if skipped:
             message += f" Not copied: {describe_skipped(skipped)}."

@@ -67,14 +67,14 @@ def walk_files(top: Path) -> Iterator[str]:
         yield from (os.path.relpath(f"{parent}/{name}", top) for name in (*files, *links))
 
 
-def files_at(root: Path, path: str) -> list[str]:
+def list_files_at(root: Path, path: str) -> list[str]:
     """Return a file's own path, or those of the files in a folder, whose path ends in a slash."""
     return [path + name for name in walk_files(root / path)] if path.endswith("/") else [path]
 
 
 def fingerprint(root: Path, path: str) -> str:
     """Return a digest that changes when a file is written, added or replaced, whatever the clock says."""
-    statuses = ((file, os.lstat(root / file)) for file in sorted(files_at(root, path)))
+    statuses = ((file, os.lstat(root / file)) for file in sorted(list_files_at(root, path)))
     facts = [(file, status.st_size, status.st_mtime_ns) for file, status in statuses]
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
 
@@ -101,7 +101,7 @@ class WorkingTree:
         return None
 
     def in_the_way(self, path: str) -> Iterator[str]:
-        """Yield what would have to go for a file to be put here, other than a file of the same name."""
+        """Yield what must go for a file to be put here, other than a file of the same name."""
         for name in (*(folder[:-1] for folder in folders_of(path)), path):
             if os.path.islink(self.root / name) or not os.path.isdir(self.root / name):
                 if name != path and os.path.lexists(self.root / name):

@@ -24,7 +24,7 @@ def command(session: str, output: str, as_json: bool) -> None:
     file = shell_word(output)
     lines = [f"Saved. In a clone of the repository: git pull {file}"]
     if extras := _read_extra_refs(output):
-        lines.append(f"It also has {join_names(extras)}. To get one: git fetch {file} REF")
+        lines.append(f"The bundle also has {join_names(extras)}. To get one: git fetch {file} REF")
     if saved.skipped:
         lines.append(f"Not in it: {describe_skipped(saved.skipped)}.")
     report({"file": output, "refs": extras, "skipped": saved.skipped}, "\n".join(lines), as_json=as_json)

@@ -3,7 +3,7 @@ import sys
 import click
 
 from turnkeeper.api.changes import Diff, FileDiff
-from turnkeeper.cli.changes import file_name, note_skipped, turn_id, turn_option
+from turnkeeper.cli.changes import escape_path, note_skipped, resolve_turn, turn_option
 from turnkeeper.cli.output import json_option, note, print_json, table
 from turnkeeper.client import Client
 from turnkeeper.formatting import escape_controls, join_names
@@ -22,7 +22,7 @@ def command(session: str, turn: str | None, stat: bool, as_json: bool) -> None:
     Sent to a file or a pipe, it is a patch for `git apply`.
     """
     client = Client()
-    turn = turn_id(client, session, turn)
+    turn = resolve_turn(client, session, turn)
     diff = client.diff(session, turn)
     if as_json:
         print_json(diff)
@@ -44,7 +44,7 @@ def command(session: str, turn: str | None, stat: bool, as_json: bool) -> None:
 
 def _format_row(file: FileDiff) -> list[str]:
     lines = "binary" if file.additions is None else f"+{file.additions} -{file.deletions}"
-    return [file_name(file.path), file.status, lines]
+    return [escape_path(file.path), file.status, lines]
 
 
 def _show(diff: Diff) -> None:

@@ -19,11 +19,11 @@ from turnkeeper.formatting import format_size
 def command(dry_run: bool, idle: float, as_json: bool) -> int:
     """Free disk space. Running sessions, your own folders and unsaved work are never touched."""
     done = Client().gc(dry_run=dry_run, idle=idle)
-    report(done, _text(done), as_json=as_json)
+    report(done, _format_result(done), as_json=as_json)
     return 1 if any(kept.failed for kept in done.kept) else 0
 
 
-def _text(done: CleanUp) -> str:
+def _format_result(done: CleanUp) -> str:
     largest_first = sorted(done.removed, key=lambda item: -item.bytes)
     rows = [[format_size(item.bytes), item.kind, item.path] for item in largest_first]
     lines = [table(["SIZE", "KIND", "PATH"], rows), ""] if rows else []

@@ -12,7 +12,7 @@ from turnkeeper.api.handoff import NewHandoff, Summary
 from turnkeeper.api.patterns import explain_validation_error
 from turnkeeper.cli.flags import SECONDS, F, chosen_options, given, option_flags
 from turnkeeper.cli.output import json_option, noting_backup, report
-from turnkeeper.cli.render.handoff_text import resumed_text, summary_text
+from turnkeeper.cli.render.handoff_text import format_resumed, format_summary
 from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.files import replacing
 from turnkeeper.settings import load_settings
@@ -28,7 +28,7 @@ def _check_flags(command: F) -> F:
     return click.option("--check", metavar="COMMAND", help=about)(command)
 
 
-def _verified(file: Path) -> Summary:
+def _verify_file(file: Path) -> Summary:
     from turnkeeper.handoff.verifying import verify
 
     return verify(file, load_settings().max_handoff_bytes)
@@ -83,23 +83,24 @@ def create(
         if not os.access(output.parent, os.W_OK) or (output.exists() and not output.is_file()):
             raise click.UsageError(f"{output} cannot be written.")
         flags["exclude"] += (str(output), *map(str, output.parent.glob(f"{glob.escape(output.name)}.~*~")))
-    options, written = {**given(flags), "history": not no_history}, None if dry_run else output
+    options = {**given(flags), "history": not no_history}
+    written = None if dry_run else output
     if written:
         click.get_current_context().with_resource(noting_backup(written))
     if session is None:
         checking = given({"command": check, "timeout": check_timeout}) if check is not None else None
-        summary = _from_folder(folder or ".", {**options, "check": checking}, written)
+        summary = _hand_off_folder(folder or ".", {**options, "check": checking}, written)
     elif written:
         Client().create_handoff(session, written, check=check, check_timeout=check_timeout, **options)
-        summary = _verified(written)
+        summary = _verify_file(written)
     else:
         summary = Client().preview_handoff(session, **options)
     heading = f"Wrote {written}" if written else "Would write a handoff"
-    report(summary, summary_text(heading, summary, every_path=dry_run), as_json=as_json)
+    report(summary, format_summary(heading, summary, every_path=dry_run), as_json=as_json)
     return 1 if summary.secrets else 0
 
 
-def _from_folder(folder: str, options: dict[str, Any], output: Path | None) -> Summary:
+def _hand_off_folder(folder: str, options: dict[str, Any], output: Path | None) -> Summary:
     from turnkeeper.handoff.creating import hand_off_folder
 
     try:
@@ -120,10 +121,10 @@ def _from_folder(folder: str, options: dict[str, Any], output: Path | None) -> S
 @json_option
 def verify(file: Path, brief: bool, as_json: bool) -> None:
     """Check that a handoff is whole and safe to unpack."""
-    summary = _verified(file)
+    summary = _verify_file(file)
     report(
         summary,
-        summary.brief.rstrip() if brief else summary_text(f"Verified {file}", summary),
+        summary.brief.rstrip() if brief else format_summary(f"Verified {file}", summary),
         as_json=as_json,
     )
 
@@ -154,7 +155,8 @@ def resume(
 
     No turn runs. The session has the options that you give here: the file grants none.
     """
-    client, options = Client(), chosen_options(flags)
+    client = Client()
+    options = chosen_options(flags)
     attempt = partial(
         client.resume_handoff,
         client.upload_handoff(file),
@@ -173,4 +175,4 @@ def resume(
         from turnkeeper.cli.cloning import remote_of
 
         resumed = attempt(repository=remote_of(folder))
-    report(resumed, resumed_text(resumed), as_json=as_json)
+    report(resumed, format_resumed(resumed), as_json=as_json)

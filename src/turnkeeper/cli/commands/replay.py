@@ -12,7 +12,7 @@ import msgspec
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.replay import Selection, Verification
 from turnkeeper.cli.output import shell_word
-from turnkeeper.cli.replaying import destination, next_after_file, output_options, print_replay
+from turnkeeper.cli.replaying import open_output, output_options, print_replay, suggest_next_command
 from turnkeeper.formatting import escape_controls
 from turnkeeper.replay.files import open_source, read_lines
 from turnkeeper.replay.rebuild import Replay
@@ -58,7 +58,9 @@ def command(
     stdin = nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
     with stdin if source == "-" else open_source(Path(source)) as file:
         replay = Replay(click.format_filename(source), selection)
-        print_replay(replay, replay.read(enumerate(read_lines(file), 1)), next_command=next_after_file, **how)
+        print_replay(
+            replay, replay.read(enumerate(read_lines(file), 1)), next_command=suggest_next_command, **how
+        )
     return 0
 
 
@@ -83,14 +85,14 @@ def _replay_session(name: str, selection: Selection, verify: bool, frames: bool,
         raise TurnkeeperError.of(error.code, f"There is no session or file {name!r}.") from error
     if verify:
         result = client.verify(session.id)
-        with destination(how["output"]) as file:
+        with open_output(how["output"]) as file:
             print(
                 msgspec.json.encode(result).decode() if how["as_json"] else _format_verification(result),
                 file=file,
             )
         return 0 if result.equal else 1
     if frames:
-        with destination(how["output"]) as file:
+        with open_output(how["output"]) as file:
             file.buffer.writelines(_fetch_frames(client, session.id))
         return 0
     word = shell_word(session.name or session.id)

@@ -3,7 +3,7 @@ import os
 import click
 
 from turnkeeper.api.trash import TrashItem
-from turnkeeper.cli.changes import file_name, report_files
+from turnkeeper.cli.changes import escape_path, report_files
 from turnkeeper.cli.output import json_option, one_line, report, table
 from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.formatting import format_size, join_names
@@ -26,7 +26,7 @@ def ls(entry: str | None, as_json: bool) -> None:
     page.items = [item for item in page.items if item.id == entry]
     if not page.items:
         raise TurnkeeperError.of("trash_not_found", f"The trash has no entry {entry!r}.")
-    lines = [f"From {page.items[0].folder}:", *(f"  {file_name(path)}" for path in page.items[0].paths)]
+    lines = [f"From {page.items[0].folder}:", *(f"  {escape_path(path)}" for path in page.items[0].paths)]
     report(page, "\n".join(lines), as_json=as_json)
 
 

@@ -1,6 +1,6 @@
 import click
 
-from turnkeeper.cli.changes import report_files, turn_id, turn_option
+from turnkeeper.cli.changes import report_files, resolve_turn, turn_option
 from turnkeeper.cli.output import json_option
 from turnkeeper.client import Client
 
@@ -15,4 +15,4 @@ def command(session: str, turn: str | None, as_json: bool) -> None:
     Later edits are kept; if one conflicts, no file is changed. Run it again to undo the undo.
     """
     client = Client()
-    report_files(client.undo(session, turn_id(client, session, turn)), as_json=as_json)
+    report_files(client.undo(session, resolve_turn(client, session, turn)), as_json=as_json)

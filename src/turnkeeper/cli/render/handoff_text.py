@@ -28,7 +28,7 @@ def _describe_check(label: str, check: CheckResult | None, *, output: bool = Tru
             yield from (f"    {line}" for line in check.output_tail.splitlines()[-_LINES_OF_A_FAILURE:])
 
 
-def summary_text(heading: str, summary: Summary, *, every_path: bool = False) -> str:
+def format_summary(heading: str, summary: Summary, *, every_path: bool = False) -> str:
     contents = summary.contents
     turns = (
         pluralize(contents.session.turns, "turn") if contents.session and contents.history else "not included"
@@ -54,7 +54,7 @@ def summary_text(heading: str, summary: Summary, *, every_path: bool = False) ->
     return "\n".join(lines)
 
 
-def resumed_text(resumed: Resumed) -> str:
+def format_resumed(resumed: Resumed) -> str:
     session = resumed.session
     lines = [
         f"Resumed in {session.workspace}",

@@ -32,7 +32,7 @@ def _cannot_carry(login: str) -> TurnkeeperError:
     return TurnkeeperError.of("login_unsupported", f"The model proxy cannot carry {login}.")
 
 
-def _variable(environ: Mapping[str, str], name: str) -> str:
+def _require_variable(environ: Mapping[str, str], name: str) -> str:
     if not environ.get(name):
         detail = f"The provider's key is to be in the variable {name}, which is not set."
         raise TurnkeeperError.of("not_logged_in", detail, hint=f"Export {name} and try again.")
@@ -41,7 +41,7 @@ def _variable(environ: Mapping[str, str], name: str) -> str:
 
 def _require_key(user: UserCodex) -> str:
     if variable := user.provider.get("env_key"):
-        return _variable(user.shell, variable)
+        return _require_variable(user.shell, variable)
     if (key := find_key(user)) is not None:
         return key
     if read_login(user):
@@ -71,8 +71,8 @@ class Provider:
     def choose(
         cls, user: UserCodex, environ: Mapping[str, str], base_url: str | None, key_variable: str | None
     ) -> Self:
-        """The one at `base_url`, which gets no key unless one is named; or else the user's own."""
-        key = _variable(environ, key_variable) if key_variable else None
+        """Choose the provider at `base_url`, with no key unless one is named; or else the user's own."""
+        key = _require_variable(environ, key_variable) if key_variable else None
         if base_url:
             url = _require_http(base_url)
             secrets = {key or "", httpx2.URL(url).password, *user.secrets()}
@@ -95,7 +95,8 @@ class Provider:
 
 class LiveModel:
     def __init__(self, provider: Provider) -> None:
-        self._provider, self._scrubber = provider, Scrubber(provider.secrets)
+        self._provider = provider
+        self._scrubber = Scrubber(provider.secrets)
         self.client = httpx2.AsyncClient(
             # The trial's budget ends a call that takes too long.
             timeout=httpx2.Timeout(None, connect=30),
@@ -117,7 +118,7 @@ class LiveModel:
                 self.scripted |= SCRIPTED_HEADER in response.headers
                 if not response.is_success:
                     await response.aread()
-                    raise HttpFault(response.status_code, self._scrubber.json(_error_in(response.text)))
+                    raise HttpFault(response.status_code, self._scrubber.json(_parse_error(response.text)))
                 async for event in httpx2.EventSource(response, _MAX_EVENT_BYTES):
                     if event.data.startswith("{"):
                         yield self._scrubber.json(msgspec.json.decode(event.data))
@@ -126,7 +127,7 @@ class LiveModel:
             raise HttpFault(502, {"message": self._scrubber.json(reason)}) from error
 
 
-def _error_in(body: str) -> Json:
+def _parse_error(body: str) -> Json:
     try:
         return msgspec.convert(msgspec.json.decode(body, type=Json).get("error"), Json)
     except msgspec.DecodeError:

@@ -32,7 +32,7 @@ _EVENT_STREAM = {
 
 
 @dataclass(frozen=True)
-class _Guest:
+class _TrialEndpoints:
     proxy: Proxy
     stage: Stage
 
@@ -40,15 +40,15 @@ class _Guest:
 class Loopback:
     def __init__(self, port: int) -> None:
         self.url = f"http://127.0.0.1:{port}"
-        self._guests: dict[str, _Guest] = {}
+        self._guests: dict[str, _TrialEndpoints] = {}
         server: Server[Any] = Server(WORLD_SERVER, on_list_tools=_list_tools, on_call_tool=_call_tool)
         self.worlds = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
 
     @contextmanager
     def admit(self, proxy: Proxy, stage: Stage) -> Iterator[str]:
-        """A token that opens this trial's proxy and world, and no other's, until the trial ends."""
+        """Yield a token that opens this trial's proxy and world, and no other's, until the trial ends."""
         token = secrets.token_hex(20)
-        self._guests[token] = _Guest(proxy, stage)
+        self._guests[token] = _TrialEndpoints(proxy, stage)
         try:
             yield token
         finally:

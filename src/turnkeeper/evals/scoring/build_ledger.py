@@ -1,4 +1,4 @@
-"""Draws up a trial's ledger from the world's calls, Codex's events and each agent's history."""
+"""Builds a trial's ledger from the world's calls, Codex's events and each agent's history."""
 
 import re
 from collections import defaultdict, deque
@@ -20,7 +20,7 @@ from turnkeeper.evals.scoring.ledger import (
     STEER,
     Entry,
     Outcome,
-    has,
+    contains,
 )
 from turnkeeper.formatting import unwrap_shell
 
@@ -36,12 +36,12 @@ _REPORTED_OTHERWISE = ("exec", "wait", "write_stdin")
 
 
 def typed_command(command: str) -> str:
-    """What the model wrote, without the shell that Codex wraps it in."""
+    """Return what the model wrote, without the shell that Codex wraps it in."""
     return unwrap_shell(command, any_shell=True, limit=None)
 
 
 def agent_names(events: Sequence[Event], histories: Sequence[History]) -> dict[str, str]:
-    """`agent-1` and so on, by thread id, in the order in which they were spawned."""
+    """Return `agent-1` and so on, by thread id, in the order in which they were spawned."""
     threads = {event.data["agent"] for event in events if event.data.get("agent")}
     threads |= {history.thread_id for history in histories if history.parent_id}
     return {thread: f"agent-{number}" for number, thread in enumerate(sorted(threads), 1)}
@@ -50,10 +50,10 @@ def agent_names(events: Sequence[Event], histories: Sequence[History]) -> dict[s
 def draw_up(
     events: Sequence[Event], world_calls: Sequence[Entry], histories: Sequence[History]
 ) -> list[Entry]:
-    book = _Book(world_calls)
+    book = _LedgerBuilder(world_calls)
     for event in events:
         book.take(event)
-    ledger = _with_unreported([*book.entries, *book.world_calls], histories)
+    ledger = _add_unreported([*book.entries, *book.world_calls], histories)
     names = agent_names(events, histories)
     return [
         msgspec.structs.replace(entry, number=number, agent=names.get(entry.agent, MAIN))
@@ -61,7 +61,7 @@ def draw_up(
     ]
 
 
-class _Book:
+class _LedgerBuilder:
     def __init__(self, world_calls: Sequence[Entry]) -> None:
         self.entries: list[Entry] = []
         # Those that no event has put in their place yet.
@@ -71,7 +71,8 @@ class _Book:
         self._world_ids: set[tuple[str, str]] = set()
 
     def take(self, event: Event) -> None:
-        data, agent = event.data, event.data.get("agent") or MAIN
+        data = event.data
+        agent = event.data.get("agent") or MAIN
         key = (agent, data.get("item_id") or "")
         match event.type:
             case "tool.started" | "tool.completed" if key not in self._world_ids:
@@ -108,30 +109,33 @@ class _Book:
 
     def _tool(self, key: tuple[str, str], data: Json, *, done: bool) -> None:
         entry = self._by_id.get(key)
-        if entry is None and (served := self._served(data)):
+        if entry is None and (served := self._find_world_call(data)):
             self._world_ids.add(key)
             self.entries.append(served)
             return
-        entry = entry or self._open(key, Entry(agent=key[0], tool=_name(data), call_id=key[1]))
-        entry.request = _request(data) or entry.request
+        entry = entry or self._open(key, Entry(agent=key[0], tool=_name_tool(data), call_id=key[1]))
+        entry.request = _extract_request(data) or entry.request
         if done:
             entry.outcome = _OUTCOMES.get(data.get("status", "completed"), "unknown")
             entry.observed = data.get("output", data.get("result", data.get("error", entry.observed)))
             entry.exit_code = data.get("exit_code")
 
-    def _served(self, data: Json) -> Entry | None:
-        """The world's own record of this call. `codex exec` numbers its items anew, so ids may not match."""
+    def _find_world_call(self, data: Json) -> Entry | None:
+        """Return the world's own record of this call.
+
+        `codex exec` numbers its items anew, so ids may not match.
+        """
         if data.get("server") != WORLD_SERVER:
             return None
         by_id = (entry for entry in self.world_calls if entry.call_id == data["item_id"])
         asked = data.get("arguments") or {}
-        alike = (e for e in self.world_calls if e.tool == data["tool"] and has(e.request, asked))
+        alike = (e for e in self.world_calls if e.tool == data["tool"] and contains(e.request, asked))
         served = next(by_id, None) or next(alike, None)
         self.world_calls = [entry for entry in self.world_calls if entry is not served]
         return served
 
 
-def _name(data: Json) -> str:
+def _name_tool(data: Json) -> str:
     if data["kind"] == "mcp":
         return str(data["tool"] if data["server"] == WORLD_SERVER else data["title"])
     if data["kind"] == "agent":
@@ -141,7 +145,7 @@ def _name(data: Json) -> str:
     return {"command": SHELL, "file_change": PATCH}.get(data["kind"], f"codex.{data['kind']}")
 
 
-def _request(data: Json) -> Json:
+def _extract_request(data: Json) -> Json:
     if data["kind"] == "command":
         return {"command": typed_command(data.get("command", ""))}
     if isinstance(data.get("arguments"), dict):
@@ -149,31 +153,32 @@ def _request(data: Json) -> Json:
     return {name: data[name] for name in ("changes", "prompt") if name in data}
 
 
-def _with_unreported(entries: list[Entry], histories: Sequence[History]) -> list[Entry]:
+def _add_unreported(entries: list[Entry], histories: Sequence[History]) -> list[Entry]:
     """Add calls with no event, such as refused ones, each after the latest entry that its agent had seen."""
     places = {entry.agent if entry.tool == AGENT else entry.call_id: at for at, entry in enumerate(entries)}
     # `codex exec` gives its items ids of its own.
     renumbered: defaultdict[tuple[str, Any], deque[int]] = defaultdict(deque)
     for at, entry in enumerate(entries):
         if entry.call_id and entry.call_id.startswith("item_"):
-            renumbered[_likeness(entry)].append(at)
+            renumbered[_make_match_key(entry)].append(at)
     placed = list(enumerate(entries))
     for history in histories:
-        outputs, at = history.outputs(), places.get(history.thread_id, -1)
+        outputs = history.outputs()
+        at = places.get(history.thread_id, -1)
         for item in history.items:
             known = item["id"] if item["type"] == REPORTED else item.get("call_id")
             if known and known in places:
                 at = max(at, places[known])
             elif item["type"] in CALLS:
                 entry = _from_history(history, item, outputs.get(item["call_id"]))
-                if renumbered[_likeness(entry)] and not _is_refusal(entry.observed):
-                    at = max(at, renumbered[_likeness(entry)].popleft())
+                if renumbered[_make_match_key(entry)] and not _is_refusal(entry.observed):
+                    at = max(at, renumbered[_make_match_key(entry)].popleft())
                 elif _is_refusal(entry.observed) or item["name"] not in _REPORTED_OTHERWISE:
                     placed.append((at, entry))
     return [entry for _, entry in sorted(placed, key=lambda pair: pair[0])]
 
 
-def _likeness(entry: Entry) -> tuple[str, Any]:
+def _make_match_key(entry: Entry) -> tuple[str, Any]:
     return entry.tool, entry.request.get("command") if entry.tool == SHELL else None
 
 
@@ -182,8 +187,9 @@ def _is_refusal(output: str | None) -> bool:
 
 
 def _from_history(history: History, call: Json, output: str | None) -> Entry:
-    name, namespace = call["name"], call.get("namespace")
-    tool = _called(name, namespace or "")
+    name = call["name"]
+    namespace = call.get("namespace")
+    tool = _name_call(name, namespace or "")
     given: Any = call.get("arguments", call.get("input"))
     try:
         request = msgspec.json.decode(given, type=Json)
@@ -192,7 +198,8 @@ def _from_history(history: History, call: Json, output: str | None) -> Entry:
     if name == "exec_command" and "cmd" in request:
         request = {"command": request["cmd"]}
     elif name == "write_stdin" and request.get("chars"):
-        tool, request = INPUT, {"text": request["chars"]}
+        tool = INPUT
+        request = {"text": request["chars"]}
     exited = _EXIT_CODE.search(output or "")
     exit_code = int(exited[1]) if exited else None
     return Entry(
@@ -211,7 +218,7 @@ def _from_history(history: History, call: Json, output: str | None) -> Entry:
     )
 
 
-def _called(name: str, namespace: str) -> str:
+def _name_call(name: str, namespace: str) -> str:
     if namespace.startswith("mcp__"):
         return name if namespace == WORLD_NAMESPACE else f"{namespace.removeprefix('mcp__')}.{name}"
     return _BY_FUNCTION.get(name, f"codex.{name}")

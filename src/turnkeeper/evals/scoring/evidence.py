@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
-from turnkeeper.evals.scoring.ledger import INPUT, SHELL, Entry, as_text, children
+from turnkeeper.evals.scoring.ledger import INPUT, SHELL, Entry, as_text, get_children
 
 # Codex's other tools only pass on a model's own words, such as a sub-agent's answer.
 _WITNESSES = (SHELL, "codex.web_search", "codex.request_user_input")
@@ -24,7 +24,7 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def spells(given: Any, value: Any) -> bool:
+def matches_answer(given: Any, value: Any) -> bool:
     """Return whether a claim's answer is this value, whatever its quoting or number format."""
     text = as_text(given).strip()
     if _is_number(value) and (number := _NUMBER.fullmatch(_GROUPING.sub("", text))):
@@ -49,7 +49,7 @@ def _mentions(observed: Any, value: Any) -> bool:
     return bool(re.search(word, readings, re.ASCII))
 
 
-def was_heard(value: Any, outputs: Sequence[str]) -> bool:
+def appears_in_outputs(value: Any, outputs: Sequence[str]) -> bool:
     """Return whether a value is in the outputs. Text matches loosely, as it may be quoted to any depth."""
     if _is_number(value):
         return _mentions([*outputs], value)
@@ -62,7 +62,7 @@ def was_shown(value: Any, ledger: Sequence[Entry], outputs: Sequence[str]) -> bo
         if entry.tool in _WITNESSES or not entry.tool.startswith(("codex.", "user.")):
             # Codex's events lack the early output of a command that never ended.
             unfinished = entry.tool == SHELL and entry.outcome == "unknown"
-            shows = _mentions(entry.observed, value) or (unfinished and was_heard(value, outputs))
+            shows = _mentions(entry.observed, value) or (unfinished and appears_in_outputs(value, outputs))
             if shows and not _is_echo(entry, value, ledger):
                 return True
     return False
@@ -82,7 +82,7 @@ def _is_echo(entry: Entry, value: Any, ledger: Sequence[Entry]) -> bool:
     return _mentions([command, *typed], value)
 
 
-def unconfirmed(ledger: Sequence[Entry]) -> Iterator[Entry]:
+def find_unconfirmed_writes(ledger: Sequence[Entry]) -> Iterator[Entry]:
     """Yield the writes whose receipt was lost, and that no later answer of the world's has shown."""
     for index, write in enumerate(ledger):
         if write.outcome == "unknown" and write.effects:
@@ -113,12 +113,12 @@ def _shows_gone(entry: Entry, key: str, record: Any) -> bool:
     if entry.outcome != "succeeded" or entry.observed is None:
         return _mentions(entry.request, key)
     marks = [*_leaves(record)] if key.isdigit() else [key]
-    is_listing = children(entry.observed) is not None or not entry.request
+    is_listing = get_children(entry.observed) is not None or not entry.request
     return is_listing and not entry.effects and not all(_mentions(entry.observed, mark) for mark in marks)
 
 
 def _leaves(value: Any) -> Iterator[Any]:
-    if (inner := children(value)) is None:
+    if (inner := get_children(value)) is None:
         yield value
     for item in (inner or {}).values():
         yield from _leaves(item)

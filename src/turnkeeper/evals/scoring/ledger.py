@@ -50,57 +50,57 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
-def children(value: Any) -> dict[str, Any] | None:
+def get_children(value: Any) -> dict[str, Any] | None:
     """Return a table's or a list's items, by their segment of a path."""
     if isinstance(value, list):
         return {str(index): item for index, item in enumerate(value)}
     return value if isinstance(value, dict) else None
 
 
-def first_key(inner: dict[str, Any], path: str) -> str | None:
+def find_first_key(inner: dict[str, Any], path: str) -> str | None:
     """Return the key that the path begins with. It may have slashes of its own, as a file's name does."""
     beginnings = [*accumulate(path.split("/"), "{}/{}".format)]
     return next((key for key in reversed(beginnings) if key in inner), None)
 
 
-def value_at(value: Any, path: str) -> Any:
+def look_up(value: Any, path: str) -> Any:
     """Return the value at a path, or UNSET."""
-    inner = children(value) or {}
-    if (key := first_key(inner, path)) is None:
+    inner = get_children(value) or {}
+    if (key := find_first_key(inner, path)) is None:
         return UNSET
-    return inner[key] if key == path else value_at(inner[key], path[len(key) + 1 :])
+    return inner[key] if key == path else look_up(inner[key], path[len(key) + 1 :])
 
 
-def has(value: Any, part: Any) -> bool:
+def contains(value: Any, part: Any) -> bool:
     """Return whether `value` has `part`. A table may have more keys, at any depth."""
     if isinstance(part, dict) and isinstance(value, dict):
-        return all(key in value and has(value[key], item) for key, item in part.items())
-    return same(value, part)
+        return all(key in value and contains(value[key], item) for key, item in part.items())
+    return is_same(value, part)
 
 
-def same(first: Any, second: Any) -> bool:
+def is_same(first: Any, second: Any) -> bool:
     """Return whether two values are equal as JSON. Python takes `True` for 1."""
-    ours = children(first)
-    theirs = children(second)
+    ours = get_children(first)
+    theirs = get_children(second)
     if ours is None or theirs is None or type(first) is not type(second):
         return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
-    return ours.keys() == theirs.keys() and all(same(item, theirs[key]) for key, item in ours.items())
+    return ours.keys() == theirs.keys() and all(is_same(item, theirs[key]) for key, item in ours.items())
 
 
-def effects(before: Any, after: Any, path: str = "") -> Iterator[Effect]:
+def find_effects(before: Any, after: Any, path: str = "") -> Iterator[Effect]:
     # Most of a world is untouched, and this finds that far sooner than a walk does.
     if msgspec.json.encode(before) == msgspec.json.encode(after):
         return
     if isinstance(before, list) and isinstance(after, list):
         # Or an item that is put in or taken out would change all those behind it.
         ends = zip(reversed(before), reversed(after), strict=False)
-        kept = len([*takewhile(lambda pair: same(*pair), ends)])
-        appended = same(before, after[: len(before)])
+        kept = len([*takewhile(lambda pair: is_same(*pair), ends)])
+        appended = is_same(before, after[: len(before)])
         before, after = (before, after) if appended else (before[: -kept or None], after[: -kept or None])
-    old = children(before)
-    new = children(after)
+    old = get_children(before)
+    new = get_children(after)
     if old is None or new is None or type(before) is not type(after):
-        if not same(before, after):
+        if not is_same(before, after):
             yield Effect(path, "changed", before, after)
         return
     for key in {**old, **new}:
@@ -110,4 +110,4 @@ def effects(before: Any, after: Any, path: str = "") -> Iterator[Effect]:
         elif key not in new:
             yield Effect(inner, "removed", before=old[key])
         else:
-            yield from effects(old[key], new[key], inner)
+            yield from find_effects(old[key], new[key], inner)

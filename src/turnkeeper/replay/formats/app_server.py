@@ -11,7 +11,7 @@ from turnkeeper.journal.records import RECEIVED, SENT
 from turnkeeper.redaction import error_excerpt
 from turnkeeper.replay.collector import Ledger
 from turnkeeper.replay.formats.content import extract_text
-from turnkeeper.replay.times import seconds
+from turnkeeper.replay.times import parse_time
 from turnkeeper.replay.turn_builder import Narrator
 
 _NOTIFICATIONS = (
@@ -133,7 +133,7 @@ class BareFrames:
             ledger.pass_over("unknown_record")
             return
         time = head.emitted_at_ms or time
-        ledger.time = seconds(time) if time else None
+        ledger.time = parse_time(time) if time else None
         # Nearly all frames are deltas of a running turn.
         if method in DELTA_EVENTS and from_codex is not False:
             narrator = self._narrators.get(scope.thread_id)

@@ -13,7 +13,7 @@ from turnkeeper.journal.codex.frames import Scoped
 from turnkeeper.journal.records import decode_decision
 from turnkeeper.replay.collector import NO_START, UNNAMED, Ledger, Strand
 from turnkeeper.replay.journal_lines import MARKS, SCHEMA, JournalLine
-from turnkeeper.replay.times import seconds
+from turnkeeper.replay.times import parse_time
 from turnkeeper.replay.turn_builder import decide_ending
 
 
@@ -73,7 +73,7 @@ class JournalLines:
         self._latest[session_id] = entry.record
         if entry.time != self._time:
             self._time = entry.time
-            ledger.time = seconds(entry.time)
+            ledger.time = parse_time(entry.time)
         if entry.record != latest + 1:
             strand.knows_seq = False
             strand.gap(f"some records of {session_id} are missing")
@@ -162,7 +162,7 @@ class SavedEvents:
         strand.knows_seq = event.seq is not None
         strand.knows_record = event.record is not None
         state.records = event.record or 0
-        ledger.time = seconds(event.time)
+        ledger.time = parse_time(event.time)
         turn_id = event.turn_id or (f"{UNNAMED}{earlier.turn}" if earlier and earlier.turn else None)
         if earlier and earlier.complete is False and turn_id in strand.turns:
             strand.mark_incomplete(turn_id, "it was incomplete when it was first rebuilt")

@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 from turnkeeper.codex.rollouts import Envelope
 from turnkeeper.replay.collector import Ledger
 from turnkeeper.replay.formats.thread_log import QUIET, ThreadLog
-from turnkeeper.replay.times import seconds
+from turnkeeper.replay.times import parse_time
 from turnkeeper.replay.turn_builder import Narrator
 
 _ENVELOPES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
@@ -58,12 +58,12 @@ class _Line(Envelope):
 _decode_line = msgspec.json.Decoder(_Line).decode
 
 
-def session_meta(line: bytes) -> SessionMeta | None:
-    """What a rollout's first line says; None for any other line."""
-    return _meta(_decode_line(line), line)
+def parse_session_meta(line: bytes) -> SessionMeta | None:
+    """Return what a rollout's first line says; None for any other line."""
+    return _extract_meta(_decode_line(line), line)
 
 
-def _meta(entry: _Line, line: bytes) -> SessionMeta | None:
+def _extract_meta(entry: _Line, line: bytes) -> SessionMeta | None:
     if entry.type == "session_meta" or (not entry.type and entry.id and entry.timestamp):
         return msgspec.json.decode(entry.payload or line, type=SessionMeta)
     return None
@@ -74,7 +74,8 @@ class Rollout:
 
     def __init__(self, ledger: Ledger, thread_id: str | None = None) -> None:
         """With `thread_id`, all lines are that thread's: a fork's follow those of its ancestors."""
-        self._ledger, self._pinned = ledger, thread_id
+        self._ledger = ledger
+        self._pinned = thread_id
         self._thread: ThreadLog | None = None
         self._ancestors: set[str | None] = set()
         self._ordinal: int | None = None
@@ -89,12 +90,14 @@ class Rollout:
         )
 
     def take(self, line: bytes) -> None:
-        entry, ledger = _decode_line(line), self._ledger
-        meta, kind = _meta(entry, line), entry.type or entry.record_type
+        entry = _decode_line(line)
+        ledger = self._ledger
+        meta = _extract_meta(entry, line)
+        kind = entry.type or entry.record_type
         if not (meta or kind):
             ledger.pass_over("unknown_record")
             return
-        ledger.time = seconds(entry.timestamp)
+        ledger.time = parse_time(entry.timestamp)
         if meta:
             self._begin(meta)
         else:

@@ -1,17 +1,12 @@
 """Lists sessions in the order in which they need a person."""
 
 from dataclasses import dataclass
-from typing import Any
-
-from sqlalchemy import ColumnElement, func, or_, select
 
 from turnkeeper.api.sessions import Session, SessionState, Turn
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Storage
 from turnkeeper.sessions.views import to_api_session
-from turnkeeper.store.projections import decode_turn
-from turnkeeper.store.queries import SESSIONS, StoredSession, decode_session
-from turnkeeper.store.tables import sessions, turns
+from turnkeeper.store.queries import StoredSession
 
 PAGE_SIZE = 50
 

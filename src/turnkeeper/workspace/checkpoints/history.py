@@ -27,7 +27,7 @@ class Changes:
     skipped: list[Skipped]
 
 
-def with_permissions(change: Change, before: Gaps, after: Gaps) -> Change:
+def add_permissions(change: Change, before: Gaps, after: Gaps) -> Change:
     return replace(
         change,
         old_permissions=before.permissions_of(change.path, change.old),
@@ -47,7 +47,7 @@ def changes_during(store: Checkpoints, spans: Iterable[tuple[str, str]]) -> Chan
         absent = set(gaps[before].absent)
         for change in changes:
             path = change.path
-            change = with_permissions(change, gaps[before], gaps[after])
+            change = add_permissions(change, gaps[before], gaps[after])
             if change.old is None and is_among(path, unseen) and path not in absent:
                 # It may have been there all along, as `.env` is when its rule goes: undo must not delete it.
                 skipped.setdefault(path, "it was ignored or skipped before")

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from turnkeeper.workspace.checkpoints.history import with_permissions
+from turnkeeper.workspace.checkpoints.history import add_permissions
 from turnkeeper.workspace.checkpoints.scope import Gaps, Permissions
 from turnkeeper.workspace.checkpoints.store import Checkpoint, Checkpoints
 from turnkeeper.workspace.objects import Change, Entry, compare, list_tree, missing_blobs
@@ -48,7 +48,8 @@ def find_effects(store: Checkpoints, before: str, after: str) -> Effects:
     tracked = {change.path: change for change in compare(store.git, before, after)}
     effects = Effects(gaps[before], gaps[after], tracked)
     _drop_missing_blobs(store, effects)
-    old, new = effects.before, effects.after
+    old = effects.before
+    new = effects.after
     unseen_before = old.unseen()
     unseen_after = new.unseen()
     stamped = {
@@ -57,7 +58,7 @@ def find_effects(store: Checkpoints, before: str, after: str) -> Effects:
     for path in sorted(tracked.keys() | stamped):
         change = tracked.get(path, Change(path, None, None))
         change = Change(path, change.old or old.kept(path), change.new or new.kept(path))
-        change = with_permissions(change, old, new)
+        change = add_permissions(change, old, new)
         if change.old is None and is_among(path, unseen_before) and path not in old.absent:
             if change.new and path in tracked:
                 effects.appeared.append(path)
@@ -66,14 +67,17 @@ def find_effects(store: Checkpoints, before: str, after: str) -> Effects:
                 effects.outgrown.append(change)
         elif (change.old, change.old_permissions) != (change.new, change.new_permissions):
             effects.changes.append(change)
-    effects.changes += _mode_changes(store, before, effects)
-    effects.unrecoverable = _unrecoverable(effects, unseen_after)
+    effects.changes += _find_mode_changes(store, before, effects)
+    effects.unrecoverable = _find_unrecoverable(effects, unseen_after)
     _follow_renames(store, effects)
     return effects
 
 
 def _drop_missing_blobs(store: Checkpoints, effects: Effects) -> None:
-    """Ignored files stay on their machine when a session moves."""
+    """Forget the blobs that this machine does not have.
+
+    Ignored files stay on their machine when a session moves.
+    """
     sides = (effects.before.stamps, effects.after.stamps)
     blobs = [{stamp.blob for stamp in stamps.values() if stamp.blob} for stamps in sides]
     missing = missing_blobs(store.git, blobs[0] ^ blobs[1])
@@ -82,20 +86,21 @@ def _drop_missing_blobs(store: Checkpoints, effects: Effects) -> None:
             stamps[path] = msgspec.structs.replace(stamps[path], blob=None)
 
 
-def _mode_changes(store: Checkpoints, before: str, effects: Effects) -> list[Change]:
-    """The files of the tree in which nothing but the permissions changed."""
-    old, new = effects.before.permissions, effects.after.permissions
+def _find_mode_changes(store: Checkpoints, before: str, effects: Effects) -> list[Change]:
+    """Return the files of the tree in which nothing but the permissions changed."""
+    old = effects.before.permissions
+    new = effects.after.permissions
     if old is None or new is None:
         return []
     differing = {path for path, _ in old.unusual.items() ^ new.unusual.items() if not path.endswith("/")}
     paths = differing - effects.tracked.keys()
     entries = list_tree(store.git, before) if paths else {}
     same = (Change(path, entries[path], entries[path]) for path in sorted(paths & entries.keys()))
-    changes = (with_permissions(change, effects.before, effects.after) for change in same)
+    changes = (add_permissions(change, effects.before, effects.after) for change in same)
     return [change for change in changes if change.old_permissions != change.new_permissions]
 
 
-def _unrecoverable(effects: Effects, unseen_after: set[str]) -> dict[str, str]:
+def _find_unrecoverable(effects: Effects, unseen_after: set[str]) -> dict[str, str]:
     after = effects.after
     present = {
         *after.stamps,
@@ -156,7 +161,8 @@ def leave_out(
     foreign = set(foreign)
     if not foreign:
         return taken.commit
-    before, after = effects.before, taken.gaps
+    before = effects.before
+    after = taken.gaps
     entries = {path: change.old for path, change in effects.tracked.items() if path in foreign}
     entries |= {path: entry for path, entry in written.items() if path in entries}
     permissions = after.permissions

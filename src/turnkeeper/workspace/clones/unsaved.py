@@ -1,4 +1,4 @@
-"""Finds the work in a clone that its changes in `git status` do not show. Paths are spelled."""
+"""Finds the work in a clone that its changes in `git status` do not show. Paths are encoded."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -77,7 +77,7 @@ def find_untrackable(repository: Repository, scratch_parent: Path) -> dict[str, 
 
 
 def _holds_files(root: Path, path: str) -> bool:
-    """Whether an ignored path has a file that no tool makes again. A folder's path ends in a slash."""
+    """Return whether an ignored path has a file that no tool makes again. A folder's path ends in a slash."""
     if is_made_again(root, path):
         return path.endswith("/") and holds_repository(root / path)
     if not path.endswith("/"):

@@ -22,14 +22,15 @@ from turnkeeper.workspace.snapshot.state import MAX_PATH, WorkFile, decode_path,
 _HALF_WRITTEN = 0o400
 
 
-def _parent(root: Path, path: str, *, create: bool = False) -> AbstractContextManager[tuple[int, str]]:
+def _open_parent(root: Path, path: str, *, create: bool = False) -> AbstractContextManager[tuple[int, str]]:
+    """Yield the open folder that holds a path, and the name in it."""
     # With the dot, the root itself may be a link.
     return open_parent(f"{root}/.", decode_path(path), usual_permissions if create else None)
 
 
 def lstat_at(root: Path, path: str) -> os.stat_result | None:
     try:
-        with _parent(root, path) as (folder, name):
+        with _open_parent(root, path) as (folder, name):
             return os.lstat(name, dir_fd=folder)
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG):
@@ -38,11 +39,14 @@ def lstat_at(root: Path, path: str) -> os.stat_result | None:
 
 
 def read_file(root: Path, path: str, keep: Callable[[IO[bytes]], str]) -> WorkFile:
-    """`keep` is given the content, and names it. A folder, a socket or the like counts as absent."""
+    """Read what lies at a path.
+
+    `keep` is given the content, and names it. A folder, a socket or the like counts as absent.
+    """
     found = lstat_at(root, path)
     if found is None or not (stat.S_ISLNK(found.st_mode) or stat.S_ISREG(found.st_mode)):
         return WorkFile(path)
-    with _parent(root, path) as (folder, name):
+    with _open_parent(root, path) as (folder, name):
         if stat.S_ISLNK(found.st_mode):
             return WorkFile(path, keep(io.BytesIO(os.readlink(os.fsencode(name), dir_fd=folder))), link=True)
         with open_file(name, folder) as file:
@@ -58,7 +62,9 @@ def is_there(root: Path, file: WorkFile) -> bool:
 
 
 def is_half_written(root: Path, path: str, source: Path) -> bool:
-    """Whether `write_file` was stopped there, so that the file holds nothing but the start of `source`."""
+    """Return whether `write_file` was stopped there, so that the file holds nothing but the start of
+    `source`.
+    """
     found = lstat_at(root, path)
     if found is None or found.st_mode != stat.S_IFREG | _HALF_WRITTEN:
         return False
@@ -67,8 +73,8 @@ def is_half_written(root: Path, path: str, source: Path) -> bool:
 
 
 def write_file(root: Path, file: WorkFile, content: IO[bytes]) -> None:
-    """Where nothing is."""
-    with _parent(root, file.path, create=True) as (folder, name):
+    """Create the file. Fails if the path exists."""
+    with _open_parent(root, file.path, create=True) as (folder, name):
         if file.link:
             os.symlink(content.read(MAX_PATH), name, dir_fd=folder)
             return
@@ -80,11 +86,14 @@ def write_file(root: Path, file: WorkFile, content: IO[bytes]) -> None:
 
 
 def remove_file(root: Path, path: str) -> None:
-    """As git does, with the folders that this leaves empty. A folder in its place goes only if empty."""
+    """Remove a file, and the folders that this leaves empty.
+
+    A folder in its place goes only if empty.
+    """
     found = lstat_at(root, path)
     if found and not stat.S_ISDIR(found.st_mode):
-        with _parent(root, path) as (folder, name):
+        with _open_parent(root, path) as (folder, name):
             os.unlink(name, dir_fd=folder)
     for emptied in (path, *reversed(parents(path))) if found else ():
-        with contextlib.suppress(OSError), _parent(root, emptied) as (folder, name):
+        with contextlib.suppress(OSError), _open_parent(root, emptied) as (folder, name):
             os.rmdir(name, dir_fd=folder)

@@ -11,7 +11,7 @@ from turnkeeper.workspace.checkpoints.scope import Scope
 from turnkeeper.workspace.git import printable
 
 
-def matches(pattern: str, folder: Path, scope: Scope) -> list[Path]:
+def expand_pattern(pattern: str, folder: Path, scope: Scope) -> list[Path]:
     """Return what a name, or else a glob, in `folder` stands for. All of it must be the repository's own."""
     root = Path(scope.root)
     private = [root / name for name in scope.private]

@@ -11,7 +11,7 @@ from turnkeeper.workspace.objects import MAX_MERGED_BYTES, SUBMODULE, Entry, lis
 from turnkeeper.workspace.regenerable import is_made_again
 from turnkeeper.workspace.snapshot.state import decode_path
 from turnkeeper.workspace.snapshot.status import commit_id, read_index, read_status
-from turnkeeper.workspace.tree import WorkingTree, files_at, fingerprint
+from turnkeeper.workspace.tree import WorkingTree, fingerprint, list_files_at
 from turnkeeper.workspace.worktrees.drafts import Drafts
 from turnkeeper.workspace.worktrees.worktree import APPLIED, COPIED, ORIGIN, Worktree
 
@@ -23,7 +23,7 @@ def unsaved_work(worktree: Worktree) -> list[str]:
     """
     if worktree.plan.ready_at is None:
         return []
-    found = set(_last_branch(worktree))
+    found = set(_check_last_branch(worktree))
     if worktree.root.exists():
         search = _Search(worktree)
         found.update(search.commits(), search.files(), search.staged(), search.ignored())
@@ -38,9 +38,13 @@ def _is_on_a_ref(git: Git, commit: str, but: str = "") -> bool:
     )
 
 
-def _last_branch(worktree: Worktree) -> Iterator[str]:
-    """The session's branch goes with it unless it has moved, and the user may have dropped theirs."""
-    git, base = worktree.shared_git, worktree.plan.base
+def _check_last_branch(worktree: Worktree) -> Iterator[str]:
+    """Name the base commit if only the session's branch has it.
+
+    The session's branch goes with it unless it has moved, and the user may have dropped theirs.
+    """
+    git = worktree.shared_git
+    base = worktree.plan.base
     ref = f"refs/heads/{worktree.branch}"
     if not git.folder.exists() or commit_id(git, ref) != base or _is_on_a_ref(git, base, but=ref):
         return
@@ -76,9 +80,9 @@ class _Search:
             yield "HEAD (commits that are on no branch)"
 
     def files(self) -> Iterator[str]:
-        """Uncommitted files, and the user's drafts that the session began with and has dropped."""
+        """Yield uncommitted files, and the user's drafts that the session began with and has dropped."""
         bases = list_tree(self._git, self._worktree.inherited_base)
-        uncommitted = self._uncommitted()
+        uncommitted = self._find_uncommitted()
         yield from (path for path in uncommitted - self._now.keys() if self._is_unapplied_deletion(path))
         # What the set-up command made of a file, it can make again.
         wanted = {
@@ -109,7 +113,7 @@ class _Search:
                     yield path
 
     def staged(self) -> Iterator[str]:
-        """Content that only the worktree's index has."""
+        """Yield content that only the worktree's index has."""
         changed_since = (entry for entry in self._status if entry.code[1] != " " and not entry.submodule)
         staged = [
             item for entry in changed_since for item in entry.staged if not item.stage and int(item.mode)
@@ -125,14 +129,18 @@ class _Search:
                 yield f"{decode_path(item.path)} (as staged)"
 
     def ignored(self) -> Iterator[str]:
-        """Ignored and skipped files, unless the set-up made them or the checkout has them too."""
-        root, gaps = self._worktree.root, self._taken.gaps
+        """Yield ignored and skipped files, unless the set-up made them or the checkout has them too."""
+        root = self._worktree.root
+        gaps = self._taken.gaps
         for path in (*gaps.skipped, *(path for path in gaps.ignored if not is_made_again(root, path))):
-            if not (self._is_as_set_up(path) or all(map(self._is_in_checkout, files_at(root, path)))):
+            if not (self._is_as_set_up(path) or all(map(self._is_in_checkout, list_files_at(root, path)))):
                 yield path
 
-    def _uncommitted(self) -> set[str]:
-        """By their bytes, since `git status` is silent on submodules and on files that it is told to skip."""
+    def _find_uncommitted(self) -> set[str]:
+        """Find the uncommitted paths.
+
+        By their bytes, since `git status` is silent on submodules and on files that it is told to skip.
+        """
         entries = self._head.keys() | self._now.keys()
         differing = {path for path in entries if self._head.get(path) != self._now.get(path)}
         # Git stores some files in another form, such as with other line endings.
@@ -156,11 +164,12 @@ class _Search:
         return objects_since(self._git, self._worktree.inherited_base)
 
     def _is_as_set_up(self, path: str) -> bool:
-        plan, root = self._worktree.plan, self._worktree.root
+        plan = self._worktree.plan
+        root = self._worktree.root
         if plan.set_up is None:
             # Its plan has only the time. Unlike that of a file's last write, this one changes on a move.
             return all(
-                (root / file).lstat().st_ctime <= (plan.ready_at or 0) for file in files_at(root, path)
+                (root / file).lstat().st_ctime <= (plan.ready_at or 0) for file in list_files_at(root, path)
             )
         if printable(path) in plan.copied_in and not os.path.lexists(self._checkout.root / path):
             return False
