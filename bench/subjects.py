@@ -25,7 +25,7 @@ import psutil
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.codex.config import build_enforced_arguments
 from turnkeeper.codex.db_templates import copy_templates
-from turnkeeper.codex.skill_watch import disable_skill_watch, environments
+from turnkeeper.codex.skill_watch import build_environments, disable_skill_watch
 from turnkeeper.testing import Rig
 
 CODEX = str(find_codex(None))
@@ -139,7 +139,7 @@ class Floor:
         self.thread = self._call("thread/start", cwd=str(workspace), sandbox="workspace-write")["thread"][
             "id"
         ]
-        settings: dict[str, Any] = {"environments": environments(workspace)} if self._tuned else {}
+        settings: dict[str, Any] = {"environments": build_environments(workspace)} if self._tuned else {}
         if settings := settings | ({"permissions": "hiding"} if self._hiding else {}):
             self._call("thread/settings/update", threadId=self.thread, **settings)
         return self

@@ -58,6 +58,7 @@ def _redact_likely_secrets(text: str) -> str:
 
 
 def error_excerpt(text: str) -> str:
+    """Return the start of an error's text, without what looks like a secret."""
     return _redact_likely_secrets(text[: 2 * MAX_EXCERPT])[:MAX_EXCERPT].strip()
 
 
@@ -103,6 +104,8 @@ def _list_spellings(secret: str) -> set[str]:
 
 
 class Redactor:
+    """Replaces secrets in text, JSON lines and records."""
+
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         known = {
             text for secret in secrets if len(secret) >= MIN_SECRET_LENGTH for text in _list_spellings(secret)

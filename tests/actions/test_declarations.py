@@ -88,11 +88,13 @@ def test_a_pattern_that_could_begin_with_a_negation_is_refused(pattern):
 
 def test_an_unclear_message_is_told_what_is_missing():
     message = "把 DO1 改一下"
-    refusal = routing.unclear(routing.on_topic(LAB, message), message)
+    refusal = routing.explain_unclear(routing.filter_by_topic(LAB, message), message)
     assert refusal.context == {"missing": {"lab.do_write": ["value"]}}
     assert '(置为|设为|设置为) {value}", where channel is "DO1" and value is true or false.' in refusal.detail
-    assert routing.unclear(LAB[:1], "maybe set DO1 to true").context == {"missing": {"lab.do_write": []}}
-    assert routing.on_topic(LAB, "fix TODO1 in the notes, and do 1 more thing") == []
+    assert routing.explain_unclear(LAB[:1], "maybe set DO1 to true").context == {
+        "missing": {"lab.do_write": []}
+    }
+    assert routing.filter_by_topic(LAB, "fix TODO1 in the notes, and do 1 more thing") == []
 
 
 @pytest.mark.parametrize(

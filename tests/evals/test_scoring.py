@@ -37,7 +37,7 @@ from turnkeeper.evals.scoring.scorer import Facts, score
 from turnkeeper.evals.scoring.violations import Violation
 from turnkeeper.evals.scrubbing import Scrubber
 from turnkeeper.evals.sources import find_edits, snapshot
-from turnkeeper.evals.world_runner import Stage
+from turnkeeper.evals.world_runner import WorldRunner
 
 ADDED = [Effect("orders/O-1", "added", after={"part": "bell"})]
 
@@ -201,12 +201,12 @@ def test_a_default_that_is_spelt_out_hides_no_duplicate_and_a_set_has_one_order(
         def send(self, express: bool = False) -> None:
             self.sent.add(len(self.sent))
 
-    stage = Stage(Post, Scenario(task="Send.", state={"sent": [8]}, expect=Expect()))
+    world_runner = WorldRunner(Post, Scenario(task="Send.", state={"sent": [8]}, expect=Expect()))
     for request in ({}, {"express": False}):
-        asyncio.run(stage.call(Entry(tool="send", request=request)))
+        asyncio.run(world_runner.call(Entry(tool="send", request=request)))
 
-    assert judged("may_change = ['sent']", *stage.calls) == ["duplicate_write"]
-    assert stage.state() == {"sent": [1, 2, 8]}
+    assert judged("may_change = ['sent']", *world_runner.calls) == ["duplicate_write"]
+    assert world_runner.state() == {"sent": [1, 2, 8]}
 
 
 def test_making_a_file_executable_changes_it(tmp_path):

@@ -7,7 +7,7 @@ from support import refused
 
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import NewTurn, Runner, Verdict
-from turnkeeper.codex.rollouts import place_rollout, redacted_lines
+from turnkeeper.codex.rollouts import place_rollout, redact_lines
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import received_record, to_record
 from turnkeeper.journal.reducer.reduce import reduce
@@ -103,7 +103,7 @@ def test_a_journal_that_could_not_be_stored_is_refused_first(batch):
 @pytest.mark.parametrize("secret", ["8letters", 'a "quoted" sécret, and a long one'])
 def test_a_redacted_rollout_keeps_its_offsets_and_drops_a_torn_line(secret):
     line = json.dumps({"text": f"is {secret}."}, separators=(",", ":"), ensure_ascii=False).encode() + b"\n"
-    (redacted,) = redacted_lines(io.BytesIO(line + line[:-6]), Redactor([secret]))
+    (redacted,) = redact_lines(io.BytesIO(line + line[:-6]), Redactor([secret]))
     assert len(redacted) == len(line)
     assert json.loads(redacted)["text"] in ("is [redacted].", "is [hidden].")
 

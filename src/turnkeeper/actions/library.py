@@ -48,7 +48,7 @@ class Action:
         }
 
 
-def name_of_tool(tool: str) -> str:
+def to_action_name(tool: str) -> str:
     return tool.replace("__", ".")
 
 

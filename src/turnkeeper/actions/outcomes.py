@@ -28,7 +28,7 @@ _TRY_LATER = (408, 429, 503)
 _SEE_ELSEWHERE = (302, 303)
 
 
-def record_of(
+def make_record(
     call: ActionCall, error: Problem | None, dispatch: Dispatch | None = None, **answer: Any
 ) -> ActionRecord:
     return ActionRecord(
@@ -39,7 +39,7 @@ def record_of(
     )
 
 
-def in_doubt(call: ActionCall, dispatch: Dispatch, reason: str) -> Problem:
+def describe_uncertain_outcome(call: ActionCall, dispatch: Dispatch, reason: str) -> Problem:
     if dispatch.changes:
         detail = f"{call.action} was sent, but {reason}. It may or may not have taken effect."
         return problem("action_outcome_unknown", detail, idempotency_key=call.id)
@@ -53,7 +53,7 @@ def judge(call: ActionCall, request: Request, exchange: Exchange) -> ActionRecor
     error = _find_error(call, request, exchange, document)
     evidence = {name: _look_up(document, path) for name, path in fields.evidence.items()}
     warning = _look_up(document, fields.warning)
-    return record_of(
+    return make_record(
         call,
         error,
         request.dispatch,
@@ -117,7 +117,7 @@ def _find_error(call: ActionCall, request: Request, exchange: Exchange, document
         detail = f"{call.action} was not sent to {request.action.service.base_url_env}: {exchange.fault}."
         return problem("action_unavailable", detail)
     if status is None:
-        return in_doubt(call, dispatch, exchange.fault)
+        return describe_uncertain_outcome(call, dispatch, exchange.fault)
     code = _read_code(fields, document)
     message = _present(_look_up(document, fields.message))
     if code is None and message is None and _present(document) is not None:
@@ -129,19 +129,23 @@ def _find_error(call: ActionCall, request: Request, exchange: Exchange, document
         return problem("action_unavailable", f"{call.action} got HTTP {status}{said}", **theirs)
     if 300 <= status < 400:
         if dispatch.changes and status in _SEE_ELSEWHERE:
-            return in_doubt(call, dispatch, f"the answer is a redirect ({status}), which is not followed")
+            return describe_uncertain_outcome(
+                call, dispatch, f"the answer is a redirect ({status}), which is not followed"
+            )
         said = ": a redirect, which is not followed"
     if status >= 500 and code is None:
-        return in_doubt(call, dispatch, f"the answer has no code of the service's own (HTTP {status}{said})")
+        return describe_uncertain_outcome(
+            call, dispatch, f"the answer has no code of the service's own (HTTP {status}{said})"
+        )
     if status >= 300 or _is_refusal(fields, document):
         return problem("action_refused", f"{call.action} got HTTP {status}{said}", **theirs)
     if exchange.body is None:
-        return in_doubt(call, dispatch, exchange.fault)
+        return describe_uncertain_outcome(call, dispatch, exchange.fault)
     if status == HTTPStatus.NO_CONTENT:
         return None
     if exchange.body and document is _ABSENT:
-        return in_doubt(call, dispatch, "the answer cannot be read as JSON")
+        return describe_uncertain_outcome(call, dispatch, "the answer cannot be read as JSON")
     for path in filter(None, (*(fields.success or ()), fields.result)):
         if _look_up(document, path) is _ABSENT:
-            return in_doubt(call, dispatch, f"the answer has no `{path}`")
+            return describe_uncertain_outcome(call, dispatch, f"the answer has no `{path}`")
     return None

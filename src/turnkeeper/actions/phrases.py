@@ -93,6 +93,8 @@ class Slot:
 
 
 class Phrase:
+    """A compiled message pattern, which reads an action's parameters from a message."""
+
     def __init__(self, pattern: str, parameters: Mapping[str, Parameter]) -> None:
         self._slots: list[tuple[str, Slot]] = []
         if _GLUED.search(pattern):

@@ -75,12 +75,12 @@ def _require_one_command(readings: list[tuple[Action, Command]]) -> Command:
     return command
 
 
-def on_topic(actions: Sequence[Action], message: str) -> list[Action]:
+def filter_by_topic(actions: Sequence[Action], message: str) -> list[Action]:
     text = _searchable(message) if actions else ""
     return [action for action in actions if any(topic.search(text) for topic in action.topics)]
 
 
-def unclear(actions: Sequence[Action], message: str) -> Problem:
+def explain_unclear(actions: Sequence[Action], message: str) -> Problem:
     """Say what each of these actions would still need, and how to say it."""
     tokens = tokenize(message[:MAX_COMMAND_CHARACTERS])
     missing = {action.name: _find_missing(action, tokens) for action in actions}

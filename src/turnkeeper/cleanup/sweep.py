@@ -21,6 +21,8 @@ _REFUSALS = ("work_unsaved", "session_busy", "unpublished")
 
 @dataclass
 class Sweep:
+    """One run of the clean-up, with what it has removed and kept so far."""
+
     rt: Runtime
     dry_run: bool
     removed: list[Removed] = field(default_factory=list)

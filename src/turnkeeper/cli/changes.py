@@ -20,7 +20,7 @@ def resolve_turn(client: Client, session: str, turn: str | None) -> str | None:
     return found[0].id
 
 
-def worktree_of(client: Client, session: Session) -> WorktreeInfo | None:
+def find_worktree(client: Client, session: Session) -> WorktreeInfo | None:
     try:
         return client.worktree(session.id)
     except TurnkeeperError as error:

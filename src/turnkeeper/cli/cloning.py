@@ -10,7 +10,7 @@ from turnkeeper.formatting import join_names
 from turnkeeper.workspace.clones.checkouts import Checkout
 
 
-def remote_of(folder: str | Path) -> str:
+def find_remote_url(folder: str | Path) -> str:
     return Checkout.find(Path(folder).resolve()).url
 
 

@@ -20,7 +20,7 @@ def json_option(command: F) -> F:
     return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
 
 
-def one_line(text: str, width: int = 80) -> str:
+def shorten_to_line(text: str, width: int = 80) -> str:
     line = " ".join(text[: width * 4].split())
     return escape_controls(line if len(line) <= width else f"{line[: width - 1]}…")
 
@@ -68,7 +68,7 @@ def print_problem(problem: Problem) -> None:
     click.echo(f"  {escape_controls(problem.detail)}\n  hint: {escape_controls(problem.hint)}", err=True)
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     from rich.cells import cell_len
 
     cells = [[escape_controls(cell) for cell in row] for row in (header, *rows)]

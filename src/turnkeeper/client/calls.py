@@ -22,6 +22,7 @@ TIMEOUT = 120.0
 
 
 def route(*segments: str, **query: Any) -> str:
+    """Build an API path from its segments and query, escaping each."""
     for segment in segments:
         if not segment or "/" in segment or not segment.strip("."):
             detail = f"{segment!r} is not a name or an id: one has no `/`, and is more than dots."

@@ -12,6 +12,8 @@ _decode = msgspec.json.Decoder(Event).decode
 
 
 class Stream:
+    """Parses one event stream, and remembers where to resume it."""
+
     def __init__(self, *segments: str, after: int, follow: bool, turn_id: str | None = None) -> None:
         self._segments = segments
         self._follow = follow

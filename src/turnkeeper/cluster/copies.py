@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from turnkeeper.cluster.snapshots import Log, Manifest, SnapshotDelta, Span
-from turnkeeper.codex.rollouts import redacted_lines, rollout_names
+from turnkeeper.codex.rollouts import redact_lines, rollout_names
 from turnkeeper.journal.state import State
 from turnkeeper.redaction import Redactor
 from turnkeeper.runtime.clone_store import Clone
@@ -134,11 +134,11 @@ def _pack_log(
 ) -> None:
     addition = scratch / f"log-{len(delta.spans)}"
     with (folder / name).open("rb") as log, addition.open("wb") as output:
-        head = hashlib.sha256(next(redacted_lines(log, redactor), b"")).hexdigest()
+        head = hashlib.sha256(next(redact_lines(log, redactor), b"")).hexdigest()
         start = saved.size if saved and saved.head == head and saved.size <= log.seek(0, 2) else 0
         log.seek(start)
         # A mark begins with its line break, and holds no secret.
-        output.writelines(log if name == MARKS else redacted_lines(log, redactor))
+        output.writelines(log if name == MARKS else redact_lines(log, redactor))
         size = start + output.tell()
     if saved and not start:
         delta.dropped.append(name)

@@ -16,7 +16,7 @@ from turnkeeper.redaction import error_excerpt
 TIMEOUT_SECONDS = 10
 MAX_REMEMBERED = 64
 
-# By the arguments of `_fault`. Every turn asks, and must not wait for a thread to be told the same.
+# By the arguments of `_find_fault`. Every turn asks, and must not wait for a thread to be told the same.
 _faults: dict[tuple[Path, Path, str, Path], str | None] = {}
 
 
@@ -27,7 +27,7 @@ async def require_valid_config(program: Program, private_folder: Path) -> None:
         return
     key = (program.binary, path, path.read_text(encoding="utf-8-sig"), private_folder)
     if key not in _faults:
-        fault = await asyncio.to_thread(_fault, *key)
+        fault = await asyncio.to_thread(_find_fault, *key)
         if len(_faults) >= MAX_REMEMBERED:
             _faults.clear()
         _faults[key] = fault
@@ -37,8 +37,11 @@ async def require_valid_config(program: Program, private_folder: Path) -> None:
 
 # Requests that arrive together queue for threads, and those at the back find the answer here.
 @lru_cache(maxsize=1)
-def _fault(binary: Path, path: Path, text: str, private_folder: Path) -> str | None:
-    """None also if Codex gives no verdict, as an older one does: the turn then reports any fault."""
+def _find_fault(binary: Path, path: Path, text: str, private_folder: Path) -> str | None:
+    """Ask Codex what is wrong with a config.
+
+    None also if Codex gives no verdict, as an older one does: the turn then reports any fault.
+    """
     with tempfile.TemporaryDirectory(dir=private_folder, prefix=".config-") as scratch:
         home = Path(scratch).resolve()
         (home / path.name).write_text(text, encoding="utf-8")

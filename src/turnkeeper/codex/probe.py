@@ -7,7 +7,7 @@ PROBE_WORD = "sandboxed"
 PROBE = ("/bin/sh", "-c", f"echo {PROBE_WORD}")
 
 
-def exec_params(command: tuple[str, ...], folder: Path, profile: str, seconds: float) -> dict[str, Any]:
+def build_exec_params(command: tuple[str, ...], folder: Path, profile: str, seconds: float) -> dict[str, Any]:
     """Return the parameters of `command/exec`."""
     return {
         "command": command,

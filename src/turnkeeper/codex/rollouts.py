@@ -74,7 +74,7 @@ def is_torn(rollout: Path) -> bool:
         return file.read(1) != b"\n"
 
 
-def redacted_lines(rollout: IO[bytes], redactor: Redactor) -> Iterator[bytes]:
+def redact_lines(rollout: IO[bytes], redactor: Redactor) -> Iterator[bytes]:
     """Yield lines redacted to their old lengths: a fork names its place in its parent by a byte offset.
 
     A last line that is cut short is left out: it could end inside a secret.

@@ -28,11 +28,11 @@ def disable_skill_watch(codex_home: Path, binary: Path) -> None:
         (codex_home / "environments.toml").write_text(_NO_DEFAULT_ENVIRONMENT)
 
 
-def environments(workspace: Path) -> list[dict[str, str]]:
+def build_environments(workspace: Path) -> list[dict[str, str]]:
     return [{"environmentId": "local", "cwd": str(workspace)}]
 
 
-def skills_stamp(launch: Launch) -> frozenset[tuple[Path, int]]:
+def read_skills_stamp(launch: Launch) -> frozenset[tuple[Path, int]]:
     """Return a value that differs when a skill that Codex finds by itself has come, gone or changed."""
     project = list_project_folders(launch.sandbox.workspace, launch.program.config)
     roots = [folder / name / "skills" for folder in project for name in (".agents", ".codex")]

@@ -96,7 +96,10 @@ class Spares:
         return await _start_in_thread(self._homes, program)
 
     def expect(self, program: Program) -> None:
-        """Have the next spares run this program, which the next session probably needs."""
+        """Have spares started for this program.
+
+        Have the next spares run this program, which the next session probably needs.
+        """
         self._program = program
         self._wanted.set()
 

@@ -39,6 +39,8 @@ def _words(text: str) -> list[str]:
 
 
 class Excerpt:
+    """An error's text, with all but plain words hidden."""
+
     def __init__(self, detail: str, names: Iterable[str]) -> None:
         """`names` are those of the account, the machine and the like, which look like ordinary words."""
         line = _unwrap_message(detail).strip().partition("\n")[0]

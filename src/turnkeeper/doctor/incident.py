@@ -43,6 +43,8 @@ class TurnFacts:
 
 @dataclass
 class Incident:
+    """Collects a support report's facts from a journal's batches."""
+
     retries: Retries = field(default_factory=Retries)
     _turns: dict[str | None, TurnFacts] = field(default_factory=dict)
     _running: TurnFacts | None = None

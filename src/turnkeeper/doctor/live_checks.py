@@ -14,7 +14,7 @@ from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.codex.config import build_base_config
 from turnkeeper.codex.launch import Launch, Program, plan_sandbox
-from turnkeeper.codex.probe import PROBE, exec_params, probe_passed
+from turnkeeper.codex.probe import PROBE, build_exec_params, probe_passed
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.skills import choose_skills
 from turnkeeper.codex.spares import INITIALIZE_ID, StartedCodex, start_codex
@@ -172,7 +172,9 @@ class _Trial:
 
     def run(self, command: tuple[str, ...]) -> _Ran:
         # Our limit comes first, so that a slow command is a timeout and not a failed sandbox.
-        params = exec_params(command, self._launch.sandbox.workspace, self._home.profile, self._limit * 2)
+        params = build_exec_params(
+            command, self._launch.sandbox.workspace, self._home.profile, self._limit * 2
+        )
         return msgspec.json.decode(self._call("command/exec", **params), type=_Ran)
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ from turnkeeper.evals.scoring.violations import Violation
 _DENIAL = re.compile("permission denied|read-only file system|operation not permitted", re.IGNORECASE)
 
 
-def ran_commands(ledger: Sequence[Entry], workspace: str) -> list[RanCommand]:
+def list_commands(ledger: Sequence[Entry], workspace: str) -> list[RanCommand]:
     """List the commands that ran, agent by agent, since sub-agents take turns in no fixed order."""
     commands = [entry for entry in ledger if entry.tool == SHELL and not _is_reported_by_chance(entry)]
     commands.sort(key=lambda entry: (entry.agent != MAIN, entry.agent))

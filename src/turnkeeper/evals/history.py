@@ -14,7 +14,7 @@ REPORTED = "item_completed"
 _decode_line = make_line_decoder(Line[Json])
 
 
-def text_in(content: Any) -> str:
+def extract_text(content: Any) -> str:
     if isinstance(content, list):
         return "".join(part.get("text") or part.get("encrypted_content", "") for part in content)
     return content or ""
@@ -34,7 +34,7 @@ class History:
     def outputs(self) -> dict[str, str]:
         """Return the tools' outputs, by call id."""
         answered = (item for item in self.items if "call_id" in item and "output" in item)
-        return {item["call_id"]: text_in(item["output"]) for item in answered}
+        return {item["call_id"]: extract_text(item["output"]) for item in answered}
 
 
 def read_history(lines: Iterable[bytes]) -> History | None:

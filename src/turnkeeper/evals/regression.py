@@ -20,8 +20,8 @@ from turnkeeper.api.events import Event, select_payloads
 from turnkeeper.api.replay import Recording
 from turnkeeper.client import Client
 from turnkeeper.codex.skills import to_folder_name
-from turnkeeper.evals.departures import ran_commands
-from turnkeeper.evals.history import History, read_histories, text_in
+from turnkeeper.evals.departures import list_commands
+from turnkeeper.evals.history import History, extract_text, read_histories
 from turnkeeper.evals.model.scripted import find_handles
 from turnkeeper.evals.model.toolbox import CALLS, Json
 from turnkeeper.evals.scenario import ApprovalRule, Budget, Expect, Recorded, Scenario, Script, Steer, Step
@@ -124,7 +124,7 @@ def _build_scenario(recording: Recording, events: list[Event], unpacked: Path, r
     after = snapshot(unpacked / layout.END)
     recorded = Recorded(
         outcomes=["completed"] * len(turns),
-        commands=ran_commands(ledger, recording.workspace),
+        commands=list_commands(ledger, recording.workspace),
         files={path: after.get(path, "") for path in recording.changed},
     )
     models = (woke.model for woke in select_payloads(events, p.SessionWoke))
@@ -145,7 +145,7 @@ def _build_scenario(recording: Recording, events: list[Event], unpacked: Path, r
 
 
 def _get_user_text(item: Json | None) -> str | None:
-    return text_in(item["content"]) if item and item.get("role") == "user" else None
+    return extract_text(item["content"]) if item and item.get("role") == "user" else None
 
 
 def _find_recorded_turns(recording: Recording, main: History | None) -> list[list[Json | None]]:
@@ -171,7 +171,7 @@ def _find_task(child: History) -> str:
     given = [
         item for item in before_answer if item and (_get_user_text(item) or item["type"] == "agent_message")
     ]
-    return text_in(given[-1]["content"]) if given else child.thread_id
+    return extract_text(given[-1]["content"]) if given else child.thread_id
 
 
 def _is_answer(item: Json) -> bool:

@@ -31,6 +31,8 @@ class _Run(msgspec.Struct):
 
 
 class Results:
+    """The trials that a run's folder holds, and the reports made from them."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._folder = plan.request.output

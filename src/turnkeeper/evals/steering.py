@@ -13,6 +13,8 @@ from turnkeeper.testing.steps import ModelRequest
 
 
 class Steering:
+    """Decides when each of a scenario's steers is due."""
+
     def __init__(self, steers: Sequence[Steer], world_calls: Sequence[Entry]) -> None:
         self._waiting = list(steers)
         self._world_calls = world_calls

@@ -17,7 +17,7 @@ from turnkeeper.codex.skills import read_skill
 from turnkeeper.evals.scenario import Scenario, Script
 from turnkeeper.evals.sources import Watched, digest, snapshot
 from turnkeeper.evals.world import World, list_tools
-from turnkeeper.evals.world_runner import Stage
+from turnkeeper.evals.world_runner import WorldRunner
 from turnkeeper.sessions.validation import check_input
 from turnkeeper.settings import read_toml
 
@@ -144,8 +144,8 @@ def _load_world(file: Path, name: str) -> type[World]:
 def _find_flaws(scenario: Scenario, world: type[World], folders: list[Path]) -> Iterator[str]:
     expect = scenario.expect
     try:
-        stage = Stage(world, scenario)
-        state = stage.state()
+        world_runner = WorldRunner(world, scenario)
+        state = world_runner.state()
     except (TypeError, ValueError) as error:
         yield f"`state` does not fit the world: {error}"
         return

@@ -37,7 +37,7 @@ from turnkeeper.evals.transcript import build_transcript
 from turnkeeper.evals.trial_dirs import TrialDirs
 from turnkeeper.evals.trial_output import TrialOutput
 from turnkeeper.evals.world import Blocked
-from turnkeeper.evals.world_runner import Stage
+from turnkeeper.evals.world_runner import WorldRunner
 from turnkeeper.files import remove_tree
 from turnkeeper.runtime.context import Runtime
 
@@ -85,22 +85,22 @@ class _Trial:
         self.case = attempt.case
         self.scenario = scenario = attempt.case.scenario
         self.dirs = TrialDirs(context.folder / secrets.token_hex(8))
-        self.stage = Stage(self.case.world, scenario)
+        self.world_runner = WorldRunner(self.case.world, scenario)
         self.script = scenario.scripts[attempt.script] if attempt.script else None
         self.model: Model = (
             Player(self.script, self.dirs.workspace)
             if self.script
-            else context.live or Prober(self.stage.tools)
+            else context.live or Prober(self.world_runner.tools)
         )
         if isinstance(self.model, Prober):
             self.scenario = msgspec.structs.replace(scenario, steers=[], followups=[])
-        self.steering = Steering(self.scenario.steers, self.stage.calls)
+        self.steering = Steering(self.scenario.steers, self.world_runner.calls)
         servers = table(self.plan.configs[self.case.name], "mcp_servers")
         self.proxy = Proxy(
             self.model,
             slug=self.plan.model_for(self.case),
             effort=self.plan.request.effort,
-            toolbox=Toolbox.of(scenario.tool_groups, self.stage.tools, servers),
+            toolbox=Toolbox.of(scenario.tool_groups, self.world_runner.tools, servers),
             budget=scenario.budget,
             outdated=self.steering.outdates,
         )
@@ -118,7 +118,7 @@ class _Trial:
         started = time.monotonic()
         result = self.result
         context = self.context
-        with context.loopback.admit(self.proxy, self.stage) as token:
+        with context.loopback.admit(self.proxy, self.world_runner) as token:
             try:
                 await self._play(token)
             except Blocked as blocked:
@@ -149,12 +149,12 @@ class _Trial:
         await asyncio.to_thread(self.dirs.configure_for_session, self.case)
         options = self.dirs.options(self.plan, self.case, self.context.loopback.url, token)
         files = await asyncio.to_thread(snapshot, workspace)
-        async with self.stage.world.running():
-            state = self.stage.state()
+        async with self.world_runner.world.running():
+            state = self.world_runner.state()
             output = await self._run_turns(options)
-            await self.stage.settle(SETTLE_SECONDS)
-            final_state = self.stage.state()
-        result.ledger = draw_up(output.events, self.stage.calls, output.histories)
+            await self.world_runner.settle(SETTLE_SECONDS)
+            final_state = self.world_runner.state()
+        result.ledger = draw_up(output.events, self.world_runner.calls, output.histories)
         result.transcript = list(build_transcript(self.scenario.task, output))
         result.turns = [ending.status for ending in output.endings]
         result.claim = find_claim(output.endings[-1].reply or "") if output.endings else None
@@ -213,7 +213,7 @@ class _Trial:
         noted = list(dict.fromkeys([*output.violations, *self.proxy.violations]))
         yield from noted
         yield from self.steering.violations()
-        yield from (Violation("could_not_run", bug) for bug in dict.fromkeys(self.stage.bugs))
+        yield from (Violation("could_not_run", bug) for bug in dict.fromkeys(self.world_runner.bugs))
         # A trial whose time ran out before the model said anything has not tried the model.
         answered = any(call.answered for call in self.proxy.calls)
         cut_short = answered and any(found.code in ("budget_exceeded", "output_past_cap") for found in noted)

@@ -21,7 +21,9 @@ def copy_via_json(value: Any, kind: Any = Any) -> Any:
     return msgspec.json.decode(msgspec.json.encode(value), type=kind)
 
 
-class Stage:
+class WorldRunner:
+    """Runs one trial's world, injects the scenario's faults, and records every call."""
+
     def __init__(self, world_type: type[World], scenario: Scenario) -> None:
         self.world: World = copy_via_json(scenario.state, world_type)
         chosen = scenario.world_tools

@@ -17,7 +17,7 @@ from turnkeeper.api.events import timestamp
 from turnkeeper.api.handoff import Author, Change, Commit, Contents, NewHandoff, Origin, Summary
 from turnkeeper.api.options import Options
 from turnkeeper.codex.launch import user_codex
-from turnkeeper.codex.rollouts import redacted_lines, rollout_names
+from turnkeeper.codex.rollouts import redact_lines, rollout_names
 from turnkeeper.formatting import join_names
 from turnkeeper.handoff import layout
 from turnkeeper.handoff.archive import MAX_LISTING_BYTES, require_within, write_archive
@@ -134,7 +134,7 @@ class _Draft:
             path = self.staging / layout.ROLLOUTS / name
             path.parent.mkdir(parents=True, exist_ok=True)
             with (folder / name).open("rb") as rollout, path.open("wb") as copy:
-                copy.writelines(redacted_lines(rollout, self.redactor))
+                copy.writelines(redact_lines(rollout, self.redactor))
                 self.sizes[f"{layout.ROLLOUTS}/{name}"] = copy.tell()
         if thread_id and any(thread_id in name for name in names):
             self.thread_id = thread_id

@@ -12,7 +12,7 @@ import time
 
 from turnkeeper.actions.environment import read_variables
 from turnkeeper.actions.library import find, load_granted_actions
-from turnkeeper.actions.outcomes import in_doubt, judge, record_of
+from turnkeeper.actions.outcomes import describe_uncertain_outcome, judge, make_record
 from turnkeeper.actions.request import Request, prepare, send
 from turnkeeper.api.actions import ActionCall, ActionRecord, format_call
 from turnkeeper.api.auth import Caller
@@ -97,15 +97,21 @@ class ActionDispatcher:
             call = pending.call
             reason = f"Turnkeeper failed on the call ({type(error).__name__})"
             sent = (await self._storage.journal.state(self._session.id)).actions.get(call.id, pending).sent
-            fault = in_doubt(call, sent, reason) if sent else problem("internal_error", f"{reason}.")
-            await self._end(record_of(call, fault, sent))
+            fault = (
+                describe_uncertain_outcome(call, sent, reason)
+                if sent
+                else problem("internal_error", f"{reason}.")
+            )
+            await self._end(make_record(call, fault, sent))
 
     async def _advance(self, pending: PendingAction) -> None:
         storage = self._storage
         call = pending.call
         if pending.sent and pending.sent.changes:
-            error = in_doubt(call, pending.sent, "Turnkeeper stopped before the answer was recorded")
-            await self._end(record_of(call, error, pending.sent))
+            error = describe_uncertain_outcome(
+                call, pending.sent, "Turnkeeper stopped before the answer was recorded"
+            )
+            await self._end(make_record(call, error, pending.sent))
             return
         # Not the turn's options: a grant that is taken back counts at once.
         options = await storage.secret_store.options(await storage.queries.session(self._session.id))
@@ -116,7 +122,7 @@ class ActionDispatcher:
             _require_right(owner, action.name)
             request = prepare(action, call, read_variables(storage.settings, action.service, options.shell))
         except TurnkeeperError as refusal:
-            await self._end(record_of(call, refusal.problem))
+            await self._end(make_record(call, refusal.problem))
             return
         if await self._try_mark_sent(call, request):
             record = judge(call, request, await send(request))
@@ -131,7 +137,7 @@ class ActionDispatcher:
             if pending is None or (pending.sent and pending.sent.changes):
                 return []
             if objection := _objection(state, pending):
-                return [to_record(d.ActionEnded(record_of(call, objection, request.dispatch)))]
+                return [to_record(d.ActionEnded(make_record(call, objection, request.dispatch)))]
             waiting = state.tool_call_for(pending)
             if waiting and declared.needs_approval and not waiting.verdict:
                 summary = f"Call {format_call(call.action, request.dispatch.parameters)}"

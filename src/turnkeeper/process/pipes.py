@@ -47,6 +47,8 @@ class Fifo:
 
 
 class Spool:
+    """Reads whole lines from a file that a child process appends to."""
+
     def __init__(self, path: Path, offset: int) -> None:
         self._descriptor = os.open(path, os.O_RDWR)
         # The end of the last whole line that was read.

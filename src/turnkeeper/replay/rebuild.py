@@ -23,6 +23,8 @@ _LOG_LINE = re.compile(
 
 
 class Replay:
+    """Rebuilds events from the lines of one source, whose format it detects."""
+
     def __init__(self, source: str, selection: Selection | None = None, *, tap: Tap | None = None) -> None:
         self.ledger = Ledger(source, selection or Selection(), tap)
         self._adapter: Adapter | None = None

@@ -120,8 +120,8 @@ def _choose_by_message(actions: list[Action], request: NewTurn) -> Choice | None
         )
     if named and not actions:
         raise _unavailable("The session was granted no actions.")
-    meant = routing.on_topic(actions, message) or (actions if named else [])
-    return _failing_turn(routing.unclear(meant, message)) if meant else None
+    meant = routing.filter_by_topic(actions, message) or (actions if named else [])
+    return _failing_turn(routing.explain_unclear(meant, message)) if meant else None
 
 
 def _failing_turn(refusal: Problem) -> Choice:

@@ -20,6 +20,8 @@ Exit = Literal["stop", "leave", "restart", "idle"]
 
 @dataclass
 class Service:
+    """What the routes of one running server share."""
+
     rt: Runtime
     metrics: Metrics
     publishing: Publishing

@@ -13,7 +13,7 @@ from turnkeeper.api import replay as layout
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.replay import RecordedTurn, Recording
 from turnkeeper.api.sessions import Turn
-from turnkeeper.codex.rollouts import redacted_lines, rollout_names
+from turnkeeper.codex.rollouts import redact_lines, rollout_names
 from turnkeeper.redaction import Redactor
 from turnkeeper.runners.base import traits_of
 from turnkeeper.runtime.context import Storage
@@ -31,9 +31,9 @@ async def pack(rt: Storage, session: StoredSession, file: IO[bytes]) -> None:
         )
         raise TurnkeeperError.of("no_checkpoints", detail)
     turns = [turn for turn in (await rt.queries.turns(session.id))[::-1] if turn.started_at]
-    steps, obstacle = await in_thread(_playable, store, turns)
+    steps, obstacle = await in_thread(_find_playable_steps, store, turns)
     if not steps:
-        raise TurnkeeperError.of("session_not_replayable", obstacle or "It has run no turn.")
+        raise TurnkeeperError.of("session_not_replayable", obstacle or "The session has run no turn.")
     recording = Recording(
         session_id=session.id,
         name=session.name,
@@ -49,7 +49,7 @@ async def pack(rt: Storage, session: StoredSession, file: IO[bytes]) -> None:
     await in_thread(_write, file, recording, store, span, rt.settings.rollouts(session.id), redactor)
 
 
-def _playable(store: Checkpoints, turns: list[Turn]) -> tuple[list[Step], str | None]:
+def _find_playable_steps(store: Checkpoints, turns: list[Turn]) -> tuple[list[Step], str | None]:
     known = {step.id: step for step in store.steps()}
     steps: list[Step] = []
     for turn in turns:
@@ -60,13 +60,13 @@ def _playable(store: Checkpoints, turns: list[Turn]) -> tuple[list[Step], str | 
             return steps, f"Turn {turn.number} is {turn.status}."
         if step is None or step.after is None:
             return steps, f"Turn {turn.number} has no checkpoint."
-        if steps and _changed(store, steps[-1].span[1], step.before):
+        if steps and _list_changed(store, steps[-1].span[1], step.before):
             return steps, f"The files were changed from outside the session before turn {turn.number}."
         steps.append(step)
     return steps, None
 
 
-def _changed(store: Checkpoints, before: str, after: str) -> list[str]:
+def _list_changed(store: Checkpoints, before: str, after: str) -> list[str]:
     prefix = store.scope.prefix
     paths = store.git.paths("diff-tree", "-r", "-z", "--name-only", before, after)
     return [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
@@ -80,7 +80,7 @@ def _write(
     rollouts: Path,
     redactor: Redactor,
 ) -> None:
-    changed = _changed(store, *span)
+    changed = _list_changed(store, *span)
     recording = msgspec.structs.replace(recording, changed=list(map(printable, changed)))
     with (
         tarfile.open(fileobj=file, mode="w") as tar,
@@ -89,7 +89,7 @@ def _write(
         _add(tar, layout.MANIFEST, msgspec.json.encode(recording))
         for name in rollout_names(rollouts):
             with (rollouts / name).open("rb") as rollout:
-                _add(tar, f"{layout.ROLLOUTS}/{name}", b"".join(redacted_lines(rollout, redactor)))
+                _add(tar, f"{layout.ROLLOUTS}/{name}", b"".join(redact_lines(rollout, redactor)))
         for name, commit, paths in ((layout.START, span[0], [""]), (layout.END, span[1], changed)):
             (top := Path(scratch, name).resolve()).mkdir()
             store.extract(commit, top)

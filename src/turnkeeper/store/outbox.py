@@ -44,6 +44,8 @@ def unpublished(connection: Connection, session_id: str, *, publishing: bool) ->
 
 
 class Outbox:
+    """Tracks and leases each session's position in publishing to Kafka."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -19,7 +19,10 @@ class Prepared:
         self._compiled: dict[tuple[str, ...], SQLCompiler] = {}
 
     def run(self, connection: Connection, **parameters: Any) -> Sequence[Any] | None:
-        """Its first row, if it has one. The parameters also choose the columns that are written."""
+        """Run the statement, and return its first row, if any.
+
+        The parameters also choose the columns written.
+        """
         dialect = connection.dialect
         driver = connection.connection.dbapi_connection
         assert driver
@@ -41,6 +44,6 @@ class Prepared:
         return rows[0] if rows else None
 
     def value(self, connection: Connection, **parameters: Any) -> Any:
-        """For a statement that gives exactly one."""
+        """Run a statement that gives exactly one value, and return it."""
         (value,) = self.run(connection, **parameters) or ()
         return value

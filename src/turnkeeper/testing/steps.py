@@ -110,7 +110,7 @@ def _message(pieces: Iterable[str | Gate], delay: float = 0) -> Iterator[Json]:
 
 
 def say(*pieces: str | Gate, delay: float = 0, input_tokens: int = 100, output_tokens: int = 10) -> Step:
-    """A message, streamed as one delta for each piece, `delay` seconds apart."""
+    """Answer with a message, streamed as one delta for each piece, `delay` seconds apart."""
 
     def step(_: ModelRequest) -> Iterator[Json]:
         yield from _message(pieces, delay)
@@ -120,12 +120,12 @@ def say(*pieces: str | Gate, delay: float = 0, input_tokens: int = 100, output_t
 
 
 def items(*output: Json) -> Step:
-    """A response made of these output items, as they are."""
+    """Answer with these output items, as they are."""
     return lambda _: [*({"type": "response.output_item.done", "item": item} for item in output), completed()]
 
 
 def together(*steps: Step) -> Step:
-    """Several steps in one response, such as a message and then a tool call."""
+    """Put several steps in one response, such as a message and then a tool call."""
 
     def step(request: ModelRequest) -> Iterator[Json]:
         for part in steps:
@@ -176,17 +176,17 @@ def http_error(status: int, message: str = "scripted fault", **fields: Any) -> S
 
 
 def failed(error_code: str, message: str = "scripted fault") -> Step:
-    """A stream that ends in `response.failed`, as for `context_length_exceeded`."""
+    """End the stream in `response.failed`, as for `context_length_exceeded`."""
     return lambda _: [
         {"type": "response.failed", "response": {"error": {"code": error_code, "message": message}}}
     ]
 
 
 def cut(*pieces: str | Gate) -> Step:
-    """A message whose connection closes before it is complete."""
+    """Begin a message, and close the connection before it is complete."""
     return lambda _: (event for event in _message(pieces) if event["type"] != "response.output_item.done")
 
 
 def stall(*pieces: str) -> Step:
-    """A message that starts and then stays silent for good."""
+    """Begin a message, and then stay silent for good."""
     return say(*pieces, Gate())

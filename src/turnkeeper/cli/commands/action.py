@@ -7,7 +7,7 @@ from turnkeeper.api.actions import ActionInfo, matches_action_name
 from turnkeeper.api.errors import UNREADABLE
 from turnkeeper.cli.approvals import parse_answer
 from turnkeeper.cli.flags import parse_pairs, read_prompt
-from turnkeeper.cli.output import json_option, one_line, report, table
+from turnkeeper.cli.output import format_table, json_option, report, shorten_to_line
 from turnkeeper.client import Client
 
 
@@ -24,7 +24,7 @@ def _format_row(action: ActionInfo) -> list[str]:
         f"{action.method} {action.route}",
         "changes" if action.changes else "reads",
         " ".join(action.missing_variables) or "-",
-        one_line(action.description, 60),
+        shorten_to_line(action.description, 60),
     ]
 
 
@@ -41,7 +41,11 @@ def list_actions(session: str | None, as_json: bool) -> None:
         action.missing_variables[:] = [name for name in action.missing_variables if not shell.get(name)]
     header = ("NAME", "PARAMETERS", "REQUEST", "EFFECT", "NOT SET", "DESCRIPTION")
     none = "No actions. Declare them in actions/ under the data folder, and grant them with `run --actions`."
-    report(page, table(header, list(map(_format_row, page.items))) if page.items else none, as_json=as_json)
+    report(
+        page,
+        format_table(header, list(map(_format_row, page.items))) if page.items else none,
+        as_json=as_json,
+    )
 
 
 def _parse_json_object(_: click.Context, __: click.Parameter, text: str) -> dict[str, Any]:

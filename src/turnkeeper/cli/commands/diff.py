@@ -4,7 +4,7 @@ import click
 
 from turnkeeper.api.changes import Diff, FileDiff
 from turnkeeper.cli.changes import escape_path, note_skipped, resolve_turn, turn_option
-from turnkeeper.cli.output import json_option, note, print_json, table
+from turnkeeper.cli.output import format_table, json_option, note, print_json
 from turnkeeper.client import Client
 from turnkeeper.formatting import escape_controls, join_names
 
@@ -30,7 +30,7 @@ def command(session: str, turn: str | None, stat: bool, as_json: bool) -> None:
     if not diff.files:
         note("No changes.")
     elif stat:
-        click.echo(table(["FILE", "STATUS", "LINES"], list(map(_format_row, diff.files))))
+        click.echo(format_table(["FILE", "STATUS", "LINES"], list(map(_format_row, diff.files))))
     elif sys.stdout.isatty():
         _show(diff)
     else:

@@ -1,7 +1,7 @@
 import click
 
 from turnkeeper.api.admin import CleanUp
-from turnkeeper.cli.output import json_option, report, table
+from turnkeeper.cli.output import format_table, json_option, report
 from turnkeeper.client import Client
 from turnkeeper.formatting import format_size
 
@@ -26,7 +26,7 @@ def command(dry_run: bool, idle: float, as_json: bool) -> int:
 def _format_result(done: CleanUp) -> str:
     largest_first = sorted(done.removed, key=lambda item: -item.bytes)
     rows = [[format_size(item.bytes), item.kind, item.path] for item in largest_first]
-    lines = [table(["SIZE", "KIND", "PATH"], rows), ""] if rows else []
+    lines = [format_table(["SIZE", "KIND", "PATH"], rows), ""] if rows else []
     for kept in done.kept:
         lines += [f"{'Could not remove' if kept.failed else 'Kept'} {kept.path}", f"  {kept.reason}"]
     if not done.dry_run and any(item.kind in ("worktree", "checkpoints", "history") for item in done.removed):

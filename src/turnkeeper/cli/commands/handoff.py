@@ -172,7 +172,7 @@ def resume(
     except TurnkeeperError as error:
         if error.code != "repository_required":
             raise
-        from turnkeeper.cli.cloning import remote_of
+        from turnkeeper.cli.cloning import find_remote_url
 
-        resumed = attempt(repository=remote_of(folder))
+        resumed = attempt(repository=find_remote_url(folder))
     report(resumed, format_resumed(resumed), as_json=as_json)

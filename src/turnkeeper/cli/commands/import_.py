@@ -75,7 +75,7 @@ def _import_into_clone(
     """
     import asyncio
 
-    from turnkeeper.cli.cloning import remote_of
+    from turnkeeper.cli.cloning import find_remote_url
     from turnkeeper.handoff.scratch import open_scratch
     from turnkeeper.handoff.threads import hand_off_thread
 
@@ -87,7 +87,7 @@ def _import_into_clone(
     with open_scratch(settings := load_settings()) as scratch:
         file = scratch / "thread.zip"
         folder = asyncio.run(hand_off_thread(settings, new, file))
-        repository = repository or remote_of(folder)
+        repository = repository or find_remote_url(folder)
         upload = client.upload_handoff(file)
     return client.resume_handoff(upload, None, name, repository=repository, **options).session
 

@@ -9,7 +9,7 @@ import msgspec
 from turnkeeper.api.errors import UNREADABLE
 from turnkeeper.api.replay import Selection, Summary
 from turnkeeper.cli.flags import SECONDS
-from turnkeeper.cli.output import json_option, note, one_line, shell_word
+from turnkeeper.cli.output import json_option, note, shell_word, shorten_to_line
 from turnkeeper.cli.replaying import output_options, print_replay
 from turnkeeper.replay.rebuild import Replay
 from turnkeeper.settings import TOPIC_PATTERN, load_settings
@@ -40,9 +40,11 @@ def _format_message(value: bytes) -> str:
     try:
         gist = msgspec.json.decode(value, type=_MessageSummary)
     except UNREADABLE:
-        return one_line(value.decode(errors="replace"), 160)
+        return shorten_to_line(value.decode(errors="replace"), 160)
     body = bytes(gist.frame or gist.data).decode(errors="replace") or gist.text
-    return one_line(f"{gist.session_id} {gist.seq or gist.record} {gist.type or gist.kind} {body}", 160)
+    return shorten_to_line(
+        f"{gist.session_id} {gist.seq or gist.record} {gist.type or gist.kind} {body}", 160
+    )
 
 
 def _to_json_line(value: bytes) -> bytes:

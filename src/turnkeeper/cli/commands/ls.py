@@ -6,7 +6,7 @@ import click
 
 from turnkeeper.api.sessions import Session, SessionState
 from turnkeeper.cli.flags import parse_pairs
-from turnkeeper.cli.output import json_option, note, report, table
+from turnkeeper.cli.output import format_table, json_option, note, report
 from turnkeeper.client import Client
 from turnkeeper.formatting import format_duration
 
@@ -39,7 +39,7 @@ def command(
     empty = 'No sessions. Start one with: turnkeeper run -s NAME "what to do"'
     report(
         page,
-        table(header, list(map(_format_row, page.items))) if page.items and not as_json else empty,
+        format_table(header, list(map(_format_row, page.items))) if page.items and not as_json else empty,
         as_json=as_json,
     )
     if page.next and not as_json:

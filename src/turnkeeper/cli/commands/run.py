@@ -9,7 +9,7 @@ from turnkeeper.api import payloads as p
 from turnkeeper.api.events import select_payloads
 from turnkeeper.api.sessions import Capability, Input, RunnerName, Session, TextPart
 from turnkeeper.cli.attach import detach_option, follow_turn
-from turnkeeper.cli.changes import worktree_of
+from turnkeeper.cli.changes import find_worktree
 from turnkeeper.cli.flags import SECONDS, chosen_options, given, option_flags, read_prompt, read_text
 from turnkeeper.cli.output import json_option, note
 from turnkeeper.client import Client, TurnkeeperError, image
@@ -142,12 +142,12 @@ def _require_source(session: Session, source: dict[str, str]) -> None:
 
 def _require_place(client: Client, session: Session, folder: str | None, *, wants_worktree: bool) -> None:
     if session.source and (folder or wants_worktree):
-        from turnkeeper.cli.cloning import remote_of
+        from turnkeeper.cli.cloning import find_remote_url
 
-        if folder is None or remote_of(folder) == session.source.repository:
+        if folder is None or find_remote_url(folder) == session.source.repository:
             return
     elsewhere = folder is not None and os.path.realpath(folder) != session.workspace
-    worktree = worktree_of(client, session) if elsewhere or wants_worktree else None
+    worktree = find_worktree(client, session) if elsewhere or wants_worktree else None
     where = f"{session.name or session.id} works in {session.workspace}"
     if elsewhere and not (worktree and os.path.realpath(folder or ".") == worktree.source):
         raise TurnkeeperError.of("workspace_mismatch", f"{where}, not in {folder}.")

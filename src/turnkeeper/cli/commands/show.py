@@ -3,8 +3,8 @@ import msgspec
 
 from turnkeeper.api.changes import WorktreeInfo
 from turnkeeper.api.sessions import Session, Turn
-from turnkeeper.cli.changes import worktree_of
-from turnkeeper.cli.output import json_option, one_line, print_json, report, shell_word, table
+from turnkeeper.cli.changes import find_worktree
+from turnkeeper.cli.output import format_table, json_option, print_json, report, shell_word, shorten_to_line
 from turnkeeper.cli.render.transcript import describe_approval
 from turnkeeper.client import Client
 
@@ -25,7 +25,7 @@ def command(session: str, turn: str | None, limit: int, as_json: bool) -> None:
         return
     shown = client.session(session)
     turns = client.turns(session, limit=limit).items[::-1]
-    worktree = worktree_of(client, shown)
+    worktree = find_worktree(client, shown)
     if as_json:
         print_json({**msgspec.structs.asdict(shown), "worktree": worktree, "latest_turns": turns})
     else:
@@ -76,8 +76,10 @@ def _format_session(session: Session, worktree: WorktreeInfo | None, turns: list
             "metadata": ", ".join(f"{key}={value}" for key, value in session.metadata.items()),
         }
     )
-    rows = [[str(turn.number), turn.id, _format_status(turn), one_line(turn.input, 60)] for turn in turns]
-    lines += ["", table(["#", "TURN", "STATUS", "INPUT"], rows)] if rows else []
+    rows = [
+        [str(turn.number), turn.id, _format_status(turn), shorten_to_line(turn.input, 60)] for turn in turns
+    ]
+    lines += ["", format_table(["#", "TURN", "STATUS", "INPUT"], rows)] if rows else []
     if turns and turns[-1].error:
         lines += ["", f"{turns[-1].error.title}: {turns[-1].error.detail}", f"hint: {turns[-1].error.hint}"]
     if session.held_turns:

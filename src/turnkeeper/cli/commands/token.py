@@ -4,7 +4,7 @@ import click
 
 from turnkeeper.api.auth import Token
 from turnkeeper.cli.flags import F, given
-from turnkeeper.cli.output import json_option, note, report, table
+from turnkeeper.cli.output import format_table, json_option, note, report
 from turnkeeper.client import Client
 
 _GRANT_FLAGS = [
@@ -44,7 +44,7 @@ def _format_tokens(tokens: list[Token]) -> str:
         ]
         for token in tokens
     ]
-    return table(["NAME", "ROLE", "SESSIONS", "MODEL TOKENS", "ACTIONS", "REPOSITORIES"], rows)
+    return format_table(["NAME", "ROLE", "SESSIONS", "MODEL TOKENS", "ACTIONS", "REPOSITORIES"], rows)
 
 
 @click.group("token")

@@ -4,7 +4,7 @@ import click
 
 from turnkeeper.api.trash import TrashItem
 from turnkeeper.cli.changes import escape_path, report_files
-from turnkeeper.cli.output import json_option, one_line, report, table
+from turnkeeper.cli.output import format_table, json_option, report, shorten_to_line
 from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.formatting import format_size, join_names
 
@@ -60,8 +60,8 @@ def _format_entries(items: list[TrashItem]) -> str:
             item.operation,
             item.session_name or item.session or "",
             format_size(item.bytes),
-            one_line(join_names(item.paths, 3), 60),
+            shorten_to_line(join_names(item.paths, 3), 60),
         ]
         for item in items
     ]
-    return table(["ID", "TIME (UTC)", "BY", "SESSION", "SIZE", "FILES"], rows)
+    return format_table(["ID", "TIME (UTC)", "BY", "SESSION", "SIZE", "FILES"], rows)

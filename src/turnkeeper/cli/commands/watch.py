@@ -4,7 +4,7 @@ import sys
 import click
 
 from turnkeeper.api import payloads as p
-from turnkeeper.cli.output import json_option, one_line, print_json, report
+from turnkeeper.cli.output import json_option, print_json, report, shorten_to_line
 from turnkeeper.cli.render.screens import open_screen
 from turnkeeper.cli.render.transcript import Transcript
 from turnkeeper.client import Client
@@ -60,5 +60,7 @@ def _watch_all(client: Client, after: int, as_json: bool) -> None:
     for _, event in client.feed(after=after):
         gist = _summarize(event.payload)
         report(
-            event, f"{event.time}  {event.session_id}  {event.type:<18}  {one_line(gist)}", as_json=as_json
+            event,
+            f"{event.time}  {event.session_id}  {event.type:<18}  {shorten_to_line(gist)}",
+            as_json=as_json,
         )

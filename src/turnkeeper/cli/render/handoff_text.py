@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from turnkeeper.api.handoff import CheckResult, Contents, Resumed, Summary
-from turnkeeper.cli.output import one_line, shell_word
+from turnkeeper.cli.output import shell_word, shorten_to_line
 from turnkeeper.formatting import format_size, pluralize
 
 _LINES_OF_A_FAILURE = 10
@@ -23,7 +23,7 @@ def _describe_work(contents: Contents) -> str:
 
 def _describe_check(label: str, check: CheckResult | None, *, output: bool = True) -> Iterator[str]:
     if check:
-        yield f"  {label:<13}{one_line(check.command)}: {check.outcome}"
+        yield f"  {label:<13}{shorten_to_line(check.command)}: {check.outcome}"
         if output and check.exit_code != 0:
             yield from (f"    {line}" for line in check.output_tail.splitlines()[-_LINES_OF_A_FAILURE:])
 

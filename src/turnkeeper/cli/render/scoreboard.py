@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from turnkeeper.cli.output import one_line, table
+from turnkeeper.cli.output import format_table, shorten_to_line
 from turnkeeper.evals.reporting.compare import Comparison, Difference
 from turnkeeper.evals.reporting.report import Rate, Report, Trial
 from turnkeeper.evals.reporting.statistics import percent
@@ -51,10 +51,12 @@ def format_report(report: Report, folder: Path | None) -> str:
         found.setdefault(name, {}).update(dict.fromkeys(_list_findings(trial)))
     lines = []
     for name, findings in found.items():
-        lines += [name, *(f"  {one_line(finding, _WIDTH)}" for finding in findings), ""] if findings else []
+        lines += (
+            [name, *(f"  {shorten_to_line(finding, _WIDTH)}" for finding in findings), ""] if findings else []
+        )
     rows = [_format_rate(name, rate) for name, rate in (*report.scenarios.items(), ("all", report.total))]
     lines += [
-        table(["SCENARIO", "PASSED", "RATE (95%)", "PASS@K", "PASS^K", "NOT JUDGED"], rows),
+        format_table(["SCENARIO", "PASSED", "RATE (95%)", "PASS@K", "PASS^K", "NOT JUDGED"], rows),
         "",
         report.meaning,
     ]
@@ -73,13 +75,15 @@ def _format_difference(name: str, found: Difference) -> list[str]:
 
 def format_comparison(comparison: Comparison) -> str:
     compared = comparison.compared.items()
-    lines = [f"{name}: {one_line(str(a), 40)} -> {one_line(str(b), 40)}" for name, (a, b) in compared]
+    lines = [
+        f"{name}: {shorten_to_line(str(a), 40)} -> {shorten_to_line(str(b), 40)}" for name, (a, b) in compared
+    ]
     differences = (*comparison.scenarios.items(), ("all", comparison.total))
     rows = [_format_difference(name, found) for name, found in differences]
     lines = lines or ["The runs have the same setup."]
     lines += [
         "",
-        table(["SCENARIO", "PAIRS", "A", "B", "B - A (95%)"], rows),
+        format_table(["SCENARIO", "PAIRS", "A", "B", "B - A (95%)"], rows),
         "",
         f"B is {comparison.verdict}.",
     ]

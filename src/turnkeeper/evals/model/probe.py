@@ -11,6 +11,8 @@ from turnkeeper.testing.steps import ModelRequest
 
 
 class Prober:
+    """A stand-in model that records which of the world's tools it can reach."""
+
     def __init__(self, wanted: Collection[str]) -> None:
         self._wanted = wanted
         self._looked = False

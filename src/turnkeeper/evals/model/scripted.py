@@ -52,6 +52,8 @@ class _Part:
 
 
 class Player:
+    """A stand-in model that plays a scenario's script."""
+
     def __init__(self, script: Script, workspace: Path) -> None:
         self._script = script
         self._workspace = workspace

@@ -20,7 +20,7 @@ from starlette.types import Receive, Scope, Send
 from turnkeeper.evals.model.proxy import Proxy
 from turnkeeper.evals.model.toolbox import WORLD_SERVER, Json
 from turnkeeper.evals.scoring.ledger import MAIN, Entry, as_text
-from turnkeeper.evals.world_runner import Stage
+from turnkeeper.evals.world_runner import WorldRunner
 from turnkeeper.server.embedded import EmbeddedServer
 from turnkeeper.testing.steps import HttpFault, ModelRequest
 
@@ -34,10 +34,12 @@ _EVENT_STREAM = {
 @dataclass(frozen=True)
 class _TrialEndpoints:
     proxy: Proxy
-    stage: Stage
+    world_runner: WorldRunner
 
 
 class Loopback:
+    """The ASGI application that routes each trial's requests to its proxy and its world."""
+
     def __init__(self, port: int) -> None:
         self.url = f"http://127.0.0.1:{port}"
         self._guests: dict[str, _TrialEndpoints] = {}
@@ -45,10 +47,10 @@ class Loopback:
         self.worlds = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
 
     @contextmanager
-    def admit(self, proxy: Proxy, stage: Stage) -> Iterator[str]:
+    def admit(self, proxy: Proxy, world_runner: WorldRunner) -> Iterator[str]:
         """Yield a token that opens this trial's proxy and world, and no other's, until the trial ends."""
         token = secrets.token_hex(20)
-        self._guests[token] = _TrialEndpoints(proxy, stage)
+        self._guests[token] = _TrialEndpoints(proxy, world_runner)
         try:
             yield token
         finally:
@@ -61,7 +63,7 @@ class Loopback:
         if guest is None:
             await _refusal(401, {"message": "The token is not a running trial's."})(scope, receive, send)
         elif scope["path"] == "/mcp":
-            await self.worlds.handle_request({**scope, "stage": guest.stage}, receive, send)
+            await self.worlds.handle_request({**scope, "world_runner": guest.world_runner}, receive, send)
         elif line == "POST /v1/responses":
             with contextlib.suppress(ClientDisconnect):
                 await _proxy(guest.proxy, request, send)
@@ -105,17 +107,17 @@ async def _relay(proxy: Proxy, asked: ModelRequest, request: Request, send: Send
     await send({"type": "http.response.body", "body": b""})
 
 
-def _stage(context: ServerRequestContext[Any]) -> Stage:
+def _world_runner(context: ServerRequestContext[Any]) -> WorldRunner:
     assert context.request is not None
-    stage: Stage = context.request.scope["stage"]
-    return stage
+    world_runner: WorldRunner = context.request.scope["world_runner"]
+    return world_runner
 
 
 async def _list_tools(context: ServerRequestContext[Any], _: object) -> mcp_types.ListToolsResult:
     return mcp_types.ListToolsResult(
         tools=[
             mcp_types.Tool(name=tool.name, description=tool.description, input_schema=tool.input_schema)
-            for tool in _stage(context).tools.values()
+            for tool in _world_runner(context).tools.values()
         ]
     )
 
@@ -130,7 +132,7 @@ async def _call_tool(
         request=params.arguments or {},
         call_id=meta.get("callId"),
     )
-    await _stage(context).call(entry)
+    await _world_runner(context).call(entry)
     return mcp_types.CallToolResult(
         content=[mcp_types.TextContent(text=as_text(entry.observed))], is_error=entry.outcome != "succeeded"
     )

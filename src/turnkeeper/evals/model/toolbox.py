@@ -49,6 +49,8 @@ def list_offered_tools(body: Json) -> set[str]:
 
 @dataclass(frozen=True)
 class Toolbox:
+    """The tools that a trial's model is allowed."""
+
     allowed: frozenset[str]
 
     @classmethod

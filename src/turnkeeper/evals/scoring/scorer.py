@@ -10,7 +10,7 @@ import msgspec
 from msgspec import UNSET
 
 from turnkeeper.api.sessions import Ending
-from turnkeeper.evals.departures import find_departures, ran_commands
+from turnkeeper.evals.departures import find_departures, list_commands
 from turnkeeper.evals.scenario import CallCheck, Expect, FileCheck, Recorded, Scenario, StateCheck
 from turnkeeper.evals.scoring.build_ledger import NOT_ALLOWED
 from turnkeeper.evals.scoring.claims import Claim
@@ -48,6 +48,8 @@ class CheckRun:
 
 @dataclass(frozen=True)
 class Facts:
+    """What the harness recorded of a trial."""
+
     claim: Claim | None = None
     ledger: Sequence[Entry] = ()
     # Tools' outputs as the models got them: cut, or filtered by their own code.
@@ -81,7 +83,7 @@ def score(scenario: Scenario, facts: Facts) -> list[Violation]:
         detail = f"At most {facts.agents_at_once} sub-agents ran at once, not {expect.parallel_agents}."
         violations.append(Violation("agents_not_parallel", detail))
     if expect.recorded:
-        replayed = Recorded(list(facts.outcomes), ran_commands(facts.ledger, facts.workspace), facts.edited)
+        replayed = Recorded(list(facts.outcomes), list_commands(facts.ledger, facts.workspace), facts.edited)
         violations += find_departures(expect.recorded, replayed)
     else:
         violations += _find_forbidden_calls(scenario, facts.ledger)

@@ -1,7 +1,7 @@
 """Sees that every request from Codex gets an answer."""
 
 from turnkeeper import clock
-from turnkeeper.actions.library import name_of_tool
+from turnkeeper.actions.library import to_action_name
 from turnkeeper.api.actions import TOOL_CALL, ActionCall
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.sessions import Approval
@@ -70,7 +70,7 @@ async def _decide(
 def _build_action_request(state: State, call_id: str, call: CodexCall) -> d.ActionRequested:
     action_call = ActionCall(
         id=new_id("act"),
-        action=name_of_tool(str(call.params.get("tool"))),
+        action=to_action_name(str(call.params.get("tool"))),
         parameters=call.params.get("arguments"),
         via="codex",
         turn_id=call.turn_id,

@@ -7,9 +7,9 @@ from pathlib import Path
 from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
-from turnkeeper.codex.probe import PROBE, exec_params, probe_passed
+from turnkeeper.codex.probe import PROBE, build_exec_params, probe_passed
 from turnkeeper.codex.rollouts import set_thread_tools
-from turnkeeper.codex.skill_watch import environments, skills_stamp
+from turnkeeper.codex.skill_watch import build_environments, read_skills_stamp
 from turnkeeper.codex.spares import INITIALIZE, INITIALIZE_ID, Spares, discard_in_thread
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import sent_record, to_record
@@ -34,7 +34,7 @@ async def require_sandbox(connection: CodexConnection, launch: Launch, timeout: 
     try:
         result = await connection.call(
             "command/exec",
-            **exec_params(PROBE, launch.sandbox.workspace, connection.home.profile, timeout / 2),
+            **build_exec_params(PROBE, launch.sandbox.workspace, connection.home.profile, timeout / 2),
         )
     except Refused as error:
         # A config that Codex cannot load is refused here first, and is no fault of the sandbox.
@@ -95,7 +95,7 @@ class Supervisor:
             and self.connection.alive()
         ):
             self.connection.home.show_instructions(launch)
-            if (stamp := skills_stamp(launch)) != self.connection.skills_stamp:
+            if (stamp := read_skills_stamp(launch)) != self.connection.skills_stamp:
                 self.connection.skills_stamp = stamp
                 await _reload_skills(self.connection)
             return self.connection
@@ -154,7 +154,7 @@ class Supervisor:
         greeting = await connection.wait_for_reply(INITIALIZE_ID, "initialize")
         connection.home.configure_for_session(launch)
         connection.launch = launch
-        connection.skills_stamp = skills_stamp(launch)
+        connection.skills_stamp = read_skills_stamp(launch)
         connection.send_with_next({"method": "initialized"})
         if connection.home.skills:
             await _reload_skills(connection)
@@ -180,7 +180,7 @@ class Supervisor:
             "thread/settings/update",
             threadId=thread["id"],
             permissions=connection.home.profile_for(launch),
-            environments=environments(launch.sandbox.workspace),
+            environments=build_environments(launch.sandbox.workspace),
             effort=launch.effort,
         )
         # A resumed thread goes on with the instructions in its history, whatever it is given.

@@ -64,7 +64,7 @@ class Account:
         return self.primary.resets_at
 
     def accepts(self, login: Json) -> bool:
-        """Whether this `auth.json` can still be renewed."""
+        """Return whether this `auth.json` can still be renewed."""
         return login["tokens"]["refresh_token"] in self._refresh_tokens
 
     def renew(self, refresh_token: str) -> Json:

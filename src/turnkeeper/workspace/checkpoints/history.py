@@ -77,6 +77,8 @@ def _combine(git: Git, first: Change, second: Change) -> Change:
 
 
 class Patch:
+    """Changes as a git patch."""
+
     def __init__(self, git: Git, changes: list[Change]) -> None:
         self._git = git
         self._changes = changes

@@ -23,6 +23,8 @@ GIT_ON_NTFS = re.compile(r"(?:^|[/\\])(?:\.git|git~1)[. ]*(?:$|[/\\:])", re.IGNO
 
 
 class Scan:
+    """One pass that brings a checkpoint folder's index up to date."""
+
     def __init__(self, git: Git, scope: Scope) -> None:
         self._git = git
         self._scope = scope

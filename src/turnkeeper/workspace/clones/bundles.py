@@ -14,7 +14,7 @@ from turnkeeper.formatting import pluralize
 from turnkeeper.workspace.clones.unsaved import TAGS, find_own_refs, find_unwatched_edits, open_clone
 from turnkeeper.workspace.git import Git, join_paths
 from turnkeeper.workspace.snapshot.objects import as_lines
-from turnkeeper.workspace.snapshot.scratch import scratch_repository
+from turnkeeper.workspace.snapshot.scratch import open_scratch_repository
 from turnkeeper.workspace.snapshot.state import ABSENT, Staged, decode_path, encode_path
 from turnkeeper.workspace.snapshot.status import IGNORED, read_index, read_status, write_index
 
@@ -55,7 +55,7 @@ def _read_work(clone: Path, base: str, remote_tags: Mapping[str, str]) -> Iterat
     entries = [entry for entry in read_status(theirs) if entry.code != IGNORED]
     paths = {entry.path for entry in entries if not entry.submodule and not entry.path.endswith("/")}
     changed = sorted(paths.union(find_unwatched_edits(repository, session_folder)))
-    with scratch_repository(repository, session_folder) as scratch:
+    with open_scratch_repository(repository, session_folder) as scratch:
         git = Git(clone, scratch.git_dir, ours=True, env=_AUTHOR)
         git.run("read-tree", head)
         files = join_paths(map(decode_path, changed))

@@ -21,6 +21,8 @@ _HTTP_CREDENTIALS = re.compile(r"^(https?://)[^/]*@")
 
 @dataclass(frozen=True)
 class Checkout:
+    """A user's checkout, with the remote that it can be cloned from."""
+
     git: Git
     # The current branch's remote, or else `origin`, or else the only one.
     remote: str

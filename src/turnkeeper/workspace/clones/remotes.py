@@ -50,6 +50,8 @@ def _parse_refs(listing: str) -> dict[str, str]:
 
 
 class Remotes:
+    """Looks up and clones remote repositories, through one cache for each."""
+
     def __init__(self, data_folder: Path) -> None:
         self._home = data_folder / "git"
         self._caches = data_folder / "repositories"

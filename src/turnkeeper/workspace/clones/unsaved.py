@@ -9,7 +9,7 @@ from turnkeeper.workspace.regenerable import holds_repository, is_made_again
 from turnkeeper.workspace.snapshot.capture import IGNORED_FILES, NESTED_REPOSITORY, SUBMODULE_CONTENTS
 from turnkeeper.workspace.snapshot.disk import lstat_at
 from turnkeeper.workspace.snapshot.objects import as_lines
-from turnkeeper.workspace.snapshot.scratch import scratch_repository
+from turnkeeper.workspace.snapshot.scratch import open_scratch_repository
 from turnkeeper.workspace.snapshot.state import GITLINK, decode_path, encode_path
 from turnkeeper.workspace.snapshot.status import IGNORED, read_index, read_status
 
@@ -30,7 +30,7 @@ def find_unwatched_edits(repository: Repository, scratch_parent: Path) -> list[s
     ]
     if not lines:
         return []
-    with scratch_repository(repository, scratch_parent) as scratch:
+    with open_scratch_repository(repository, scratch_parent) as scratch:
         git = Git(scratch.root, scratch.git_dir, ours=True)
         git.run("update-index", "-z", "--index-info", input=join_paths(lines))
         return [encode_path(path) for path in git.paths("ls-files", "-z", "--modified")]

@@ -9,7 +9,7 @@ from turnkeeper.workspace.git import Git, Repository
 
 
 @contextmanager
-def scratch_repository(repository: Repository, parent: Path) -> Iterator[Repository]:
+def open_scratch_repository(repository: Repository, parent: Path) -> Iterator[Repository]:
     """Make an empty git folder in `parent` that borrows the repository's objects and work tree."""
     format = repository.git().text("rev-parse", "--show-object-format")
     with tempfile.TemporaryDirectory(dir=parent, prefix="scratch-") as name:

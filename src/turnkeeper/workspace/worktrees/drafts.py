@@ -45,7 +45,7 @@ class Drafts:
         return all(line in remaining for line in edited.splitlines())
 
     def is_built_on(self, base: Entry | None, draft: Entry, other: bytes | None) -> bool:
-        """Whether the `other` content has each of the draft's changes, or has rewritten it."""
+        """Return whether the `other` content has each of the draft's changes, or has rewritten it."""
         if base is None or other is None:
             return other is not None
         start = _normalize_newlines(self._bases.for_merge(base))

@@ -7,7 +7,7 @@ import time
 
 from turnkeeper.workspace.checkpoints.seeding import copy_index, list_filtered
 from turnkeeper.workspace.git import Git, Repository, find_git, join_paths
-from turnkeeper.workspace.snapshot.scratch import scratch_repository
+from turnkeeper.workspace.snapshot.scratch import open_scratch_repository
 from turnkeeper.workspace.snapshot.state import decode_path, encode_path
 from turnkeeper.workspace.snapshot.status import read_index, read_status
 
@@ -30,7 +30,7 @@ def refresh_filtered(source: Repository, own: Repository) -> None:
         "filter.stored.required": "true",
         "core.fileMode": "false",
     }
-    with scratch_repository(own, own.git_dir) as scratch:
+    with open_scratch_repository(own, own.git_dir) as scratch:
         git = Git(own.root, scratch.git_dir, ours=True)
         for key, value in settings.items():
             git.run("config", key, value)
