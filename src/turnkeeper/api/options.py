@@ -40,6 +40,7 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     approvals: Literal["ask", "deny"] = "ask"
     allow: Annotated[list[str], Meta(description="Command prefixes that are approved beforehand")] = []
     network: bool = False
+    apps: Annotated[bool, Meta(description="Codex may use the ChatGPT account's connected apps")] = False
     confined: Annotated[bool, Meta(description="Commands read only the system and the workspace")] = False
     writable: Annotated[list[str], Meta(description="Folders beside the workspace")] = []
     env: dict[VariableName, VariableValue] = {}
@@ -69,6 +70,7 @@ class OptionChanges(TypedDict, total=False):
     approvals: Literal["ask", "deny"]
     allow: list[str]
     network: bool
+    apps: bool
     confined: bool
     writable: list[str]
     env: Mapping[str, str | None]

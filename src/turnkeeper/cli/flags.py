@@ -85,6 +85,7 @@ _FLAGS = [
     click.option("--permissions", type=click.Choice(["read-only", "workspace-write", "full-access"])),
     click.option("--read-only", is_flag=True, help="Short for --permissions read-only."),
     click.option("--network/--no-network", default=None, help="Let commands use the network."),
+    click.option("--apps/--no-apps", default=None, help="Let Codex use your ChatGPT account's apps."),
     click.option(
         "--confined/--no-confined", default=None, help="Let them read only the system and workspace."
     ),

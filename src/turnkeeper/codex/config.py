@@ -6,6 +6,7 @@ from pathlib import Path
 
 import tomli_w
 
+from turnkeeper.api.options import Options
 from turnkeeper.codex.user_config import Table, UserCodex, list_subtables, merge_tables, table
 
 # Ours to decide, or they would point a private home at shared state.
@@ -14,6 +15,8 @@ _DROPPED = (
     *("approval_policy", "approvals_reviewer", "shell_environment_policy", "sqlite_home", "log_dir"),
 )
 _PATH_KEYS = ("model_instructions_file", "model_catalog_json", "experimental_compact_prompt_file")
+# The second is an older name, which Codex lets outrank the first.
+_APP_FEATURES = ("features.apps", "features.connectors")
 
 # Given as arguments, which outrank every config file, a trusted repository's included.
 ENFORCED = {
@@ -31,6 +34,8 @@ ENFORCED = {
     # Goals and memories make Codex call the model by itself.
     "features.goals": "false",
     "features.memories": "false",
+    # The account's apps act outside the sandbox, mostly without asking. See `build_tool_arguments`.
+    **dict.fromkeys(_APP_FEATURES, "false"),
     "features.unbounded_connection_retries": "false",
     # Bundled skills would be unpacked into each home, where commands cannot read them.
     "skills.bundled.enabled": "false",
@@ -44,7 +49,22 @@ ENFORCED = {
 def build_enforced_arguments(**more: str) -> list[str]:
     """Return `ENFORCED` and other settings, as Codex's arguments."""
     written = {key: tomli_w.dumps({"v": value}).removeprefix("v = ").strip() for key, value in more.items()}
-    settings = ENFORCED | written
+    return _as_arguments(ENFORCED | written)
+
+
+def build_tool_arguments(user: UserCodex, options: Options) -> list[str]:
+    """Return the arguments that limit the tools which the provider runs, where no sandbox reaches."""
+    settings = dict.fromkeys(_APP_FEATURES, "true") if options.apps else {}
+    web_search = user.config.get("web_search")
+    if not options.network and options.permissions != "full-access":
+        # Cached search reads only the provider's index, and so sends no request to any site.
+        settings["web_search"] = '"disabled"' if web_search == "disabled" else '"cached"'
+    elif web_search is None:
+        settings["web_search"] = '"live"'
+    return _as_arguments(settings)
+
+
+def _as_arguments(settings: dict[str, str]) -> list[str]:
     return [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
 
 

@@ -13,7 +13,7 @@ import platformdirs
 
 from turnkeeper.api.options import Options
 from turnkeeper.codex.binary import find_codex, list_package_paths
-from turnkeeper.codex.config import build_base_config, get_user_variables
+from turnkeeper.codex.config import build_base_config, build_tool_arguments, get_user_variables
 from turnkeeper.codex.private_paths import list_own_code, private_paths
 from turnkeeper.codex.rules import NO_ASKING, has_other_rules
 from turnkeeper.codex.skills import SkillSet, choose_skills
@@ -184,6 +184,7 @@ def _plan(
     arguments: tuple[str, ...] = ("--strict-config",) if settings.strict_config else ()
     if not sandbox.may_ask:
         arguments += NO_ASKING
+    arguments += tuple(build_tool_arguments(user, options))
     return Launch(
         Program(binary, environment, build_base_config(user), user.home, _digest(user.login), arguments),
         sandbox,

@@ -10,13 +10,15 @@ from turnkeeper.api.auth import Caller
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.handoff import NewHandoff
 from turnkeeper.api.sessions import Approval, NewSession, NewTurn, Source, Verdict
+from turnkeeper.store import tokens
+from turnkeeper.store.database import Database
 
 # Not `env` or `secrets`: PATH and LD_PRELOAD also reach the program that sets the sandbox up.
 OPTIONS = frozenset(
     {"model", "effort", "permissions", "approvals", "instructions", "skills", "metadata"}
     | {"expires_after", "token_budget", "actions", "text_fallback"}
 )
-NARROWING = (("confined", True), ("network", False))
+NARROWING = (("confined", True), ("network", False), ("apps", False))
 SESSION_FIELDS = frozenset({"name", "repository", "ref"})
 TURN_FIELDS = frozenset(
     {"input", "if_busy", "on_failure", "idle_timeout", "hard_timeout", "token_budget", "output_schema"}
@@ -64,6 +66,16 @@ def authorize_options(caller: Caller, options: Mapping[str, Any]) -> None:
     for action in map(str, actions) if isinstance(actions, list) else ():
         if not caller.may_use(action):
             raise forbidden(f"The action {action!r} has not been granted to this token.")
+
+
+async def refuse_apps_for_member(database: Database, owner: str | None, options: Mapping[str, Any]) -> None:
+    """Refuse even an admin: the apps hold the data of whoever is logged in to Codex on the server."""
+    if options.get("apps"):
+        rights = await tokens.find_by_name(database, owner)
+        if rights is None or not rights.admin:
+            raise forbidden(
+                f"The session belongs to {owner!r}, who is not an admin, so it cannot have `apps`."
+            )
 
 
 def authorize_handoff(caller: Caller, new: NewHandoff) -> NewHandoff:

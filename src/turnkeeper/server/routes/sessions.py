@@ -51,6 +51,7 @@ async def get_session(stored: TheSession) -> Session:
 async def update_session(rt: Rt, caller: TheCaller, stored: TheSession, body: dict[str, Any]) -> Session:
     """Change any of the options that a session is created with, from its next turn on."""
     permissions.authorize_options(caller, body)
+    await permissions.refuse_apps_for_member(rt.database, stored.owner, body)
     return to_api_session(await lifecycle.configure(rt, stored, body))
 
 

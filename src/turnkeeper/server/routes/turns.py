@@ -20,6 +20,7 @@ async def create_turn(
 ) -> Turn:
     """Queue a turn. It is on disk when this answers."""
     permissions.authorize_turn(caller, body)
+    await permissions.refuse_apps_for_member(rt.database, stored.owner, body.options)
     return await turns.submit(rt, stored, body, key=key, trace_id=request.state.trace_id)
 
 
