@@ -2,7 +2,7 @@
 
 import pytest
 from server.tokens.clients import client_with
-from support import refused
+from support import history, refused
 
 from turnkeeper.testing import call, mcp, say
 from turnkeeper.testing.chatgpt.apps import MAIL
@@ -29,15 +29,20 @@ def test_apps_are_on_only_while_the_session_has_the_option(chatgpt, rig, client,
     model.script(SEARCH)
     assert rig.cli("run", "-s", "work", "--apps", "look").returncode == 0
     assert chatgpt.app_calls == ["mail_search"]
+    assert not history(client, session, "notice")
 
     assert not reads_mail(client, model, session, options={"apps": False})
 
 
 # `connectors` is the feature's older name.
-@pytest.mark.parametrize("feature", ["apps", "connectors"])
-def test_no_config_turns_apps_on(chatgpt, rig, client, model, feature):
-    rig.configure_codex(features={feature: True})
-    trust_repository(rig, f"[features]\n{feature} = true")
+@pytest.mark.parametrize(
+    ("feature", "where"), [("apps", "repository"), ("connectors", "repository"), ("connectors", "user")]
+)
+def test_no_config_turns_apps_on(chatgpt, rig, client, model, feature, where):
+    if where == "user":
+        rig.configure_codex(features={feature: True})
+    else:
+        trust_repository(rig, f"[features]\n{feature} = true")
     session = client.create_session(rig.workspace, permissions="full-access").id
 
     assert not reads_mail(client, model, session)

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import tomli_w
 
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
+from turnkeeper.codex.rules import list_other_config_folders
 from turnkeeper.codex.user_config import Table, UserCodex, list_subtables, merge_tables, table
+from turnkeeper.settings import read_toml
 
 # Ours to decide, or they would point a private home at shared state.
 _DROPPED = (
@@ -15,8 +18,6 @@ _DROPPED = (
     *("approval_policy", "approvals_reviewer", "shell_environment_policy", "sqlite_home", "log_dir"),
 )
 _PATH_KEYS = ("model_instructions_file", "model_catalog_json", "experimental_compact_prompt_file")
-# The second is an older name, which Codex lets outrank the first.
-_APP_FEATURES = ("features.apps", "features.connectors")
 
 # Given as arguments, which outrank every config file, a trusted repository's included.
 ENFORCED = {
@@ -35,7 +36,7 @@ ENFORCED = {
     "features.goals": "false",
     "features.memories": "false",
     # The account's apps act outside the sandbox, mostly without asking. See `build_tool_arguments`.
-    **dict.fromkeys(_APP_FEATURES, "false"),
+    "features.apps": "false",
     "features.unbounded_connection_retries": "false",
     # Bundled skills would be unpacked into each home, where commands cannot read them.
     "skills.bundled.enabled": "false",
@@ -52,9 +53,14 @@ def build_enforced_arguments(**more: str) -> list[str]:
     return _as_arguments(ENFORCED | written)
 
 
-def build_tool_arguments(user: UserCodex, options: Options) -> list[str]:
+def build_tool_arguments(user: UserCodex, options: Options, workspace: Path) -> list[str]:
     """Return the arguments that limit the tools which the provider runs, where no sandbox reaches."""
-    settings = dict.fromkeys(_APP_FEATURES, "true") if options.apps else {}
+    settings = {"features.apps": "true"} if options.apps else {}
+    paths = [folder / "config.toml" for folder in list_other_config_folders(workspace, user)]
+    configs = [user.config, *map(_read_if_valid, paths)]
+    # This older name outranks `apps` wherever it is set. Codex warns of it, so it is not always given.
+    if any("connectors" in table(config, "features") for config in configs):
+        settings["features.connectors"] = str(options.apps).lower()
     web_search = user.config.get("web_search")
     if not options.network and options.permissions != "full-access":
         # Cached search reads only the provider's index, and so sends no request to any site.
@@ -62,6 +68,14 @@ def build_tool_arguments(user: UserCodex, options: Options) -> list[str]:
     elif web_search is None:
         settings["web_search"] = '"live"'
     return _as_arguments(settings)
+
+
+def _read_if_valid(path: Path) -> Table:
+    """Read a config that may not apply. If it does and is broken, Codex refuses it."""
+    try:
+        return read_toml(path, "codex_config_invalid") if os.path.isfile(path) else {}
+    except TurnkeeperError:
+        return {}
 
 
 def _as_arguments(settings: dict[str, str]) -> list[str]:

@@ -14,6 +14,7 @@ import platformdirs
 from turnkeeper.api.options import Options
 from turnkeeper.codex.binary import find_codex, list_package_paths
 from turnkeeper.codex.config import build_base_config, build_tool_arguments, get_user_variables
+from turnkeeper.codex.login import identify_login
 from turnkeeper.codex.private_paths import list_own_code, private_paths
 from turnkeeper.codex.rules import NO_ASKING, has_other_rules
 from turnkeeper.codex.skills import SkillSet, choose_skills
@@ -135,7 +136,8 @@ def plan_launch(
     if needs_model:
         user.require_login()
     # Each turn needs it twice, and working it out takes milliseconds.
-    key = _digest(settings, session_id, workspace, options, binary, has_other_rules(workspace, user))
+    from_other_configs = (has_other_rules(workspace, user), build_tool_arguments(user, options, workspace))
+    key = _digest(settings, session_id, workspace, options, binary, from_other_configs)
     plans = _PLANS.setdefault(user, {})
     if key not in plans:
         if len(plans) >= MAX_PLANS:
@@ -184,9 +186,16 @@ def _plan(
     arguments: tuple[str, ...] = ("--strict-config",) if settings.strict_config else ()
     if not sandbox.may_ask:
         arguments += NO_ASKING
-    arguments += tuple(build_tool_arguments(user, options))
+    arguments += tuple(build_tool_arguments(user, options, workspace))
     return Launch(
-        Program(binary, environment, build_base_config(user), user.home, _digest(user.login), arguments),
+        Program(
+            binary,
+            environment,
+            build_base_config(user),
+            user.home,
+            _digest(identify_login(user.login)),
+            arguments,
+        ),
         sandbox,
         rollouts=settings.rollouts(session_id),
         skills=choose_skills(options.skills, user.home),

@@ -38,6 +38,8 @@ def _find_private_entries(home: Path, entries: list[Path], needed: tuple[Path, .
     names = {*_PRIVATE_ENTRIES, *(entry.name for entry in entries)}
     # These come and go with the user's own Codex, and a change here would restart ours.
     names |= {f"{name}-{part}" for name in names if name.endswith(".sqlite") for part in ("wal", "shm")}
+    # A renewal of the login leaves these behind, empty.
+    names -= {"auth.json.lock", "auth.lock"}
     for entry in sorted(home / name for name in names):
         if entry.name not in _SHARED_ENTRIES and not any(path.is_relative_to(entry) for path in needed):
             yield entry

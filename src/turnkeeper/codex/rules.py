@@ -36,10 +36,15 @@ def copy_without_allowing(users: Path, target: Path) -> None:
 
 def has_other_rules(workspace: Path, user: UserCodex) -> bool:
     """Return whether Codex may load rules that are not in its home, and so cannot be changed for it."""
+    return any(any(folder.glob("rules/*.rules")) for folder in list_other_config_folders(workspace, user))
+
+
+def list_other_config_folders(workspace: Path, user: UserCodex) -> list[Path]:
+    """Return the folders beside its home from which Codex may load settings."""
     folders = [_SYSTEM_CONFIG]
     if any(project.get("trust_level") == "trusted" for project in list_subtables(user.config, "projects")):
         for folder in (workspace, *workspace.parents):
             folders.append(folder / ".codex")
             if os.path.isfile(folder / ".git") or os.path.isfile(folder / ".git" / "HEAD"):
                 break
-    return any(any(folder.glob("rules/*.rules")) for folder in folders if folder != user.home)
+    return [folder for folder in folders if folder != user.home]

@@ -1,0 +1,61 @@
+"""Reads a ChatGPT login from Codex's `auth.json`: whose it is, and when to renew it."""
+
+import base64
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+
+from turnkeeper.api.errors import UNREADABLE
+
+# Codex itself renews in a token's last five minutes.
+MIN_RENEWAL_LEAD = 600
+
+
+class _Tokens(Struct):
+    access_token: str
+    account_id: str | None = None
+
+
+class _Login(Struct):
+    tokens: _Tokens
+    auth_mode: str | None = None
+    last_refresh: datetime | None = None
+    api_key: str | None = msgspec.field(default=None, name="OPENAI_API_KEY")
+
+
+class _User(Struct):
+    chatgpt_user_id: str | None = None
+
+
+class _Claims(Struct):
+    exp: float
+    user: _User | None = msgspec.field(default=None, name="https://api.openai.com/auth")
+
+
+def _parse(content: bytes | None) -> tuple[_Login, _Claims] | None:
+    """Return None for anything but a ChatGPT login."""
+    try:
+        login = msgspec.json.decode(content or b"", type=_Login)
+        _, payload, _ = login.tokens.access_token.split(".")
+        claims = msgspec.json.decode(base64.urlsafe_b64decode(payload + "=="), type=_Claims)
+    except (*UNREADABLE, ValueError):
+        return None
+    return (login, claims) if login.auth_mode in (None, "chatgpt") else None
+
+
+def identify_login(content: bytes | None) -> object:
+    """Return what tells one login from another. A renewal does not change it: Codex rereads the file."""
+    if (parsed := _parse(content)) is None:
+        return content
+    login, claims = parsed
+    return login.tokens.account_id, claims.user, login.api_key
+
+
+def is_renewal_due(content: bytes | None, now: float) -> bool:
+    """Return whether a ChatGPT login is in the last tenth of its life, or in its last minutes."""
+    if (parsed := _parse(content)) is None:
+        return False
+    login, claims = parsed
+    life = claims.exp - login.last_refresh.timestamp() if login.last_refresh else 0
+    return now > claims.exp - max(life / 10, MIN_RENEWAL_LEAD)
