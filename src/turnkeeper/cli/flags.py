@@ -137,13 +137,13 @@ def option_flags(command: F) -> F:
     return command
 
 
-def given(flags: dict[str, Any]) -> dict[str, Any]:
+def drop_unset(flags: dict[str, Any]) -> dict[str, Any]:
     """Keep only the flags that were typed, so that the rest stays as it is."""
     return {name: value for name, value in flags.items() if value is not None and value not in ((), [], {})}
 
 
-def chosen_options(flags: dict[str, Any]) -> dict[str, Any]:
-    options = given(flags)
+def parse_options(flags: dict[str, Any]) -> dict[str, Any]:
+    options = drop_unset(flags)
     if options.pop("read_only") and options.setdefault("permissions", "read-only") != "read-only":
         raise click.UsageError("--read-only contradicts --permissions.")
     if "session_token_budget" in options:

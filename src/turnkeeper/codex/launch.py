@@ -15,7 +15,7 @@ from turnkeeper.api.options import Options
 from turnkeeper.codex.binary import find_codex, list_package_paths
 from turnkeeper.codex.config import build_base_config, build_tool_arguments, get_user_variables
 from turnkeeper.codex.login import identify_login
-from turnkeeper.codex.private_paths import list_own_code, private_paths
+from turnkeeper.codex.private_paths import find_private_paths, list_own_code
 from turnkeeper.codex.rules import NO_ASKING, has_other_rules
 from turnkeeper.codex.skills import SkillSet, choose_skills
 from turnkeeper.codex.trusted_path import build_trusted_path, tools_folder
@@ -63,6 +63,8 @@ class Program:
 
 @dataclass(frozen=True)
 class Launch:
+    """All that a session's Codex is started with."""
+
     program: Program
     sandbox: SandboxPolicy
     rollouts: Path
@@ -119,7 +121,7 @@ def plan_sandbox(
         hidden=(
             settings.home,
             *(Path(path).resolve() for path in settings.hidden),
-            *private_paths(user, needed=(workspace, binary, settings.home)),
+            *find_private_paths(user, needed=(workspace, binary, settings.home)),
         ),
         protected=(*list_own_code(binary), user.home, _skills_parent()),
         worktree=next((path for path in (workspace, *workspace.parents) if path.parent == own), None),

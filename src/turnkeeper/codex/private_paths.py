@@ -15,7 +15,7 @@ _PRIVATE_ENTRIES = (
 _SHARED_ENTRIES = ("skills", "plugins", "prompts", "AGENTS.md", "AGENTS.override.md")
 
 
-def private_paths(user: UserCodex, needed: tuple[Path, ...]) -> Iterator[Path]:
+def find_private_paths(user: UserCodex, needed: tuple[Path, ...]) -> Iterator[Path]:
     """Yield the paths of the user's login, settings and history.
 
     A dotfile manager's link must not leave its target open.

@@ -14,7 +14,7 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import text_of
 from turnkeeper.codex.launch import user_codex
-from turnkeeper.codex.private_paths import private_paths
+from turnkeeper.codex.private_paths import find_private_paths
 from turnkeeper.codex.skills import choose_skills
 from turnkeeper.journal.decisions import TurnAccepted
 from turnkeeper.runners.base import traits_of
@@ -49,7 +49,7 @@ class Inspector:
         self._options = options
         self._user = user_codex(options)
         hidden = (Path(path).resolve() for path in settings.hidden)
-        private = (settings.home, *hidden, *private_paths(self._user, needed=(workspace,)))
+        private = (settings.home, *hidden, *find_private_paths(self._user, needed=(workspace,)))
         # A workspace such as the home folder holds what the sandbox hides.
         self._hidden = [path for path in private if not workspace.is_relative_to(path)]
 

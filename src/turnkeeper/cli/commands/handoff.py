@@ -10,7 +10,7 @@ import msgspec
 
 from turnkeeper.api.handoff import NewHandoff, Summary
 from turnkeeper.api.patterns import explain_validation_error
-from turnkeeper.cli.flags import SECONDS, F, chosen_options, given, option_flags
+from turnkeeper.cli.flags import SECONDS, F, drop_unset, option_flags, parse_options
 from turnkeeper.cli.output import json_option, noting_backup, report
 from turnkeeper.cli.render.handoff_text import format_resumed, format_summary
 from turnkeeper.client import Client, TurnkeeperError
@@ -83,12 +83,12 @@ def create(
         if not os.access(output.parent, os.W_OK) or (output.exists() and not output.is_file()):
             raise click.UsageError(f"{output} cannot be written.")
         flags["exclude"] += (str(output), *map(str, output.parent.glob(f"{glob.escape(output.name)}.~*~")))
-    options = {**given(flags), "history": not no_history}
+    options = {**drop_unset(flags), "history": not no_history}
     written = None if dry_run else output
     if written:
         click.get_current_context().with_resource(noting_backup(written))
     if session is None:
-        checking = given({"command": check, "timeout": check_timeout}) if check is not None else None
+        checking = drop_unset({"command": check, "timeout": check_timeout}) if check is not None else None
         summary = _hand_off_folder(folder or ".", {**options, "check": checking}, written)
     elif written:
         Client().create_handoff(session, written, check=check, check_timeout=check_timeout, **options)
@@ -156,7 +156,7 @@ def resume(
     No turn runs. The session has the options that you give here: the file grants none.
     """
     client = Client()
-    options = chosen_options(flags)
+    options = parse_options(flags)
     attempt = partial(
         client.resume_handoff,
         client.upload_handoff(file),

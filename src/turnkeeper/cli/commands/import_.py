@@ -9,7 +9,7 @@ from turnkeeper.api import payloads as p
 from turnkeeper.api.events import select_payloads
 from turnkeeper.api.replay import NewImport
 from turnkeeper.api.sessions import Session
-from turnkeeper.cli.flags import chosen_options, option_flags
+from turnkeeper.cli.flags import option_flags, parse_options
 from turnkeeper.cli.output import json_option, report, shell_word
 from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.formatting import pluralize
@@ -41,7 +41,7 @@ def command(
         raise click.UsageError("Name a rollout file or a thread id, or use --last.")
     is_thread = source is not None and not os.path.exists(source) and _is_uuid(source)
     client = Client()
-    options = chosen_options(flags)
+    options = parse_options(flags)
     which: dict[str, Any] = {
         "file": None if is_thread else source,
         "thread": source if is_thread else None,

@@ -10,7 +10,7 @@ from turnkeeper.api.events import select_payloads
 from turnkeeper.api.sessions import Capability, Input, RunnerName, Session, TextPart
 from turnkeeper.cli.attach import detach_option, follow_turn
 from turnkeeper.cli.changes import find_worktree
-from turnkeeper.cli.flags import SECONDS, chosen_options, given, option_flags, read_prompt, read_text
+from turnkeeper.cli.flags import SECONDS, drop_unset, option_flags, parse_options, read_prompt, read_text
 from turnkeeper.cli.output import json_option, note
 from turnkeeper.client import Client, TurnkeeperError, image
 
@@ -74,10 +74,10 @@ def command(
     Progress goes to standard error and the reply to standard output. Closing the terminal leaves
     the turn running; Ctrl-C interrupts it. Options that you set stay with the session.
     """
-    request = given({flag: flags.pop(flag) for flag in _TURN_FLAGS})
-    place = given({flag: flags.pop(flag) for flag in ("worktree", "copy", "setup")})
-    source = given({flag: flags.pop(flag) for flag in ("repository", "ref")})
-    options = chosen_options(flags)
+    request = drop_unset({flag: flags.pop(flag) for flag in _TURN_FLAGS})
+    place = drop_unset({flag: flags.pop(flag) for flag in ("worktree", "copy", "setup")})
+    source = drop_unset({flag: flags.pop(flag) for flag in ("repository", "ref")})
+    options = parse_options(flags)
     text = read_prompt(prompt)
     input: Input = [TextPart(text=text), *map(image, images)] if images else text
     if "key" in request and name is None:

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from turnkeeper.api.auth import Token
-from turnkeeper.cli.flags import F, given
+from turnkeeper.cli.flags import F, drop_unset
 from turnkeeper.cli.output import format_table, json_option, note, report
 from turnkeeper.client import Client
 
@@ -59,7 +59,7 @@ def command() -> None:
 @json_option
 def create(name: str, admin: bool, as_json: bool, **grants: Any) -> None:
     """Print a new token. A member's sees only its own sessions."""
-    issued = Client().create_token(name, "admin" if admin else "member", **given(grants))
+    issued = Client().create_token(name, "admin" if admin else "member", **drop_unset(grants))
     report(issued, issued.token, as_json=as_json)
     if not as_json:
         note("The token is shown only now. Use it as TURNKEEPER_TOKEN, with TURNKEEPER_URL elsewhere.")
@@ -86,7 +86,7 @@ def list_(as_json: bool) -> None:
 def update(name: str, clear: tuple[str, ...], as_json: bool, **grants: Any) -> None:
     """Change a token's limits. A list that is given replaces the old one."""
     cleared = {field.replace("-", "_"): _CLEARED[field] for field in clear}
-    token = Client().update_token(name, **cleared | given(grants))
+    token = Client().update_token(name, **cleared | drop_unset(grants))
     report(token, _format_tokens([token]), as_json=as_json)
 
 
