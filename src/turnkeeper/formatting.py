@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Mapping
 from typing import Any
 
 from turnkeeper.api.changes import Skipped
@@ -45,7 +46,7 @@ def unwrap_shell(command: str, *, any_shell: bool = False, limit: int | None = 1
     return words[2] if any_shell or words[0].startswith(("/bin/", "/usr/bin/")) else command
 
 
-def to_diff_lines(change: dict[str, Any]) -> list[str]:
+def to_diff_lines(change: Mapping[str, Any]) -> list[str]:
     # For a new or a deleted file, Codex gives the content and not a diff.
     mark = {"add": "+", "delete": "-"}.get(change["kind"], "")
     # Not `splitlines`: after a form feed, say, the rest of an added line would pass for a removed one.

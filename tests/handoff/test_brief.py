@@ -33,7 +33,11 @@ def sections(text):
 
 
 def turn(number, status=None, asked="work", reply=None):
-    yield f"t{number}", "turn.queued", {"number": number, "input": asked}
+    yield (
+        f"t{number}",
+        "turn.queued",
+        {"number": number, "kind": "prompt", "input": asked, "runner": {"name": "codex"}},
+    )
     if status:
         yield f"t{number}", "turn.ended", {"status": status, "reply": reply, "partial": "All done!"}
 
@@ -54,7 +58,7 @@ def test_an_unfinished_turn_is_never_called_done(status):
 
 def test_a_plan_and_a_test_run_that_never_ended_stay_open():
     plan = [{"step": "lex", "status": "completed"}, {"step": "parse", "status": "inProgress"}]
-    command = {"kind": "command", "command": "/bin/bash -c 'cargo test'"}
+    command = {"kind": "command", "title": "test", "command": "/bin/bash -c 'cargo test'"}
     found = sections(
         brief(
             *turn(1, "completed"),
@@ -104,8 +108,14 @@ def test_a_change_that_no_checkpoint_covers_has_no_known_author(tmp_path):
         return find_authors(found, Blobs(tmp_path / "blobs"), tmp_path, account)["file"]
 
     def started(can_write):
-        return "turn.started", {"runner": {"name": "codex", "can_write": can_write}}
+        return "turn.started", {"number": 1, "runner": {"name": "codex", "can_write": can_write}}
 
     assert author() == author(started(False)) == "user"
-    assert author(started(True)) == author(("notice", {"code": "forked"})) == "unknown"
-    assert author(started(True), ("handoff.resumed", {"authors": {"file": "agent"}})) == "agent"
+    assert author(started(True)) == author(("notice", {"code": "forked", "message": ""})) == "unknown"
+    assert (
+        author(
+            started(True),
+            ("handoff.resumed", {"authors": {"file": "agent"}, "same_thread": True, "message": ""}),
+        )
+        == "agent"
+    )

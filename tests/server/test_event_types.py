@@ -1,12 +1,17 @@
 """Each type of event has a payload, for Python and in OpenAPI."""
 
+import ast
+from pathlib import Path
+
 import msgspec
 import pytest
 from event_schema import assert_typed, event_validator
 from support import history, until
 
+import turnkeeper
 from turnkeeper.api import payloads as p
 from turnkeeper.api.events import Event, encode_events
+from turnkeeper.journal.codex.frames import DELTA_EVENTS
 from turnkeeper.testing import Gate, cut, patch, say, shell, spawn_agent
 
 
@@ -68,6 +73,34 @@ def test_the_union_takes_what_is_new_and_refuses_what_is_wrong(rig, client):
 )
 def test_an_event_is_read_as_far_as_it_is_understood(type, data, payload):
     assert event_of(type, data).payload == payload
+
+
+def find_calls():
+    """Yield the file and the dotted name of each call in the source."""
+    source = Path(turnkeeper.__file__).parent
+    for path in source.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Call):
+                yield path.relative_to(source).as_posix(), ast.unparse(node.func)
+
+
+def test_every_type_that_the_source_emits_is_in_the_union():
+    calls = set(find_calls())
+    called = {vars(p).get(name.removeprefix("p.")) for _, name in calls if name.startswith("p.")}
+    built = {kind for kind in called if isinstance(kind, type) and issubclass(kind, p.Payload)}
+    assert p.TurnEnded in built
+    assert built <= set(p.PAYLOAD_TYPES.values())
+    assert set(DELTA_EVENTS.values()) <= p.PAYLOAD_TYPES.keys()
+    # Only these make an event without a payload: from one, or from a stored event.
+    untyped = ("Noted", "d.Noted", "decisions.Noted", "Event", "RebuiltEvent", "r.append", "strand.append")
+    assert {file for file, name in calls if name in untyped} == {
+        "api/replay.py",
+        "journal/decisions.py",
+        "journal/reducer/decisions.py",
+        "journal/reducer/reduction.py",
+        "replay/collector.py",
+        "replay/formats/journal.py",
+    }
 
 
 def test_a_type_cannot_have_two_payloads():

@@ -111,6 +111,23 @@ def collect_reply_text(events: Iterable[Event], turn_id: str | None) -> str:
     return "\n\n".join(map("".join, messages.values()))
 
 
+def queued_turn(event: Event) -> Turn:
+    """Build a turn from the `turn.queued` event that the reducer made for it."""
+    queued = msgspec.convert(event.data, p.TurnQueued)
+    return Turn(
+        id=event.turn_id or "",
+        session_id=event.session_id,
+        number=queued.number,
+        kind=queued.kind,
+        status="queued",
+        input=queued.input or "",
+        runner=queued.runner,
+        trace_id=queued.trace_id,
+        seq=event.seq,
+        created_at=event.time,
+    )
+
+
 def advance_turn(turn: Turn, event: Event) -> Turn:
     """Return the turn as it is after one of its own events."""
     if not event.type.startswith("turn."):

@@ -160,9 +160,9 @@ class ReasoningCompleted(ItemText, frozen=True):
 
 class PatchedFile(TypedDict):
     path: str
-    kind: str | None
-    moved_to: str | None
-    diff: str | None
+    kind: CodexString
+    moved_to: CodexString
+    diff: CodexString
 
 
 class ToolCall(Item, frozen=True, omit_defaults=True):

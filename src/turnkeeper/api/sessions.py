@@ -1,18 +1,14 @@
 """The bodies and answers for sessions and turns."""
 
 import operator
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
-import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
 from turnkeeper.api.errors import Problem
 from turnkeeper.api.options import Options, Seconds, Tokens
 from turnkeeper.api.patterns import matching
-
-if TYPE_CHECKING:
-    from turnkeeper.api.events import Event
 
 
 class Source(Struct, frozen=True):
@@ -226,22 +222,6 @@ class Session(Options, frozen=True, kw_only=True, forbid_unknown_fields=False):
     expired: bool
     created_at: str
     updated_at: str
-
-
-def queued_turn(event: "Event") -> Turn:
-    data = event.data
-    return Turn(
-        id=event.turn_id or "",
-        session_id=event.session_id,
-        number=data["number"],
-        kind=data["kind"],
-        status="queued",
-        input=data["input"],
-        runner=msgspec.convert(data["runner"], Runner),
-        trace_id=data["trace_id"],
-        seq=event.seq,
-        created_at=event.time,
-    )
 
 
 def codex_runner(options: Options) -> Runner:

@@ -11,6 +11,7 @@ from typing import IO, Any, TextIO, TypeVar
 import click
 import msgspec
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.replay import PassedOver, RebuiltEvent, Summary
 from turnkeeper.cli.output import json_option, note, noting_backup, shell_word
@@ -109,7 +110,7 @@ def _print_transcript(file: IO[str], replay: Replay, batches: Iterable[list[Rebu
             if event.identity not in transcripts:
                 transcripts[event.identity] = Transcript(screen)
             transcripts[event.identity].show(event.as_event())
-            if event.type == "tool.completed" and event.data.get("status") == NOT_FINISHED:
+            if isinstance(tool := event.payload, p.ToolCompleted) and tool.status == NOT_FINISHED:
                 screen.line(f"  {NOT_FINISHED}", "yellow")
             elif event.type == "turn.ended":
                 del transcripts[event.identity]
@@ -137,7 +138,7 @@ def _show(
         try:
             show(event)
         except (LookupError, TypeError, AttributeError, ValueError):
-            # Saved events come back with whatever data their file has.
+            # Payloads leave Codex's own structures unchecked, such as an approval's changes.
             note(f"The {event.type} event at {event.provenance.position} lacks its usual data.")
 
 

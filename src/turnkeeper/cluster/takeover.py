@@ -4,6 +4,7 @@ import time
 
 from sqlalchemy import Connection, select, update
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import problem
 from turnkeeper.cluster.snapshots import Manifest, SnapshotStore
 from turnkeeper.host.clone_sync import RESTORED
@@ -82,17 +83,13 @@ def decide_takeover(
         if state.codex.process or lost
         else ("moved", f"{last} let the session go")
     )
-    decisions.append(
-        d.notice(
-            code,
-            f"The worker {cause}. The session goes on from its last ended turn, on {worker}, "
-            "without its ignored files.",
-            turn_id=state.current_turn_id,
-            tell=RESTORED + _TURN_LOST if lost else RESTORED,
-            worker=worker,
-            last_worker=last,
-        )
+    message = (
+        f"The worker {cause}. The session goes on from its last ended turn, on {worker}, "
+        "without its ignored files."
     )
+    notice = p.Notice(code, message=message, worker=worker, last_worker=last)
+    tell = RESTORED + _TURN_LOST if lost else RESTORED
+    decisions.append(d.note(notice, turn_id=state.current_turn_id, tell=tell))
     if lost:
         error = problem("worker_lost", f"The worker {last} stopped answering during the turn.")
         decisions.append(d.TurnEnded(lost.id, "lost", error, said.get(lost.id)))

@@ -9,8 +9,7 @@ from collections.abc import AsyncIterable, Iterator
 from functools import partial
 from pathlib import Path
 
-import msgspec
-
+from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.handoff import CheckResult, Contents, NewResume, Resumed, Upload
 from turnkeeper.api.options import Options, option_fields
@@ -19,7 +18,6 @@ from turnkeeper.handoff import layout
 from turnkeeper.handoff.archive import Archive
 from turnkeeper.handoff.checks import run_check
 from turnkeeper.handoff.scratch import claim, discard_scratch, discarding, new_scratch, release, scratch_root
-from turnkeeper.handoff.summary import CHECKED, RESUMED, Arrival
 from turnkeeper.handoff.verifying import read_description, rollouts_in, verify
 from turnkeeper.ids import new_id
 from turnkeeper.journal import decisions as d
@@ -205,15 +203,15 @@ def _status_differences(workspace: Path, contents: Contents) -> list[str]:
 
 
 def _arrival(contents: Contents, brief: str, workspace: str, same_thread: bool) -> d.Noted:
-    known = Arrival(contents.goal, {change.path: change.author for change in contents.changes})
-    data = {
-        "message": f"Resumed from a handoff, in {'the same' if same_thread else 'a new'} thread.",
-        "same_thread": same_thread,
-        "origin": contents.session and contents.session.id,
-        **msgspec.to_builtins(known),
-    }
+    resumed = p.HandoffResumed(
+        message=f"Resumed from a handoff, in {'the same' if same_thread else 'a new'} thread.",
+        same_thread=same_thread,
+        origin=contents.session.id if contents.session else None,
+        goal=contents.goal,
+        authors={change.path: change.author for change in contents.changes},
+    )
     opening = f"{_MOVED if same_thread else _FRESH} {_HOW_TO_READ.format(workspace=workspace)}"
-    return d.Noted(RESUMED, data, tell=f"{opening}\n\n{brief}")
+    return d.note(resumed, tell=f"{opening}\n\n{brief}")
 
 
 def _past(archive: Archive, redactor: Redactor) -> Past:
@@ -236,6 +234,7 @@ async def _check(rt: Runtime, session: StoredSession, staging: Path, new: NewRes
             detail = f"The session {session.name or session.id} was resumed, but its check did not run. "
             raise TurnkeeperError.of(error.code, detail + error.problem.detail) from error
         result = rt.secret_store.redactor(options).value(result)
-        data = {"message": f"{result.command}: {result.outcome}", **msgspec.to_builtins(result)}
-        await rt.journal.record(session.id, d.Noted(CHECKED, data))
+        message = f"{result.command}: {result.outcome}"
+        ran = p.CheckRan(result.command, result.exit_code, result.output_tail, message=message)
+        await rt.journal.record(session.id, d.note(ran))
     return result

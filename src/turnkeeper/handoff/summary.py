@@ -7,13 +7,11 @@ from collections.abc import Iterable
 import msgspec
 from msgspec import Struct, field
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.events import Event
 from turnkeeper.api.handoff import Author, CheckResult
-from turnkeeper.api.sessions import Runner
 from turnkeeper.formatting import shorten, unwrap_shell
 
-RESUMED = "handoff.resumed"
-CHECKED = "check.ran"
 MAX_TEXT = 2000
 
 # Where a command can begin, and what may stand before a test runner there.
@@ -56,24 +54,6 @@ class Arrival(Struct):
     authors: dict[str, Author] = {}
 
 
-class _Error(Struct):
-    detail: str
-
-
-class _Data(Struct):
-    number: int = 0
-    input: str = ""
-    kind: str = ""
-    status: str = ""
-    reply: str | None = None
-    error: _Error | None = None
-    runner: Runner | None = None
-    item_id: str = ""
-    command: str = ""
-    exit_code: int | None = None
-    plan: list[PlanItem] = []
-
-
 def runs_tests(command: str) -> bool:
     return _TESTS.search(command[:MAX_TEXT]) is not None
 
@@ -94,35 +74,40 @@ class SessionSummary(Struct):
 
     def read(self, events: Iterable[Event]) -> None:
         for event in events:
-            with contextlib.suppress(msgspec.ValidationError):
-                if event.type == RESUMED:
-                    self.arrival = msgspec.convert(event.data, Arrival)
-                    self.writers = set()
-                    self.from_the_start = True
-                elif event.type == "notice" and event.data.get("code") == "forked":
-                    self.from_the_start = False
-                elif event.type == CHECKED:
-                    check = msgspec.convert(event.data, CheckResult)
-                    self.tests[str(event.seq)] = CommandRun(shorten(check.command, MAX_TEXT), check.outcome)
-                elif event.type.startswith(("turn.", "plan.")) or event.data.get("kind") == "command":
-                    self._take(event, msgspec.convert(event.data, _Data))
+            if not event.type.endswith((".delta", ".output")):
+                self._take(event)
 
-    def _take(self, event: Event, data: _Data) -> None:
-        step = self.steps.get(event.turn_id)
-        if event.type == "turn.queued" and data.kind != "compact":
-            self.steps[event.turn_id] = Step(data.number, shorten(data.input, MAX_TEXT))
-        elif event.type == "turn.started" and data.runner and data.runner.can_write:
-            self.writers.add(event.turn_id)
-        elif event.type == "turn.ended" and step:
-            step.status = data.status
-            step.outcome = shorten(data.error.detail if data.error else data.reply or "", MAX_TEXT)
-        elif event.type == "plan.updated" and "agent" not in event.data:
-            self.plan = [PlanItem(shorten(item.step, MAX_TEXT), item.status) for item in data.plan]
-        elif event.type in ("tool.started", "tool.completed"):
-            command = unwrap_shell(data.command, any_shell=True)
-            if runs_tests(command):
-                exited = event.type == "tool.completed" and data.exit_code is not None
-                outcome = f"exit code {data.exit_code}" if exited else "unknown: no exit code was recorded"
-                self.tests[f"{event.turn_id}/{data.item_id}"] = CommandRun(
-                    shorten(command, MAX_TEXT), outcome
+    def _take(self, event: Event) -> None:
+        match payload := event.payload:
+            case p.HandoffResumed():
+                self.arrival = Arrival(payload.goal, payload.authors)
+                self.writers = set()
+                self.from_the_start = True
+            case p.Notice(code="forked"):
+                self.from_the_start = False
+            case p.CheckRan():
+                outcome = CheckResult(payload.command, payload.exit_code, payload.output_tail).outcome
+                self.tests[str(event.seq)] = CommandRun(shorten(payload.command, MAX_TEXT), outcome)
+            case p.TurnQueued() if payload.kind != "compact":
+                self.steps[event.turn_id] = Step(payload.number, shorten(payload.input or "", MAX_TEXT))
+            case p.TurnStarted() if payload.runner.can_write:
+                self.writers.add(event.turn_id)
+            case p.TurnEnded() if step := self.steps.get(event.turn_id):
+                step.status = payload.status
+                step.outcome = shorten(
+                    payload.error.detail if payload.error else payload.reply or "", MAX_TEXT
                 )
+            case p.PlanUpdated() if not event.agent:
+                with contextlib.suppress(msgspec.ValidationError):
+                    plan = msgspec.convert(payload.plan, list[PlanItem])
+                    self.plan = [PlanItem(shorten(item.step, MAX_TEXT), item.status) for item in plan]
+            case p.ToolCall(kind="command"):
+                command = unwrap_shell(payload.command or "", any_shell=True)
+                if runs_tests(command):
+                    exited = isinstance(payload, p.ToolCompleted) and payload.exit_code is not None
+                    outcome = (
+                        f"exit code {payload.exit_code}" if exited else "unknown: no exit code was recorded"
+                    )
+                    self.tests[f"{event.turn_id}/{payload.item_id}"] = CommandRun(
+                        shorten(command, MAX_TEXT), outcome
+                    )

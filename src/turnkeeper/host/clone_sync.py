@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.changes import MAX_NAMED, Skipped
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.formatting import describe_skipped
@@ -68,6 +69,5 @@ def _report_skipped(skipped: list[Skipped], turn_id: str) -> list[d.Noted]:
     if not skipped:
         return []
     message = f"Not saved, so lost if the session moves to another worker: {describe_skipped(skipped)}."
-    return [
-        d.notice("save_skipped", message, turn_id=turn_id, paths=[item.path for item in skipped[:MAX_NAMED]])
-    ]
+    paths = [item.path for item in skipped[:MAX_NAMED]]
+    return [d.note(p.Notice("save_skipped", message=message, paths=paths), turn_id=turn_id)]

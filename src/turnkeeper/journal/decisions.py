@@ -244,7 +244,5 @@ def note(payload: Payload, *, turn_id: str | None = None, tell: str | None = Non
     return Noted(payload.event_type, payload.to_data(), turn_id, tell)
 
 
-def notice(
-    code: str, message: str, *, turn_id: str | None = None, tell: str | None = None, **details: Any
-) -> Noted:
-    return note(Notice(code, message=message, **details), turn_id=turn_id, tell=tell)
+def notice(code: str, message: str, *, turn_id: str | None = None, tell: str | None = None) -> Noted:
+    return note(Notice(code, message=message), turn_id=turn_id, tell=tell)

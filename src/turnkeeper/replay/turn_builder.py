@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import problem
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.codex import frames as f
@@ -176,7 +177,8 @@ class Narrator:
             # A journal that is made from this source must remember what the source lacked.
             if self.ledger.tap and (flaw := self.strand.flaw(self.strand.turns[ending.turn_id])):
                 message = f"This turn's record is incomplete: {flaw}."
-                self.strand.decide(d.notice(INCOMPLETE, message, turn_id=ending.turn_id, reason=flaw))
+                notice = p.Notice(INCOMPLETE, message=message, reason=flaw)
+                self.strand.decide(d.note(notice, turn_id=ending.turn_id))
             self.strand.decide(ending)
             self._ended_at = self.ledger.position + 1
         self._announced = self._reviewing = False

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.changes import MAX_NAMED, Skipped
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
@@ -119,7 +120,7 @@ class _TurnCheckpoints:
         noted += self._name_losses(find_effects(self._store, *step.span))
         if files := changes_during(self._store, [step.span]).files:
             paths = [printable(change.path) for change in files[:MAX_NAMED]]
-            noted.append(d.Noted("files.changed", {"paths": paths, "count": len(files)}, self._id))
+            noted.append(d.note(p.FilesChanged(paths, len(files)), turn_id=self._id))
         return noted
 
     def _name_losses(self, effects: Effects) -> list[d.Noted]:
@@ -137,7 +138,10 @@ class _TurnCheckpoints:
             ),
         )
         return [
-            d.notice(code, f"{sentence}: {join_names(names)}.", turn_id=self._id, paths=names[:MAX_NAMED])
+            d.note(
+                p.Notice(code, message=f"{sentence}: {join_names(names)}.", paths=names[:MAX_NAMED]),
+                turn_id=self._id,
+            )
             for code, paths, sentence in sentences
             if (names := sorted(map(printable, paths)))
         ]
@@ -188,7 +192,7 @@ class _TurnCheckpoints:
             return []
         message = f"Checkpoints leave out {describe_skipped(new)}."
         paths = [item.path for item in new[:MAX_NAMED]]
-        return [d.notice("checkpoint_skipped", message, turn_id=self._id, paths=paths)]
+        return [d.note(p.Notice("checkpoint_skipped", message=message, paths=paths), turn_id=self._id)]
 
     def _newly_skipped(self, taken: Checkpoint) -> list[Skipped]:
         """Return what is skipped now and was not at the last mark, so that each name is reported once."""

@@ -7,6 +7,7 @@ from collections import Counter, deque
 from collections.abc import AsyncIterable
 from dataclasses import dataclass
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.events import Event
 from turnkeeper.api.options import Options
 from turnkeeper.formatting import shorten
@@ -34,18 +35,20 @@ async def build_digest(events: AsyncIterable[Event], options: Options) -> str:
     tools: Counter[str] = Counter()
     files: dict[str, None] = {}
     async for event in events:
-        data = event.data
-        if event.type == "turn.queued":
-            open_turns[event.turn_id] = _short(data["input"])
-            goal = goal or open_turns[event.turn_id]
-        elif event.type == "turn.ended":
-            recent.append(_Exchange(open_turns.pop(event.turn_id, ""), data["status"], data["reply"]))
-        elif event.type == "tool.completed":
-            tools[data["title"] if data["kind"] in ("mcp", "function") else data["kind"]] += 1
-            if data.get("status") == "completed":
-                files.update(dict.fromkeys(change["path"] for change in data.get("changes", ())))
-        elif event.type == "files.changed":
-            files.update(dict.fromkeys(data["paths"]))
+        if not event.type.startswith(("turn.", "tool.completed", "files.")):
+            continue
+        match payload := event.payload:
+            case p.TurnQueued():
+                open_turns[event.turn_id] = _short(payload.input or "")
+                goal = goal or open_turns[event.turn_id]
+            case p.TurnEnded():
+                recent.append(_Exchange(open_turns.pop(event.turn_id, ""), payload.status, payload.reply))
+            case p.ToolCompleted():
+                tools[payload.title if payload.kind in ("mcp", "function") else payload.kind] += 1
+                if payload.status == "completed":
+                    files.update(dict.fromkeys(change["path"] for change in payload.changes))
+            case p.FilesChanged():
+                files.update(dict.fromkeys(payload.paths))
     lines = [f"The first request: {goal or 'unknown'}", "", "The latest turns, oldest first:"]
     for exchange in recent:
         lines.append(f"- Asked ({exchange.status}): {exchange.asked}")

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.changes import MAX_NAMED, Diff, Rewritten
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.sessions import Turn
@@ -67,8 +68,8 @@ async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewr
             f"The user {verb.lower()} the changes of turn {number} to these files: {join_names(paths, 100)}. "
             "Read them again before you rely on what they hold."
         )
-        data = {"turn": undone.turn_id, "redone": undone.redone, **name_paths(paths), "message": message}
-        change = d.Noted("files.undone", data, tell=tell)
+        payload = p.FilesUndone(paths[:MAX_NAMED], len(paths), undone.turn_id, undone.redone, message=message)
+        change = d.note(payload, tell=tell)
         await record_change(rt, session, change, lambda: undoing.finish(store, undone))
     return Rewritten(undone.files, undone.skipped, message, undone.trashed.id if undone.trashed else None)
 
@@ -85,8 +86,9 @@ async def apply(rt: Runtime, session: StoredSession, *, everything: bool, dry_ru
         verb = "Would apply" if dry_run else "Applied"
         message = f"{verb} the changes to {pluralize(len(applied.files), 'file')} in {worktree.checkout}."
         if not dry_run:
-            data = {**name_paths([file.path for file in applied.files]), "message": message}
-            await rt.journal.record(session.id, d.Noted("files.applied", data))
+            paths = [file.path for file in applied.files]
+            payload = p.FilesApplied(paths[:MAX_NAMED], len(paths), message=message)
+            await rt.journal.record(session.id, d.note(payload))
     return Rewritten(applied.files, applied.skipped, message, applied.trashed.id if applied.trashed else None)
 
 
@@ -150,7 +152,3 @@ async def _turn(rt: Storage, session: StoredSession, id_or_number: str) -> Turn:
 
 def _could_change_files(turn: Turn) -> bool:
     return turn.started_at is not None and traits_of(turn.runner.name).writes_workspace
-
-
-def name_paths(paths: list[str]) -> dict[str, object]:
-    return {"paths": paths[:MAX_NAMED], "count": len(paths)}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options, option_fields
 from turnkeeper.api.replay import NewImport, Summary
@@ -116,15 +117,14 @@ def _notice(rollout: RolloutFile, workspace: Path, summary: Summary) -> d.Noted:
     if bad := summary.passed_over.get("bad_line"):
         message += f" Lines that could not be read: {bad.count:,}."
     moved = meta.cwd is not None and Path(meta.cwd).resolve() != workspace
-    return d.notice(
+    tell = f"The work has moved from {meta.cwd} to {workspace}. Look before you rely on a file."
+    notice = p.Notice(
         "imported",
-        message,
-        tell=f"The work has moved from {meta.cwd} to {workspace}. Look before you rely on a file."
-        if moved
-        else None,
+        message=message,
         source=str(rollout.path),
         thread_id=meta.id,
         codex_version=meta.cli_version,
         complete=summary.complete,
         incomplete_turns=incomplete,
     )
+    return d.note(notice, tell=tell if moved else None)

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import problem
 from turnkeeper.api.options import Options, merge_options, option_fields
 from turnkeeper.api.sessions import NewFork, NewSession, Source
@@ -150,11 +151,9 @@ async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | N
             place = await place_fork(rt, session_id, new.name, parent, options)
         history: list[d.Decision] = [
             d.ThreadChanged(state.thread_id, fork=True),
-            d.notice(
-                "forked",
-                f"Forked from {parent.name or parent.id}.",
+            d.note(
+                p.Notice("forked", message=f"Forked from {parent.name or parent.id}.", parent=parent.id),
                 tell="\n\n".join(state.untold),
-                parent=parent.id,
             ),
             *place.history,
         ]

@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from turnkeeper import clock
+from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import merge_options
 from turnkeeper.api.replay import NewTerminal, TakenIn, Terminal
@@ -177,7 +178,7 @@ async def _settle(rt: Runtime, session: StoredSession) -> TakenIn:
     taken = await asyncio.to_thread(_gather, rollouts, ticket, known, stretch, redactor)
 
     message = f"Back from {PURPOSE}, with {pluralize(len(taken), 'new turn')}."
-    closing: list[d.Decision] = [d.notice("returned", message, turn_ids=list(taken))]
+    closing: list[d.Decision] = [d.note(p.Notice("returned", message=message, turn_ids=list(taken)))]
     if taken:
         closing += [d.CodexStopped("The terminal was closed."), d.ThreadChanged([*taken.values()][-1])]
 

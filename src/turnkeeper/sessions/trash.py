@@ -4,7 +4,9 @@ import os
 import re
 from pathlib import Path
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.auth import Caller
+from turnkeeper.api.changes import MAX_NAMED
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import timestamp
 from turnkeeper.api.trash import Emptied, Restore, Restored, TrashItem
@@ -12,7 +14,7 @@ from turnkeeper.formatting import join_names, pluralize
 from turnkeeper.journal import decisions as d
 from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.runtime.trash_store import cause_of
-from turnkeeper.sessions.changes import alone_in, name_paths, writing_in
+from turnkeeper.sessions.changes import alone_in, writing_in
 from turnkeeper.sessions.repositories import record_change
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.store.queries import StoredSession
@@ -87,7 +89,7 @@ async def _restore_into_session(rt: Runtime, record: Record, session: StoredSess
         tell = (
             f"The user restored earlier versions of these files: {join_names(paths, 100)}." if paths else None
         )
-        noted = d.Noted("files.restored", {**name_paths(paths), "message": restored.message}, tell=tell)
+        noted = d.note(p.FilesRestored(paths[:MAX_NAMED], len(paths), message=restored.message), tell=tell)
         await record_change(rt, session, noted, lambda: None)
     return restored
 

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turnkeeper.api.errors import TurnkeeperError, problem
+from turnkeeper.api.events import queued_turn
 from turnkeeper.api.options import merge_options
 from turnkeeper.api.sessions import (
     Approval,
@@ -16,7 +17,6 @@ from turnkeeper.api.sessions import (
     Turn,
     TurnKind,
     Verdict,
-    queued_turn,
     text_of,
 )
 from turnkeeper.ids import new_id, new_trace_id

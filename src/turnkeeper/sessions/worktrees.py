@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.changes import MAX_NAMED, Skipped
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
@@ -203,5 +204,4 @@ class _WorktreeBuilder:
         if self._parent:
             origin = "a copy of its files" if self._model else "a fresh copy of the user's checkout"
             tell = f"You no longer work in {self._parent.workspace}, but in {worktree.workspace}, {origin}."
-        data = {"root": str(worktree.root), "branch": worktree.branch, "message": message}
-        return d.Noted("worktree.created", data, tell=tell)
+        return d.note(p.WorktreeCreated(str(worktree.root), worktree.branch, message=message), tell=tell)

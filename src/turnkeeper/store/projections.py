@@ -3,8 +3,8 @@
 import msgspec
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from turnkeeper.api.events import Event, advance_turn
-from turnkeeper.api.sessions import Turn, queued_turn
+from turnkeeper.api.events import Event, advance_turn, queued_turn
+from turnkeeper.api.sessions import Turn
 from turnkeeper.journal.decisions import Configured
 from turnkeeper.journal.records import Record
 from turnkeeper.store.prepared import Prepared

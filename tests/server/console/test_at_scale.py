@@ -22,6 +22,8 @@ TO_THE_TOP = """(scroller) => {
     return [first.querySelector(".prose")?.innerText, first.dataset.after];
 }"""
 
+PATCH = {"kind": "file_change", "title": "a.py"}
+
 
 @pytest.fixture
 def unserved(tmp_path, model):
@@ -47,8 +49,10 @@ def test_100_000_events_open_at_their_end_without_being_read_whole(rig, visit):
 
 
 def test_a_leaf_holds_few_patches_and_prompts_in_either_direction(unserved):
-    change = {"path": "a.py", "kind": "add", "diff": "pass\n" * PATCH_LINES}
-    patches = [("tool.completed", {"item_id": str(number), "changes": [change]}) for number in range(20)]
+    change = {"path": "a.py", "kind": "add", "moved_to": None, "diff": "pass\n" * PATCH_LINES}
+    patches = [
+        ("tool.completed", {"item_id": str(number), **PATCH, "changes": [change]}) for number in range(20)
+    ]
     prompts = chain(*(turn(f"t{number}", prompt="word " * 20_000) for number in range(5)))
     seed(unserved, {"patches": turn("t", *patches), "prompts": prompts})
 
@@ -66,7 +70,7 @@ def test_a_leaf_holds_few_patches_and_prompts_in_either_direction(unserved):
 def test_scrolling_back_joins_what_spans_leaves_and_keeps_the_reader_s_place(rig, visit):
     tool = {"item_id": "c", "kind": "command", "title": "slow", "command": "slow"}
     lines = [message(f"m{number}", [f"line {number}"]) for number in range(300)]
-    long_file = {"path": "a.py", "kind": "add", "diff": "pass\n" * (PATCH_LINES + 1)}
+    long_file = {"path": "a.py", "kind": "add", "moved_to": None, "diff": "pass\n" * (PATCH_LINES + 1)}
     history = turn(
         "t",
         ("tool.started", tool),
@@ -75,7 +79,7 @@ def test_scrolling_back_joins_what_spans_leaves_and_keeps_the_reader_s_place(rig
         *message("retried", words(5000), completed=False),
         ("message.abandoned", {"item_id": "retried", "reason": "retry"}),
         *chain(*lines),
-        ("tool.completed", {"item_id": "p", "changes": [long_file]}),
+        ("tool.completed", {"item_id": "p", **PATCH, "changes": [long_file]}),
         ("tool.from_the_future", {"item_id": "m299"}),
         ("something.new", {"message": "A new kind of event."}),
         *message("last", ["child ends"], agent="child"),

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.events import Event, timestamp
 from turnkeeper.api.sessions import Runner, Turn
 from turnkeeper.server.console import diffs, markup
@@ -112,23 +113,25 @@ def test_git_s_diff_is_read_into_files_with_numbered_lines(rig):
 
 
 def test_each_second_of_a_turn_is_counted_once():
+    codex = Runner("codex")
+    asked = {"session_id": "s", "turn_id": "t", "kind": "command", "summary": "Run make"}
     script = [
-        (0, "turn.queued", {}),
-        (1, "turn.started", {}),
-        (5, "tool.started", {"item_id": "a", "title": "make"}),
-        (5, "approval.requested", {"id": "ap", "command": "make"}),
-        (15, "approval.resolved", {"id": "ap"}),
-        (16, "tool.started", {"item_id": "b", "title": "beside it"}),
-        (18, "tool.completed", {"item_id": "a"}),
-        (19, "tool.completed", {"item_id": "b"}),
-        (20, "retrying", {"message": "once"}),
-        (22, "retrying", {"message": "twice"}),
-        (25, "message.delta", {"item_id": "m", "text": "hi"}),
-        (28, "tool.started", {"item_id": "c", "title": "never ends"}),
+        (0, p.TurnQueued(number=1, kind="prompt", runner=codex)),
+        (1, p.TurnStarted(1, codex)),
+        (5, p.ToolStarted("a", "command", "make")),
+        (5, p.ApprovalRequested(id="ap", command="make", needs_person=True, **asked)),
+        (15, p.ApprovalResolved("ap")),
+        (16, p.ToolStarted("b", "command", "beside it")),
+        (18, p.ToolCompleted("a", "command", "make")),
+        (19, p.ToolCompleted("b", "command", "beside it")),
+        (20, p.Retrying("busy", message="once")),
+        (22, p.Retrying("busy", message="twice")),
+        (25, p.MessageDelta("m", "hi")),
+        (28, p.ToolStarted("c", "command", "never ends")),
     ]
     tracer = Tracer()
-    for seq, (second, type, data) in enumerate(script, 1):
-        tracer.see(Event(seq, "s", "t", type, timestamp(second), data))
+    for seq, (second, payload) in enumerate(script, 1):
+        tracer.see(Event(seq, "s", "t", payload.event_type, timestamp(second), payload.to_data()))
     times = {"created_at": timestamp(0), "started_at": timestamp(1), "ended_at": timestamp(30)}
     identity = {"id": "t", "session_id": "s", "number": 1, "seq": 1, "trace_id": None}
     turn = Turn(kind="prompt", status="lost", input="", runner=Runner("codex"), **identity, **times)

@@ -22,9 +22,10 @@ PAINTED = """async () => {
 
 def tools(count):
     command = {"kind": "command", "command": "make", "exit_code": 0, "output": "a line of output\n" * 30}
-    patch = {"changes": [{"path": "a.py", "kind": "add", "diff": "def f(x): return x + 1\n" * 40}]}
+    change = {"path": "a.py", "kind": "add", "moved_to": None, "diff": "def f(x): return x + 1\n" * 40}
+    patch = {"kind": "file_change", "changes": [change]}
     for number in range(count):
-        data = {"item_id": str(number), **(command if number % 3 else patch)}
+        data = {"item_id": str(number), "title": "make", **(command if number % 3 else patch)}
         yield from (("tool.started", data), ("tool.completed", data))
 
 

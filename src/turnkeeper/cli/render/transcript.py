@@ -133,7 +133,7 @@ class Transcript:
         self._clear_footer()
         for change in tool.changes:
             self._line(f"{change['kind']} {change['path']}", "bold cyan")
-            lines = to_diff_lines(dict(change))
+            lines = to_diff_lines(change)
             for line in lines[:DIFF_LINES]:
                 self._line(f"  {line[:LINE_WIDTH]}", _DIFF_STYLES.get(line[:1], "dim"))
             if len(lines) > DIFF_LINES:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.events import Event
 from turnkeeper.evals.history import REPORTED, History
 from turnkeeper.evals.model.toolbox import CALLS, REFUSED_NAMESPACE, WORLD_NAMESPACE, WORLD_SERVER, Json
@@ -42,7 +43,7 @@ def typed_command(command: str) -> str:
 
 def agent_names(events: Sequence[Event], histories: Sequence[History]) -> dict[str, str]:
     """Return `agent-1` and so on, by thread id, in the order in which they were spawned."""
-    threads = {event.data["agent"] for event in events if event.data.get("agent")}
+    threads = {event.agent for event in events if event.agent}
     threads |= {history.thread_id for history in histories if history.parent_id}
     return {thread: f"agent-{number}" for number, thread in enumerate(sorted(threads), 1)}
 
@@ -71,86 +72,88 @@ class _LedgerBuilder:
         self._world_ids: set[tuple[str, str]] = set()
 
     def take(self, event: Event) -> None:
-        data = event.data
-        agent = event.data.get("agent") or MAIN
-        key = (agent, data.get("item_id") or "")
-        match event.type:
-            case "tool.started" | "tool.completed" if key not in self._world_ids:
-                self._tool(key, data, done=event.type == "tool.completed")
-            case "tool.output" if entry := self._by_id.get(key):
-                entry.observed = (entry.observed or "") + data["text"]
-            case "tool.input" if data["text"]:
+        agent = event.agent or MAIN
+        key = (agent, event.item_id or "")
+        request: Json
+        match payload := event.payload:
+            case p.ToolCall() if key not in self._world_ids:
+                self._tool(key, payload)
+            case p.ToolOutput() if entry := self._by_id.get(key):
+                entry.observed = (entry.observed or "") + payload.text
+            case p.ToolInput() if payload.text:
                 terminal = self._by_id.get(key)
-                request = {"text": data["text"], "command": terminal and terminal.request.get("command")}
+                request = {"text": payload.text, "command": terminal and terminal.request.get("command")}
                 self.entries.append(Entry(agent=agent, tool=INPUT, request=request, outcome="succeeded"))
-            case "agent.started":
+            case p.AgentStarted():
                 self._open((agent, AGENT), Entry(agent=agent, tool=AGENT, observed="running"))
-            case "agent.ended" if entry := self._by_id.get((agent, AGENT)):
-                entry.outcome = "succeeded" if data["status"] == "completed" else "failed"
-                entry.observed = data["status"]
-            case "steer.accepted":
-                self._steers[data["id"]] = data["input"]
-            case "steer.applied":
-                request = {"text": self._steers[data["id"]]}
+            case p.AgentEnded() if entry := self._by_id.get((agent, AGENT)):
+                entry.outcome = "succeeded" if payload.status == "completed" else "failed"
+                entry.observed = payload.status
+            case p.SteerAccepted():
+                self._steers[payload.id] = payload.input
+            case p.SteerApplied():
+                request = {"text": self._steers[payload.id]}
                 self.entries.append(
-                    Entry(tool=STEER, request=request, outcome="succeeded", call_id=data["id"])
+                    Entry(tool=STEER, request=request, outcome="succeeded", call_id=payload.id)
                 )
-            case "approval.requested":
-                request = {name: data[name] for name in ("kind", "summary", "grants")}
-                self._open((APPROVAL, data["id"]), Entry(agent=agent, tool=APPROVAL, request=request))
-            case "approval.resolved" if entry := self._by_id.get((APPROVAL, data["id"])):
-                entry.outcome = "succeeded" if data["decision"] == "approve" else "failed"
-                entry.observed = data["reason"] or data["decision"]
+            case p.ApprovalRequested():
+                request = {"kind": payload.kind, "summary": payload.summary, "grants": payload.grants}
+                self._open((APPROVAL, payload.id), Entry(agent=agent, tool=APPROVAL, request=request))
+            case p.ApprovalResolved() if entry := self._by_id.get((APPROVAL, payload.id)):
+                entry.outcome = "succeeded" if payload.decision == "approve" else "failed"
+                entry.observed = payload.reason or payload.decision
 
     def _open(self, key: tuple[str, str], entry: Entry) -> Entry:
         self._by_id[key] = entry
         self.entries.append(entry)
         return entry
 
-    def _tool(self, key: tuple[str, str], data: Json, *, done: bool) -> None:
+    def _tool(self, key: tuple[str, str], call: p.ToolCall) -> None:
         entry = self._by_id.get(key)
-        if entry is None and (served := self._find_world_call(data)):
+        if entry is None and (served := self._find_world_call(call)):
             self._world_ids.add(key)
             self.entries.append(served)
             return
-        entry = entry or self._open(key, Entry(agent=key[0], tool=_name_tool(data), call_id=key[1]))
-        entry.request = _extract_request(data) or entry.request
-        if done:
-            entry.outcome = _OUTCOMES.get(data.get("status", "completed"), "unknown")
-            entry.observed = data.get("output", data.get("result", data.get("error", entry.observed)))
-            entry.exit_code = data.get("exit_code")
+        entry = entry or self._open(key, Entry(agent=key[0], tool=_name_tool(call), call_id=key[1]))
+        entry.request = _extract_request(call) or entry.request
+        if isinstance(call, p.ToolCompleted):
+            entry.outcome = _OUTCOMES.get(call.status or "completed", "unknown")
+            reported = (call.output, call.result, call.error)
+            entry.observed = next((value for value in reported if value is not None), entry.observed)
+            entry.exit_code = call.exit_code
 
-    def _find_world_call(self, data: Json) -> Entry | None:
+    def _find_world_call(self, call: p.ToolCall) -> Entry | None:
         """Return the world's own record of this call.
 
         `codex exec` numbers its items anew, so ids may not match.
         """
-        if data.get("server") != WORLD_SERVER:
+        if call.server != WORLD_SERVER:
             return None
-        by_id = (entry for entry in self.world_calls if entry.call_id == data["item_id"])
-        asked = data.get("arguments") or {}
-        alike = (e for e in self.world_calls if e.tool == data["tool"] and contains(e.request, asked))
+        by_id = (entry for entry in self.world_calls if entry.call_id == call.item_id)
+        asked = call.arguments or {}
+        alike = (e for e in self.world_calls if e.tool == call.tool and contains(e.request, asked))
         served = next(by_id, None) or next(alike, None)
         self.world_calls = [entry for entry in self.world_calls if entry is not served]
         return served
 
 
-def _name_tool(data: Json) -> str:
-    if data["kind"] == "mcp":
-        return str(data["tool"] if data["server"] == WORLD_SERVER else data["title"])
-    if data["kind"] == "agent":
+def _name_tool(call: p.ToolCall) -> str:
+    if call.kind == "mcp":
+        return str(call.tool if call.server == WORLD_SERVER else call.title)
+    if call.kind == "agent":
         # As the model calls it: Codex's events say `spawnAgent` for `spawn_agent`.
-        name = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", data["tool"])
+        name = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", str(call.tool))
         return "codex.wait_agent" if name == "wait" else f"codex.{name}"
-    return {"command": SHELL, "file_change": PATCH}.get(data["kind"], f"codex.{data['kind']}")
+    return {"command": SHELL, "file_change": PATCH}.get(call.kind, f"codex.{call.kind}")
 
 
-def _extract_request(data: Json) -> Json:
-    if data["kind"] == "command":
-        return {"command": typed_command(data.get("command", ""))}
-    if isinstance(data.get("arguments"), dict):
-        return dict(data["arguments"])
-    return {name: data[name] for name in ("changes", "prompt") if name in data}
+def _extract_request(call: p.ToolCall) -> Json:
+    if call.kind == "command":
+        return {"command": typed_command(call.command or "")}
+    if isinstance(call.arguments, dict):
+        return dict(call.arguments)
+    details = {"changes": call.changes or None, "prompt": call.prompt}
+    return {name: value for name, value in details.items() if value is not None}
 
 
 def _add_unreported(entries: list[Entry], histories: Sequence[History]) -> list[Entry]:
@@ -225,12 +228,12 @@ def _name_call(name: str, namespace: str) -> str:
 
 
 def most_agents_at_once(events: Sequence[Event]) -> int:
-    running: set[str] = set()
+    running: set[str | None] = set()
     most = 0
     for event in events:
         if event.type == "agent.started":
-            running.add(event.data["agent"])
+            running.add(event.agent)
         elif event.type == "agent.ended":
-            running.discard(event.data["agent"])
+            running.discard(event.agent)
         most = max(most, len(running))
     return most

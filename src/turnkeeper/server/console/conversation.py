@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.events import Event
 from turnkeeper.api.sessions import Turn
 from turnkeeper.formatting import to_diff_lines
@@ -21,7 +22,6 @@ PATCH_LINES = 120
 FIRST_READ = 128
 
 STREAMED = ("message.delta", "reasoning.delta", "tool.output", "tool.input")
-_WHOLE = ("message.completed", "message.abandoned", "reasoning.completed", "tool.started", "tool.completed")
 # Shown from the session's state, or only in the timeline.
 _UNSHOWN = (
     "turn.queued",
@@ -65,17 +65,24 @@ class Leaf:
 
 
 def _key(event: Event) -> str | None:
-    data = event.data
-    family = event.type.partition(".")[0]
-    scope = f"{event.turn_id}/{data.get('agent', '')}"
-    # What a steer cut short was really said. Only an attempt that is made again gives way.
-    if event.type in _UNSHOWN or (event.type == "message.abandoned" and data["reason"] != "retry"):
+    """Return the key of the block that shows an event, or None if none does."""
+    scope = f"{event.turn_id}/{event.agent or ''}"
+    item_key = f"{scope}/{event.type.partition('.')[0]}/{event.item_id}"
+    if event.type in STREAMED:
+        return item_key
+    if event.type in _UNSHOWN or event.is_malformed:
         return None
-    if event.type in (*STREAMED, *_WHOLE):
-        return f"{scope}/{family}/{data['item_id']}"
-    if event.type in ("action.started", "action.completed"):
-        return f"action/{data['id']}"
-    return f"{scope}/plan" if event.type == "plan.updated" else str(event.seq)
+    match payload := event.payload:
+        # What a steer cut short was really said. Only an attempt that is made again gives way.
+        case p.MessageAbandoned(reason="steer"):
+            return None
+        case p.Item():
+            return item_key
+        case p.ActionStarted() | p.ActionCompleted():
+            return f"action/{payload.id}"
+        case p.PlanUpdated():
+            return f"{scope}/plan"
+    return str(event.seq)
 
 
 def fold(events: Iterable[Event]) -> list[Block]:
@@ -84,7 +91,7 @@ def fold(events: Iterable[Event]) -> list[Block]:
     agents: dict[str, list[Block]] = {}
 
     def siblings(event: Event) -> list[Block]:
-        if not (agent := event.data.get("agent")):
+        if not (agent := event.agent):
             return top
         key = f"{event.turn_id}/{agent}"
         if key not in agents:
@@ -102,7 +109,7 @@ def fold(events: Iterable[Event]) -> list[Block]:
             siblings(event).remove(block)
             siblings(event).append(block)
         if event.type in STREAMED:
-            block.streamed.append(event.data["text"])
+            block.streamed.append(event.text)
         else:
             block.event = event
             block.streamed = []
@@ -134,8 +141,9 @@ async def _read_backwards(rt: Storage, session_id: str, upto: int) -> AsyncItera
 def _weigh(event: Event) -> int:
     """Estimate what an event costs to show. A word of a message weighs 1."""
     if event.type in STREAMED:
-        return 1 + len(event.data["text"]) // 16
-    changes = event.data.get("changes", ()) if event.type.startswith("tool.") else ()
+        return 1 + len(event.text) // 16
+    payload = event.payload
+    changes = payload.changes if isinstance(payload, p.ToolCall) else []
     lines = sum(len(to_diff_lines(change)) for change in changes)
     return 40 + len(msgspec.json.encode(event.data)) // 16 + 10 * min(lines, PATCH_LINES)
 

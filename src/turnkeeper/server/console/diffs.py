@@ -1,7 +1,7 @@
 """Diffs as files of numbered, highlighted lines."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,7 +62,7 @@ def with_folding(files: Iterable[FileDiff], lines: int) -> Iterator[tuple[FileDi
         yield file, folded
 
 
-def parse_change(change: dict[str, Any], workspace: str) -> FileDiff:
+def parse_change(change: Mapping[str, Any], workspace: str) -> FileDiff:
     """Return one file of a patch that Codex applies."""
     note = {"add": "new file", "delete": "deleted"}.get(change["kind"], "")
     path, moved = ((change.get(key) or "").removeprefix(f"{workspace}/") for key in ("path", "moved_to"))

@@ -9,6 +9,7 @@ from heapq import nlargest
 from itertools import pairwise
 from typing import Literal, get_args
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.events import Event
 from turnkeeper.api.sessions import Turn
 from turnkeeper.journal.records import RECEIVED
@@ -79,32 +80,35 @@ class Tracer:
     _open: dict[str, Span] = field(default_factory=dict)
 
     def see(self, event: Event) -> None:
-        data, now = event.data, _seconds(event.time)
+        now = _seconds(event.time)
         self._list(event, now)
-        retry = f"retry {data.get('agent')}"
+        retry = f"retry {event.agent}"
         if event.type.startswith(_SIGNS_OF_THE_MODEL):
             self._end(retry, now)
-        match event.type:
-            case "turn.queued":
+        if event.type in STREAMED:
+            return
+        match payload := event.payload:
+            case p.TurnQueued():
                 self._begin("queue", Span("queue", "In the queue", now))
-            case "turn.started":
+            case p.TurnStarted():
                 self._end("queue", now)
-            case "tool.started":
-                self._begin(f"tool {data['item_id']}", Span("tool", data["title"], now))
-            case "tool.completed":
-                self._end(f"tool {data['item_id']}", now)
+            case p.ToolStarted():
+                self._begin(f"tool {payload.item_id}", Span("tool", payload.title, now))
+            case p.ToolCompleted():
+                self._end(f"tool {payload.item_id}", now)
             # A call by Codex is a tool's span already.
-            case "action.started" if data["via"] != "codex":
-                self._begin(f"action {data['id']}", Span("tool", data["action"], now))
-            case "action.completed":
-                self._end(f"action {data['id']}", now)
-            case "approval.requested":
-                label = data["command"] or data["summary"]
-                self._begin(f"approval {data['id']}", Span("approval", label, now))
-            case "approval.resolved":
-                self._end(f"approval {data['id']}", now)
-            case "retrying":
-                self._begin(retry, Span("retry", data["message"], now))
+            case p.ActionStarted() if payload.via != "codex":
+                self._begin(f"action {payload.id}", Span("tool", payload.action, now))
+            case p.ActionCompleted():
+                self._end(f"action {payload.id}", now)
+            case p.ApprovalRequested():
+                self._begin(
+                    f"approval {payload.id}", Span("approval", payload.command or payload.summary, now)
+                )
+            case p.ApprovalResolved():
+                self._end(f"approval {payload.id}", now)
+            case p.Retrying():
+                self._begin(retry, Span("retry", payload.message, now))
 
     def timeline(self, turn: Turn, codex_began: float | None, now: float) -> Timeline:
         """`codex_began` is when Codex took the turn up, if it did."""
@@ -136,15 +140,13 @@ class Tracer:
         summary = next((str(data[name]) for name in _SUMMARY_FIELDS if data.get(name)), "")
         follows = last and (last.type, last.item_id, last.seq + last.count) == (
             event.type,
-            data.get("item_id"),
+            event.item_id,
             event.seq,
         )
         if last and follows and event.type in STREAMED and last.count < DELTAS_PER_ENTRY:
             last.count, last.summary = last.count + 1, (last.summary + summary)[:SUMMARY_LENGTH]
         else:
-            self.entries.append(
-                Entry(event.seq, event.type, data.get("item_id"), now, summary[:SUMMARY_LENGTH])
-            )
+            self.entries.append(Entry(event.seq, event.type, event.item_id, now, summary[:SUMMARY_LENGTH]))
 
 
 def _apportion(spans: list[Span], start: float, end: float) -> tuple[dict[Kind, float], list[Span]]:

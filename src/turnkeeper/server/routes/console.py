@@ -8,6 +8,7 @@ from fastapi import Path, Query, Response
 from fastapi.responses import HTMLResponse
 from msgspec import Struct
 
+from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import Event
 from turnkeeper.api.sessions import Body, SessionState
@@ -188,7 +189,8 @@ async def file_of_turn(rt: Rt, stored: TheSession, turn: str, index: FileIndex) 
 @router.route("GET", "/sessions/{session}/events/{seq}/changes/{index}", media_type=HTML, members=True)
 async def file_of_patch(rt: Rt, stored: TheSession, seq: Seq, index: FileIndex) -> Response:
     (event,) = await _events(rt, stored.id, seq, 1)
-    changes = event.data.get("changes") or ()
+    payload = event.payload
+    changes = payload.changes if isinstance(payload, p.ToolCall | p.ApprovalRequested) else []
     return await _file([diffs.parse_change(change, stored.workspace) for change in changes], index)
 
 
