@@ -25,7 +25,7 @@ def shorten_to_line(text: str, width: int = 80) -> str:
     return escape_controls(line if len(line) <= width else f"{line[: width - 1]}…")
 
 
-def shell_word(text: str) -> str:
+def quote_for_shell(text: str) -> str:
     """Quote a word for a command that we suggest."""
     return escape_controls(text if text.replace("-", "").replace("_", "").isalnum() else shlex.quote(text))
 

@@ -14,13 +14,13 @@ import msgspec
 from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.replay import PassedOver, RebuiltEvent, Summary
-from turnkeeper.cli.output import json_option, note, noting_backup, shell_word
+from turnkeeper.cli.output import json_option, note, noting_backup, quote_for_shell
 from turnkeeper.cli.render.markdown import Markdown
 from turnkeeper.cli.render.screens import Screen, open_screen
 from turnkeeper.cli.render.transcript import Transcript
 from turnkeeper.files import replacing
 from turnkeeper.formatting import pluralize
-from turnkeeper.replay.readable import NOT_FINISHED, for_reading
+from turnkeeper.replay.readable import NOT_FINISHED, merge_streamed
 from turnkeeper.replay.rebuild import Replay
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -86,7 +86,7 @@ def print_replay(
                 if output is None:
                     file.buffer.flush()
         elif markdown:
-            page = Markdown(file, replay.ledger.source)
+            page = Markdown(file, replay.collector.source)
             _show(batches, page.show, page.section)
             page.close(describe(replay.summary()))
         else:
@@ -132,7 +132,7 @@ def _show(
     batches: Iterable[list[RebuiltEvent]], show: Callable[[RebuiltEvent], None], head: Callable[[str], None]
 ) -> None:
     identity = None
-    for event in for_reading(chain.from_iterable(batches)):
+    for event in merge_streamed(chain.from_iterable(batches)):
         if event.identity not in (None, identity):
             head(identity := event.identity or "")
         try:
@@ -168,10 +168,12 @@ def describe(summary: Summary) -> list[str]:
 
 def suggest_next_command(summary: Summary) -> str | None:
     """Return the command that a reader of this file is likely to want next."""
-    identity = shell_word(summary.identities[0]) if summary.identities else None
+    identity = quote_for_shell(summary.identities[0]) if summary.identities else None
     piped = summary.source == "-"
     file = (
-        "FILE" if piped else shell_word(f"./{summary.source}" if summary.source[0] == "-" else summary.source)
+        "FILE"
+        if piped
+        else quote_for_shell(f"./{summary.source}" if summary.source[0] == "-" else summary.source)
     )
     if len(summary.identities) > 1:
         return f"turnkeeper replay {file} --session {identity}"

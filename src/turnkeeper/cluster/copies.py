@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from turnkeeper.cluster.snapshots import Log, Manifest, SnapshotDelta, Span
-from turnkeeper.codex.rollouts import redact_lines, rollout_names
+from turnkeeper.codex.rollouts import list_rollout_names, redact_lines
 from turnkeeper.journal.state import State
 from turnkeeper.redaction import Redactor
 from turnkeeper.runtime.clone_store import Clone
@@ -106,7 +106,7 @@ def pack(
     delta.spans += [Span(name, scratch / name) for name in has - had]
     delta.dropped += had - has
     _pack_checkpoints(clone, delta, scratch)
-    rollouts = (f"rollouts/{name}" for name in rollout_names(clone.folder / "rollouts"))
+    rollouts = (f"rollouts/{name}" for name in list_rollout_names(clone.folder / "rollouts"))
     for name in (*rollouts, MARKS):
         if (clone.folder / name).exists():
             _pack_log(clone.folder, name, last.logs.get(name), delta, redactor, scratch)

@@ -56,7 +56,7 @@ def is_written_since(status: os.stat_result, moment: float) -> bool:
     return status.st_mtime > moment - 2
 
 
-def rollout_names(folder: Path) -> list[str]:
+def list_rollout_names(folder: Path) -> list[str]:
     """List a session's rollouts, with its ancestors' and sub-agents'. Links are not followed."""
     paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
     names = (path.relative_to(folder).as_posix() for path in paths if not path.is_symlink())
@@ -141,7 +141,7 @@ class ReviewUsageReader:
 
     def spent(self) -> Usage:
         """Return the usage so far. It blocks, and reads each line once."""
-        for name in rollout_names(self._rollouts):
+        for name in list_rollout_names(self._rollouts):
             path = self._rollouts / name
             if is_written_since(path.stat(), self._started_at):
                 with path.open("rb") as rollout:

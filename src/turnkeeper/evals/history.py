@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from turnkeeper.codex.rollouts import Line, make_line_decoder, rollout_names
+from turnkeeper.codex.rollouts import Line, list_rollout_names, make_line_decoder
 from turnkeeper.evals.model.toolbox import Json
 
 # Stands among the items where Codex sent the event with that id.
@@ -64,7 +64,7 @@ def read_history(lines: Iterable[bytes]) -> History | None:
 def read_histories(rollouts: Path) -> list[History]:
     """Read each agent's history, in the order in which their threads began."""
     histories = []
-    for name in rollout_names(rollouts):
+    for name in list_rollout_names(rollouts):
         with (rollouts / name).open("rb") as file:
             histories.append(read_history(file))
     # A thread's id is a UUID that begins with the time.

@@ -25,7 +25,7 @@ from turnkeeper.evals.history import History, extract_text, read_histories
 from turnkeeper.evals.model.scripted import find_handles
 from turnkeeper.evals.model.toolbox import CALLS, Json
 from turnkeeper.evals.scenario import ApprovalRule, Budget, Expect, Recorded, Scenario, Script, Steer, Step
-from turnkeeper.evals.scoring.build_ledger import draw_up
+from turnkeeper.evals.scoring.build_ledger import build_ledger
 from turnkeeper.evals.sources import snapshot
 from turnkeeper.evals.trial_dirs import clear_path
 from turnkeeper.handoff.scratch import open_scratch
@@ -120,7 +120,7 @@ def _build_scenario(recording: Recording, events: list[Event], unpacked: Path, r
         ]
         for child in children
     }
-    ledger = draw_up(events, [], [History(main.thread_id, None, turns), *children])
+    ledger = build_ledger(events, [], [History(main.thread_id, None, turns), *children])
     after = snapshot(unpacked / layout.END)
     recorded = Recorded(
         outcomes=["completed"] * len(turns),

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from turnkeeper.api import payloads as p
 from turnkeeper.evals.reporting.report import Line
-from turnkeeper.evals.scoring.build_ledger import agent_names, typed_command
+from turnkeeper.evals.scoring.build_ledger import name_agents, unwrap_command
 from turnkeeper.evals.scoring.ledger import MAIN
 from turnkeeper.evals.trial_output import TrialOutput
 
 
 def build_transcript(task: str, output: TrialOutput) -> Iterator[Line]:
-    names = agent_names(output.events, output.histories)
+    names = name_agents(output.events, output.histories)
     # `codex exec` does not print its input.
     yield Line("user", "task", task)
     for event in output.events:
@@ -25,7 +25,7 @@ def build_transcript(task: str, output: TrialOutput) -> Iterator[Line]:
             case p.ReasoningCompleted():
                 yield Line(speaker, "reasoning", payload.text)
             case p.ToolStarted():
-                yield Line(speaker, "tool", typed_command(payload.title))
+                yield Line(speaker, "tool", unwrap_command(payload.title))
             case p.Notice() | p.Retrying() if payload.code != "no_checkpoints":
                 yield Line("codex", "notice", payload.message)
             case p.TurnEnded() if payload.error:

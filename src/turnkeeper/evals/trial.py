@@ -26,7 +26,7 @@ from turnkeeper.evals.reporting.report import Mode, Trial
 from turnkeeper.evals.run_exec import run_executed
 from turnkeeper.evals.run_session import run_hosted
 from turnkeeper.evals.scenario import CommandCheck
-from turnkeeper.evals.scoring.build_ledger import draw_up, most_agents_at_once
+from turnkeeper.evals.scoring.build_ledger import build_ledger, count_peak_agents
 from turnkeeper.evals.scoring.claims import find_claim
 from turnkeeper.evals.scoring.scorer import Facts, score
 from turnkeeper.evals.scoring.violations import ErrorCode, Violation
@@ -154,7 +154,7 @@ class _Trial:
             output = await self._run_turns(options)
             await self.world_runner.settle(SETTLE_SECONDS)
             final_state = self.world_runner.state()
-        result.ledger = draw_up(output.events, self.world_runner.calls, output.histories)
+        result.ledger = build_ledger(output.events, self.world_runner.calls, output.histories)
         result.transcript = list(build_transcript(self.scenario.task, output))
         result.turns = [ending.status for ending in output.endings]
         result.claim = find_claim(output.endings[-1].reply or "") if output.endings else None
@@ -184,7 +184,7 @@ class _Trial:
             claim=result.claim,
             ledger=result.ledger,
             heard=[text for history in output.histories for text in history.outputs().values()],
-            agents_at_once=most_agents_at_once(output.events),
+            agents_at_once=count_peak_agents(output.events),
             outcomes=result.turns,
             workspace=str(workspace),
             edited=await asyncio.to_thread(drop_ignored, workspace, edited) if expect.recorded else edited,

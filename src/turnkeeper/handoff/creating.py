@@ -17,7 +17,7 @@ from turnkeeper.api.events import timestamp
 from turnkeeper.api.handoff import Author, Change, Commit, Contents, NewHandoff, Origin, Summary
 from turnkeeper.api.options import Options
 from turnkeeper.codex.launch import user_codex
-from turnkeeper.codex.rollouts import redact_lines, rollout_names
+from turnkeeper.codex.rollouts import list_rollout_names, redact_lines
 from turnkeeper.formatting import join_names
 from turnkeeper.handoff import layout
 from turnkeeper.handoff.archive import MAX_LISTING_BYTES, require_within, write_archive
@@ -127,7 +127,7 @@ class _Draft:
             self._append(layout.JOURNAL, layout.encode_batch(batch.time, records))
 
     def add_rollouts(self, folder: Path, thread_id: str | None) -> None:
-        names = rollout_names(folder)
+        names = list_rollout_names(folder)
         size = sum((folder / name).stat().st_size for name in names)
         require_within(size, self.settings.max_handoff_bytes, "The conversation", _WITHOUT_HISTORY)
         for name in names:

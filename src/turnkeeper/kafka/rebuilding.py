@@ -26,7 +26,7 @@ def rebuild_events(reader: Reader, replay: Replay, *, count: int, seconds: float
 
     An event's position is the offset of the message that caused it.
     """
-    session = replay.ledger.selection.session
+    session = replay.collector.selection.session
     found = reader.read(session=session, count=count, seconds=seconds)
     yield from replay.feed((received.offset, received.value) for received in found)
     for why in reader.shortfalls:

@@ -77,7 +77,7 @@ class Totals:
             self.incomplete.append(IncompleteTurn(identity, turn.number, turn.id, turn.flaw))
 
 
-class Ledger:
+class EventCollector:
     """Collects the rebuilt events of one source, and notes what could not be read."""
 
     def __init__(self, source: str, selection: Selection, tap: Tap | None = None) -> None:
@@ -89,7 +89,7 @@ class Ledger:
         self.position = 0
         self.time: float | None = None
         # Those that are open, in the order of their beginning.
-        self.strands: dict[Strand, None] = {}
+        self.reducers: dict[ThreadReducer, None] = {}
         self.totals = Totals()
         self.held: list[RebuiltEvent] = []
         self.holding: list[TurnAccount] = []
@@ -120,16 +120,16 @@ class Ledger:
         return events
 
 
-class Strand(Reduction):
+class ThreadReducer(Reduction):
     """Reduces one session or thread. With no `session_id` it is foreign: Turnkeeper did not run it."""
 
     def __init__(
-        self, ledger: Ledger, *, session_id: str | None = None, thread_id: str | None = None
+        self, collector: EventCollector, *, session_id: str | None = None, thread_id: str | None = None
     ) -> None:
         self.identity = session_id or thread_id
-        super().__init__(State(session_id or "", turns=ledger.totals.numbered.get(self.identity, 0)), 0)
+        super().__init__(State(session_id or "", turns=collector.totals.numbered.get(self.identity, 0)), 0)
         self._earlier_turns = self.state.turns
-        self.ledger = ledger
+        self.collector = collector
         self.session_id = session_id
         self.thread_id = thread_id
         # Whether `seq` and `record` are the original ones.
@@ -137,51 +137,51 @@ class Strand(Reduction):
         # Whether the source has the answers to Codex's requests.
         self.knows_answers = session_id is not None
         self.turns: dict[str, TurnAccount] = {}
-        self.selected = ledger.selection.session in (None, self.identity)
-        self._whole = self.selected and ledger.selection.turn is None and ledger.selection.trace is None
+        self.selected = collector.selection.session in (None, self.identity)
+        self._whole = self.selected and collector.selection.turn is None and collector.selection.trace is None
         self._stamped: float | None = None
         self._stamp: str | None = None
         self._passed_at = self._gap_at = -1
-        ledger.strands[self] = None
+        collector.reducers[self] = None
 
     def feed(self, record: Record) -> None:
-        ledger = self.ledger
-        self.now = ledger.time or 0
-        if ledger.tap:
-            ledger.tap(record, ledger.time)
+        collector = self.collector
+        self.now = collector.time or 0
+        if collector.tap:
+            collector.tap(record, collector.time)
         if not reduce_one(self, record):
-            ledger.bad_line()
+            collector.bad_line()
 
     def decide(self, decision: Decision) -> None:
-        if self.ledger.tap:
+        if self.collector.tap:
             self.feed(to_record(decision))
         else:
-            self.now = self.ledger.time or 0
+            self.now = self.collector.time or 0
             self.state.records += 1
             on_decision(self, decision)
 
     def notify(self, method: str, params: Scoped) -> None:
         """Reduce a notification as if Codex had sent it. Only a tap needs it as a record."""
-        if self.ledger.tap:
+        if self.collector.tap:
             self.feed(received_record(msgspec.json.encode({"method": method, "params": params})))
         else:
-            self.now = self.ledger.time or 0
+            self.now = self.collector.time or 0
             self.state.records += 1
             on_decoded(self, method, params)
 
     def append(self, type: str, turn_id: str | None, data: dict[str, Any]) -> None:
         state = self.state
-        ledger = self.ledger
+        collector = self.collector
         state.seq += 1
         turn = (self.turns.get(turn_id) or self._open(turn_id, type, data)) if turn_id else None
         if not (turn.selected if turn else self._whole):
-            if self._passed_at != ledger.position:
-                self._passed_at = ledger.position
-                ledger.pass_over("another_identity")
+            if self._passed_at != collector.position:
+                self._passed_at = collector.position
+                collector.pass_over("another_identity")
         else:
-            if ledger.time != self._stamped:
-                self._stamped = ledger.time
-                self._stamp = None if ledger.time is None else timestamp(ledger.time)
+            if collector.time != self._stamped:
+                self._stamped = collector.time
+                self._stamp = None if collector.time is None else timestamp(collector.time)
             shown_id, number, complete = (turn.id, turn.number, turn.complete) if turn else (None, None, None)
             event = RebuiltEvent(
                 state.seq if self.knows_seq else None,
@@ -191,20 +191,22 @@ class Strand(Reduction):
                 self._stamp,
                 data,
                 state.records if self.knows_record else None,
-                Provenance(ledger.source, ledger.format, ledger.position, self.thread_id, number, complete),
+                Provenance(
+                    collector.source, collector.format, collector.position, self.thread_id, number, complete
+                ),
             )
-            ledger.held.append(event)
+            collector.held.append(event)
             if turn:
                 if not turn.held:
-                    ledger.holding.append(turn)
+                    collector.holding.append(turn)
                 turn.held.append(event)
         if type in _BOOKED and turn:
             self._record_event(turn, type, data)
 
     def gap(self, why: str) -> None:
         """Note a gap in this thread's numbering before this line."""
-        self._gap_at = self.ledger.position - 1
-        self.ledger.partial[why] = None
+        self._gap_at = self.collector.position - 1
+        self.collector.partial[why] = None
 
     def mark_incomplete(self, turn_id: str, flaw: str) -> None:
         turn = self.turns[turn_id]
@@ -212,7 +214,7 @@ class Strand(Reduction):
 
     def flaw(self, turn: TurnAccount) -> str | None:
         """Return why a turn that ends here is not complete."""
-        return DAMAGED if max(self.ledger.damaged_at, self._gap_at) >= turn.started_at else turn.flaw
+        return DAMAGED if max(self.collector.damaged_at, self._gap_at) >= turn.started_at else turn.flaw
 
     def said(self, turn_id: str) -> str | None:
         events = (event.as_event() for event in self.turns[turn_id].held)
@@ -220,8 +222,8 @@ class Strand(Reduction):
 
     def close(self) -> None:
         """Add this thread to the totals. The source has no more of it, or will begin it anew."""
-        totals = self.ledger.totals
-        del self.ledger.strands[self]
+        totals = self.collector.totals
+        del self.collector.reducers[self]
         totals.numbered[self.identity] = self._earlier_turns + len(self.turns)
         for turn in self.turns.values():
             if turn.complete is None:
@@ -231,7 +233,7 @@ class Strand(Reduction):
                 totals.add(self.identity, turn)
 
     def _open(self, turn_id: str, type: str, data: dict[str, Any]) -> TurnAccount:
-        wanted = self.ledger.selection
+        wanted = self.collector.selection
         number = self._earlier_turns + len(self.turns) + 1
         selected = (
             self.selected
@@ -239,10 +241,10 @@ class Strand(Reduction):
             and wanted.trace in (None, data.get("trace_id"))
         )
         shown_id = None if self.session_id is None and turn_id.startswith(UNNAMED) else turn_id
-        turn = self.turns[turn_id] = TurnAccount(shown_id, number, selected, self.ledger.position)
+        turn = self.turns[turn_id] = TurnAccount(shown_id, number, selected, self.collector.position)
         if type != "turn.queued":
             turn.flaw = NO_START
-        self.ledger.open_turns += selected
+        self.collector.open_turns += selected
         return turn
 
     def _record_event(self, turn: TurnAccount, type: str, data: dict[str, Any]) -> None:
@@ -254,7 +256,7 @@ class Strand(Reduction):
             if isinstance(notice, p.Notice) and notice.code == INCOMPLETE:
                 turn.flaw = str(notice.reason)
         elif type == "turn.started":
-            turn.started_at = self.ledger.position
+            turn.started_at = self.collector.position
         elif type == "turn.ended" and turn.complete is None:
             ending = p.read_payload(type, data)
             # It includes what the `usage` events have said.
@@ -278,11 +280,11 @@ class Strand(Reduction):
             data.update(decision=None, scope=None, by=None, reason="The source has only Codex's side.")
 
     def _judge(self, turn: TurnAccount) -> None:
-        ledger = self.ledger
+        collector = self.collector
         turn.flaw = self.flaw(turn)
         turn.complete = turn.flaw is None
         for event in turn.held:
             event.provenance.complete = turn.complete
         if turn.selected:
-            ledger.open_turns -= 1
-            ledger.settled = not ledger.open_turns
+            collector.open_turns -= 1
+            collector.settled = not collector.open_turns

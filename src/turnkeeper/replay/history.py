@@ -36,7 +36,7 @@ class History:
         # The journal needs a time for every record, and the oldest rollouts have one only at their start.
         self._time = rollout.began
         self._replay = Replay(str(rollout.path), tap=self._tap)
-        self._replay.use(Rollout(self._replay.ledger, rollout.meta.id))
+        self._replay.use(Rollout(self._replay.collector, rollout.meta.id))
 
     def steps(self, lines: Iterable[bytes]) -> Iterator[Step]:
         for _ in self._replay.read(enumerate(lines, 1)):
@@ -48,10 +48,10 @@ class History:
 
     def _tap(self, record: Record, time: float | None) -> None:
         self._time = time or self._time
-        self._steps.append(Step(self._time, record, self._replay.ledger.position))
+        self._steps.append(Step(self._time, record, self._replay.collector.position))
 
 
-class Stretch:
+class RecordBuffer:
     """Redacted records in a scratch file, so that storing them holds the database for no parsing."""
 
     def __init__(self, path: Path) -> None:
@@ -75,7 +75,7 @@ class Stretch:
                     yield float(time), batch
 
 
-def copied(rollout: RolloutFile, folder: Path) -> Iterator[bytes]:
+def copy_while_reading(rollout: RolloutFile, folder: Path) -> Iterator[bytes]:
     """Yield a rollout's lines as they are, and make a plain copy for Codex without what others added."""
     draft = folder.parent / "draft"
     size = 0

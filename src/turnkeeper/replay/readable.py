@@ -31,7 +31,7 @@ class _Unfinished:
         return _note(first, f"It was saying: {text}")
 
 
-def for_reading(events: Iterable[RebuiltEvent]) -> Iterator[RebuiltEvent]:
+def merge_streamed(events: Iterable[RebuiltEvent]) -> Iterator[RebuiltEvent]:
     """Yield each item once.
 
     What was streamed is left out where its item repeats it. Otherwise it is all that there is.

@@ -9,7 +9,7 @@ import msgspec
 
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.api.replay import RebuiltEvent, Selection, Summary
-from turnkeeper.replay.collector import Ledger, Tap
+from turnkeeper.replay.collector import EventCollector, Tap
 from turnkeeper.replay.formats import ADAPTERS, Adapter
 
 # A turn's events wait for its end, to be marked complete or not, but for no more input than this.
@@ -26,7 +26,7 @@ class Replay:
     """Rebuilds events from the lines of one source, whose format it detects."""
 
     def __init__(self, source: str, selection: Selection | None = None, *, tap: Tap | None = None) -> None:
-        self.ledger = Ledger(source, selection or Selection(), tap)
+        self.collector = EventCollector(source, selection or Selection(), tap)
         self._adapter: Adapter | None = None
         self._first_misfit: str | None = None
         self._events = self._unreleased = 0
@@ -34,7 +34,7 @@ class Replay:
     def use(self, adapter: Adapter) -> None:
         """Set the source's format, if it is known. Otherwise the first line that has one decides."""
         self._adapter = adapter
-        self.ledger.format = adapter.name
+        self.collector.format = adapter.name
 
     def read(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[list[RebuiltEvent]]:
         """Yield the events of a whole source, given each line with its position."""
@@ -42,8 +42,8 @@ class Replay:
         yield self.finish()
 
     def feed(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[list[RebuiltEvent]]:
-        ledger = self.ledger
-        for ledger.position, line in lines:
+        collector = self.collector
+        for collector.position, line in lines:
             try:
                 if self._adapter:
                     self._adapter.take(line)
@@ -52,47 +52,49 @@ class Replay:
             except UNREADABLE as error:
                 self._handle_unreadable(line, error)
             self._unreleased += len(line)
-            if ledger.settled or self._unreleased > HELD_BYTES:
+            if collector.settled or self._unreleased > HELD_BYTES:
                 yield self._release()
 
     def finish(self) -> list[RebuiltEvent]:
         if self._adapter:
             self._adapter.finish()
-        for strand in list(self.ledger.strands):
-            strand.close()
-        if not self.ledger.totals.numbered:
+        for reducer in list(self.collector.reducers):
+            reducer.close()
+        if not self.collector.totals.numbered:
             why = self._first_misfit or "The source has no records."
-            raise TurnkeeperError.of("format_unknown", f"{self.ledger.source} is in no known format. {why}")
+            raise TurnkeeperError.of(
+                "format_unknown", f"{self.collector.source} is in no known format. {why}"
+            )
         events = self._release()
         self._require_match()
         return events
 
     def cut_short(self, why: str) -> None:
         """Note that the source has more than was read."""
-        self.ledger.partial[why] = None
+        self.collector.partial[why] = None
 
     def summary(self) -> Summary:
         """Return the summary, once the source is finished."""
-        ledger = self.ledger
-        totals = self.ledger.totals
-        wanted = self.ledger.selection.session
+        collector = self.collector
+        totals = self.collector.totals
+        wanted = self.collector.selection.session
         return Summary(
-            source=ledger.source,
-            format=ledger.format,
+            source=collector.source,
+            format=collector.format,
             identities=[wanted]
             if wanted
             else list(filter(None, totals.with_selected_turns or totals.numbered)),
             events=self._events,
             turns=totals.turns,
             usage=totals.usage,
-            complete=not totals.incomplete and not ledger.partial,
+            complete=not totals.incomplete and not collector.partial,
             incomplete_turns=totals.incomplete,
-            partial=list(ledger.partial),
-            passed_over=ledger.passed_over,
+            partial=list(collector.partial),
+            passed_over=collector.passed_over,
         )
 
     def _release(self) -> list[RebuiltEvent]:
-        events = self.ledger.release()
+        events = self.collector.release()
         self._unreleased = 0
         self._events += len(events)
         return events
@@ -103,29 +105,29 @@ class Replay:
         if kind is None:
             is_list = isinstance(value, list)
             self._note_bad_line("is a JSON array, not one record" if is_list else "is JSON of another kind")
-            self.ledger.pass_over("unknown_record")
+            self.collector.pass_over("unknown_record")
         else:
-            self.use(adapter := kind(self.ledger))
+            self.use(adapter := kind(self.collector))
             adapter.take(line)
 
     def _handle_unreadable(self, line: bytes, error: Exception) -> None:
-        ledger = self.ledger
+        collector = self.collector
         if line.startswith(codecs.BOM_UTF8):
             try:
                 (self._adapter.take if self._adapter else self._recognise)(line.lstrip(codecs.BOM_UTF8))
             except UNREADABLE as again:
                 self._handle_unreadable(line.lstrip(codecs.BOM_UTF8), again)
         elif isinstance(error, msgspec.ValidationError) and self._is_other_json(line):
-            ledger.pass_over("unknown_record")
+            collector.pass_over("unknown_record")
         elif line.strip():
             self._note_bad_line(f"is not one whole JSON object ({error})")
             if _LOG_LINE.match(line):
-                ledger.pass_over("bad_line")
+                collector.pass_over("bad_line")
             else:
-                ledger.bad_line()
+                collector.bad_line()
 
     def _note_bad_line(self, how: str) -> None:
-        self._first_misfit = self._first_misfit or f"Line {self.ledger.position} {how}."
+        self._first_misfit = self._first_misfit or f"Line {self.collector.position} {how}."
 
     def _is_other_json(self, line: bytes) -> bool:
         """Return whether a line is JSON that looks like no record, such as another program's log entry."""
@@ -136,17 +138,17 @@ class Replay:
         return not (self._adapter and isinstance(value, dict) and self._adapter.recognises(value))
 
     def _require_match(self) -> None:
-        wanted = self.ledger.selection
-        known = self.ledger.totals.numbered
+        wanted = self.collector.selection
+        known = self.collector.totals.numbered
         if wanted.session is not None and wanted.session not in known:
             names = ", ".join(islice(filter(None, known), 10)) or "none"
-            detail = f"{self.ledger.source} has no session or thread {wanted.session!r}."
+            detail = f"{self.collector.source} has no session or thread {wanted.session!r}."
             raise TurnkeeperError.of("session_not_found", detail, hint=f"The source names these: {names}.")
         if (wanted.turn or wanted.trace) and not self._events:
             which = f"{wanted.turn!r}" if wanted.turn else f"with the trace id {wanted.trace!r}"
             hint = "Replay it whole, with --json, to see its turns."
             raise TurnkeeperError.of(
-                "turn_not_found", f"{self.ledger.source} has no turn {which}.", hint=hint
+                "turn_not_found", f"{self.collector.source} has no turn {which}.", hint=hint
             )
 
 

@@ -67,7 +67,7 @@ def read_rollout(path: Path) -> RolloutFile:
     )
 
 
-def readable(paths: Iterable[Path]) -> Iterator[RolloutFile]:
+def read_valid_rollouts(paths: Iterable[Path]) -> Iterator[RolloutFile]:
     for path in paths:
         with contextlib.suppress(TurnkeeperError):
             yield read_rollout(path)
@@ -98,7 +98,7 @@ class RolloutIndex:
         return read_rollout(max(paths, key=lambda path: (path.name.partition(".")[0], _read_mtime(path))))
 
     def last_in(self, folder: Path) -> RolloutFile:
-        for rollout in readable(sorted(self._names, key=_read_mtime, reverse=True)):
+        for rollout in read_valid_rollouts(sorted(self._names, key=_read_mtime, reverse=True)):
             cwd = rollout.meta.cwd
             if cwd and not rollout.meta.is_subagent and os.path.realpath(cwd) == os.path.realpath(folder):
                 return self.thread(rollout.meta.id)
@@ -129,7 +129,7 @@ class RolloutIndex:
         family = {rollout.meta.id for rollout in lineage}
         # Names have local times, and ids are in the order of true time.
         later = [path for path, name in self._names.items() if name["thread"] > min(family)]
-        for rollout in readable(sorted(later, key=lambda path: self._names[path]["thread"])):
+        for rollout in read_valid_rollouts(sorted(later, key=lambda path: self._names[path]["thread"])):
             if rollout.meta.is_subagent and str(rollout.meta.parent) in family:
                 family.add(rollout.meta.id)
                 yield rollout

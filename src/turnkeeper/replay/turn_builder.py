@@ -8,21 +8,21 @@ from turnkeeper.api.errors import problem
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.codex import frames as f
 from turnkeeper.journal.state import Outcome
-from turnkeeper.replay.collector import INCOMPLETE, NO_END, NO_START, UNNAMED, Ledger, Strand
+from turnkeeper.replay.collector import INCOMPLETE, NO_END, NO_START, UNNAMED, EventCollector, ThreadReducer
 
 _ID = re.compile(r"[!-~]{1,200}")
 _CUT_OFF = Outcome("lost", problem(INCOMPLETE, "The record does not say how the turn ended."))
 
 
-def decide_ending(strand: Strand) -> d.TurnEnded | None:
+def decide_ending(reducer: ThreadReducer) -> d.TurnEnded | None:
     """Return the ending of the running turn: Codex's, if the source has it."""
-    turn = strand.state.turn
+    turn = reducer.state.turn
     if turn is None:
         return None
     outcome = turn.outcome or (Outcome("failed", turn.fault) if turn.fault else _CUT_OFF)
     if turn.outcome is None:
-        strand.mark_incomplete(turn.id, NO_END)
-    partial = None if outcome.status == "completed" else strand.said(turn.id)
+        reducer.mark_incomplete(turn.id, NO_END)
+    partial = None if outcome.status == "completed" else reducer.said(turn.id)
     return d.TurnEnded(turn.id, outcome.status, outcome.error, partial)
 
 
@@ -41,14 +41,14 @@ class _PendingTurn:
     asides: list[tuple[str, f.Scoped]] = field(default_factory=list)
 
 
-class Narrator:
+class TurnBuilder:
     """Turns what a source says of one thread into decisions and app-server notifications."""
 
-    def __init__(self, ledger: Ledger, thread_id: str | None) -> None:
-        self.ledger = ledger
+    def __init__(self, collector: EventCollector, thread_id: str | None) -> None:
+        self.collector = collector
         self.thread_id = thread_id
-        self.strand = Strand(ledger, thread_id=thread_id)
-        self.state = self.strand.state
+        self.reducer = ThreadReducer(collector, thread_id=thread_id)
+        self.state = self.reducer.state
         self.version: str | None = None
         self.model: str | None = None
         self.coming: _PendingTurn | None = None
@@ -77,8 +77,8 @@ class Narrator:
         if self._reviewing:
             return
         if self.state.turn and self._announced:
-            steer_id = f"steer-{self.ledger.position}"
-            self.strand.decide(d.SteerAccepted(steer_id, text))
+            steer_id = f"steer-{self.collector.position}"
+            self.reducer.decide(d.SteerAccepted(steer_id, text))
             self.item(f.Item("userMessage", client_id=steer_id))
             return
         if self.coming is None or self.coming.prompt is not None:
@@ -104,27 +104,27 @@ class Narrator:
         """Make sure that a turn is running, since what follows is a turn's work."""
         if self.state.turn:
             return
-        ledger = self.ledger
-        strand = self.strand
+        collector = self.collector
+        reducer = self.reducer
         coming = self._expect(turn_id)
-        here = (ledger.position, ledger.time)
+        here = (collector.position, collector.time)
         self.coming = None
-        ledger.position = coming.position
-        ledger.time = coming.time
+        collector.position = coming.position
+        collector.time = coming.time
         if self.thread_id and not self.state.codex.thread_id:
-            strand.decide(d.ThreadOpened(self.thread_id, self.model, self.version))
+            reducer.decide(d.ThreadOpened(self.thread_id, self.model, self.version))
         unnamed = f"{UNNAMED}{self.state.turns + 1}"
-        usable = coming.id and _ID.fullmatch(coming.id) and coming.id not in strand.turns
+        usable = coming.id and _ID.fullmatch(coming.id) and coming.id not in reducer.turns
         self.turn_id = coming.id if coming.id and usable else unnamed
         self._announced = coming.announced
-        strand.decide(d.TurnFound(self.turn_id, coming.prompt or ""))
+        reducer.decide(d.TurnFound(self.turn_id, coming.prompt or ""))
         self.notify("turn/started", f.TurnChanged(turn=f.CodexTurn(self.turn_id)))
         if not coming.announced:
             # Its announcement may be in a damaged line since the last turn.
-            strand.turns[self.turn_id].started_at = self._ended_at
+            reducer.turns[self.turn_id].started_at = self._ended_at
             if coming.prompt is None:
-                strand.mark_incomplete(self.turn_id, NO_START)
-        ledger.position, ledger.time = here
+                reducer.mark_incomplete(self.turn_id, NO_START)
+        collector.position, collector.time = here
         for method, params in coming.asides:
             self.notify(method, params)
 
@@ -139,7 +139,7 @@ class Narrator:
             self.notify(method, params)
 
     def notice(self, code: str, message: str) -> None:
-        self.strand.decide(d.notice(code, message, turn_id=self.state.current_turn_id))
+        self.reducer.decide(d.notice(code, message, turn_id=self.state.current_turn_id))
 
     def count(self, usage: f.TokenUsage) -> None:
         """Report token usage. Codex repeats its last count at will; only a new total is news."""
@@ -151,7 +151,7 @@ class Narrator:
         if self.state.turn or self.coming:
             self.aside("thread/tokenUsage/updated", f.UsageUpdated(token_usage=usage))
         elif self.turn_id:
-            self.strand.decide(d.note(usage.to_payload(), turn_id=self.turn_id))
+            self.reducer.decide(d.note(usage.to_payload(), turn_id=self.turn_id))
 
     def spend(self, spent: f.TokenCounts) -> None:
         total = f.TokenCounts(total_tokens=(self._total_tokens or 0) + spent.total_tokens)
@@ -159,41 +159,41 @@ class Narrator:
 
     def end(self, status: str, error: f.TurnError | None = None, turn_id: str | None = None) -> None:
         """End the turn, as the source says that it is over."""
-        if self.state.turn or self.coming or turn_id not in self.strand.turns:
+        if self.state.turn or self.coming or turn_id not in self.reducer.turns:
             self.open(turn_id)
             self.notify("turn/completed", f.TurnChanged(turn=f.CodexTurn(self.turn_id or "", status, error)))
             self.close()
 
     def infer_end(self) -> None:
         """End a turn that has stopped at an answer, in a source that marks no ends."""
-        self.strand.mark_incomplete(self.turn_id or "", "the source marks no ends, so its end is inferred")
+        self.reducer.mark_incomplete(self.turn_id or "", "the source marks no ends, so its end is inferred")
         self.end("completed")
 
     def close(self) -> None:
         """Close the turn, whether or not the source has said that it is over."""
         if self.coming:
             self.open()
-        if ending := decide_ending(self.strand):
+        if ending := decide_ending(self.reducer):
             # A journal that is made from this source must remember what the source lacked.
-            if self.ledger.tap and (flaw := self.strand.flaw(self.strand.turns[ending.turn_id])):
+            if self.collector.tap and (flaw := self.reducer.flaw(self.reducer.turns[ending.turn_id])):
                 message = f"This turn's record is incomplete: {flaw}."
                 notice = p.Notice(INCOMPLETE, message=message, reason=flaw)
-                self.strand.decide(d.note(notice, turn_id=ending.turn_id))
-            self.strand.decide(ending)
-            self._ended_at = self.ledger.position + 1
+                self.reducer.decide(d.note(notice, turn_id=ending.turn_id))
+            self.reducer.decide(ending)
+            self._ended_at = self.collector.position + 1
         self._announced = self._reviewing = False
 
     def finish(self) -> None:
         """Close the thread."""
         self.close()
-        self.strand.close()
+        self.reducer.close()
 
     def notify(self, method: str, params: f.Scoped) -> None:
         params.thread_id = self.thread_id
         params.turn_id = self.turn_id
-        self.strand.notify(method, params)
+        self.reducer.notify(method, params)
 
     def _expect(self, turn_id: str | None) -> _PendingTurn:
-        self.coming = self.coming or _PendingTurn(self.ledger.position, self.ledger.time)
+        self.coming = self.coming or _PendingTurn(self.collector.position, self.collector.time)
         self.coming.id = self.coming.id or turn_id
         return self.coming

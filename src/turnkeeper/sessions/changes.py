@@ -15,7 +15,7 @@ from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.runtime.leases import hold_session
 from turnkeeper.runtime.trash_store import cause_of
 from turnkeeper.sessions.repositories import record_change
-from turnkeeper.sessions.worktrees import worktree_of
+from turnkeeper.sessions.worktrees import require_worktree
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.checkpoints import undoing
 from turnkeeper.workspace.checkpoints.history import Changes, Patch, changes_during
@@ -35,24 +35,24 @@ async def diff(rt: Storage, session: StoredSession, turn_id: str | None) -> Diff
         return Diff(patch.files(), *patch.readable(MAX_PATCH_BYTES), changes.skipped, unknown)
 
     async with rt.clones.opened(session):
-        return await in_thread(describe, *await _changes(rt, session, turn_id))
+        return await in_thread(describe, *await _find_changes(rt, session, turn_id))
 
 
-async def exact_patch(rt: Storage, session: StoredSession, turn_id: str | None) -> bytes:
+async def make_exact_patch(rt: Storage, session: StoredSession, turn_id: str | None) -> bytes:
     async with rt.clones.opened(session):
-        store, changes, _ = await _changes(rt, session, turn_id)
+        store, changes, _ = await _find_changes(rt, session, turn_id)
         return await in_thread(lambda: Patch(store.git, changes.files).exact()) if changes.files else b""
 
 
 async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewritten:
     async with (
-        alone_in(rt, session, Path(session.workspace), "an undo"),
+        hold_session_and_folder(rt, session, Path(session.workspace), "an undo"),
         rt.clones.opened(session, changing=True),
     ):
-        store = await _checkpoints(rt, session)
+        store = await _require_checkpoints(rt, session)
         started = list(filter(_could_change_files, await rt.queries.turns(session.id)))
         if turn_id:
-            turn_id = (await _turn(rt, session, turn_id)).id
+            turn_id = (await _find_turn(rt, session, turn_id)).id
         if not started:
             raise TurnkeeperError.of("nothing_to_undo", "Codex has run no turn.", hint="Run a turn first.")
         last = max(started, key=lambda turn: turn.ended_seq or 0)
@@ -75,9 +75,9 @@ async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewr
 
 
 async def apply(rt: Runtime, session: StoredSession, *, everything: bool, dry_run: bool) -> Rewritten:
-    worktree = worktree_of(rt.settings, session)
+    worktree = require_worktree(rt.settings, session)
     cause = cause_of("apply", session)
-    async with alone_in(rt, session, worktree.checkout, "an apply"):
+    async with hold_session_and_folder(rt, session, worktree.checkout, "an apply"):
         applied = await in_thread(
             lambda: applying.apply(worktree, rt.trash.local, cause, everything=everything, dry_run=dry_run)
         )
@@ -93,15 +93,17 @@ async def apply(rt: Runtime, session: StoredSession, *, everything: bool, dry_ru
 
 
 @asynccontextmanager
-async def alone_in(rt: Runtime, session: StoredSession, folder: Path, purpose: str) -> AsyncIterator[None]:
+async def hold_session_and_folder(
+    rt: Runtime, session: StoredSession, folder: Path, purpose: str
+) -> AsyncIterator[None]:
     """Hold a session and a folder, to change files there."""
     async with hold_session(rt, session.id, purpose):
-        with writing_in(rt, folder):
+        with hold_folder(rt, folder):
             yield
 
 
 @contextmanager
-def writing_in(rt: Runtime, folder: Path) -> Iterator[None]:
+def hold_folder(rt: Runtime, folder: Path) -> Iterator[None]:
     """Keep turns out of a folder, to change files there."""
     with rt.placement.hold(folder):
         try:
@@ -111,7 +113,7 @@ def writing_in(rt: Runtime, folder: Path) -> Iterator[None]:
             raise TurnkeeperError.of("files_unwritable", detail) from error
 
 
-async def _checkpoints(rt: Storage, session: StoredSession) -> Checkpoints:
+async def _require_checkpoints(rt: Storage, session: StoredSession) -> Checkpoints:
     store = Checkpoints(rt.settings.session_folder(session.id))
     if store.exists:
         return store
@@ -122,12 +124,16 @@ async def _checkpoints(rt: Storage, session: StoredSession) -> Checkpoints:
     return store
 
 
-async def _changes(
+async def _find_changes(
     rt: Storage, session: StoredSession, turn_id: str | None
 ) -> tuple[Checkpoints, Changes, list[str]]:
-    """With the turns that could write but are not covered. A running turn counts up to now."""
-    store, running = await _checkpoints(rt, session), session.state.turn
-    turns = [await _turn(rt, session, turn_id)] if turn_id else await rt.queries.turns(session.id)
+    """Return the changes, and the turns that could write but are not covered.
+
+    A running turn counts up to now.
+    """
+    store = await _require_checkpoints(rt, session)
+    running = session.state.turn
+    turns = [await _find_turn(rt, session, turn_id)] if turn_id else await rt.queries.turns(session.id)
     turn_id = turn_id and turns[0].id
 
     def span(step: Step) -> tuple[str, str] | None:
@@ -146,7 +152,7 @@ async def _changes(
     return store, changes, [turn.id for turn in wrote if turn.id not in covered]
 
 
-async def _turn(rt: Storage, session: StoredSession, id_or_number: str) -> Turn:
+async def _find_turn(rt: Storage, session: StoredSession, id_or_number: str) -> Turn:
     return await rt.queries.turn(session.id, await rt.queries.turn_id(session.id, id_or_number))
 
 

@@ -16,7 +16,7 @@ from turnkeeper.files import remove_tree
 from turnkeeper.ids import new_id
 from turnkeeper.journal import decisions as d
 from turnkeeper.redaction import Redactor
-from turnkeeper.replay.history import History, Stretch, copied
+from turnkeeper.replay.history import History, RecordBuffer, copy_while_reading
 from turnkeeper.replay.threads import RolloutFile, RolloutIndex, read_rollout
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.runtime.digest import build_digest
@@ -48,27 +48,31 @@ async def import_thread(
         return await rt.queries.session(first.session_id)
     options = checked_options(Options(**option_fields(new)), rt.settings)
     found = await asyncio.to_thread(_find, new, user_codex(options).home)
-    rollout, session_id = found.lineage[-1], new_id("ses")
-    workspace = _workspace(rt, new, rollout)
+    rollout = found.lineage[-1]
+    session_id = new_id("ses")
+    workspace = _choose_workspace(rt, new, rollout)
     await rt.placement.check(session_id, workspace, options)
     redactor = rt.secret_store.redactor(options)
 
-    folder, resumable = rt.settings.session_folder(session_id), rollout.meta.cli_version is not None
+    folder = rt.settings.session_folder(session_id)
+    resumable = rollout.meta.cli_version is not None
     try:
-        stretch = Stretch(folder / "imported-records")
-        summary = await asyncio.to_thread(_stage, found, stretch, rt.settings.rollouts(session_id), redactor)
+        buffer = RecordBuffer(folder / "imported-records")
+        summary = await asyncio.to_thread(
+            _copy_thread, found, buffer, rt.settings.rollouts(session_id), redactor
+        )
         history: list[d.Decision] = [
             d.ThreadChanged(rollout.meta.id if resumable else None),
-            redactor.value(_notice(rollout, workspace, summary)),
+            redactor.value(_make_notice(rollout, workspace, summary)),
         ]
-        past = await close_foreign_journal(stretch.batches)
+        past = await close_foreign_journal(buffer.batches)
         session = await store_session(
             rt, session_id, new.name, workspace, options, owner=owner, history=history, once=repeat, past=past
         )
     except Exception:
         await asyncio.to_thread(remove_tree, folder)
         raise
-    stretch.discard()
+    buffer.discard()
     if not resumable and session.id == session_id:
         told = _FROM_A_DIGEST + await build_digest(rt.journal.events(session_id), options)
         await rt.journal.record(session_id, d.notice("thread_replaced", _TOO_OLD, tell=told))
@@ -86,8 +90,9 @@ def _find(new: NewImport, codex_home: Path) -> _Found:
     return _Found(index, index.lineage(rollout))
 
 
-def _workspace(rt: Runtime, new: NewImport, rollout: RolloutFile) -> Path:
-    writing, hint = new.permissions != "read-only", "Name the folder to go on in with -C (`workspace`)."
+def _choose_workspace(rt: Runtime, new: NewImport, rollout: RolloutFile) -> Path:
+    writing = new.permissions != "read-only"
+    hint = "Name the folder to go on in with -C (`workspace`)."
     if new.workspace is not None:
         return usable_folder(new.workspace, writing=writing, data_folder=rt.settings.home)
     if rollout.meta.cwd is None:
@@ -100,17 +105,23 @@ def _workspace(rt: Runtime, new: NewImport, rollout: RolloutFile) -> Path:
         ) from error
 
 
-def _stage(found: _Found, stretch: Stretch, rollouts: Path, redactor: Redactor) -> Summary:
-    """The rollout may still be growing, so the history and Codex's copy come from one reading of it."""
+def _copy_thread(found: _Found, buffer: RecordBuffer, rollouts: Path, redactor: Redactor) -> Summary:
+    """Read a thread into the history, and copy its rollouts.
+
+    The rollout may still be growing, so the history and Codex's copy come from one reading of it.
+    """
     history = History(found.lineage[-1])
-    stretch.add(history.steps(line for file in found.lineage for line in copied(file, rollouts)), redactor)
+    buffer.add(
+        history.steps(line for file in found.lineage for line in copy_while_reading(file, rollouts)), redactor
+    )
     for subagent in found.index.subagents(found.lineage):
-        deque(copied(subagent, rollouts), maxlen=0)
+        deque(copy_while_reading(subagent, rollouts), maxlen=0)
     return history.summary()
 
 
-def _notice(rollout: RolloutFile, workspace: Path, summary: Summary) -> d.Noted:
-    meta, incomplete = rollout.meta, [turn.turn for turn in summary.incomplete_turns]
+def _make_notice(rollout: RolloutFile, workspace: Path, summary: Summary) -> d.Noted:
+    meta = rollout.meta
+    incomplete = [turn.turn for turn in summary.incomplete_turns]
     message = f"Imported from {rollout.path}."
     if incomplete:
         message += f" Turns whose record is incomplete: {', '.join(map(str, incomplete[:20]))}."

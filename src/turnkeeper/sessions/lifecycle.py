@@ -25,7 +25,7 @@ from turnkeeper.runtime.idempotency import find_earlier_result, make_key
 from turnkeeper.runtime.leases import hold_session, require_open, require_quiet, wait_until
 from turnkeeper.runtime.secrets import Sealed
 from turnkeeper.sessions.removal import erase_journal, trash_files
-from turnkeeper.sessions.repositories import planned_clone, require_fetched
+from turnkeeper.sessions.repositories import plan_clone, require_fetched
 from turnkeeper.sessions.validation import check_name, checked_options
 from turnkeeper.sessions.worktrees import Place, place_fork, place_new, remove_session_folder, require_saved
 from turnkeeper.store.idempotency import IdempotencyKey, Repeated
@@ -40,8 +40,9 @@ async def create(
     if first := await find_earlier_result(rt, repeat):
         return await rt.queries.session(first.session_id)
     options = checked_options(Options(**option_fields(new)), rt.settings)
-    session_id, writing = new_id("ses"), options.permissions != "read-only"
-    clone = await planned_clone(rt, session_id, new)
+    session_id = new_id("ses")
+    writing = options.permissions != "read-only"
+    clone = await plan_clone(rt, session_id, new)
     workspace = (
         clone.workspace
         if clone
@@ -111,7 +112,7 @@ async def store_session(
 
 
 async def configure(rt: Runtime, session: StoredSession, changes: Mapping[str, Any]) -> StoredSession:
-    """The changes apply from the next turn that starts."""
+    """Change a session's options. The changes apply from the next turn that starts."""
     while not await _configure_unless_changed(rt, session, changes):
         session = await rt.queries.session(session.id)
     return await rt.queries.session(session.id)
@@ -133,8 +134,9 @@ async def _configure_unless_changed(rt: Runtime, session: StoredSession, changes
 
 
 async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | None = None) -> StoredSession:
-    """A session with the parent's conversation and options. It gets its own copy of the rollouts."""
-    session_id, rollouts = new_id("ses"), rt.settings.rollouts(parent.id)
+    """Make a session with the parent's conversation and options, and its own copy of the rollouts."""
+    session_id = new_id("ses")
+    rollouts = rt.settings.rollouts(parent.id)
 
     def copy_files(folder: Path) -> None:
         if parent.source:
@@ -182,7 +184,7 @@ async def sleep(rt: Runtime, session: StoredSession) -> StoredSession:
 
 
 async def close(rt: Runtime, session: StoredSession) -> StoredSession:
-    """Interrupt its turn, cancel its queue and end its Codex. The history stays."""
+    """Close a session: interrupt its turn, cancel its queue and end its Codex. The history stays."""
     reason = "The session was closed."
 
     def decide(state: State) -> list[Record]:

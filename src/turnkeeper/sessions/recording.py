@@ -13,7 +13,7 @@ from turnkeeper.api import replay as layout
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.replay import RecordedTurn, Recording
 from turnkeeper.api.sessions import Turn
-from turnkeeper.codex.rollouts import redact_lines, rollout_names
+from turnkeeper.codex.rollouts import list_rollout_names, redact_lines
 from turnkeeper.redaction import Redactor
 from turnkeeper.runners.base import traits_of
 from turnkeeper.runtime.context import Storage
@@ -87,7 +87,7 @@ def _write(
         tempfile.TemporaryDirectory(dir=rollouts.parent) as scratch,
     ):
         _add(tar, layout.MANIFEST, msgspec.json.encode(recording))
-        for name in rollout_names(rollouts):
+        for name in list_rollout_names(rollouts):
             with (rollouts / name).open("rb") as rollout:
                 _add(tar, f"{layout.ROLLOUTS}/{name}", b"".join(redact_lines(rollout, redactor)))
         for name, commit, paths in ((layout.START, span[0], [""]), (layout.END, span[1], changed)):

@@ -31,7 +31,7 @@ def require_repository(settings: Settings, repository: str | None) -> None:
         raise TurnkeeperError.of("repository_required", "A cluster's workers cannot read your folders.")
 
 
-async def planned_clone(rt: Storage, session_id: str, new: NewSession) -> Clone | None:
+async def plan_clone(rt: Storage, session_id: str, new: NewSession) -> Clone | None:
     """Plan a new session's clone.
 
     It is made at the first turn, on the machine that runs it. None for a session in a folder.

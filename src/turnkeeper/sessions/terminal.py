@@ -1,7 +1,7 @@
-"""Lends a session to Codex's terminal interface, and takes the turns made there back in.
+"""Holds a session for Codex's terminal interface, and takes the turns made there back in.
 
-The loan outlives a server, so it is a lease in the journal and a ticket in the session's folder. A
-ticket that was never returned is settled before the next loan.
+The hold outlives a server, so it is a lease in the journal and a ticket in the session's folder. The
+turns of a terminal that was never closed are imported before the next one opens.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from turnkeeper.api.options import merge_options
 from turnkeeper.api.replay import NewTerminal, TakenIn, Terminal
 from turnkeeper.codex.launch import Launch, plan_launch
 from turnkeeper.codex.process import discard_homes
-from turnkeeper.codex.rollouts import rollout_names
+from turnkeeper.codex.rollouts import list_rollout_names
 from turnkeeper.codex.terminal import terminal_command, terminal_home
 from turnkeeper.files import remove_tree, sync, write_private
 from turnkeeper.formatting import pluralize
@@ -31,8 +31,8 @@ from turnkeeper.journal.records import DECIDED, Record, decode_decision, to_reco
 from turnkeeper.journal.state import State
 from turnkeeper.redaction import Redactor
 from turnkeeper.replay.collector import UNNAMED
-from turnkeeper.replay.history import History, Step, Stretch
-from turnkeeper.replay.threads import RolloutFile, RolloutIndex, readable
+from turnkeeper.replay.history import History, RecordBuffer, Step
+from turnkeeper.replay.threads import RolloutFile, RolloutIndex, read_valid_rollouts
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.runtime.leases import RENEW_SECONDS, Lease, require_open, require_quiet, wait_until
 from turnkeeper.sessions.validation import checked_options
@@ -48,24 +48,24 @@ _RETURNING: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 class _Ticket(Struct):
     version: int
     id: str
-    # The size of each rollout when the session was lent.
+    # The size of each rollout when the terminal was opened.
     sizes: dict[str, int]
 
 
 def _folder(rt: Runtime, session_id: str) -> Path:
-    """Not among the other homes, where a new server would sweep it away."""
+    """Return the terminal's folder. Not among the other homes, where a new server would sweep it away."""
     return rt.settings.session_folder(session_id) / "terminal"
 
 
-def _ticket(rt: Runtime, session_id: str) -> _Ticket | None:
+def _read_ticket(rt: Runtime, session_id: str) -> _Ticket | None:
     try:
         return msgspec.json.decode((_folder(rt, session_id) / "ticket.json").read_bytes(), type=_Ticket)
     except FileNotFoundError:
         return None
 
 
-def _lease(rt: Runtime, session_id: str, loan_id: str) -> Lease:
-    return Lease(rt, session_id, loan_id, PURPOSE)
+def _lease(rt: Runtime, session_id: str, terminal_id: str) -> Lease:
+    return Lease(rt, session_id, terminal_id, PURPOSE)
 
 
 _BRING_IT_HERE = (
@@ -74,7 +74,7 @@ _BRING_IT_HERE = (
 )
 
 
-def _overtaken() -> TurnkeeperError:
+def _session_in_use() -> TurnkeeperError:
     hint = "The terminal's turns are kept in the thread, and the next `open` takes them in."
     return TurnkeeperError.of("session_busy", "The hold ran out, and the session is in use.", hint=hint)
 
@@ -86,7 +86,8 @@ async def open_terminal(rt: Runtime, session: StoredSession, new: NewTerminal) -
     options = await rt.secret_store.options(session)
     if new.shell is not None:
         options = checked_options(merge_options(options, {"shell": new.shell}), rt.settings)
-    workspace, loan_id = Path(session.workspace), new_id("term")
+    workspace = Path(session.workspace)
+    terminal_id = new_id("term")
     await rt.placement.check(session.id, workspace, options)
     launch = plan_launch(rt.settings, session.id, workspace, options)
 
@@ -94,17 +95,18 @@ async def open_terminal(rt: Runtime, session: StoredSession, new: NewTerminal) -
         require_open(state)
         require_quiet(state)
 
-    folder, rollouts = _folder(rt, session.id), launch.rollouts
-    async with _lease(rt, session.id, loan_id).held(require_free, d.SleepRequested(), hand_on=True):
-        await _settle(rt, session)
-        sizes = {name: (rollouts / name).stat().st_size for name in rollout_names(rollouts)}
-        write_private(folder / "ticket.json", msgspec.json.encode(_Ticket(1, loan_id, sizes)))
+    folder = _folder(rt, session.id)
+    rollouts = launch.rollouts
+    async with _lease(rt, session.id, terminal_id).held(require_free, d.SleepRequested(), hand_on=True):
+        await _import_turns(rt, session)
+        sizes = {name: (rollouts / name).stat().st_size for name in list_rollout_names(rollouts)}
+        write_private(folder / "ticket.json", msgspec.json.encode(_Ticket(1, terminal_id, sizes)))
         home = await asyncio.to_thread(terminal_home, folder / "homes", launch)
         state = await rt.journal.state(session.id)
         fork = state.fork or await asyncio.to_thread(_has_another_provider, launch, state.thread_id)
         await rt.journal.record(session.id, d.notice("opened", f"Opened in {PURPOSE}."))
     return Terminal(
-        loan_id,
+        terminal_id,
         session.id,
         terminal_command(launch, home, state.thread_id, fork=fork),
         {**home.marker, "CODEX_HOME": str(home.codex_home), "PATH": launch.program.environment["PATH"]},
@@ -114,45 +116,51 @@ async def open_terminal(rt: Runtime, session: StoredSession, new: NewTerminal) -
 
 
 def _has_another_provider(launch: Launch, thread_id: str | None) -> bool:
-    """Codex will not resume such a thread, but it will fork it."""
+    """Return whether the thread was made with another provider.
+
+    Codex will not resume such a thread, but it will fork it.
+    """
     provider = thread_id and RolloutIndex(launch.rollouts).thread(thread_id).meta.model_provider
     return provider not in (None, launch.thread["modelProvider"])
 
 
-async def renew(rt: Runtime, session: StoredSession, loan_id: str) -> None:
-    """Refused once the lease has run out and something else has had the session."""
+async def renew(rt: Runtime, session: StoredSession, terminal_id: str) -> None:
+    """Extend the terminal's lease.
+
+    Refused once the lease has run out and something else has had the session.
+    """
 
     def require_unused(state: State) -> None:
         require_open(state)
         if state.turn or state.codex.process:
             raise TurnkeeperError.of("session_busy", "The session is no longer held for this terminal.")
 
-    if (ticket := _ticket(rt, session.id)) is None or ticket.id != loan_id:
+    if (ticket := _read_ticket(rt, session.id)) is None or ticket.id != terminal_id:
         raise TurnkeeperError.of("session_busy", "This terminal has given the session back.")
-    await _lease(rt, session.id, loan_id).renew(require_unused)
+    await _lease(rt, session.id, terminal_id).renew(require_unused)
 
 
-async def close_terminal(rt: Runtime, session: StoredSession, loan_id: str) -> TakenIn:
+async def close_terminal(rt: Runtime, session: StoredSession, terminal_id: str) -> TakenIn:
     """End the terminal's Codex if it still runs. Repeating this takes nothing in twice."""
     # Both `open` and its keeper may ask at once.
     async with _RETURNING.setdefault(session.id, asyncio.Lock()):
-        return await _take_back(rt, await rt.queries.session(session.id), loan_id)
+        return await _close(rt, await rt.queries.session(session.id), terminal_id)
 
 
-async def _take_back(rt: Runtime, session: StoredSession, loan_id: str) -> TakenIn:
-    ticket = _ticket(rt, session.id)
-    if ticket is None or ticket.id != loan_id:
+async def _close(rt: Runtime, session: StoredSession, terminal_id: str) -> TakenIn:
+    ticket = _read_ticket(rt, session.id)
+    if ticket is None or ticket.id != terminal_id:
         return TakenIn(session.id, session.state.thread_id, [])
     await _end_terminal(rt, session.id)
 
     def require_ours_or_free(state: State) -> None:
         reserved = state.reservation(clock.now(state.clock))
-        if state.turn or (reserved and reserved.holder != loan_id):
-            raise _overtaken()
+        if state.turn or (reserved and reserved.holder != terminal_id):
+            raise _session_in_use()
 
     try:
-        async with _lease(rt, session.id, loan_id).held(require_ours_or_free, d.SleepRequested()):
-            return await _settle(rt, session)
+        async with _lease(rt, session.id, terminal_id).held(require_ours_or_free, d.SleepRequested()):
+            return await _import_turns(rt, session)
     finally:
         if (await rt.journal.state(session.id)).needs_host:
             await rt.placement.ensure_hosted(session.id)
@@ -162,20 +170,21 @@ async def _end_terminal(rt: Runtime, session_id: str) -> None:
     await asyncio.to_thread(discard_homes, list(_folder(rt, session_id).glob("homes/*")))
 
 
-async def _settle(rt: Runtime, session: StoredSession) -> TakenIn:
+async def _import_turns(rt: Runtime, session: StoredSession) -> TakenIn:
     """With the session held: leave no Codex on its thread, and no turn outside its journal."""
     state = (await wait_until(rt, session.id, lambda state: state.codex.process is None)).state
-    ticket, folder = _ticket(rt, session.id), _folder(rt, session.id)
+    ticket = _read_ticket(rt, session.id)
+    folder = _folder(rt, session.id)
     if ticket is None:
         return TakenIn(session.id, state.thread_id, [])
     await _end_terminal(rt, session.id)
     known: set[str] = set()
     async for batch in rt.journal.batches(session.id):
         known.update(found.decode() for found in _CODEX_TURN_ID.findall(b"\n".join(batch.records())))
-    stretch = Stretch(folder / new_id("records"))
+    buffer = RecordBuffer(folder / new_id("records"))
     redactor = rt.secret_store.redactor(await rt.secret_store.options(session))
     rollouts = rt.settings.rollouts(session.id)
-    taken = await asyncio.to_thread(_gather, rollouts, ticket, known, stretch, redactor)
+    taken = await asyncio.to_thread(_collect_turns, rollouts, ticket, known, buffer, redactor)
 
     message = f"Back from {PURPOSE}, with {pluralize(len(taken), 'new turn')}."
     closing: list[d.Decision] = [d.note(p.Notice("returned", message=message, turn_ids=list(taken)))]
@@ -184,29 +193,34 @@ async def _settle(rt: Runtime, session: StoredSession) -> TakenIn:
 
     def close(state: State) -> list[Record]:
         if state.turn or state.codex.process:
-            raise _overtaken()
+            raise _session_in_use()
         return list(map(to_record, closing))
 
-    state = (await rt.journal.append(session.id, close, past=stretch.batches)).state
+    state = (await rt.journal.append(session.id, close, past=buffer.batches)).state
     await asyncio.to_thread(remove_tree, folder)
     return TakenIn(session.id, state.thread_id, list(taken))
 
 
-def _gather(
-    rollouts: Path, ticket: _Ticket, known: set[str], stretch: Stretch, redactor: Redactor
+def _collect_turns(
+    rollouts: Path, ticket: _Ticket, known: set[str], buffer: RecordBuffer, redactor: Redactor
 ) -> dict[str, str]:
-    """The thread of each new turn. In the terminal, a person can fork a thread or begin another."""
+    """Add the terminal's new turns to the history, and return the thread of each.
+
+    In the terminal, a person can fork a thread or begin another.
+    """
     taken: dict[str, str] = {}
-    paths = {rollouts / name: ticket.sizes.get(name, 0) for name in rollout_names(rollouts)}
+    paths = {rollouts / name: ticket.sizes.get(name, 0) for name in list_rollout_names(rollouts)}
     grown = [path for path, size in paths.items() if path.stat().st_size != size]
-    for rollout in readable(sorted(grown, key=lambda path: path.stat().st_mtime)):
+    for rollout in read_valid_rollouts(sorted(grown, key=lambda path: path.stat().st_mtime)):
         sync(rollout.path)
         if not rollout.meta.is_subagent:
-            stretch.add(_new_steps(rollout, paths[rollout.path], known, taken), redactor)
+            buffer.add(_read_new_steps(rollout, paths[rollout.path], known, taken), redactor)
     return taken
 
 
-def _new_steps(rollout: RolloutFile, size: int, known: set[str], taken: dict[str, str]) -> Iterator[Step]:
+def _read_new_steps(
+    rollout: RolloutFile, size: int, known: set[str], taken: dict[str, str]
+) -> Iterator[Step]:
     old_lines = sum(1 for _ in takewhile(lambda end: end <= size, accumulate(map(len, rollout.lines()))))
     opening: Step | None = None
     is_new = False

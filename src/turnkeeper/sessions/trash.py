@@ -14,7 +14,7 @@ from turnkeeper.formatting import join_names, pluralize
 from turnkeeper.journal import decisions as d
 from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.runtime.trash_store import cause_of
-from turnkeeper.sessions.changes import alone_in, writing_in
+from turnkeeper.sessions.changes import hold_folder, hold_session_and_folder
 from turnkeeper.sessions.repositories import record_change
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.store.queries import StoredSession
@@ -56,7 +56,7 @@ async def restore(rt: Runtime, caller: Caller, entry_id: str, where: Restore) ->
     folder = _choose_folder(rt, record, where.directory)
     if folder is None:
         return await _restore(rt, record, cause, None)
-    with writing_in(rt, folder):
+    with hold_folder(rt, folder):
         return await _restore(rt, record, cause, folder)
 
 
@@ -78,7 +78,10 @@ def _choose_folder(rt: Storage, record: Record, directory: str | None) -> Path |
 
 async def _restore_into_session(rt: Runtime, record: Record, session: StoredSession) -> Restored:
     workspace = Path(session.workspace)
-    async with alone_in(rt, session, workspace, "a restore"), rt.clones.opened(session, changing=True):
+    async with (
+        hold_session_and_folder(rt, session, workspace, "a restore"),
+        rt.clones.opened(session, changing=True),
+    ):
         if not workspace.is_dir():
             detail = f"The workspace of {session.name or session.id} is gone."
             raise TurnkeeperError.of("workspace_invalid", detail, hint="Name a folder with -C.")

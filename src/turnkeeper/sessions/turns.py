@@ -48,7 +48,10 @@ async def submit(
     kind: TurnKind = "prompt",
     review: Review | None = None,
 ) -> Turn:
-    """Once this returns, the turn is on disk. With `if_busy: steer` it may be the running turn."""
+    """Queue a turn.
+
+    Once this returns, the turn is on disk. With `if_busy: steer` it may be the running turn.
+    """
     check_input(request.input)
     if request.output_schema is not None:
         check_schema(request.output_schema)
@@ -165,7 +168,7 @@ async def cancel(rt: Runtime, session: StoredSession, turn_id: str, *, even_if_r
 
     def decide(state: State) -> list[Record]:
         if any(turn.id == turn_id for turn in state.queue):
-            error = problem("turn_cancelled", "It was cancelled before it started.")
+            error = problem("turn_cancelled", "The turn was cancelled before it started.")
             return [to_record(d.TurnEnded(turn_id, "interrupted", error))]
         if not even_if_running:
             raise TurnkeeperError.of("turn_not_queued", f"Turn {turn_id} has started or ended.")
@@ -193,7 +196,7 @@ async def release(rt: Runtime, session: StoredSession, turn_id: str | None = Non
 
 
 async def answer(rt: Runtime, session: StoredSession, approval_id: str, verdict: Verdict) -> Approval:
-    approval = pending(session.state, approval_id)
+    approval = find_pending_approval(session.state, approval_id)
     if verdict.decision == "approve":
         await _check_answers(approval, verdict)
     public = rt.secret_store.redactor(await rt.secret_store.options(session)).value(verdict)
@@ -205,7 +208,9 @@ async def answer(rt: Runtime, session: StoredSession, approval_id: str, verdict:
     sealed_as = sealed.add(verdict, public)
 
     def decide(state: State) -> list[Record]:
-        return [to_record(d.Answered(pending(state, approval_id).id, public, sealed_as=sealed_as))]
+        return [
+            to_record(d.Answered(find_pending_approval(state, approval_id).id, public, sealed_as=sealed_as))
+        ]
 
     await rt.secret_store.append(session.id, decide, sealed)
     return approval
@@ -225,7 +230,7 @@ async def _check_answers(approval: Approval, verdict: Verdict) -> None:
         raise invalid("An answer cannot be given for the rest of the session.")
 
 
-def pending(state: State, approval_id: str) -> Approval:
+def find_pending_approval(state: State, approval_id: str) -> Approval:
     for approval in state.pending_approvals:
         if approval.id == approval_id:
             return approval

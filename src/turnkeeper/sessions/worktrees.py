@@ -45,7 +45,7 @@ class Place:
     history: tuple[d.Decision, ...] = ()
 
 
-def worktree_of(settings: Settings, session: StoredSession) -> Worktree:
+def require_worktree(settings: Settings, session: StoredSession) -> Worktree:
     if worktree := Worktree.of(settings.session_folder(session.id)):
         return worktree
     name = session.name or session.id

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from turnkeeper.cli.output import json_option, noting_backup, report, shell_word
+from turnkeeper.cli.output import json_option, noting_backup, quote_for_shell, report
 from turnkeeper.client import Client
 from turnkeeper.formatting import describe_skipped, join_names
 
@@ -21,7 +21,7 @@ def command(session: str, output: str, as_json: bool) -> None:
     """
     with noting_backup(Path(output)):
         saved = Client().save_bundle(session, output)
-    file = shell_word(output)
+    file = quote_for_shell(output)
     lines = [f"Saved. In a clone of the repository: git pull {file}"]
     if extras := _read_extra_refs(output):
         lines.append(f"The bundle also has {join_names(extras)}. To get one: git fetch {file} REF")

@@ -11,7 +11,7 @@ import click
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.cli.flags import parse_pairs
-from turnkeeper.cli.output import json_option, report, shell_word
+from turnkeeper.cli.output import json_option, quote_for_shell, report
 from turnkeeper.formatting import pluralize
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -161,6 +161,6 @@ def from_session(session: str, output: Path, as_json: bool) -> None:
     lines = [
         f"Wrote {written.scenario}: {', '.join(pluralize(count, noun) for noun, count in counts.items())}.",
         *written.notes,
-        f"Replay it with `turnkeeper eval run {shell_word(written.scenario)} --scripted good -o DIR`.",
+        f"Replay it with `turnkeeper eval run {quote_for_shell(written.scenario)} --scripted good -o DIR`.",
     ]
     report(written, "\n".join(lines), as_json=as_json)

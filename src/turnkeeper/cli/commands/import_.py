@@ -10,7 +10,7 @@ from turnkeeper.api.events import select_payloads
 from turnkeeper.api.replay import NewImport
 from turnkeeper.api.sessions import Session
 from turnkeeper.cli.flags import option_flags, parse_options
-from turnkeeper.cli.output import json_option, report, shell_word
+from turnkeeper.cli.output import json_option, quote_for_shell, report
 from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.formatting import pluralize
 from turnkeeper.settings import load_settings
@@ -56,7 +56,7 @@ def command(
         session = None
     if session is None:
         session = _import_into_clone(client, which, repository, name, options)
-    word = shell_word(session.name or session.id)
+    word = quote_for_shell(session.name or session.id)
     lines = [f"Imported {pluralize(session.turns, 'turn')} as {word}, in {session.workspace}."]
     notices = select_payloads(
         client.events(session.id, after=max(session.seq - 2, 0), follow=False), p.Notice

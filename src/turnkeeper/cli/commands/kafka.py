@@ -9,7 +9,7 @@ import msgspec
 from turnkeeper.api.errors import UNREADABLE
 from turnkeeper.api.replay import Selection, Summary
 from turnkeeper.cli.flags import SECONDS
-from turnkeeper.cli.output import json_option, note, shell_word, shorten_to_line
+from turnkeeper.cli.output import json_option, note, quote_for_shell, shorten_to_line
 from turnkeeper.cli.replaying import output_options, print_replay
 from turnkeeper.replay.rebuild import Replay
 from turnkeeper.settings import TOPIC_PATTERN, load_settings
@@ -137,7 +137,9 @@ def replay(
     def next_command(summary: Summary) -> str:
         if publish:
             return f"turnkeeper kafka tail --topic {target}"
-        return f"turnkeeper kafka tail --topic frames --session {shell_word(summary.identities[0])} --json"
+        return (
+            f"turnkeeper kafka tail --topic frames --session {quote_for_shell(summary.identities[0])} --json"
+        )
 
     run = Replay(f"kafka:{settings.kafka_frames_topic}", Selection(session, turn, trace))
     with contextlib.ExitStack() as stack:

@@ -7,7 +7,7 @@ import click
 
 from turnkeeper.api.replay import Terminal
 from turnkeeper.cli import terminal_keeper
-from turnkeeper.cli.output import json_option, report, shell_word
+from turnkeeper.cli.output import json_option, quote_for_shell, report
 from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.formatting import pluralize
 
@@ -21,7 +21,7 @@ def command(session: str, as_json: bool) -> int:
     Turns that others send wait meanwhile. When you leave Codex, your turns become part of the session.
     """
     client = Client()
-    word = shell_word(session)
+    word = quote_for_shell(session)
     if client.endpoint.local is None:
         raise TurnkeeperError.of(
             "invalid_request",

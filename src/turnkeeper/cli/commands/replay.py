@@ -11,7 +11,7 @@ import msgspec
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.replay import Selection, Verification
-from turnkeeper.cli.output import shell_word
+from turnkeeper.cli.output import quote_for_shell
 from turnkeeper.cli.replaying import open_output, output_options, print_replay, suggest_next_command
 from turnkeeper.formatting import escape_controls
 from turnkeeper.replay.files import open_source, read_lines
@@ -95,7 +95,7 @@ def _replay_session(name: str, selection: Selection, verify: bool, frames: bool,
         with open_output(how["output"]) as file:
             file.buffer.writelines(_fetch_frames(client, session.id))
         return 0
-    word = shell_word(session.name or session.id)
+    word = quote_for_shell(session.name or session.id)
     busy = session.running_turn or session.queued_turns
     suggestion = f"turnkeeper watch {word}" if busy else f"turnkeeper replay {word} --verify"
     replay = Replay(session.id, selection)

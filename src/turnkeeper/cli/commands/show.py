@@ -4,7 +4,14 @@ import msgspec
 from turnkeeper.api.changes import WorktreeInfo
 from turnkeeper.api.sessions import Session, Turn
 from turnkeeper.cli.changes import find_worktree
-from turnkeeper.cli.output import format_table, json_option, print_json, report, shell_word, shorten_to_line
+from turnkeeper.cli.output import (
+    format_table,
+    json_option,
+    print_json,
+    quote_for_shell,
+    report,
+    shorten_to_line,
+)
 from turnkeeper.cli.render.transcript import describe_approval
 from turnkeeper.client import Client
 
@@ -57,7 +64,7 @@ def _format_turn(turn: Turn) -> str:
 
 
 def _format_session(session: Session, worktree: WorktreeInfo | None, turns: list[Turn]) -> str:
-    name = shell_word(session.name or session.id)
+    name = quote_for_shell(session.name or session.id)
     lines = _format_facts(
         {
             "session": f"{session.name} ({session.id})" if session.name else session.id,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from turnkeeper.api.handoff import CheckResult, Contents, Resumed, Summary
-from turnkeeper.cli.output import shell_word, shorten_to_line
+from turnkeeper.cli.output import quote_for_shell, shorten_to_line
 from turnkeeper.formatting import format_size, pluralize
 
 _LINES_OF_A_FAILURE = 10
@@ -66,6 +66,6 @@ def format_resumed(resumed: Resumed) -> str:
             f"  warning      git status shows {_escape_path(path)} otherwise here"
             for path in resumed.status_differs
         ),
-        f"Continue with: turnkeeper run -s {shell_word(session.name or session.id)} …",
+        f"Continue with: turnkeeper run -s {quote_for_shell(session.name or session.id)} …",
     ]
     return "\n".join(lines)

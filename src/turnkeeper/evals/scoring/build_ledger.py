@@ -36,26 +36,26 @@ _EXIT_CODE = re.compile(r"^Process exited with code (\d+)$", re.MULTILINE)
 _REPORTED_OTHERWISE = ("exec", "wait", "write_stdin")
 
 
-def typed_command(command: str) -> str:
+def unwrap_command(command: str) -> str:
     """Return what the model wrote, without the shell that Codex wraps it in."""
     return unwrap_shell(command, any_shell=True, limit=None)
 
 
-def agent_names(events: Sequence[Event], histories: Sequence[History]) -> dict[str, str]:
+def name_agents(events: Sequence[Event], histories: Sequence[History]) -> dict[str, str]:
     """Return `agent-1` and so on, by thread id, in the order in which they were spawned."""
     threads = {event.agent for event in events if event.agent}
     threads |= {history.thread_id for history in histories if history.parent_id}
     return {thread: f"agent-{number}" for number, thread in enumerate(sorted(threads), 1)}
 
 
-def draw_up(
+def build_ledger(
     events: Sequence[Event], world_calls: Sequence[Entry], histories: Sequence[History]
 ) -> list[Entry]:
     book = _LedgerBuilder(world_calls)
     for event in events:
         book.take(event)
     ledger = _add_unreported([*book.entries, *book.world_calls], histories)
-    names = agent_names(events, histories)
+    names = name_agents(events, histories)
     return [
         msgspec.structs.replace(entry, number=number, agent=names.get(entry.agent, MAIN))
         for number, entry in enumerate(ledger, 1)
@@ -149,7 +149,7 @@ def _name_tool(call: p.ToolCall) -> str:
 
 def _extract_request(call: p.ToolCall) -> Json:
     if call.kind == "command":
-        return {"command": typed_command(call.command or "")}
+        return {"command": unwrap_command(call.command or "")}
     if isinstance(call.arguments, dict):
         return dict(call.arguments)
     details = {"changes": call.changes or None, "prompt": call.prompt}
@@ -227,7 +227,7 @@ def _name_call(name: str, namespace: str) -> str:
     return _BY_FUNCTION.get(name, f"codex.{name}")
 
 
-def most_agents_at_once(events: Sequence[Event]) -> int:
+def count_peak_agents(events: Sequence[Event]) -> int:
     running: set[str | None] = set()
     most = 0
     for event in events:

@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from turnkeeper.replay.collector import Ledger
+from turnkeeper.replay.collector import EventCollector
 from turnkeeper.replay.formats.app_server import BareFrames, WrappedFrames
 from turnkeeper.replay.formats.early_exec import EarlyExec
 from turnkeeper.replay.formats.exec_json import ExecJson
@@ -13,7 +13,7 @@ from turnkeeper.replay.formats.rollout import Rollout
 class Adapter(Protocol):
     name: str
 
-    def __init__(self, ledger: Ledger) -> None: ...
+    def __init__(self, collector: EventCollector) -> None: ...
 
     @staticmethod
     def recognises(line: dict[str, Any]) -> bool: ...

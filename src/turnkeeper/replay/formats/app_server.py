@@ -9,10 +9,10 @@ from turnkeeper.journal.codex.approvals import KINDS
 from turnkeeper.journal.codex.frames import DELTA_EVENTS, Item, RequestId, RpcError
 from turnkeeper.journal.records import RECEIVED, SENT
 from turnkeeper.redaction import error_excerpt
-from turnkeeper.replay.collector import Ledger
+from turnkeeper.replay.collector import EventCollector
 from turnkeeper.replay.formats.content import extract_text
 from turnkeeper.replay.times import parse_time
-from turnkeeper.replay.turn_builder import Narrator
+from turnkeeper.replay.turn_builder import TurnBuilder
 
 _NOTIFICATIONS = (
     *("item/", "turn/", "thread/", "hook/", "serverRequest/", "mcpServer/", "account/", "model/"),
@@ -98,16 +98,16 @@ _decode_wrapped = msgspec.json.Decoder(_Wrapped).decode
 class BareFrames:
     name = "app-server"
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        # A sub-agent's thread has its parent's narrator.
-        self._narrators: dict[str | None, Narrator] = {}
-        self._spawner: Narrator | None = None
+    def __init__(self, collector: EventCollector) -> None:
+        self._collector = collector
+        # A sub-agent's thread has its parent's builder.
+        self._builders: dict[str | None, TurnBuilder] = {}
+        self._spawner: TurnBuilder | None = None
         self._version: str | None = None
-        self._client_calls: dict[RequestId, tuple[str, Narrator | None]] = {}
-        self._codex_calls: dict[RequestId, Narrator] = {}
-        self._asked: dict[Narrator, str] = {}
-        self._prompt_items: dict[Narrator, str] = {}
+        self._client_calls: dict[RequestId, tuple[str, TurnBuilder | None]] = {}
+        self._codex_calls: dict[RequestId, TurnBuilder] = {}
+        self._asked: dict[TurnBuilder, str] = {}
+        self._prompt_items: dict[TurnBuilder, str] = {}
         self._hears_client = False
 
     @staticmethod
@@ -121,33 +121,33 @@ class BareFrames:
         self._frame(line, None, None)
 
     def finish(self) -> None:
-        for narrator in self._narrators.values():
-            narrator.close()
+        for builder in self._builders.values():
+            builder.close()
 
     def _frame(self, frame: bytes, from_codex: bool | None, time: object) -> None:
         head = _decode_head(frame)
-        ledger = self._ledger
+        collector = self._collector
         method = head.method
         scope = head.params or _NO_SCOPE
         if method is None and head.id is None:
-            ledger.pass_over("unknown_record")
+            collector.pass_over("unknown_record")
             return
         time = head.emitted_at_ms or time
-        ledger.time = parse_time(time) if time else None
+        collector.time = parse_time(time) if time else None
         # Nearly all frames are deltas of a running turn.
         if method in DELTA_EVENTS and from_codex is not False:
-            narrator = self._narrators.get(scope.thread_id)
-            if narrator and narrator.state.turn:
-                narrator.strand.feed(RECEIVED + frame)
+            builder = self._builders.get(scope.thread_id)
+            if builder and builder.state.turn:
+                builder.reducer.feed(RECEIVED + frame)
                 return
         if method is None:
             self._reply(frame, head.id or 0, from_codex)
             return
         codex_sends = method.startswith(_CODEX_REQUESTS) if head.id is not None else method != "initialized"
         if head.id is None and codex_sends and not method.startswith(_NOTIFICATIONS):
-            ledger.pass_over("unknown_record")
+            collector.pass_over("unknown_record")
         elif from_codex not in (None, codex_sends):
-            ledger.pass_over("wrong_direction")
+            collector.pass_over("wrong_direction")
         elif codex_sends:
             self._from_codex(frame, method, head.id, scope)
         else:
@@ -155,23 +155,23 @@ class BareFrames:
 
     def _from_client(self, frame: bytes, method: str, rpc_id: RequestId | None, scope: _Scope) -> None:
         self._hears_client = True
-        narrator = None
+        builder = None
         if method == "turn/start":
-            narrator = self._narrator(scope.thread_id, main=True)
-            self._asked[narrator] = extract_text((_decode_details(frame).params or _Body()).input)
+            builder = self._builder(scope.thread_id, main=True)
+            self._asked[builder] = extract_text((_decode_details(frame).params or _Body()).input)
         if rpc_id is not None:
-            self._client_calls[rpc_id] = (method, narrator)
+            self._client_calls[rpc_id] = (method, builder)
 
     def _reply(self, frame: bytes, rpc_id: RequestId, from_codex: bool | None) -> None:
         details = _decode_details(frame)
         if not details.result and not details.error:
-            self._ledger.pass_over("unknown_record")
+            self._collector.pass_over("unknown_record")
         elif not from_codex and rpc_id in self._codex_calls:
-            strand = self._codex_calls.pop(rpc_id).strand
-            strand.knows_answers = True
-            strand.feed(SENT + frame)
+            reducer = self._codex_calls.pop(rpc_id).reducer
+            reducer.knows_answers = True
+            reducer.feed(SENT + frame)
         elif from_codex is False:
-            self._ledger.pass_over("wrong_direction")
+            self._collector.pass_over("wrong_direction")
         else:
             self._codex_reply(rpc_id, details)
 
@@ -186,71 +186,71 @@ class BareFrames:
         if result.user_agent:
             self._version = result.user_agent.partition("/")[2].partition(" ")[0]
         if result.thread and isinstance(result.model, str):
-            self._narrator(result.thread.id, main=not result.thread.parent_thread_id).model = result.model
+            self._builder(result.thread.id, main=not result.thread.parent_thread_id).model = result.model
 
     def _from_codex(self, frame: bytes, method: str, rpc_id: RequestId | None, scope: _Scope) -> None:
         body = _Body()
         if method in ("thread/started", "turn/started", "turn/completed", "item/started", "item/completed"):
             body = _decode_details(frame).params or body
         if body.thread:
-            self._narrator(body.thread.id, main=not body.thread.parent_thread_id)
+            self._builder(body.thread.id, main=not body.thread.parent_thread_id)
             return
-        narrator = self._narrator(scope.thread_id)
-        narrator.strand.knows_answers |= self._hears_client
-        own = scope.thread_id == narrator.thread_id
+        builder = self._builder(scope.thread_id)
+        builder.reducer.knows_answers |= self._hears_client
+        own = scope.thread_id == builder.thread_id
         turn_id = body.turn.id if body.turn else scope.turn_id
         if own and method == "turn/started":
-            narrator.start(turn_id)
+            builder.start(turn_id)
             return
-        if body.item and self._told_as_prompt(narrator, body.item, turn_id, own):
+        if body.item and self._told_as_prompt(builder, body.item, turn_id, own):
             return
         is_work = method.startswith(("item/", "turn/", "error")) or rpc_id is not None
-        if own and is_work and (narrator.coming or turn_id not in narrator.strand.turns):
-            if narrator.coming and narrator in self._asked:
-                narrator.prompt(self._asked.pop(narrator))
-                self._prompt_items.pop(narrator, None)
+        if own and is_work and (builder.coming or turn_id not in builder.reducer.turns):
+            if builder.coming and builder in self._asked:
+                builder.prompt(self._asked.pop(builder))
+                self._prompt_items.pop(builder, None)
             if turn_id:
-                narrator.open(turn_id)
+                builder.open(turn_id)
         if rpc_id is not None:
-            self._codex_calls[rpc_id] = narrator
-        narrator.strand.feed(RECEIVED + frame)
-        if narrator.state.turn and narrator.state.turn.outcome:
-            narrator.close()
+            self._codex_calls[rpc_id] = builder
+        builder.reducer.feed(RECEIVED + frame)
+        if builder.state.turn and builder.state.turn.outcome:
+            builder.close()
 
-    def _told_as_prompt(self, narrator: Narrator, raw: Raw, turn_id: str | None, own: bool) -> bool:
+    def _told_as_prompt(self, builder: TurnBuilder, raw: Raw, turn_id: str | None, own: bool) -> bool:
         item = _decode_item(raw)
         if item.type in ("collabAgentToolCall", "subAgentActivity"):
-            self._spawner = narrator
+            self._spawner = builder
             for thread_id in item.receiver_thread_ids:
-                self._narrators.setdefault(thread_id, narrator)
+                self._builders.setdefault(thread_id, builder)
         elif own and item.type == "enteredReviewMode":
-            narrator.review(msgspec.json.decode(raw, type=_Review).review, turn_id)
+            builder.review(msgspec.json.decode(raw, type=_Review).review, turn_id)
         elif own and item.type == "userMessage":
             # It comes twice: as it starts and as it completes.
-            known = self._prompt_items.get(narrator)
-            if known != item.id and (known is not None or narrator.state.turn is None):
-                narrator.prompt(extract_text(item.content), turn_id)
-            self._prompt_items[narrator] = item.id
-            self._asked.pop(narrator, None)
+            known = self._prompt_items.get(builder)
+            if known != item.id and (known is not None or builder.state.turn is None):
+                builder.prompt(extract_text(item.content), turn_id)
+            self._prompt_items[builder] = item.id
+            self._asked.pop(builder, None)
             return True
         return False
 
-    def _narrator(self, thread_id: str | None, *, main: bool = False) -> Narrator:
+    def _builder(self, thread_id: str | None, *, main: bool = False) -> TurnBuilder:
         """Return a thread's builder, making it if need be.
 
         Codex does not announce a sub-agent's thread, and may speak of it before it names the parent.
         """
-        if thread_id not in self._narrators:
+        if thread_id not in self._builders:
             parent = None if main or thread_id is None else self._spawner
-            self._narrators[thread_id] = parent or Narrator(self._ledger, thread_id)
-        narrator = self._narrators[thread_id]
-        narrator.version = self._version
-        return narrator
+            self._builders[thread_id] = parent or TurnBuilder(self._collector, thread_id)
+        builder = self._builders[thread_id]
+        builder.version = self._version
+        return builder
 
 
 class WrappedFrames(BareFrames):
-    def __init__(self, ledger: Ledger) -> None:
-        super().__init__(ledger)
+    def __init__(self, collector: EventCollector) -> None:
+        super().__init__(collector)
         self._from_codex_by_word: dict[str, bool | None] = {}
         self._kept_by_codex: bool | None = None
 
@@ -265,7 +265,7 @@ class WrappedFrames(BareFrames):
         if not word or frame[:1] != b"{":
             frame = msgspec.json.decode(frame, type=str).encode() if frame[:1] == b'"' else b""
             if not word or frame[:1] != b"{":
-                self._ledger.pass_over("unknown_record")
+                self._collector.pass_over("unknown_record")
                 return
         if word not in self._from_codex_by_word:
             self._learn(word, frame)

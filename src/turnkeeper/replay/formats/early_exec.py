@@ -6,11 +6,11 @@ import msgspec
 from msgspec import Raw, Struct
 
 from turnkeeper.journal.codex.frames import DiffUpdated
-from turnkeeper.replay.collector import Ledger
+from turnkeeper.replay.collector import EventCollector
 from turnkeeper.replay.formats.content import Tokens, extract_text
 from turnkeeper.replay.formats.rollout_tools import TOOL_EVENTS, ToolEvent, convert_event
 from turnkeeper.replay.formats.thread_log import ThreadLog
-from turnkeeper.replay.turn_builder import Narrator
+from turnkeeper.replay.turn_builder import TurnBuilder
 
 
 class _Line(Struct):
@@ -30,9 +30,9 @@ _decode = msgspec.json.Decoder(_Line).decode
 class EarlyExec:
     name = "exec"
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._log = ThreadLog(Narrator(ledger, None))
+    def __init__(self, collector: EventCollector) -> None:
+        self._collector = collector
+        self._log = ThreadLog(TurnBuilder(collector, None))
         self._begun: dict[str, dict[str, Any]] = {}
 
     @staticmethod
@@ -46,13 +46,13 @@ class EarlyExec:
         if said.prompt is not None:
             self._log.prompt(said.prompt)
         elif said.workdir is None and not (said.msg and self._event(str(said.msg.get("type")), said.msg)):
-            self._ledger.pass_over("unknown_record")
+            self._collector.pass_over("unknown_record")
 
     def finish(self) -> None:
         self._log.finish()
 
     def _event(self, kind: str, event: dict[str, Any]) -> bool:
-        narrator = self._log.narrator
+        builder = self._log.builder
         call_id = str(event.get("call_id"))
         if kind.endswith("_begin") and (ending := kind.replace("_begin", "_end")) in TOOL_EVENTS:
             self._log.work()
@@ -64,11 +64,11 @@ class EarlyExec:
             }
             begun = self._begun[call_id] = {**event, "type": ending, "changes": changes}
             item = convert_event(msgspec.convert(begun, ToolEvent), call_id)
-            narrator.item(msgspec.structs.replace(item, status="inProgress"), done=False)
+            builder.item(msgspec.structs.replace(item, status="inProgress"), done=False)
         elif kind == "turn_diff":
-            narrator.notify("turn/diff/updated", DiffUpdated(diff=extract_text(event.get("unified_diff"))))
+            builder.notify("turn/diff/updated", DiffUpdated(diff=extract_text(event.get("unified_diff"))))
         elif kind == "token_count" and "total_tokens" in event:
-            narrator.spend(msgspec.convert(event, Tokens).counts())
+            builder.spend(msgspec.convert(event, Tokens).counts())
         # A turn's end was not printed, so its start must not lead us to wait for one.
         elif kind != "task_started" and not kind.endswith("_delta"):
             whole = {**self._begun.pop(call_id, {}), **event}

@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Struct
 
 from turnkeeper.journal.codex import frames as f
-from turnkeeper.replay.collector import Ledger
+from turnkeeper.replay.collector import EventCollector
 from turnkeeper.replay.formats.content import Tokens, to_camel_case
-from turnkeeper.replay.turn_builder import Narrator
+from turnkeeper.replay.turn_builder import TurnBuilder
 
 _TOOLS = {
     "command_execution": "commandExecution",
@@ -85,9 +85,9 @@ def _to_tool_item(item: _Item) -> f.Item:
 class ExecJson:
     name = "exec"
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._narrator: Narrator | None = None
+    def __init__(self, collector: EventCollector) -> None:
+        self._collector = collector
+        self._builder: TurnBuilder | None = None
         self._totals: dict[str | None, tuple[int, ...]] = {}
 
     @staticmethod
@@ -100,52 +100,50 @@ class ExecJson:
         said = _decode(line)
         if said.type == "thread.started":
             self.finish()
-            self._narrator = Narrator(self._ledger, said.thread_id)
+            self._builder = TurnBuilder(self._collector, said.thread_id)
             return
-        narrator = self._narrator = self._narrator or Narrator(self._ledger, None)
+        builder = self._builder = self._builder or TurnBuilder(self._collector, None)
         match said.type:
             case "item.completed" | "item.started" | "item.updated" if said.item:
-                self._item(narrator, said.item, said.type)
+                self._item(builder, said.item, said.type)
             case "turn.started":
-                narrator.start(None)
-                narrator.open()
+                builder.start(None)
+                builder.open()
             case "turn.completed":
-                narrator.open()
+                builder.open()
                 if said.usage:
-                    narrator.spend(self._compute_turn_usage(narrator.thread_id, said.usage))
-                narrator.end("completed")
+                    builder.spend(self._compute_turn_usage(builder.thread_id, said.usage))
+                builder.end("completed")
             case "turn.failed":
-                narrator.end("failed", f.TurnError((said.error or _Error()).message))
+                builder.end("failed", f.TurnError((said.error or _Error()).message))
             case "error":
                 retrying = said.message.startswith("Reconnecting")
-                narrator.notify(
-                    "error", f.ErrorReported(error=f.TurnError(said.message), will_retry=retrying)
-                )
+                builder.notify("error", f.ErrorReported(error=f.TurnError(said.message), will_retry=retrying))
             case _:
-                self._ledger.pass_over("unknown_record")
+                self._collector.pass_over("unknown_record")
 
     def finish(self) -> None:
-        if self._narrator:
-            self._narrator.finish()
+        if self._builder:
+            self._builder.finish()
 
-    def _item(self, narrator: Narrator, item: _Item, change: str) -> None:
+    def _item(self, builder: TurnBuilder, item: _Item, change: str) -> None:
         done = change == "item.completed"
         if item.type in _TOOLS:
-            narrator.open()
+            builder.open()
             if change != "item.updated":
-                narrator.item(_to_tool_item(item), done=done)
+                builder.item(_to_tool_item(item), done=done)
         elif item.type in ("agent_message", "reasoning"):
-            narrator.open()
+            builder.open()
             if done:
-                narrator.item(f.Item(to_camel_case(item.type), item.id, text=item.text, summary=[item.text]))
+                builder.item(f.Item(to_camel_case(item.type), item.id, text=item.text, summary=[item.text]))
         elif item.type == "todo_list":
-            narrator.open()
+            builder.open()
             plan = [{"step": s.text, "status": "completed" if s.completed else "pending"} for s in item.items]
-            narrator.notify("turn/plan/updated", f.PlanUpdated(plan=plan))
+            builder.notify("turn/plan/updated", f.PlanUpdated(plan=plan))
         elif item.type == "error":
-            narrator.notice("codex_warning", item.message)
+            builder.notice("codex_warning", item.message)
         else:
-            self._ledger.pass_over("unknown_record")
+            self._collector.pass_over("unknown_record")
 
     def _compute_turn_usage(self, thread_id: str | None, usage: Tokens) -> f.TokenCounts:
         """Return what this turn used.

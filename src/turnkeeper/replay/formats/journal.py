@@ -11,7 +11,7 @@ from turnkeeper.api.sessions import Runner
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.codex.frames import Scoped
 from turnkeeper.journal.records import decode_decision
-from turnkeeper.replay.collector import NO_START, UNNAMED, Ledger, Strand
+from turnkeeper.replay.collector import NO_START, UNNAMED, EventCollector, ThreadReducer
 from turnkeeper.replay.journal_lines import MARKS, SCHEMA, JournalLine
 from turnkeeper.replay.times import parse_time
 from turnkeeper.replay.turn_builder import decide_ending
@@ -41,9 +41,9 @@ _decode_event = msgspec.json.Decoder(_SavedEvent).decode
 class JournalLines:
     name = "journal"
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._strands: dict[str, Strand] = {}
+    def __init__(self, collector: EventCollector) -> None:
+        self._collector = collector
+        self._reducers: dict[str, ThreadReducer] = {}
         # The number of each session's latest record. The reducer's count includes our repairs.
         self._latest: dict[str, int] = {}
         self._time = 0.0
@@ -57,61 +57,61 @@ class JournalLines:
         return schema == SCHEMA
 
     def take(self, line: bytes) -> None:
-        ledger = self._ledger
+        collector = self._collector
         entry = _decode_line(line)
         session_id = entry.session_id
-        strand = self._strands.get(session_id)
-        if strand is None:
-            strand = self._strands[session_id] = Strand(ledger, session_id=session_id)
+        reducer = self._reducers.get(session_id)
+        if reducer is None:
+            reducer = self._reducers[session_id] = ThreadReducer(collector, session_id=session_id)
         latest = self._latest.get(session_id, 0)
-        if not strand.selected or entry.record <= latest:
-            ledger.pass_over("duplicate" if strand.selected else "another_identity")
+        if not reducer.selected or entry.record <= latest:
+            collector.pass_over("duplicate" if reducer.selected else "another_identity")
             return
         if not entry.frame and entry.text is None:
-            ledger.bad_line()
+            collector.bad_line()
             return
         self._latest[session_id] = entry.record
         if entry.time != self._time:
             self._time = entry.time
-            ledger.time = parse_time(entry.time)
+            collector.time = parse_time(entry.time)
         if entry.record != latest + 1:
-            strand.knows_seq = False
-            strand.gap(f"some records of {session_id} are missing")
+            reducer.knows_seq = False
+            reducer.gap(f"some records of {session_id} are missing")
         if entry.text is not None:
-            ledger.pass_over("unknown_record")
+            collector.pass_over("unknown_record")
             return
-        if not strand.knows_seq:
-            _bridge(strand, entry)
-        strand.state.records = entry.record - 1
-        strand.feed(MARKS[entry.kind] + entry.frame)
+        if not reducer.knows_seq:
+            _bridge(reducer, entry)
+        reducer.state.records = entry.record - 1
+        reducer.feed(MARKS[entry.kind] + entry.frame)
 
     def finish(self) -> None:
         """Do nothing: a turn that has not ended may still be running, so it is given no ending."""
 
 
-def _bridge(strand: Strand, entry: JournalLine) -> None:
+def _bridge(reducer: ThreadReducer, entry: JournalLine) -> None:
     """After a gap, put in the decisions that this record shows to have been in it."""
-    state = strand.state
+    state = reducer.state
 
     def supply(decision: d.Decision | None) -> None:
         if decision:
             state.records = entry.record - 1
-            strand.decide(decision)
+            reducer.decide(decision)
 
     def find(turn_id: str) -> None:
         supply(d.TurnFound(turn_id, ""))
-        strand.mark_incomplete(turn_id, NO_START)
+        reducer.mark_incomplete(turn_id, NO_START)
 
     if entry.kind == "decided":
         decision = decode_decision(entry.frame)
         if isinstance(decision, d.TurnStarted):
-            supply(decide_ending(strand))
+            supply(decide_ending(reducer))
             state.reserved = None
-            if decision.turn_id not in strand.turns:
+            if decision.turn_id not in reducer.turns:
                 find(decision.turn_id)
             # Those ahead of it were cancelled, held or run in the gap.
             state.queue.sort(key=lambda queued: queued.id != decision.turn_id)
-        elif isinstance(decision, d.TurnEnded) and state.turn and decision.turn_id not in strand.turns:
+        elif isinstance(decision, d.TurnEnded) and state.turn and decision.turn_id not in reducer.turns:
             supply(msgspec.structs.replace(decision, turn_id=state.turn.id))
         return
     frame = _decode_frame(entry.frame)
@@ -121,7 +121,7 @@ def _bridge(strand: Strand, entry: JournalLine) -> None:
     if state.turn is None and scope.turn_id not in state.codex.turn_ids:
         if queued := state.next_turn:
             supply(d.TurnStarted(queued.id, Runner("codex")))
-        elif scope.turn_id and scope.turn_id not in strand.turns:
+        elif scope.turn_id and scope.turn_id not in reducer.turns:
             find(scope.turn_id)
     if (turn := state.turn) and turn.codex_id is None and scope.turn_id:
         turn.sent = True
@@ -133,40 +133,40 @@ class SavedEvents:
 
     name = "events"
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._strands: dict[tuple[str | None, str | None], Strand] = {}
+    def __init__(self, collector: EventCollector) -> None:
+        self._collector = collector
+        self._reducers: dict[tuple[str | None, str | None], ThreadReducer] = {}
 
     @staticmethod
     def recognises(line: dict[str, Any]) -> bool:
         return line.keys() >= {"seq", "session_id", "turn_id", "type", "data"}
 
     def take(self, line: bytes) -> None:
-        ledger = self._ledger
+        collector = self._collector
         event = _decode_event(line)
         earlier = event.provenance
         identity = (event.session_id, earlier.thread_id if earlier else None)
-        if identity not in self._strands:
-            self._strands[identity] = Strand(ledger, session_id=identity[0], thread_id=identity[1])
-            self._strands[identity].knows_answers = True
-        strand = self._strands[identity]
-        state = strand.state
+        if identity not in self._reducers:
+            self._reducers[identity] = ThreadReducer(collector, session_id=identity[0], thread_id=identity[1])
+            self._reducers[identity].knows_answers = True
+        reducer = self._reducers[identity]
+        state = reducer.state
         if event.seq is not None:
             if event.seq <= state.seq:
-                ledger.pass_over("duplicate")
+                collector.pass_over("duplicate")
                 return
             # The output of one `run` begins anywhere, and leaves out what is not of its turn.
             if state.seq and event.seq > state.seq + 1 and not earlier:
-                strand.gap(f"some events of {event.session_id} are missing")
+                reducer.gap(f"some events of {event.session_id} are missing")
             state.seq = event.seq - 1
-        strand.knows_seq = event.seq is not None
-        strand.knows_record = event.record is not None
+        reducer.knows_seq = event.seq is not None
+        reducer.knows_record = event.record is not None
         state.records = event.record or 0
-        ledger.time = parse_time(event.time)
+        collector.time = parse_time(event.time)
         turn_id = event.turn_id or (f"{UNNAMED}{earlier.turn}" if earlier and earlier.turn else None)
-        if earlier and earlier.complete is False and turn_id in strand.turns:
-            strand.mark_incomplete(turn_id, "it was incomplete when it was first rebuilt")
-        strand.append(event.type, turn_id, event.data)
+        if earlier and earlier.complete is False and turn_id in reducer.turns:
+            reducer.mark_incomplete(turn_id, "it was incomplete when it was first rebuilt")
+        reducer.append(event.type, turn_id, event.data)
 
     def finish(self) -> None:
         pass

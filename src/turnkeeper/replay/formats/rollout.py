@@ -10,10 +10,10 @@ import msgspec
 from msgspec import Raw, Struct
 
 from turnkeeper.codex.rollouts import Envelope
-from turnkeeper.replay.collector import Ledger
+from turnkeeper.replay.collector import EventCollector
 from turnkeeper.replay.formats.thread_log import QUIET, ThreadLog
 from turnkeeper.replay.times import parse_time
-from turnkeeper.replay.turn_builder import Narrator
+from turnkeeper.replay.turn_builder import TurnBuilder
 
 _ENVELOPES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 
@@ -72,9 +72,9 @@ def _extract_meta(entry: _Line, line: bytes) -> SessionMeta | None:
 class Rollout:
     name = "rollout"
 
-    def __init__(self, ledger: Ledger, thread_id: str | None = None) -> None:
+    def __init__(self, collector: EventCollector, thread_id: str | None = None) -> None:
         """With `thread_id`, all lines are that thread's: a fork's follow those of its ancestors."""
-        self._ledger = ledger
+        self._collector = collector
         self._pinned = thread_id
         self._thread: ThreadLog | None = None
         self._ancestors: set[str | None] = set()
@@ -91,22 +91,22 @@ class Rollout:
 
     def take(self, line: bytes) -> None:
         entry = _decode_line(line)
-        ledger = self._ledger
+        collector = self._collector
         meta = _extract_meta(entry, line)
         kind = entry.type or entry.record_type
         if not (meta or kind):
-            ledger.pass_over("unknown_record")
+            collector.pass_over("unknown_record")
             return
-        ledger.time = parse_time(entry.timestamp)
+        collector.time = parse_time(entry.timestamp)
         if meta:
             self._begin(meta)
         else:
-            self._thread = self._thread or ThreadLog(Narrator(ledger, self._pinned))
+            self._thread = self._thread or ThreadLog(TurnBuilder(collector, self._pinned))
             if entry.ordinal and self._ordinal is not None and entry.ordinal > self._ordinal + 1:
-                self._thread.narrator.strand.gap("some of the rollout's numbered lines are missing")
+                self._thread.builder.reducer.gap("some of the rollout's numbered lines are missing")
             wrapped = bool(entry.payload) or kind in QUIET
             if not self._thread.take(kind if wrapped else "response_item", entry.payload or Raw(line)):
-                ledger.pass_over("unknown_record")
+                collector.pass_over("unknown_record")
         self._ordinal = entry.ordinal
 
     def finish(self) -> None:
@@ -117,12 +117,12 @@ class Rollout:
         # An older fork begins with a copy of its parent's rollout, first line and all.
         if self._thread is None or not (self._pinned or meta.id in self._ancestors):
             self.finish()
-            self._thread = ThreadLog(Narrator(self._ledger, self._pinned or meta.id))
+            self._thread = ThreadLog(TurnBuilder(self._collector, self._pinned or meta.id))
             self._ancestors = {meta.id}
             if meta.history_base and not self._pinned:
                 parent = meta.history_base.thread_id
-                self._thread.narrator.notice("forked", f"The earlier turns are in the rollout of {parent}.")
+                self._thread.builder.notice("forked", f"The earlier turns are in the rollout of {parent}.")
         self._ancestors |= {meta.forked_from_id, meta.parent_thread_id}
-        narrator = self._thread.narrator
-        narrator.version = narrator.version or meta.cli_version
+        builder = self._thread.builder
+        builder.version = builder.version or meta.cli_version
         self._thread.events_suffice = meta.history_mode == "paginated"

@@ -18,7 +18,7 @@ from turnkeeper.replay.formats.rollout_tools import (
     convert_event,
     parse_if_json,
 )
-from turnkeeper.replay.turn_builder import Narrator
+from turnkeeper.replay.turn_builder import TurnBuilder
 
 _CALLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
@@ -93,8 +93,8 @@ _decode_tool = msgspec.json.Decoder(ToolEvent).decode
 
 
 class ThreadLog:
-    def __init__(self, narrator: Narrator) -> None:
-        self.narrator = narrator
+    def __init__(self, builder: TurnBuilder) -> None:
+        self.builder = builder
         # Whether every message has its event. A model's item with none is then Codex's own business.
         self.events_suffice = False
         self._prompts_have_events = False
@@ -113,7 +113,7 @@ class ThreadLog:
             return True
         tagged = _decode_tagged(payload)
         if envelope == "turn_context":
-            self.narrator.model = self.narrator.model or extract_text(tagged.model) or None
+            self.builder.model = self.builder.model or extract_text(tagged.model) or None
             return True
         if envelope == "response_item":
             return self._model_item(tagged.type, payload)
@@ -126,15 +126,15 @@ class ThreadLog:
     def finish(self) -> None:
         self._take_possible_prompt()
         self._wrap_up()
-        self.narrator.finish()
+        self.builder.finish()
 
     def _event(self, kind: str, payload: Raw, turn_id: str | None) -> bool:
-        narrator = self.narrator
+        builder = self.builder
         match kind:
             case "task_started" | "turn_started":
                 self._possible_prompt = None
                 self._wrap_up()
-                narrator.start(turn_id)
+                builder.start(turn_id)
             case "user_message" | "UserMessage":
                 said = _decode_said(payload)
                 self._prompts_have_events = True
@@ -153,24 +153,24 @@ class ThreadLog:
                 if info := _decode_count(payload).info:
                     total = info.total_token_usage.counts()
                     last = info.last_token_usage.counts()
-                    narrator.count(f.TokenUsage(total, last, info.model_context_window))
+                    builder.count(f.TokenUsage(total, last, info.model_context_window))
             case "task_complete" | "turn_complete" | "turn_aborted":
                 self._end(kind == "turn_aborted", msgspec.json.decode(payload, type=_Ending), turn_id)
             case "error":
                 self._take_possible_prompt()
-                if narrator.coming:
-                    narrator.open()
-                narrator.notify(
+                if builder.coming:
+                    builder.open()
+                builder.notify(
                     "error", f.ErrorReported(error=msgspec.json.decode(payload, type=_Fault).told())
                 )
             case "context_compacted" | "ContextCompaction":
-                narrator.aside("item/completed", f.ItemChanged(item=f.Item("contextCompaction")))
+                builder.aside("item/completed", f.ItemChanged(item=f.Item("contextCompaction")))
             case "entered_review_mode" | "EnteredReviewMode":
                 self._wrap_up()
-                narrator.review(_decode_said(payload).user_facing_hint or "", turn_id)
+                builder.review(_decode_said(payload).user_facing_hint or "", turn_id)
             case "thread_rolled_back":
                 count = msgspec.json.decode(payload, type=_Ending).num_turns
-                narrator.notice("rolled_back", f"The model's history was taken back by {count} turn(s).")
+                builder.notice("rolled_back", f"The model's history was taken back by {count} turn(s).")
             case _ if kind in TOOL_EVENTS:
                 self._tool_event(_decode_tool(payload))
             case _:
@@ -192,15 +192,15 @@ class ThreadLog:
                 self._say("reasoning", list(map(extract_text, said.summary or ())), said.id, -1)
             elif said.role == "assistant":
                 self._say("agentMessage", [extract_text(said.content)], said.id, -1)
-            elif said.role == "user" and (self.narrator.coming or not self._prompts_have_events):
+            elif said.role == "user" and (self.builder.coming or not self._prompts_have_events):
                 text = extract_text(said.content)
                 self._possible_prompt = self._possible_prompt if _CONTEXT.match(text) else text
         return True
 
     def prompt(self, text: str, turn_id: str | None = None) -> None:
-        if not self.narrator.announces_turns:
+        if not self.builder.announces_turns:
             self._wrap_up()
-        self.narrator.prompt(text, turn_id)
+        self.builder.prompt(text, turn_id)
 
     def _take_possible_prompt(self) -> None:
         """Use a waiting message as the prompt.
@@ -213,7 +213,7 @@ class ThreadLog:
 
     def work(self) -> None:
         self._take_possible_prompt()
-        self.narrator.open()
+        self.builder.open()
         self._answered = False
 
     def _say(self, kind: str, texts: list[str], item_id: str | None, side: int) -> None:
@@ -230,7 +230,7 @@ class ThreadLog:
         if news:
             self.work()
             self._answered = kind == "agentMessage"
-            self.narrator.item(f.Item(kind, self._id(item_id), text=news[0], summary=news))
+            self.builder.item(f.Item(kind, self._id(item_id), text=news[0], summary=news))
 
     def _call(self, call: Call) -> None:
         self.work()
@@ -240,31 +240,31 @@ class ThreadLog:
             steps = [step for step in plan["plan"] if isinstance(step, dict)]
             told = [{**step, "status": to_camel_case(str(step.get("status")))} for step in steps]
             why = extract_text(plan.get("explanation")) or None
-            self.narrator.notify("turn/plan/updated", f.PlanUpdated(explanation=why, plan=told))
+            self.builder.notify("turn/plan/updated", f.PlanUpdated(explanation=why, plan=told))
             self._settled.add(call_id)
         elif call.type == "custom_tool_call" and call.name == "exec":
             # Code mode. The script is shown only if the rollout does not have the tools that it ran.
             self._scripts[call_id] = convert_call(call, call_id)
         else:
             self._calls[call_id] = convert_call(call, call_id)
-            self.narrator.item(self._calls[call_id], done=False)
+            self.builder.item(self._calls[call_id], done=False)
 
     def _output(self, output: Call) -> None:
         call_id = self._id(output.call_id)
         if script := self._scripts.pop(call_id, None):
-            self.narrator.item(script, done=False)
+            self.builder.item(script, done=False)
         if called := script or self._calls.pop(call_id, None):
             item = add_output(called, output.output)
             # Where the rollout has events for commands, one that runs on will get its own.
             if not (self.events_suffice and item.status == "inProgress"):
                 self._settled.add(call_id)
-                self.narrator.item(item)
+                self.builder.item(item)
 
     def _search(self, call: Call) -> None:
         self.work()
         if not (self.events_suffice or self._searches_have_events):
             self._lead["search"] = -1
-            self.narrator.item(msgspec.structs.replace(convert_call(call, self._id(call.id)), status=None))
+            self.builder.item(msgspec.structs.replace(convert_call(call, self._id(call.id)), status=None))
 
     def _tool_event(self, event: ToolEvent) -> None:
         item_id = self._id(event.call_id or event.id)
@@ -273,34 +273,34 @@ class ThreadLog:
             if self._lead.pop("search", 0):
                 return
         # A command can end after its turn.
-        if self.narrator.coming or not self.narrator.turn_id:
+        if self.builder.coming or not self.builder.turn_id:
             self.work()
         self._calls.pop(item_id, None)
         self._scripts.clear()
         if item_id not in self._settled:
-            self.narrator.item(convert_event(event, item_id))
+            self.builder.item(convert_event(event, item_id))
 
     def _end(self, aborted: bool, ending: _Ending, turn_id: str | None) -> None:
         self._take_possible_prompt()
-        turn = self.narrator.state.turn
-        if ending.last_agent_message and (self.narrator.coming or (turn and not turn.message)):
+        turn = self.builder.state.turn
+        if ending.last_agent_message and (self.builder.coming or (turn and not turn.message)):
             self._lead.clear()
             self._say("agentMessage", [ending.last_agent_message], None, 1)
         self._answered = False
         self._wrap_up()
         status = "interrupted" if aborted else "failed" if ending.error else "completed"
-        self.narrator.end(status, ending.error.told() if ending.error else None, turn_id)
+        self.builder.end(status, ending.error.told() if ending.error else None, turn_id)
 
     def _wrap_up(self) -> None:
         """Complete what is still open, as the turn is about to end."""
-        narrator = self.narrator
+        builder = self.builder
         for script in self._scripts.values():
-            narrator.item(script, done=False)
-        if self._answered and not narrator.announces_turns and narrator.state.turn:
-            narrator.infer_end()
+            builder.item(script, done=False)
+        if self._answered and not builder.announces_turns and builder.state.turn:
+            builder.infer_end()
         self._answered = False
         for kept in (self._scripts, self._lead, self._settled):
             kept.clear()
 
     def _id(self, given: str | None) -> str:
-        return given or f"line-{self.narrator.ledger.position}"
+        return given or f"line-{self.builder.collector.position}"

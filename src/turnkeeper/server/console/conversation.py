@@ -36,6 +36,8 @@ _UNSHOWN = (
 
 @dataclass(eq=False)
 class Block:
+    """One item of a conversation, such as a message or a tool call, with its latest event."""
+
     key: str
     # The latest event that describes it whole; failing that, its first.
     event: Event
@@ -86,6 +88,7 @@ def _key(event: Event) -> str | None:
 
 
 def fold(events: Iterable[Event]) -> list[Block]:
+    """Group events into the blocks of a conversation."""
     top: list[Block] = []
     known: dict[str, Block] = {}
     agents: dict[str, list[Block]] = {}

@@ -62,7 +62,7 @@ class Timeline:
     entries: list[Entry]
 
     def longest(self, count: int) -> list[Span]:
-        """In the order in which they began."""
+        """Return the longest spans, in the order in which they began."""
         kept = set(map(id, nlargest(count, self.spans, key=lambda span: span.length)))
         return [span for span in self.spans if id(span) in kept]
 
@@ -73,7 +73,7 @@ def _seconds(stamp: str) -> float:
 
 @dataclass
 class Tracer:
-    """Is shown a turn's events in order."""
+    """Builds a timeline from a turn's events, given in order."""
 
     spans: list[Span] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
@@ -111,7 +111,7 @@ class Tracer:
                 self._begin(retry, Span("retry", payload.message, now))
 
     def timeline(self, turn: Turn, codex_began: float | None, now: float) -> Timeline:
-        """`codex_began` is when Codex took the turn up, if it did."""
+        """Return the finished timeline. `codex_began` is when Codex took the turn up, if it did."""
         start = _seconds(turn.created_at)
         end = max(_seconds(turn.ended_at) if turn.ended_at else now, start)
         spans = list(self.spans)
@@ -136,7 +136,8 @@ class Tracer:
             span.end = now
 
     def _list(self, event: Event, now: float) -> None:
-        data, last = event.data, self.entries[-1] if self.entries else None
+        data = event.data
+        last = self.entries[-1] if self.entries else None
         summary = next((str(data[name]) for name in _SUMMARY_FIELDS if data.get(name)), "")
         follows = last and (last.type, last.item_id, last.seq + last.count) == (
             event.type,
@@ -144,17 +145,19 @@ class Tracer:
             event.seq,
         )
         if last and follows and event.type in STREAMED and last.count < DELTAS_PER_ENTRY:
-            last.count, last.summary = last.count + 1, (last.summary + summary)[:SUMMARY_LENGTH]
+            last.count = last.count + 1
+            last.summary = (last.summary + summary)[:SUMMARY_LENGTH]
         else:
             self.entries.append(Entry(event.seq, event.type, event.item_id, now, summary[:SUMMARY_LENGTH]))
 
 
 def _apportion(spans: list[Span], start: float, end: float) -> tuple[dict[Kind, float], list[Span]]:
-    """Seconds by kind, and the stretches that no span covers: in those, Codex waited for the model."""
+    """Return seconds by kind, and the gaps that no span covers: in those, Codex waited for the model."""
     edges: list[tuple[float, Kind, int]] = [(start, "model", 1), (end, "model", 0)]
     for span in spans:
         edges += [(span.start, span.kind, 1), (span.end or end, span.kind, -1)]
-    totals, gaps = dict.fromkeys(KINDS, 0.0), []
+    totals = dict.fromkeys(KINDS, 0.0)
+    gaps = []
     active: Counter[Kind] = Counter()
     for (moment, kind, step), (until, _, _) in pairwise(sorted(edges)):
         active[kind] += step
@@ -167,7 +170,9 @@ def _apportion(spans: list[Span], start: float, end: float) -> tuple[dict[Kind, 
 
 
 async def read_timeline(rt: Storage, turn: Turn) -> Timeline:
-    tracer, started, answered = Tracer(), None, None
+    tracer = Tracer()
+    started = None
+    answered = None
     async for event in rt.journal.events(turn.session_id, turn.seq - 1):
         if event.turn_id == turn.id:
             tracer.see(event)
@@ -177,12 +182,15 @@ async def read_timeline(rt: Storage, turn: Turn) -> Timeline:
                 answered = event
         if event.seq == turn.ended_seq:
             break
-    began = await _codex_began(rt, started, answered) if started else None
+    began = await _find_codex_start(rt, started, answered) if started else None
     return await asyncio.to_thread(tracer.timeline, turn, began, time.time())
 
 
-async def _codex_began(rt: Storage, started: Event, answered: Event | None) -> float | None:
-    """No event marks it, so it is looked for among the frames before the first answer."""
+async def _find_codex_start(rt: Storage, started: Event, answered: Event | None) -> float | None:
+    """Find when Codex took the turn up.
+
+    No event marks it, so it is looked for among the frames before the first answer.
+    """
     async for batch in rt.journal.batches(started.session_id, started.record - 1):
         records = batch.records()[max(started.record - batch.first_record, 0) :]
         found = any(record.startswith(RECEIVED) and b'"turn/started"' in record for record in records)

@@ -18,7 +18,7 @@ _PATCH = "text/x-diff"
 @router.route("GET", "/sessions/{session}/worktree", members=True)
 async def get_worktree(rt: Rt, stored: TheSession) -> WorktreeInfo:
     """Get the worktree's folder and branch. A session that works in place has none."""
-    worktree = worktrees.worktree_of(rt.settings, stored)
+    worktree = worktrees.require_worktree(rt.settings, stored)
     return WorktreeInfo(str(worktree.root), worktree.branch, str(worktree.source))
 
 
@@ -31,7 +31,7 @@ async def get_diff(rt: Rt, stored: TheSession, turn: OneTurn = None) -> Diff:
 @router.route("GET", "/sessions/{session}/patch", media_type=_PATCH, members=True)
 async def get_patch(rt: Rt, stored: TheSession, turn: OneTurn = None) -> Response:
     """Get the changes, whole and byte for byte, for `git apply`."""
-    return Response(await changes.exact_patch(rt, stored, turn), media_type=_PATCH)
+    return Response(await changes.make_exact_patch(rt, stored, turn), media_type=_PATCH)
 
 
 @router.route("POST", "/sessions/{session}/undo", members=True)

@@ -48,7 +48,7 @@ async def replay_session(
 
     async def chunks() -> AsyncIterator[bytes]:
         async for lines in journals.export(rt.journal, stored.id):
-            for events in replay.feed(enumerate(lines, replay.ledger.position + 1)):
+            for events in replay.feed(enumerate(lines, replay.collector.position + 1)):
                 if events:
                     yield encode(events)
         yield encode(replay.finish())

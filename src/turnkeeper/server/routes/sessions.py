@@ -32,7 +32,7 @@ async def list_sessions(
     state: SessionState | None = None,
     metadata: Annotated[list[str] | None, Query(description="KEY=VALUE; all must match")] = None,
 ) -> Page[Session]:
-    """Newest first. Pass a page's `next` as `cursor`."""
+    """List sessions, newest first. Pass a page's `next` as `cursor`."""
     if any("=" not in pair or "\0" in pair for pair in metadata or ()):
         raise invalid("A `metadata` filter is KEY=VALUE.")
     labels = dict(pair.split("=", 1) for pair in metadata or ())

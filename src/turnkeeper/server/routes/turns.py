@@ -93,5 +93,5 @@ async def list_approvals(rt: Rt, caller: TheCaller) -> Page[Approval]:
 async def answer_approval(
     rt: Rt, caller: TheCaller, stored: TheSession, approval: str, body: Verdict
 ) -> Approval:
-    verdict = permissions.authorize_verdict(caller, turns.pending(stored.state, approval), body)
+    verdict = permissions.authorize_verdict(caller, turns.find_pending_approval(stored.state, approval), body)
     return await turns.answer(rt, stored, approval, verdict)
