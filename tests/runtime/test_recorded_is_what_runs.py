@@ -283,10 +283,12 @@ def test_a_running_turn_keeps_its_folder_while_its_host_is_replaced(rig, client,
     other = client.send(second, "me too")
     until(client, other, "notice", code="waiting")
     with database(rig.data) as connection:
-        # An overflow fails only the statements of this one session.
+        # A table that is out of ids reports a full disk, here only for the statements of one session.
+        connection.execute("CREATE TABLE exhausted (id INTEGER PRIMARY KEY AUTOINCREMENT)")
+        connection.execute("INSERT INTO exhausted VALUES (9223372036854775807)")
         connection.execute(
             f"CREATE TRIGGER fail BEFORE UPDATE ON sessions WHEN NEW.id = '{session}' "
-            "BEGIN SELECT abs(-9223372036854775807 - 1); END"
+            "BEGIN INSERT INTO exhausted VALUES (NULL); END"
         )
         gate.open()
         eventually(lambda: (rig.data / "server.log").read_text().count("the host failed") > 1)

@@ -22,6 +22,7 @@ from turnkeeper.codex.process import discard_homes
 from turnkeeper.host.pool import RETRY_SECONDS, HostPool
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Storage
+from turnkeeper.store.commits import Commit
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,10 @@ class WorkerHosts(HostPool):
         self._homes: dict[str, str] = {}
         self._coming_back = False
         self._database_reached_at = time.monotonic()
-        storage.journal.changes.listeners.append(lambda commit: self._note_home(commit.state))
+
+    def observe(self, commit: Commit) -> None:
+        """Note which Codex home a session has. Must be given every commit of this worker."""
+        self._note_home(commit.state)
 
     def hosts(self, session_id: str) -> bool:
         """Whether the session has a host on this worker."""

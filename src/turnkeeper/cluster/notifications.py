@@ -67,8 +67,6 @@ class Announcer:
         self._grown: set[str] = set()
         self._before_first_token: set[str] = set()
         self._due = asyncio.Event()
-        storage.journal.committing.append(self._send_first_token)
-        storage.journal.changes.listeners.append(self._note)
 
     async def run(self) -> NoReturn:
         while True:
@@ -86,7 +84,7 @@ class Announcer:
         waiting = commit.state.session_id in self._before_first_token
         return waiting and any(event.type in _FIRST_TOKENS for event in commit.events)
 
-    def _send_first_token(self, connection: Connection, commit: Commit) -> None:
+    def send_first_token(self, connection: Connection, commit: Commit) -> None:
         """Send a commit itself only if it has a turn's first token.
 
         Every server gets what is carried, so a whole stream would cost too much.
@@ -94,7 +92,7 @@ class Announcer:
         if self._has_first_token(commit):
             _NOTIFY.run(connection, payloads=[_encode_commit(commit)])
 
-    def _note(self, commit: Commit) -> None:
+    def observe(self, commit: Commit) -> None:
         session_id = commit.state.session_id
         sent_already = self._has_first_token(commit)
         if sent_already or commit.state.turn is None:

@@ -58,7 +58,6 @@ class TemporalPlacement:
         self._latest: State | None = None
         # For how many rounds each session's journal has had this length.
         self._stalls: dict[tuple[str, int], int] = {}
-        storage.journal.changes.listeners.append(self._note)
 
     async def check(self, session_id: str, workspace: Path, options: Options) -> None:
         if not workspace.is_relative_to(self._settings.session_folder(session_id)):
@@ -117,8 +116,8 @@ class TemporalPlacement:
 
     leave = stop
 
-    def _note(self, commit: Commit) -> None:
-        """`ensure_hosted` comes right after its caller's commit, which so saves it a read."""
+    def observe(self, commit: Commit) -> None:
+        """Keep the latest state. `ensure_hosted` follows its caller's commit, so this saves it a read."""
         self._latest = commit.state
 
     async def _wake(self, session_id: str, worker: str | None, *, asleep: bool) -> None:
@@ -137,7 +136,8 @@ async def cluster_runtime(storage: Storage) -> AsyncIterator[tuple[Runtime, Temp
             for chore in (relay(storage, SERVERS), placement.reconcile(), clones.keep_swept())
         ]
         try:
-            yield Runtime(**vars(storage), placement=placement), placement
+            with storage.journal.changes.subscribe(placement.observe):
+                yield Runtime(**vars(storage), placement=placement), placement
         finally:
             for chore in chores:
                 chore.cancel()

@@ -1,6 +1,7 @@
 """Runs a worker until it is drained, stopped or restarted."""
 
 import asyncio
+import contextlib
 import logging
 import signal
 from collections.abc import Awaitable, Callable
@@ -47,17 +48,17 @@ def work(settings: Settings, metrics_port: int | None = None) -> None:
         with open_storage(settings, worker) as local:
             storage, clones = share_storage(local)
             configure_logging(storage.secret_store.redactor(Options()))
-            _observe(storage, metrics_port)
-            uvloop.run(_work(storage, clones, worker))
+            metrics = Metrics()
+            _serve_metrics(metrics, settings.host, metrics_port)
+            with storage.journal.changes.subscribe(metrics.observe):
+                uvloop.run(_work(storage, clones, worker))
             join_threads()
 
 
-def _observe(storage: Storage, port: int | None) -> None:
-    metrics = Metrics()
-    storage.journal.changes.listeners.append(metrics.observe)
+def _serve_metrics(metrics: Metrics, host: str, port: int | None) -> None:
     try:
         if port is not None:
-            start_http_server(port, storage.settings.host, metrics.registry)
+            start_http_server(port, host, metrics.registry)
     except OSError as error:
         raise TurnkeeperError.of(
             "settings_invalid", f"Cannot serve metrics on port {port}: {error}"
@@ -67,10 +68,12 @@ def _observe(storage: Storage, port: int | None) -> None:
 async def _work(storage: Storage, clones: SharedCloneStore, worker: str) -> None:
     settings = storage.settings
     done = asyncio.Event()
-    async with asyncio.TaskGroup() as tasks:
+    async with contextlib.AsyncExitStack() as subscriptions, asyncio.TaskGroup() as tasks:
         hosts = WorkerHosts(storage, tasks, worker, clones.saves)
         endings = _handle_signals(hosts)
         announcer = Announcer(storage)
+        subscriptions.enter_context(storage.journal.changes.subscribe(hosts.observe, announcer.observe))
+        subscriptions.enter_context(storage.journal.extend_commits(announcer.send_first_token))
         chores = [
             hosts.spares.keep_filled(),
             hosts.watch_database(),
@@ -78,7 +81,10 @@ async def _work(storage: Storage, clones: SharedCloneStore, worker: str) -> None
             relay(storage, worker),
             clones.keep_swept(hosts.hosts),
         ]
-        chores += [Notifier(storage, settings.notify).run()] if settings.notify else []
+        if settings.notify:
+            notifier = Notifier(settings.home, settings.notify)
+            subscriptions.enter_context(storage.journal.changes.subscribe(notifier.observe))
+            chores.append(notifier.run())
         running = list(map(tasks.create_task, chores))
         # Adoption waits for no word from Temporal: the database says whose the sessions are.
         await hosts.recover()

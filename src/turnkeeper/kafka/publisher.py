@@ -42,24 +42,16 @@ class Publisher:
         self._thread = ThreadPoolExecutor(1, "kafka")
         self._grown: set[str] = set()
         self._looked_at = 0.0
-        journal.changes.listeners.append(self._listen)
 
     @property
     def error(self) -> str | None:
         return self._sender.error
 
     async def run(self) -> None:
-        backoff = GATHER_SECONDS
         try:
-            while True:
-                try:
-                    failed = not await self._publish_all()
-                except Exception:
-                    # Turns must go on, whatever happens here.
-                    log.exception("publishing to Kafka failed")
-                    failed = True
-                backoff = min(backoff * 2, LONGEST_BACKOFF) if failed else GATHER_SECONDS
-                await asyncio.sleep(backoff)
+            # The first round looks at every session, so earlier commits are not missed.
+            with self._journal.changes.subscribe(self._listen):
+                await self._keep_publishing()
         finally:
             self._sender.abandon()
             self._thread.submit(self._sender.close)
@@ -71,6 +63,18 @@ class Publisher:
             async with asyncio.timeout(seconds):
                 while not self.error and (await self._outbox.lag()).records:
                     await asyncio.sleep(GATHER_SECONDS / 4)
+
+    async def _keep_publishing(self) -> None:
+        backoff = GATHER_SECONDS
+        while True:
+            try:
+                failed = not await self._publish_all()
+            except Exception:
+                # Turns must go on, whatever happens here.
+                log.exception("publishing to Kafka failed")
+                failed = True
+            backoff = min(backoff * 2, LONGEST_BACKOFF) if failed else GATHER_SECONDS
+            await asyncio.sleep(backoff)
 
     def _listen(self, commit: Commit) -> None:
         self._grown.add(commit.state.session_id)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import subprocess
+from pathlib import Path
 
 import msgspec
 
@@ -11,7 +12,6 @@ from turnkeeper.api import payloads as p
 from turnkeeper.api.events import Event
 from turnkeeper.files import SYSTEM_PATH
 from turnkeeper.process.running import wait_for_exit
-from turnkeeper.runtime.context import Storage
 from turnkeeper.store.commits import Commit
 
 log = logging.getLogger(__name__)
@@ -29,11 +29,10 @@ def _is_notified(event: Event) -> bool:
 
 
 class Notifier:
-    def __init__(self, storage: Storage, command: str) -> None:
+    def __init__(self, folder: Path, command: str) -> None:
         self._command = command
-        self._folder = storage.settings.home
+        self._folder = folder
         self._events: asyncio.Queue[Event] = asyncio.Queue(MAX_WAITING)
-        storage.journal.changes.listeners.append(self._listen)
 
     async def run(self) -> None:
         while True:
@@ -43,7 +42,7 @@ class Notifier:
             except (OSError, subprocess.SubprocessError) as error:
                 log.warning("the notify command failed: %s", error, extra={"session_id": event.session_id})
 
-    def _listen(self, commit: Commit) -> None:
+    def observe(self, commit: Commit) -> None:
         for event in commit.notable:
             if _is_notified(event):
                 if self._events.full():

@@ -100,10 +100,14 @@ def raise_open_file_limit() -> None:
 async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket, background: bool) -> Exit:
     settings = storage.settings
     metrics = Metrics()
-    storage.journal.changes.listeners.append(metrics.observe)
     publishing = Publishing(storage, metrics.registry)
-    chores = [Notifier(storage, settings.notify).run] if settings.notify else []
-    async with runtime(storage) as (rt, hosts), asyncio.TaskGroup() as tasks:
+    notifiers = [Notifier(settings.home, settings.notify)] if settings.notify else []
+    async with contextlib.AsyncExitStack() as stack:
+        # First, since hosts commit as soon as the runtime opens.
+        listeners = [metrics.observe, *(notifier.observe for notifier in notifiers)]
+        stack.enter_context(storage.journal.changes.subscribe(*listeners))
+        rt, hosts = await stack.enter_async_context(runtime(storage))
+        tasks = await stack.enter_async_context(asyncio.TaskGroup())
         service = Service(rt, metrics, publishing, Collector(rt))
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, service.request_exit, "stop")
@@ -111,7 +115,8 @@ async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket
             loop.add_signal_handler(number, service.request_exit, "leave")
         http = _http_server(service)
         serving = tasks.create_task(http.serve([listener]))
-        running = [tasks.create_task(chore()) for chore in (*chores, publishing.run, service.collector.run)]
+        chores = [*(notifier.run for notifier in notifiers), publishing.run, service.collector.run]
+        running = [tasks.create_task(chore()) for chore in chores]
         if background:
             running.append(tasks.create_task(_leave_when_idle(service, lambda: hosts.busy)))
         tune_interpreter()

@@ -1,6 +1,7 @@
 """Each session's journal. Any process may append to it; the session's row lock puts them in order."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import msgspec
@@ -91,8 +92,16 @@ class Journal:
         self.database = database
         self._worker = worker
         self.changes = JournalWatchers()
-        # Called in the transaction of each append, on its thread.
-        self.committing: list[Callable[[Connection, Commit], None]] = []
+        self._commit_jobs: tuple[Callable[[Connection, Commit], None], ...] = ()
+
+    @contextmanager
+    def extend_commits(self, job: Callable[[Connection, Commit], None]) -> Iterator[None]:
+        """Run `job` inside the transaction of each append, on its thread, until the block ends."""
+        self._commit_jobs += (job,)
+        try:
+            yield
+        finally:
+            self._commit_jobs = tuple(other for other in self._commit_jobs if other is not job)
 
     async def create(
         self,
@@ -165,8 +174,8 @@ class Journal:
             done = commit(connection, state, records, clock.now(state.clock), cursor)
             if once:
                 remember(connection, once, session_id, done.events[-1].turn_id if done.events else None)
-            for observe in self.committing:
-                observe(connection, done)
+            for extension in self._commit_jobs:
+                extension(connection, done)
             return done
 
         return self._publish(await self.database.write(job))

@@ -48,8 +48,7 @@ class Watch:
 class JournalWatchers:
     def __init__(self) -> None:
         self._watches: dict[str, set[Watch]] = defaultdict(set)
-        # Called once for each commit made by this process.
-        self.listeners: list[Callable[[Commit], None]] = []
+        self._listeners: list[Callable[[Commit], None]] = []
         # Set when the process is leaving: readers should let go.
         self.closed = False
 
@@ -65,12 +64,22 @@ class JournalWatchers:
             if not self._watches[topic]:
                 del self._watches[topic]
 
+    @contextmanager
+    def subscribe(self, *listeners: Callable[[Commit], None]) -> Iterator[None]:
+        """Call the listeners after each commit that this process makes, until the block ends."""
+        self._listeners += listeners
+        try:
+            yield
+        finally:
+            for listener in listeners:
+                self._listeners.remove(listener)
+
     def publish(self, commit: Commit) -> None:
         for watch in self._watches.get(commit.state.session_id, ()):
             watch.push(commit)
         if commit.notable:
             self.poke(FEED)
-        for listener in self.listeners:
+        for listener in self._listeners:
             listener(commit)
 
     def is_watched(self, topic: str) -> bool:
