@@ -17,7 +17,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.cluster.snapshots import SnapshotStore
 from turnkeeper.cluster.takeover import take_over
-from turnkeeper.cluster.workflow import HOST, REACH_DATABASE, VOLUNTEER, Parting, queue_of
+from turnkeeper.cluster.workflow import HOST, REACH_DATABASE, VOLUNTEER, HostOutcome, queue_of
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.host.pool import RETRY_SECONDS, HostPool
 from turnkeeper.journal.state import State
@@ -103,7 +103,7 @@ class WorkerHosts(HostPool):
         return self._worker
 
     @activity.defn(name=HOST)
-    async def host(self, session_id: str) -> Parting:
+    async def host(self, session_id: str) -> HostOutcome:
         """Host a session, heartbeating, and return why that has ended."""
         limit = self._settings.failover_after
         async with asyncio.TaskGroup() as tasks:
@@ -117,7 +117,7 @@ class WorkerHosts(HostPool):
                     holding.cancel()
                     return "cut_off"
 
-    async def _hold_through_outages(self, session_id: str) -> Parting:
+    async def _hold_through_outages(self, session_id: str) -> HostOutcome:
         while True:
             try:
                 return await self._hold(session_id)
@@ -127,7 +127,7 @@ class WorkerHosts(HostPool):
                 log.warning("the session waits: %s", error, extra={"session_id": session_id})
                 await asyncio.sleep(RETRY_SECONDS)
 
-    async def _hold(self, session_id: str) -> Parting:
+    async def _hold(self, session_id: str) -> HostOutcome:
         storage = self._storage
         session = await storage.queries.session(session_id)
         if session.state.needs_host and not self.scheduler.closed:

@@ -27,7 +27,7 @@ _ASK_AGAIN = RetryPolicy(initial_interval=timedelta(milliseconds=100), maximum_i
 
 # Why an activity ended: the session needs no host, its worker wants it again, gives it up, or has lost
 # the database.
-Parting = Literal["asleep", "kept", "released", "cut_off"]
+HostOutcome = Literal["asleep", "kept", "released", "cut_off"]
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,13 @@ class SessionWorkflow:
         while not workflow.info().is_continue_as_new_suggested():
             worker = await _find_worker(plan.session_id, worker, wait)
             self._woken = False
-            parting = await _host(plan, worker)
-            if parting == "asleep" and not self._woken:
+            outcome = await _host(plan, worker)
+            if outcome == "asleep" and not self._woken:
                 return
             wait = grace_period(plan.failover_after)
-            if parting == "kept":
+            if outcome == "kept":
                 wait = max(wait, timedelta(seconds=plan.failover_after))
-            elif parting == "released" or (parting == "cut_off" and await _is_only_one_cut_off(worker, wait)):
+            elif outcome == "released" or (outcome == "cut_off" and await _is_only_one_cut_off(worker, wait)):
                 worker = None
         workflow.continue_as_new(Plan(plan.session_id, worker, plan.failover_after))
 
@@ -112,10 +112,10 @@ async def _is_only_one_cut_off(worker: str, wait: timedelta) -> bool:
     return False
 
 
-async def _host(plan: Plan, worker: str) -> Parting | None:
+async def _host(plan: Plan, worker: str) -> HostOutcome | None:
     """Host the session on a worker. None if the worker fell silent or failed."""
     try:
-        parting: Parting = await workflow.execute_activity(
+        outcome: HostOutcome = await workflow.execute_activity(
             HOST,
             plan.session_id,
             task_queue=queue_of(worker),
@@ -129,4 +129,4 @@ async def _host(plan: Plan, worker: str) -> Parting | None:
         if isinstance(error.cause, ApplicationError):
             await workflow.sleep(PROMPTLY)
         return None
-    return parting
+    return outcome

@@ -13,6 +13,8 @@ KEPT_COMMITS = 4
 
 
 class Watch:
+    """One reader's queue of changes to a journal."""
+
     def __init__(self) -> None:
         # None stands for a change whose content is only in the database.
         self._commits: deque[Commit | None] = deque(maxlen=KEPT_COMMITS)
