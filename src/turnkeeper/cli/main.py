@@ -24,7 +24,13 @@ class _LazyGroup(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
-        command: click.Command = importlib.import_module(f"{commands.__name__}.{module}").command
+        # What an import makes lives until the exit, so collecting it would only slow the start.
+        gc.disable()
+        try:
+            command: click.Command = importlib.import_module(f"{commands.__name__}.{module}").command
+        finally:
+            gc.freeze()
+            gc.enable()
         return command
 
 
