@@ -14,12 +14,13 @@ from turnkeeper.cleanup.orphans import (
     remove_unused_seeds,
 )
 from turnkeeper.cleanup.reserve import keep_reserve, using_reserve
-from turnkeeper.cleanup.retention import remove_history, vacuum
+from turnkeeper.cleanup.retention import remove_history
 from turnkeeper.cleanup.stored_files import link_equal_checkpoints, remove_old_trash
 from turnkeeper.cleanup.sweep import Sweep
 from turnkeeper.formatting import format_size
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.store.queries import StoredSession
+from turnkeeper.store.space import vacuum
 from turnkeeper.workspace.executor import in_thread
 
 log = logging.getLogger(__name__)

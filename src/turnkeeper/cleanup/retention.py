@@ -12,14 +12,10 @@ from turnkeeper.runtime.leases import require_quiet
 from turnkeeper.sessions import lifecycle
 from turnkeeper.sessions.repositories import require_fetched
 from turnkeeper.sessions.worktrees import require_saved
-from turnkeeper.store.database import Database
 from turnkeeper.store.outbox import unpublished
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.store.space import measure_journal
 from turnkeeper.workspace.executor import in_thread
-
-# So many pages in one write, which turns wait behind.
-VACUUM_PAGES = 2000
 
 
 async def remove_history(sweep: Sweep, session: StoredSession) -> bool:
@@ -52,23 +48,3 @@ async def remove_history(sweep: Sweep, session: StoredSession) -> bool:
         sweep.count("history", folder, session.id, size)
         return True
     return False
-
-
-async def vacuum(database: Database) -> None:
-    """Give the pages of deleted rows back to the disk.
-
-    SQLite keeps the pages of deleted rows until it is asked. PostgreSQL's own vacuum sees to them.
-    """
-
-    def free_some(connection: Connection) -> bool:
-        before = connection.exec_driver_sql("PRAGMA freelist_count").scalar_one()
-        # Python's driver takes only the first step of this statement, which frees one page.
-        for _ in range(min(before, VACUUM_PAGES)):
-            connection.exec_driver_sql("PRAGMA incremental_vacuum(1)")
-        return bool(0 < connection.exec_driver_sql("PRAGMA freelist_count").scalar_one() < before)
-
-    if database.engine.dialect.name == "sqlite":
-        while await database.write(free_some):
-            pass
-        # The file shrinks only at a checkpoint. This kind waits for no one.
-        await database.read(lambda connection: connection.exec_driver_sql("PRAGMA wal_checkpoint").close())

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from functools import cache
 from pathlib import Path
 
 from turnkeeper.api.errors import TurnkeeperError
@@ -27,7 +26,6 @@ def is_bundled(binary: Path) -> bool:
         return False
 
 
-@cache
 def _find_bundled() -> Path:
     try:
         from codex_cli_bin import bundled_codex_path

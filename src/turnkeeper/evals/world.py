@@ -4,7 +4,6 @@ import inspect
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, get_type_hints
 
 import msgspec
@@ -39,7 +38,6 @@ class Tool:
     input_schema: dict[str, Any]
 
 
-@cache
 def list_tools(world: type[World]) -> dict[str, Tool]:
     methods = inspect.getmembers(world, inspect.isfunction)
     return {

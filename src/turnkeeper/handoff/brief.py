@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from turnkeeper.api.handoff import Author, Contents, NewHandoff
-from turnkeeper.formatting import escape_controls
+from turnkeeper.formatting import escape_controls, shorten
 from turnkeeper.handoff.summary import SessionSummary, Step
 
 MAX_LISTED = 50
@@ -28,7 +28,7 @@ _NEVER_HELD = (
 def _quote_inline(text: str) -> str:
     """Put someone else's text on one line, where it cannot pose as a heading, a link or a step."""
     line = escape_controls(text.strip("\n")).replace("\n", "\\n")
-    line = line if len(line) <= _MAX_SPAN else f"{line[:_MAX_SPAN]} [cut]"
+    line = shorten(line, _MAX_SPAN)
     fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
     return f"`{line}`" if fence == "`" else f"{fence} {line} {fence}"
 

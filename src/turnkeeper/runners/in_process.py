@@ -12,6 +12,7 @@ from turnkeeper import clock
 from turnkeeper.api.actions import as_text
 from turnkeeper.api.errors import StoreError, TurnkeeperError, problem
 from turnkeeper.api.sessions import NewTurn, Usage, text_of
+from turnkeeper.formatting import shorten
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.reducer.reduction import MAX_TOLD
 from turnkeeper.journal.state import Outcome
@@ -39,7 +40,7 @@ class Result:
 
 
 def _short(text: str) -> str:
-    return text if len(text) <= MAX_TOLD else f"{text[:MAX_TOLD]} [cut]"
+    return shorten(text, MAX_TOLD)
 
 
 class InProcessRunner(TurnRunner):

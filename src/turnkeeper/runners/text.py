@@ -1,7 +1,5 @@
 """A plain Responses call with no tools, to the provider in the user's Codex config."""
 
-import contextlib
-import json
 import ssl
 from collections.abc import AsyncIterable
 from dataclasses import dataclass, field
@@ -14,6 +12,7 @@ from turnkeeper.api.errors import UNREADABLE, Problem, TurnkeeperError, problem
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import NewTurn, Usage, text_of
 from turnkeeper.codex.launch import user_codex
+from turnkeeper.codex.provider import build_headers, find_base_url, find_key
 from turnkeeper.codex.user_config import UserCodex, table
 from turnkeeper.journal.codex.faults import classify
 from turnkeeper.journal.codex.frames import TurnError
@@ -30,7 +29,6 @@ from turnkeeper.settings import Settings
 if TYPE_CHECKING:
     from httpx2 import ServerSentEvent
 
-OPENAI_URL = "https://api.openai.com/v1"
 MAX_STREAM_CHARACTERS = 32 << 20
 
 _INSTRUCTIONS = (
@@ -53,24 +51,6 @@ class Answer:
         return "\n\n".join(filter(None, (*self.messages, "".join(self.pieces))))
 
 
-def _key(user: UserCodex) -> str | None:
-    """Empty for a provider that needs none. A ChatGPT login is no key: only Codex can use it."""
-    if variable := user.provider.get("env_key"):
-        return user.shell.get(variable) or None
-    if not user.provider.get("requires_openai_auth", user.provider_name == "openai"):
-        return str(user.provider.get("experimental_bearer_token", ""))
-    stored = None
-    with contextlib.suppress(ValueError, AttributeError):
-        stored = json.loads(user.login or b"{}").get("OPENAI_API_KEY")
-    return user.shell.get("OPENAI_API_KEY") or stored or None
-
-
-def _base_url(user: UserCodex) -> str | None:
-    usual = user.config.get("openai_base_url") or user.shell.get("OPENAI_BASE_URL") or OPENAI_URL
-    url = user.provider.get("base_url", usual if user.provider_name == "openai" else None)
-    return url.rstrip("/") if isinstance(url, str) else None
-
-
 def blockers(options: Options) -> list[Problem]:
     found = []
     if not options.text_fallback:
@@ -80,12 +60,12 @@ def blockers(options: Options) -> list[Problem]:
         user = user_codex(options)
     except TurnkeeperError as error:
         return [*found, error.problem]
-    if _key(user) is None:
+    if find_key(user) is None:
         variable = user.provider.get("env_key", "OPENAI_API_KEY")
         found.append(
             problem("not_logged_in", f"`text` needs a key in {variable}.", hint=f"Export {variable}.")
         )
-    needs = {"model": options.model or user.config.get("model"), "provider's `base_url`": _base_url(user)}
+    needs = {"model": options.model or user.config.get("model"), "provider's `base_url`": find_base_url(user)}
     hint = "Set it in Codex's config.toml."
     return found + [
         problem("runner_unavailable", f"`text` does not guess the {name}.", hint=hint)
@@ -97,15 +77,6 @@ def blockers(options: Options) -> list[Problem]:
 def require_ready(options: Options) -> None:
     if found := blockers(options):
         raise TurnkeeperError(found[0])
-
-
-def _headers(user: UserCodex) -> dict[str, str]:
-    named = table(user.provider, "env_http_headers")
-    return {
-        **{name: str(value) for name, value in table(user.provider, "http_headers").items()},
-        **{name: user.shell[variable] for name, variable in named.items() if variable in user.shell},
-        **({"Authorization": f"Bearer {key}"} if (key := _key(user)) else {}),
-    }
 
 
 def _proxy(user: UserCodex, url: str) -> str | None:
@@ -123,7 +94,8 @@ async def ask(options: Options, digest: str, prompt: str, answer: Answer, idle_t
 
     require_ready(options)
     user = user_codex(options)
-    url = f"{_base_url(user)}/responses"
+    url = f"{find_base_url(user)}/responses"
+    headers = build_headers(user, find_key(user))
     body = {
         "model": options.model or user.config.get("model"),
         "instructions": "\n\n".join(filter(None, (options.instructions, _INSTRUCTIONS, digest))),
@@ -140,7 +112,7 @@ async def ask(options: Options, digest: str, prompt: str, answer: Answer, idle_t
                 verify=certificates, proxy=_proxy(user, url), trust_env=False, timeout=idle_timeout
             ) as client,
             client.stream(
-                "POST", url, json=body, headers=_headers(user), params=table(user.provider, "query_params")
+                "POST", url, json=body, headers=headers, params=table(user.provider, "query_params")
             ) as response,
         ):
             if not response.is_success:

@@ -1,6 +1,5 @@
 """One commit to a session's journal, inside a transaction: records, events, state and spool offset."""
 
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -63,14 +62,8 @@ _SAVE = Prepared(update(sessions).where(sessions.c.id == bindparam("key")))
 _ADD_BATCH = Prepared(insert(batches))
 
 
-class _Packing(threading.local):
-    """A compressor for each thread. Setting a compressor up costs more than a small batch does."""
-
-    def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(level=1).compress
-
-
-_packing = _Packing()
+def _compress(data: bytes) -> bytes:
+    return zstandard.compress(data, level=1)
 
 
 def session_not_found(ref: str) -> TurnkeeperError:
@@ -124,8 +117,8 @@ def commit(
             "last_seq": events[-1].seq if events else None,
             "time": now,
             "reducer_version": REDUCER_VERSION,
-            "records": _packing.compress(b"\n".join(records)),
-            "events": _packing.compress(lines) if events else None,
+            "records": _compress(b"\n".join(records)),
+            "events": _compress(lines) if events else None,
         }
         _ADD_BATCH.run(connection, **batch)
     if records or cursor:

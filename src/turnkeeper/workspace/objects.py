@@ -13,6 +13,7 @@ from typing import IO, NamedTuple
 
 from turnkeeper.api.changes import FileStatus
 from turnkeeper.workspace.git import Git, join_paths, split_paths
+from turnkeeper.workspace.snapshot.objects import as_lines, read_objects, read_pieces
 
 FILE = "100644"
 EXECUTABLE = "100755"
@@ -53,7 +54,7 @@ def compare(git: Git, old: str, new: str) -> list[Change]:
 
 def compare_each(git: Git, spans: list[tuple[str, str]]) -> list[list[Change]]:
     """Compare pairs of commits, in one process however many there are."""
-    asked = "".join(f"{new} {old}\n" for old, new in spans).encode()
+    asked = as_lines(f"{new} {old}" for old, new in spans)
     fields = iter(split_paths(git.run(*_COMPARE, "--stdin", "--always", input=asked)) if spans else ())
     answers: list[list[Change]] = []
     for field in fields:
@@ -101,14 +102,14 @@ def list_tree(git: Git, commit: str) -> dict[str, Entry]:
 
 
 def missing_blobs(git: Git, blobs: Iterable[str]) -> set[str]:
-    asked = "".join(f"{blob}\n" for blob in blobs).encode()
+    asked = as_lines(blobs)
     answers = git.text("cat-file", "--batch-check", input=asked).splitlines() if asked else []
     return {answer.split()[0] for answer in answers if answer.endswith(" missing")}
 
 
 def read_commits(git: Git, commits: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Yield each commit with its message."""
-    if asked := "".join(f"{commit}\n" for commit in commits).encode():
+    if asked := as_lines(commits):
         listing = git.run("log", "--no-walk", "--stdin", "-z", "--format=%H %B", input=asked)
         for record in split_paths(listing):
             commit, _, message = record.partition(" ")
@@ -151,21 +152,17 @@ class Blobs:
 
     def __init__(self, git: Git, entries: Iterable[Entry | None], spool: IO[bytes]) -> None:
         wanted = {entry.blob for entry in entries if entry}
-        if asked := "".join(f"{blob}\n" for blob in wanted).encode():
-            git.run("cat-file", "--batch", input=asked, output=spool)
         self._spool = spool
-        self._places = {}
-        spool.seek(0)
-        while header := spool.readline().split():
-            if header[1] != b"missing":
-                self._places[header[0].decode()] = spool.tell(), int(header[2])
-                spool.seek(int(header[2]) + 1, os.SEEK_CUR)
+        # Each blob's start and size.
+        self._places: dict[str, tuple[int, int]] = {}
+        for blob, _, piece in read_objects(git, wanted, skip_missing=True) if wanted else ():
+            start, size = self._places.get(blob, (spool.tell(), 0))
+            self._places[blob] = start, size + spool.write(piece)
 
     def chunks(self, entry: Entry) -> Iterator[bytes]:
         start, size = self._places[entry.blob]
         self._spool.seek(start)
-        for left in range(size, 0, -CHUNK):
-            yield self._spool.read(min(left, CHUNK))
+        yield from read_pieces(self._spool, size)
 
     def for_merge(self, entry: Entry) -> bytes | None:
         """Return the whole content, unless it is missing or too large to merge."""

@@ -1,24 +1,20 @@
-"""Reads the files of a working tree without ever following a link.
-
-This runs outside the sandbox, while a command left in the background may swap a folder for a link.
-"""
+"""Reads the files of a working tree without ever following a link."""
 
 import contextlib
 import hashlib
-import io
 import os
 import stat
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from turnkeeper.nofollow import FolderPermissions as FolderPermissions
+from turnkeeper.nofollow import open_content as open_content
+from turnkeeper.nofollow import open_parent
+from turnkeeper.nofollow import usual_permissions as usual_permissions
 from turnkeeper.workspace.objects import Entry, compute_blob_id, to_git_mode
 from turnkeeper.workspace.paths import folders_of
-
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-
-FolderPermissions = Callable[[str], int]
 
 
 class Version(NamedTuple):
@@ -31,18 +27,6 @@ class Version(NamedTuple):
 
 # A device, a socket or a FIFO, which equals nothing in a checkpoint.
 _SPECIAL = Version(Entry("special", ""), 0, 0)
-
-
-def usual_permissions(folder: str) -> int:
-    """Leave it to the umask."""
-    return 0o777
-
-
-def open_content(name: str | Path, folder: int | None = None) -> IO[bytes]:
-    """Open a file's bytes, or a link's target."""
-    if stat.S_ISLNK(os.lstat(name, dir_fd=folder).st_mode):
-        return io.BytesIO(os.readlink(os.fsencode(name), dir_fd=folder))
-    return open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
 
 
 def read_version(name: str | Path, algorithm: str, folder: int | None = None) -> Version | None:
@@ -116,22 +100,7 @@ class WorkingTree:
                 with self.parent(emptied[:-1]) as (folder, name):
                     os.rmdir(name, dir_fd=folder)
 
-    @contextmanager
-    def parent(self, path: str, create: FolderPermissions | None = None) -> Iterator[tuple[int, str]]:
-        """Open the folder that holds a path, and yield it with the name in it.
-
-        With `create`, missing folders are made, with the permissions that it gives.
-        """
-        folder = os.open(self.root, _FOLDER)
-        try:
-            for way in folders_of(path):
-                name = os.path.basename(way[:-1])
-                if create is not None:
-                    with contextlib.suppress(FileExistsError):
-                        os.mkdir(name, create(way) | 0o700, dir_fd=folder)
-                outer = folder
-                folder = os.open(name, _FOLDER, dir_fd=outer)
-                os.close(outer)
-            yield folder, os.path.basename(path)
-        finally:
-            os.close(folder)
+    def parent(
+        self, path: str, create: FolderPermissions | None = None
+    ) -> AbstractContextManager[tuple[int, str]]:
+        return open_parent(self.root, path, create)

@@ -1,6 +1,5 @@
 """Text, names and token counts, as Codex's older formats have them."""
 
-from functools import lru_cache
 
 from msgspec import Struct
 
@@ -35,7 +34,6 @@ def extract_text(content: object) -> str:
     return ""
 
 
-@lru_cache(maxsize=256)
 def to_camel_case(name: str) -> str:
     """Return a name from a rollout or from `codex exec`, as the app-server spells it."""
     first, *rest = name.split("_")

@@ -12,7 +12,7 @@ from turnkeeper.api.errors import StoreError, TurnkeeperError, problem
 from turnkeeper.api.sessions import NewTurn
 from turnkeeper.codex.db_templates import save_templates
 from turnkeeper.codex.launch import plan_launch
-from turnkeeper.codex.rollouts import ReviewUsageReader
+from turnkeeper.codex.rollouts import ReviewUsageReader, is_written_since
 from turnkeeper.files import sync
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.state import Outcome
@@ -50,8 +50,8 @@ def _secure_rollouts(folder: Path, since: float) -> None:
     """Make the rollouts that were written since then private and durable."""
     for path in (folder, *folder.rglob("*")) if folder.exists() else ():
         status = path.stat()
-        # File times are coarser than the clock. A new file is known by its mode, whatever the clock did.
-        if status.st_mtime > since - 2 or status.st_mode & 0o077:
+        # A new file is known by its mode, whatever the clock did.
+        if is_written_since(status, since) or status.st_mode & 0o077:
             # A umask for Codex would also apply to the files that it writes in the workspace.
             path.chmod(0o700 if path.is_dir() else 0o600)
             sync(path)

@@ -39,7 +39,6 @@ _COLOURS = {
 }
 
 
-@cache
 def _lexer_names() -> dict[str, str]:
     """Map each alias (`py`) and each pattern of file names (`*.py`) to a lexer."""
     return {

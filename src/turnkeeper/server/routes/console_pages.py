@@ -1,7 +1,6 @@
 """The console's pages and files. They need no token, so they hold no data."""
 
 import hashlib
-from functools import cache
 from importlib.resources import files
 from pathlib import PurePosixPath
 
@@ -46,7 +45,6 @@ for path, name in PAGES.items():
     _add_page(path, name)
 
 
-@cache
 def _static_files() -> dict[str, bytes]:
     return {file.name: file.read_bytes() for file in (files(console) / "static").iterdir()}
 

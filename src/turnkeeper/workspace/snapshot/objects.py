@@ -34,13 +34,23 @@ def stream_output(git: Git, *arguments: str, input: bytes = b"") -> Iterator[IO[
         running.result()
 
 
-def read_objects(git: Git, ids: Iterable[str]) -> Iterator[tuple[str, str, bytes]]:
+def read_pieces(stream: IO[bytes], size: int) -> Iterator[bytes]:
+    """Read the next `size` bytes. There is always one piece, even if it is empty."""
+    for left in range(size, 0, -CHUNK) or [0]:
+        yield stream.read(min(left, CHUNK))
+
+
+def read_objects(
+    git: Git, ids: Iterable[str], *, skip_missing: bool = False
+) -> Iterator[tuple[str, str, bytes]]:
     """Yield each object's content, in pieces, with its id and its kind."""
     with stream_output(git, "cat-file", "--batch", input=as_lines(ids)) as stream:
-        while header := stream.readline():
-            id, kind, size = header.decode().split()
-            for left in range(int(size), 0, -CHUNK):
-                yield id, kind, stream.read(min(left, CHUNK))
+        while header := stream.readline().decode().split():
+            if skip_missing and header[1] == "missing":
+                continue
+            id, kind, size = header
+            for piece in read_pieces(stream, int(size)):
+                yield id, kind, piece
             stream.read(1)
 
 
