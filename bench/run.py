@@ -6,6 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
+import caches
 import features
 import scale
 import turns
@@ -13,7 +14,9 @@ from model import instant_model
 
 from turnkeeper.testing import Rig
 
-SECTIONS = {section.__name__: section for module in (turns, scale, features) for section in module.SECTIONS}
+SECTIONS = {
+    section.__name__: section for module in (turns, scale, features, caches) for section in module.SECTIONS
+}
 
 
 def main() -> None:

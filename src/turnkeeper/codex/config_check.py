@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import subprocess
 import tempfile
 from functools import lru_cache
 from pathlib import Path
@@ -11,6 +10,7 @@ import msgspec
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.codex.launch import Program
+from turnkeeper.process.running import run_program
 from turnkeeper.redaction import error_excerpt
 
 TIMEOUT_SECONDS = 10
@@ -45,15 +45,10 @@ def _find_fault(binary: Path, path: Path, text: str, private_folder: Path) -> st
     with tempfile.TemporaryDirectory(dir=private_folder, prefix=".config-") as scratch:
         home = Path(scratch).resolve()
         (home / path.name).write_text(text, encoding="utf-8")
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired, ValueError, KeyError, TypeError):
-            verdict = subprocess.run(
-                [binary, "app-server", "--print-startup-config"],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                cwd=home,
-                env={"HOME": str(home), "CODEX_HOME": str(home)},
-                timeout=TIMEOUT_SECONDS,
-            )
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            environment = {"HOME": str(home), "CODEX_HOME": str(home)}
+            command = (binary, "app-server", "--print-startup-config")
+            verdict = run_program(command, environment, home, TIMEOUT_SECONDS)
             fault = msgspec.json.decode(verdict.stdout)["error"]["data"]
             # Files that the config names by a relative path are not in the scratch home.
             if fault["reason"] == "configLoad" and (fault["line"] or str(home) not in fault["detail"]):

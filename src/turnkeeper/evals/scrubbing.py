@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import Any
 
 import re2
@@ -25,7 +24,6 @@ def _list_encodings(secret: bytes) -> Iterator[str]:
             yield encode(secret[offset : len(secret) - (len(secret) - offset) % 3]).decode()
 
 
-@lru_cache(maxsize=256)
 def _compile_finder(secret: str) -> Any:
     options = re2.Options()
     # A login's token has thousands of characters.

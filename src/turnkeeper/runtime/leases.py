@@ -12,8 +12,6 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Self
 
-from sqlalchemy import Connection, select
-
 from turnkeeper import clock
 from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.ids import new_id
@@ -22,9 +20,7 @@ from turnkeeper.journal.records import Record, to_record
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.runtime.reading import wait_for_state
-from turnkeeper.store.commits import decode_state
 from turnkeeper.store.queries import StoredSession
-from turnkeeper.store.tables import sessions
 
 log = logging.getLogger(__name__)
 
@@ -174,18 +170,12 @@ class Lease:
 
 async def release_dead_leases(rt: Storage) -> None:
     """Release the leases of the last server's requests. Only for one machine, as its server starts."""
-
-    def find(connection: Connection) -> list[Lease]:
-        stored = connection.scalars(select(sessions.c.state))
-        states = (decode_state(state) for state in stored if f'"{_REQUEST}_'.encode() in state)
-        return [
-            Lease(rt, state.session_id, reserved.holder, reserved.purpose)
-            for state in states
-            if (reserved := state.reservation(clock.now(state.clock)))
-            and reserved.holder.startswith(_REQUEST)
-        ]
-
-    await asyncio.gather(*(lease.release() for lease in await rt.database.read(find)))
+    leases = (
+        Lease(rt, state.session_id, reserved.holder, reserved.purpose)
+        for state in await rt.queries.states_containing(f'"{_REQUEST}_'.encode())
+        if (reserved := state.reservation(clock.now(state.clock))) and reserved.holder.startswith(_REQUEST)
+    )
+    await asyncio.gather(*(lease.release() for lease in leases))
 
 
 def require_open(state: State) -> None:

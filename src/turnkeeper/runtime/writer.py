@@ -14,7 +14,7 @@ from turnkeeper.journal.decisions import Decision, SteerAccepted, TurnAccepted, 
 from turnkeeper.journal.records import Record, decode_decision, to_record
 from turnkeeper.journal.state import QueuedTurn, RunningTurn, State
 from turnkeeper.runtime.secrets import Sealed, SecretStore
-from turnkeeper.store.commits import Commit, Decide, SpoolCursor
+from turnkeeper.store.commits import Decide, SpoolCursor
 from turnkeeper.store.database import Job
 from turnkeeper.store.journal import Claim, Journal
 from turnkeeper.store.queries import StoredSession
@@ -56,8 +56,6 @@ class SessionWriter:
         self._latest = options
         self._former: list[str] = []
         self._configured: int | None = None
-        # Someone else's latest commit. It usually has the next turn's request, which saves a read.
-        self._last_seen: Commit | None = None
 
     @classmethod
     async def open(
@@ -143,17 +141,13 @@ class SessionWriter:
             state = commit.state if commit else await self._journal.state(self.id, self._epoch)
             if state.records > self.state.records:
                 self.state = state
-                self._last_seen = commit
         return None in commits
 
     async def read_accepted(self, turn: QueuedTurn) -> TurnAccepted:
         """Return what was asked for, with its secrets back in place."""
         if not turn.record:
             return TurnAccepted(turn.id, NewTurn(input=""), codex_runner(self.options))
-        if self._last_seen and self._last_seen.last_record and self._last_seen.state.records == turn.record:
-            record = self._last_seen.last_record
-        else:
-            record = await self._journal.record_at(self.id, turn.record)
+        record = await self._journal.record_at(self.id, turn.record)
         decision = decode_decision(record[1:])
         accepted = decision.otherwise if isinstance(decision, SteerAccepted) else decision
         assert isinstance(accepted, TurnAccepted)

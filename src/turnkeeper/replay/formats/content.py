@@ -1,6 +1,5 @@
 """Text, names and token counts, as Codex's older formats have them."""
 
-
 from msgspec import Struct
 
 from turnkeeper.journal.codex.frames import TokenCounts

@@ -45,14 +45,12 @@ for path, name in PAGES.items():
     _add_page(path, name)
 
 
-def _static_files() -> dict[str, bytes]:
-    return {file.name: file.read_bytes() for file in (files(console) / "static").iterdir()}
-
-
 @router.api.get("/static/{name}", include_in_schema=False)
 async def static_file(request: Request, name: str) -> Response:
-    if (content := _static_files().get(name)) is None:
+    file = next((file for file in (files(console) / "static").iterdir() if file.name == name), None)
+    if file is None:
         raise TurnkeeperError.of("not_found", f"The console has no file {name!r}.")
+    content = file.read_bytes()
     headers = {**HEADERS, "ETag": f'"{hashlib.sha256(content).hexdigest()[:32]}"'}
     if request.headers.get("if-none-match") == headers["ETag"]:
         return Response(status_code=304, headers=headers)
