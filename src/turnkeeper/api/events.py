@@ -67,13 +67,10 @@ decode_events = msgspec.json.Decoder(Event).decode_lines
 
 def timestamp(seconds: float) -> str:
     second, micros = divmod(round(seconds * 1e6), 1_000_000)
-    return _second(second) + _MILLIS[micros // 1000]
+    return f"{_second(second)}.{micros // 1000:03}Z"
 
 
 # A replay stamps every frame, and formatting a date costs as much as parsing the frame.
-_MILLIS = [f".{millis:03}Z" for millis in range(1000)]
-
-
 @lru_cache(maxsize=1)
 def _second(second: int) -> str:
     return datetime.fromtimestamp(second, UTC).isoformat().removesuffix("+00:00")

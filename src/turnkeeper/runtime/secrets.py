@@ -8,7 +8,6 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
-from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -40,8 +39,6 @@ MAX_FORMER = 64
 _KEY_PREFIXES = ("sealed_", "turn_", "steer_", "ap_", OPTIONS_KEY, FORMER_KEY)
 _NEVER_SECRET = ("permissions", "approvals", "network", "apps", "confined", "text_fallback")
 
-_redactor = lru_cache(maxsize=256)(Redactor)
-
 
 def mask_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Options, or changes to them, without the values that are private whatever they look like."""
@@ -65,7 +62,7 @@ def _masked_server(server: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def build_redactor(settings: Settings, *all_options: Options, former: Iterable[str] = ()) -> Redactor:
-    return _redactor(frozenset((*_collect_secrets(settings, *all_options), *former)))
+    return Redactor({*_collect_secrets(settings, *all_options), *former})
 
 
 def _collect_secrets(settings: Settings, *all_options: Options) -> set[str]:
