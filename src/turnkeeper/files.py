@@ -75,8 +75,8 @@ def remove_tree(path: Path) -> None:
 
 def make_removable(path: Path) -> None:
     """Give us full access to a folder of ours, and to each folder in it."""
-    path.chmod(0o700)
+    path.chmod(path.stat().st_mode | 0o700)
     for parent, folders, _ in os.walk(path):
         for folder in (Path(parent, name) for name in folders):
             if not folder.is_symlink():
-                folder.chmod(0o700)
+                folder.chmod(folder.stat().st_mode | 0o700)

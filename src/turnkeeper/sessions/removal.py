@@ -1,7 +1,6 @@
 """Removes a session's journal and files, keeping in the trash what only they hold."""
 
 import asyncio
-import contextlib
 import time
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from turnkeeper.runtime.trash_store import cause_of
 from turnkeeper.store.outbox import unpublished
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.checkpoints.store import Checkpoints
-from turnkeeper.workspace.committed import committed_blobs
+from turnkeeper.workspace.committed import committed_entries, list_stashes
 from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Git, printable
 from turnkeeper.workspace.trash.entries import Cause, Trash
@@ -71,16 +70,20 @@ def trash_folder(trash: Trash, cause: Cause, session_folder: Path) -> None:
     if worktree and not worktree.plan.removed:
         worktree.remove(trash, cause)
     if store.exists:
-        # Checkpoints that cannot be read have nothing to give.
-        with contextlib.suppress(TurnkeeperError, ValueError):
+        try:
             trash_originals(trash, cause, store, worktree.checkout if worktree else Path(store.scope.root))
+        except (TurnkeeperError, ValueError) as error:
+            # Checkpoints that cannot be read have nothing to give. A fault such as a full disk may pass.
+            if isinstance(error, TurnkeeperError) and not store.is_damaged():
+                raise
     store.remove()
 
 
 def trash_clone(trash: Trash, cause: Cause, root: Path) -> None:
     """Remove a clone. What it started from is in its remote. It blocks."""
     git = Git(root, root / ".git")
-    commits = Commits(
-        git, ["HEAD", "--branches", "--tags", "--glob=refs/stas[h]", "--not", "--remotes"], root / ".git"
-    )
-    move_to_trash(trash, cause, root, git, committed_blobs(git, "refs/remotes/turnkeeper/start"), commits)
+    # A bundle holds only what refs lead to, and no ref leads to the older stashes.
+    for number, commit in enumerate(list_stashes(git)):
+        git.run("update-ref", f"refs/stashes/{number}", commit)
+    commits = Commits(git, ["--all", "--not", "--remotes"], root / ".git")
+    move_to_trash(trash, cause, root, git, committed_entries(git, "refs/remotes/turnkeeper/start"), commits)

@@ -4,13 +4,15 @@ import contextlib
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.workspace.git import Git
-from turnkeeper.workspace.objects import list_tree
+from turnkeeper.workspace.objects import LINK, Entry, list_tree
 
 # As arguments of `git rev-list`.
 USERS_REFS = (
     *("--exclude=turnkeeper/*", "--exclude=turnkeeper-*", "--branches"),
     *("--tags", "--exclude=*/turnkeeper/*", "--remotes"),
 )
+# Git gives a file one of these, by the umask.
+_ORDINARY_PERMISSIONS = (0o644, 0o664, 0o755, 0o775)
 
 
 def is_on_users_ref(git: Git, commit: str) -> bool:
@@ -18,19 +20,26 @@ def is_on_users_ref(git: Git, commit: str) -> bool:
     return not (outside.returncode or outside.stdout)
 
 
-def committed_blobs(git: Git, *commits: str) -> set[str]:
-    """The ids of the files in those commits that are on one of the user's refs. None if git cannot tell."""
-    blobs: set[str] = set()
+def committed_entries(git: Git, *commits: str) -> set[Entry]:
+    """Return the files in those commits that are on one of the user's refs. Empty if git cannot tell."""
+    entries: set[Entry] = set()
     for commit in commits:
         with contextlib.suppress(TurnkeeperError):
             if is_on_users_ref(git, commit):
-                blobs.update(entry.blob for entry in list_tree(git, commit).values())
-    return blobs
+                entries.update(list_tree(git, commit).values())
+    return entries
+
+
+def is_committed(entry: Entry, permissions: int | None, committed: set[Entry]) -> bool:
+    """Whether a commit gives back both a file's bytes and its mode."""
+    return entry in committed and (entry.mode == LINK or permissions in (None, *_ORDINARY_PERMISSIONS))
+
+
+def list_stashes(git: Git) -> list[str]:
+    return git.attempt("rev-list", "--walk-reflogs", "refs/stash", "--").stdout.decode().split()
 
 
 def objects_since(git: Git, base: str) -> set[str]:
     """The ids of all that the user has committed or stashed since `base`."""
-    stashes = git.attempt("rev-list", "--walk-reflogs", "refs/stash", "--").stdout.decode().split()
-    return set(
-        git.text("rev-list", "--objects", "--no-object-names", *USERS_REFS, *stashes, f"^{base}").split()
-    )
+    tips = (*USERS_REFS, *list_stashes(git))
+    return set(git.text("rev-list", "--objects", "--no-object-names", *tips, f"^{base}").split())

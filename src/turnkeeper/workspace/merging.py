@@ -76,9 +76,11 @@ class Merge:
         if paths := [path for path in self.conflicts if path not in but_for]:
             raise conflict(f"Also edited in {self.tree.root}", paths)
 
-    def write(self, rewriter: Rewriter, folders: FolderPermissions) -> Record | None:
+    def write(
+        self, rewriter: Rewriter, folders: FolderPermissions, then: Callable[[], None] = lambda: None
+    ) -> Record | None:
         with read_blobs(self.git, (edit.new for edit in self.edits)) as blobs:
-            return rewriter.rewrite(self.edits, blobs.chunks, folders)
+            return rewriter.rewrite(self.edits, blobs.chunks, folders, then)
 
     def _consider(self, change: Change) -> None:
         either = change.old or change.new
@@ -95,7 +97,17 @@ class Merge:
                 return
         permissions = _new_permissions(change, found, result)
         if result != present or (found and permissions not in (None, found.permissions)):
+            if result and present and result.blob == present.blob:
+                # Only the mode changes, and no checkpoint need hold this content.
+                result = Entry(result.mode, self._store(change.path))
             self.edits.append(Edit(change.path, present, result, permissions))
+
+    def _store(self, path: str) -> str:
+        try:
+            with self.tree.open(path) as file:
+                return write_blob(self.git, file)
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise ChangedMeanwhile(path) from error
 
     def _both(self, path: str, found: Version, old: Entry, new: Entry) -> Entry | None:
         present = found.entry

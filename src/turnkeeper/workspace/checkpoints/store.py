@@ -225,6 +225,9 @@ class Checkpoints:
             if not share_objects(source, target) and not share_objects(source, target, _copy_new):
                 raise TurnkeeperError.of("git_failed", f"The checkpoints in {source} cannot be copied.")
 
+    def is_damaged(self) -> bool:
+        return bool(self.git.attempt("fsck", "--no-dangling").returncode)
+
     def remove(self) -> None:
         if self.folder.exists():
             with self.held():

@@ -13,7 +13,7 @@ from turnkeeper.formatting import describe_skipped
 from turnkeeper.workspace.checkpoints.scope import Stamp
 from turnkeeper.workspace.checkpoints.steps import Effects, find_effects, leave_out
 from turnkeeper.workspace.checkpoints.store import Checkpoint, Checkpoints, Mark, Step
-from turnkeeper.workspace.committed import committed_blobs
+from turnkeeper.workspace.committed import committed_entries
 from turnkeeper.workspace.git import printable
 from turnkeeper.workspace.merging import Merge, describe, until_undisturbed
 from turnkeeper.workspace.objects import Change, Entry, write_blob
@@ -41,14 +41,18 @@ def undo(store: Checkpoints, last_turn: str, turn_id: str | None, trash: Trash, 
     Until then, calling this again completes the same undo instead of reversing it.
     """
     repository = store.scope.repository
-    committed = committed_blobs(repository.git(), "HEAD")
+    # A clone's branches are the agent's, and go with the session.
+    is_clone = repository.common_dir.is_relative_to(store.folder.parent)
+    committed = set() if is_clone else committed_entries(repository.git(), "HEAD")
     rewriter = Rewriter(trash, cause, repository.root, committed, keep=store.scope.prefix)
     with store.held():
         return until_undisturbed(lambda: _undo(store, last_turn, turn_id, rewriter))
 
 
 def finish(store: Checkpoints, undone: Undone) -> None:
-    store.mark(Mark(undone.id, "after", undone.after))
+    # The files have changed, so the undo has not failed. Without the mark, the next one completes it.
+    with contextlib.suppress(OSError):
+        store.mark(Mark(undone.id, "after", undone.after))
 
 
 def _undo(store: Checkpoints, last_turn: str, turn_id: str | None, rewriter: Rewriter) -> Undone:
@@ -78,8 +82,13 @@ def _undo(store: Checkpoints, last_turn: str, turn_id: str | None, rewriter: Rew
         before = last.before
     else:
         raise _nothing(steps, target, changes, skipped)
-    trashed = merge.write(rewriter, effects.before.folder_permissions)
-    after = _own_part(store, before, changes, merge)
+    after = before
+
+    def take_last_checkpoint() -> None:
+        nonlocal after
+        after = _own_part(store, before, changes, merge)
+
+    trashed = merge.write(rewriter, effects.before.folder_permissions, then=take_last_checkpoint)
     redone = False
     while target.undoes:
         target, redone = steps[target.undoes], not redone

@@ -14,6 +14,7 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.files import remove_tree, write_private
 from turnkeeper.formatting import join_names
 from turnkeeper.workspace.git import Git, Repository, join_paths, locked
+from turnkeeper.workspace.objects import LINK, algorithm_of
 from turnkeeper.workspace.snapshot.blobs import Blobs
 from turnkeeper.workspace.snapshot.capture import repository_of
 from turnkeeper.workspace.snapshot.disk import is_half_written, is_there, lstat_at, remove_file, write_file
@@ -41,6 +42,10 @@ from turnkeeper.workspace.snapshot.status import (
     read_status,
     write_index,
 )
+from turnkeeper.workspace.trash.clearing import Clearing
+from turnkeeper.workspace.trash.entries import Cause, Trash
+from turnkeeper.workspace.trash.rewriting import ChangedMeanwhile
+from turnkeeper.workspace.tree import Version, WorkingTree
 
 MAX_CHECKED_OUT = 1_000_000
 # In the git folder, from the first write until HEAD has moved.
@@ -51,12 +56,18 @@ _DOUBTFUL_HINT = (
 
 
 def restore(
-    state: TreeState, blobs: Blobs, folder: Path, *, branch: str | None = None, limit: int | None = None
+    state: TreeState,
+    blobs: Blobs,
+    folder: Path,
+    *,
+    branch: str | None = None,
+    limit: int | None = None,
+    trash: tuple[Trash, Cause] | None = None,
 ) -> Path:
     """Returns the folder to work in. `branch` replaces the state's own.
 
     It can be repeated: a state that is there already is left alone, and a restore that was killed is
-    finished. `limit` bounds the bytes that are checked out.
+    finished. `limit` bounds the bytes that are checked out. A folder of the user's needs a `trash`.
     """
     if state.history is None:
         _restore_files(folder, state.files, blobs)
@@ -66,7 +77,7 @@ def restore(
         repository = _repository_for(folder, history, state.subfolder, undo)
         with locked(repository.git_dir) as lock:
             git = Git(repository.root, repository.git_dir, locks=(lock,))
-            _Restoration(git, repository.git_dir, state, history, blobs, limit).run()
+            _Restoration(git, repository.git_dir, state, history, blobs, limit, trash).run()
         undo.pop_all()
     workspace = repository.root / decode_path(state.subfolder)
     if workspace.resolve() != workspace:
@@ -129,10 +140,12 @@ def _files_under(root: Path, path: str) -> Iterator[str]:
         yield from (encode_path(os.path.relpath(os.path.join(parent, name), root)) for name in files + links)
 
 
-def _write_files(root: Path, files: list[WorkFile], blobs: Blobs) -> None:
+def _write_files(root: Path, files: list[WorkFile], blobs: Blobs, *, cleared: bool = False) -> None:
     # All removals first: a file may take the place of a folder, or the other way round.
     for file in files:
-        remove_file(root, file.path)
+        # A file at a path that was cleared has just been saved. Only empty folders are left to remove.
+        if not cleared or os.path.isdir(root / decode_path(file.path)):
+            remove_file(root, file.path)
     for file in files:
         if file.blob:
             try:
@@ -141,6 +154,27 @@ def _write_files(root: Path, files: list[WorkFile], blobs: Blobs) -> None:
             except (OSError, ValueError) as error:
                 detail = f"{file.path} cannot be written in {root}: {error}."
                 raise TurnkeeperError.of("workspace_invalid", detail) from error
+
+
+def _clear(clearing: Clearing | None, files: dict[str, Version]) -> None:
+    try:
+        if clearing:
+            clearing.delete(files)
+    except ChangedMeanwhile as changed:
+        _refuse_local_work([encode_path(changed.path)], "would be overwritten")
+
+
+def _restore_permissions(root: Path, files: dict[str, Version]) -> None:
+    """Give files that git has checked out again the permissions that they had."""
+    tree = WorkingTree(root)
+    for path, (entry, permissions, _) in files.items():
+        if (
+            entry.mode != LINK
+            and (found := tree.version(path, algorithm_of(entry.blob)))
+            and found.entry == entry
+        ):
+            with tree.open(path) as file:
+                os.fchmod(file.fileno(), permissions)
 
 
 def _entries(listing: IO[bytes]) -> Iterator[str]:
@@ -152,7 +186,14 @@ def _entries(listing: IO[bytes]) -> Iterator[str]:
 
 class _Restoration:
     def __init__(
-        self, git: Git, git_dir: Path, state: TreeState, history: History, blobs: Blobs, limit: int | None
+        self,
+        git: Git,
+        git_dir: Path,
+        state: TreeState,
+        history: History,
+        blobs: Blobs,
+        limit: int | None,
+        trash: tuple[Trash, Cause] | None,
     ) -> None:
         self.git, self.root, self.git_dir = git, git.folder, git_dir
         self.state, self.history, self.blobs, self.limit = state, history, blobs, limit
@@ -160,6 +201,7 @@ class _Restoration:
         self.old_head = commit_id(git, "HEAD")
         self.before = self.old_head or git.text("hash-object", "-t", "tree", "--stdin")
         self.after = history.head or self.before
+        self.trash = trash
         self.mark = git_dir / _UNDER_WAY
 
     def run(self) -> None:
@@ -178,11 +220,18 @@ class _Restoration:
             paths = [*checked_out, *(file.path for file in self.state.files)]
             saved = {path: entry for path, entry in index.items() if path not in doubtful}
             hint = _DOUBTFUL_HINT if doubtful.intersection(paths) else None
+            clearing = self.trash and Clearing(*self.trash, self.git, self.before, self.after)
+            replaced = clearing.read(map(decode_path, paths)) if clearing else {}
+            if replaced:
+                # Checked again now that they are read, so that no later save passes for a clean file.
+                self._needed(self._read_edits()[0])
             _refuse_local_work(_in_the_way(self.root, paths, saved), "would be overwritten", hint)
             with contextlib.ExitStack() as undo:
                 write_private(self.mark, this_restore)
+                undo.callback(_restore_permissions, self.root, replaced)
                 undo.callback(self._take_back)
-                self._write([path for path in checked_out if path in index])
+                _clear(clearing, replaced)
+                self._write([path for path in checked_out if path in index], clearing)
                 self._move_head()
                 undo.pop_all()
         elif self.mark.exists():
@@ -277,10 +326,10 @@ class _Restoration:
                     raise TurnkeeperError.of("handoff_too_large", detail)
         return [*written, *gone]
 
-    def _write(self, replaced: list[str]) -> None:
+    def _write(self, replaced: list[str], clearing: Clearing | None) -> None:
         git, state = self.git, self.state
         # They are unchanged, but with no filter running, `read-tree` could take them for edited.
-        for path in find_filters(git, [decode_path(path) for path in replaced]):
+        for path in () if clearing else find_filters(git, [decode_path(path) for path in replaced]):
             remove_file(self.root, encode_path(path))
         # `read-tree` takes a file whose time has changed for an edited one.
         git.attempt("update-index", "-q", "--ignore-submodules", "--refresh")
@@ -289,7 +338,9 @@ class _Restoration:
         meant = [file.path for file in state.files if file.intent_to_add]
         cleared = (*(item.path for item in state.staged), *meant)
         write_index(git, [*(Staged(path, ABSENT, "0" * len(self.before)) for path in cleared), *state.staged])
-        _write_files(self.root, state.files, self.blobs)
+        if clearing:
+            _clear(clearing, clearing.read(decode_path(file.path) for file in state.files))
+        _write_files(self.root, state.files, self.blobs, cleared=bool(clearing))
         if meant:
             literal = join_paths(f":(literal){decode_path(path)}" for path in meant)
             git.run("add", "-N", "--force", "--pathspec-from-file=-", "--pathspec-file-nul", input=literal)

@@ -16,17 +16,17 @@ from msgspec import Struct
 
 from turnkeeper.files import make_removable, remove_tree, replacing, sync, write_private
 from turnkeeper.workspace import path_json
+from turnkeeper.workspace.committed import is_committed
 from turnkeeper.workspace.duplicates import is_worth_linking, link_duplicates
-from turnkeeper.workspace.objects import LINK, Entry, algorithm_of
-from turnkeeper.workspace.tree import Version, open_content, read_version, walk_files
+from turnkeeper.workspace.objects import Entry, algorithm_of
+from turnkeeper.workspace.paths import folders_of
+from turnkeeper.workspace.tree import open_content, read_version, walk_files
 
 ID_PREFIX = "trash_"
 ALGORITHM = "sha256"
 # Among an entry's paths: the folder for what came from a git folder, and the bundle of deleted commits.
 EXTRAS = ".turnkeeper"
 BUNDLE = f"{EXTRAS}/commits.bundle"
-# Git gives a file one of these, so with any other, a commit is not a whole copy.
-_ORDINARY_PERMISSIONS = (0o644, 0o664, 0o755, 0o775)
 
 
 class Cause(Struct, frozen=True):
@@ -80,11 +80,14 @@ class Pending(Struct, frozen=True):
     """The content of `pending.json`: all that another server needs to finish the entry."""
 
     record: Record
-    # The blobs that need not be kept, since the user has committed them.
-    committed: set[str]
+    # The files that need not be kept, since the user has committed them.
+    committed: set[Entry]
     edits: list[Edit] = []
     # Files and folders in `tree/` that are not worth keeping.
-    disposable: list[str] = []
+    disposable: set[str] = set()
+
+    def is_disposable(self, path: str) -> bool:
+        return any(folder[:-1] in self.disposable for folder in folders_of(f"{path}/"))
 
 
 @dataclass(frozen=True)
@@ -154,8 +157,7 @@ class TrashEntry:
         remove_tree(self.folder)
 
     def _collect(self, pending: Pending) -> Record | None:
-        for path in pending.disposable:
-            _remove_within(self.tree, path)
+        """Write the record. Until then nothing is deleted, so that a failure can put the tree back."""
         if self.tree.exists():
             make_removable(self.tree)
         sources = dict(self._sources(pending))
@@ -165,26 +167,30 @@ class TrashEntry:
         if not files:
             return None
         sync(self.folder / "blobs")
-        record = msgspec.structs.replace(pending.record, files=files, empty_folders=self._empty_git_folders())
+        record = msgspec.structs.replace(
+            pending.record, files=files, empty_folders=self._empty_git_folders(pending)
+        )
         if not any(file.path == BUNDLE for file in files):
             record = msgspec.structs.replace(record, git_dir=None)
         self.save(record)
         return record
 
     def _sources(self, pending: Pending) -> Iterator[tuple[str, Path]]:
-        for top in (self.added, self.tree):
-            yield from ((path, top / path) for path in walk_files(top))
+        yield from ((path, self.added / path) for path in walk_files(self.added))
+        yield from (
+            (path, self.tree / path) for path in walk_files(self.tree) if not pending.is_disposable(path)
+        )
         for number, edit in enumerate(pending.edits):
             if os.path.lexists(self.aside(number)):
                 yield edit.path, self.aside(number)
 
-    def _keep(self, path: str, source: Path, committed: set[str]) -> KeptFile | None:
+    def _keep(self, path: str, source: Path, committed: set[Entry]) -> KeptFile | None:
         status = source.lstat()
         if not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
             return None
         if not status.st_mode & stat.S_IRUSR:
             source.chmod(status.st_mode | stat.S_IRUSR)
-        if committed and _is_committed(read_version(source, algorithm_of(next(iter(committed)))), committed):
+        if _has_commit(source, committed):
             return None
         version = read_version(source, ALGORITHM)
         assert version
@@ -194,30 +200,19 @@ class TrashEntry:
             link_or_copy(source, self.blob(version.entry), may_link=private)
         return KeptFile(path, version.entry, status.st_mode & 0o777, version.size)
 
-    def _empty_git_folders(self) -> list[str]:
+    def _empty_git_folders(self, pending: Pending) -> list[str]:
         empty = (
             os.path.relpath(parent, top)
             for top in (self.added, self.tree)
             for parent, folders, files in os.walk(top)
             if not (folders or files)
         )
-        return sorted(folder for folder in empty if ".git/" in folder)
+        return sorted(folder for folder in empty if ".git/" in folder and not pending.is_disposable(folder))
 
 
-def _is_committed(version: Version | None, committed: set[str]) -> bool:
-    if version is None or version.entry.blob not in committed:
-        return False
-    return version.entry.mode == LINK or version.permissions in _ORDINARY_PERMISSIONS
-
-
-def _remove_within(top: Path, path: str) -> None:
-    target = top / path
-    if target.parent.resolve() != top.resolve() / os.path.dirname(path):
-        return
-    if target.is_file() and not target.is_symlink():
-        target.unlink()
-    else:
-        remove_tree(target)
+def _has_commit(source: Path, committed: set[Entry]) -> bool:
+    version = read_version(source, algorithm_of(next(iter(committed)).blob)) if committed else None
+    return version is not None and is_committed(version.entry, version.permissions, committed)
 
 
 def link_or_copy(
@@ -251,7 +246,7 @@ class Trash:
         self,
         cause: Cause,
         root: Path,
-        committed: set[str],
+        committed: set[Entry],
         *,
         edits: Iterable[Edit] = (),
         disposable: Iterable[str] = (),
@@ -271,7 +266,7 @@ class Trash:
         )
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (entry.folder / "aside").mkdir(parents=True)
-        pending = Pending(record, committed, list(edits), list(disposable))
+        pending = Pending(record, committed, list(edits), set(disposable))
         write_private(entry.folder / "pending.json", path_json.encode(pending))
         sync(self.folder)
         return entry

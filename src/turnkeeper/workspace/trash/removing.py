@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.workspace.checkpoints.history import changes_during
+from turnkeeper.workspace.checkpoints.originals import Original, find_originals
 from turnkeeper.workspace.checkpoints.store import Checkpoints
-from turnkeeper.workspace.committed import committed_blobs
+from turnkeeper.workspace.committed import committed_entries, is_committed
 from turnkeeper.workspace.git import Git
 from turnkeeper.workspace.objects import EXECUTABLE, FILE, LINK, Entry, missing_blobs, read_blobs
+from turnkeeper.workspace.paths import folders_of
 from turnkeeper.workspace.regenerable import find_regenerable, holds_repository
 from turnkeeper.workspace.snapshot.state import decode_path
 from turnkeeper.workspace.snapshot.status import read_status
@@ -34,7 +35,7 @@ class Commits:
 
 
 def move_to_trash(
-    trash: Trash, cause: Cause, root: Path, git: Git | None, committed: set[str], commits: Commits | None
+    trash: Trash, cause: Cause, root: Path, git: Git | None, committed: set[Entry], commits: Commits | None
 ) -> None:
     """Move a whole working tree to the trash in one step, so that a crash never leaves half of it.
 
@@ -57,10 +58,13 @@ def move_to_trash(
             _keep_from_git_folder(entry, git)
         if os.path.lexists(root):
             root.rename(entry.tree)
+        entry.close()
     except Exception:
-        entry.remove()
+        if entry.record() is None:
+            if entry.pending() and entry.tree.exists():
+                entry.tree.rename(root)
+            entry.remove()
         raise
-    entry.close()
 
 
 def _regenerable(git: Git | None) -> list[str]:
@@ -76,10 +80,10 @@ def _keep_from_git_folder(entry: TrashEntry, git: Git) -> None:
     assert git.git_dir
     if (modules := git.git_dir / "modules").is_dir():
         shutil.copytree(modules, entry.added / EXTRAS / "modules.git", symlinks=True)
-    try:
-        changed_since = [item for item in read_status(git) if item.code[1] != " "]
-    except TurnkeeperError:
+    if git.attempt("status", "--porcelain", "--untracked-files=no").returncode:
+        # It is damaged, and has no staged content to give.
         return
+    changed_since = [item for item in read_status(git) if item.code[1] != " "]
     staged = {
         f"{EXTRAS}/staged/{decode_path(item.path)}": Entry(item.mode, item.object)
         for change in changed_since
@@ -91,43 +95,39 @@ def _keep_from_git_folder(entry: TrashEntry, git: Git) -> None:
 
 def trash_originals(trash: Trash, cause: Cause, store: Checkpoints, checkout: Path) -> None:
     """Keep the user's versions that turns replaced or deleted, before the checkpoints that hold them go."""
-    spans = [step.span for step in store.steps() if step.changed]
-    if not spans:
-        return
-    changes = changes_during(store, spans).files
-    originals = {change.path: (change.old, change.old_permissions) for change in changes if change.old}
-    originals |= _ignored_originals(store, spans)
+    originals = find_originals(store)
     tree = WorkingTree(checkout)
-    committed = committed_blobs(Git(checkout), "HEAD") if originals else set()
-    for path, (original, _) in list(originals.items()):
-        found = tree.version(path, store.algorithm)
-        if original.blob in committed or (found and found.entry == original):
-            del originals[path]
-    if not originals:
+    committed = committed_entries(Git(checkout), "HEAD") if originals else set()
+
+    def is_elsewhere(original: Original) -> bool:
+        found = tree.version(original.path, store.algorithm)
+        if found and found.entry == original.entry and original.permissions in (None, found.permissions):
+            return True
+        return is_committed(original.entry, original.permissions, committed)
+
+    files = _name_originals([original for original in originals if not is_elsewhere(original)])
+    if not files:
         return
     entry = trash.begin(cause, checkout, set(), root_removed=checkout.is_relative_to(store.folder.parent))
     try:
-        _add_blobs(entry, store.git, originals)
+        _add_blobs(entry, store.git, files)
+        entry.close()
     except Exception:
         entry.remove()
         raise
-    entry.close()
 
 
-def _ignored_originals(
-    store: Checkpoints, spans: list[tuple[str, str]]
-) -> dict[str, tuple[Entry, int | None]]:
-    gaps = store.gaps({commit for span in spans for commit in span})
-    originals = {}
-    left: dict[str, Entry | None] = {}
-    for before, after in ((gaps[start], gaps[end]) for start, end in spans):
-        for path in before.stamps.keys() | after.stamps.keys():
-            old, new = before.kept(path), after.kept(path)
-            if old != new:
-                if old and old != left.get(path):
-                    originals[path] = (old, before.permissions_of(path, old))
-                left[path] = new
-    return originals
+def _name_originals(originals: list[Original]) -> dict[str, tuple[Entry, int | None]]:
+    """Give the latest version its path, and a numbered folder to each that a later one is in the way of."""
+    files: dict[str, tuple[Entry, int | None]] = {}
+    folders: set[str] = set()
+    for number, (path, entry, permissions) in reversed(list(enumerate(originals, 1))):
+        name = path
+        if path in files or f"{path}/" in folders or any(folder[:-1] in files for folder in folders_of(path)):
+            name = f"{EXTRAS}/earlier/{number}/{path}"
+        files[name] = (entry, permissions)
+        folders.update(folders_of(name))
+    return files
 
 
 def _add_blobs(entry: TrashEntry, git: Git, files: dict[str, tuple[Entry, int | None]]) -> None:

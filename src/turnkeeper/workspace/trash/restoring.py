@@ -1,6 +1,7 @@
 """Puts a trash entry's files and commits back."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,6 +68,12 @@ def _nowhere(record: Record) -> TurnkeeperError:
 
 def _plan(tree: WorkingTree, files: list[KeptFile]) -> list[Edit]:
     """Whatever is in a file's way is removed, and so goes to the trash. A link is never followed."""
+    # A submodule's `.git` file says where its repository is, so the one that is there stays.
+    files = [
+        file
+        for file in files
+        if not (Path(file.path).name == ".git" and os.path.lexists(tree.root / file.path))
+    ]
     obstacles = {path for file in files for path in tree.in_the_way(file.path)}
     if in_git := [path for path in obstacles if ".git" in path.split("/")]:
         raise conflict(f"A repository in {tree.root} is in the way", in_git, "Name another folder with -C.")

@@ -43,25 +43,31 @@ class Rewriter:
     trash: Trash
     cause: Cause
     root: Path
-    # The blobs that need not be kept.
-    committed: set[str]
+    # The files that need not be kept.
+    committed: set[Entry]
     # A folder that stays even if it is left empty.
     keep: str = ""
 
     def rewrite(
-        self, edits: Sequence[Edit], read: ReadContent, folders: FolderPermissions = usual_permissions
+        self,
+        edits: Sequence[Edit],
+        read: ReadContent,
+        folders: FolderPermissions = usual_permissions,
+        then: Callable[[], None] = lambda: None,
     ) -> Record | None:
-        """Make the edits, and return what went to the trash."""
+        """Make the edits, and return what went to the trash. If `then` fails, they are taken back too."""
         if not edits:
+            then()
             return None
         # Deletions first, since a folder may become a file or a file a folder.
         edits = sorted(edits, key=lambda edit: edit.new is not None)
-        committed = self.committed.intersection(edit.old.blob for edit in edits if edit.old)
+        committed = self.committed.intersection(edit.old for edit in edits)
         entry = self.trash.begin(self.cause, self.root, committed, edits=edits)
         tree = WorkingTree(self.root)
         try:
             for number, edit in enumerate(edits):
                 _Swap(tree, entry, number, edit).make(read, folders)
+            then()
             record = entry.close()
         except Exception:
             if (record := entry.record()) is None:

@@ -1,11 +1,12 @@
 """Merges what has changed in a worktree, committed or not, into the files of the user's checkout."""
 
+import contextlib
 from dataclasses import dataclass
 
 from turnkeeper.api.changes import FileChange, Skipped
 from turnkeeper.workspace.checkpoints.history import changes_during
 from turnkeeper.workspace.checkpoints.store import Mark
-from turnkeeper.workspace.committed import committed_blobs
+from turnkeeper.workspace.committed import committed_entries
 from turnkeeper.workspace.git import Git
 from turnkeeper.workspace.merging import Merge, conflict, describe, until_undisturbed
 from turnkeeper.workspace.objects import Change, list_tree
@@ -46,14 +47,16 @@ def apply(worktree: Worktree, trash: Trash, cause: Cause, *, everything: bool, d
             merge.require_clean()
             if dry_run or not merge.edits:
                 return Applied(describe(merge.edits), changes.skipped)
-            committed = committed_blobs(Git(worktree.checkout), "HEAD")
+            committed = committed_entries(Git(worktree.checkout), "HEAD")
             rewriter = Rewriter(trash, cause, worktree.checkout, committed, keep=worktree.plan.prefix)
             trashed = merge.write(rewriter, now.gaps.folder_permissions)
             return Applied(describe(merge.edits), changes.skipped, trashed)
 
         applied = until_undisturbed(plan_and_write)
         if not dry_run:
-            store.mark(Mark(APPLIED, "at", now.commit))
+            # The files have changed, so it has not failed. Without the mark, the next one finds them there.
+            with contextlib.suppress(OSError):
+                store.mark(Mark(APPLIED, "at", now.commit))
     return applied
 
 

@@ -18,7 +18,7 @@ from turnkeeper.files import remove_tree, write_private
 from turnkeeper.workspace.checkpoints.scope import Scope
 from turnkeeper.workspace.checkpoints.seeding import copy_index
 from turnkeeper.workspace.checkpoints.store import Checkpoints, Mark
-from turnkeeper.workspace.committed import USERS_REFS, committed_blobs, is_on_users_ref
+from turnkeeper.workspace.committed import USERS_REFS, committed_entries, is_on_users_ref
 from turnkeeper.workspace.git import Git, Repository, locked, printable
 from turnkeeper.workspace.objects import SUBMODULE
 from turnkeeper.workspace.regenerable import is_made_again
@@ -144,9 +144,9 @@ class Worktree:
     def remove(self, trash: Trash, cause: Cause) -> None:
         """Move it to the trash, less what the user has committed. It can be repeated after a crash."""
         own = self._own_git()
-        committed = committed_blobs(self.shared_git, self.inherited_base)
+        committed = committed_entries(self.shared_git, self.inherited_base)
         if own and (head := commit_id(own, "HEAD")) and head != self.inherited_base:
-            committed |= committed_blobs(own, head)
+            committed |= committed_entries(own, head)
         move_to_trash(trash, cause, self.root, own, committed, self._commits_that_go(own))
         self.delete()
 
@@ -183,7 +183,7 @@ class Worktree:
         if not self.shared_git.folder.exists():
             return None
         branch = f"refs/heads/{self.branch}"
-        going = ["HEAD"] if own else []
+        going = ["HEAD"] if own and commit_id(own, "HEAD") else []
         staying = list(USERS_REFS)
         if self._branch_goes():
             going.append(branch)
