@@ -17,6 +17,7 @@ lint: $(BIN)/.installed-dev
 
 chaos: $(BIN)/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m host.chaos $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m workspace.stress.run $(STRESS_ARGS)
 
 bench: $(BIN)/.installed-dev
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[bench]'
