@@ -188,3 +188,12 @@ def test_a_resume_names_a_file_that_is_saved_after_its_checks(resume, tmp_path, 
     with refused("handoff_conflict"):
         resume()
     assert (tmp_path / "target" / "both").read_text() == "just saved"
+
+
+def test_a_server_resumes_through_the_trash(rig, client):
+    source, target = clones(rig.root)
+    sh(source, "echo more >> edited")
+    (target / "edited").chmod(0o600)
+    client.create_handoff(client.create_session(source).id, rig.root / "work.zip")
+    client.resume_handoff(client.upload_handoff(rig.root / "work.zip"), target)
+    assert [(item.operation, item.paths) for item in client.trash().items] == [("resume", ["edited"])]

@@ -40,6 +40,7 @@ from turnkeeper.workspace.snapshot.blobs import Blobs
 from turnkeeper.workspace.snapshot.capture import repository_of
 from turnkeeper.workspace.snapshot.restore import restore
 from turnkeeper.workspace.snapshot.status import IGNORED, read_status
+from turnkeeper.workspace.trash.entries import Cause
 
 _UPLOAD_ID = re.compile(r"hof_[0-9a-f]+")
 _VERIFIED = "verified.zip"
@@ -129,7 +130,8 @@ async def _make_session(
     else:
         with _target(new.workspace or "", settings) as target, rt.placement.hold(target):
             await check_session(rt.placement, session_id, target, options)
-            workspace = await asyncio.to_thread(unpack, target)
+            cause = Cause("resume", session_id, new.name, owner)
+            workspace = await asyncio.to_thread(unpack, target, trash=(rt.trash.local, cause))
 
     def populate(_: Path) -> None:
         if clone:
