@@ -124,7 +124,7 @@ def caches_per_call(rig: Rig, rounds: int) -> None:
     lexer = markup.find_lexer_for_path(__file__)
     actions = Path(__file__).parents[1] / "examples/lab/actions/lab.toml"
     for title, module, cached, work, times in (
-        ("stamp 100,000 frames", events, "_second", lambda: events.timestamp(time.time()), 100_000),
+        ("stamp 100,000 frames", events, "_second", lambda: events.format_timestamp(time.time()), 100_000),
         ("highlight this file", markup, "_colour", lambda: markup.highlight(source, lexer), 1),
         ("load a file of actions", library, "_compile_file", lambda: library.read_file(actions), 1),
         ("load certificates for an action", request, "_certificates", lambda: request._certificates(), 1),

@@ -8,7 +8,7 @@ from evals.benches import COUNT, evaluate, shell_of, suite
 from support import ROOT, refused
 
 from turnkeeper.evals.plan import Request, make_plan
-from turnkeeper.evals.reporting.compare import differences
+from turnkeeper.evals.reporting.compare import find_differences
 from turnkeeper.evals.scoring.violations import Code
 from turnkeeper.evals.suite import load_suites
 from turnkeeper.evals.trial_dirs import TrialDirs
@@ -72,7 +72,7 @@ def test_a_file_that_a_setting_names_is_found_beside_the_scenario_and_hashed(tmp
 
     short, kind = planned("Be short."), planned("Be kind.")
     assert short.configs["count"] == {"model_instructions_file": str(folder / "brief.md")}
-    assert [*differences(short.setup, kind.setup)] == ["config"]
+    assert [*find_differences(short.setup, kind.setup)] == ["config"]
 
 
 def test_a_date_in_a_scenario_is_its_text(tmp_path):

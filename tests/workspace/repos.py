@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from turnkeeper.workspace.checkpoints import undoing
-from turnkeeper.workspace.checkpoints.history import changes_during
+from turnkeeper.workspace.checkpoints.history import sum_changes
 from turnkeeper.workspace.checkpoints.scope import Scope
 from turnkeeper.workspace.checkpoints.store import Checkpoints, Mark
 from turnkeeper.workspace.git import Repository
@@ -83,7 +83,7 @@ class Session:
         self.store.mark(Mark(f"turn{self.turns}", "after", self.store.take().commit))
 
     def changes(self, turn=None):
-        return changes_during(self.store, [step.span for step in self.store.steps(turn)])
+        return sum_changes(self.store, [step.span for step in self.store.steps(turn)])
 
     def changed(self, turn=None):
         return {change.path: change.status for change in self.changes(turn).files}

@@ -65,7 +65,7 @@ encode_events = msgspec.json.Encoder().encode_lines
 decode_events = msgspec.json.Decoder(Event).decode_lines
 
 
-def timestamp(seconds: float) -> str:
+def format_timestamp(seconds: float) -> str:
     second, micros = divmod(round(seconds * 1e6), 1_000_000)
     return f"{_second(second)}.{micros // 1000:03}Z"
 

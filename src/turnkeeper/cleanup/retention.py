@@ -12,7 +12,7 @@ from turnkeeper.runtime.leases import require_quiet
 from turnkeeper.sessions import lifecycle
 from turnkeeper.sessions.repositories import require_fetched
 from turnkeeper.sessions.worktrees import require_saved
-from turnkeeper.store.outbox import unpublished
+from turnkeeper.store.outbox import count_unpublished
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.store.space import measure_journal
 from turnkeeper.workspace.executor import in_thread
@@ -25,7 +25,7 @@ async def remove_history(sweep: Sweep, session: StoredSession) -> bool:
     publishing = bool(rt.settings.kafka_brokers)
 
     def journal_size(connection: Connection) -> int:
-        if count := unpublished(connection, session.id, publishing=publishing):
+        if count := count_unpublished(connection, session.id, publishing=publishing):
             raise TurnkeeperError.of("unpublished", f"Kafka does not have its last {count:,} records.")
         return measure_journal(connection, session.id)
 

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from turnkeeper.api.errors import UNREADABLE
-from turnkeeper.api.events import timestamp
+from turnkeeper.api.events import format_timestamp
 from turnkeeper.api.sessions import Usage
 from turnkeeper.files import sync
 from turnkeeper.redaction import MIN_SECRET_LENGTH, REDACTED, Redactor
@@ -156,7 +156,7 @@ class ReviewUsageReader:
         while (line := rollout.readline()).endswith(b"\n"):
             self._offsets[name] += len(line)
             record = _decode_line(line) if _USAGE_MARK in line else None
-            if record and str(record.timestamp or "") >= timestamp(self._started_at):
+            if record and str(record.timestamp or "") >= format_timestamp(self._started_at):
                 yield record.payload.usage
 
 

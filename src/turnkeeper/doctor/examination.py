@@ -14,7 +14,7 @@ import msgspec
 from turnkeeper import __version__
 from turnkeeper.api.admin import CHECKS, MAX_OUTPUT, Check, Diagnosis, Observation
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.events import timestamp
+from turnkeeper.api.events import format_timestamp
 from turnkeeper.api.options import Options
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.codex.launch import Program, user_codex
@@ -62,7 +62,7 @@ def diagnose(
     diagnosis = Diagnosis(
         schema="turnkeeper.doctor.v1",
         label="real",
-        time=timestamp(time.time()),
+        time=format_timestamp(time.time()),
         turnkeeper=__version__,
         platform=platform.platform(),
         evidence=[

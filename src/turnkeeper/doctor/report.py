@@ -13,7 +13,7 @@ import msgspec
 
 from turnkeeper import __version__
 from turnkeeper.api.admin import Activity, Report
-from turnkeeper.api.events import timestamp
+from turnkeeper.api.events import format_timestamp
 from turnkeeper.api.options import Options
 from turnkeeper.doctor.excerpt import Excerpt
 from turnkeeper.doctor.incident import Incident, Ran
@@ -56,7 +56,7 @@ async def draft_report(
     ids = {"session": session.id, "turn": turn and turn.id, "thread": ran.thread_id or state.thread_id}
     ids["trace"] = turn and turn.trace_id
     report = Report(
-        written_at=timestamp(time.time()),
+        written_at=format_timestamp(time.time()),
         turnkeeper_version=__version__,
         turns=state.turns,
         turn=turn.reported if turn else None,

@@ -12,9 +12,9 @@ import msgspec
 
 from turnkeeper import __version__
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.events import timestamp
+from turnkeeper.api.events import format_timestamp
 from turnkeeper.evals.plan import Plan
-from turnkeeper.evals.reporting.compare import differences
+from turnkeeper.evals.reporting.compare import find_differences
 from turnkeeper.evals.reporting.junit import render_junit
 from turnkeeper.evals.reporting.page import render_page
 from turnkeeper.evals.reporting.report import MEANINGS, VERSION, Mode, Report, Setup, Trial
@@ -92,7 +92,7 @@ class Results:
             meaning=MEANINGS[evidence],
             complete=len(self.trials) == len(plan.attempts),
             planned=len(plan.attempts),
-            created_at=timestamp(time.time()),
+            created_at=format_timestamp(time.time()),
             turnkeeper_version=__version__,
             setup=plan.setup,
             total=compute_rate(list(scenarios.values())),
@@ -117,7 +117,9 @@ def _describe_differences(marker: Path, run: _Run) -> str:
     except msgspec.DecodeError:
         return "its format"
     return (
-        "its format" if earlier.version != run.version else ", ".join(differences(earlier.setup, run.setup))
+        "its format"
+        if earlier.version != run.version
+        else ", ".join(find_differences(earlier.setup, run.setup))
     )
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from turnkeeper.api.handoff import Author
 from turnkeeper.handoff.summary import SessionSummary
-from turnkeeper.workspace.checkpoints.history import Changes, changes_during
+from turnkeeper.workspace.checkpoints.history import Changes, sum_changes
 from turnkeeper.workspace.checkpoints.store import Checkpoints
 from turnkeeper.workspace.git import Git, printable
 from turnkeeper.workspace.objects import compare
@@ -22,7 +22,7 @@ def find_authors(
     store = Checkpoints(session_folder)
     steps = store.steps() if store.exists and found.repository else []
     spans = [step.span for step in steps if step.after]
-    during = changes_during(store, spans) if spans else Changes([], [])
+    during = sum_changes(store, spans) if spans else Changes([], [])
     by_agent = {encode_path(change.path): change for change in during.files}
     skipped = {item.path for item in during.skipped}
     all_seen = account.from_the_start and account.writers <= {step.id for step in steps if step.after}

@@ -13,7 +13,7 @@ import msgspec
 
 from turnkeeper import __version__
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.events import timestamp
+from turnkeeper.api.events import format_timestamp
 from turnkeeper.api.handoff import Author, Change, Commit, Contents, NewHandoff, Origin, Summary
 from turnkeeper.api.options import Options
 from turnkeeper.codex.launch import user_codex
@@ -24,7 +24,7 @@ from turnkeeper.handoff.archive import MAX_LISTING_BYTES, require_within, write_
 from turnkeeper.handoff.authors import find_authors
 from turnkeeper.handoff.brief import write_brief
 from turnkeeper.handoff.checks import run_check
-from turnkeeper.handoff.scratch import discarding, new_scratch, open_scratch
+from turnkeeper.handoff.scratch import discard_afterwards, new_scratch, open_scratch
 from turnkeeper.handoff.secrets import find_secrets
 from turnkeeper.handoff.summary import SessionSummary
 from turnkeeper.journal.state import State
@@ -40,9 +40,9 @@ from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.folders import usable_folder
 from turnkeeper.workspace.snapshot.blobs import Blobs
-from turnkeeper.workspace.snapshot.capture import Capture, capture, repository_of
+from turnkeeper.workspace.snapshot.capture import Capture, capture, find_repository
 from turnkeeper.workspace.snapshot.objects import as_lines, measure_unpacked
-from turnkeeper.workspace.snapshot.state import decode_path, parents
+from turnkeeper.workspace.snapshot.state import decode_path, list_parents
 from turnkeeper.workspace.snapshot.status import commit_id
 
 # Opened only after the work is captured, since the file may lie in the workspace.
@@ -82,7 +82,7 @@ async def hand_off(rt: Storage, session: StoredSession, new: NewHandoff, output:
             raise TurnkeeperError.of("workspace_invalid", f"{session.workspace} is gone.")
         options = await rt.secret_store.options(session)
         origin = Origin(session.id, session.name, options.model, options.effort, state.turns)
-        async with discarding(new_scratch(rt.settings)) as staging:
+        async with discard_afterwards(new_scratch(rt.settings)) as staging:
             redactor = rt.secret_store.redactor(options)
             draft = _Draft(rt.settings, staging, Path(session.workspace), options, redactor, new, origin)
             async for batch in rt.journal.batches(session.id):
@@ -99,7 +99,7 @@ def _matches(root: Path, path: str, patterns: Sequence[str]) -> bool:
     """
     if not patterns:
         return False
-    names = {name for place in (*parents(path), path.rstrip("/")) for name in (place, f"{root}/{place}")}
+    names = {name for place in (*list_parents(path), path.rstrip("/")) for name in (place, f"{root}/{place}")}
     wanted = (os.path.normpath(pattern) for pattern in patterns)
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in wanted for name in names)
 
@@ -123,7 +123,7 @@ class _Draft:
         self.account.read(batch.events())
         if self.new.history:
             # Again, because a value may have been declared secret after it was recorded.
-            records = layout.redacted_records(batch.records(), self.redactor)
+            records = layout.redact_records(batch.records(), self.redactor)
             self._append(layout.JOURNAL, layout.encode_batch(batch.time, records))
 
     def add_rollouts(self, folder: Path, thread_id: str | None) -> None:
@@ -193,7 +193,7 @@ class _Draft:
             return [] if self.new.all_commits else None
         if self.new.all_commits:
             raise invalid("--base contradicts --all-commits.")
-        repository = repository_of(self.workspace)
+        repository = find_repository(self.workspace)
         if commit := repository and commit_id(repository.git(), base):
             return [commit]
         raise invalid(f"The base {base!r} names no commit in {self.workspace}.")
@@ -206,7 +206,7 @@ class _Draft:
             authors = find_authors(found, blobs, self.settings.session_folder(self.origin.id), self.account)
         goal = self.new.goal or (self.account.goal if with_history else None)
         return Contents(
-            created_at=timestamp(time.time()),
+            created_at=format_timestamp(time.time()),
             turnkeeper_version=__version__,
             session=self.origin,
             history=with_history,

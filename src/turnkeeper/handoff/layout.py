@@ -31,7 +31,7 @@ class Description(Struct, frozen=True, forbid_unknown_fields=True):
     thread_id: str | None
 
 
-def redacted_records(records: list[Record], redactor: Redactor) -> list[Record]:
+def redact_records(records: list[Record], redactor: Redactor) -> list[Record]:
     if not redactor.finds(b"\n".join(records)):
         return records
     return [record[:1] + redactor.line(record[1:]) for record in records]

@@ -17,8 +17,15 @@ from turnkeeper.codex.rollouts import place_rollout
 from turnkeeper.handoff import layout
 from turnkeeper.handoff.archive import Archive
 from turnkeeper.handoff.checks import run_check
-from turnkeeper.handoff.scratch import claim, discard_scratch, discarding, new_scratch, release, scratch_root
-from turnkeeper.handoff.verifying import read_description, rollouts_in, verify
+from turnkeeper.handoff.scratch import (
+    claim,
+    discard_afterwards,
+    discard_scratch,
+    new_scratch,
+    release,
+    scratch_root,
+)
+from turnkeeper.handoff.verifying import list_rollouts, read_description, verify
 from turnkeeper.ids import new_id
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import Past, Record
@@ -28,16 +35,16 @@ from turnkeeper.runtime.context import Runtime
 from turnkeeper.runtime.leases import hold_session
 from turnkeeper.sessions.foreign_journal import close_foreign_journal
 from turnkeeper.sessions.lifecycle import store_session
-from turnkeeper.sessions.repositories import clone_for
+from turnkeeper.sessions.repositories import plan_clone_for_handoff
 from turnkeeper.sessions.validation import check_name, checked_options, invalid
 from turnkeeper.sessions.views import to_api_session
 from turnkeeper.settings import Settings
-from turnkeeper.store.journal import require_place
+from turnkeeper.store.journal import require_name_and_quota
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.folders import usable_folder
 from turnkeeper.workspace.snapshot.blobs import Blobs
-from turnkeeper.workspace.snapshot.capture import repository_of
+from turnkeeper.workspace.snapshot.capture import find_repository
 from turnkeeper.workspace.snapshot.restore import restore
 from turnkeeper.workspace.snapshot.status import IGNORED, read_status
 from turnkeeper.workspace.trash.entries import Cause
@@ -78,7 +85,7 @@ async def receive(settings: Settings, content: AsyncIterable[bytes], stated_size
 
 
 async def resume(rt: Runtime, upload_id: str, new: NewResume, owner: str | None) -> Resumed:
-    """The upload is used up, whether this succeeds or not."""
+    """Make a session from an upload. The upload is used up, whether this succeeds or not."""
     folder = scratch_root(rt.settings) / upload_id
     try:
         if not _UPLOAD_ID.fullmatch(upload_id):
@@ -88,7 +95,7 @@ async def resume(rt: Runtime, upload_id: str, new: NewResume, owner: str | None)
         raise TurnkeeperError.of(
             "not_found", f"There is no upload {upload_id!r}.", hint="Upload it again."
         ) from None
-    async with discarding(folder):
+    async with discard_afterwards(folder):
         claim(folder)
         with await asyncio.to_thread(zipfile.ZipFile, file) as verified:
             archive = await asyncio.to_thread(Archive, verified, rt.settings.max_handoff_bytes)
@@ -100,13 +107,14 @@ async def _resume(rt: Runtime, staging: Path, archive: Archive, new: NewResume, 
         raise invalid("A resume needs either a `workspace` or a `repository`.")
     check_name(new.name)
     # Storing the session would find out too, but only after the files were restored.
-    await rt.database.write(partial(require_place, name=new.name, owner=owner))
+    await rt.database.write(partial(require_name_and_quota, name=new.name, owner=owner))
     description = await asyncio.to_thread(read_description, archive)
-    contents, same_thread = description.contents, _same_thread(description, new)
+    contents = description.contents
+    same_thread = _keeps_thread(description, new)
     session = await _make_session(rt, staging, archive, description, new, owner)
     async with rt.clones.opened(session):
-        differs = await asyncio.to_thread(_status_differences, Path(session.workspace), contents)
-    check = await _check(rt, session, staging, new)
+        differs = await asyncio.to_thread(_compare_status, Path(session.workspace), contents)
+    check = await _run_and_record_check(rt, session, staging, new)
     return Resumed(
         to_api_session(await rt.queries.session(session.id)), contents, same_thread, differs, check
     )
@@ -120,15 +128,23 @@ async def _make_session(
     new: NewResume,
     owner: str | None,
 ) -> StoredSession:
-    settings, session_id, tree, contents = rt.settings, new_id("ses"), description.tree, description.contents
-    options, same_thread = checked_options(_options(new, contents), settings), _same_thread(description, new)
+    settings = rt.settings
+    session_id = new_id("ses")
+    tree = description.tree
+    contents = description.contents
+    options = checked_options(_choose_options(new, contents), settings)
+    same_thread = _keeps_thread(description, new)
     blobs = Blobs(staging / layout.BLOBS)
     unpack = partial(restore, tree, blobs, branch=new.branch, limit=settings.max_handoff_bytes)
-    clone = None if new.repository is None else await clone_for(rt, session_id, new.repository, tree.history)
+    clone = (
+        None
+        if new.repository is None
+        else await plan_clone_for_handoff(rt, session_id, new.repository, tree.history)
+    )
     if clone:
         await check_session(rt.placement, session_id, workspace := clone.workspace, options)
     else:
-        with _target(new.workspace or "", settings) as target, rt.placement.hold(target):
+        with _open_target(new.workspace or "", settings) as target, rt.placement.hold(target):
             await check_session(rt.placement, session_id, target, options)
             cause = Cause("resume", session_id, new.name, owner)
             workspace = await asyncio.to_thread(unpack, target, trash=(rt.trash.local, cause))
@@ -137,7 +153,7 @@ async def _make_session(
         if clone:
             rt.clones.begin(clone, contents.bases)
             unpack(workspace)
-        for name in rollouts_in(archive) if same_thread else ():
+        for name in list_rollouts(archive) if same_thread else ():
             with archive.open(f"{layout.ROLLOUTS}/{name}") as rollout:
                 place_rollout(settings.rollouts(session_id), name, rollout)
 
@@ -145,11 +161,11 @@ async def _make_session(
     brief = archive.read(layout.BRIEF, layout.MAX_BRIEF_BYTES).decode()
     # A clone has another path on each machine.
     place = "a clone of the repository, your working directory" if clone else str(workspace)
-    history: list[d.Decision] = [redactor.value(_arrival(contents, brief, place, same_thread))]
+    history: list[d.Decision] = [redactor.value(_make_arrival_notice(contents, brief, place, same_thread))]
     if same_thread and clone:
         # The past names the thread too, but the clone's first save is made before that is stored.
         history.insert(0, d.ThreadChanged(description.thread_id))
-    past = await close_foreign_journal(_past(archive, redactor)) if same_thread else tuple
+    past = await close_foreign_journal(_read_past(archive, redactor)) if same_thread else tuple
     source = clone.source if clone else None
     return await store_session(
         rt,
@@ -165,11 +181,11 @@ async def _make_session(
     )
 
 
-def _same_thread(description: layout.Description, new: NewResume) -> bool:
+def _keeps_thread(description: layout.Description, new: NewResume) -> bool:
     return description.thread_id is not None and not new.fresh
 
 
-def _options(new: NewResume, contents: Contents) -> Options:
+def _choose_options(new: NewResume, contents: Contents) -> Options:
     fields = option_fields(new)
     if origin := contents.session:
         fields |= {"model": new.model or origin.model, "effort": new.effort or origin.effort}
@@ -177,8 +193,11 @@ def _options(new: NewResume, contents: Contents) -> Options:
 
 
 @contextlib.contextmanager
-def _target(given: str, settings: Settings) -> Iterator[Path]:
-    """A folder that is not there yet is made, and is removed again if the work cannot go into it."""
+def _open_target(given: str, settings: Settings) -> Iterator[Path]:
+    """Yield the folder to resume in.
+
+    A folder that is not there yet is made, and is removed again if the work cannot go into it.
+    """
     with contextlib.ExitStack() as undo:
         with contextlib.suppress(OSError, ValueError):
             if os.path.isabs(given):
@@ -193,9 +212,12 @@ def _remove_if_empty(folder: str) -> None:
         os.rmdir(folder)
 
 
-def _status_differences(workspace: Path, contents: Contents) -> list[str]:
-    """This machine may ignore other files, or convert line endings otherwise."""
-    repository = repository_of(workspace) if contents.repository else None
+def _compare_status(workspace: Path, contents: Contents) -> list[str]:
+    """List the paths whose status differs from the handoff's.
+
+    This machine may ignore other files, or convert line endings otherwise.
+    """
+    repository = find_repository(workspace) if contents.repository else None
     if repository is None:
         return []
     here = {(entry.path, entry.code) for entry in read_status(repository.git()) if entry.code != IGNORED}
@@ -204,7 +226,7 @@ def _status_differences(workspace: Path, contents: Contents) -> list[str]:
     return sorted({path for path, code in here ^ there if (path, code) in there or code != "??"})
 
 
-def _arrival(contents: Contents, brief: str, workspace: str, same_thread: bool) -> d.Noted:
+def _make_arrival_notice(contents: Contents, brief: str, workspace: str, same_thread: bool) -> d.Noted:
     resumed = p.HandoffResumed(
         message=f"Resumed from a handoff, in {'the same' if same_thread else 'a new'} thread.",
         same_thread=same_thread,
@@ -216,20 +238,23 @@ def _arrival(contents: Contents, brief: str, workspace: str, same_thread: bool) 
     return d.note(resumed, tell=f"{opening}\n\n{brief}")
 
 
-def _past(archive: Archive, redactor: Redactor) -> Past:
+def _read_past(archive: Archive, redactor: Redactor) -> Past:
     def past() -> Iterator[tuple[float, list[Record]]]:
         with archive.open(layout.JOURNAL) as file:
             for time, records in layout.read_journal(file):
-                yield time, layout.redacted_records(records, redactor)
+                yield time, layout.redact_records(records, redactor)
 
     return past
 
 
-async def _check(rt: Runtime, session: StoredSession, staging: Path, new: NewResume) -> CheckResult | None:
+async def _run_and_record_check(
+    rt: Runtime, session: StoredSession, staging: Path, new: NewResume
+) -> CheckResult | None:
     if new.check is None:
         return None
     async with hold_session(rt, session.id, "a check"), rt.clones.opened(session, changing=True):
-        options, workspace = await rt.secret_store.options(session), Path(session.workspace)
+        options = await rt.secret_store.options(session)
+        workspace = Path(session.workspace)
         try:
             result = await in_thread(run_check, rt.settings, staging, workspace, options, new.check)
         except TurnkeeperError as error:

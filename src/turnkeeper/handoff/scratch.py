@@ -69,7 +69,7 @@ def open_scratch(settings: Settings) -> Iterator[Path]:
 
 
 @contextlib.asynccontextmanager
-async def discarding(folder: Path) -> AsyncIterator[Path]:
+async def discard_afterwards(folder: Path) -> AsyncIterator[Path]:
     try:
         yield folder
     except BaseException:

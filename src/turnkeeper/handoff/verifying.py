@@ -47,7 +47,7 @@ def read_description(archive: Archive) -> layout.Description:
         raise damaged(f"{layout.DESCRIPTION}: {error}") from error
 
 
-def rollouts_in(archive: Archive) -> list[str]:
+def list_rollouts(archive: Archive) -> list[str]:
     prefix = f"{layout.ROLLOUTS}/"
     names = (name.removeprefix(prefix) for name in archive.files if name.startswith(prefix))
     return list(filter(ROLLOUT_NAME.fullmatch, names))
@@ -59,7 +59,7 @@ def _check_names(archive: Archive, description: layout.Description) -> None:
     A manifest can be rewritten to match, so the files must also be those that the work calls for.
     """
     needed = {layout.BRIEF, layout.DESCRIPTION, *(f"{layout.BLOBS}/{id}" for id in description.tree.blobs)}
-    rollouts = rollouts_in(archive) if description.contents.history else []
+    rollouts = list_rollouts(archive) if description.contents.history else []
     if description.contents.history:
         needed |= {layout.JOURNAL, *(f"{layout.ROLLOUTS}/{name}" for name in rollouts)}
     for name in sorted(needed ^ archive.files.keys()):

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from turnkeeper.api import payloads as p
-from turnkeeper.api.events import collect_reply_text, timestamp
+from turnkeeper.api.events import collect_reply_text, format_timestamp
 from turnkeeper.api.replay import IncompleteTurn, PassedOver, Provenance, Reason, RebuiltEvent, Selection
 from turnkeeper.api.sessions import Usage
 from turnkeeper.journal.codex.frames import Scoped
@@ -181,7 +181,7 @@ class ThreadReducer(Reduction):
         else:
             if collector.time != self._stamped:
                 self._stamped = collector.time
-                self._stamp = None if collector.time is None else timestamp(collector.time)
+                self._stamp = None if collector.time is None else format_timestamp(collector.time)
             shown_id, number, complete = (turn.id, turn.number, turn.complete) if turn else (None, None, None)
             event = RebuiltEvent(
                 state.seq if self.knows_seq else None,

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
-from turnkeeper.api.events import timestamp
+from turnkeeper.api.events import format_timestamp
 from turnkeeper.replay.files import open_source, read_lines
 from turnkeeper.replay.formats.rollout import SessionMeta, parse_session_meta
 from turnkeeper.replay.times import parse_time
@@ -39,7 +39,7 @@ class RolloutFile:
         named = _NAME.match(self.path.name)
         if named and named["thread"] == self.meta.id:
             return f"{named['day'].replace('-', '/')}/{named[0]}"
-        began = timestamp(self.began)[:19].replace(":", "-")
+        began = format_timestamp(self.began)[:19].replace(":", "-")
         return f"{began[:10].replace('-', '/')}/rollout-{began}-{self.meta.id}.jsonl"
 
     @property

@@ -18,7 +18,7 @@ from turnkeeper.formatting import describe_skipped, join_names
 from turnkeeper.journal import decisions as d
 from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.settings import Settings
-from turnkeeper.workspace.checkpoints.history import changes_during
+from turnkeeper.workspace.checkpoints.history import sum_changes
 from turnkeeper.workspace.checkpoints.scope import Scope
 from turnkeeper.workspace.checkpoints.seeds import seeds_folder
 from turnkeeper.workspace.checkpoints.steps import Effects, end_turn, find_effects
@@ -118,7 +118,7 @@ class _TurnCheckpoints:
         if not step.changed:
             return noted
         noted += self._name_losses(find_effects(self._store, *step.span))
-        if files := changes_during(self._store, [step.span]).files:
+        if files := sum_changes(self._store, [step.span]).files:
             paths = [printable(change.path) for change in files[:MAX_NAMED]]
             noted.append(d.note(p.FilesChanged(paths, len(files)), turn_id=self._id))
         return noted

@@ -4,7 +4,7 @@ import logging
 
 import msgspec
 
-from turnkeeper.api.events import timestamp
+from turnkeeper.api.events import format_timestamp
 from turnkeeper.redaction import Redactor
 
 _FIELDS = ("session_id", "turn_id", "trace_id", "status", "code", "url")
@@ -17,7 +17,7 @@ class _JsonLines(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         entry = {
-            "time": timestamp(record.created),
+            "time": format_timestamp(record.created),
             "level": record.levelname.lower(),
             "message": record.getMessage(),
         }

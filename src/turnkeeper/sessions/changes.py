@@ -18,7 +18,7 @@ from turnkeeper.sessions.repositories import record_change
 from turnkeeper.sessions.worktrees import require_worktree
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.checkpoints import undoing
-from turnkeeper.workspace.checkpoints.history import Changes, Patch, changes_during
+from turnkeeper.workspace.checkpoints.history import Changes, Patch, sum_changes
 from turnkeeper.workspace.checkpoints.store import Checkpoints, Step
 from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Repository, printable
@@ -143,7 +143,7 @@ async def _find_changes(
 
     def collect() -> tuple[Changes, set[str]]:
         spans = {step.id: found for step in store.steps(turn_id) if (found := span(step))}
-        return changes_during(store, spans.values()), set(spans)
+        return sum_changes(store, spans.values()), set(spans)
 
     changes, covered = await in_thread(collect)
     wrote = (

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.runtime.context import Storage
 from turnkeeper.runtime.trash_store import cause_of
-from turnkeeper.store.outbox import unpublished
+from turnkeeper.store.outbox import count_unpublished
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.checkpoints.store import Checkpoints
 from turnkeeper.workspace.committed import committed_entries, list_stashes
@@ -30,12 +30,12 @@ async def erase_journal(rt: Storage, session_id: str, *, force: bool = False) ->
 
     def require_published(connection: Connection) -> None:
         if (publishing or not force) and (
-            count := unpublished(connection, session_id, publishing=publishing)
+            count := count_unpublished(connection, session_id, publishing=publishing)
         ):
             detail = f"The session is closed, and is kept until Kafka has its last {count:,} records."
             raise TurnkeeperError.of("unpublished", detail, hint=None if publishing else _KAFKA_IS_OFF)
 
-    deadline = time.monotonic() + min(PATIENCE_SECONDS, rt.settings.request_timeout) * publishing
+    deadline = time.monotonic() + (min(PATIENCE_SECONDS, rt.settings.request_timeout) if publishing else 0)
     while True:
         try:
             return await rt.journal.remove(session_id, require_published)
@@ -50,7 +50,8 @@ _HOW_TO_GO_ON = "Remove the cause and try again, or delete it for good with `rm 
 
 async def trash_files(rt: Storage, session: StoredSession, operation: str) -> None:
     """Empty a closed session's folder of work. If that cannot be kept, it stays."""
-    cause, trash = cause_of(operation, session), rt.trash.local
+    cause = cause_of(operation, session)
+    trash = rt.trash.local
     try:
         if session.source is None:
             await in_thread(trash_folder, trash, cause, rt.settings.session_folder(session.id))

@@ -52,7 +52,9 @@ async def plan_clone(rt: Storage, session_id: str, new: NewSession) -> Clone | N
     )
 
 
-async def clone_for(rt: Storage, session_id: str, repository: str, history: History | None) -> Clone:
+async def plan_clone_for_handoff(
+    rt: Storage, session_id: str, repository: str, history: History | None
+) -> Clone:
     """Plan the clone for a handoff.
 
     Every machine starts from the commit that it builds on.

@@ -8,7 +8,7 @@ from turnkeeper.api import payloads as p
 from turnkeeper.api.auth import Caller
 from turnkeeper.api.changes import MAX_NAMED
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.events import timestamp
+from turnkeeper.api.events import format_timestamp
 from turnkeeper.api.trash import Emptied, Restore, Restored, TrashItem
 from turnkeeper.formatting import join_names, pluralize
 from turnkeeper.journal import decisions as d
@@ -124,7 +124,7 @@ def _to_item(record: Record, caller: Caller) -> TrashItem:
         operation=record.cause.operation,
         session=record.cause.session_id,
         session_name=record.cause.session_name,
-        time=timestamp(record.time),
+        time=format_timestamp(record.time),
         folder=printable(record.root if caller.admin else os.path.basename(record.root)),
         paths=[printable(file.path) for file in record.files],
         bytes=record.size,

@@ -2,7 +2,7 @@
 
 import time
 
-from turnkeeper.api.events import timestamp
+from turnkeeper.api.events import format_timestamp
 from turnkeeper.api.options import option_fields
 from turnkeeper.api.sessions import Session
 from turnkeeper.store.queries import StoredSession
@@ -28,6 +28,6 @@ def to_api_session(session: StoredSession) -> Session:
         usage=state.usage,
         thread_id=state.thread_id,
         expired=state.expired(time.time()),
-        created_at=timestamp(session.created_at),
-        updated_at=timestamp(session.updated_at),
+        created_at=format_timestamp(session.created_at),
+        updated_at=format_timestamp(session.updated_at),
     )

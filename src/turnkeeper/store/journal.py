@@ -78,7 +78,7 @@ class Claim:
     epoch: int
 
 
-def require_place(connection: Connection, name: str | None, owner: str | None) -> None:
+def require_name_and_quota(connection: Connection, name: str | None, owner: str | None) -> None:
     """Refuse a new session whose name is taken, or whose owner may have no more."""
     namesake = select(sessions.c.id).where(sessions.c.name == name, sessions.c.owner == owner)
     if name and connection.scalar(namesake):
@@ -121,7 +121,7 @@ class Journal:
             now = clock.now(state.clock)
             if once:
                 once.refuse_repeat(connection)
-            require_place(connection, name, owner)
+            require_name_and_quota(connection, name, owner)
             row = {
                 **dict.fromkeys(("needs_host", "records", "spool_offset", "spool_held_from", "epoch"), 0),
                 "id": session_id,

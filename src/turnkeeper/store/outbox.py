@@ -33,7 +33,7 @@ class Lag:
     since: float | None
 
 
-def unpublished(connection: Connection, session_id: str, *, publishing: bool) -> int:
+def count_unpublished(connection: Connection, session_id: str, *, publishing: bool) -> int:
     """Count the session's records that Kafka does not have.
 
     With publishing off, only a session that was once being published has anything to wait for.

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, Select, bindparam, exists, fun
 
 from turnkeeper.api.auth import NAMED_PREFIX, SERVER, Caller, Grants, IssuedToken, NewToken, Token
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.events import timestamp
+from turnkeeper.api.events import format_timestamp
 from turnkeeper.store.database import Database
 from turnkeeper.store.quotas import decode_grants, select_open_session_count, tokens
 from turnkeeper.store.sign_ins import digest
@@ -108,8 +108,8 @@ def _select_tokens(connection: Connection, *conditions: ColumnElement[bool]) -> 
             role=row.role,
             sessions=row.sessions,
             model_tokens=row.model_tokens,
-            created_at=timestamp(row.created_at),
-            revoked_at=row.revoked_at and timestamp(row.revoked_at),
+            created_at=format_timestamp(row.created_at),
+            revoked_at=row.revoked_at and format_timestamp(row.revoked_at),
         )
         for row in connection.execute(query.where(*conditions).order_by(tokens.c.name))
     ]

@@ -40,6 +40,6 @@ def list_stashes(git: Git) -> list[str]:
 
 
 def objects_since(git: Git, base: str) -> set[str]:
-    """The ids of all that the user has committed or stashed since `base`."""
+    """Return the ids of all that the user has committed or stashed since `base`."""
     tips = (*USERS_REFS, *list_stashes(git))
     return set(git.text("rev-list", "--objects", "--no-object-names", *tips, f"^{base}").split())

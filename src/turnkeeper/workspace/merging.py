@@ -37,7 +37,7 @@ def conflict(what: str, paths: list[str], hint: str | None = None) -> Turnkeeper
     )
 
 
-def until_undisturbed(plan_and_write: Callable[[], T]) -> T:
+def retry_on_change(plan_and_write: Callable[[], T]) -> T:
     """Start again when a file is saved meanwhile, so that the new plan merges it or names it."""
     for _ in range(ATTEMPTS):
         try:
@@ -53,7 +53,10 @@ def describe(edits: list[Edit]) -> list[FileChange]:
 
 @dataclass
 class Merge:
-    """Changes that the tree has already are left out, so one that was cut short can be run again."""
+    """A planned set of edits to a working tree.
+
+    Changes that the tree has already are left out, so one that was cut short can be run again.
+    """
 
     git: Git
     tree: WorkingTree
@@ -67,7 +70,7 @@ class Merge:
             merge._consider(change)
         deleted = {edit.path for edit in merge.edits if edit.new is None}
         added = (edit.path for edit in merge.edits if edit.old is None)
-        blocked = {path for path in added if not deleted.issuperset(merge.tree.in_the_way(path))}
+        blocked = {path for path in added if not deleted.issuperset(merge.tree.find_obstacles(path))}
         merge.edits = [edit for edit in merge.edits if edit.path not in blocked]
         merge.conflicts += blocked
         return merge
@@ -90,12 +93,15 @@ class Merge:
         result = change.new
         if present not in (change.old, change.new):
             result = (
-                found and change.old and change.new and self._both(change.path, found, change.old, change.new)
+                found
+                and change.old
+                and change.new
+                and self._merge_file(change.path, found, change.old, change.new)
             )
             if not result:
                 self.conflicts.append(change.path)
                 return
-        permissions = _new_permissions(change, found, result)
+        permissions = _choose_permissions(change, found, result)
         if result != present or (found and permissions not in (None, found.permissions)):
             if result and present and result.blob == present.blob:
                 # Only the mode changes, and no checkpoint need hold this content.
@@ -109,7 +115,7 @@ class Merge:
         except (FileNotFoundError, NotADirectoryError) as error:
             raise ChangedMeanwhile(path) from error
 
-    def _both(self, path: str, found: Version, old: Entry, new: Entry) -> Entry | None:
+    def _merge_file(self, path: str, found: Version, old: Entry, new: Entry) -> Entry | None:
         present = found.entry
         if not {present.mode, old.mode, new.mode} <= {FILE, EXECUTABLE}:
             return None
@@ -124,8 +130,11 @@ class Merge:
         return None if merged is None else Entry(mode, write_blob(self.git, merged))
 
 
-def _new_permissions(change: Change, found: Version | None, result: Entry | None) -> int | None:
-    """None leaves a file its own: it gets others only where the change set them and nobody else has."""
+def _choose_permissions(change: Change, found: Version | None, result: Entry | None) -> int | None:
+    """Return a merged file's permissions.
+
+    None leaves a file its own: it gets others only where the change set them and nobody else has.
+    """
     wanted = change.new_permissions
     if wanted is None or result is None or found is None or found.entry.mode not in (FILE, EXECUTABLE):
         return wanted

@@ -84,7 +84,7 @@ class WorkingTree:
             return content if content is not None and len(content) <= limit else None
         return None
 
-    def in_the_way(self, path: str) -> Iterator[str]:
+    def find_obstacles(self, path: str) -> Iterator[str]:
         """Yield what must go for a file to be put here, other than a file of the same name."""
         for name in (*(folder[:-1] for folder in folders_of(path)), path):
             if os.path.islink(self.root / name) or not os.path.isdir(self.root / name):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turnkeeper.api import payloads as p
-from turnkeeper.api.events import Event, timestamp
+from turnkeeper.api.events import Event, format_timestamp
 from turnkeeper.api.sessions import Runner, Turn
 from turnkeeper.server.console import diffs, markup
 from turnkeeper.server.console.templating import environment
@@ -131,8 +131,12 @@ def test_each_second_of_a_turn_is_counted_once():
     ]
     tracer = Tracer()
     for seq, (second, payload) in enumerate(script, 1):
-        tracer.see(Event(seq, "s", "t", payload.event_type, timestamp(second), payload.to_data()))
-    times = {"created_at": timestamp(0), "started_at": timestamp(1), "ended_at": timestamp(30)}
+        tracer.see(Event(seq, "s", "t", payload.event_type, format_timestamp(second), payload.to_data()))
+    times = {
+        "created_at": format_timestamp(0),
+        "started_at": format_timestamp(1),
+        "ended_at": format_timestamp(30),
+    }
     identity = {"id": "t", "session_id": "s", "number": 1, "seq": 1, "trace_id": None}
     turn = Turn(kind="prompt", status="lost", input="", runner=Runner("codex"), **identity, **times)
 

@@ -73,7 +73,7 @@ def _list_factors(setup: Setup) -> dict[str, Any]:
     }
 
 
-def differences(first: Setup, second: Setup) -> dict[str, tuple[Any, Any]]:
+def find_differences(first: Setup, second: Setup) -> dict[str, tuple[Any, Any]]:
     ours = _list_factors(first)
     theirs = _list_factors(second)
     return {name: (value, theirs[name]) for name, value in ours.items() if value != theirs[name]}
@@ -94,7 +94,7 @@ def compare(a: Report, b: Report, vary: Collection[str] = ()) -> Comparison:
         )
     if not (a.complete and b.complete):
         raise _refusal("A run was interrupted.", "Run the same command again to finish it.")
-    differing = differences(a.setup, b.setup)
+    differing = find_differences(a.setup, b.setup)
     besides = [name for name in differing if name not in vary]
     if len(besides) > (0 if vary else 1) or {*besides} & {*_YARDSTICKS}:
         raise _refusal(f"The runs differ in {', '.join(differing)}.")

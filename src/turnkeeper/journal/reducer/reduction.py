@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 
 from turnkeeper.api import payloads as p
 from turnkeeper.api.actions import ActionRecord
-from turnkeeper.api.events import Event, timestamp
+from turnkeeper.api.events import Event, format_timestamp
 from turnkeeper.api.sessions import Verdict
 from turnkeeper.journal.codex.frames import Delta, Scoped
 from turnkeeper.journal.state import CodexCall, RunningTurn, State
@@ -20,7 +20,7 @@ class Reduction:
         self.state = state
         self.now = now
         self.events: list[Event] = []
-        self._time = timestamp(now)
+        self._time = format_timestamp(now)
 
     def append(self, type: str, turn_id: str | None, data: dict[str, Any]) -> None:
         """Add an event whose data is built already. Use `emit` for a new one."""

@@ -35,7 +35,7 @@ def add_permissions(change: Change, before: Gaps, after: Gaps) -> Change:
     )
 
 
-def changes_during(store: Checkpoints, spans: Iterable[tuple[str, str]]) -> Changes:
+def sum_changes(store: Checkpoints, spans: Iterable[tuple[str, str]]) -> Changes:
     """Return the sum of what changed from the first to the second commit of each span."""
     spans = list(spans)
     gaps = store.gaps({commit for span in spans for commit in span})

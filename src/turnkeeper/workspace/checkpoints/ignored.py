@@ -88,7 +88,7 @@ class _Search:
             self.stamps[path] = Stamp.of(status)
 
     def _list(self, folder: str, limit: int) -> list[str] | None:
-        """None for a folder that has more entries, cannot be read, or is a repository."""
+        """List a folder. None for a folder that has more entries, cannot be read, or is a repository."""
         try:
             with os.scandir(f"{self._root}/{folder}") as entries:
                 some = list(islice(entries, limit + 1))

@@ -20,7 +20,7 @@ _CHECKSUM_BYTES = 20
 
 
 @contextmanager
-def watching_refresh(git: Git) -> Iterator[Callable[[], set[str]]]:
+def watch_refresh(git: Git) -> Iterator[Callable[[], set[str]]]:
     """Yield a function that lists the files whose metadata is no longer what the index said on entry.
 
     `git status` silently refreshes the entry of a file whose mode alone has changed.

@@ -40,7 +40,7 @@ def copy_tracked(ours: Git, users: Git, repository: Repository) -> bool:
     """
     folder = ours.git_dir
     assert folder
-    _lay_out(folder, repository, config_for(users))
+    _lay_out(folder, repository, build_config(users))
     # The index first: all that it names is stored by then.
     copy_index(repository.git_dir, folder)
     theirs = repository.common_dir / "objects"
@@ -100,7 +100,7 @@ def _lay_out(folder: Path, repository: Repository, config: bytes) -> None:
     (folder / "config").write_bytes(config)
 
 
-def config_for(users: Git) -> bytes:
+def build_config(users: Git) -> bytes:
     """Return our git folder's config, with what it takes from the user's."""
     config = users.config
     usual = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")

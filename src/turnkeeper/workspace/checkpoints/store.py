@@ -22,10 +22,10 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.files import remove_tree, write_private
 from turnkeeper.workspace import path_json
 from turnkeeper.workspace.checkpoints.ignored import stamp_outside
-from turnkeeper.workspace.checkpoints.permissions import read_permissions, watching_refresh
+from turnkeeper.workspace.checkpoints.permissions import read_permissions, watch_refresh
 from turnkeeper.workspace.checkpoints.scanning import Scan
 from turnkeeper.workspace.checkpoints.scope import Gaps, Scope
-from turnkeeper.workspace.checkpoints.seeding import config_for, copy_tracked, share_objects
+from turnkeeper.workspace.checkpoints.seeding import build_config, copy_tracked, share_objects
 from turnkeeper.workspace.checkpoints.seeds import Seed
 from turnkeeper.workspace.git import Git, TooSlow, locked
 from turnkeeper.workspace.objects import Entry, algorithm_of, read_commits, scratch_folder, write_tree
@@ -76,7 +76,10 @@ class Checkpoint(Struct, frozen=True):
 
 
 class Checkpoints:
-    """Calls block. One object serves one thread; any number of them may work on one folder."""
+    """A session's checkpoint folder.
+
+    Calls block. One object serves one thread; any number of them may work on one folder.
+    """
 
     def __init__(self, session_folder: Path) -> None:
         self.folder = session_folder / "checkpoints"
@@ -92,7 +95,7 @@ class Checkpoints:
 
     @property
     def git(self) -> Git:
-        """For objects only: it works when the workspace has gone."""
+        """Git for objects only, which works when the workspace has gone."""
         return Git(self.folder, self.folder, ours=True, locks=() if self._lock is None else (self._lock,))
 
     @contextmanager
@@ -111,7 +114,7 @@ class Checkpoints:
             self._lock = None
 
     def create(self, scope: Scope, seeds: Path | None = None) -> None:
-        """With `seeds`, it starts from one of those, which is made if need be."""
+        """Make the checkpoint folder. With `seeds`, it starts from one of those, which is made if need be."""
         users = scope.repository.git()
         if seeds is None:
             self._start(scope, users)
@@ -119,13 +122,13 @@ class Checkpoints:
         with self.held():
             if not self.exists:
                 remove_tree(self.folder)
-                seed = Seed.for_scope(seeds, scope, config_for(users))
+                seed = Seed.for_scope(seeds, scope, build_config(users))
                 seed.join(self.folder)
                 Checkpoints(seed.folder)._start(scope, users, lasting=True)
                 seed.populate(self.folder)
 
     def take(self) -> Checkpoint:
-        """The files as they are now; the same commit as last time if none has changed."""
+        """Checkpoint the files as they are now. If none has changed, it is the same commit as last time."""
         with self.held():
             try:
                 return self._take()
@@ -139,7 +142,7 @@ class Checkpoints:
                 return self._take()
 
     def latest(self) -> Checkpoint | None:
-        """What `take` last returned, unless a crash lost that."""
+        """Return what `take` last returned, unless a crash lost that."""
         with contextlib.suppress(FileNotFoundError, ValueError):
             found = path_json.decode((self.folder / "latest.json").read_bytes(), Checkpoint)
             return found if found.commit == self.head() else None
@@ -177,8 +180,9 @@ class Checkpoints:
                 os.fsync(file.fileno())
 
     def marks(self, name: str | None = None) -> list[Mark]:
-        """Oldest first."""
-        marks, wanted = [], (name or "").encode()
+        """Return the marks, oldest first."""
+        marks = []
+        wanted = (name or "").encode()
         with contextlib.suppress(FileNotFoundError):
             for line in (self.folder / "marks").read_bytes().split(b"\n"):
                 if wanted in line:
@@ -190,7 +194,7 @@ class Checkpoints:
         return next((mark.commit for mark in reversed(self.marks(name))), None)
 
     def steps(self, name: str | None = None) -> list[Step]:
-        """In the order in which they ran."""
+        """Return the steps, in the order in which they ran."""
         steps: dict[str, Step] = {}
         for mark in self.marks(name):
             if mark.side == "before":
@@ -220,7 +224,8 @@ class Checkpoints:
 
     def share(self, other: "Checkpoints") -> None:
         """Make another session's checkpoints readable here, for good."""
-        source, target = other.folder / "objects", self.folder / "objects"
+        source = other.folder / "objects"
+        target = self.folder / "objects"
         with other.held():
             if not share_objects(source, target) and not share_objects(source, target, _copy_new):
                 raise TurnkeeperError.of("git_failed", f"The checkpoints in {source} cannot be copied.")
@@ -243,7 +248,8 @@ class Checkpoints:
             if self.exists:
                 return
             remove_tree(self.folder)
-            self.scope, index_time = scope, scope.index_time()
+            self.scope = scope
+            index_time = scope.index_time()
             whole = copy_tracked(self._working, users, scope.repository)
             if lasting and time.time_ns() - index_time > 1e9:
                 # Git doubts a file that is not a second older than the index. Each session would read it.
@@ -257,10 +263,11 @@ class Checkpoints:
         write_private(self.folder / "scope.json", msgspec.json.encode(self.scope))
 
     def _take(self) -> Checkpoint:
-        latest, index_time = self.latest(), self.scope.index_time()
+        latest = self.latest()
+        index_time = self.scope.index_time()
         scan = Scan(self._working, self.scope)
         last = latest.gaps if latest else Gaps()
-        with watching_refresh(self._working) as refreshed:
+        with watch_refresh(self._working) as refreshed:
             gaps = scan.run(last, newly_tracked=latest is None or latest.index_time != index_time)
             touched = scan.updated | refreshed()
         if latest and latest.recent is not None:

@@ -15,7 +15,7 @@ from turnkeeper.workspace.checkpoints.steps import Effects, find_effects, leave_
 from turnkeeper.workspace.checkpoints.store import Checkpoint, Checkpoints, Mark, Step
 from turnkeeper.workspace.committed import committed_entries
 from turnkeeper.workspace.git import printable
-from turnkeeper.workspace.merging import Merge, describe, until_undisturbed
+from turnkeeper.workspace.merging import Merge, describe, retry_on_change
 from turnkeeper.workspace.objects import Change, Entry, write_blob
 from turnkeeper.workspace.trash.entries import Cause, Record, Trash
 from turnkeeper.workspace.trash.rewriting import Rewriter
@@ -46,7 +46,7 @@ def undo(store: Checkpoints, last_turn: str, turn_id: str | None, trash: Trash, 
     committed = set() if is_clone else committed_entries(repository.git(), "HEAD")
     rewriter = Rewriter(trash, cause, repository.root, committed, keep=store.scope.prefix)
     with store.held():
-        return until_undisturbed(lambda: _undo(store, last_turn, turn_id, rewriter))
+        return retry_on_change(lambda: _undo(store, last_turn, turn_id, rewriter))
 
 
 def finish(store: Checkpoints, undone: Undone) -> None:
@@ -57,41 +57,42 @@ def finish(store: Checkpoints, undone: Undone) -> None:
 
 def _undo(store: Checkpoints, last_turn: str, turn_id: str | None, rewriter: Rewriter) -> Undone:
     steps = {step.id: step for step in store.steps()}
-    target = steps.get(turn_id) if turn_id else _latest(steps, last_turn)
+    target = steps.get(turn_id) if turn_id else _find_latest_step(steps, last_turn)
     if target is None or target.after is None:
         detail = f"Turn {turn_id or last_turn} has no checkpoints: it could not write, or they failed."
         raise TurnkeeperError.of("nothing_to_undo", detail)
     effects = find_effects(store, *target.span)
     outgrown = _store_outgrown(store, effects)
-    changes = _reversal(effects, outgrown)
+    changes = _reverse(effects, outgrown)
     merge = Merge.plan(store.git, changes, rewriter.root)
     # Logs and caches change all the time, and must not stand in the way.
     merge.require_clean(
         but_for={change.path for change in effects.changes if effects.is_ignored(change.path)}
     )
-    skipped = _skipped(effects, outgrown, merge.conflicts)
+    skipped = _list_skipped(effects, outgrown, merge.conflicts)
 
     last = list(steps.values())[-1]
     unfinished = last.after is None and (last.undoes, last.follows) == (target.id, last_turn)
     undo_id = last.id if unfinished else f"undo_{len(steps)}"
     if merge.edits:
         # After the plan, so that it has each file as the edit will find it.
-        before = _with_blobs(store, store.take(), outgrown)
+        before = _add_blobs(store, store.take(), outgrown)
         store.mark(Mark(undo_id, "before", before, target.id, last_turn))
     elif unfinished:
         before = last.before
     else:
-        raise _nothing(steps, target, changes, skipped)
+        raise _nothing_to_undo(steps, target, changes, skipped)
     after = before
 
     def take_last_checkpoint() -> None:
         nonlocal after
-        after = _own_part(store, before, changes, merge)
+        after = _checkpoint_undo(store, before, changes, merge)
 
     trashed = merge.write(rewriter, effects.before.folder_permissions, then=take_last_checkpoint)
     redone = False
     while target.undoes:
-        target, redone = steps[target.undoes], not redone
+        target = steps[target.undoes]
+        redone = not redone
     return Undone(undo_id, target.id, redone, describe(merge.edits), skipped, trashed, after)
 
 
@@ -110,7 +111,7 @@ def _store_outgrown(store: Checkpoints, effects: Effects) -> dict[str, Stamp]:
     return stored
 
 
-def _with_blobs(store: Checkpoints, now: Checkpoint, stored: dict[str, Stamp]) -> str:
+def _add_blobs(store: Checkpoints, now: Checkpoint, stored: dict[str, Stamp]) -> str:
     if not stored:
         return now.commit
     skipped = {path: reason for path, reason in now.gaps.skipped.items() if path not in stored}
@@ -119,7 +120,7 @@ def _with_blobs(store: Checkpoints, now: Checkpoint, stored: dict[str, Stamp]) -
     )
 
 
-def _reversal(effects: Effects, outgrown: dict[str, Stamp]) -> list[Change]:
+def _reverse(effects: Effects, outgrown: dict[str, Stamp]) -> list[Change]:
     grown = [
         replace(change, new=stamp.entry, new_permissions=stamp.mode & 0o777)
         for change in effects.outgrown
@@ -130,7 +131,7 @@ def _reversal(effects: Effects, outgrown: dict[str, Stamp]) -> list[Change]:
     )
 
 
-def _skipped(effects: Effects, outgrown: dict[str, Stamp], left_alone: list[str]) -> list[Skipped]:
+def _list_skipped(effects: Effects, outgrown: dict[str, Stamp], left_alone: list[str]) -> list[Skipped]:
     reasons = effects.before.skipped | effects.after.skipped
     reasons |= dict.fromkeys(effects.appeared, "it was ignored or skipped before")
     edited_since = [*left_alone, *(change.path for change in effects.outgrown if change.path not in outgrown)]
@@ -142,7 +143,7 @@ def _skipped(effects: Effects, outgrown: dict[str, Stamp], left_alone: list[str]
     return [Skipped(printable(path), why) for path, why in sorted(reasons.items()) if path not in restored]
 
 
-def _own_part(store: Checkpoints, before: str, changes: list[Change], merge: Merge) -> str:
+def _checkpoint_undo(store: Checkpoints, before: str, changes: list[Change], merge: Merge) -> str:
     """Take the checkpoint that ends an undo, without what the user saved while it ran."""
     taken = store.take()
     effects = find_effects(store, before, taken.commit)
@@ -156,14 +157,14 @@ def _own_part(store: Checkpoints, before: str, changes: list[Change], merge: Mer
     return leave_out(store, effects, taken, (changed - ours) | saved_since, written)
 
 
-def _latest(steps: dict[str, Step], last_turn: str) -> Step | None:
+def _find_latest_step(steps: dict[str, Step], last_turn: str) -> Step | None:
     undos = [step for step in steps.values() if step.follows == last_turn]
     if not undos:
         return steps.get(last_turn)
     return undos[-1] if undos[-1].after else steps[undos[-1].undoes or ""]
 
 
-def _nothing(
+def _nothing_to_undo(
     steps: dict[str, Step], target: Step, changes: list[Change], skipped: list[Skipped]
 ) -> TurnkeeperError:
     left_out = f" Not covered: {describe_skipped(skipped)}." if skipped else ""

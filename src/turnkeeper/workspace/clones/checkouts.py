@@ -11,8 +11,8 @@ from turnkeeper.workspace.snapshot.status import (
     IGNORED,
     Entry,
     commit_id,
-    current_branch,
     query_git,
+    read_current_branch,
     read_status,
 )
 
@@ -35,7 +35,7 @@ class Checkout:
             raise TurnkeeperError.of("repository_required", f"{folder} is not in a git repository.")
         git = repository.git()
         remotes = git.text("remote").split()
-        likely = (query_git(git, "config", f"branch.{current_branch(git)}.remote"), "origin")
+        likely = (query_git(git, "config", f"branch.{read_current_branch(git)}.remote"), "origin")
         remote = next((name for name in likely if name in remotes), remotes[0] if len(remotes) == 1 else None)
         if remote is None:
             raise TurnkeeperError.of("repository_required", f"{repository.root} has no remote `origin`.")

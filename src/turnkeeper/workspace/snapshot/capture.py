@@ -28,8 +28,8 @@ from turnkeeper.workspace.snapshot.status import (
     IGNORED,
     Entry,
     commit_id,
-    current_branch,
     query_git,
+    read_current_branch,
     read_index,
     read_status,
 )
@@ -63,7 +63,7 @@ class Capture:
     objects: dict[str, str] = field(default_factory=dict)
 
 
-def repository_of(folder: Path) -> Repository | None:
+def find_repository(folder: Path) -> Repository | None:
     """Return the folder's repository. None also for a folder that the repository around it ignores."""
     repository = Repository.find(folder)
     if repository is None or folder == repository.root:
@@ -87,7 +87,7 @@ def capture(
     `after`, an earlier state whose blobs it has, only the commits made since are packed. Unless
     `steady`, a file that is being written is taken as it is, and one that cannot be read is left out.
     """
-    repository = repository_of(folder)
+    repository = find_repository(folder)
     if repository is None:
         # A git folder of our own lets `.gitignore` count here too.
         with tempfile.TemporaryDirectory() as scratch:
@@ -224,7 +224,7 @@ def _pack_history(
             packs.append(blobs.add(pack))
     return History(
         "sha256" if git.text("rev-parse", "--show-object-format") == "sha256" else "sha1",
-        current_branch(git),
+        read_current_branch(git),
         query_git(git, "rev-parse", "--symbolic-full-name", "@{upstream}") or None,
         head,
         merge_heads,

@@ -16,7 +16,7 @@ import msgspec
 
 from turnkeeper.nofollow import open_file, open_parent, usual_permissions
 from turnkeeper.workspace.snapshot.blobs import CHUNK
-from turnkeeper.workspace.snapshot.state import MAX_PATH, WorkFile, decode_path, parents
+from turnkeeper.workspace.snapshot.state import MAX_PATH, WorkFile, decode_path, list_parents
 
 # The mode of a file until it is whole.
 _HALF_WRITTEN = 0o400
@@ -94,6 +94,6 @@ def remove_file(root: Path, path: str) -> None:
     if found and not stat.S_ISDIR(found.st_mode):
         with _open_parent(root, path) as (folder, name):
             os.unlink(name, dir_fd=folder)
-    for emptied in (path, *reversed(parents(path))) if found else ():
+    for emptied in (path, *reversed(list_parents(path))) if found else ():
         with contextlib.suppress(OSError), _open_parent(root, emptied) as (folder, name):
             os.rmdir(name, dir_fd=folder)

@@ -23,7 +23,7 @@ def remove_written(root: Path, files: Iterable[WorkFile], blobs: Blobs) -> None:
             remove_file(root, file.path)
 
 
-def take_back(git: Git, state: TreeState, blobs: Blobs, before: str, after: str) -> None:
+def roll_back(git: Git, state: TreeState, blobs: Blobs, before: str, after: str) -> None:
     """Undo a partial restore. `before` and `after` are the trees that the restore was moving between."""
     root = git.folder
     nothing = "0" * len(before)

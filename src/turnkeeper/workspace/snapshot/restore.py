@@ -16,10 +16,10 @@ from turnkeeper.formatting import join_names
 from turnkeeper.workspace.git import Git, Repository, join_paths, locked
 from turnkeeper.workspace.objects import LINK, algorithm_of
 from turnkeeper.workspace.snapshot.blobs import Blobs
-from turnkeeper.workspace.snapshot.capture import repository_of
+from turnkeeper.workspace.snapshot.capture import find_repository
 from turnkeeper.workspace.snapshot.disk import is_half_written, is_there, lstat_at, remove_file, write_file
 from turnkeeper.workspace.snapshot.filters import find_doubtful, find_filters
-from turnkeeper.workspace.snapshot.leftovers import remove_written, take_back
+from turnkeeper.workspace.snapshot.leftovers import remove_written, roll_back
 from turnkeeper.workspace.snapshot.objects import as_lines, stream_output
 from turnkeeper.workspace.snapshot.state import (
     ABSENT,
@@ -30,14 +30,14 @@ from turnkeeper.workspace.snapshot.state import (
     WorkFile,
     decode_path,
     encode_path,
-    parents,
+    list_parents,
 )
 from turnkeeper.workspace.snapshot.status import (
     Entry,
     Indexed,
     commit_id,
-    current_branch,
     query_git,
+    read_current_branch,
     read_index,
     read_status,
     write_index,
@@ -64,7 +64,7 @@ def restore(
     limit: int | None = None,
     trash: tuple[Trash, Cause] | None = None,
 ) -> Path:
-    """Returns the folder to work in. `branch` replaces the state's own.
+    """Restore a state, and return the folder to work in. `branch` replaces the state's own.
 
     It can be repeated: a state that is there already is left alone, and a restore that was killed is
     finished. `limit` bounds the bytes that are checked out. A folder of the user's needs a `trash`.
@@ -74,19 +74,19 @@ def restore(
         return folder
     history = msgspec.structs.replace(state.history, branch=branch or state.history.branch)
     with contextlib.ExitStack() as undo:
-        repository = _repository_for(folder, history, state.subfolder, undo)
+        repository = _prepare_repository(folder, history, state.subfolder, undo)
         with locked(repository.git_dir) as lock:
             git = Git(repository.root, repository.git_dir, locks=(lock,))
             _Restoration(git, repository.git_dir, state, history, blobs, limit, trash).run()
         undo.pop_all()
     workspace = repository.root / decode_path(state.subfolder)
     if workspace.resolve() != workspace:
-        raise _unfit(f"{workspace}, where the work was done, leads through a link.")
+        raise _wrong_repository(f"{workspace}, where the work was done, leads through a link.")
     workspace.mkdir(parents=True, exist_ok=True)
     return workspace
 
 
-def _unfit(detail: str, hint: str | None = None) -> TurnkeeperError:
+def _wrong_repository(detail: str, hint: str | None = None) -> TurnkeeperError:
     return TurnkeeperError.of("handoff_wrong_repository", detail, hint=hint)
 
 
@@ -96,12 +96,14 @@ def _refuse_local_work(found: Iterable[str], what: str, hint: str | None = None)
         raise TurnkeeperError.of("handoff_conflict", detail, hint=hint, paths=paths)
 
 
-def _repository_for(folder: Path, history: History, subfolder: str, undo: contextlib.ExitStack) -> Repository:
-    repository = repository_of(folder)
+def _prepare_repository(
+    folder: Path, history: History, subfolder: str, undo: contextlib.ExitStack
+) -> Repository:
+    repository = find_repository(folder)
     if repository and folder in (repository.root, repository.root / decode_path(subfolder)):
         return repository
     if history.bases or any(folder.iterdir()):
-        raise _unfit(f"{folder} is not the top of a git repository.")
+        raise _wrong_repository(f"{folder} is not the top of a git repository.")
     undo.callback(remove_tree, folder / ".git")
     Git(folder).run("init", "--quiet", f"--object-format={history.object_format}")
     return Repository(folder, folder / ".git", folder / ".git")
@@ -110,31 +112,31 @@ def _repository_for(folder: Path, history: History, subfolder: str, undo: contex
 def _restore_files(folder: Path, files: list[WorkFile], blobs: Blobs) -> None:
     missing = [file for file in files if file.blob and not is_there(folder, file)]
     paths = [f.path for f in missing if not is_half_written(folder, f.path, blobs.path(f.blob or ""))]
-    _refuse_local_work(_in_the_way(folder, paths, {}), "would be overwritten")
+    _refuse_local_work(_find_obstacles(folder, paths, {}), "would be overwritten")
     with contextlib.ExitStack() as undo:
         undo.callback(remove_written, folder, missing, blobs)
         _write_files(folder, missing, blobs)
         undo.pop_all()
 
 
-def _in_the_way(root: Path, paths: Iterable[str], index: dict[str, Indexed]) -> Iterator[str]:
-    """What writing these paths would destroy, and git could not give back: ignored files too."""
+def _find_obstacles(root: Path, paths: Iterable[str], index: dict[str, Indexed]) -> Iterator[str]:
+    """Yield what writing these paths would destroy, and git could not give back: ignored files too."""
 
     def saved(path: str) -> bool:
         return path in index and not index[path].unwatched
 
     for path in paths:
-        for place in (*parents(path), path):
+        for place in (*list_parents(path), path):
             found = lstat_at(root, place)
             if found is None:
                 break
             if not stat.S_ISDIR(found.st_mode):
                 yield from () if saved(place) else (place,)
             elif place == path:
-                yield from (name for name in _files_under(root, path) if not saved(name))
+                yield from (name for name in _walk_files(root, path) if not saved(name))
 
 
-def _files_under(root: Path, path: str) -> Iterator[str]:
+def _walk_files(root: Path, path: str) -> Iterator[str]:
     for parent, folders, files in os.walk(root / decode_path(path)):
         links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
         yield from (encode_path(os.path.relpath(os.path.join(parent, name), root)) for name in files + links)
@@ -177,7 +179,7 @@ def _restore_permissions(root: Path, files: dict[str, Version]) -> None:
                 os.fchmod(file.fileno(), permissions)
 
 
-def _entries(listing: IO[bytes]) -> Iterator[str]:
+def _split_entries(listing: IO[bytes]) -> Iterator[str]:
     rest = b""
     while chunk := listing.read(1 << 16):
         *entries, rest = (rest + chunk).split(b"\0")
@@ -195,8 +197,13 @@ class _Restoration:
         limit: int | None,
         trash: tuple[Trash, Cause] | None,
     ) -> None:
-        self.git, self.root, self.git_dir = git, git.folder, git_dir
-        self.state, self.history, self.blobs, self.limit = state, history, blobs, limit
+        self.git = git
+        self.root = git.folder
+        self.git_dir = git_dir
+        self.state = state
+        self.history = history
+        self.blobs = blobs
+        self.limit = limit
         self.ref = history.branch and f"refs/heads/{decode_path(history.branch)}"
         self.old_head = commit_id(git, "HEAD")
         self.before = self.old_head or git.text("hash-object", "-t", "tree", "--stdin")
@@ -205,18 +212,21 @@ class _Restoration:
         self.mark = git_dir / _UNDER_WAY
 
     def run(self) -> None:
-        """Everything is checked before the first file is touched, and the branch moves last."""
+        """Restore the state.
+
+        Everything is checked before the first file is touched, and the branch moves last.
+        """
         self._require_unlocked_index()
         digest = hashlib.sha256(msgspec.json.encode(self.state)).hexdigest()
         this_restore = f"v1 {self.before} {digest}\n".encode()
         if self.mark.exists() and self.mark.read_bytes() == this_restore:
-            self._take_back()
+            self._roll_back()
         edits, doubtful = self._read_edits()
-        if self._needed(edits):
+        if self._is_needed(edits):
             self._load_objects()
             self._check_branches()
             index = read_index(self.git)
-            checked_out = self._checked_out(index)
+            checked_out = self._list_checked_out(index)
             paths = [*checked_out, *(file.path for file in self.state.files)]
             saved = {path: entry for path, entry in index.items() if path not in doubtful}
             hint = _DOUBTFUL_HINT if doubtful.intersection(paths) else None
@@ -224,12 +234,12 @@ class _Restoration:
             replaced = clearing.read(map(decode_path, paths)) if clearing else {}
             if replaced:
                 # Checked again now that they are read, so that no later save passes for a clean file.
-                self._needed(self._read_edits()[0])
-            _refuse_local_work(_in_the_way(self.root, paths, saved), "would be overwritten", hint)
+                self._is_needed(self._read_edits()[0])
+            _refuse_local_work(_find_obstacles(self.root, paths, saved), "would be overwritten", hint)
             with contextlib.ExitStack() as undo:
                 write_private(self.mark, this_restore)
                 undo.callback(_restore_permissions, self.root, replaced)
-                undo.callback(self._take_back)
+                undo.callback(self._roll_back)
                 _clear(clearing, replaced)
                 self._write([path for path in checked_out if path in index], clearing)
                 self._move_head()
@@ -245,8 +255,8 @@ class _Restoration:
             detail = f"Git is at work in {self.root}, or was killed there."
             raise TurnkeeperError.of("handoff_conflict", detail, hint=hint)
 
-    def _take_back(self) -> None:
-        take_back(self.git, self.state, self.blobs, self.before, self.after)
+    def _roll_back(self) -> None:
+        roll_back(self.git, self.state, self.blobs, self.before, self.after)
         self.mark.unlink()
 
     def _read_edits(self) -> tuple[list[Entry], set[str]]:
@@ -257,10 +267,11 @@ class _Restoration:
         doubtful = set(map(encode_path, find_doubtful(self.git, modified)))
         return [entry for entry in edits if entry.path not in doubtful], doubtful
 
-    def _needed(self, edits: list[Entry]) -> bool:
-        state, history = self.state, self.history
+    def _is_needed(self, edits: list[Entry]) -> bool:
+        state = self.state
+        history = self.history
         if (
-            (self.old_head, current_branch(self.git)) == (history.head, history.branch)
+            (self.old_head, read_current_branch(self.git)) == (history.head, history.branch)
             and [item for entry in edits for item in entry.staged] == state.staged
             and {entry.path for entry in edits if not entry.submodule} <= {file.path for file in state.files}
             and all(is_there(self.root, file) for file in state.files)
@@ -274,21 +285,23 @@ class _Restoration:
         return True
 
     def _load_objects(self) -> None:
-        git, history = self.git, self.history
+        git = self.git
+        history = self.history
         for base in history.bases:
             if not commit_id(git, base):
-                raise _unfit(f"{self.root} lacks the commit {base}, which the work builds on.")
+                raise _wrong_repository(f"{self.root} lacks the commit {base}, which the work builds on.")
         if git.text("rev-parse", "--show-object-format") != history.object_format:
-            raise _unfit(f"{self.root} does not name its objects by {history.object_format}.")
+            raise _wrong_repository(f"{self.root} does not name its objects by {history.object_format}.")
         for name in history.packs:
             with self.blobs.path(name).open("rb") as pack:
                 git.run("index-pack", "--stdin", "--strict", input=pack)
         if self.old_head and not (history.head and query_git(git, "merge-base", self.old_head, history.head)):
             hint = None if history.bases else "Resume into an empty folder."
-            raise _unfit(f"{self.root} has no commit in common with the work.", hint)
+            raise _wrong_repository(f"{self.root} has no commit in common with the work.", hint)
 
     def _check_branches(self) -> None:
-        git, name = self.git, self.history.branch
+        git = self.git
+        name = self.history.branch
         elsewhere = "Resume on a new branch with --branch NAME, or in a fresh clone."
         if self.ref and git.attempt("check-ref-format", self.ref).returncode:
             raise TurnkeeperError.of("invalid_request", f"{name!r} cannot be the name of a branch.")
@@ -296,7 +309,9 @@ class _Restoration:
             if self._has_own_commits(self.ref, "--remotes"):
                 detail = f"The branch {name} has commits that are neither pushed nor in the handoff."
                 raise TurnkeeperError.of("handoff_conflict", detail, hint=elsewhere)
-            if name != current_branch(git) and git.text("for-each-ref", "--format=%(worktreepath)", self.ref):
+            if name != read_current_branch(git) and git.text(
+                "for-each-ref", "--format=%(worktreepath)", self.ref
+            ):
                 detail = f"The branch {name} is checked out in another worktree."
                 raise TurnkeeperError.of("handoff_conflict", detail, hint=elsewhere)
         if self.old_head and self._has_own_commits(self.old_head, "--remotes", "--branches", "--tags"):
@@ -307,27 +322,31 @@ class _Restoration:
         arriving = [self.history.head] if self.history.head else []
         return bool(self.git.run("rev-list", "-1", tip, "--not", *arriving, *kept_in, "--"))
 
-    def _checked_out(self, index: dict[str, Indexed]) -> list[str]:
-        """The paths that moving to the new HEAD writes or removes. A tiny tree can list billions."""
+    def _list_checked_out(self, index: dict[str, Indexed]) -> list[str]:
+        """Return the paths that moving to the new HEAD writes or removes. A tiny tree can list billions."""
         if self.history.head in (None, self.old_head):
             return []
-        gone, written, total = {path for path in index if index[path].mode != GITLINK}, [], 0
+        gone = {path for path in index if index[path].mode != GITLINK}
+        written = []
+        total = 0
         with stream_output(self.git, "ls-tree", "-r", "-l", "-z", self.history.head or "") as listing:
-            for entry in _entries(listing):
+            for entry in _split_entries(listing):
                 details, _, name = entry.partition("\t")
-                (mode, _, id, size), path = details.split(), encode_path(name)
+                (mode, _, id, size) = details.split()
+                path = encode_path(name)
                 gone.discard(path)
                 old = index.get(path)
                 if old is None or (old[:2] != (mode, id) and not old.mode == mode == GITLINK):
                     written.append(path)
                     total += int(size) if size.isdigit() else 0
                 if len(written) > MAX_CHECKED_OUT or (self.limit and total > self.limit):
-                    detail = f"Its commits check out more than {len(written):,} files or {total:,} bytes."
+                    detail = f"The commits check out over {len(written):,} files or {total:,} bytes."
                     raise TurnkeeperError.of("handoff_too_large", detail)
         return [*written, *gone]
 
     def _write(self, replaced: list[str], clearing: Clearing | None) -> None:
-        git, state = self.git, self.state
+        git = self.git
+        state = self.state
         # They are unchanged, but with no filter running, `read-tree` could take them for edited.
         for path in () if clearing else find_filters(git, [decode_path(path) for path in replaced]):
             remove_file(self.root, encode_path(path))
@@ -346,7 +365,8 @@ class _Restoration:
             git.run("add", "-N", "--force", "--pathspec-from-file=-", "--pathspec-file-nul", input=literal)
 
     def _move_head(self) -> None:
-        git, history = self.git, self.history
+        git = self.git
+        history = self.history
         if history.head:
             git.run("update-ref", "-m", "turnkeeper: handoff", "--no-deref", self.ref or "HEAD", history.head)
         if self.ref:

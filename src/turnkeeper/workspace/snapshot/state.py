@@ -102,7 +102,7 @@ class TreeState(_Record, frozen=True):
             raise ValueError("a path is listed twice")
         present = {file.path for file in self.files if file.blob}
         for path in (*present, f"{self.subfolder}/"):
-            if beneath := next((parent for parent in parents(path) if parent in present), None):
+            if beneath := next((parent for parent in list_parents(path) if parent in present), None):
                 raise ValueError(f"the path {path!r} escapes through the file or link {beneath!r}")
 
     @property
@@ -112,6 +112,6 @@ class TreeState(_Record, frozen=True):
         return [*packs, *(file.blob for file in self.files if file.blob)]
 
 
-def parents(path: str) -> list[str]:
+def list_parents(path: str) -> list[str]:
     """Return the folders above a path, outermost first."""
     return [path[:index] for index, character in enumerate(path) if character == "/"]

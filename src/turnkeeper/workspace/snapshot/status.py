@@ -100,6 +100,6 @@ def commit_id(git: Git, name: str) -> str | None:
     return query_git(git, "rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
 
 
-def current_branch(git: Git) -> str | None:
+def read_current_branch(git: Git) -> str | None:
     ref = query_git(git, "symbolic-ref", "--quiet", "HEAD")
     return ref and ref.removeprefix("refs/heads/")

@@ -109,7 +109,7 @@ class TrashEntry:
         return (self.folder / "record.json").exists() and not (self.folder / "pending.json").exists()
 
     def aside(self, number: int) -> Path:
-        """Where the file that an edit replaces is moved to."""
+        """Return where the file that an edit replaces is moved to."""
         return self.folder / "aside" / str(number)
 
     def blob(self, entry: Entry) -> Path:
@@ -121,7 +121,7 @@ class TrashEntry:
         return None
 
     def record(self) -> Record | None:
-        """None until it is closed."""
+        """Return the entry's record; None until it is closed."""
         with contextlib.suppress(FileNotFoundError):
             return path_json.decode((self.folder / "record.json").read_bytes(), Record)
         return None
@@ -239,7 +239,7 @@ class Trash:
         return TrashEntry(self.folder / entry_id)
 
     def entries(self) -> list[TrashEntry]:
-        """Newest first."""
+        """Return the entries, newest first."""
         return [TrashEntry(folder) for folder in sorted(self.folder.glob(f"{ID_PREFIX}*"), reverse=True)]
 
     def begin(

@@ -23,7 +23,7 @@ from turnkeeper.workspace.tree import WorkingTree
 
 @dataclass(frozen=True)
 class Commits:
-    """Those that go with a working tree, as arguments of `git rev-list`."""
+    """The commits that go with a working tree, as arguments of `git rev-list`."""
 
     git: Git
     revisions: Sequence[str]
@@ -46,7 +46,7 @@ def move_to_trash(
         cause,
         root,
         committed,
-        disposable=[".git", *_regenerable(git)],
+        disposable=[".git", *_list_regenerable(git)],
         root_removed=True,
         git_dir=bundled.git_dir if bundled else None,
     )
@@ -67,7 +67,7 @@ def move_to_trash(
         raise
 
 
-def _regenerable(git: Git | None) -> list[str]:
+def _list_regenerable(git: Git | None) -> list[str]:
     if git:
         with contextlib.suppress(TurnkeeperError):
             folders = (folder for folder in find_regenerable(git) if not holds_repository(folder))
@@ -76,7 +76,7 @@ def _regenerable(git: Git | None) -> list[str]:
 
 
 def _keep_from_git_folder(entry: TrashEntry, git: Git) -> None:
-    """Submodules' repositories, and content that is staged but no longer in its file."""
+    """Keep submodules' repositories, and content that is staged but no longer in its file."""
     assert git.git_dir
     if (modules := git.git_dir / "modules").is_dir():
         shutil.copytree(modules, entry.added / EXTRAS / "modules.git", symlinks=True)

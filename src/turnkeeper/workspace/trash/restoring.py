@@ -9,7 +9,7 @@ from pathlib import Path
 from turnkeeper.api.changes import FileChange
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.workspace.git import Git, Repository, printable
-from turnkeeper.workspace.merging import conflict, describe, until_undisturbed
+from turnkeeper.workspace.merging import conflict, describe, retry_on_change
 from turnkeeper.workspace.objects import CHUNK, LINK, Entry
 from turnkeeper.workspace.snapshot.status import commit_id
 from turnkeeper.workspace.trash.entries import (
@@ -54,7 +54,7 @@ def restore(trash: Trash, cause: Cause, entry: TrashEntry, record: Record, folde
         edits = _plan(tree, files)
         return Restored(describe(edits), branches, Rewriter(trash, cause, folder, set()).rewrite(edits, read))
 
-    restored = until_undisturbed(plan_and_write)
+    restored = retry_on_change(plan_and_write)
     for empty in record.empty_folders:
         with contextlib.suppress(NotADirectoryError), tree.parent(f"{empty}/", create=usual_permissions):
             pass
@@ -67,14 +67,17 @@ def _nowhere(record: Record) -> TurnkeeperError:
 
 
 def _plan(tree: WorkingTree, files: list[KeptFile]) -> list[Edit]:
-    """Whatever is in a file's way is removed, and so goes to the trash. A link is never followed."""
+    """Plan the edits that restore the files.
+
+    Whatever is in a file's way is removed, and so goes to the trash. A link is never followed.
+    """
     # A submodule's `.git` file says where its repository is, so the one that is there stays.
     files = [
         file
         for file in files
         if not (Path(file.path).name == ".git" and os.path.lexists(tree.root / file.path))
     ]
-    obstacles = {path for file in files for path in tree.in_the_way(file.path)}
+    obstacles = {path for file in files for path in tree.find_obstacles(file.path)}
     if in_git := [path for path in obstacles if ".git" in path.split("/")]:
         raise conflict(f"A repository in {tree.root} is in the way", in_git, "Name another folder with -C.")
     edits = []
@@ -105,11 +108,11 @@ def _restore_branches(entry: TrashEntry, record: Record, folder: Path | None) ->
             tips = [line.split(" ", 1) for line in unbundled.stdout.decode(errors="replace").splitlines()]
             # HEAD is listed beside the branch that it is on.
             names = dict(sorted(tips, key=lambda tip: tip[1] != "HEAD"))
-            return [_branch(git, commit, ref) for commit, ref in names.items()]
+            return [_create_branch(git, commit, ref) for commit, ref in names.items()]
     return []
 
 
-def _branch(git: Git, commit: str, ref: str) -> str:
+def _create_branch(git: Git, commit: str, ref: str) -> str:
     name = ref.removeprefix("refs/heads/")
     if not name.startswith(("turnkeeper/", "turnkeeper-")) or commit_id(git, ref) not in (None, commit):
         name = f"turnkeeper-restored-{commit[:12]}"

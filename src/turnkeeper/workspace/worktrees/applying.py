@@ -4,11 +4,11 @@ import contextlib
 from dataclasses import dataclass
 
 from turnkeeper.api.changes import FileChange, Skipped
-from turnkeeper.workspace.checkpoints.history import changes_during
+from turnkeeper.workspace.checkpoints.history import sum_changes
 from turnkeeper.workspace.checkpoints.store import Mark
 from turnkeeper.workspace.committed import committed_entries
 from turnkeeper.workspace.git import Git
-from turnkeeper.workspace.merging import Merge, conflict, describe, until_undisturbed
+from turnkeeper.workspace.merging import Merge, conflict, describe, retry_on_change
 from turnkeeper.workspace.objects import Change, list_tree
 from turnkeeper.workspace.snapshot.state import decode_path
 from turnkeeper.workspace.snapshot.status import IGNORED, read_index, read_status
@@ -36,13 +36,13 @@ def apply(worktree: Worktree, trash: Trash, cause: Cause, *, everything: bool, d
     with store.held():
         now = store.take()
         since = (None if everything else store.point(APPLIED)) or store.point(ORIGIN) or now.commit
-        changes = changes_during(store, [(since, now.commit)])
+        changes = sum_changes(store, [(since, now.commit)])
 
         def plan_and_write() -> Applied:
             merge = Merge.plan(store.git, changes.files, worktree.checkout)
             affected = {*merge.conflicts, *(edit.path for edit in merge.edits)}
-            if discarded := _discarded_drafts(worktree, changes.files, affected):
-                what = f"It would discard your uncommitted work in {worktree.checkout}, or conflicts with it"
+            if discarded := _find_discarded_drafts(worktree, changes.files, affected):
+                what = f"Applying would discard or conflict with your uncommitted work in {worktree.checkout}"
                 raise conflict(what, list({*discarded, *merge.conflicts}), _HOW_TO_GO_ON)
             merge.require_clean()
             if dry_run or not merge.edits:
@@ -52,7 +52,7 @@ def apply(worktree: Worktree, trash: Trash, cause: Cause, *, everything: bool, d
             trashed = merge.write(rewriter, now.gaps.folder_permissions)
             return Applied(describe(merge.edits), changes.skipped, trashed)
 
-        applied = until_undisturbed(plan_and_write)
+        applied = retry_on_change(plan_and_write)
         if not dry_run:
             # The files have changed, so it has not failed. Without the mark, the next one finds them there.
             with contextlib.suppress(OSError):
@@ -60,8 +60,8 @@ def apply(worktree: Worktree, trash: Trash, cause: Cause, *, everything: bool, d
     return applied
 
 
-def _discarded_drafts(worktree: Worktree, changes: list[Change], affected: set[str]) -> list[str]:
-    """The user's uncommitted work that the worktree began with, and that these changes drop.
+def _find_discarded_drafts(worktree: Worktree, changes: list[Change], affected: set[str]) -> list[str]:
+    """Find the user's uncommitted work that the worktree began with, and that these changes drop.
 
     An agent that cleans up with `git clean`, `git checkout` or `git stash` does not mean it for the user.
     """
@@ -70,7 +70,8 @@ def _discarded_drafts(worktree: Worktree, changes: list[Change], affected: set[s
     if not affected or copied is None:
         return []
     users = worktree.shared_git
-    bases, drafts = list_tree(users, worktree.inherited_base), list_tree(store.git, copied)
+    bases = list_tree(users, worktree.inherited_base)
+    drafts = list_tree(store.git, copied)
     renamed = {change.new.blob for change in changes if change.new and change.old is None}
     suspects = [
         change
@@ -79,13 +80,14 @@ def _discarded_drafts(worktree: Worktree, changes: list[Change], affected: set[s
         and drafts.get(change.path) != bases.get(change.path)
         and not (change.new is None and change.old and change.old.blob in renamed)
     ]
-    uncommitted = _uncommitted(Git(worktree.checkout)) if suspects else set()
+    uncommitted = _find_uncommitted(Git(worktree.checkout)) if suspects else set()
     suspects = [change for change in suspects if change.path in uncommitted]
     versions = [entry for change in suspects for entry in (drafts.get(change.path), change.old, change.new)]
     with Drafts.read(store.git, users, (bases.get(change.path) for change in suspects), versions) as texts:
 
         def is_newly_discarded(change: Change) -> bool:
-            base, draft = bases.get(change.path), drafts.get(change.path)
+            base = bases.get(change.path)
+            draft = drafts.get(change.path)
             return texts.is_discarded(base, draft, change.new) and not texts.is_discarded(
                 base, draft, change.old
             )
@@ -93,8 +95,8 @@ def _discarded_drafts(worktree: Worktree, changes: list[Change], affected: set[s
         return [change.path for change in suspects if is_newly_discarded(change)]
 
 
-def _uncommitted(git: Git) -> set[str]:
-    """With the files that git has been told not to look at."""
+def _find_uncommitted(git: Git) -> set[str]:
+    """Return the uncommitted paths, with those that git has been told not to look at."""
     unwatched = (path for path, indexed in read_index(git).items() if indexed.unwatched)
     changed = (
         entry.path for entry in read_status(git) if entry.code != IGNORED or not entry.path.endswith("/")
