@@ -48,7 +48,7 @@ def test_a_codex_whose_start_is_cancelled_is_ended(rig, program, monkeypatch):
 
 def test_a_config_is_checked_in_a_thread_and_only_once(rig, program, monkeypatch):
     threads = []
-    monkeypatch.setattr(config_check, "_fault", lambda *_: threads.append(threading.current_thread()))
+    monkeypatch.setattr(config_check, "_find_fault", lambda *_: threads.append(threading.current_thread()))
 
     async def scenario():
         for _ in range(2):
