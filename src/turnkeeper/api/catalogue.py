@@ -282,6 +282,12 @@ CATALOGUE: dict[str, Entry] = {
         "Codex died",
         "What the turn did is unknown: check the workspace. The next turn resumes the thread.",
     ),
+    "too_many_denials": Entry(
+        "runner",
+        403,
+        "Codex gave up after too many of its requests were denied",
+        "Give the session what it needs, such as `--network` or `--writable`, or ask for something else.",
+    ),
     "sandbox_unavailable": Entry(
         "runner",
         424,
@@ -326,6 +332,12 @@ CATALOGUE: dict[str, Entry] = {
     ),
     "provider_rejected": Entry(
         "provider", 502, "The provider rejected the request", "Check the model's name and settings."
+    ),
+    "provider_policy_refused": Entry(
+        "provider",
+        403,
+        "A policy at the provider refused the request",
+        "Read `detail` before you go on: the same request will be refused again.",
     ),
     "context_full": Entry(
         "provider",

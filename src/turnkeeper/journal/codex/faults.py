@@ -16,12 +16,18 @@ _BY_KIND = {
     "rateLimitExceeded": "provider_rate_limited",
     "serverOverloaded": "provider_overloaded",
     "flexUnavailable": "provider_overloaded",
+    "policyCapacityUnavailable": "provider_overloaded",
     "internalServerError": "provider_error",
     "unauthorized": "provider_unauthorized",
     "badRequest": "provider_rejected",
     "modelNotFound": "provider_rejected",
-    "cyberPolicy": "provider_rejected",
-    "bioPolicy": "provider_rejected",
+    "cyberPolicy": "provider_policy_refused",
+    "bioPolicy": "provider_policy_refused",
+    "misalignmentPolicyViolation": "provider_policy_refused",
+    "inferenceHookDenied": "provider_policy_refused",
+    "tooManyDenials": "too_many_denials",
+    "activeTurnNotSteerable": "session_busy",
+    "threadRollbackFailed": "thread_lost",
     "sandboxError": "sandbox_unavailable",
     "httpConnectionFailed": "provider_unreachable",
     "responseStreamConnectionFailed": "provider_unreachable",
@@ -61,6 +67,6 @@ def _code(error: TurnError, text: str) -> str:
 def classify(error: TurnError, *, compacting: bool = False) -> Problem:
     text = error_excerpt(" ".join(filter(None, (error.message, error.additional_details))))
     code = _code(error, text)
-    if compacting and code in ("context_full", "provider_rejected"):
+    if compacting and code in ("context_full", "provider_rejected", "provider_policy_refused"):
         code = "thread_stuck"
     return problem(code, text or "Codex gave no reason.")

@@ -17,7 +17,7 @@ from turnkeeper.journal.reducer.reduction import Reduction
 from turnkeeper.journal.state import State
 
 # Stored beside the events. Raise it when the same records would give other events.
-REDUCER_VERSION = 1
+REDUCER_VERSION = 2
 
 
 class Dialect(Protocol):
