@@ -16,6 +16,9 @@ from turnkeeper.testing import shell
 
 ROOT = Path(__file__).parents[1]
 
+# Runs a test a second time, with a ChatGPT login and the default model, which uses code mode.
+both_logins = pytest.mark.parametrize("codex_login", ["api_key", "chatgpt"])
+
 
 @contextmanager
 def keeping_out_of_tmp(rig):
@@ -112,4 +115,8 @@ def outputs(client, model, session, *commands, **turn):
     model.script(*(shell(f"exec 2>&1; {command}", yield_time_ms=30_000) for command in commands))
     ended = client.run(session, "run these", **turn)
     assert ended.status == "completed", ended.error
-    return [text.partition("Output:\n")[2] for text in model.requests[-1].tool_outputs[-len(commands) :]]
+    # Code mode puts a heading of its own before the command's.
+    headings = 2 if model.requests[-1].code_mode else 1
+    return [
+        text.split("Output:\n", headings)[-1] for text in model.requests[-1].tool_outputs[-len(commands) :]
+    ]

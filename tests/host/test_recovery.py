@@ -12,7 +12,17 @@ from contextlib import closing
 import msgspec
 import psutil
 import pytest
-from support import ROOT, codex_processes, eventually, history, homes, processes_under, refused, until
+from support import (
+    ROOT,
+    both_logins,
+    codex_processes,
+    eventually,
+    history,
+    homes,
+    processes_under,
+    refused,
+    until,
+)
 
 from turnkeeper.api.sessions import NewTurn, Runner
 from turnkeeper.journal import decisions as d
@@ -38,6 +48,7 @@ def edit_state(rig, session, edit):
 @pytest.mark.parametrize(
     "end_server", [lambda rig: rig.kill_server(), lambda rig: rig.client.restart_server()]
 )
+@both_logins
 def test_the_next_server_adopts_the_turn_and_runs_the_queue(rig, client, model, session, end_server):
     gate = Gate()
     model.script(say(*WORDS[:30], gate, *WORDS[30:]), say("second"))
@@ -61,6 +72,7 @@ def test_the_next_server_adopts_the_turn_and_runs_the_queue(rig, client, model, 
     assert (client.endpoint.url, client.endpoint.token) == address
 
 
+@both_logins
 def test_a_turn_that_ended_while_no_server_ran_is_not_timed_out_or_lost(rig, client, model, session):
     gate = Gate()
     model.script(say("a", gate, "b"))
@@ -75,6 +87,7 @@ def test_a_turn_that_ended_while_no_server_ran_is_not_timed_out_or_lost(rig, cli
     assert client.wait(turn).reply == "ab"
 
 
+@both_logins
 def test_an_approval_and_a_steer_survive_the_server(rig, client, model, session):
     gate = Gate()
     model.script(
@@ -95,6 +108,7 @@ def test_an_approval_and_a_steer_survive_the_server(rig, client, model, session)
 
 
 @pytest.mark.parametrize("written", ["nothing", "half", "all but the newline", "all"])
+@both_logins
 def test_a_send_that_a_crash_cut_reaches_the_model_exactly_once(rig, client, model, session, written):
     client.run(session, "warm up")
     thread = client.session(session).thread_id
@@ -116,6 +130,7 @@ def test_a_send_that_a_crash_cut_reaches_the_model_exactly_once(rig, client, mod
     assert model.requests[-1].text.count("héllo") == 1
 
 
+@both_logins
 def test_when_codex_dies_the_turn_is_lost_and_the_thread_goes_on(rig, client, model):
     session = client.create_session(rig.workspace, permissions="full-access").id
     model.script(shell("sleep 600", yield_time_ms=250), say("so far", Gate()))

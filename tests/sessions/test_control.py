@@ -1,4 +1,4 @@
-from support import eventually, history, processes_under, refused, until
+from support import both_logins, eventually, history, processes_under, refused, until
 
 from turnkeeper.testing import Gate, failed, say, shell, spawn_agent, stall
 
@@ -7,6 +7,7 @@ def sleepers(rig):
     return [process for process in processes_under(rig.root) if process.info["name"] == "sleep"]
 
 
+@both_logins
 def test_a_steer_is_accepted_then_applied_and_cuts_the_message(client, model, session):
     model.script(stall("going right"), say("going left"))
     turn = client.send(session, "go")
@@ -28,6 +29,7 @@ def test_a_steer_is_accepted_then_applied_and_cuts_the_message(client, model, se
     assert client.send(session, "now a turn", if_busy="steer").number == 3
 
 
+@both_logins
 def test_an_interrupt_ends_the_commands_drops_a_steer_and_holds_the_queue(rig, client, model, session):
     model.script(shell("sleep 600", yield_time_ms=250), shell("sleep 601", yield_time_ms=30000))
     turn = client.send(session, "go")
@@ -54,6 +56,7 @@ def test_an_interrupt_ends_the_commands_drops_a_steer_and_holds_the_queue(rig, c
     assert [request.prompt for request in model.requests[-3:]] == ["regardless", "afterwards", "held"]
 
 
+@both_logins
 def test_a_prompt_that_comes_too_late_to_steer_runs_as_a_turn(rig, client, model):
     session = client.create_session(rig.workspace, secrets={"KEY": "a-secret-value"}).id
     for number in range(4):
@@ -63,6 +66,7 @@ def test_a_prompt_that_comes_too_late_to_steer_runs_as_a_turn(rig, client, model
         assert model.requests[-1].text.count(f"late {number} a-secret-value") == 1
 
 
+@both_logins
 def test_a_fork_has_the_conversation_and_outlives_its_parent(client, model, session):
     client.run(session, "shared past")
     fork = client.fork(session, "other")
@@ -104,10 +108,12 @@ def test_review_and_compaction_are_turns_and_stay_in_the_sandbox(rig, client, mo
     assert client.session(session).state == "idle"
 
 
-def test_a_sub_agent_is_attributed_and_never_ends_its_parent(rig, client, model, session):
+@both_logins
+def test_a_sub_agent_is_attributed_and_never_ends_its_parent(rig, client, model, session, codex_login):
     gate = Gate()
     model.script(spawn_agent("child task"), say(gate, "waiting"), when="delegate")
-    # Codex tells the parent that the child has finished, and asks again.
+    # With direct tools, Codex tells the parent that the child has finished, and asks again.
+    said = ["waiting", "parent reply"] if codex_login == "api_key" else ["waiting"]
     model.fallback = say("parent reply")
     model.script(shell(f"cat {rig.data}/server.json"), say("child reply"), when="child task")
     turn = client.send(session, "delegate")
@@ -116,12 +122,11 @@ def test_a_sub_agent_is_attributed_and_never_ends_its_parent(rig, client, model,
     gate.open()
 
     ended = client.wait(turn)
-    assert (ended.reply, ended.usage.total_tokens) == ("parent reply", 550)
+    assert (ended.reply, ended.usage.total_tokens) == (said[-1], 330 + 110 * len(said))
     messages = history(client, session, "message.completed")
     assert [(event.data.get("agent"), event.data["text"]) for event in messages] == [
         (agent, "child reply"),
-        (None, "waiting"),
-        (None, "parent reply"),
+        *((None, text) for text in said),
     ]
     (command,) = [
         event for event in history(client, session, "tool.completed") if event.data["kind"] == "command"
@@ -163,6 +168,7 @@ def test_timeouts_and_budgets_say_which_limit_it_was(rig, client, model):
     assert (refused_turn.error.context["limit"], len(model.requests)) == ("session_token_budget", asked)
 
 
+@both_logins
 def test_a_lost_thread_is_named_and_a_new_one_gets_a_digest(rig, client, model, session):
     model.script(shell("echo TOOL-$((6*7))"), say("I made a start."))
     client.run(session, "build the parser")
@@ -182,6 +188,7 @@ def test_a_lost_thread_is_named_and_a_new_one_gets_a_digest(rig, client, model, 
     assert "thread_replaced" in [event.data["code"] for event in history(client, session, "notice")]
 
 
+@both_logins
 def test_a_compaction_that_fails_for_good_names_the_way_on(client, model, session):
     client.run(session, "hello")
     model.fallback = failed("context_length_exceeded")

@@ -3,7 +3,7 @@ import hashlib
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-from support import codex_processes, eventually, history, homes, refused, until
+from support import both_logins, codex_processes, eventually, history, homes, refused, until
 
 from turnkeeper.api.sessions import TextPart
 from turnkeeper.client import image
@@ -12,6 +12,7 @@ from turnkeeper.testing import Gate, call, patch, say, shell, together
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 
 
+@both_logins
 def test_a_turn_streams_and_ends_once_pointing_at_its_final_message(client, model, session):
     model.script(say("Hel", "lo ", "世界"))
     turn = client.run(session, "greet", trace_id="trace-1")
@@ -28,6 +29,7 @@ def test_a_turn_streams_and_ends_once_pointing_at_its_final_message(client, mode
     assert not history(client, session, "notice")
 
 
+@both_logins
 def test_a_sleeping_session_has_no_process_or_home_and_wakes_into_its_thread(rig, client, model, session):
     model.script(say("noted", input_tokens=7, output_tokens=3), say("blue", input_tokens=20, output_tokens=1))
     client.run(session, "my colour is blue")
@@ -43,6 +45,7 @@ def test_a_sleeping_session_has_no_process_or_home_and_wakes_into_its_thread(rig
     assert (woken.thread_id, woken.usage.total_tokens, woken.state) == (thread, 31, "idle")
 
 
+@both_logins
 def test_queued_turns_run_one_at_a_time_in_order(client, model, session):
     gate = Gate()
     model.script(say(gate, "one"), say("two"), say("three"))
@@ -71,6 +74,7 @@ def test_an_idempotency_key_returns_the_first_turn_and_refuses_another_body(rig,
     assert made[0] == made[1]
 
 
+@both_logins
 def test_commands_patches_and_plans_become_events(rig, client, model):
     rig.configure_codex(tools={"update_plan": {"enabled": True}})
     session = client.create_session(rig.workspace).id
@@ -88,6 +92,7 @@ def test_commands_patches_and_plans_become_events(rig, client, model):
     assert "+hi" in history(client, session, "diff.updated")[0].data["diff"]
 
 
+@both_logins
 def test_output_is_validated_against_its_schema(client, model, session):
     schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
     model.script(say('{"n": 0}'), say('{"n": "x"}'), say("prose"))
@@ -143,6 +148,7 @@ def test_a_conversation_goes_on_when_the_user_changes_provider(rig, client, mode
     assert "authorization" not in model.requests[-1].headers
 
 
+@both_logins
 def test_an_image_reaches_the_model(client, model, session, tmp_path):
     (tmp_path / "dot.png").write_bytes(base64.b64decode(PNG))
     client.run(session, [TextPart(text="see"), image(tmp_path / "dot.png")])

@@ -25,9 +25,13 @@ class ModelRequest:
 
     @property
     def prompt(self) -> str:
-        """The latest user message."""
-        messages = [item for item in self.body["input"] if item.get("role") == "user"]
-        return "".join(part.get("text", "") for part in messages[-1]["content"]) if messages else ""
+        """The latest user message, or the task of a sub-agent."""
+        for item in reversed(self.body["input"]):
+            if item.get("role") == "user":
+                return "".join(part.get("text", "") for part in item["content"])
+            if item.get("type") == "agent_message" and (task := item["content"][-1].get("encrypted_content")):
+                return str(task)
+        return ""
 
     @property
     def tools(self) -> set[str]:
@@ -93,8 +97,10 @@ def completed(input_tokens: int = 100, output_tokens: int = 10) -> Json:
     return {"type": "response.completed", "response": {"id": _new_id("resp"), "usage": usage}}
 
 
-def _message(pieces: Iterable[str | Gate], delay: float = 0) -> Iterator[Json]:
-    item = {"type": "message", "role": "assistant", "id": _new_id("msg"), "content": []}
+def _message(pieces: Iterable[str | Gate], delay: float = 0, phase: str | None = None) -> Iterator[Json]:
+    item: Json = {"type": "message", "role": "assistant", "id": _new_id("msg"), "content": []}
+    if phase:
+        item["phase"] = phase
     yield {"type": "response.output_item.added", "item": item}
     said = []
     for piece in pieces:
@@ -109,11 +115,20 @@ def _message(pieces: Iterable[str | Gate], delay: float = 0) -> Iterator[Json]:
     yield {"type": "response.output_item.done", "item": {**item, "content": content}}
 
 
-def say(*pieces: str | Gate, delay: float = 0, input_tokens: int = 100, output_tokens: int = 10) -> Step:
-    """Answer with a message, streamed as one delta for each piece, `delay` seconds apart."""
+def say(
+    *pieces: str | Gate,
+    delay: float = 0,
+    input_tokens: int = 100,
+    output_tokens: int = 10,
+    phase: str | None = None,
+) -> Step:
+    """Answer with a message, streamed as one delta for each piece, `delay` seconds apart.
+
+    `phase` is "commentary", "partial_answer" or "final_answer".
+    """
 
     def step(_: ModelRequest) -> Iterator[Json]:
-        yield from _message(pieces, delay)
+        yield from _message(pieces, delay, phase)
         yield completed(input_tokens, output_tokens)
 
     return step
@@ -165,7 +180,17 @@ def code(javascript: str) -> Step:
 
 
 def spawn_agent(message: str) -> Step:
-    return call("spawn_agent", {"message": message}, namespace="multi_agent_v1")
+    """Start a sub-agent, with whichever version of the tool the model has."""
+    first = call("spawn_agent", {"message": message}, namespace="multi_agent_v1")
+    task = {"message": message, "task_name": _new_id("task"), "fork_turns": "none"}
+    second = call("spawn_agent", task, namespace="collaboration")
+    return lambda request: (second if "followup_task" in request.tools else first)(request)
+
+
+def ask(question: str, *options: str) -> Step:
+    """Ask the user a question and work on, as the default model does."""
+    asked = {"title": question, "options": list(options) or None}
+    return call("request_user_input_async", {"questions": [asked]})
 
 
 def http_error(status: int, message: str = "scripted fault", **fields: Any) -> Step:

@@ -1,7 +1,7 @@
 import shlex
 
 import pytest
-from support import history, mcp_server, refused, until
+from support import both_logins, history, mcp_server, refused, until
 
 from turnkeeper.runners.codex.approval_policy import is_listed
 from turnkeeper.testing import call, mcp, patch, shell
@@ -33,6 +33,7 @@ def decisions(client, session):
     ]
 
 
+@both_logins
 def test_an_approved_command_gets_what_it_asked_for_and_nothing_private(rig, client, model, session):
     (rig.workspace / "new.txt").write_text("new")
     model.script(
@@ -54,6 +55,7 @@ def test_an_approved_command_gets_what_it_asked_for_and_nothing_private(rig, cli
     assert decisions(client, session) == [("approve", "ada")] * 3
 
 
+@both_logins
 def test_a_request_waits_visibly_and_a_denied_one_does_not_run(rig, client, model, session):
     client.run(session, "warm up")
     model.script(escalated("touch made"))
@@ -85,6 +87,7 @@ def test_an_unanswered_request_is_denied_and_the_idle_clock_waits_for_it(rig, cl
     assert not (rig.workspace / "made").exists()
 
 
+@both_logins
 def test_standing_answers_settle_requests_without_a_person(rig, client, model):
     session = client.create_session(rig.workspace, allow=["git status"]).id
     model.script(escalated("git status -s"), escalated("touch a"), escalated("touch a"))
@@ -102,6 +105,7 @@ def test_standing_answers_settle_requests_without_a_person(rig, client, model):
     assert "it is private" in model.requests[-1].text
 
 
+@both_logins
 def test_questions_permissions_and_mcp_requests_get_answers_of_their_own_shape(rig, client, model):
     rig.configure_codex(features={"default_mode_request_user_input": True, "request_permissions_tool": True})
     session = client.create_session(rig.workspace, "s", mcp_servers={"m": mcp_server()}).id
