@@ -122,10 +122,7 @@ def say(
     output_tokens: int = 10,
     phase: str | None = None,
 ) -> Step:
-    """Answer with a message, streamed as one delta for each piece, `delay` seconds apart.
-
-    `phase` is "commentary", "partial_answer" or "final_answer".
-    """
+    """Answer with a message, streamed as one delta for each piece, `delay` seconds apart."""
 
     def step(_: ModelRequest) -> Iterator[Json]:
         yield from _message(pieces, delay, phase)
