@@ -3,6 +3,7 @@
 import filecmp
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ SYSTEM_PATH = os.pathsep.join(
         *("/run/current-system/sw/bin", "/nix/var/nix/profiles/default/bin"),
     )
 )
+# The same on macOS, where it is RENAME_SWAP.
+_RENAME_EXCHANGE = 2
 
 
 def sync(path: Path) -> None:
@@ -48,6 +51,17 @@ def replacing(path: Path, *, durable: bool = True, backup: bool = False) -> Iter
             raise
     if durable:
         sync(path.parent)
+
+
+def exchange(folder: int, first: str, second: str) -> bool:
+    """Swap two names in an open folder at once. False where the system or the file system cannot."""
+    import ctypes
+
+    swap = getattr(ctypes.CDLL(None), "renameatx_np" if sys.platform == "darwin" else "renameat2", None)
+    return (
+        swap is not None
+        and swap(folder, os.fsencode(first), folder, os.fsencode(second), _RENAME_EXCHANGE) == 0
+    )
 
 
 def next_backup(path: Path) -> Path:

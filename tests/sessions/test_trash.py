@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -159,3 +160,18 @@ def test_an_output_file_never_replaces_another_for_good(rig, client):
         done = rig.cli(*command, "-o", str(file))
         assert done.returncode == 0 and f"is now {file}.~{number}~" in done.stderr, done.stderr
         assert Path(f"{file}.~{number}~").read_text() == f"version {number}"
+
+
+def test_the_next_server_takes_back_an_apply_that_was_killed_and_says_so(rig, client):
+    names = [f"{number:04}" for number in range(1500)]
+    write(rig.workspace, dict.fromkeys(names, "the user's"))
+    files, session = contents(rig.workspace), client.create_session(rig.workspace, worktree=True)
+    write(Path(session.workspace), dict.fromkeys(names, "the agent's"))
+    with subprocess.Popen(rig.command("apply", session.id), env=rig.env, stderr=subprocess.DEVNULL):
+        # A reader never finds a file missing meanwhile.
+        while (rig.workspace / names[20]).read_text() == "the user's":
+            pass
+        rig.kill_server()
+
+    assert [event.data["code"] for event in history(client, session.id, "notice")] == ["rolled_back"]
+    assert contents(rig.workspace) == files and len(client.apply(session.id).files) == len(names)

@@ -39,5 +39,5 @@ def share_storage(storage: Storage) -> tuple[Storage, SharedCloneStore]:
     require_keys(storage.database, cipher)
     clones = SharedCloneStore(storage.settings, storage.database, SnapshotStore(cipher))
     secret_store = _SharedSecretStore(storage, cipher)
-    trash = SharedTrash(storage.settings, storage.database, secret_store.vault)
+    trash = SharedTrash(storage.settings, storage.journal, secret_store.vault)
     return replace(storage, secret_store=secret_store, clones=clones, trash=trash), clones

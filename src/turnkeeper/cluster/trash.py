@@ -17,7 +17,7 @@ from turnkeeper.files import remove_tree
 from turnkeeper.runtime.trash_store import TrashStore
 from turnkeeper.settings import Settings
 from turnkeeper.store.cluster_tables import sealed
-from turnkeeper.store.database import Database
+from turnkeeper.store.journal import Journal
 from turnkeeper.store.vault import Vault
 from turnkeeper.workspace import path_json
 from turnkeeper.workspace.executor import in_thread
@@ -33,10 +33,10 @@ _IDS = (
 
 
 class SharedTrash(TrashStore):
-    def __init__(self, settings: Settings, database: Database, vault: Vault) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Settings, journal: Journal, vault: Vault) -> None:
+        super().__init__(settings, journal)
         self._data_folder = settings.home
-        self._database = database
+        self._database = journal.database
         self._vault = vault
         self._saving = asyncio.Lock()
 

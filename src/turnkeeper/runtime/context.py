@@ -39,7 +39,13 @@ def open_storage(settings: Settings, worker: str | None = None) -> Iterator[Stor
         queries = Queries(database, settings.home, worker)
         secret_store = SecretStore(FileVault(settings), journal, settings)
         yield Storage(
-            settings, database, journal, queries, secret_store, CloneStore(settings), TrashStore(settings)
+            settings,
+            database,
+            journal,
+            queries,
+            secret_store,
+            CloneStore(settings),
+            TrashStore(settings, journal),
         )
     finally:
         database.close()

@@ -1,13 +1,21 @@
 """Where the trash's entries rest. On one machine, that is the folder in which they are made."""
 
+import contextlib
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.journal.decisions import notice
 from turnkeeper.settings import Settings
+from turnkeeper.store.journal import Journal
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.executor import in_thread
+from turnkeeper.workspace.git import printable
 from turnkeeper.workspace.trash.entries import Cause, Record, Trash, TrashEntry
 from turnkeeper.workspace.trash.rewriting import settle
+
+log = logging.getLogger(__name__)
 
 
 def cause_of(operation: str, session: StoredSession) -> Cause:
@@ -15,14 +23,18 @@ def cause_of(operation: str, session: StoredSession) -> Cause:
 
 
 class TrashStore:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, journal: Journal) -> None:
         self.local = Trash(settings.home)
+        self._journal = journal
 
     async def recover(self) -> None:
         """Settle the operations that the last server left half done. Call it before any turn runs."""
         for entry in self.local.entries():
             if not entry.is_closed:
+                pending = None if entry.record() else entry.pending()
                 await in_thread(settle, entry)
+                if pending and pending.edits:
+                    await self._announce_rollback(pending.record)
         await self.save()
 
     async def save(self) -> None:
@@ -44,3 +56,12 @@ class TrashStore:
 
     async def remove(self, entry_id: str) -> None:
         await in_thread(self.local.entry(entry_id).remove)
+
+    async def _announce_rollback(self, record: Record) -> None:
+        cause = record.cause
+        folder = printable(record.root)
+        message = f"A crash cut `{cause.operation}` short, so its changes in {folder} were taken back."
+        log.warning(message, extra={"session_id": cause.session_id})
+        # The session may have gone, or the disk be full.
+        with contextlib.suppress(TurnkeeperError):
+            await self._journal.record(cause.session_id or "", notice("rolled_back", message))

@@ -1,7 +1,7 @@
 """The one way to overwrite or delete a workspace's files: all of them, or none.
 
-Each file is first moved aside and only then compared with what the plan expected. So what is kept is
-what was there at that instant, and a file that someone has just saved is never replaced.
+Each file is first kept and moved aside, and only then compared with what the plan expected. So
+what is kept is what was there at that instant, and a file that someone has just saved is never replaced.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from turnkeeper.files import exchange
 from turnkeeper.workspace.checkpoints.scope import with_execute
 from turnkeeper.workspace.objects import CHUNK, EXECUTABLE, LINK, Entry, algorithm_of
 from turnkeeper.workspace.trash.entries import Cause, Edit, Record, Trash, TrashEntry, link_or_copy
@@ -108,16 +109,33 @@ class _Swap:
                 if edit.new:
                     _create(folder, self._new, edit.new, read(edit.new), self._permissions(folder, name))
                 if edit.old:
-                    os.rename(name, self._old, src_dir_fd=folder, dst_dir_fd=folder)
-                    if not _holds(folder, self._old, edit.old):
-                        raise ChangedMeanwhile(edit.path)
-                    _copy_out(folder, self._old, self._kept)
-                if edit.new:
+                    self._replace(folder, name, edit.old)
+                else:
                     _move_into_place(folder, self._new, name)
-                if edit.old:
-                    os.unlink(self._old, dir_fd=folder)
-        except (FileExistsError, FileNotFoundError, NotADirectoryError) as error:
+        except (FileExistsError, FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
             raise ChangedMeanwhile(edit.path) from error
+        except OSError as error:
+            # Or it would name a working file.
+            raise OSError(error.errno, error.strerror, edit.path) from error
+
+    def _replace(self, folder: int, name: str, expected: Entry) -> None:
+        _copy_out(folder, name, self._kept)
+        swapped = self._edit.new is not None and self._swap(folder, name)
+        if not swapped:
+            os.rename(name, self._old, src_dir_fd=folder, dst_dir_fd=folder)
+        if not _holds(folder, self._old, expected):
+            raise ChangedMeanwhile(self._edit.path)
+        if self._edit.new and not swapped:
+            _move_into_place(folder, self._new, name)
+        os.unlink(self._old, dir_fd=folder)
+
+    def _swap(self, folder: int, name: str) -> bool:
+        """Exchange the draft with the file, so that a reader always finds one. False where it cannot."""
+        os.rename(self._new, self._old, src_dir_fd=folder, dst_dir_fd=folder)
+        if exchange(folder, self._old, name):
+            return True
+        os.rename(self._old, self._new, src_dir_fd=folder, dst_dir_fd=folder)
+        return False
 
     def take_back(self) -> None:
         """Put the old file back, unless someone has written a newer one. It works from any point."""
@@ -131,29 +149,34 @@ class _Swap:
             except (FileNotFoundError, NotADirectoryError):
                 return
             _unlink(folder, self._new)
-            was_moved = _exists(folder, self._old)
+            if edit.new and _holds(folder, self._old, edit.new):
+                os.unlink(self._old, dir_fd=folder)
             if edit.new and (was_kept or not edit.old) and _holds(folder, name, edit.new):
                 os.rename(name, self._new, src_dir_fd=folder, dst_dir_fd=folder)
                 if not _holds(folder, self._new, edit.new):
                     _move_into_place(folder, self._new, name)
                 _unlink(folder, self._new)
-            if was_moved or was_kept:
+            if was_kept or _exists(folder, self._old):
                 self._put_back(folder, name)
         if not edit.old:
             self._tree.remove_empty_folders(edit.path)
 
     def _put_back(self, folder: int, name: str) -> None:
-        # What lies in the trash is whole, so a copy beside the path may be a half-made one of it.
-        if os.path.lexists(self._kept):
-            _unlink(folder, self._old)
-            _copy_in(self._kept, folder, self._old)
+        # What was moved aside may be a later save than what was kept.
+        moved = _exists(folder, self._old)
+        if not moved and read_version(name, "sha1", folder) is None:
+            _copy_in(self._kept, folder, self._new)
+            os.rename(self._new, self._old, src_dir_fd=folder, dst_dir_fd=folder)
+            moved = True
         try:
-            _move_into_place(folder, self._old, name)
+            if moved:
+                _move_into_place(folder, self._old, name)
         except FileExistsError:
-            if not os.path.lexists(self._kept):
-                _copy_out(folder, self._old, self._kept)
+            self._kept.unlink(missing_ok=True)
+            _copy_out(folder, self._old, self._kept)
             os.unlink(self._old, dir_fd=folder)
-        else:
+            moved = False
+        if moved or (self._edit.old and _holds(folder, name, self._edit.old)):
             self._kept.unlink(missing_ok=True)
 
     def _permissions(self, folder: int, name: str) -> int | None:

@@ -147,6 +147,7 @@ class Worktree:
         committed = committed_entries(self.shared_git, self.inherited_base)
         if own and (head := commit_id(own, "HEAD")) and head != self.inherited_base:
             committed |= committed_entries(own, head)
+        committed |= committed_entries(Git(self.checkout), "HEAD")
         move_to_trash(trash, cause, self.root, own, committed, self._commits_that_go(own))
         self.delete()
 
