@@ -192,6 +192,8 @@ class Machine:
         tips = {tip for repository in repositories for tip in oracle.read_tips(repository)}
         staged = {other.root: oracle.read_staged(other.root) for other in own}
         entries = oracle.read_trash(self._driver.data)
+        # Read now, since a save during the command may replace one, which is the user's own doing.
+        in_checkout = read_files(self._checkout).items()
         fault = self._choose_fault(session.root if name == "rm --force" and own else self._checkout)
         outcome, before, after = self._run(name, session.name, command, fault, list(staged))
 
@@ -212,7 +214,7 @@ class Machine:
         assert not lost, f"{name} lost the commits {lost}"
         for other in going:
             if not (other.folder / "checkpoints" / "scope.json").exists():
-                originals = other.originals - after[self._checkout].items() - before[self._checkout].items()
+                originals = other.originals - in_checkout
                 self._require_kept(f"{name}, with the checkpoints,", originals)
                 self._sessions.remove(other)
 
