@@ -138,7 +138,21 @@ def caches_per_call(rig: Rig, rounds: int) -> None:
     report("Asking Codex about a config", interleaved({"once": partial(timed, ask)}, rounds, settle=0))
 
 
-SECTIONS = [caches_per_turn, caches_per_session, caches_per_call]
+def caches_per_stream(rig: Rig, rounds: int) -> None:
+    def stream(server: psutil.Process, session: Ours) -> float:
+        before = sum(server.cpu_times()[:2])
+        session.turn("paced 150")
+        return sum(server.cpu_times()[:2]) - before
+
+    with ExitStack() as stack:
+        subjects: dict[str, Callable[[], float]] = {}
+        for name in (ALL, "no prepared statements"):
+            own, api, server = stack.enter_context(_serve(rig, name))
+            subjects[name] = partial(stream, server, stack.enter_context(closing(Ours(api, own.workspace))))
+        report("The server's CPU for 150 deltas at 50 a second", interleaved(subjects, rounds, settle=0))
+
+
+SECTIONS = [caches_per_turn, caches_per_stream, caches_per_session, caches_per_call]
 
 if __name__ == "__main__":
     from turnkeeper.server.serve import serve
