@@ -33,9 +33,9 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path, *, durable: bool = True, backup: bool = False) -> Iterator[IO[bytes]]:
-    """Yield a draft of mode 0600 that takes the path's place once it is whole. A link there is not followed.
+    """Yield a draft of mode 0600 that takes the path's place once it is whole.
 
-    With `backup`, a file there with other content is first renamed to `next_backup(path)`.
+    A link there is not followed.
     """
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as draft:
         try:
@@ -65,7 +65,7 @@ def exchange(folder: int, first: str, second: str) -> bool:
 
 
 def next_backup(path: Path) -> Path:
-    """The first free name of the form `NAME.~1~`, as `cp --backup=numbered` has it."""
+    """Return the first free name of the form `NAME.~1~`, as `cp --backup=numbered` has it."""
     names = (path.with_name(f"{path.name}.~{number}~") for number in count(1))
     return next(name for name in names if not os.path.lexists(name))
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from turnkeeper.api.changes import MAX_NAMED, FileChange
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.formatting import join_names
-from turnkeeper.workspace.checkpoints.scope import with_execute
+from turnkeeper.workspace.checkpoints.scope import set_executable
 from turnkeeper.workspace.git import Git, printable
 from turnkeeper.workspace.objects import (
     EXECUTABLE,
@@ -16,7 +16,7 @@ from turnkeeper.workspace.objects import (
     MAX_MERGED_BYTES,
     Change,
     Entry,
-    algorithm_of,
+    detect_algorithm,
     merge_text,
     read_blobs,
     write_blob,
@@ -88,7 +88,7 @@ class Merge:
     def _consider(self, change: Change) -> None:
         either = change.old or change.new
         assert either
-        found = self.tree.version(change.path, algorithm_of(either.blob))
+        found = self.tree.version(change.path, detect_algorithm(either.blob))
         present = found.entry if found else None
         result = change.new
         if present not in (change.old, change.new):
@@ -143,5 +143,5 @@ def _choose_permissions(change: Change, found: Version | None, result: Entry | N
     return (
         wanted
         if change.new and result.mode == change.new.mode
-        else with_execute(wanted, result.mode == EXECUTABLE)
+        else set_executable(wanted, result.mode == EXECUTABLE)
     )

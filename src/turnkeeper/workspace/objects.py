@@ -79,7 +79,7 @@ def to_git_mode(mode: int) -> str:
     return LINK if stat.S_ISLNK(mode) else EXECUTABLE if mode & stat.S_IXUSR else FILE
 
 
-def algorithm_of(object_id: str) -> str:
+def detect_algorithm(object_id: str) -> str:
     return "sha1" if len(object_id) == 40 else "sha256"
 
 

@@ -89,13 +89,13 @@ class Permissions(Struct, frozen=True):
     unusual: dict[str, int] = {}
 
     def expected(self, *, executable: bool) -> int:
-        return with_execute(self.usual, executable)
+        return set_executable(self.usual, executable)
 
     def of(self, path: str, entry: Entry) -> int:
         return self.unusual.get(path, self.expected(executable=entry.mode == EXECUTABLE))
 
 
-def with_execute(permissions: int, executable: bool) -> int:
+def set_executable(permissions: int, executable: bool) -> int:
     """Let whoever may read a file run it, or nobody."""
     return permissions & 0o666 | ((permissions & 0o444) >> 2 if executable else 0)
 

@@ -28,7 +28,7 @@ from turnkeeper.workspace.checkpoints.scope import Gaps, Scope
 from turnkeeper.workspace.checkpoints.seeding import build_config, copy_tracked, share_objects
 from turnkeeper.workspace.checkpoints.seeds import Seed
 from turnkeeper.workspace.git import Git, TooSlow, locked
-from turnkeeper.workspace.objects import Entry, algorithm_of, read_commits, scratch_folder, write_tree
+from turnkeeper.workspace.objects import Entry, detect_algorithm, read_commits, scratch_folder, write_tree
 
 _AUTHOR = {
     f"GIT_{role}_{field}": value
@@ -159,7 +159,7 @@ class Checkpoints:
     @property
     def algorithm(self) -> str:
         """The hash that names its objects."""
-        return algorithm_of(self.head())
+        return detect_algorithm(self.head())
 
     def head(self) -> str:
         return (self.folder / "HEAD").read_text().strip()

@@ -14,7 +14,7 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.files import remove_tree, write_private
 from turnkeeper.formatting import join_names
 from turnkeeper.workspace.git import Git, Repository, join_paths, locked
-from turnkeeper.workspace.objects import LINK, algorithm_of
+from turnkeeper.workspace.objects import LINK, detect_algorithm
 from turnkeeper.workspace.snapshot.blobs import Blobs
 from turnkeeper.workspace.snapshot.capture import find_repository
 from turnkeeper.workspace.snapshot.disk import is_half_written, is_there, lstat_at, remove_file, write_file
@@ -172,7 +172,7 @@ def _restore_permissions(root: Path, files: dict[str, Version]) -> None:
     for path, (entry, permissions, _) in files.items():
         if (
             entry.mode != LINK
-            and (found := tree.version(path, algorithm_of(entry.blob)))
+            and (found := tree.version(path, detect_algorithm(entry.blob)))
             and found.entry == entry
         ):
             with tree.open(path) as file:

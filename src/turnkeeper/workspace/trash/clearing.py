@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from turnkeeper.workspace.committed import committed_entries
 from turnkeeper.workspace.git import Git
-from turnkeeper.workspace.objects import algorithm_of, list_tree
+from turnkeeper.workspace.objects import detect_algorithm, list_tree
 from turnkeeper.workspace.trash.entries import Cause, Edit, Trash
 from turnkeeper.workspace.trash.rewriting import Rewriter
 from turnkeeper.workspace.tree import Version, WorkingTree
@@ -17,7 +17,7 @@ class Clearing:
         committed = committed_entries(git, before) | set(list_tree(git, after).values())
         self._rewriter = Rewriter(trash, cause, git.folder, committed)
         self._tree = WorkingTree(git.folder)
-        self._algorithm = algorithm_of(before)
+        self._algorithm = detect_algorithm(before)
 
     def read(self, paths: Iterable[str]) -> dict[str, Version]:
         return {path: found for path in paths if (found := self._tree.version(path, self._algorithm))}

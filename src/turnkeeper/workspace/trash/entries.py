@@ -18,7 +18,7 @@ from turnkeeper.files import make_removable, remove_tree, replacing, sync, write
 from turnkeeper.workspace import path_json
 from turnkeeper.workspace.committed import is_committed
 from turnkeeper.workspace.duplicates import is_worth_linking, link_duplicates
-from turnkeeper.workspace.objects import Entry, algorithm_of
+from turnkeeper.workspace.objects import Entry, detect_algorithm
 from turnkeeper.workspace.paths import folders_of
 from turnkeeper.workspace.tree import open_content, read_version, walk_files
 
@@ -211,7 +211,7 @@ class TrashEntry:
 
 
 def _has_commit(source: Path, committed: set[Entry]) -> bool:
-    version = read_version(source, algorithm_of(next(iter(committed)).blob)) if committed else None
+    version = read_version(source, detect_algorithm(next(iter(committed)).blob)) if committed else None
     return version is not None and is_committed(version.entry, version.permissions, committed)
 
 

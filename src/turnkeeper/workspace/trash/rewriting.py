@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnkeeper.files import exchange
-from turnkeeper.workspace.checkpoints.scope import with_execute
-from turnkeeper.workspace.objects import CHUNK, EXECUTABLE, LINK, Entry, algorithm_of
+from turnkeeper.workspace.checkpoints.scope import set_executable
+from turnkeeper.workspace.objects import CHUNK, EXECUTABLE, LINK, Entry, detect_algorithm
 from turnkeeper.workspace.trash.entries import Cause, Edit, Record, Trash, TrashEntry, link_or_copy
 from turnkeeper.workspace.tree import (
     FolderPermissions,
@@ -184,11 +184,11 @@ class _Swap:
         if edit.permissions is not None or not (edit.old and edit.new) or edit.old.mode == LINK:
             return edit.permissions
         bits = os.lstat(name, dir_fd=folder).st_mode & 0o777
-        return bits if edit.old.mode == edit.new.mode else with_execute(bits, edit.new.mode == EXECUTABLE)
+        return bits if edit.old.mode == edit.new.mode else set_executable(bits, edit.new.mode == EXECUTABLE)
 
 
 def _holds(folder: int, name: str, entry: Entry) -> bool:
-    found = read_version(name, algorithm_of(entry.blob), folder)
+    found = read_version(name, detect_algorithm(entry.blob), folder)
     return found is not None and found.entry == entry
 
 
