@@ -3,7 +3,7 @@ import os
 import subprocess
 
 import pytest
-from support import refused
+from support import need, refused
 from workspace.repos import commit, git, new_repository, write
 
 from turnkeeper.api.errors import TurnkeeperError
@@ -50,6 +50,25 @@ def test_nothing_that_a_repository_names_is_run(repo, watch, tmp_path, place):
 
     assert not ran.exists(), ran.read_text()
     subprocess.run(["git", "status"], cwd=repo, capture_output=True)
+    assert ran.exists(), "plain git runs it"
+
+
+@pytest.mark.parametrize("included", [False, True], ids=["in the config", "only for the new branch"])
+def test_no_hook_that_the_config_names_is_run(repo, tmp_path, monkeypatch, included):
+    new_git = need(os.environ.get("TURNKEEPER_TEST_NEW_GIT"), "needs git 2.56 in TURNKEEPER_TEST_NEW_GIT")
+    monkeypatch.setattr("turnkeeper.workspace.git.find_git", lambda: new_git)
+    ran = tmp_path / "ran"
+    config = repo / ".git" / ("hooks.config" if included else "config")
+    git(repo, "config", "includeIf.onbranch:own.path", "hooks.config")
+    git(repo, "config", "-f", config, "hook.lint.command", f"echo >> {ran}")
+    for event in ("reference-transaction", "post-checkout", "post-index-change"):
+        git(repo, "config", "-f", config, "--add", "hook.lint.event", event)
+
+    Git(repo).run("worktree", "add", "-b", "own", str(tmp_path / "own"))
+    Git(tmp_path / "own").run("update-ref", "refs/heads/other", "HEAD")
+
+    assert not ran.exists()
+    subprocess.run([new_git, "branch", "third"], cwd=tmp_path / "own", check=True)
     assert ran.exists(), "plain git runs it"
 
 

@@ -22,8 +22,16 @@ from turnkeeper.redaction import error_excerpt
 
 TIMEOUT = 600.0
 
+# Newer gits also take hooks from the config, where `core.hooksPath` does not reach them. They are turned
+# off by event, since a conditional include can add one that we never see, and by name.
+_HOOK_EVENTS = (
+    *("applypatch-msg", "pre-applypatch", "post-applypatch", "pre-rebase", "post-rewrite", "pre-auto-gc"),
+    *("pre-commit", "pre-merge-commit", "prepare-commit-msg", "commit-msg", "post-commit", "post-merge"),
+    *("post-checkout", "post-index-change", "reference-transaction", "pre-push"),
+)
 _SETTINGS = {
     "core.hooksPath": os.devnull,
+    **{f"hook.{event}.enabled": "false" for event in _HOOK_EVENTS},
     "core.fsmonitor": "",
     "core.alternateRefsCommand": "true",
     "safe.bareRepository": "explicit",
@@ -42,6 +50,7 @@ _HARMLESS_DRIVERS = {
     "filter": {"clean": "", "smudge": "", "process": "", "required": "false"},
     "diff": {"textconv": "/bin/cat", "cachetextconv": "false"},
     "merge": {"driver": "false"},
+    "hook": {"enabled": "false"},
 }
 # A flag, because `.gitmodules` outranks the setting.
 _NO_SUBMODULES = "--ignore-submodules=dirty"
@@ -55,9 +64,9 @@ _FLAGS = {
 # These run git in each submodule, under its own config, and no flag stops them. Left with no git
 # to find, they fail there instead.
 _ENTER_SUBMODULES = frozenset({"add", "commit", "describe", "mv", "rm", "submodule"})
-# These read no file's content, which saves asking for the drivers' names.
-_NEED_NO_DRIVERS = frozenset({"config", "for-each-ref", "init", "rev-parse", "symbolic-ref", "update-ref"})
-_USERS_CONFIG = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+# These read no file's content and run no hook, which saves asking for the drivers' names.
+_NEED_NO_DRIVERS = frozenset({"config", "for-each-ref", "init", "rev-parse"})
+USERS_CONFIG = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 
 
 class TooSlow(TurnkeeperError):
@@ -113,6 +122,8 @@ class Git:
     env: Mapping[str, str] = field(default_factory=dict)
     # Held open by git, so that a lock outlasts a server that is killed while git works.
     locks: tuple[int, ...] = ()
+    # A command that runs its arguments in a sandbox, for a git folder that an agent can write.
+    sandbox: tuple[str, ...] = ()
 
     def run(
         self,
@@ -150,10 +161,13 @@ class Git:
         """For a command whose exit code is an answer. Raises only if git does not start or end."""
         command, *rest = arguments
         try:
+            env = self._environment(command)
+            variables = (f"{name}={value}" for name, value in env.items())
+            launcher = (*self.sandbox, "/usr/bin/env", *variables) if self.sandbox else ()
             return subprocess.run(
-                [find_git(), "--no-pager", command, *_FLAGS.get(command, ()), *rest],
+                [*launcher, find_git(), "--no-pager", command, *_FLAGS.get(command, ()), *rest],
                 cwd=self.folder,
-                env=self._environment(command),
+                env=env,
                 input=input if isinstance(input, bytes) else None,
                 stdin=None if isinstance(input, bytes) else input,
                 stdout=output or subprocess.PIPE,
@@ -185,7 +199,7 @@ class Git:
         if self.ours:
             env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
         else:
-            env |= {name: os.environ[name] for name in _USERS_CONFIG if name in os.environ}
+            env |= {name: os.environ[name] for name in USERS_CONFIG if name in os.environ}
             if command not in _NEED_NO_DRIVERS:
                 settings = settings | self._disarmed_drivers
         if command in _ENTER_SUBMODULES:
@@ -238,6 +252,14 @@ class Repository:
 
     def git(self, index: Path | None = None) -> Git:
         return Git(self.root, self.git_dir, index)
+
+
+def find_git_dirs(modules: Path) -> Iterator[Path]:
+    """Yield the git folder of each submodule, following no link."""
+    for parent, folders, files in () if modules.is_symlink() else os.walk(modules):
+        if "HEAD" in files and "objects" in folders:
+            folders[:] = [name for name in folders if name == "modules"]
+            yield Path(parent)
 
 
 def _has_git(folder: Path) -> bool:
