@@ -75,7 +75,7 @@ async def hand_off(rt: Storage, session: StoredSession, new: NewHandoff, output:
         raise TurnkeeperError.of("session_busy", f"A turn is still running after {new.wait:g} s.", hint=hint)
     async with (
         hold_session(rt, session.id, "a handoff") as state,
-        rt.clones.opened(session, changing=new.check is not None),
+        rt.clones.opened(session, changing=new.check is not None, exact=True),
     ):
         session = await rt.queries.session(session.id)
         if not os.path.isdir(session.workspace):

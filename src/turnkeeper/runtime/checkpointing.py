@@ -16,6 +16,7 @@ from turnkeeper.codex.launch import plan_sandbox
 from turnkeeper.codex.rollouts import list_rollout_names
 from turnkeeper.formatting import describe_skipped, join_names
 from turnkeeper.journal import decisions as d
+from turnkeeper.runtime.git_sync import sync_git_or_warn
 from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.checkpoints.history import sum_changes
@@ -49,12 +50,15 @@ async def checkpoint_before(writer: SessionWriter, settings: Settings) -> AsyncI
 
     Nothing holds back a sandboxed write, so it cannot overlap the model's answer.
     """
-    if writer.options.permissions == "read-only":
-        yield
-        await writer.catch_up()
-        return
     turn = _TurnCheckpoints(writer, settings)
-    taking = in_thread(turn.run_or_warn, turn.before)
+    may_write = writer.options.permissions != "read-only"
+
+    def prepare() -> list[d.Noted]:
+        # What goes wrong is reported at the turn's end, if the turn has not mended it.
+        sync_git_or_warn(settings, writer.id)
+        return turn.run_or_warn(turn.before) if may_write else []
+
+    taking = in_thread(prepare)
     try:
         yield
     finally:
@@ -76,7 +80,10 @@ async def checkpoint_before_approved(writer: SessionWriter, settings: Settings) 
 async def checkpoint_after(writer: SessionWriter, settings: Settings) -> list[d.Noted]:
     """Take the turn's last checkpoint, and return the notes to record in one commit with its ending."""
     turn = _TurnCheckpoints(writer, settings)
-    return await in_thread(turn.run_or_warn, turn.after)
+    turn_id = writer.turn.id
+    return await in_thread(
+        lambda: sync_git_or_warn(settings, writer.id, turn_id) + turn.run_or_warn(turn.after)
+    )
 
 
 class _TurnCheckpoints:

@@ -1,7 +1,6 @@
 """Where the files of a `repository` session rest between turns. On one machine, that is its folder."""
 
 import asyncio
-import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -10,13 +9,18 @@ from typing import Self
 from weakref import WeakValueDictionary
 
 from turnkeeper.api.sessions import Source
+from turnkeeper.files import remove_tree
 from turnkeeper.journal.state import State
 from turnkeeper.redaction import Redactor
+from turnkeeper.runtime.git_sync import sync_git, sync_git_or_warn
 from turnkeeper.settings import Settings
 from turnkeeper.store.database import Job
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.clones.remotes import Remotes, to_folder_name
+from turnkeeper.workspace.copies import copy_folder
 from turnkeeper.workspace.executor import in_thread
+from turnkeeper.workspace.git import find_git_dirs
+from turnkeeper.workspace.private_git.folder import PrivateGit
 
 
 @dataclass(frozen=True)
@@ -52,16 +56,22 @@ class CloneStore:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def opened(self, session: StoredSession, *, changing: bool = False) -> AsyncIterator[bool]:
+    async def opened(
+        self, session: StoredSession, *, changing: bool = False, exact: bool = False
+    ) -> AsyncIterator[bool]:
         """The session's files are here and up to date. It yields whether they were all written anew.
 
-        Whoever is `changing` them, other than in a turn, must follow that with `saving`.
+        Whoever is `changing` them, other than in a turn, must follow that with `saving`. With `exact`,
+        it raises if commits or staged changes are left in the session's sandbox.
         """
         if session.source is None:
+            await self._sync_git(session.id, exact)
             yield False
             return
         async with self.lock(session.id):
-            yield await self._fetch(Clone.of(self.settings, session.id, session.source), changing)
+            anew = await self._fetch(Clone.of(self.settings, session.id, session.source), changing)
+            await self._sync_git(session.id, exact)
+            yield anew
 
     @asynccontextmanager
     async def saving(self, source: Source | None, state: State, redactor: Redactor) -> AsyncIterator[Save]:
@@ -72,7 +82,11 @@ class CloneStore:
         """Give a fork its own clone, as the open session's is now. It blocks."""
         original, fork = map(self.settings.session_folder, (session_id, fork_id))
         fork.mkdir(mode=0o700, parents=True)
-        shutil.copytree(original / "worktree", fork / "worktree", symlinks=True, ignore=_special_files)
+        copy_folder(original / "worktree", fork / "worktree")
+        # The rest of the fork's git folder is made from its clone's.
+        modules = PrivateGit(original).inner / "modules"
+        if any(find_git_dirs(modules)):
+            copy_folder(modules, PrivateGit(fork).inherited_modules)
 
     def begin(self, clone: Clone, commits: Sequence[str]) -> None:
         """Clone for a session that is stored with work in it, which builds on `commits`. It blocks."""
@@ -89,14 +103,13 @@ class CloneStore:
     def lock(self, session_id: str) -> asyncio.Lock:
         return self._locks.setdefault(session_id, asyncio.Lock())
 
+    async def _sync_git(self, session_id: str, exact: bool) -> None:
+        if PrivateGit(self.settings.session_folder(session_id)).exists:
+            await in_thread(sync_git if exact else sync_git_or_warn, self.settings, session_id)
+
     async def _fetch(self, clone: Clone, changing: bool) -> bool:
         if clone.workspace.exists():
             return False
+        await in_thread(remove_tree, PrivateGit(clone.folder).folder)
         await in_thread(self.remotes.clone, clone.source, clone.workspace)
         return True
-
-
-def _special_files(folder: str, names: list[str]) -> list[str]:
-    """Sockets and FIFOs, which have no content to copy."""
-    paths = (Path(folder, name) for name in names)
-    return [path.name for path in paths if not (path.is_symlink() or path.is_dir() or path.is_file())]

@@ -145,7 +145,7 @@ async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | N
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             shutil.copytree(rollouts, folder / rollouts.name, dirs_exist_ok=True)
 
-    async with hold_session(rt, parent.id, "a fork") as state, rt.clones.opened(parent):
+    async with hold_session(rt, parent.id, "a fork") as state, rt.clones.opened(parent, exact=True):
         options = await rt.secret_store.options(parent)
         if parent.source:
             place = Place(Clone.of(rt.settings, session_id, parent.source).workspace)

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.runtime.context import Storage
+from turnkeeper.runtime.git_sync import sync_git_or_warn
 from turnkeeper.runtime.trash_store import cause_of
 from turnkeeper.store.outbox import count_unpublished
 from turnkeeper.store.queries import StoredSession
@@ -54,6 +55,7 @@ async def trash_files(rt: Storage, session: StoredSession, operation: str) -> No
     trash = rt.trash.local
     try:
         if session.source is None:
+            await in_thread(sync_git_or_warn, rt.settings, session.id)
             await in_thread(trash_folder, trash, cause, rt.settings.session_folder(session.id))
         elif await rt.clones.has_files(session):
             async with rt.clones.opened(session, changing=True):

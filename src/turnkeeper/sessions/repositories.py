@@ -102,7 +102,7 @@ def _require_clone(rt: Storage, session: StoredSession) -> Clone:
 async def write_session_bundle(rt: Storage, session: StoredSession, output: IO[bytes]) -> str:
     """Write the session's bundle, and return the fingerprint to give to `mark_fetched`."""
     clone = _require_clone(rt, session)
-    async with rt.clones.opened(session):
+    async with rt.clones.opened(session, exact=True):
         tags = await in_thread(rt.clones.remotes.list_cached_tags, clone.source.repository)
         branch = f"turnkeeper/{session.id}"
         return await in_thread(write_bundle, clone.workspace, clone.source.commit, tags, branch, output)
@@ -117,7 +117,7 @@ async def find_unbundled(rt: Storage, session: StoredSession) -> list[Skipped]:
     """Return the session's work that no bundle can hold."""
     clone = _require_clone(rt, session)
     reasons = dict.fromkeys(await rt.clones.list_left_out(session), "only on its worker")
-    async with rt.clones.opened(session):
+    async with rt.clones.opened(session, exact=True):
         reasons |= await in_thread(find_untrackable, open_clone(clone.workspace), clone.folder)
     return [Skipped(path, reason) for path, reason in sorted(reasons.items())]
 
@@ -136,7 +136,7 @@ async def require_fetched(rt: Storage, session: StoredSession) -> None:
     source = clone.source
     list_remote = partial(rt.clones.remotes.list_refs, source.repository)
     try:
-        async with rt.clones.opened(session):
+        async with rt.clones.opened(session, exact=True):
             tags = await in_thread(rt.clones.remotes.list_cached_tags, source.repository)
             found = await in_thread(
                 find_unfetched_work, clone.workspace, source.commit, tags, bundled, list_remote

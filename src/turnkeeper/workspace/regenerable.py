@@ -38,7 +38,8 @@ def find_regenerable(git: Git) -> list[Path]:
     for folder in sorted(git.folder / path for path in ignored if path.endswith("/")):
         if is_regenerable(folder) and not (found and folder.is_relative_to(found[-1])):
             found.append(folder)
-    return found
+    # An empty one frees nothing, and may be where a sandbox mounts the checkout's.
+    return [folder for folder in found if os.listdir(folder)]
 
 
 def holds_repository(folder: Path) -> bool:

@@ -28,13 +28,16 @@ from turnkeeper.runtime.digest import build_digest
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Repository
+from turnkeeper.workspace.private_git.refs import OWN
 from turnkeeper.workspace.snapshot.status import commit_id
 
 
 def require_revision(workspace: Path, revision: str) -> None:
     """Refuse an unknown revision. Codex would review what the model made of it, and call that completed."""
     repository = Repository.find(workspace)
-    if "\0" in revision or repository is None or commit_id(repository.git(), revision) is None:
+    # The second is a branch that only a worktree's sandbox has.
+    names = (revision, f"{OWN}heads/{revision}")
+    if "\0" in revision or repository is None or not any(commit_id(repository.git(), name) for name in names):
         raise TurnkeeperError.of("invalid_request", f"{workspace} has no branch or commit {revision!r}.")
 
 

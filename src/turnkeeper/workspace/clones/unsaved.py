@@ -1,10 +1,10 @@
 """Finds the work in a clone that its changes in `git status` do not show. Paths are encoded."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from turnkeeper.workspace.git import Git, Repository, join_paths
+from turnkeeper.workspace.git import Git, Repository, find_git_dirs, join_paths
 from turnkeeper.workspace.regenerable import holds_repository, is_made_again
 from turnkeeper.workspace.snapshot.capture import IGNORED_FILES, NESTED_REPOSITORY, SUBMODULE_CONTENTS
 from turnkeeper.workspace.snapshot.disk import lstat_at
@@ -69,7 +69,7 @@ def find_untrackable(repository: Repository, scratch_parent: Path) -> dict[str, 
         ):
             found[path] = SUBMODULE_CONTENTS
     # `git submodule deinit` empties the folder, and leaves the commits here.
-    for git_dir in _find_git_dirs(repository.git_dir / "modules"):
+    for git_dir in find_git_dirs(repository.git_dir / "modules"):
         if _has_unpushed_commits(Git(git_dir, git_dir)):
             name = git_dir.relative_to(repository.git_dir / "modules").as_posix()
             found.setdefault(encode_path(name), "a submodule's commits")
@@ -105,10 +105,3 @@ def _submodule_has_work(folder: Path, scratch_parent: Path) -> bool:
 
 def _has_unpushed_commits(git: Git) -> bool:
     return bool(git.run("rev-list", "-1", "--all", "--not", "--remotes", "--"))
-
-
-def _find_git_dirs(modules: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(modules):
-        if "HEAD" in files and "objects" in folders:
-            folders[:] = [name for name in folders if name == "modules"]
-            yield Path(parent)

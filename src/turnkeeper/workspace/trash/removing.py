@@ -11,9 +11,11 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.workspace.checkpoints.originals import Original, find_originals
 from turnkeeper.workspace.checkpoints.store import Checkpoints
 from turnkeeper.workspace.committed import committed_entries, is_committed
+from turnkeeper.workspace.copies import copy_folder
 from turnkeeper.workspace.git import Git
 from turnkeeper.workspace.objects import EXECUTABLE, FILE, LINK, Entry, missing_blobs, read_blobs
 from turnkeeper.workspace.paths import folders_of
+from turnkeeper.workspace.private_git.folder import PrivateGit
 from turnkeeper.workspace.regenerable import find_regenerable, holds_repository
 from turnkeeper.workspace.snapshot.state import decode_path
 from turnkeeper.workspace.snapshot.status import read_status
@@ -56,6 +58,8 @@ def move_to_trash(
                 bundled.git.run("bundle", "create", "--quiet", "-", *bundled.revisions, output=file)
         if git:
             _keep_from_git_folder(entry, git)
+        for name, folder in PrivateGit(root.parent.parent).list_unsynced().items():
+            copy_folder(folder, entry.added / EXTRAS / name)
         if os.path.lexists(root):
             root.rename(entry.tree)
         entry.close()

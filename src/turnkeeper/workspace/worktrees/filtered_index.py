@@ -24,6 +24,11 @@ def refresh_filtered(source: Repository, own: Repository) -> None:
     earlier = time.time() - _BACKDATE_SECONDS
     for path in paths:
         os.utime(own.root / path, (earlier, earlier))
+    record_as_unchanged(own, paths)
+
+
+def record_as_unchanged(own: Repository, paths: list[str]) -> None:
+    """Tell the index that these filtered files hold what it has staged for them."""
     # Git records stat data only as it reads a file, so give it a filter that answers with the stored form.
     settings = {
         "filter.stored.clean": f"{shlex.quote(find_git())} cat-file blob :0:%f",

@@ -8,12 +8,15 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.workspace.committed import objects_since
 from turnkeeper.workspace.git import Git, printable
 from turnkeeper.workspace.objects import MAX_MERGED_BYTES, SUBMODULE, Entry, list_tree
+from turnkeeper.workspace.private_git.refs import OWN, list_own_refs
 from turnkeeper.workspace.regenerable import is_made_again
 from turnkeeper.workspace.snapshot.state import decode_path
 from turnkeeper.workspace.snapshot.status import commit_id, read_index, read_status
 from turnkeeper.workspace.tree import WorkingTree, fingerprint, list_files_at
 from turnkeeper.workspace.worktrees.drafts import Drafts
 from turnkeeper.workspace.worktrees.worktree import APPLIED, COPIED, ORIGIN, Worktree
+
+_REF_KINDS = {"heads": "branch", "tags": "tag"}
 
 
 def unsaved_work(worktree: Worktree) -> list[str]:
@@ -78,6 +81,12 @@ class _Search:
     def commits(self) -> Iterator[str]:
         if not _is_on_a_ref(self._git, "HEAD"):
             yield "HEAD (commits that are on no branch)"
+        for name, id in list_own_refs(self._git).items():
+            kind, _, short_name = name.removeprefix(OWN).partition("/")
+            if kind == "stash":
+                yield f"stash@{{{short_name}}}"
+            elif not _is_on_a_ref(self._git, id):
+                yield f"the {_REF_KINDS.get(kind, kind)} {short_name}, as the session has it"
 
     def files(self) -> Iterator[str]:
         """Yield uncommitted files, and the user's drafts that the session began with and has dropped."""

@@ -21,6 +21,8 @@ from turnkeeper.workspace.checkpoints.store import Checkpoints, Mark
 from turnkeeper.workspace.committed import USERS_REFS, committed_entries, is_on_users_ref
 from turnkeeper.workspace.git import Git, Repository, locked, printable
 from turnkeeper.workspace.objects import SUBMODULE
+from turnkeeper.workspace.private_git.folder import PrivateGit
+from turnkeeper.workspace.private_git.refs import list_own_refs
 from turnkeeper.workspace.regenerable import is_made_again
 from turnkeeper.workspace.snapshot.status import commit_id
 from turnkeeper.workspace.trash.entries import Cause, Trash
@@ -166,6 +168,7 @@ class Worktree:
                 if self._branch_goes():
                     git.attempt("branch", "-D", self.branch)
         remove_tree(going)
+        remove_tree(PrivateGit(self._file.parent).folder)
         self._save(removed=True)
 
     def _own_git(self) -> Git | None:
@@ -185,6 +188,7 @@ class Worktree:
             return None
         branch = f"refs/heads/{self.branch}"
         going = ["HEAD"] if own and commit_id(own, "HEAD") else []
+        going += list_own_refs(own) if own else ()
         staying = list(USERS_REFS)
         if self._branch_goes():
             going.append(branch)
