@@ -8,6 +8,7 @@ from typing import TypeVar
 from turnkeeper.api.changes import MAX_NAMED, FileChange
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.formatting import join_names
+from turnkeeper.nofollow import FolderPermissions
 from turnkeeper.workspace.checkpoints.scope import set_executable
 from turnkeeper.workspace.git import Git, printable
 from turnkeeper.workspace.objects import (
@@ -23,7 +24,7 @@ from turnkeeper.workspace.objects import (
 )
 from turnkeeper.workspace.trash.entries import Edit, Record
 from turnkeeper.workspace.trash.rewriting import ChangedMeanwhile, Rewriter
-from turnkeeper.workspace.tree import FolderPermissions, Version, WorkingTree
+from turnkeeper.workspace.tree import Version, WorkingTree
 
 T = TypeVar("T")
 

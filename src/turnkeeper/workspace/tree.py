@@ -9,10 +9,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from turnkeeper.nofollow import FolderPermissions as FolderPermissions
-from turnkeeper.nofollow import open_content as open_content
-from turnkeeper.nofollow import open_parent
-from turnkeeper.nofollow import usual_permissions as usual_permissions
+from turnkeeper.nofollow import FolderPermissions, open_content, open_parent
 from turnkeeper.workspace.objects import Entry, compute_blob_id, to_git_mode
 from turnkeeper.workspace.paths import folders_of
 

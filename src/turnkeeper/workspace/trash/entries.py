@@ -15,12 +15,13 @@ import msgspec
 from msgspec import Struct
 
 from turnkeeper.files import make_removable, remove_tree, replacing, sync, write_private
+from turnkeeper.nofollow import open_content
 from turnkeeper.workspace import path_json
 from turnkeeper.workspace.committed import is_committed
 from turnkeeper.workspace.duplicates import is_worth_linking, link_duplicates
 from turnkeeper.workspace.objects import Entry, detect_algorithm
 from turnkeeper.workspace.paths import folders_of
-from turnkeeper.workspace.tree import open_content, read_version, walk_files
+from turnkeeper.workspace.tree import read_version, walk_files
 
 ID_PREFIX = "trash_"
 ALGORITHM = "sha256"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from turnkeeper.api.changes import FileChange
 from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.nofollow import usual_permissions
 from turnkeeper.workspace.git import Git, Repository, printable
 from turnkeeper.workspace.merging import conflict, describe, retry_on_change
 from turnkeeper.workspace.objects import CHUNK, LINK, Entry
@@ -23,7 +24,7 @@ from turnkeeper.workspace.trash.entries import (
     TrashEntry,
 )
 from turnkeeper.workspace.trash.rewriting import Rewriter
-from turnkeeper.workspace.tree import WorkingTree, usual_permissions
+from turnkeeper.workspace.tree import WorkingTree
 
 
 @dataclass(frozen=True)

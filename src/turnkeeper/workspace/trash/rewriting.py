@@ -14,16 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnkeeper.files import exchange
+from turnkeeper.nofollow import FolderPermissions, open_content, usual_permissions
 from turnkeeper.workspace.checkpoints.scope import set_executable
 from turnkeeper.workspace.objects import CHUNK, EXECUTABLE, LINK, Entry, detect_algorithm
 from turnkeeper.workspace.trash.entries import Cause, Edit, Record, Trash, TrashEntry, link_or_copy
-from turnkeeper.workspace.tree import (
-    FolderPermissions,
-    WorkingTree,
-    open_content,
-    read_version,
-    usual_permissions,
-)
+from turnkeeper.workspace.tree import WorkingTree, read_version
 
 log = logging.getLogger(__name__)
 
