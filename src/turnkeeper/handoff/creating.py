@@ -43,7 +43,7 @@ from turnkeeper.workspace.snapshot.blobs import Blobs
 from turnkeeper.workspace.snapshot.capture import Capture, capture, find_repository
 from turnkeeper.workspace.snapshot.objects import as_lines, measure_unpacked
 from turnkeeper.workspace.snapshot.state import decode_path, list_parents
-from turnkeeper.workspace.snapshot.status import commit_id
+from turnkeeper.workspace.snapshot.status import resolve_commit
 
 # Opened only after the work is captured, since the file may lie in the workspace.
 Output = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -194,7 +194,7 @@ class _Draft:
         if self.new.all_commits:
             raise invalid("--base contradicts --all-commits.")
         repository = find_repository(self.workspace)
-        if commit := repository and commit_id(repository.git(), base):
+        if commit := repository and resolve_commit(repository.git(), base):
             return [commit]
         raise invalid(f"The base {base!r} names no commit in {self.workspace}.")
 

@@ -39,7 +39,7 @@ def list_stashes(git: Git) -> list[str]:
     return git.attempt("rev-list", "--walk-reflogs", "refs/stash", "--").stdout.decode().split()
 
 
-def objects_since(git: Git, base: str) -> set[str]:
+def find_objects_since(git: Git, base: str) -> set[str]:
     """Return the ids of all that the user has committed or stashed since `base`."""
     tips = (*USERS_REFS, *list_stashes(git))
     return set(git.text("rev-list", "--objects", "--no-object-names", *tips, f"^{base}").split())

@@ -81,7 +81,7 @@ def find_git() -> str:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[int]:
+def lock_folder(folder: Path) -> Iterator[int]:
     """Wait for sole use of a folder, among threads and processes. It leaves no file behind."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -92,7 +92,7 @@ def locked(folder: Path) -> Iterator[int]:
 
 
 def split_paths(output: bytes) -> list[str]:
-    """The fields of `-z` output. A name that is not UTF-8 survives, as it does in `os`."""
+    """Return the fields of `-z` output. A name that is not UTF-8 survives, as it does in `os`."""
     return os.fsdecode(output).split("\0")[:-1]
 
 
@@ -101,7 +101,7 @@ def join_paths(paths: Iterable[str]) -> bytes:
 
 
 def printable(path: str) -> str:
-    """A name as JSON can hold it."""
+    """Return a name as JSON can hold it."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
@@ -132,7 +132,7 @@ class Git:
         output: IO[bytes] | None = None,
         timeout: float = TIMEOUT,
     ) -> bytes:
-        """What it printed, unless that goes to `output`. Raises `git_failed`."""
+        """Run git, and return what it printed, unless that goes to `output`. Raises `git_failed`."""
         done = self.attempt(*arguments, input=input, output=output, timeout=timeout)
         if done.returncode:
             words = error_excerpt(done.stderr.decode(errors="replace")) or f"exit code {done.returncode}"
@@ -148,7 +148,7 @@ class Git:
         return os.fsdecode(self.run(*arguments, input=input)).removesuffix("\n")
 
     def paths(self, *arguments: str, timeout: float = TIMEOUT) -> list[str]:
-        """For a command that was given `-z`."""
+        """Run a command that was given `-z`, and return its fields."""
         return split_paths(self.run(*arguments, timeout=timeout))
 
     def attempt(
@@ -158,7 +158,7 @@ class Git:
         output: IO[bytes] | None = None,
         timeout: float = TIMEOUT,
     ) -> subprocess.CompletedProcess[bytes]:
-        """For a command whose exit code is an answer. Raises only if git does not start or end."""
+        """Run a command whose exit code is an answer. Raises only if git does not start or end."""
         command, *rest = arguments
         try:
             env = self._environment(command)
@@ -201,7 +201,7 @@ class Git:
         else:
             env |= {name: os.environ[name] for name in USERS_CONFIG if name in os.environ}
             if command not in _NEED_NO_DRIVERS:
-                settings = settings | self._disarmed_drivers
+                settings = settings | self._disabled_drivers
         if command in _ENTER_SUBMODULES:
             env |= {"PATH": os.devnull, "GIT_EXEC_PATH": os.devnull}
         if self.git_dir:
@@ -214,12 +214,12 @@ class Git:
 
     @cached_property
     def config(self) -> dict[str, str]:
-        """As git reads it here. Keys are in lower case, but for a subsection."""
+        """The config as git reads it here. Keys are in lower case, but for a subsection."""
         entries = (entry.partition("\n") for entry in self.paths("config", "-z", "--list"))
         return {key: value if has_value else "true" for key, has_value, value in entries}
 
     @cached_property
-    def _disarmed_drivers(self) -> dict[str, str]:
+    def _disabled_drivers(self) -> dict[str, str]:
         drivers = {key.rpartition(".")[0] for key in self.config if key.count(".") > 1}
         return {
             f"{driver}.{key}": value
@@ -237,10 +237,11 @@ class Repository:
 
     @classmethod
     def find(cls, folder: Path) -> Self | None:
-        """The repository that the folder is in, if any. Raises if git cannot or will not read it."""
+        """Return the repository that the folder is in, if any. Raises if git cannot or will not read it."""
         if not any(_has_git(parent) for parent in (folder, *folder.parents)):
             return None
-        git, questions = Git(folder), ("--show-toplevel", "--git-dir", "--git-common-dir")
+        git = Git(folder)
+        questions = ("--show-toplevel", "--git-dir", "--git-common-dir")
         answers = git.text("rev-parse", "--path-format=absolute", *questions).split("\n")
         if len(answers) != len(questions):
             # A folder's name has a line break.

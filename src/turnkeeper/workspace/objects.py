@@ -101,7 +101,7 @@ def list_tree(git: Git, commit: str) -> dict[str, Entry]:
     return entries
 
 
-def missing_blobs(git: Git, blobs: Iterable[str]) -> set[str]:
+def find_missing_blobs(git: Git, blobs: Iterable[str]) -> set[str]:
     asked = as_lines(blobs)
     answers = git.text("cat-file", "--batch-check", input=asked).splitlines() if asked else []
     return {answer.split()[0] for answer in answers if answer.endswith(" missing")}

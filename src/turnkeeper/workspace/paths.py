@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 from pathlib import Path
 
 
-def folders_of(path: str) -> Iterator[str]:
+def list_parent_folders(path: str) -> Iterator[str]:
     """Yield the folders above a path: `a/` and `a/b/` for `a/b/c`."""
     end = 0
     while end := path.find("/", end) + 1:
@@ -16,7 +16,7 @@ def is_among(path: str, names: Container[str]) -> bool:
 
     As in git's listings, a folder's name ends in a slash and stands for all that it holds.
     """
-    return path in names or any(folder in names for folder in folders_of(path))
+    return path in names or any(folder in names for folder in list_parent_folders(path))
 
 
 def prefix_of(folder: Path, root: Path) -> str:

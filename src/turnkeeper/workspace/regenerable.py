@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from turnkeeper.workspace.git import Git
-from turnkeeper.workspace.paths import folders_of
+from turnkeeper.workspace.paths import list_parent_folders
 
 _NAMES = frozenset(
     {"node_modules", ".next", ".nuxt", ".turbo", ".parcel-cache", ".svelte-kit", ".gradle", ".hypothesis"}
@@ -24,7 +24,7 @@ def is_made_again(root: Path, path: str) -> bool:
     """Return whether an ignored file or folder is compiled Python, or lies in a regenerable folder."""
     if path.endswith(".pyc"):
         return True
-    names = ((folder, os.path.basename(folder[:-1])) for folder in folders_of(path))
+    names = ((folder, os.path.basename(folder[:-1])) for folder in list_parent_folders(path))
     return any(name in _NAMES or (name in _SIGNS and is_regenerable(root / folder)) for folder, name in names)
 
 

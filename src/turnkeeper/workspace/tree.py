@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 
 from turnkeeper.nofollow import FolderPermissions, open_content, open_parent
 from turnkeeper.workspace.objects import Entry, compute_blob_id, to_git_mode
-from turnkeeper.workspace.paths import folders_of
+from turnkeeper.workspace.paths import list_parent_folders
 
 
 class Version(NamedTuple):
@@ -83,7 +83,7 @@ class WorkingTree:
 
     def find_obstacles(self, path: str) -> Iterator[str]:
         """Yield what must go for a file to be put here, other than a file of the same name."""
-        for name in (*(folder[:-1] for folder in folders_of(path)), path):
+        for name in (*(folder[:-1] for folder in list_parent_folders(path)), path):
             if os.path.islink(self.root / name) or not os.path.isdir(self.root / name):
                 if name != path and os.path.lexists(self.root / name):
                     yield name
@@ -93,7 +93,9 @@ class WorkingTree:
     def remove_empty_folders(self, path: str, *, keep: str = "") -> None:
         """Remove the folders around a path while they are empty, down to `keep`."""
         with contextlib.suppress(OSError):
-            for emptied in reversed([name for name in folders_of(path) if not keep.startswith(name)]):
+            for emptied in reversed(
+                [name for name in list_parent_folders(path) if not keep.startswith(name)]
+            ):
                 with self.parent(emptied[:-1]) as (folder, name):
                     os.rmdir(name, dir_fd=folder)
 

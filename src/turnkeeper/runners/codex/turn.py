@@ -29,7 +29,7 @@ from turnkeeper.settings import Settings
 from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Repository
 from turnkeeper.workspace.private_git.refs import OWN
-from turnkeeper.workspace.snapshot.status import commit_id
+from turnkeeper.workspace.snapshot.status import resolve_commit
 
 
 def require_revision(workspace: Path, revision: str) -> None:
@@ -37,7 +37,11 @@ def require_revision(workspace: Path, revision: str) -> None:
     repository = Repository.find(workspace)
     # The second is a branch that only a worktree's sandbox has.
     names = (revision, f"{OWN}heads/{revision}")
-    if "\0" in revision or repository is None or not any(commit_id(repository.git(), name) for name in names):
+    if (
+        "\0" in revision
+        or repository is None
+        or not any(resolve_commit(repository.git(), name) for name in names)
+    ):
         raise TurnkeeperError.of("invalid_request", f"{workspace} has no branch or commit {revision!r}.")
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from turnkeeper.workspace.checkpoints.scope import Permissions
 from turnkeeper.workspace.git import Git
 from turnkeeper.workspace.objects import scratch_folder
-from turnkeeper.workspace.paths import folders_of
+from turnkeeper.workspace.paths import list_parent_folders
 
 # Git compares change times by whole seconds.
 _RECENT_SECONDS = 2
@@ -55,7 +55,7 @@ def read_permissions(
     It also returns the files to read again next time.
     """
     files = touched if last else set(git.paths("ls-files", "-z"))
-    paths = {*files, *(folder for path in files for folder in folders_of(path))}
+    paths = {*files, *(folder for path in files for folder in list_parent_folders(path))}
     found: dict[str, int] = {}
     recent = []
     root = str(git.folder)

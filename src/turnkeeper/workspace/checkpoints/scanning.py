@@ -9,7 +9,7 @@ from functools import cached_property
 
 from turnkeeper.workspace.checkpoints.scope import Gaps, Scope
 from turnkeeper.workspace.git import Git, join_paths
-from turnkeeper.workspace.paths import folders_of, is_among
+from turnkeeper.workspace.paths import is_among, list_parent_folders
 
 # The index is ours, so git may keep in it what it learns.
 _MAY_REFRESH = {"GIT_OPTIONAL_LOCKS": "1"}
@@ -65,7 +65,7 @@ class Scan:
             elif unstaged != " ":
                 self._consider(path, indexed=unstaged != "?")
         absent = self._find_forced(set(ignored), last.absent, newly_tracked=newly_tracked)
-        if set(folders_of(prefix)).intersection(ignored):
+        if set(list_parent_folders(prefix)).intersection(ignored):
             self._skipped[prefix] = "git ignores the whole workspace"
         self._skip_heavy_folders()
         for paths, action in ((self._drop, ["--force-remove"]), (self._add, ["--add", "--replace"])):
@@ -113,12 +113,12 @@ class Scan:
         untracked = {path: size for path, size in self._new.items() if path not in self._tracked}
         weights: Counter[str] = Counter()
         for path, size in untracked.items():
-            weights.update(dict.fromkeys(folders_of(path), size))
+            weights.update(dict.fromkeys(list_parent_folders(path), size))
         heavy = set()
         for folder in sorted(weights, key=len, reverse=True):
             if weights[folder] > limit:
                 heavy.add(folder)
-                weights.subtract(dict.fromkeys(folders_of(folder), weights[folder]))
+                weights.subtract(dict.fromkeys(list_parent_folders(folder), weights[folder]))
         self._skipped |= dict.fromkeys(heavy, f"over {limit / 2**20:g} MiB of untracked files")
         self._add -= {path for path in untracked if is_among(path, heavy)}
 

@@ -17,7 +17,7 @@ import msgspec
 
 from turnkeeper.files import remove_tree
 from turnkeeper.workspace.checkpoints.scope import Scope
-from turnkeeper.workspace.git import locked
+from turnkeeper.workspace.git import lock_folder
 
 LINK = "seed"
 
@@ -54,7 +54,7 @@ class Seed:
         link = git_dir / LINK
         entry = self.folder / "members" / git_dir.parent.name
         self.folder.parent.mkdir(mode=0o700, exist_ok=True)
-        with locked(self.folder.parent):
+        with lock_folder(self.folder.parent):
             for source, target in ((entry, link), (link, self.git_dir)):
                 source.parent.mkdir(parents=True, exist_ok=True)
                 source.unlink(missing_ok=True)
@@ -83,7 +83,7 @@ class Seed:
                     yield entry.name
 
     def remove_if_unused(self) -> None:
-        with locked(self.folder.parent):
+        with lock_folder(self.folder.parent):
             if not any(self.members()):
                 # First, so that a crash leaves nothing that looks usable.
                 (self.git_dir / "scope.json").unlink(missing_ok=True)

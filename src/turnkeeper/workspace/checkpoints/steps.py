@@ -11,8 +11,8 @@ import msgspec
 from turnkeeper.workspace.checkpoints.history import add_permissions
 from turnkeeper.workspace.checkpoints.scope import Gaps, Permissions
 from turnkeeper.workspace.checkpoints.store import Checkpoint, Checkpoints
-from turnkeeper.workspace.objects import Change, Entry, compare, list_tree, missing_blobs
-from turnkeeper.workspace.paths import folders_of, is_among
+from turnkeeper.workspace.objects import Change, Entry, compare, find_missing_blobs, list_tree
+from turnkeeper.workspace.paths import is_among, list_parent_folders
 
 V = TypeVar("V")
 
@@ -80,7 +80,7 @@ def _drop_missing_blobs(store: Checkpoints, effects: Effects) -> None:
     """
     sides = (effects.before.stamps, effects.after.stamps)
     blobs = [{stamp.blob for stamp in stamps.values() if stamp.blob} for stamps in sides]
-    missing = missing_blobs(store.git, blobs[0] ^ blobs[1])
+    missing = find_missing_blobs(store.git, blobs[0] ^ blobs[1])
     for stamps in sides:
         for path in [path for path, stamp in stamps.items() if stamp.blob in missing]:
             stamps[path] = msgspec.structs.replace(stamps[path], blob=None)
@@ -107,7 +107,7 @@ def _find_unrecoverable(effects: Effects, unseen_after: set[str]) -> dict[str, s
         *after.ignored,
         *(path for path, change in effects.tracked.items() if change.new),
     }
-    present |= {folder for path in present for folder in folders_of(path)}
+    present |= {folder for path in present for folder in list_parent_folders(path)}
     found = {}
     for path, old in effects.before.stamps.items():
         new = after.stamps.get(path)
@@ -131,12 +131,12 @@ def _follow_renames(store: Checkpoints, effects: Effects) -> None:
     }
     added = [change for change in effects.changes if change.old is None] if gone else []
     stamps = {}
-    for name in {name for change in added for name in (change.path, *folders_of(change.path))}:
+    for name in {name for change in added for name in (change.path, *list_parent_folders(change.path))}:
         with contextlib.suppress(OSError):
             status = os.lstat(f"{store.scope.root}/{name.removesuffix('/')}")
             stamps[name] = (status.st_size, status.st_mtime_ns)
     for change in added:
-        for name in (change.path, *folders_of(change.path)):
+        for name in (change.path, *list_parent_folders(change.path)):
             if (old_name := gone.get(stamps.get(name, (0, 0)))) and old_name.endswith("/") == name.endswith(
                 "/"
             ):

@@ -27,7 +27,7 @@ from turnkeeper.workspace.checkpoints.scanning import Scan
 from turnkeeper.workspace.checkpoints.scope import Gaps, Scope
 from turnkeeper.workspace.checkpoints.seeding import build_config, copy_tracked, share_objects
 from turnkeeper.workspace.checkpoints.seeds import Seed
-from turnkeeper.workspace.git import Git, TooSlow, locked
+from turnkeeper.workspace.git import Git, TooSlow, lock_folder
 from turnkeeper.workspace.objects import Entry, detect_algorithm, read_commits, scratch_folder, write_tree
 
 _AUTHOR = {
@@ -106,7 +106,7 @@ class Checkpoints:
             return
         self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
-            with locked(self.folder.parent) as self._lock:
+            with lock_folder(self.folder.parent) as self._lock:
                 # Git shares our lock, so whatever made this has died.
                 (self.folder / "index.lock").unlink(missing_ok=True)
                 yield

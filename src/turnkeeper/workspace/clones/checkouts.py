@@ -10,10 +10,10 @@ from turnkeeper.workspace.git import Git, Repository
 from turnkeeper.workspace.snapshot.status import (
     IGNORED,
     Entry,
-    commit_id,
     query_git,
     read_current_branch,
     read_status,
+    resolve_commit,
 )
 
 _HTTP_CREDENTIALS = re.compile(r"^(https?://)[^/]*@")
@@ -43,7 +43,7 @@ class Checkout:
 
     def pushed_head(self) -> str | None:
         """Return HEAD's commit, if the remote had it when it was last fetched."""
-        head = commit_id(self.git, "HEAD")
+        head = resolve_commit(self.git, "HEAD")
         unpushed = head and self.git.text("rev-list", "-1", head, "--not", f"--remotes={self.remote}", "--")
         return None if unpushed else head
 

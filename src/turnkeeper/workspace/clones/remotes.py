@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.sessions import Source
 from turnkeeper.files import remove_tree
-from turnkeeper.workspace.git import Git, locked
-from turnkeeper.workspace.snapshot.status import commit_id
+from turnkeeper.workspace.git import Git, lock_folder
+from turnkeeper.workspace.snapshot.status import resolve_commit
 
 LOOKUP_TIMEOUT = 60
 _PROTOCOLS = "file:git:http:https:ssh"
@@ -103,7 +103,7 @@ class Remotes:
         for private in (self._caches, cache, folder.parent):
             private.mkdir(mode=0o700, parents=True, exist_ok=True)
         remove_tree(draft)
-        with locked(cache) as lock:
+        with lock_folder(cache) as lock:
             git = replace(self._git(), locks=(lock,))
             # Each time, since it also completes a cache that a crash left half made.
             format = "sha1" if len(source.commit) == 40 else "sha256"
@@ -125,7 +125,7 @@ class Remotes:
     def _fetch(self, cache: Git, repository: str, commit: str) -> None:
         # A fetch that was cut short can leave a commit without its files; it then leaves no such ref.
         kept = f"refs/sessions/{commit}"
-        if commit_id(cache, kept):
+        if resolve_commit(cache, kept):
             return
         everything = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
         self._ask(cache, "fetch", "--quiet", "--prune", "--", repository, *everything)

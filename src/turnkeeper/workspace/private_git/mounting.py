@@ -13,7 +13,7 @@ from turnkeeper.sandbox.borrowing import INSTALLED, with_checkout
 from turnkeeper.sandbox.spec import Mount, SandboxSpec
 from turnkeeper.workspace.checkpoints.seeding import copy_index
 from turnkeeper.workspace.clones.unsaved import open_clone
-from turnkeeper.workspace.git import USERS_CONFIG, Git, Repository, locked
+from turnkeeper.workspace.git import USERS_CONFIG, Git, Repository, lock_folder
 from turnkeeper.workspace.private_git.folder import LENT, PrivateGit, Seen, State, stamp_outer
 from turnkeeper.workspace.private_git.index import read_entries, set_submodules_watched
 from turnkeeper.workspace.private_git.layout import UNBORN, format_config, write_git_dir
@@ -52,7 +52,7 @@ def with_own_workspace(spec: SandboxSpec, session_folder: Path, root: Path) -> S
     )
     settings = _read_settings(git)
     private.folder.mkdir(mode=0o700, exist_ok=True)
-    with locked(private.folder):
+    with lock_folder(private.folder):
         if not private.exists:
             _create(private, repository, HEADS + worktree.branch if worktree else None, borrowed)
         state = private.load()
@@ -113,7 +113,8 @@ def _keep(file: Path, text: str) -> None:
 
 def _create(private: PrivateGit, outer: Repository, branch: str | None, borrowed: tuple[str, ...]) -> None:
     """Make the inner folder as the outer one is. No sandbox has it yet, so it is safe to write from here."""
-    git, inner = outer.git(), private.inner
+    git = outer.git()
+    inner = private.inner
     remove_tree(inner)
     stamps = stamp_outer(outer)
     refs = Refs.read(git, outer.git_dir)

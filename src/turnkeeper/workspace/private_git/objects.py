@@ -12,7 +12,7 @@ from pathlib import Path
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.files import replacing
 from turnkeeper.workspace.git import Git, Repository
-from turnkeeper.workspace.objects import missing_blobs
+from turnkeeper.workspace.objects import find_missing_blobs
 from turnkeeper.workspace.snapshot.objects import as_lines
 from turnkeeper.workspace.snapshot.scratch import open_scratch_repository
 from turnkeeper.workspace.tree import WorkingTree, walk_files
@@ -26,7 +26,7 @@ def export_objects(
 ) -> None:
     """Give the outer repository the `wanted` objects and all that they lead to. It has those `known`."""
     git = outer.git()
-    missing = missing_blobs(git, set(wanted))
+    missing = find_missing_blobs(git, set(wanted))
     if not missing:
         return
     revisions = as_lines([*missing, *(f"^{id}" for id in set(known))])
@@ -37,7 +37,7 @@ def export_objects(
             checking = replace(trial.git(), ours=True)
             pack.seek(0)
             checking.run("index-pack", "--stdin", "--strict", input=pack)
-            if absent := missing_blobs(checking, missing):
+            if absent := find_missing_blobs(checking, missing):
                 raise TurnkeeperError.of("git_failed", f"The session's pack lacks the object {min(absent)}.")
         pack.seek(0)
         git.run("index-pack", "--stdin", input=pack)

@@ -7,13 +7,13 @@ A sync that was cut short is completed by the next.
 from functools import cached_property
 from pathlib import Path
 
-from turnkeeper.workspace.git import locked, printable
+from turnkeeper.workspace.git import lock_folder, printable
 from turnkeeper.workspace.private_git import index
 from turnkeeper.workspace.private_git.folder import PrivateGit, Seen, stamp_outer
 from turnkeeper.workspace.private_git.objects import export_lfs_objects, export_objects
 from turnkeeper.workspace.private_git.refs import HEADS, OWN, REMOTES, Head, Refs, name_stashes
 from turnkeeper.workspace.private_git.submodules import write_placeholders
-from turnkeeper.workspace.snapshot.status import commit_id
+from turnkeeper.workspace.snapshot.status import resolve_commit
 
 # A round that writes is followed by another, since a command in the background may have written too.
 MAX_ROUNDS = 6
@@ -21,7 +21,7 @@ MAX_ROUNDS = 6
 
 def sync(private: PrivateGit, bwrap: Path) -> str:
     """Sync both ways. Returns why a branch could not move, if one could not. It blocks."""
-    with locked(private.folder):
+    with lock_folder(private.folder):
         for _ in range(MAX_ROUNDS):
             round = _Round(private, bwrap)
             if round.run():
@@ -42,7 +42,9 @@ class _Round:
 
     def run(self) -> bool:
         """Return whether the two sides agreed already."""
-        state, inner, outer = self._state, self._inner, self._outer
+        state = self._state
+        inner = self._inner
+        outer = self._outer
         heads = inner.head, outer.head
         write_placeholders(self._private.inner, self._private.find_mount_point(state))
         export_lfs_objects(self._private.inner, Path(state.lfs_objects))
@@ -81,11 +83,15 @@ class _Round:
         export_objects(self._inner.git, self._repository, new, known, self._private.folder)
 
     def _sync_refs(self) -> None:
-        inner, outer, agreed = self._inner, self._outer, self._state.refs
+        inner = self._inner
+        outer = self._outer
+        agreed = self._state.refs
         imports: dict[str, str | None] = {}
         exports: dict[str, str | None] = {}
         for name in sorted({*inner.values, *outer.values, *agreed}):
-            agents, users, old = inner.values.get(name), outer.values.get(name), agreed.get(name)
+            agents = inner.values.get(name)
+            users = outer.values.get(name)
+            old = agreed.get(name)
             if agents == users:
                 continue
             if users and users != old and name.startswith(HEADS) and self._is_shared(name):
@@ -136,7 +142,7 @@ class _Round:
         """A commit that was rebased is not dropped. Nor is an old one that another ref has."""
         git = self._outer.git
         tip = self._state.users_tips.get(name)
-        if tip is None or commit_id(git, tip) is None:
+        if tip is None or resolve_commit(git, tip) is None:
             return False
         branch = name.removeprefix(HEADS)
         elsewhere = () if moved else ("--not", f"--exclude={branch}", "--branches", "--tags", "--remotes")
@@ -168,7 +174,8 @@ class _Round:
         """In a clone. A worktree's outer stash is the user's, and is left alone."""
         if self._state.branch:
             return
-        inner, outer = self._inner, self._outer
+        inner = self._inner
+        outer = self._outer
         dropped = set(self._state.stashes) - (inner.stashes.keys() & outer.stashes.keys())
         merged = {id: message for id, message in (inner.stashes | outer.stashes).items() if id not in dropped}
         for side in (inner, outer):
@@ -177,7 +184,8 @@ class _Round:
 
     def _import_head(self, agents: Head, users: Head) -> None:
         """Follow a checkout, or a commit on a detached HEAD, that the user made in the working tree."""
-        state, inner = self._state, self._inner
+        state = self._state
+        inner = self._inner
         before = state.outer_head
         if not users.commit or users == before or (users.ref and users.ref == before.ref):
             return
@@ -198,7 +206,8 @@ class _Round:
 
     def _export_head(self) -> None:
         """Put the outer HEAD at the agent's commit, and on its branch where that is the same outside."""
-        agents, outer = self._inner.head, self._outer
+        agents = self._inner.head
+        outer = self._outer
         if agents == outer.head or not agents.commit:
             return
         attached = (
@@ -215,7 +224,8 @@ class _Round:
 
     def _sync_index(self) -> bool:
         """Return whether it wrote. Where both sides changed a path, the agent's entry wins."""
-        inner, outer = self._inner.git, self._outer.git
+        inner = self._inner.git
+        outer = self._outer.git
         seen = self._private.load_seen()
         files = (
             (str(self._private.inner / "index"), seen.inner, self._now.inner),
@@ -238,7 +248,8 @@ class _Round:
         return bool(exports or imports or refreshed)
 
     def _sync_merge_heads(self) -> None:
-        inner, outer = self._inner, self._outer
+        inner = self._inner
+        outer = self._outer
         changed = outer if inner.merge_heads == self._state.merge_heads else inner
         self._state.merge_heads = changed.merge_heads
         for side in (inner, outer):

@@ -27,11 +27,11 @@ from turnkeeper.workspace.snapshot.state import (
 from turnkeeper.workspace.snapshot.status import (
     IGNORED,
     Entry,
-    commit_id,
     query_git,
     read_current_branch,
     read_index,
     read_status,
+    resolve_commit,
 )
 
 # Reasons for leaving a path out.
@@ -94,13 +94,15 @@ def capture(
             Git(Path(scratch), ours=True).run("init", "--quiet", "--bare", "--template=")
             return _capture_files(Git(folder, Path(scratch), ours=True), blobs, exclude, limit, steady)
     git = repository.git()
-    head = commit_id(git, "HEAD")
+    head = resolve_commit(git, "HEAD")
     found = _capture_files(git, blobs, exclude, limit, steady)
     found.repository = repository
     found.left_out += _find_unseen(repository)
     earlier = after.history if after else None
     if earlier:
-        known = [commit for commit in (earlier.head, *earlier.bases) if commit and commit_id(git, commit)]
+        known = [
+            commit for commit in (earlier.head, *earlier.bases) if commit and resolve_commit(git, commit)
+        ]
     staged = [item for entry in found.changes for item in entry.staged]
     history = _pack_history(repository, found, staged, known, blobs)
     if steady and history.head != head:
@@ -185,7 +187,7 @@ def _find_unseen(repository: Repository) -> Iterator[LeftOut]:
     for name, what in _UNFINISHED.items():
         if (repository.git_dir / name).exists():
             yield LeftOut(f".git/{name}", what)
-    if commit_id(git, "refs/stash"):
+    if resolve_commit(git, "refs/stash"):
         yield LeftOut("refs/stash", "the stash")
 
 
@@ -197,7 +199,7 @@ def _pack_history(
     repository: Repository, found: Capture, staged: list[Staged], known: Sequence[str] | None, blobs: Blobs
 ) -> History:
     git = repository.git()
-    head = commit_id(git, "HEAD")
+    head = resolve_commit(git, "HEAD")
     merge_heads = _read_listed_commits(repository.git_dir / "MERGE_HEAD")
     if known is None:
         known = git.text("for-each-ref", "--format=%(objectname)", "refs/remotes").split()

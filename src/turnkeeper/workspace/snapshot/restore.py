@@ -13,7 +13,7 @@ import msgspec
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.files import remove_tree, write_private
 from turnkeeper.formatting import join_names
-from turnkeeper.workspace.git import Git, Repository, join_paths, locked
+from turnkeeper.workspace.git import Git, Repository, join_paths, lock_folder
 from turnkeeper.workspace.objects import LINK, detect_algorithm
 from turnkeeper.workspace.snapshot.blobs import Blobs
 from turnkeeper.workspace.snapshot.capture import find_repository
@@ -35,11 +35,11 @@ from turnkeeper.workspace.snapshot.state import (
 from turnkeeper.workspace.snapshot.status import (
     Entry,
     Indexed,
-    commit_id,
     query_git,
     read_current_branch,
     read_index,
     read_status,
+    resolve_commit,
     write_index,
 )
 from turnkeeper.workspace.trash.clearing import Clearing
@@ -75,7 +75,7 @@ def restore(
     history = msgspec.structs.replace(state.history, branch=branch or state.history.branch)
     with contextlib.ExitStack() as undo:
         repository = _prepare_repository(folder, history, state.subfolder, undo)
-        with locked(repository.git_dir) as lock:
+        with lock_folder(repository.git_dir) as lock:
             git = Git(repository.root, repository.git_dir, locks=(lock,))
             _Restoration(git, repository.git_dir, state, history, blobs, limit, trash).run()
         undo.pop_all()
@@ -205,7 +205,7 @@ class _Restoration:
         self.blobs = blobs
         self.limit = limit
         self.ref = history.branch and f"refs/heads/{decode_path(history.branch)}"
-        self.old_head = commit_id(git, "HEAD")
+        self.old_head = resolve_commit(git, "HEAD")
         self.before = self.old_head or git.text("hash-object", "-t", "tree", "--stdin")
         self.after = history.head or self.before
         self.trash = trash
@@ -288,7 +288,7 @@ class _Restoration:
         git = self.git
         history = self.history
         for base in history.bases:
-            if not commit_id(git, base):
+            if not resolve_commit(git, base):
                 raise _wrong_repository(f"{self.root} lacks the commit {base}, which the work builds on.")
         if git.text("rev-parse", "--show-object-format") != history.object_format:
             raise _wrong_repository(f"{self.root} does not name its objects by {history.object_format}.")
@@ -305,7 +305,7 @@ class _Restoration:
         elsewhere = "Resume on a new branch with --branch NAME, or in a fresh clone."
         if self.ref and git.attempt("check-ref-format", self.ref).returncode:
             raise TurnkeeperError.of("invalid_request", f"{name!r} cannot be the name of a branch.")
-        if self.ref and commit_id(git, self.ref):
+        if self.ref and resolve_commit(git, self.ref):
             if self._has_own_commits(self.ref, "--remotes"):
                 detail = f"The branch {name} has commits that are neither pushed nor in the handoff."
                 raise TurnkeeperError.of("handoff_conflict", detail, hint=elsewhere)

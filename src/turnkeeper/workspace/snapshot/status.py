@@ -96,7 +96,7 @@ def query_git(git: Git, *arguments: str) -> str | None:
     return None if done.returncode else encode_path(done.stdout.decode(errors="surrogateescape").strip())
 
 
-def commit_id(git: Git, name: str) -> str | None:
+def resolve_commit(git: Git, name: str) -> str | None:
     return query_git(git, "rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
 
 

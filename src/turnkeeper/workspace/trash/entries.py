@@ -20,7 +20,7 @@ from turnkeeper.workspace import path_json
 from turnkeeper.workspace.committed import is_committed
 from turnkeeper.workspace.duplicates import is_worth_linking, link_duplicates
 from turnkeeper.workspace.objects import Entry, detect_algorithm
-from turnkeeper.workspace.paths import folders_of
+from turnkeeper.workspace.paths import list_parent_folders
 from turnkeeper.workspace.tree import read_version, walk_files
 
 ID_PREFIX = "trash_"
@@ -88,7 +88,7 @@ class Pending(Struct, frozen=True):
     disposable: set[str] = set()
 
     def is_disposable(self, path: str) -> bool:
-        return any(folder[:-1] in self.disposable for folder in folders_of(f"{path}/"))
+        return any(folder[:-1] in self.disposable for folder in list_parent_folders(f"{path}/"))
 
 
 @dataclass(frozen=True)

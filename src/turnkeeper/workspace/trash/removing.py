@@ -13,8 +13,8 @@ from turnkeeper.workspace.checkpoints.store import Checkpoints
 from turnkeeper.workspace.committed import committed_entries, is_committed
 from turnkeeper.workspace.copies import copy_folder
 from turnkeeper.workspace.git import Git
-from turnkeeper.workspace.objects import EXECUTABLE, FILE, LINK, Entry, missing_blobs, read_blobs
-from turnkeeper.workspace.paths import folders_of
+from turnkeeper.workspace.objects import EXECUTABLE, FILE, LINK, Entry, find_missing_blobs, read_blobs
+from turnkeeper.workspace.paths import list_parent_folders
 from turnkeeper.workspace.private_git.folder import PrivateGit
 from turnkeeper.workspace.regenerable import find_regenerable, holds_repository
 from turnkeeper.workspace.snapshot.state import decode_path
@@ -127,15 +127,19 @@ def _name_originals(originals: list[Original]) -> dict[str, tuple[Entry, int | N
     folders: set[str] = set()
     for number, (path, entry, permissions) in reversed(list(enumerate(originals, 1))):
         name = path
-        if path in files or f"{path}/" in folders or any(folder[:-1] in files for folder in folders_of(path)):
+        if (
+            path in files
+            or f"{path}/" in folders
+            or any(folder[:-1] in files for folder in list_parent_folders(path))
+        ):
             name = f"{EXTRAS}/earlier/{number}/{path}"
         files[name] = (entry, permissions)
-        folders.update(folders_of(name))
+        folders.update(list_parent_folders(name))
     return files
 
 
 def _add_blobs(entry: TrashEntry, git: Git, files: dict[str, tuple[Entry, int | None]]) -> None:
-    missing = missing_blobs(git, (blob.blob for blob, _ in files.values()))
+    missing = find_missing_blobs(git, (blob.blob for blob, _ in files.values()))
     files = {path: file for path, file in files.items() if file[0].blob not in missing}
     with read_blobs(git, (blob for blob, _ in files.values()), entry.folder) as blobs:
         for path, (blob, permissions) in files.items():

@@ -12,7 +12,7 @@ from turnkeeper.nofollow import usual_permissions
 from turnkeeper.workspace.git import Git, Repository, printable
 from turnkeeper.workspace.merging import conflict, describe, retry_on_change
 from turnkeeper.workspace.objects import CHUNK, LINK, Entry
-from turnkeeper.workspace.snapshot.status import commit_id
+from turnkeeper.workspace.snapshot.status import resolve_commit
 from turnkeeper.workspace.trash.entries import (
     ALGORITHM,
     BUNDLE,
@@ -115,8 +115,8 @@ def _restore_branches(entry: TrashEntry, record: Record, folder: Path | None) ->
 
 def _create_branch(git: Git, commit: str, ref: str) -> str:
     name = ref.removeprefix("refs/heads/")
-    if not name.startswith(("turnkeeper/", "turnkeeper-")) or commit_id(git, ref) not in (None, commit):
+    if not name.startswith(("turnkeeper/", "turnkeeper-")) or resolve_commit(git, ref) not in (None, commit):
         name = f"turnkeeper-restored-{commit[:12]}"
-    if commit_id(git, f"refs/heads/{name}") is None:
+    if resolve_commit(git, f"refs/heads/{name}") is None:
         git.run("update-ref", f"refs/heads/{name}", commit, "")
     return name

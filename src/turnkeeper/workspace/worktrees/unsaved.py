@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.workspace.committed import objects_since
+from turnkeeper.workspace.committed import find_objects_since
 from turnkeeper.workspace.git import Git, printable
 from turnkeeper.workspace.objects import MAX_MERGED_BYTES, SUBMODULE, Entry, list_tree
 from turnkeeper.workspace.private_git.refs import OWN, list_own_refs
 from turnkeeper.workspace.regenerable import is_made_again
 from turnkeeper.workspace.snapshot.state import decode_path
-from turnkeeper.workspace.snapshot.status import commit_id, read_index, read_status
+from turnkeeper.workspace.snapshot.status import read_index, read_status, resolve_commit
 from turnkeeper.workspace.tree import WorkingTree, fingerprint, list_files_at
 from turnkeeper.workspace.worktrees.drafts import Drafts
 from turnkeeper.workspace.worktrees.worktree import APPLIED, COPIED, ORIGIN, Worktree
@@ -49,7 +49,7 @@ def _check_last_branch(worktree: Worktree) -> Iterator[str]:
     git = worktree.shared_git
     base = worktree.plan.base
     ref = f"refs/heads/{worktree.branch}"
-    if not git.folder.exists() or commit_id(git, ref) != base or _is_on_a_ref(git, base, but=ref):
+    if not git.folder.exists() or resolve_commit(git, ref) != base or _is_on_a_ref(git, base, but=ref):
         return
     if (
         not worktree.checkout.exists()
@@ -170,7 +170,7 @@ class _Search:
 
     @cached_property
     def _users_objects(self) -> set[str]:
-        return objects_since(self._git, self._worktree.inherited_base)
+        return find_objects_since(self._git, self._worktree.inherited_base)
 
     def _is_as_set_up(self, path: str) -> bool:
         plan = self._worktree.plan

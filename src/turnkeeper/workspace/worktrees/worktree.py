@@ -19,12 +19,12 @@ from turnkeeper.workspace.checkpoints.scope import Scope
 from turnkeeper.workspace.checkpoints.seeding import copy_index
 from turnkeeper.workspace.checkpoints.store import Checkpoints, Mark
 from turnkeeper.workspace.committed import USERS_REFS, committed_entries, is_on_users_ref
-from turnkeeper.workspace.git import Git, Repository, locked, printable
+from turnkeeper.workspace.git import Git, Repository, lock_folder, printable
 from turnkeeper.workspace.objects import SUBMODULE
 from turnkeeper.workspace.private_git.folder import PrivateGit
 from turnkeeper.workspace.private_git.refs import list_own_refs
 from turnkeeper.workspace.regenerable import is_made_again
-from turnkeeper.workspace.snapshot.status import commit_id
+from turnkeeper.workspace.snapshot.status import resolve_commit
 from turnkeeper.workspace.trash.entries import Cause, Trash
 from turnkeeper.workspace.trash.removing import Commits, move_to_trash
 from turnkeeper.workspace.tree import fingerprint
@@ -32,7 +32,9 @@ from turnkeeper.workspace.worktrees.filtered_index import refresh_filtered
 
 # Points among the checkpoints: what the user's checkout had, that after the set-up command, and what
 # the checkout has been given since.
-COPIED, ORIGIN, APPLIED = "copied", "origin", "applied"
+COPIED = "copied"
+ORIGIN = "origin"
+APPLIED = "applied"
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -57,10 +59,11 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 
 class Worktree:
-    """Calls block."""
+    """A session's linked worktree. Calls block."""
 
     def __init__(self, session_folder: Path, plan: Plan) -> None:
-        self.plan, self._file = plan, session_folder / "worktree.json"
+        self.plan = plan
+        self._file = session_folder / "worktree.json"
         self.checkpoints = Checkpoints(session_folder)
         self.checkout = Path(plan.checkout)
         # Tools name a project after its folder.
@@ -93,7 +96,7 @@ class Worktree:
 
     @property
     def shared_git(self) -> Git:
-        """For the objects and branches of the user's repository."""
+        """Git for the objects and branches of the user's repository."""
         common_dir = Path(self.plan.common_dir)
         return Git(common_dir, common_dir)
 
@@ -109,7 +112,7 @@ class Worktree:
         taken = self.checkpoints.take()
         self.checkpoints.mark(Mark(COPIED, "at", taken.commit), durable=False)
         # Git can trip over another worktree that is half made.
-        with locked(source.common_dir):
+        with lock_folder(source.common_dir):
             self._save(branch=self._free_branch(session_id, name), base=head.stdout.decode().strip())
             adding = ("worktree", "add", "--quiet", "--no-checkout", "-b", self.branch)
             source.git().run(*adding, str(self.root), self.plan.base)
@@ -121,7 +124,10 @@ class Worktree:
         return taken.gaps.skipped
 
     def begin(self, parent: "Worktree | None") -> None:
-        """What changes from here on is the session's work. A fork's includes its parent's."""
+        """Mark the start of the session's work.
+
+        What changes from here on is the session's work. A fork's includes its parent's.
+        """
         store = self.checkpoints
         taken = store.take()
         points: dict[str, str | None] = {ORIGIN: taken.commit}
@@ -147,7 +153,7 @@ class Worktree:
         """Move it to the trash, less what the user has committed. It can be repeated after a crash."""
         own = self._own_git()
         committed = committed_entries(self.shared_git, self.inherited_base)
-        if own and (head := commit_id(own, "HEAD")) and head != self.inherited_base:
+        if own and (head := resolve_commit(own, "HEAD")) and head != self.inherited_base:
             committed |= committed_entries(own, head)
         committed |= committed_entries(Git(self.checkout), "HEAD")
         move_to_trash(trash, cause, self.root, own, committed, self._commits_that_go(own))
@@ -162,7 +168,7 @@ class Worktree:
             self.root.parent.rename(going)
         git = self.shared_git
         if git.folder.exists():
-            with locked(git.folder):
+            with lock_folder(git.folder):
                 # These fail if they have been done before, or if the branch is in use.
                 git.attempt("worktree", "remove", "--force", "--force", str(self.root))
                 if self._branch_goes():
@@ -180,19 +186,19 @@ class Worktree:
         )
 
     def _branch_goes(self) -> bool:
-        tip = self.branch and commit_id(self.shared_git, f"refs/heads/{self.branch}")
+        tip = self.branch and resolve_commit(self.shared_git, f"refs/heads/{self.branch}")
         return bool(tip and (tip == self.plan.base or is_on_users_ref(self.shared_git, tip)))
 
     def _commits_that_go(self, own: Git | None) -> Commits | None:
         if not self.shared_git.folder.exists():
             return None
         branch = f"refs/heads/{self.branch}"
-        going = ["HEAD"] if own and commit_id(own, "HEAD") else []
+        going = ["HEAD"] if own and resolve_commit(own, "HEAD") else []
         going += list_own_refs(own) if own else ()
         staying = list(USERS_REFS)
         if self._branch_goes():
             going.append(branch)
-        elif commit_id(self.shared_git, branch):
+        elif resolve_commit(self.shared_git, branch):
             staying.append(branch)
         return (
             Commits(own or self.shared_git, [*going, "--not", *staying], self.shared_git.folder)
@@ -211,7 +217,7 @@ class Worktree:
         return f"{branch}-{session_id[-6:]}" if branch.lower() in taken else branch
 
     def _stage_like(self, source: Repository, own: Repository) -> None:
-        """So that `git status` says here what it says there."""
+        """Copy the source's index, so that `git status` says here what it says there."""
         copy_index(source.git_dir, own.git_dir)
         refresh_filtered(source, own)
         git = own.git()
