@@ -2,15 +2,18 @@
 
 import os
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
+import platformdirs
 import psutil
 import pytest
 
 from turnkeeper.client import TurnkeeperError
+from turnkeeper.files import remove_tree
 from turnkeeper.process.tracking import find_marked_processes
 from turnkeeper.testing import shell
 
@@ -18,6 +21,16 @@ ROOT = Path(__file__).parents[1]
 
 # Runs a test a second time, with a ChatGPT login and the default model, which uses code mode.
 both_logins = pytest.mark.parametrize("codex_login", ["api_key", "chatgpt"])
+
+
+@contextmanager
+def folder_outside_tmp():
+    """No sandbox of ours sees the host's /tmp: there, every test of hiding would pass."""
+    root = Path(tempfile.mkdtemp(prefix="tk-", dir=platformdirs.user_cache_path(ensure_exists=True)))
+    try:
+        yield root.resolve()
+    finally:
+        remove_tree(root)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -40,6 +40,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         None
     )
     codex: str | None = None
+    sandbox: Literal["bubblewrap", "codex"] | None = None
     strict_config: bool = False
     hidden: list[Annotated[str, matching("^/", "an absolute path")]] = []
     spares: Count = 2
@@ -127,6 +128,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def homes(self) -> Path:
         return self.home / "homes"
+
+    @property
+    def sandboxes(self) -> Path:
+        return self.home / "sandboxes"
 
     @property
     def actions(self) -> Path:

@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import msgspec
 import pytest
@@ -98,8 +99,17 @@ def test_each_fault_in_the_users_set_up_is_named_with_its_fix(rig):
     assert [finding.state for finding in found.values()] == ["problem", "unknown"]
 
 
-def test_the_deny_rule_check_fails_when_the_real_sandbox_hides_nothing(rig, monkeypatch):
-    monkeypatch.setattr(SandboxPolicy, "profile", lambda *_: {"extends": ":workspace"})
+@pytest.mark.parametrize("backend", ["bubblewrap", "codex"])
+def test_the_deny_rule_check_fails_when_the_real_sandbox_hides_nothing(rig, monkeypatch, backend):
+    rig.env["TURNKEEPER_SANDBOX"] = backend
+    assert examine(rig, "deny_rule")["deny_rule"].state == "clean"
+    to_spec = SandboxPolicy.to_spec
+    opened = {"hidden": (), "readable": (rig.codex_home,)}
+    leaking = {
+        "bubblewrap": (SandboxPolicy, "to_spec", lambda *given: replace(to_spec(*given), **opened)),
+        "codex": ("turnkeeper.codex.profile.build_permission_profile", lambda *_: {"extends": ":workspace"}),
+    }
+    monkeypatch.setattr(*leaking[backend])
     leak = examine(rig, "deny_rule")["deny_rule"]
     assert leak.state == "problem" and str(rig.codex_home / "config.toml") in leak.summary
 
@@ -204,7 +214,9 @@ def test_evidence_that_is_not_exactly_right_is_refused(document):
         saved(document)
 
 
-def test_the_sandbox_is_probed_once_for_a_server_and_the_routes_diagnose(rig, client, session):
+def test_codexs_own_sandbox_is_probed_once_for_a_server_and_the_routes_diagnose(rig, client):
+    rig.env["TURNKEEPER_SANDBOX"] = "codex"
+    session = client.create_session(rig.workspace).id
     other = client.create_session(rig.workspace).id
     probes = []
     for each in (session, other):

@@ -1,24 +1,30 @@
 import sys
-import tempfile
-from pathlib import Path
 
-import platformdirs
 import pytest
 from sandbox.scratch_host import ScratchHost, serving
-
-from turnkeeper.files import remove_tree
+from support import folder_outside_tmp
 
 collect_ignore_glob = [] if sys.platform == "linux" else ["test_*"]
 
 
 @pytest.fixture
-def host():
-    # Not in /tmp: no sandbox sees the host's, so every test of hiding would pass there.
-    root = Path(tempfile.mkdtemp(prefix="tk-", dir=platformdirs.user_cache_path(ensure_exists=True)))
-    scratch = ScratchHost(root.resolve())
+def tmp_path():
+    with folder_outside_tmp() as root:
+        yield root
+
+
+@pytest.fixture
+def host(tmp_path):
+    scratch = ScratchHost(tmp_path)
     yield scratch
     scratch.close()
-    remove_tree(root)
+
+
+@pytest.fixture(params=["bubblewrap", "codex"])
+def backend(request, rig):
+    """Runs a test on each back end. It must come before `session`, which starts the server."""
+    rig.env["TURNKEEPER_SANDBOX"] = request.param
+    return request.param
 
 
 @pytest.fixture

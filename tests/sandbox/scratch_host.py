@@ -70,8 +70,9 @@ class ScratchHost:
         """In a sandbox of its own."""
         result = Result()
         command = ["/bin/sh", "-c", script]
+        sandbox = Sandbox(self.sandboxes / secrets.token_hex(16))
         result.code = run_in_new_sandbox(
-            self.sandboxes, BWRAP, spec, command, timeout=timeout, on_output=result.take, **options
+            sandbox, BWRAP, spec, command, timeout=timeout, on_output=result.take, **options
         )
         return result
 

@@ -13,6 +13,8 @@ from turnkeeper.codex.binary import find_codex
 from turnkeeper.testing import code, mcp, shell
 from turnkeeper.testing.rig import PROVIDER_KEY
 
+pytestmark = pytest.mark.usefixtures("backend")
+
 
 def write_skill(folder, name, body="Do it well."):
     folder.mkdir(parents=True)
@@ -66,7 +68,7 @@ def test_commands_reach_no_private_file_or_key_whatever_the_user_configured(rig,
     )
     assert "DUMMY" not in everything + direct + environment
     assert everything.endswith("end\n") and client.endpoint.token not in direct
-    assert f"cannot open directory '{skills_parent}'" in direct
+    assert re.search(f"cannot (open directory|access) '{skills_parent}'", direct)
     assert PROVIDER_KEY not in environment and "FROM_CONFIG=kept" in environment
     assert ("SKILL-BODY" in skill, own_tmp, '"ok"' in api) == (True, "mine\n", False)
     assert all(text in model.requests[-1].text for text in ("GLOBAL-RULE", "REPOSITORY-RULE", "About tidy"))

@@ -10,8 +10,7 @@ import pytest
 from support import eventually, history, processes_under, refused
 from workspace.repos import contents, write
 
-from turnkeeper.testing import Gate, ScriptedModel, patch, say, shell, together
-from turnkeeper.testing.rig import Rig
+from turnkeeper.testing import Gate, Rig, ScriptedModel, patch, say, shell, together
 
 
 @pytest.fixture(scope="module")
@@ -218,7 +217,13 @@ def test_a_worktree_that_cannot_be_made_leaves_nothing(rig, client, folder):
     assert set((rig.data / "sessions").iterdir()) == sessions
 
 
-def test_an_approved_command_runs_in_the_worktree_with_what_it_asked_for(rig, client, model, folder):
+def test_under_codexs_own_sandbox_an_approved_command_runs_in_the_worktree(tmp_path, model):
+    with Rig(tmp_path / "own", model.url) as rig:
+        rig.env["TURNKEEPER_SANDBOX"] = "codex"
+        commit_by_approval(rig, rig.client, model, rig.workspace)
+
+
+def commit_by_approval(rig, client, model, folder):
     session = client.create_session(folder, "commit", worktree=True)
     spy = f"cat {rig.data}/server.json"
     git_folders = rig.git("rev-parse", "--git-dir", "--git-common-dir", cwd=session.workspace).split()

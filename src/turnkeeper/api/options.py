@@ -43,11 +43,12 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     apps: Annotated[bool, Meta(description="Codex may use the ChatGPT account's connected apps")] = False
     confined: Annotated[bool, Meta(description="Commands read only the system and the workspace")] = False
     writable: Annotated[list[str], Meta(description="Folders beside the workspace")] = []
+    readable: Annotated[list[str], Meta(description="Paths to show that are hidden by default")] = []
     env: dict[VariableName, VariableValue] = {}
     secrets: Annotated[dict[VariableName, VariableValue], Meta(description="Redacted variables")] = {}
     shell: Annotated[
         dict[str, VariableValue] | None,
-        Meta(description="The caller's environment, of which Codex gets an allow-listed part"),
+        Meta(description="The caller's environment, of which commands get what is not secret"),
     ] = None
     instructions: str | None = None
     mcp_servers: Annotated[dict[str, dict[str, Any]], Meta(description="As in Codex's config.toml")] = {}
@@ -73,6 +74,7 @@ class OptionChanges(TypedDict, total=False):
     apps: bool
     confined: bool
     writable: list[str]
+    readable: list[str]
     env: Mapping[str, str | None]
     secrets: Mapping[str, str | None]
     shell: dict[str, str] | None

@@ -2,6 +2,7 @@
 
 import contextlib
 from functools import partial
+from pathlib import Path
 
 from turnkeeper.cleanup.sweep import Sweep, require_unused
 from turnkeeper.cleanup.usage import measure
@@ -9,6 +10,7 @@ from turnkeeper.formatting import join_names
 from turnkeeper.journal import decisions as d
 from turnkeeper.runtime.leases import hold_session
 from turnkeeper.runtime.trash_store import cause_of
+from turnkeeper.sandbox.spec import STORAGE_FOLDERS
 from turnkeeper.sessions.removal import trash_folder
 from turnkeeper.sessions.worktrees import require_saved
 from turnkeeper.store.queries import StoredSession
@@ -23,10 +25,18 @@ MAX_TOLD = 20
 MIN_TEMPORARY_BYTES = 64 << 10
 
 
+_STORED = {
+    "tmp": "the files in $TMPDIR",
+    "var-tmp": "the files in /var/tmp",
+    "overlays": "the session's changes to caches and borrowed packages",
+}
+
+
 async def remove_leftovers(sweep: Sweep, session: StoredSession) -> None:
     folder = sweep.rt.settings.session_folder(session.id)
-    with sweep.keeping_on_error("temporary", folder / "tmp", session.id):
-        await _remove_temporary(sweep, session)
+    for name in STORAGE_FOLDERS:
+        with sweep.keeping_on_error("temporary", folder / name, session.id):
+            await _remove_temporary(sweep, session, folder / name)
     with sweep.keeping_on_error("worktree", folder / "worktree", session.id):
         worktree = Worktree.of(folder)
         if session.state.closed and await _remove_workspace(sweep, session, worktree):
@@ -39,9 +49,8 @@ def _hold(sweep: Sweep, session: StoredSession) -> contextlib.AbstractAsyncConte
     return contextlib.nullcontext() if sweep.dry_run else hold_session(sweep.rt, session.id, "a clean-up")
 
 
-async def _remove_temporary(sweep: Sweep, session: StoredSession) -> None:
-    temporary = sweep.rt.settings.session_folder(session.id) / "tmp"
-    if session.state.needs_host or not temporary.exists():
+async def _remove_temporary(sweep: Sweep, session: StoredSession, temporary: Path) -> None:
+    if session.state.needs_host or not any(temporary.glob("*")):
         return
     if session.state.closed:
         await sweep.remove("temporary", temporary, session.id)
@@ -52,7 +61,9 @@ async def _remove_temporary(sweep: Sweep, session: StoredSession) -> None:
                 return
             await sweep.remove("temporary", temporary, session.id)
             if not sweep.dry_run:
-                await sweep.rt.journal.record(session.id, _make_notice("the files in $TMPDIR were removed"))
+                await sweep.rt.journal.record(
+                    session.id, _make_notice(f"{_STORED[temporary.name]} were removed")
+                )
 
 
 async def _remove_workspace(sweep: Sweep, session: StoredSession, worktree: Worktree | None) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from turnkeeper.cleanup.sweep import Sweep, require_unused
 from turnkeeper.cleanup.usage import list_folders
+from turnkeeper.codex.home import Home
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.handoff.scratch import discard_scratch, is_abandoned, scratch_root
 from turnkeeper.process.tracking import end_processes, find_process_groups
@@ -40,6 +41,9 @@ async def remove_orphan_homes(sweep: Sweep) -> None:
     wanted = {process.home for session in hosted if (process := session.state.codex.process)}
     # A spare, a set-up command, or the Codex of a session that has yet to record it.
     wanted |= {group.home.name for group in groups if os.getpid() in group.parents and not group.stray}
+    # A sandbox with no Codex runs a set-up command, and ends with the process that waits for it.
+    marked = {group.home.name for group in groups}
+    wanted |= {home.name for home in homes if home.name not in marked and Home(home).sandbox.find_init()}
     for home in homes:
         if home.name not in wanted:
             with sweep.keeping_on_error("home", home):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from turnkeeper.api.admin import DiskUse
+from turnkeeper.sandbox.spec import STORAGE_FOLDERS
 from turnkeeper.settings import Settings
 from turnkeeper.store.database import database_file
 from turnkeeper.workspace.checkpoints.seeds import seeds_folder
@@ -16,7 +17,12 @@ from turnkeeper.workspace.trash.entries import Trash
 
 BLOCK = 512
 
-_PARTS = {"rollouts": "rollouts", "worktree": "worktrees", "checkpoints": "checkpoints", "tmp": "temporary"}
+_PARTS = {
+    "rollouts": "rollouts",
+    "worktree": "worktrees",
+    "checkpoints": "checkpoints",
+    **dict.fromkeys(STORAGE_FOLDERS, "temporary"),
+}
 
 
 def walk(top: Path) -> Iterator[tuple[str, os.stat_result]]:

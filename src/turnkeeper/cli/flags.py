@@ -92,6 +92,7 @@ _FLAGS = [
     click.option(
         "--writable", "--add-dir", multiple=True, type=click.Path(resolve_path=True), help="Another folder."
     ),
+    click.option("--readable", multiple=True, type=click.Path(resolve_path=True), help="Show a hidden path."),
     click.option("--approvals", type=click.Choice(["ask", "deny"])),
     click.option("--allow", multiple=True, metavar="PREFIX", help="Approve commands that begin so."),
     click.option(

@@ -100,15 +100,11 @@ def build_base_config(user: UserCodex) -> Table:
     return config
 
 
-def build_session_config(
-    base: Table, *, variables: dict[str, str], mcp_servers: Table, profiles: Table, marker: dict[str, str]
-) -> Table:
-    # Codex gives MCP servers a fresh environment; the marker lets us find one that outlives it.
-    marked = {name: {"env": marker} for name, server in mcp_servers.items() if _is_command(server)}
+def build_session_config(base: Table, *, variables: Table, mcp_servers: Table, profiles: Table) -> Table:
     return {
         **base,
-        "shell_environment_policy": {"set": {**variables, **marker}},
-        "mcp_servers": merge_tables(mcp_servers, marked),
+        "shell_environment_policy": {"set": variables},
+        "mcp_servers": mcp_servers,
         "permissions": profiles,
     }
 
@@ -126,12 +122,3 @@ def carry_hook_trust(config: Table, user_home: Path, home: Path) -> Table:
         if spelling and Path(spelling).resolve() == user_home
     }
     return merge_tables(config, {"hooks": {"state": moved}}) if moved else config
-
-
-def _is_command(server: object) -> bool:
-    return isinstance(server, dict) and "command" in server
-
-
-def get_user_variables(user: UserCodex) -> dict[str, str]:
-    chosen = table(table(user.config, "shell_environment_policy"), "set")
-    return {name: str(value) for name, value in chosen.items()}

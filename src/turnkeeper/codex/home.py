@@ -12,9 +12,12 @@ from typing import Self
 
 import tomli_w
 
+from turnkeeper.codex.backend import Backend
 from turnkeeper.codex.config import build_session_config, carry_hook_trust
+from turnkeeper.codex.exec_server import BubblewrapBackend, write_environments
 from turnkeeper.codex.launch import Launch, Program
-from turnkeeper.codex.profile import build_permission_profile
+from turnkeeper.codex.mcp_servers import start_outside
+from turnkeeper.codex.profile import ProfileBackend
 from turnkeeper.codex.project_docs import combine_instructions
 from turnkeeper.codex.rules import copy_without_allowing
 from turnkeeper.codex.skills import write_skills
@@ -22,10 +25,15 @@ from turnkeeper.codex.trusted_path import link_tools
 from turnkeeper.codex.user_config import Table
 from turnkeeper.files import remove_tree, write_private
 from turnkeeper.process.tracking import MARKER
+from turnkeeper.sandbox.instance import Sandbox
 
 _LINKED = ("AGENTS.md", "AGENTS.override.md", "rules", "plugins", "agents", "hooks.json", ".env")
 # Codex renews these. A copy would hold a spent token.
 _LOGINS = ("auth.json", ".credentials.json")
+
+
+def choose_backend(launch: Launch) -> Backend:
+    return BubblewrapBackend() if launch.sandbox.bubblewrap else ProfileBackend()
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,15 @@ class Home:
         return self.folder / "stderr"
 
     @property
+    def sandbox(self) -> Sandbox:
+        """Where the sandbox of this home's commands is prepared, if they get one of ours."""
+        return Sandbox(self.folder.parent.with_name("sandboxes") / self.name)
+
+    @property
+    def has_sandbox(self) -> bool:
+        return self.sandbox.folder.exists()
+
+    @property
     def marker(self) -> dict[str, str]:
         """The variable that is in the environment of Codex and of all that it starts."""
         return {MARKER: self.name}
@@ -92,7 +109,14 @@ class Home:
 
     def profile_for(self, launch: Launch) -> str:
         """Return the name of the permission profile that a session's commands run under."""
-        return ":danger-full-access" if launch.sandbox.permissions == "full-access" else self.profile
+        unlimited = launch.sandbox.permissions == "full-access" or launch.sandbox.is_only_boundary
+        return ":danger-full-access" if unlimited else self.profile
+
+    def environments_for(self, launch: Launch) -> list[dict[str, str]]:
+        """Return the one environment that a session's thread may use."""
+        return [
+            {"environmentId": choose_backend(launch).environment_id, "cwd": str(launch.sandbox.workspace)}
+        ]
 
     def configure_for_session(self, launch: Launch) -> None:
         """Give a running Codex, which has no thread yet, to one session."""
@@ -102,24 +126,32 @@ class Home:
         (self.codex_home / "sessions").symlink_to(launch.rollouts)
         if launch.sandbox.permissions != "full-access":
             copy_without_allowing(launch.program.user_home / "rules", self.codex_home / "rules")
-        if launch.skills:
-            folder = launch.skills_parent / secrets.token_hex(16)
-            self._skills_link.symlink_to(folder)
-            write_skills(launch.skills, folder)
-        profile = build_permission_profile(
-            launch.sandbox, (self.skills, *launch.skills.linked.values()) if self.skills else ()
-        )
-        profiles = {self.profile: profile} if profile else {}
+        confinement = choose_backend(launch).confine(launch, self.sandbox, self._write_skills(launch))
         self.show_instructions(launch)
+        # Not the workspace, from which `python -m` or `npx` would load the agent's code.
+        (servers_folder := self.folder / "mcp").mkdir()
         self._write_config(
             build_session_config(
                 launch.program.config,
-                variables=launch.variables,
-                mcp_servers=launch.mcp_servers,
-                profiles=profiles,
-                marker=self.marker,
+                # Codex's own sandbox can outlive it, but ours cannot.
+                variables={**confinement.variables, **({} if self.has_sandbox else self.marker)},
+                mcp_servers=confinement.mcp_servers
+                | start_outside(
+                    launch.mcp_servers.outside,
+                    cwd=launch.sandbox.workspace
+                    if launch.sandbox.permissions == "full-access"
+                    else servers_folder,
+                    marker=self.marker,
+                ),
+                profiles={self.profile: confinement.profile} if confinement.profile else {},
             )
         )
+
+    def configure_standalone(self, launch: Launch) -> None:
+        """Give the home to a Codex that opens its own threads. `plan_standalone` makes its launch."""
+        self.configure_for_session(launch)
+        if launch.sandbox.bubblewrap:
+            write_environments(self.codex_home, self.sandbox, only=True)
 
     def show_instructions(self, launch: Launch) -> None:
         """Write the session's combined AGENTS.md.
@@ -149,6 +181,7 @@ class Home:
         """Remove the home, once its Codex has gone. It can be repeated after a crash."""
         for name in _LOGINS:
             self._keep_login(name)
+        self.sandbox.remove()
         if self.skills:
             remove_tree(self.skills)
         remove_tree(self.folder)
@@ -160,6 +193,17 @@ class Home:
     @property
     def _skills_link(self) -> Path:
         return self.folder / "skills"
+
+    def _write_skills(self, launch: Launch) -> tuple[Path, ...]:
+        """Write the session's skills, and return the folders that commands must be able to read."""
+        if not launch.skills:
+            return ()
+        folder = (launch.skills_parent or self.folder) / secrets.token_hex(16)
+        self._skills_link.symlink_to(folder)
+        write_skills(launch.skills, folder)
+        # An agent may be able to add a link among the user's skills, but no SKILL.md to a private folder.
+        linked = (path for path in launch.skills.linked.values() if os.path.isfile(path / "SKILL.md"))
+        return (folder, *(path for path in linked if not path.is_relative_to(self.folder.parent.parent)))
 
     def _write_config(self, config: Table) -> None:
         config = carry_hook_trust(config, self._user_link.resolve(), self.codex_home)

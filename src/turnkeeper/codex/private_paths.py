@@ -12,7 +12,7 @@ _PRIVATE_ENTRIES = (
     *("auth.json", ".credentials.json", ".env", "config.toml"),
     *("history.jsonl", "sessions", "archived_sessions", "shell_snapshots", "memories", "log"),
 )
-_SHARED_ENTRIES = ("skills", "plugins", "prompts", "AGENTS.md", "AGENTS.override.md")
+SHARED_ENTRIES = ("skills", "plugins", "prompts", "AGENTS.md", "AGENTS.override.md")
 
 
 def find_private_paths(user: UserCodex, needed: tuple[Path, ...]) -> Iterator[Path]:
@@ -21,7 +21,7 @@ def find_private_paths(user: UserCodex, needed: tuple[Path, ...]) -> Iterator[Pa
     A dotfile manager's link must not leave its target open.
     """
     entries = user.entries()
-    shares = any(entry.name in _SHARED_ENTRIES for entry in entries)
+    shares = any(entry.name in SHARED_ENTRIES for entry in entries)
     if entries and not shares and not any(path.is_relative_to(user.home) for path in needed):
         # Each entry would make every sandbox slower to start.
         yield user.home
@@ -41,7 +41,7 @@ def _find_private_entries(home: Path, entries: list[Path], needed: tuple[Path, .
     # A renewal of the login leaves these behind, empty.
     names -= {"auth.json.lock", "auth.lock"}
     for entry in sorted(home / name for name in names):
-        if entry.name not in _SHARED_ENTRIES and not any(path.is_relative_to(entry) for path in needed):
+        if entry.name not in SHARED_ENTRIES and not any(path.is_relative_to(entry) for path in needed):
             yield entry
 
 

@@ -1,4 +1,4 @@
-"""A sandbox policy as a Codex permission profile.
+"""The `codex` back end: a sandbox policy as a permission profile for Codex's own sandbox.
 
 Codex's stock sandboxes read the whole disk. This one hides the data folder and the user's Codex
 home. A `write` entry beneath a `deny` takes effect; a `read` entry there does not.
@@ -6,8 +6,19 @@ home. A `write` entry beneath a `deny` takes effect; a `read` entry there does n
 
 from pathlib import Path
 
+from turnkeeper.codex.backend import Backend, Confinement
+from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.user_config import Table
+from turnkeeper.sandbox.instance import Sandbox
 from turnkeeper.sandbox.policy import SandboxPolicy
+
+
+class ProfileBackend(Backend):
+    environment_id = "local"
+
+    def confine(self, launch: Launch, sandbox: Sandbox, skills: tuple[Path, ...]) -> Confinement:
+        # Codex starts no MCP server under a profile, so those that belong inside are left out.
+        return Confinement(build_permission_profile(launch.sandbox, skills), launch.variables, {})
 
 
 def build_permission_profile(policy: SandboxPolicy, skills: tuple[Path, ...] = ()) -> Table | None:
@@ -16,7 +27,7 @@ def build_permission_profile(policy: SandboxPolicy, skills: tuple[Path, ...] = (
         return None
     # /tmp is shared among sessions, so none may leave anything there.
     access = {":slash_tmp": "read"}
-    if policy.allow_list:
+    if policy.confined:
         access = _list_readable(policy, skills)
         access[str(policy.workspace)] = "read" if policy.permissions == "read-only" else "write"
     access[str(policy.temporary)] = "write"
@@ -46,7 +57,7 @@ def build_permission_profile(policy: SandboxPolicy, skills: tuple[Path, ...] = (
                 access[str(folder)] = "write"
     profile: Table = {"filesystem": access, "network": {"enabled": policy.network}}
     base = ":read-only" if policy.permissions == "read-only" else ":workspace"
-    return profile if policy.allow_list else {"extends": base, **profile}
+    return profile if policy.confined else {"extends": base, **profile}
 
 
 def _writes_below(policy: SandboxPolicy, path: Path) -> bool:
@@ -56,4 +67,4 @@ def _writes_below(policy: SandboxPolicy, path: Path) -> bool:
 
 
 def _list_readable(policy: SandboxPolicy, more: tuple[Path, ...]) -> dict[str, str]:
-    return dict.fromkeys((":minimal", *map(str, (*(policy.allow_list or ()), *more))), "read")
+    return dict.fromkeys((":minimal", *map(str, (*policy.readable, *more))), "read")

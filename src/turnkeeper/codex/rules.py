@@ -34,6 +34,11 @@ def copy_without_allowing(users: Path, target: Path) -> None:
             write_private(target / file.name, _GUARD + rules, durable=False)
 
 
+def trusts_any_project(user: UserCodex) -> bool:
+    """Return whether Codex may load a repository's `.codex` folder."""
+    return any(project.get("trust_level") == "trusted" for project in list_subtables(user.config, "projects"))
+
+
 def has_other_rules(workspace: Path, user: UserCodex) -> bool:
     """Return whether Codex may load rules that are not in its home, and so cannot be changed for it."""
     return any(any(folder.glob("rules/*.rules")) for folder in list_other_config_folders(workspace, user))
@@ -42,7 +47,7 @@ def has_other_rules(workspace: Path, user: UserCodex) -> bool:
 def list_other_config_folders(workspace: Path, user: UserCodex) -> list[Path]:
     """Return the folders beside its home from which Codex may load settings."""
     folders = [_SYSTEM_CONFIG]
-    if any(project.get("trust_level") == "trusted" for project in list_subtables(user.config, "projects")):
+    if trusts_any_project(user):
         for folder in (workspace, *workspace.parents):
             folders.append(folder / ".codex")
             if os.path.isfile(folder / ".git") or os.path.isfile(folder / ".git" / "HEAD"):

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.codex.exec_server import build_spec
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.process import codex_command, discard_homes, spawn_codex
 from turnkeeper.codex.skills import choose_skills
+from turnkeeper.codex.trusted_path import bwrap_of
 from turnkeeper.process.running import wait_for_exit
 from turnkeeper.redaction import error_excerpt
+from turnkeeper.sandbox.commands import run_in_new_sandbox
 
 # Printed from inside the sandbox, which tells a command that failed from one that never ran.
 _BEGUN = "turnkeeper-command-started"
@@ -32,21 +35,42 @@ def run_command(homes: Path, launch: Launch, command: str, timeout: float) -> Co
 
 
 def run_command_in(home: Home, launch: Launch, command: str, timeout: float) -> CommandResult:
-    """Run a command in `home`, and then remove the home. To cut it short, end the home's processes."""
-    program = launch.program
+    """Run a command in `home`, and then remove the home. To cut it short, discard the home."""
+    run = _run_in_bubblewrap if launch.sandbox.bubblewrap else _run_under_profile
     try:
-        home.configure_for_session(dataclasses.replace(launch, skills=choose_skills([], home.folder)))
-        profile = home.profile_for(launch)
-        place = ("--permission-profile", profile, "--cd", str(launch.sandbox.workspace))
-        script = ("/bin/sh", "-c", f'echo {_BEGUN}; exec /bin/sh -c "$0" >&2', command)
-        sandboxed = codex_command(program, ["sandbox"], [*place, "--", *script])
-        # Through a pipe, where all but the end is dropped as it comes, so no disk fills.
-        child = spawn_codex(home, program, sandboxed, stderr=subprocess.PIPE)
-        finished = wait_for_exit(child, timeout, keep=2 * _TAIL)
-        home.stderr.write_bytes(finished.stderr)
-        if finished.exit_code is not None and _BEGUN.encode() not in home.spool.read_bytes():
-            detail = f"The command did not start. {error_excerpt(home.stderr_tail())}"
-            raise TurnkeeperError.of("sandbox_unavailable", detail)
-        return CommandResult(finished.exit_code, home.stderr_tail(_TAIL))
+        return CommandResult(run(home, launch, command, timeout), home.stderr_tail(_TAIL))
     finally:
         discard_homes([home.folder])
+
+
+def _run_in_bubblewrap(home: Home, launch: Launch, command: str, timeout: float) -> int | None:
+    """Return the exit code, and leave the end of the output in the home's `stderr`."""
+    tail = bytearray()
+
+    def keep(_: int, chunk: bytes) -> None:
+        tail.extend(chunk)
+        del tail[: -2 * _TAIL]
+
+    script = ("/bin/sh", "-c", 'exec /bin/sh -c "$0" >&2', command)
+    bwrap = bwrap_of(launch.program.binary)
+    exit_code = run_in_new_sandbox(
+        home.sandbox, bwrap, build_spec(launch), script, timeout=timeout, on_output=keep
+    )
+    home.stderr.write_bytes(tail)
+    return exit_code
+
+
+def _run_under_profile(home: Home, launch: Launch, command: str, timeout: float) -> int | None:
+    """Do the same through `codex sandbox`."""
+    home.configure_for_session(dataclasses.replace(launch, skills=choose_skills([], home.folder)))
+    place = ("--permission-profile", home.profile_for(launch), "--cd", str(launch.sandbox.workspace))
+    script = ("/bin/sh", "-c", f'echo {_BEGUN}; exec /bin/sh -c "$0" >&2', command)
+    sandboxed = codex_command(launch.program, ["sandbox"], [*place, "--", *script])
+    # Through a pipe, where all but the end is dropped as it comes, so no disk fills.
+    child = spawn_codex(home, launch.program, sandboxed, stderr=subprocess.PIPE)
+    finished = wait_for_exit(child, timeout, keep=2 * _TAIL)
+    home.stderr.write_bytes(finished.stderr)
+    if finished.exit_code is not None and _BEGUN.encode() not in home.spool.read_bytes():
+        detail = f"The command did not start. {error_excerpt(home.stderr_tail())}"
+        raise TurnkeeperError.of("sandbox_unavailable", detail)
+    return finished.exit_code

@@ -9,27 +9,24 @@ import contextlib
 from pathlib import Path
 
 from turnkeeper.codex.binary import is_bundled
+from turnkeeper.codex.exec_server import write_environments
+from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.project_docs import list_project_folders
 
-_NO_DEFAULT_ENVIRONMENT = 'default = "none"\ninclude_local = true\n'
 _SYSTEM_SKILLS = Path("/etc/codex/skills")
 
 
-def disable_skill_watch(codex_home: Path, binary: Path) -> None:
+def disable_skill_watch(home: Home, binary: Path) -> None:
     """Keep Codex from watching for skills.
 
     Call it before an app-server starts. Its threads then have no tools until they get `environments`.
     """
     # Sub-agents' threads are still watched.
-    (codex_home / "skills" / ".system").mkdir(parents=True)
+    (home.codex_home / "skills" / ".system").mkdir(parents=True)
     # Another version might not know `environments`, and would leave a thread without tools in silence.
     if is_bundled(binary):
-        (codex_home / "environments.toml").write_text(_NO_DEFAULT_ENVIRONMENT)
-
-
-def build_environments(workspace: Path) -> list[dict[str, str]]:
-    return [{"environmentId": "local", "cwd": str(workspace)}]
+        write_environments(home.codex_home, home.sandbox, only=False)
 
 
 def read_skills_stamp(launch: Launch) -> frozenset[tuple[Path, int]]:

@@ -50,7 +50,7 @@ def start_codex(homes: Path, program: Program) -> StartedCodex:
     home = Home.create(homes, program)
     try:
         copy_templates(homes, program.binary, home.codex_home)
-        disable_skill_watch(home.codex_home, program.binary)
+        disable_skill_watch(home, program.binary)
         # Open first: a FIFO that nobody holds open forgets what was written to it.
         with open(os.open(home.fifo, os.O_RDWR), "wb", buffering=0) as fifo:
             fifo.write(INITIALIZE + b"\n")

@@ -10,7 +10,7 @@ from turnkeeper.codex.process import codex_command
 
 def terminal_home(homes: Path, launch: Launch) -> Home:
     home = Home.create(homes, launch.program)
-    home.configure_for_session(launch)
+    home.configure_standalone(launch)
     # "Don't ask again" appends a rule, which through the link would land in the user's own home.
     rules = home.codex_home / "rules"
     if rules.is_symlink():

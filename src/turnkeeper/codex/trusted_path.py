@@ -17,6 +17,11 @@ def tools_folder(homes: Path) -> Path:
     return homes.parent / "bin"
 
 
+def bwrap_of(binary: Path) -> Path:
+    """The bubblewrap that ships with a Codex. A system's own may be too old for our sandbox."""
+    return binary.parent.parent / "codex-resources" / "bwrap"
+
+
 def build_trusted_path(homes: Path, search_path: str, untrusted: tuple[Path, ...]) -> str:
     """Build the PATH that Codex itself gets.
 
@@ -39,9 +44,7 @@ def link_tools(homes: Path, binary: Path) -> None:
     packages = [binary]
     with contextlib.suppress(TurnkeeperError):
         packages.append(find_codex(None))
-    search_path = os.pathsep.join(
-        (SYSTEM_PATH, *(str(path.parent.parent / "codex-resources") for path in packages))
-    )
+    search_path = os.pathsep.join((SYSTEM_PATH, *(str(bwrap_of(path).parent) for path in packages)))
     for name in ("bwrap", "git"):
         link = folder / name
         target = shutil.which(name, path=search_path)

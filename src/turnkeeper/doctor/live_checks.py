@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import shlex
 import time
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -13,9 +14,11 @@ from turnkeeper.api.admin import Check, Fault, Observation
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.codex.config import build_base_config
+from turnkeeper.codex.exec_server import ENVIRONMENT_ID
 from turnkeeper.codex.launch import Launch, Program, plan_sandbox
 from turnkeeper.codex.probe import PROBE, build_exec_params, probe_passed
 from turnkeeper.codex.process import discard_homes
+from turnkeeper.codex.run_command import run_command
 from turnkeeper.codex.skills import choose_skills
 from turnkeeper.codex.spares import INITIALIZE_ID, StartedCodex, start_codex
 from turnkeeper.codex.user_config import UserCodex
@@ -26,8 +29,8 @@ from turnkeeper.settings import Settings
 
 COMMANDS: dict[Check, str] = {
     "handshake": "app-server: initialize, config/read",
-    "sandbox": "app-server: command/exec echo",
-    "deny_rule": "app-server: command/exec, opening private files",
+    "sandbox": "in the sandbox: echo",
+    "deny_rule": "in the sandbox: opening private files",
     "skills": "app-server: skills/list",
 }
 # Opens each file, and prints none of it. The first is not private, and shows that reading works at all.
@@ -85,7 +88,9 @@ def plan_trial(
     workspace = scratch / "workspace"
     elsewhere = msgspec.structs.replace(settings, home=scratch / "data")
     workspace.mkdir()
-    sandbox = plan_sandbox(elsewhere, "trial", workspace, Options(network=options.network), user)
+    # With no network, the trial would start a gateway.
+    trying = Options(network=True, shell=options.shell)
+    sandbox = plan_sandbox(elsewhere, "trial", workspace, trying, user)
     arguments = tuple(word for setting in _OFFLINE for word in ("-c", setting))
     return Launch(
         dataclasses.replace(program, config=build_base_config(user), arguments=arguments),
@@ -93,7 +98,7 @@ def plan_trial(
         rollouts=elsewhere.rollouts("trial"),
         skills=choose_skills(options.skills, user.home),
         skills_parent=scratch / "skills",
-        variables={},
+        variables={"PATH": os.defpath},
         thread={},
         effort=None,
     )
@@ -171,6 +176,8 @@ class _Trial:
         return self.run(("/bin/sh", "-c", _READ_EACH, "sh", *map(str, files)))
 
     def run(self, command: tuple[str, ...]) -> _Ran:
+        if self._launch.sandbox.bubblewrap:
+            return self._run_in_bubblewrap(command)
         # Our limit comes first, so that a slow command is a timeout and not a failed sandbox.
         params = build_exec_params(
             command, self._launch.sandbox.workspace, self._home.profile, self._limit * 2
@@ -182,6 +189,17 @@ class _Trial:
         self._output.close()
         discard_homes([self._home.folder])
         self._process.alive()  # Reaps it.
+
+    def _run_in_bubblewrap(self, command: tuple[str, ...]) -> _Ran:
+        """Run a command as a session's set-up runs, and then have Codex start its exec-server inside."""
+        try:
+            ran = run_command(self._home.folder.parent, self._launch, shlex.join(command), self._limit)
+        except TurnkeeperError as error:
+            raise _Refusal(error.problem.detail) from error
+        if ran.exit_code is None:
+            raise _NoAnswer("timeout", f"The command did not end in {self._limit:g} seconds.")
+        self._call("environment/info", environmentId=ENVIRONMENT_ID)
+        return _Ran(ran.exit_code, ran.tail, ran.tail if ran.exit_code else "")
 
     def _send(self, frame: dict[str, Any]) -> None:
         os.write(self._input, encode_frame(frame) + b"\n")

@@ -58,7 +58,8 @@ async def run_check(
     try:
         ran = await asyncio.to_thread(run_command_in, home, launch, check.run, check.seconds)
     except asyncio.CancelledError:
+        home.sandbox.kill()
         end_processes({home.name})
         raise
-    remove_tree(launch.sandbox.temporary)
+    remove_tree(launch.sandbox.temporary.parent)
     return CheckRun(check.run, ran.exit_code, ran.tail)

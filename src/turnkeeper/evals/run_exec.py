@@ -8,7 +8,7 @@ import msgspec
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.codex.home import Home
-from turnkeeper.codex.launch import Launch, plan_launch
+from turnkeeper.codex.launch import Launch, plan_standalone
 from turnkeeper.codex.process import codex_command, discard_homes, spawn_codex
 from turnkeeper.evals.history import read_histories
 from turnkeeper.evals.model.proxy import Proxy
@@ -33,10 +33,10 @@ async def run_executed(
 ) -> TrialOutput:
     name = new_id("exec")
     budget = scenario.budget
-    launch = plan_launch(settings, name, workspace, options)
+    launch = plan_standalone(settings, name, workspace, options)
     home = Home.create(settings.homes, launch.program)
     try:
-        home.configure_for_session(launch)
+        home.configure_standalone(launch)
         if home.skills:
             (home.codex_home / "skills").symlink_to(home.skills)
         exit_code = await _exec(home, launch, options, scenario, proxy)
@@ -55,7 +55,7 @@ async def _exec(home: Home, launch: Launch, options: Options, scenario: Scenario
         program,
         ["exec"],
         [*program.arguments, "--json", "--skip-git-repo-check", "-"],
-        default_permissions=home.profile,
+        default_permissions=home.profile_for(launch),
         model=options.model,
         model_reasoning_effort=options.effort,
         developer_instructions=options.instructions,

@@ -1,6 +1,5 @@
 """Runs the user's tests. They are code that the agent could write, so they run in its sandbox."""
 
-import dataclasses
 from pathlib import Path
 
 import msgspec
@@ -21,12 +20,6 @@ def run_check(
     """
     if check.shell is not None:
         options = msgspec.structs.replace(options, shell=check.shell)
-    planned = plan_launch(settings, "check", workspace, options, needs_model=False)
-    launch = dataclasses.replace(
-        planned,
-        sandbox=dataclasses.replace(planned.sandbox, temporary=staging / "tmp"),
-        variables={**planned.variables, "TMPDIR": str(staging / "tmp")},
-        rollouts=staging / "no-rollouts",
-    )
+    launch = plan_launch(settings, "check", workspace, options, needs_model=False, folder=staging)
     ran = run_command(staging / "homes", launch, check.command, check.timeout)
     return CheckResult(check.command, ran.exit_code, ran.tail)

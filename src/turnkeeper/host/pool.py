@@ -21,6 +21,8 @@ from turnkeeper.journal.decisions import QueueHeld, StopRequested
 from turnkeeper.runners.base import traits_of
 from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.runtime.leases import release_dead_leases
+from turnkeeper.sandbox.gateway.control import stop_gateway
+from turnkeeper.sandbox.instance import Sandbox
 from turnkeeper.store.commits import Fenced
 from turnkeeper.workspace.folders import usable_folder
 
@@ -103,6 +105,7 @@ class HostPool:
         # Otherwise they would start with whichever command next starts a server.
         for session in await self._storage.queries.needing_host():
             await self._storage.journal.record(session.id, QueueHeld())
+        stop_gateway(self._settings.sandboxes)
 
     async def leave(self) -> None:
         """Leave running turns for the next server, and put the other sessions to sleep."""
@@ -112,6 +115,8 @@ class HostPool:
                 if self.scheduler.is_running(session_id):
                     host.cancel()
             await self._wait_for_hosts(RETRY_SECONDS)
+        if not Sandbox.list_in(self._settings.sandboxes):
+            stop_gateway(self._settings.sandboxes)
 
     def cancel(self) -> None:
         """Cancel every host, which leaves its Codex running."""

@@ -24,6 +24,8 @@ from turnkeeper.journal.decisions import CodexProcess, Reserved, TurnAccepted
 OPTIONS_KEY = "options"
 FORMER_KEY = "former-secrets"
 BY_ID = ""
+# Who answers a request that the sandbox makes needless. Such a request has no events.
+BY_SANDBOX = "sandbox"
 
 
 def _resolve_key(sealed_as: str | None, id: str) -> str | None:
@@ -153,6 +155,12 @@ class PendingAction(_State):
     sent: Dispatch | None = None
 
 
+class RunningCommand(_State):
+    # Cut short if it is long.
+    command: str
+    turn_id: str | None
+
+
 class Connection(_State):
     """What ends with a Codex process."""
 
@@ -166,6 +174,10 @@ class Connection(_State):
     agents: dict[str, str] = {}
     # Patches in progress; their approval requests do not repeat them.
     patches: dict[str, list[dict[str, Any]]] = {}
+    # Commands in progress, by item id. One can outlast its turn.
+    commands: dict[str, RunningCommand] = {}
+    # Its exec-server has gone, and Codex never starts another.
+    sandbox_ended: bool = False
     token_totals: dict[str, int] = {}
     # How many of the session's `untold` notes this process has been given.
     told: int = 0

@@ -76,8 +76,8 @@ def build_guard(bwrap: Path, spec: SandboxSpec) -> list[str]:
     guard: Arguments = [bwrap, "--unshare-user", "--ro-bind", ROOT, ROOT, "--dev-bind", "/dev", "/dev"]
     for root in sorted(spec.write_roots):
         guard += ["--bind-try", root, root]
-    for root in spec.writable:
-        guard += ["--ro-bind-try", root / ".git", root / ".git"]
+    for path in (*spec.guarded, *(root / ".git" for root in spec.writable)):
+        guard += ["--ro-bind-try", path, path]
     return [*map(str, guard), "--"]
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 import select
 import selectors
 import signal
@@ -66,7 +65,7 @@ def run_inside(
 
 
 def run_in_new_sandbox(
-    sandboxes: Path,
+    sandbox: Sandbox,
     bwrap: Path,
     spec: SandboxSpec,
     command: Sequence[str],
@@ -81,13 +80,12 @@ def run_in_new_sandbox(
 
     It blocks, and leaves no process behind. Without `rules` or the network, it reaches no host.
     """
-    sandbox = Sandbox(sandboxes / secrets.token_hex(16))
     try:
         cgroup = limits.create_cgroup(sandbox) if limits else None
         sandbox.prepare(bwrap, spec, [*build_guard(bwrap, spec), *_LAUNCHER, *command], cgroup)
         if rules and not spec.network:
             sandbox.channel.write_rules(rules)
-            ensure_gateway(sandboxes)
+            ensure_gateway(sandbox.folder.parent)
         return _run(sandbox, sandbox.start_command, timeout, on_output, on_poll)
     finally:
         sandbox.remove()

@@ -14,6 +14,8 @@ _CORE = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_*", "TZ")
 _HOST_ONLY = (
     *("_", "PWD", "OLDPWD", "SHLVL", "TMPDIR", "TMP", "TEMP", "TMPPREFIX", "BASH_FUNC_*", "TMUX*", "STY"),
     *("SSH_*", "GPG_*", "DBUS_*", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR"),
+    *("TERM_SESSION_ID", "WINDOWID", "XDG_SESSION_*", "KITTY_*", "WEZTERM_*", "ALACRITTY_*", "VSCODE_*"),
+    *("GNOME_TERMINAL_*", "KONSOLE_*", "ZELLIJ*", "WT_SESSION", "COLUMNS", "LINES"),
     *("TURNKEEPER_*", "CODEX_*"),
 )
 # The short words must stand alone: GIT_AUTHOR_NAME, KEYTIMEOUT and TOKENIZERS_PARALLELISM are no secrets.

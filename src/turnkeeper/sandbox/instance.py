@@ -133,7 +133,16 @@ class Sandbox:
         words: Arguments = ["/usr/bin/env", "-i"]
         if has_outer:
             words += [bwrap, "--args", "3", "--"]
-        words += [bwrap, "--args", "4", "--info-fd", "5", "--setenv", "TURNKEEPER_SANDBOX", self.folder.name]
+        words += [
+            bwrap,
+            "--args",
+            "4",
+            "--info-fd",
+            "5",
+            "--setenv",
+            "TURNKEEPER_SANDBOX_NAME",
+            self.folder.name,
+        ]
         files = "3<outer 4<inner 5>info.json" if has_outer else "4<inner 5>info.json"
         lines = ["set -e", f"cd {shlex.quote(str(self.folder))}"]
         if self.cgroup:

@@ -47,7 +47,7 @@ def plan_mounts(spec: SandboxSpec) -> dict[Path, Node]:
 
     # Of two steps for one path, the later wins.
     steps: list[tuple[Path, Callable[[Path], None]]] = []
-    for path in map(_resolve, spec.writable):
+    for path in map(_resolve, (*spec.writable, *spec.guarded)):
         is_protected = any(map(path.is_relative_to, protected))
         steps.append((path, tree.protect if is_protected else tree.grant))
     steps += [(path, tree.protect) for path in _with_aliases(protected, spec.mounts)]

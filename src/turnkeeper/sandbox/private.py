@@ -28,7 +28,7 @@ _IN_CONFIG = (
 _IN_DATA = ("keyrings", "kwalletd", "python_keyring", "opencode", "uv/credentials")
 _IN_CACHE = ("huggingface/token", "huggingface/stored_tokens")
 # Each moves one of the stores above.
-_NAMED_BY = (
+STORE_VARIABLES = (
     *("GNUPGHOME", "PASSWORD_STORE_DIR", "NETRC", "KUBECONFIG", "DOCKER_CONFIG", "AZURE_CONFIG_DIR"),
     *("AWS_SHARED_CREDENTIALS_FILE", "CLOUDSDK_CONFIG", "GOOGLE_APPLICATION_CREDENTIALS", "PGPASSFILE"),
     *("GH_CONFIG_DIR", "GLAB_CONFIG_DIR", "CLAUDE_CONFIG_DIR", "XAUTHORITY"),
@@ -61,7 +61,7 @@ def list_credential_stores(variables: Mapping[str, str]) -> list[Path]:
     stores = [home / name for name in _IN_HOME]
     for folder, names in places:
         stores += [folder / name for name in names if os.path.lexists(folder / name.partition("/")[0])]
-    for name in _NAMED_BY:
+    for name in STORE_VARIABLES:
         paths = map(Path, variables.get(name, "").split(os.pathsep))
         stores += [path for path in paths if path.is_absolute() and not path.is_relative_to("/dev")]
     for name in _MIXED:

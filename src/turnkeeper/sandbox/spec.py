@@ -13,6 +13,8 @@ Form = Literal["alone", "confined", "nested"]
 
 TMP = Path("/tmp")
 VAR_TMP = Path("/var/tmp")
+# What a sandbox keeps in its `storage`.
+STORAGE_FOLDERS = ("tmp", "var-tmp", "overlays")
 # A small folder for the state of the sandbox's own program. It is empty at each start, and no write root.
 PROGRAM_HOME = Path("/run/program")
 
@@ -53,6 +55,12 @@ class SandboxSpec:
     @property
     def temporary_mounts(self) -> tuple[Mount, ...]:
         return Mount(self.storage / "tmp", TMP, "write"), Mount(self.storage / "var-tmp", VAR_TMP, "write")
+
+    @property
+    def guarded(self) -> tuple[Path, ...]:
+        """A read-only `cwd` in the host's /tmp. Nested, only the agent's own sandbox keeps it read-only."""
+        in_tmp = TMP in self.cwd.parents or VAR_TMP in self.cwd.parents
+        return (self.cwd,) if self.form == "nested" and in_tmp and not self.writable else ()
 
     @property
     def write_roots(self) -> tuple[Path, ...]:

@@ -19,7 +19,7 @@ from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import merge_options
 from turnkeeper.api.replay import NewTerminal, TakenIn, Terminal
-from turnkeeper.codex.launch import Launch, plan_launch
+from turnkeeper.codex.launch import Launch, plan_standalone
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.rollouts import list_rollout_names
 from turnkeeper.codex.terminal import terminal_command, terminal_home
@@ -89,7 +89,7 @@ async def open_terminal(rt: Runtime, session: StoredSession, new: NewTerminal) -
     workspace = Path(session.workspace)
     terminal_id = new_id("term")
     await rt.placement.check(session.id, workspace, options)
-    launch = plan_launch(rt.settings, session.id, workspace, options)
+    launch = plan_standalone(rt.settings, session.id, workspace, options)
 
     def require_free(state: State) -> None:
         require_open(state)

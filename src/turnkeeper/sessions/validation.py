@@ -1,6 +1,8 @@
 """Refuses bad input before anything is stored."""
 
+import os
 import shlex
+from pathlib import Path
 
 import msgspec
 import tomli_w
@@ -11,7 +13,10 @@ from turnkeeper.api.nesting import MAX_VALUE_DEPTH, is_too_deep
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import ImagePart, Input, parts_of, text_of
 from turnkeeper.codex.launch import user_codex
+from turnkeeper.codex.variables import select_for_commands
 from turnkeeper.redaction import MIN_SECRET_LENGTH
+from turnkeeper.runtime.secrets import build_redactor
+from turnkeeper.sandbox.spec import TMP, VAR_TMP
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.folders import usable_folder
 
@@ -38,7 +43,7 @@ def check_input(input: Input) -> None:
 
 
 def checked_options(options: Options, settings: Settings) -> Options:
-    """Return the options as they are kept: of the caller's shell, only what Codex or an action needs."""
+    """Return the options as they are kept: of the caller's shell, only what the session uses."""
     if settings.temporal:
         # A worker runs Codex with its own set-up, whatever machine the caller is on.
         options = msgspec.structs.replace(options, shell=None)
@@ -65,9 +70,23 @@ def checked_options(options: Options, settings: Settings) -> Options:
             ) from error
     for folder in options.writable:
         usable_folder(folder, writing=True, data_folder=settings.home)
+    options = msgspec.structs.replace(options, readable=_check_readable(options, settings))
     for_actions = select_action_variables(settings, options)
-    return (
-        options
-        if options.shell is None
-        else msgspec.structs.replace(options, shell=user_codex(options).shell | for_actions)
-    )
+    if options.shell is None:
+        return options
+    for_commands = select_for_commands(options.shell, build_redactor(settings, options))
+    return msgspec.structs.replace(options, shell=for_commands | user_codex(options).shell | for_actions)
+
+
+def _check_readable(options: Options, settings: Settings) -> list[str]:
+    """Return the real path of each `readable`."""
+    for given in options.readable:
+        if not os.path.isabs(given) or not os.path.exists(given):
+            raise invalid(f"`readable` names {given!r}, which is not the absolute path of an existing file.")
+        closed = {settings.home: "Turnkeeper's data folder", user_codex(options).home: "your Codex home"}
+        for folder, name in closed.items():
+            if Path(given).resolve().is_relative_to(folder):
+                raise invalid(f"`readable` cannot open {given!r}, which is in {name}.")
+        if (real := Path(given).resolve()) in (TMP, VAR_TMP, Path("/run")) or real.is_relative_to("/proc"):
+            raise invalid(f"`readable` cannot open {given!r}, since a sandbox has its own.")
+    return list(map(os.path.realpath, options.readable))

@@ -1,6 +1,7 @@
 """Gives a new session its worktree, and guards the work in it when the session is removed."""
 
 import asyncio
+import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -172,16 +173,16 @@ class _WorktreeBuilder:
         """Run the set-up command in the sandbox, since an agent may have written the repository's code."""
         settings = self._rt.settings
         options = self._options
-        # The usual places for these are in $HOME, which is read-only there.
-        cache = self._folder / "tmp" / "cache"
-        caches = {"XDG_CACHE_HOME": str(cache), "npm_config_cache": str(cache / "npm")}
         installing = msgspec.structs.replace(
             options,
             permissions="full-access" if options.permissions == "full-access" else "workspace-write",
             network=True,
-            env={**caches, **options.env},
         )
         launch = plan_launch(settings, self._id, self._worktree.workspace, installing)
+        # Most tools cache in $HOME, which is read-only there.
+        cache = f"{launch.variables['TMPDIR']}/cache"
+        caches = {"XDG_CACHE_HOME": cache, "npm_config_cache": f"{cache}/npm"}
+        launch = dataclasses.replace(launch, variables={**launch.variables, **caches, **options.env})
         done = run_command(settings.homes, launch, command, settings.setup_timeout)
         if done.exit_code != 0:
             late = done.exit_code is None

@@ -15,6 +15,7 @@ from turnkeeper.client import Client
 from turnkeeper.client.local import LocalServer
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.user_config import Table, merge_tables
+from turnkeeper.sandbox.gateway.control import stop_gateway
 
 if TYPE_CHECKING:
     from turnkeeper.testing.chatgpt import ChatGPTBackend
@@ -70,12 +71,16 @@ class Rig:
             "CODEX_HOME": str(self.codex_home),
             "TURNKEEPER_HOME": str(self.data),
             "TURNKEEPER_SPARES": "0",
-            "SCRIPTED_API_KEY": PROVIDER_KEY,
-            **{name: os.environ[name] for name in ("PYTHONPATH", "TURNKEEPER_CODEX") if name in os.environ},
+            **{
+                name: os.environ[name]
+                for name in ("PYTHONPATH", "TURNKEEPER_CODEX", "TURNKEEPER_SANDBOX")
+                if name in os.environ
+            },
         }
         self._config: Table = {}
         if isinstance(model_url, str):
             self.configure_codex(**offline_config(model_url))
+            self.env["SCRIPTED_API_KEY"] = PROVIDER_KEY
         else:
             self.configure_codex(**_OFFLINE, **model_url.codex_config)
             self.env |= model_url.log_in(self.codex_home)
@@ -138,3 +143,4 @@ class Rig:
             (self.data / "stopped").touch()
             self.kill_server()
             discard_homes(list((self.data / "homes").glob("*")))
+            stop_gateway(self.data / "sandboxes")

@@ -1,10 +1,16 @@
 import shlex
 
 import pytest
-from support import both_logins, history, mcp_server, refused, until
+from support import both_logins, folder_outside_tmp, history, mcp_server, refused, until
 
 from turnkeeper.runners.codex.approval_policy import is_listed
 from turnkeeper.testing import call, mcp, patch, shell
+
+
+@pytest.fixture
+def tmp_path():
+    with folder_outside_tmp() as root:
+        yield root
 
 
 def escalated(command):
@@ -34,7 +40,10 @@ def decisions(client, session):
 
 
 @both_logins
-def test_an_approved_command_gets_what_it_asked_for_and_nothing_private(rig, client, model, session):
+@pytest.mark.parametrize("backend", ["bubblewrap", "codex"])
+def test_an_approved_command_gets_what_it_asked_for_and_nothing_private(rig, client, model, backend):
+    rig.env["TURNKEEPER_SANDBOX"] = backend
+    session = client.create_session(rig.workspace).id
     (rig.workspace / "new.txt").write_text("new")
     model.script(
         asking_for(
@@ -43,16 +52,21 @@ def test_an_approved_command_gets_what_it_asked_for_and_nothing_private(rig, cli
         escalated(f"git add new.txt && git commit -qm Approved; cat {rig.data}/server.json"),
         patch(f"*** Add File: {rig.root}/outside.txt\n+hi"),
     )
-    download, commit, change = decide_all(client, client.send(session, "go"), by="ada")
+    *downloads, commit, change = decide_all(client, client.send(session, "go"), by="ada")
 
-    assert (download["grants"], download["cwd"]) == ({"network": True}, str(rig.workspace))
+    asked = [({"network": True}, str(rig.workspace))] if backend == "codex" else []
+    assert [(download["grants"], download["cwd"]) for download in downloads] == asked
     assert (commit["grants"], commit["reason"]) == ({"escalated": True}, "I need it")
     assert (change["kind"], change["changes"][0]["diff"]) == ("file", "hi\n")
-    assert "models" in (rig.workspace / "got.json").read_text()
+    # In a sandbox of ours, only the gateway leads out.
+    assert (rig.workspace / "got.json").exists() == (backend == "codex")
     assert rig.git("log", "-1", "--format=%s") == "Approved\n"
     assert (rig.root / "outside.txt").exists()
     assert client.endpoint.token not in model.requests[-1].text
-    assert decisions(client, session) == [("approve", "ada")] * 3
+    assert decisions(client, session) == [
+        ("approve", "ada") if asked else ("deny", "policy"),
+        *[("approve", "ada")] * 2,
+    ]
 
 
 @both_logins
@@ -107,6 +121,7 @@ def test_standing_answers_settle_requests_without_a_person(rig, client, model):
 
 @both_logins
 def test_questions_permissions_and_mcp_requests_get_answers_of_their_own_shape(rig, client, model):
+    rig.env["TURNKEEPER_SANDBOX"] = "codex"
     rig.configure_codex(features={"default_mode_request_user_input": True, "request_permissions_tool": True})
     session = client.create_session(rig.workspace, "s", mcp_servers={"m": mcp_server()}).id
     options = [{"label": label, "description": label} for label in ("red", "blue")]

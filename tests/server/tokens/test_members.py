@@ -6,7 +6,7 @@ from turnkeeper.api.auth import Caller, Grants
 from turnkeeper.api.options import Skill
 from turnkeeper.api.sessions import NewSession, NewTurn
 from turnkeeper.server import permissions
-from turnkeeper.testing import code, patch, say, shell
+from turnkeeper.testing import Rig, code, patch, say, shell
 
 URL = "https://git.example/app.git"
 ALICE = Caller("alice", admin=False, grants=Grants(repositories=[URL], actions=["lab", "deploy.status"]))
@@ -67,7 +67,7 @@ def test_a_members_commands_work_in_its_clone_and_read_nothing_else(rig, client,
         f"for f in {' '.join(map(str, outside))}; do cat $f >/dev/null 2>&1 && echo read $f; done; "
         "touch .git/x 2>/dev/null && echo wrote .git; "
         "echo hi > made; echo t > $TMPDIR/t; "
-        f"cat $TMPDIR/t {rig.home}/.cache/turnkeeper/skills/*/greet/SKILL.md; "
+        f"cat $TMPDIR/t {rig.data}/homes/*/*/greet/SKILL.md; "
         "git status --short; rg -c scratch README.md"
     )
     model.script(patch("*** Add File: patched\n+yes"), shell(probe), say("done"))
@@ -113,7 +113,18 @@ def test_a_link_that_a_member_plants_does_not_get_our_files_read_to_the_model(ri
     assert "own words" not in str([request.text for request in model.requests] + history(alice, session))
 
 
-def test_only_an_admin_approves_a_way_out_of_a_members_sandbox(rig, client, model, alice):
+@pytest.fixture
+def own_rig(tmp_path, model):
+    with Rig(tmp_path / "own", model.url) as rig:
+        yield rig
+
+
+def test_only_an_admin_approves_a_way_out_of_a_members_sandbox(own_rig, model):
+    rig = own_rig
+    # A sandbox of ours has no way out to ask for.
+    rig.env["TURNKEEPER_SANDBOX"] = "codex"
+    client = rig.client
+    alice = client_with(rig, client.create_token("alice", repositories=[str(rig.workspace)]).token)
     session = alice.create_session(repository=str(rig.workspace)).id
     more = {
         "sandbox_permissions": "with_additional_permissions",

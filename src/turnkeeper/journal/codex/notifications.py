@@ -9,12 +9,13 @@ from msgspec import Raw
 
 from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import problem
+from turnkeeper.formatting import shorten
 from turnkeeper.journal.codex import frames as f
 from turnkeeper.journal.codex.faults import classify
 from turnkeeper.journal.codex.tools import read_tool_call
 from turnkeeper.journal.reducer.decisions import begin_unrequested_turn
 from turnkeeper.journal.reducer.reduction import Reduction
-from turnkeeper.journal.state import Message, Outcome, RunningTurn
+from turnkeeper.journal.state import Message, Outcome, RunningCommand, RunningTurn
 from turnkeeper.redaction import error_excerpt
 
 P = TypeVar("P")
@@ -25,6 +26,16 @@ REMEMBERED_TURNS = 32
 
 # A disposable copy, which the user would look for in vain.
 _OUR_CONFIG = re.compile(r"(?<!\S)\S*/homes/[0-9a-f]{32}/codex/config\.toml")
+
+_SANDBOX_ENDED = Outcome(
+    "failed",
+    problem(
+        "sandbox_unavailable",
+        "The session's sandbox ended during the turn, so no further command could run.",
+        hint="Send the turn again: the next one gets a new sandbox.",
+    ),
+)
+MAX_COMMAND_KEPT = 500
 
 _HANDLERS: dict[str, tuple[Callable[[Raw], Any], Handler[Any]]] = {}
 
@@ -89,7 +100,9 @@ def record_outcome(r: Reduction, turn: RunningTurn, told: f.CodexTurn) -> None:
     if turn.outcome:
         return
     fault = classify(told.error, compacting=turn.compacting) if told.error else turn.fault
-    if told.status == "completed" and (turn.message or not fault):
+    if r.state.codex.sandbox_ended:
+        turn.outcome = turn.stop or _SANDBOX_ENDED
+    elif told.status == "completed" and (turn.message or not fault):
         turn.outcome = Outcome("completed")
     elif told.status == "interrupted":
         turn.outcome = turn.stop or Outcome("interrupted", problem("turn_interrupted", "Codex ended it."))
@@ -121,6 +134,9 @@ def _item_started(r: Reduction, started: f.ItemChanged) -> None:
     if tool := read_tool_call(item, p.ToolStarted):
         if turn := r.running(started):
             turn.tools[item.id] = tool.kind
+        if tool.command:
+            command = shorten(tool.command, MAX_COMMAND_KEPT)
+            r.state.codex.commands[item.id] = RunningCommand(command, r.turn_id(started))
         if tool.changes:
             r.state.codex.patches[item.id] = [dict(change) for change in tool.changes]
         r.report(started, tool)
@@ -140,6 +156,7 @@ def _item_completed(r: Reduction, completed: f.ItemChanged) -> None:
             turn.tools.pop(item.id, None)
         codex = r.state.codex
         codex.patches.pop(item.id, None)
+        codex.commands.pop(item.id, None)
         for call_id, call in list(codex.codex_calls.items()):
             if call.params.get("callId") == item.id:
                 r.withdraw(call_id, "Codex withdrew the request")
@@ -219,6 +236,16 @@ def _warning(r: Reduction, warned: f.Warned) -> None:
     # Said at every start about a fallback that works; `doctor` reports it instead.
     if message and "will use the bundled bubblewrap" not in message:
         r.report(warned, p.Notice("codex_warning", message=message))
+
+
+@_on(f.Scoped, "thread/environment/disconnected")
+def _sandbox_ended(r: Reduction, _: f.Scoped) -> None:
+    """Stop the turn. Codex would carry on, with every command failing, and call it completed."""
+    r.state.codex.sandbox_ended = True
+    turn = r.state.turn
+    if turn and turn.sent and not (turn.stop or turn.outcome):
+        turn.stop = _SANDBOX_ENDED
+        turn.stop_requested_at = r.now
 
 
 @_on(f.McpStatus, "mcpServer/startupStatus/updated")

@@ -12,6 +12,7 @@ from turnkeeper.journal.codex.approvals import grant_key
 from turnkeeper.journal.reducer import actions
 from turnkeeper.journal.reducer.reduction import Reduction
 from turnkeeper.journal.state import (
+    BY_SANDBOX,
     Connection,
     Message,
     Outcome,
@@ -67,6 +68,9 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
         case d.Answered(approval_id, verdict, reason, sealed_as):
             call = state.codex.codex_calls.get(approval_id)
             if call and call.approval and call.verdict is None:
+                if verdict.by == BY_SANDBOX and not call.asked:
+                    call.verdict = verdict
+                    call.sealed_as = None
                 r.resolve(call, verdict, reason, sealed_as)
                 if verdict.decision == "approve" and verdict.scope == "session":
                     state.granted.append(grant_key(call.approval))

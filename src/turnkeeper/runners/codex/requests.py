@@ -1,24 +1,35 @@
 """Sees that every request from Codex gets an answer."""
 
+import msgspec
+
 from turnkeeper import clock
 from turnkeeper.actions.library import to_action_name
 from turnkeeper.api.actions import TOOL_CALL, ActionCall
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.sessions import Approval
-from turnkeeper.codex.launch import permission_advice, plan_sandbox
+from turnkeeper.codex.advice import permission_advice
+from turnkeeper.codex.launch import plan_sandbox
 from turnkeeper.ids import new_id
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.codex.approvals import answer_frame
-from turnkeeper.journal.state import CodexCall, State
-from turnkeeper.runners.codex.approval_policy import automatic_answer, find_danger, standing_answer
+from turnkeeper.journal.state import BY_SANDBOX, CodexCall, State
+from turnkeeper.runners.codex.approval_policy import (
+    automatic_answer,
+    find_danger,
+    is_needless,
+    standing_answer,
+)
 from turnkeeper.runners.codex.connection import CodexConnection
 from turnkeeper.runtime.checkpointing import checkpoint_before_approved
+from turnkeeper.sandbox.gateway.control import revive_gateway
+from turnkeeper.sandbox.policy import SandboxPolicy
 from turnkeeper.settings import Settings
 
 
 async def answer_calls(connection: CodexConnection, settings: Settings) -> None:
     """Decide what policy can decide, and send Codex each answer that is ready."""
     writer = connection.writer
+    revive_gateway(connection.home.sandbox)
     for call_id in list(writer.state.codex.codex_calls):
         call = writer.state.codex.codex_calls.get(call_id)
         if call and call.method == TOOL_CALL and call.action_id is None:
@@ -45,10 +56,7 @@ async def _decide(
             await connection.record(automatic_answer(approval, "deny", "timeout", reason))
         return
     try:
-        launch = connection.launch
-        sandbox = (
-            launch.sandbox if launch else plan_sandbox(settings, writer.id, writer.workspace, writer.options)
-        )
+        sandbox = _find_policy(connection, settings)
     except TurnkeeperError as error:
         await connection.record(
             automatic_answer(
@@ -56,7 +64,9 @@ async def _decide(
             )
         )
         return
-    if risk := find_danger(approval, sandbox):
+    if is_needless(approval, sandbox):
+        await connection.record(automatic_answer(approval, "approve", BY_SANDBOX, "It stays in the sandbox."))
+    elif risk := find_danger(approval, sandbox):
         # A refusal carries no text, so the model is told the reason beside it.
         advice = f"Your request was declined. {risk} {permission_advice(sandbox)}"
         await connection.tell(call.params.get("threadId"), advice)
@@ -65,6 +75,16 @@ async def _decide(
         await connection.record(
             standing_answer(approval, writer.options, writer.state.granted) or d.PersonAsked(approval.id)
         )
+
+
+def _find_policy(connection: CodexConnection, settings: Settings) -> SandboxPolicy:
+    """Return the policy that a Codex runs under. An adopted one keeps the back end that it began with."""
+    if connection.launch:
+        return connection.launch.sandbox
+    writer = connection.writer
+    backend = "bubblewrap" if connection.home.has_sandbox else "codex"
+    as_started = msgspec.structs.replace(settings, sandbox=backend, codex=None)
+    return plan_sandbox(as_started, writer.id, writer.workspace, writer.options)
 
 
 def _build_action_request(state: State, call_id: str, call: CodexCall) -> d.ActionRequested:

@@ -99,6 +99,8 @@ class CodexRunner(TurnRunner):
         if not alive:
             raise TurnkeeperError.of("codex_died", connection.exit_message("Codex exited between turns."))
         connection.require_working()
+        if self._writer.state.codex.sandbox_ended:
+            raise TurnkeeperError.of("sandbox_unavailable", "The sandbox ended between turns.")
         if self._writer.state.codex.agents and (exceeded := await self._budget.check()):
             raise TurnkeeperError(exceeded)
         await answer_calls(connection, self._settings)

@@ -2,49 +2,27 @@
 
 import asyncio
 import contextlib
-from pathlib import Path
 
 from turnkeeper.api.errors import StoreError, TurnkeeperError
+from turnkeeper.api.payloads import ToolCompleted
+from turnkeeper.codex.advice import describe_withheld
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
-from turnkeeper.codex.probe import PROBE, build_exec_params, probe_passed
 from turnkeeper.codex.rollouts import set_thread_tools
-from turnkeeper.codex.skill_watch import build_environments, read_skills_stamp
+from turnkeeper.codex.skill_watch import read_skills_stamp
 from turnkeeper.codex.spares import INITIALIZE, INITIALIZE_ID, Spares, discard_in_thread
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import sent_record, to_record
+from turnkeeper.journal.state import RunningCommand
 from turnkeeper.process.tracking import Process, end_processes
-from turnkeeper.redaction import error_excerpt
 from turnkeeper.runners.codex.connection import CodexConnection, Refused
 from turnkeeper.runners.codex.rollout_recovery import recover_from_rollout
+from turnkeeper.runners.codex.sandbox_check import require_sandbox
 from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.settings import Settings
 from turnkeeper.store.commits import SpoolCursor
 
-# What decides it is the kernel, the binary and the bubblewrap on PATH, so one pass holds for every
-# session of this process. A failure is not remembered: the next turn sees a repair.
-_working_sandboxes: set[tuple[Path, str]] = set()
-
-
-async def require_sandbox(connection: CodexConnection, launch: Launch, timeout: float) -> None:
-    """Fail a turn whose sandbox cannot start. Left alone, Codex would complete it with nothing run."""
-    program = (launch.program.binary, launch.program.environment["PATH"])
-    if program in _working_sandboxes or launch.sandbox.permissions == "full-access":
-        return
-    try:
-        result = await connection.call(
-            "command/exec",
-            **build_exec_params(PROBE, launch.sandbox.workspace, connection.home.profile, timeout / 2),
-        )
-    except Refused as error:
-        # A config that Codex cannot load is refused here first, and is no fault of the sandbox.
-        if "config" in error.problem.detail.lower():
-            raise
-        raise TurnkeeperError.of("sandbox_unavailable", error.problem.detail) from error
-    if not probe_passed(result["exitCode"], result["stdout"]):
-        detail = f"A test command exited with {result['exitCode']}. {error_excerpt(result['stderr'])}"
-        raise TurnkeeperError.of("sandbox_unavailable", detail.strip())
-    _working_sandboxes.add(program)
+_NEEDS_SANDBOX = "it must run inside the sandbox, which the `codex` back end cannot do."
 
 
 class Supervisor:
@@ -93,6 +71,7 @@ class Supervisor:
             and recorded
             and recorded.fingerprint == launch.fingerprint
             and self.connection.alive()
+            and not self.writer.state.codex.sandbox_ended
         ):
             self.connection.home.show_instructions(launch)
             if (stamp := read_skills_stamp(launch)) != self.connection.skills_stamp:
@@ -103,7 +82,7 @@ class Supervisor:
         try:
             connection = await self._start(launch)
             version = await self._finish_handshake(connection, launch)
-            await require_sandbox(connection, launch, self._settings.request_timeout)
+            await require_sandbox(connection, launch, self._settings)
             await self._open_thread(connection, launch, version)
         except StoreError:
             raise
@@ -123,7 +102,10 @@ class Supervisor:
             await recover_from_rollout(self.connection, self._settings)
         self.detach()
         await asyncio.to_thread(Home(self._settings.homes / recorded.home).remove)
-        await self.writer.record(d.CodexStopped(reason))
+        running = self.writer.state.codex.commands.items()
+        await self.writer.record(
+            *(_report_ended(*entry, reason) for entry in running), d.CodexStopped(reason)
+        )
 
     def detach(self) -> None:
         """Leave Codex running, for the next host."""
@@ -180,7 +162,7 @@ class Supervisor:
             "thread/settings/update",
             threadId=thread["id"],
             permissions=connection.home.profile_for(launch),
-            environments=build_environments(launch.sandbox.workspace),
+            environments=connection.home.environments_for(launch),
             effort=launch.effort,
         )
         # A resumed thread goes on with the instructions in its history, whatever it is given.
@@ -189,9 +171,32 @@ class Supervisor:
             await connection.tell(
                 thread["id"], f"These replace the earlier standing instructions:\n\n{instructions}"
             )
-        await connection.record(
+        decisions: list[d.Decision] = [
             d.ThreadOpened(thread["id"], opened.get("model"), version, launch.instructions_digest)
-        )
+        ]
+        # The instructions name them too, so this is said again only when those change.
+        if launch.withheld and state.instructions != launch.instructions_digest:
+            message = f"{describe_withheld(launch.withheld)} Pass one with `--secret NAME`."
+            decisions.append(d.notice("variables_withheld", message, turn_id=state.current_turn_id))
+        if not launch.sandbox.bubblewrap:
+            for name in launch.mcp_servers.inside:
+                message = f"The MCP server {name} did not start: {_NEEDS_SANDBOX}"
+                decisions.append(d.notice("mcp_failed", message, turn_id=state.current_turn_id))
+        await connection.record(*decisions)
+
+
+def _report_ended(item_id: str, running: RunningCommand, reason: str) -> d.Noted:
+    """Complete a command that ended with its Codex, which had no time to say so."""
+    completed = ToolCompleted(
+        item_id=item_id,
+        kind="command",
+        title=running.command,
+        command=running.command,
+        status="failed",
+        error=f"It was ended when Codex stopped. {reason}",
+    )
+    told = f"This command of yours was ended when the session's sandbox stopped: {running.command}"
+    return d.note(completed, turn_id=running.turn_id, tell=told)
 
 
 async def _reload_skills(connection: CodexConnection) -> None:

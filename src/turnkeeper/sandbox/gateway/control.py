@@ -47,6 +47,12 @@ def ensure_gateway(sandboxes: Path) -> None:
             )
 
 
+def revive_gateway(sandbox: Sandbox) -> None:
+    """Start the gateway if a sandbox needs it and it has died."""
+    if sandbox.channel.folder.exists():
+        ensure_gateway(sandbox.folder.parent)
+
+
 def stop_gateway(sandboxes: Path) -> None:
     """Have the gateway exit within a second. It does not wait."""
     (sandboxes / WAKE_FIFO).unlink(missing_ok=True)

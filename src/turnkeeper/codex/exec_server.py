@@ -1,0 +1,90 @@
+"""The `bubblewrap` back end: all that touches the workspace goes to Codex's exec-server, in our sandbox."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import tomli_w
+
+from turnkeeper.codex.backend import Backend, Confinement
+from turnkeeper.codex.launch import Launch
+from turnkeeper.codex.trusted_path import bwrap_of
+from turnkeeper.codex.user_config import Table
+from turnkeeper.sandbox.bubblewrap import build_environment, build_guard
+from turnkeeper.sandbox.gateway.channel import NetworkRules
+from turnkeeper.sandbox.gateway.control import ensure_gateway
+from turnkeeper.sandbox.instance import Sandbox
+from turnkeeper.sandbox.spec import PROGRAM_HOME, SandboxSpec
+
+ENVIRONMENT_ID = "sandbox"
+
+
+class BubblewrapBackend(Backend):
+    environment_id = ENVIRONMENT_ID
+
+    def confine(self, launch: Launch, sandbox: Sandbox, skills: tuple[Path, ...]) -> Confinement:
+        binary = launch.program.binary
+        bwrap = bwrap_of(binary)
+        spec = build_spec(launch)
+        spec = replace(spec, readable=(*spec.readable, *skills))
+        server = (binary.with_name("codex-exec-server"), "--listen", "stdio")
+        sandbox.prepare(bwrap, spec, ["/usr/bin/env", f"CODEX_HOME={PROGRAM_HOME}", *server])
+        if not spec.network:
+            sandbox.channel.write_rules(NetworkRules(hold_seconds=0))
+            ensure_gateway(sandbox.folder.parent)
+        # Commands inherit PATH from the exec-server, which adds the folders of `rg` and `apply_patch`.
+        variables = {name: value for name, value in build_environment(spec).items() if name != "PATH"}
+        guard = build_guard(bwrap, spec)
+        inside = {
+            name: _move_inside(server, spec, guard, variables)
+            for name, server in launch.mcp_servers.inside.items()
+        }
+        profile = _build_nested_profile(spec) if spec.form == "nested" else None
+        return Confinement(profile, variables, inside)
+
+
+def build_spec(launch: Launch) -> SandboxSpec:
+    """Describe a session's sandbox, for its Codex and for each command that runs without one."""
+    policy = launch.sandbox
+    # A missing path cannot be protected, and a command could then make it.
+    for path in policy.protected:
+        if path.name == ".codex" and path.parent.is_dir() and not path.is_symlink():
+            path.mkdir(exist_ok=True)
+    return policy.to_spec(launch.variables)
+
+
+def write_environments(codex_home: Path, sandbox: Sandbox, *, only: bool) -> None:
+    """Tell a Codex that has yet to start how to start the sandbox, which it does at the first use.
+
+    With `only`, each thread uses the sandbox, and Codex can start no MCP server outside. Otherwise a thread
+    has no tools until it is given an environment: one that had both would let the model choose.
+    """
+    program, *arguments = sandbox.start_command
+    listed = {
+        "default": ENVIRONMENT_ID if only else "none",
+        "include_local": not only,
+        "environments": [{"id": ENVIRONMENT_ID, "program": program, "args": arguments}],
+    }
+    (codex_home / "environments.toml").write_text(tomli_w.dumps(listed), encoding="utf-8")
+
+
+def _build_nested_profile(spec: SandboxSpec) -> Table:
+    """Return Codex's stock profile with our write roots. Our sandbox is what limits the network."""
+    access = {str(root): "write" for root in spec.write_roots if root != spec.cwd}
+    return {
+        "extends": ":workspace" if spec.writable else ":read-only",
+        "filesystem": access | {str(root): "read" for root in spec.guarded},
+        "network": {"enabled": True},
+    }
+
+
+def _move_inside(server: Table, spec: SandboxSpec, guard: list[str], variables: dict[str, str]) -> Table:
+    """Return an MCP server's config for the sandbox, where Codex puts no profile around it."""
+    words = [*guard, server["command"], *server.get("args", [])]
+    return {
+        **server,
+        "environment_id": ENVIRONMENT_ID,
+        "command": words[0],
+        "args": words[1:],
+        "cwd": str(spec.cwd / server.get("cwd", ".")),
+        "env": {**variables, **server.get("env", {})},
+    }

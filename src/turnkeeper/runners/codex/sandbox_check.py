@@ -1,0 +1,53 @@
+"""Fails a turn whose sandbox cannot start. Left alone, Codex would complete it with nothing run."""
+
+import asyncio
+from pathlib import Path
+
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.codex.exec_server import ENVIRONMENT_ID
+from turnkeeper.codex.launch import Launch
+from turnkeeper.codex.probe import PROBE, build_exec_params, probe_passed
+from turnkeeper.codex.run_command import run_command
+from turnkeeper.redaction import error_excerpt
+from turnkeeper.runners.codex.connection import CodexConnection, Refused
+from turnkeeper.settings import Settings
+
+# What decides it is the kernel, the binary and the bubblewrap on PATH, so one pass holds for every
+# session of this process. A failure is not remembered: the next turn sees a repair.
+_working_profiles: set[tuple[Path, str]] = set()
+
+
+async def require_sandbox(connection: CodexConnection, launch: Launch, settings: Settings) -> None:
+    if launch.sandbox.bubblewrap:
+        await _start_exec_server(connection, launch, settings)
+    elif launch.sandbox.permissions != "full-access":
+        await _probe_profile(connection, launch, settings.request_timeout)
+
+
+async def _start_exec_server(connection: CodexConnection, launch: Launch, settings: Settings) -> None:
+    try:
+        await connection.call("environment/info", environmentId=ENVIRONMENT_ID)
+    except Refused as error:
+        # Codex drops what bubblewrap says. If the sandbox is at fault, this raises with its words.
+        await asyncio.to_thread(run_command, settings.homes, launch, "true", settings.request_timeout)
+        raise TurnkeeperError.of("sandbox_unavailable", error.problem.detail) from error
+
+
+async def _probe_profile(connection: CodexConnection, launch: Launch, timeout: float) -> None:
+    program = (launch.program.binary, launch.program.environment["PATH"])
+    if program in _working_profiles:
+        return
+    try:
+        result = await connection.call(
+            "command/exec",
+            **build_exec_params(PROBE, launch.sandbox.workspace, connection.home.profile, timeout / 2),
+        )
+    except Refused as error:
+        # A config that Codex cannot load is refused here first, and is no fault of the sandbox.
+        if "config" in error.problem.detail.lower():
+            raise
+        raise TurnkeeperError.of("sandbox_unavailable", error.problem.detail) from error
+    if not probe_passed(result["exitCode"], result["stdout"]):
+        detail = f"A test command exited with {result['exitCode']}. {error_excerpt(result['stderr'])}"
+        raise TurnkeeperError.of("sandbox_unavailable", detail.strip())
+    _working_profiles.add(program)
