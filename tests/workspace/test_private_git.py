@@ -59,16 +59,18 @@ def host(tmp_path, scratch_user):
     scratch.close()
 
 
+def start_worktree(host, checkout):
+    plan = Plan(checkout=str(checkout), prefix="", common_dir=str(checkout / ".git"), copy=(), setup=None)
+    worktree = Worktree(host.data / "ses_1", plan)
+    worktree.create(scope_of(checkout), "ses_1", "task")
+    worktree.begin(None)
+    return Agent(host, host.data / "ses_1", worktree.root, worktree)
+
+
 @pytest.fixture
 def in_worktree(host, repo):
-    def make(setup=None):
-        plan = Plan(checkout=str(repo), prefix="", common_dir=str(repo / ".git"), copy=(), setup=setup)
-        worktree = Worktree(host.data / "ses_1", plan)
-        worktree.create(scope_of(repo), "ses_1", "task")
-        worktree.begin(None)
-        return Agent(host, host.data / "ses_1", worktree.root, worktree)
-
-    return make
+    """Makes the worktree when it is called, so that a test can prepare the repository first."""
+    return lambda: start_worktree(host, repo)
 
 
 @pytest.fixture
@@ -309,7 +311,7 @@ def test_a_clones_branches_tags_and_stashes_come_out(in_clone):
     base = git(agent.root, "rev-parse", "HEAD").strip()
     write(agent.root, {"poem.txt": "earlier"})
     git(agent.root, "stash", "-q")
-    agent.run("true", "confined")
+    assert agent.run("git stash show --name-only", "confined") == "poem.txt\n"
     agent.turn(
         f"git switch -qc side; {saving('a')}; git tag v1; git switch -qc work main; git branch -qD main;"
         f"{saving('b')}; echo 1 > b; git stash push -qm later",
@@ -342,3 +344,24 @@ def test_an_editable_install_runs_the_worktrees_code_and_installing_leaves_the_u
     assert contents(repo) == before
     assert unsaved_work(agent.worktree) == []
     assert find_regenerable(Git(agent.root)) == []
+
+
+@pytest.mark.parametrize("kind", ["sha256", "shallow", "borrowing", "sparse", "split index", "odd name"])
+def test_it_works_in_any_kind_of_repository(repo, host, kind):
+    users_commit(repo, "u")
+    checkout = host.root / ('a "b"\\\né' if kind == "odd name" else "checkout")
+    options = {"shallow": ["--depth=1"], "borrowing": ["--reference", repo], "sparse": ["--sparse"]}
+    if kind == "sha256":
+        new_repository(checkout, {"poem.txt": "old"}, "--object-format=sha256")
+    else:
+        git(repo, "clone", "-q", *options.get(kind, ()), f"file://{repo}", checkout)
+    if kind == "split index":
+        git(checkout, "config", "core.splitIndex", "true")
+        git(checkout, "update-index", "--split-index")
+    agent = start_worktree(host, checkout)
+
+    output = agent.turn(f"git status -s; {saving('a')}; echo 1 > poem.txt; git stash -q; git mv a 'b c'")
+
+    assert output == ""
+    assert git(checkout, "log", "-1", "--format=%s", BRANCH) == "a\n"
+    assert git(agent.root, "status", "-s") == 'R  a -> "b c"\n'

@@ -100,6 +100,12 @@ def join_paths(paths: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{path}\0" for path in paths))
 
 
+def quote(value: object) -> str:
+    """Quote a value for git's config, or a path for a list of alternates."""
+    escaped = str(value).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    return f'"{escaped}"'
+
+
 def printable(path: str) -> str:
     """Return a name as JSON can hold it."""
     return os.fsencode(path).decode(errors="backslashreplace")

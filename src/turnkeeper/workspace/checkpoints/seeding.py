@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from turnkeeper.workspace.checkpoints.seeds import LINK
-from turnkeeper.workspace.git import Git, Repository, join_paths
+from turnkeeper.workspace.git import Git, Repository, join_paths, quote
 from turnkeeper.workspace.objects import SUBMODULE
 
 _CONFIG = """\
@@ -45,7 +45,7 @@ def copy_tracked(ours: Git, users: Git, repository: Repository) -> bool:
     copy_index(repository.git_dir, folder)
     theirs = repository.common_dir / "objects"
     linked = not (theirs / "info" / "alternates").exists() and share_objects(theirs, folder / "objects")
-    borrowing = ours if linked else replace(ours, env={"GIT_ALTERNATE_OBJECT_DIRECTORIES": _quote(theirs)})
+    borrowing = ours if linked else replace(ours, env={"GIT_ALTERNATE_OBJECT_DIRECTORIES": quote(theirs)})
     blobs = {}
     doubtful = set()
     for line in borrowing.paths("ls-files", "-z", "--stage", "-v"):
@@ -106,14 +106,9 @@ def build_config(users: Git) -> bytes:
     usual = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
     settings = {name: config[f"core.{name}"] for name in _INHERITED if f"core.{name}" in config}
     settings["excludesFile"] = os.path.expanduser(config.get("core.excludesfile", usual))
-    lines = "".join(f"{name} = {_quote(value)}\n" for name, value in settings.items())
+    lines = "".join(f"{name} = {quote(value)}\n" for name, value in settings.items())
     hashing = f"[extensions]\nobjectFormat = {config.get('extensions.objectformat', 'sha1')}\n"
     return os.fsencode(_CONFIG + lines + hashing)
-
-
-def _quote(value: object) -> str:
-    escaped = str(value).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    return f'"{escaped}"'
 
 
 def _find_converted(ours: Git, users: Git, blobs: dict[str, str]) -> set[str]:

@@ -17,6 +17,8 @@ from turnkeeper.workspace.private_git.refs import Head
 
 # Where a sandbox has the parts of the outer repository that the inner one reads.
 LENT = Path("/run/git")
+# The user's settings, which the inner folder's own config includes.
+CONFIG = LENT / "config"
 
 Stamps = dict[str, list[int]]
 
@@ -32,7 +34,6 @@ class State(Struct, kw_only=True):
     branch: str | None
     # The outer folder that is shown at each path under `LENT`.
     lent: dict[str, str]
-    lfs_objects: str
     refs: dict[str, str]
     # For a branch: the last commit that the user put on it.
     users_tips: dict[str, str]
@@ -99,7 +100,7 @@ class PrivateGit:
     def list_mounts(self, state: State, access: Literal["read", "write"]) -> list[Mount]:
         mounts = [
             Mount(self.inner, self.find_mount_point(state), access),
-            Mount(self.folder / "config", LENT / "config", "read"),
+            Mount(self.folder / "config", CONFIG, "read"),
         ]
         lent = ((Path(source), LENT / name) for name, source in state.lent.items())
         return mounts + [Mount(source, target, "read") for source, target in lent if source.is_dir()]
@@ -107,11 +108,12 @@ class PrivateGit:
     def open_inner(self, state: State, bwrap: Path) -> Git:
         """Return a git for the inner folder. Each call runs in a sandbox, and its answer is the agent's."""
         root = Path(state.root)
+        prefix = Path(find_git()).resolve().parent.parent
         spec = SandboxSpec(
             form="confined",
             cwd=root,
             storage=self.folder / "sandbox",
-            readable=(root, Path(find_git())),
+            readable=(root, *(prefix / name for name in ("bin", "lib", "libexec"))),
             mounts=tuple(self.list_mounts(state, "write")),
         )
         _, arguments = build_arguments(bwrap, spec, self.folder)

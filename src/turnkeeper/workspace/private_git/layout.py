@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from turnkeeper.workspace.private_git.refs import Head
+from turnkeeper.workspace.git import quote
+from turnkeeper.workspace.private_git.refs import STASH, Head
 
 UNBORN = Head("refs/heads/none", None)
 
@@ -30,16 +31,21 @@ def write_git_dir(
         (folder / name).write_bytes(os.fsencode(content))
 
 
+def write_stashes(folder: Path, stashes: dict[str, str]) -> None:
+    """Write the stash's ref and its log, given each stash's message, newest first."""
+    if not stashes:
+        return
+    lines = (f"{id} {id} Turnkeeper <> 1 +0000\t{message}\n" for id, message in reversed(stashes.items()))
+    (folder / "logs" / "refs").mkdir(parents=True)
+    (folder / "logs" / STASH).write_bytes(os.fsencode("".join(lines)))
+    (folder / STASH).write_text(f"{next(iter(stashes))}\n")
+
+
 def format_config(settings: Iterable[tuple[str, str]]) -> str:
     lines = []
     for key, value in settings:
         section, _, rest = key.partition(".")
         subsection, dot, name = rest.rpartition(".")
-        header = f"{section} {_quote(subsection)}" if dot else section
-        lines.append(f"[{header}]\n\t{name} = {_quote(value)}\n")
+        header = f"{section} {quote(subsection)}" if dot else section
+        lines.append(f"[{header}]\n\t{name} = {quote(value)}\n")
     return "".join(lines)
-
-
-def _quote(value: str) -> str:
-    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    return f'"{escaped}"'

@@ -1,29 +1,22 @@
 """Puts a session's worktree or clone into its sandbox, with the inner git folder in place of the outer."""
 
-import contextlib
 import os
 import re
-import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from turnkeeper.files import remove_tree, write_private
+from turnkeeper.files import write_private
 from turnkeeper.sandbox.borrowing import INSTALLED, with_checkout
 from turnkeeper.sandbox.spec import Mount, SandboxSpec
-from turnkeeper.workspace.checkpoints.seeding import copy_index
 from turnkeeper.workspace.clones.unsaved import open_clone
-from turnkeeper.workspace.git import USERS_CONFIG, Git, Repository, lock_folder
-from turnkeeper.workspace.private_git.folder import LENT, PrivateGit, Seen, State, stamp_outer
-from turnkeeper.workspace.private_git.index import read_entries, set_submodules_watched
-from turnkeeper.workspace.private_git.layout import UNBORN, format_config, write_git_dir
-from turnkeeper.workspace.private_git.objects import LFS_OBJECTS
-from turnkeeper.workspace.private_git.refs import HEADS, Head, Refs
-from turnkeeper.workspace.private_git.submodules import seed_submodules, write_placeholders
+from turnkeeper.workspace.git import USERS_CONFIG, Git, lock_folder
+from turnkeeper.workspace.private_git.creating import create_inner
+from turnkeeper.workspace.private_git.folder import PrivateGit
+from turnkeeper.workspace.private_git.layout import format_config
+from turnkeeper.workspace.private_git.refs import HEADS
 from turnkeeper.workspace.worktrees.worktree import Worktree
 
-_COPIED = ("shallow", "info/exclude", "info/attributes", "refs/remotes/origin/HEAD")
-_COPIED_FROM_WORKTREE = ("info/sparse-checkout", "MERGE_HEAD", "MERGE_MSG")
 # These describe the outer folder, and would be wrong for the inner.
 _NOT_INHERITED = re.compile(
     r"core\.(bare|worktree|repositoryformatversion)|lfs\.storage|(extensions|include|includeif)\..*"
@@ -54,10 +47,12 @@ def with_own_workspace(spec: SandboxSpec, session_folder: Path, root: Path) -> S
     private.folder.mkdir(mode=0o700, exist_ok=True)
     with lock_folder(private.folder):
         if not private.exists:
-            _create(private, repository, HEADS + worktree.branch if worktree else None, borrowed)
+            branch = HEADS + worktree.branch if worktree else None
+            create_inner(private, repository, branch, (name for name in borrowed if _is_vacant(root / name)))
         state = private.load()
-        _keep(private.folder / "config", format_config(settings))
-        _keep(private.folder / "pointer", f"gitdir: {private.find_mount_point(state)}\n")
+        pointer = f"gitdir: {private.find_mount_point(state)}\n"
+        for name, text in (("config", format_config(settings)), ("pointer", pointer)):
+            write_private(private.folder / name, os.fsencode(text), durable=False)
 
     writable = any(map(root.is_relative_to, spec.writable))
     mounts = private.list_mounts(state, "write" if writable else "read")
@@ -104,82 +99,5 @@ def _find_hooks(root: Path, settings: dict[str, str]) -> Path | None:
     return hooks if root in hooks.parents and hooks.relative_to(root).parts[0] != ".git" else None
 
 
-def _keep(file: Path, text: str) -> None:
-    """Write a file unless it has that text, since replacing it would leave a running sandbox the old one."""
-    content = os.fsencode(text)
-    if not (file.exists() and file.read_bytes() == content):
-        write_private(file, content, durable=False)
-
-
-def _create(private: PrivateGit, outer: Repository, branch: str | None, borrowed: tuple[str, ...]) -> None:
-    """Make the inner folder as the outer one is. No sandbox has it yet, so it is safe to write from here."""
-    git = outer.git()
-    inner = private.inner
-    remove_tree(inner)
-    stamps = stamp_outer(outer)
-    refs = Refs.read(git, outer.git_dir)
-    is_released = bool(branch and refs.head == Head(None, refs.values.get(branch)))
-    head = Head(branch, refs.head.commit) if is_released else refs.head
-    stores = _list_object_stores(outer.common_dir / "objects")
-    lent = {f"objects{number or ''}": str(store) for number, store in enumerate(stores)}
-    included = [("include.path", str(LENT / "config"))]
-    write_git_dir(
-        inner, head if head.commit else UNBORN, refs.values, (LENT / name for name in lent), included
-    )
-    for top, names in ((outer.common_dir, _COPIED), (outer.git_dir, _COPIED_FROM_WORKTREE)):
-        for name in (name for name in names if (top / name).is_file()):
-            (inner / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(top / name, inner / name)
-    with (inner / "info" / "exclude").open("ab") as exclude:
-        exclude.writelines(os.fsencode(f"\n/{name}/\n") for name in borrowed if _is_empty(outer.root / name))
-    # Git LFS looks for large files beside each store of objects. Git-crypt looks for its key here.
-    lfs_objects = outer.common_dir / git.config.get("lfs.storage", "lfs") / "objects"
-    lent |= {LFS_OBJECTS: str(lfs_objects)}
-    if branch:
-        lent |= {name: str(outer.common_dir / name) for name in ("modules", "git-crypt")}
-        if (outer.common_dir / "git-crypt").is_dir():
-            (inner / "git-crypt").symlink_to(LENT / "git-crypt")
-
-    entries = read_entries(git)
-    set_submodules_watched(git, entries, watched=True)
-    copy_index(outer.git_dir, inner)
-    set_submodules_watched(git, entries, watched=False)
-    state = State(
-        root=str(outer.root),
-        git_dir=str(outer.git_dir),
-        common_dir=str(outer.common_dir),
-        branch=branch,
-        lent=lent,
-        lfs_objects=str(lfs_objects),
-        refs=refs.values,
-        users_tips={name: id for name, id in refs.values.items() if name == branch},
-        inner_head=head,
-        outer_head=refs.head,
-        stays_detached=is_released,
-        stashes=[],
-        merge_heads=refs.merge_heads,
-    )
-    if private.inherited_modules.exists():
-        private.inherited_modules.rename(inner / "modules")
-    else:
-        seed_submodules(outer, inner, private.find_mount_point(state))
-    write_placeholders(inner, private.find_mount_point(state))
-    # With no stamps, the first sync brings a clone's stashes in.
-    private.save_seen(Seen(private.stamp_inner(), {} if refs.stashes and not branch else stamps))
-    private.save_index(entries)
-    private.save(state)
-
-
-def _is_empty(folder: Path) -> bool:
+def _is_vacant(folder: Path) -> bool:
     return not (folder.is_dir() and any(folder.iterdir()))
-
-
-def _list_object_stores(objects: Path) -> list[Path]:
-    """Return a repository's folder of objects, and those that it borrows from."""
-    stores = [objects]
-    for store in stores:
-        with contextlib.suppress(FileNotFoundError):
-            lines = os.fsdecode((store / "info" / "alternates").read_bytes()).splitlines()
-            found = ((store / line).resolve() for line in lines if line and not line.startswith("#"))
-            stores += [path for path in found if path not in stores]
-    return stores

@@ -10,7 +10,7 @@ from pathlib import Path
 from turnkeeper.workspace.git import lock_folder, printable
 from turnkeeper.workspace.private_git import index
 from turnkeeper.workspace.private_git.folder import PrivateGit, Seen, stamp_outer
-from turnkeeper.workspace.private_git.objects import export_lfs_objects, export_objects
+from turnkeeper.workspace.private_git.objects import LFS_OBJECTS, export_lfs_objects, export_objects
 from turnkeeper.workspace.private_git.refs import HEADS, OWN, REMOTES, Head, Refs, name_stashes
 from turnkeeper.workspace.private_git.submodules import write_placeholders
 from turnkeeper.workspace.snapshot.status import resolve_commit
@@ -47,7 +47,7 @@ class _Round:
         outer = self._outer
         heads = inner.head, outer.head
         write_placeholders(self._private.inner, self._private.find_mount_point(state))
-        export_lfs_objects(self._private.inner, Path(state.lfs_objects))
+        export_lfs_objects(self._private.inner, Path(state.lent[LFS_OBJECTS]))
         self._export([*self._list_tips(), *inner.stashes, *inner.merge_heads])
         self._sync_refs()
         self._sync_stashes()
