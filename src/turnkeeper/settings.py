@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from turnkeeper.api.auth import is_named
+from turnkeeper.api.auth import is_named_token
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Seconds
 from turnkeeper.api.patterns import explain_validation_error, matching
@@ -177,7 +177,7 @@ def load_settings(environ: Mapping[str, str] = os.environ, **overrides: Any) -> 
         given["hidden"] = given["hidden"].split(os.pathsep)
     values = {**read_toml(path, "settings_invalid"), **given, "home": home, "background": False}
     # A named token is a caller's. As the server's own, it would have every right.
-    if is_named(str(values.get("token"))):
+    if is_named_token(str(values.get("token"))):
         del values["token"]
     try:
         return msgspec.convert(values, Settings, strict=False)

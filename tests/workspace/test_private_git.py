@@ -18,7 +18,7 @@ from turnkeeper.workspace.regenerable import find_regenerable
 from turnkeeper.workspace.snapshot.status import read_status
 from turnkeeper.workspace.trash.entries import Cause, Trash
 from turnkeeper.workspace.trash.restoring import restore
-from turnkeeper.workspace.worktrees.unsaved import unsaved_work
+from turnkeeper.workspace.worktrees.unsaved import find_unsaved_work
 from turnkeeper.workspace.worktrees.worktree import Plan, Worktree
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs bubblewrap")
@@ -163,7 +163,7 @@ def test_head_follows_the_agent_to_another_branch_and_back(repo, in_worktree):
     agent.turn(f"git switch -q {BRANCH}; git merge -q other")
     assert log(repo, BRANCH) == ["a"]
     assert git(agent.root, "status", "-sb") == f"## {BRANCH}\n"
-    assert unsaved_work(agent.worktree) == []
+    assert find_unsaved_work(agent.worktree) == []
 
 
 def test_a_users_commit_in_the_worktree_reaches_the_agent_and_is_never_dropped(repo, in_worktree):
@@ -186,7 +186,7 @@ def test_when_both_commit_the_branch_keeps_the_users_until_the_agent_has_rebased
     tip = git(repo, "rev-parse", BRANCH)[:12]
     assert (log(repo, BRANCH), log(agent.root)) == (["u"], ["a"])
     assert f"merge {tip}" in agent.warning
-    assert f"the branch {BRANCH}, as the session has it" in unsaved_work(agent.worktree)
+    assert f"the branch {BRANCH}, as the session has it" in find_unsaved_work(agent.worktree)
 
     agent.turn(f"git rebase -q --autostash {tip}")
     assert (log(repo, BRANCH), agent.warning) == (["a", "u"], "")
@@ -214,7 +214,7 @@ def test_stashes_and_other_branches_are_unsaved_work_and_go_to_the_trash(repo, h
     stash = "echo {0} > poem.txt; git stash -q"
     agent.turn(f"git switch -qc other; {saving('a')}; git switch -q -; {stash.format(1)}; {stash.format(2)}")
     git(repo, "gc", "-q", "--prune=now")
-    assert unsaved_work(agent.worktree) == [
+    assert find_unsaved_work(agent.worktree) == [
         "stash@{0}",
         "stash@{1}",
         "the branch other, as the session has it",
@@ -342,7 +342,7 @@ def test_an_editable_install_runs_the_worktrees_code_and_installing_leaves_the_u
 
     assert output == "2\n1"
     assert contents(repo) == before
-    assert unsaved_work(agent.worktree) == []
+    assert find_unsaved_work(agent.worktree) == []
     assert find_regenerable(Git(agent.root)) == []
 
 

@@ -11,7 +11,7 @@ from turnkeeper.workspace.trash.restoring import restore
 from turnkeeper.workspace.trash.rewriting import settle
 from turnkeeper.workspace.worktrees.applying import apply
 from turnkeeper.workspace.worktrees.copying import copy_in, expand_pattern
-from turnkeeper.workspace.worktrees.unsaved import unsaved_work
+from turnkeeper.workspace.worktrees.unsaved import find_unsaved_work
 from turnkeeper.workspace.worktrees.worktree import Plan, Worktree
 
 
@@ -63,7 +63,7 @@ def test_a_worktree_starts_from_the_users_uncommitted_work(repo, make):
     assert git(worktree.root, "status", "-s") == status
     assert git(worktree.root, "branch", "--show-current") == "turnkeeper/fix-the-bug\n"
     assert make("Fix the bug").branch == "turnkeeper/Fix-the-bug-000001"
-    assert unsaved_work(worktree) == []
+    assert find_unsaved_work(worktree) == []
 
 
 def test_a_users_branch_named_turnkeeper_is_no_obstacle(repo, make):
@@ -95,7 +95,7 @@ def test_apply_merges_what_is_new_and_stages_nothing(repo, make):
 def test_apply_names_a_conflict_and_overwrites_not_even_an_ignored_file(repo, make):
     worktree = make()
     write(worktree.root, {"poem.txt": "theirs", "fine.txt": "fine", "notes": "theirs", "local": "theirs"})
-    assert unsaved_work(worktree) == ["fine.txt", "local", "notes", "poem.txt"]
+    assert find_unsaved_work(worktree) == ["fine.txt", "local", "notes", "poem.txt"]
     write(repo, {"poem.txt": "ours", "notes/a.txt": "ours", "local": "ours", ".gitignore": "local\n"})
     files = contents(repo)
     with refused("changes_conflict") as conflict:
@@ -116,23 +116,23 @@ def test_work_is_saved_once_it_is_in_the_checkout_or_on_a_branch(repo, make):
     write(repo, {"wip.txt": "mine"})
     worktree = make(set_up={"made.lock": "new", "poem.txt": "rewritten", "wip.txt": "mine, formatted"})
     write(worktree.root, {"made.txt": "made", "node_modules/a/index.js": ""})
-    assert unsaved_work(worktree) == ["made.txt"]
+    assert find_unsaved_work(worktree) == ["made.txt"]
     applied(worktree)
-    assert unsaved_work(worktree) == []
+    assert find_unsaved_work(worktree) == []
     git(repo, "clean", "-qf")
-    assert unsaved_work(worktree) == ["made.txt", "wip.txt"]
+    assert find_unsaved_work(worktree) == ["made.txt", "wip.txt"]
     commit(worktree.root)
-    assert unsaved_work(worktree) == []
+    assert find_unsaved_work(worktree) == []
 
     write(worktree.root, {"build/results.csv": "a day's work", "huge.bin": "x" * (LIMIT + 1)})
-    assert unsaved_work(worktree) == ["build/", "huge.bin"]
+    assert find_unsaved_work(worktree) == ["build/", "huge.bin"]
     write(worktree.root, {"target/list.csv": "a day's work", "target/.gitignore": "*"})
-    assert "target/list.csv" in unsaved_work(worktree)
+    assert "target/list.csv" in find_unsaved_work(worktree)
     write(worktree.root, {"target/CACHEDIR.TAG": ""})
-    assert unsaved_work(worktree) == ["build/", "huge.bin"]
+    assert find_unsaved_work(worktree) == ["build/", "huge.bin"]
     git(worktree.root, "checkout", "-q", "--detach")
     commit(worktree.root)
-    assert any(path.startswith("HEAD") for path in unsaved_work(worktree))
+    assert any(path.startswith("HEAD") for path in find_unsaved_work(worktree))
 
 
 def test_removal_leaves_only_a_branch_that_has_commits(repo, make):
@@ -146,7 +146,7 @@ def test_removal_leaves_only_a_branch_that_has_commits(repo, make):
 
     shutil.rmtree(repo)
     with refused("git_failed"):
-        unsaved_work(orphan)
+        find_unsaved_work(orphan)
     remove(orphan)
     with refused("workspace_invalid"):
         applied(orphan)
@@ -254,9 +254,9 @@ def _assume_unchanged(repo):
 def test_an_edit_that_git_status_hides_is_unsaved_and_goes_to_the_trash(repo, make, hide):
     path = hide(repo)
     worktree = make()
-    assert unsaved_work(worktree) == []
+    assert find_unsaved_work(worktree) == []
     write(worktree.root, {path: "a day's work", "node_modules/a": "made again"})
-    assert git(worktree.root, "status", "-s") == "" and unsaved_work(worktree) == [path]
+    assert git(worktree.root, "status", "-s") == "" and find_unsaved_work(worktree) == [path]
     remove(worktree)
     assert trashed(trash_of(worktree)) == {path: b"a day's work"}
 
@@ -271,12 +271,12 @@ def test_the_users_draft_is_saved_only_while_their_file_or_a_commit_has_it(repo,
     (repo / "gone.md").unlink()
     edit(repo / "poem.txt", "line 18", "and more")
     write(repo, {"notes.md": "one\nmore\ntwo\n"})
-    assert unsaved_work(worktree) == []
+    assert find_unsaved_work(worktree) == []
 
     git(repo, "reset", "-q", "--hard", "HEAD~")
     edit(repo / "poem.txt", "line 18", "another edit")
     write(repo, {"notes.md": "other notes\n"})
-    assert unsaved_work(worktree) == ["gone.md", "notes.md", "poem.txt"]
+    assert find_unsaved_work(worktree) == ["gone.md", "notes.md", "poem.txt"]
 
 
 def test_content_that_is_only_staged_is_unsaved(repo, make):
@@ -284,7 +284,7 @@ def test_content_that_is_only_staged_is_unsaved(repo, make):
     write(worktree.root, {"poem.txt": "staged"})
     git(worktree.root, "add", "poem.txt")
     write(worktree.root, {"poem.txt": POEM})
-    assert unsaved_work(worktree) == ["poem.txt (as staged)"]
+    assert find_unsaved_work(worktree) == ["poem.txt (as staged)"]
     remove(worktree)
     assert trashed(trash_of(worktree)) == {".turnkeeper/staged/poem.txt": b"staged"}
 
@@ -293,9 +293,9 @@ def test_the_last_branch_with_the_users_commit_is_unsaved_and_comes_back_from_th
     commit(repo, {"unpushed.txt": "mine"})
     unpushed, first, last = git(repo, "rev-parse", "HEAD").strip(), make("first"), make("last")
     git(repo, "reset", "-q", "--hard", "HEAD~")
-    assert unsaved_work(first) == []
+    assert find_unsaved_work(first) == []
     remove(first)
-    assert unsaved_work(last) == [f"the commit {unpushed[:12]} (no branch but turnkeeper/last has it)"]
+    assert find_unsaved_work(last) == [f"the commit {unpushed[:12]} (no branch but turnkeeper/last has it)"]
     remove(last)
     git(repo, "reflog", "expire", "--expire=now", "--all")
     git(repo, "gc", "-q", "--prune=now")
@@ -312,11 +312,11 @@ def test_ignored_output_is_unsaved_whatever_the_clock_says(repo, make, monkeypat
     with monkeypatch.context() as patched:
         patched.setattr(time, "time", lambda now=time.time: now() + 3600)
         worktree = make(set_up={"build/made": "by the set-up"})
-    assert unsaved_work(worktree) == []
+    assert find_unsaved_work(worktree) == []
     write(worktree.root, {"build/results.csv": "a day's work", ".env": "A=1"})
-    assert unsaved_work(worktree) == [".env", "build/"]
+    assert find_unsaved_work(worktree) == [".env", "build/"]
     write(repo, {".env": "A=1"})
-    assert unsaved_work(worktree) == ["build/"]
+    assert find_unsaved_work(worktree) == ["build/"]
 
 
 @pytest.mark.parametrize("step", ["_collect", "close"])
@@ -330,7 +330,7 @@ def test_a_removal_that_is_killed_leaves_no_half_of_a_worktree(repo, make, monke
 
     with refused("workspace_invalid"):
         applied(worktree)
-    assert contents(repo) == files and unsaved_work(worktree) == []
+    assert contents(repo) == files and find_unsaved_work(worktree) == []
     remove(worktree)
     assert trashed(trash_of(worktree)) == {"made.txt": b"made"} and branches(repo) == ["main"]
 
@@ -342,8 +342,8 @@ def test_applied_work_is_saved_however_the_user_rewords_it_but_not_once_they_rev
     applied(worktree)
     edit(repo / "poem.txt", "by the agent", "By the agent.")
     write(repo, {"made.py": "x = 1\n"})
-    assert unsaved_work(worktree) == []
+    assert find_unsaved_work(worktree) == []
 
     write(repo, {"poem.txt": POEM.replace("line 18", "something else")})
     (repo / "made.py").unlink()
-    assert unsaved_work(worktree) == ["made.py", "poem.txt"]
+    assert find_unsaved_work(worktree) == ["made.py", "poem.txt"]

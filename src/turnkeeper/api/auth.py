@@ -21,7 +21,7 @@ Cap = Annotated[int, Meta(ge=0, le=2**62)]
 NAMED_PREFIX = "tkn_"
 
 
-def is_named(token: str) -> bool:
+def is_named_token(token: str) -> bool:
     return token.startswith(NAMED_PREFIX)
 
 

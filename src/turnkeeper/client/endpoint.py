@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from turnkeeper.api.auth import is_named
+from turnkeeper.api.auth import is_named_token
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.client.local import LocalServer
 
@@ -32,7 +32,7 @@ class Endpoint:
         if self.local:
             address = self.local.ensure(after_stop=not waiting)
             self.url = address.url
-            self.token = self.token if is_named(self.token) else address.token
+            self.token = self.token if is_named_token(self.token) else address.token
 
     @property
     def headers(self) -> dict[str, str]:
@@ -46,7 +46,7 @@ class Endpoint:
         """
         return (
             {name: value for name, value in self._environ.items() if _is_text(name + value)}
-            if self.local and not is_named(self.token)
+            if self.local and not is_named_token(self.token)
             else None
         )
 

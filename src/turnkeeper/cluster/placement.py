@@ -38,8 +38,11 @@ def _is_due(stalled_rounds: int) -> bool:
     return stalled_rounds > 1 and stalled_rounds.bit_count() == 1
 
 
-def _word_of_waiting(state: State) -> list[Record]:
-    """Only while a turn's acceptance is the journal's last record, so it is said once by all the servers."""
+def _make_waiting_notice(state: State) -> list[Record]:
+    """Say that a turn waits for a worker.
+
+    Only while a turn's acceptance is the journal's last record, so it is said once by all the servers.
+    """
     turn = state.next_turn
     now = clock.now(state.clock)
     if state.turn or turn is None or state.queue[-1].record != state.records or state.reservation(now):
@@ -54,7 +57,9 @@ class TemporalPlacement:
     busy = False
 
     def __init__(self, storage: Storage, client: Client) -> None:
-        self._storage, self._settings, self._client = storage, storage.settings, client
+        self._storage = storage
+        self._settings = storage.settings
+        self._client = client
         self._latest: State | None = None
         # For how many rounds each session's journal has had this length.
         self._stalls: dict[tuple[str, int], int] = {}
@@ -68,11 +73,11 @@ class TemporalPlacement:
 
     @contextmanager
     def hold(self, folder: Path) -> Iterator[None]:
-        """No two sessions of a cluster share a folder."""
+        """Do nothing: no two sessions of a cluster share a folder."""
         yield
 
     async def ensure_hosted(self, session_id: str) -> None:
-        """It does not fail: the turn is stored, and `reconcile` will ask again."""
+        """Ask Temporal for a worker. It does not fail: the turn is stored, and `reconcile` will ask again."""
         # A host stays for as long as it has a Codex, and the database has told it already.
         latest, self._latest = self._latest, None
         if latest and latest.session_id == session_id and latest.codex.process:
@@ -98,7 +103,10 @@ class TemporalPlacement:
             await asyncio.sleep(self._settings.failover_after / 6)
 
     async def _remind(self, *, everyone: bool) -> None:
-        """A journal that grows has a host. One that stands still is asked for after 2, 4, 8… rounds."""
+        """Ask again for the sessions that have no host.
+
+        A journal that grows has a host. One that stands still is asked for after 2, 4, 8… rounds.
+        """
         running = (sessions.c.state_name == "running").label("running")
         needy = select(*sessions.c["id", "worker", "records"], running).where(sessions.c.needs_host == 1)
         rows = await self._storage.queries.rows(needy if everyone else needy.where(running))
@@ -106,13 +114,13 @@ class TemporalPlacement:
         stalls = self._stalls = {journal: self._stalls.get(journal, 0) + 1 for journal in journals}
         due = [row for row in rows if everyone or _is_due(stalls[row.id, row.records])]
         for row in due:
-            if row.running and _word_of_waiting(await self._storage.journal.state(row.id)):
-                await self._storage.journal.append(row.id, _word_of_waiting)
+            if row.running and _make_waiting_notice(await self._storage.journal.state(row.id)):
+                await self._storage.journal.append(row.id, _make_waiting_notice)
         for row in due:
             await self._wake(row.id, row.worker, asleep=False)
 
     async def stop(self) -> None:
-        """The turns run on workers, which go on."""
+        """Do nothing: the turns run on workers, which go on."""
 
     leave = stop
 
@@ -125,19 +133,19 @@ class TemporalPlacement:
 
 
 @asynccontextmanager
-async def cluster_runtime(storage: Storage) -> AsyncIterator[tuple[Runtime, TemporalPlacement]]:
+async def open_cluster_runtime(storage: Storage) -> AsyncIterator[tuple[Runtime, TemporalPlacement]]:
     storage, clones = share_storage(storage)
     await storage.trash.recover()
     # Lazily, so that a server accepts turns and serves history while Temporal is down.
     placement = TemporalPlacement(storage, await temporal.connect(storage.settings, lazy=True))
     async with asyncio.TaskGroup() as tasks:
-        chores = [
-            tasks.create_task(chore)
-            for chore in (relay(storage, SERVERS), placement.reconcile(), clones.keep_swept())
+        jobs = [
+            tasks.create_task(job)
+            for job in (relay(storage, SERVERS), placement.reconcile(), clones.keep_swept())
         ]
         try:
             with storage.journal.changes.subscribe(placement.observe):
                 yield Runtime(**vars(storage), placement=placement), placement
         finally:
-            for chore in chores:
-                chore.cancel()
+            for job in jobs:
+                job.cancel()

@@ -74,7 +74,7 @@ async def _work(storage: Storage, clones: SharedCloneStore, worker: str) -> None
         announcer = Announcer(storage)
         subscriptions.enter_context(storage.journal.changes.subscribe(hosts.observe, announcer.observe))
         subscriptions.enter_context(storage.journal.extend_commits(announcer.send_first_token))
-        chores = [
+        jobs = [
             hosts.spares.keep_filled(),
             hosts.watch_database(),
             announcer.run(),
@@ -84,8 +84,8 @@ async def _work(storage: Storage, clones: SharedCloneStore, worker: str) -> None
         if settings.notify:
             notifier = Notifier(settings.home, settings.notify)
             subscriptions.enter_context(storage.journal.changes.subscribe(notifier.observe))
-            chores.append(notifier.run())
-        running = list(map(tasks.create_task, chores))
+            jobs.append(notifier.run())
+        running = list(map(tasks.create_task, jobs))
         # Adoption waits for no word from Temporal: the database says whose the sessions are.
         await hosts.recover()
         polling = tasks.create_task(_poll(settings, hosts, worker, done))

@@ -35,7 +35,7 @@ def run_command(homes: Path, launch: Launch, command: str, timeout: float) -> Co
 
 
 def run_command_in(home: Home, launch: Launch, command: str, timeout: float) -> CommandResult:
-    """Run a command in `home`, and then remove the home. To cut it short, discard the home."""
+    """Run a command in `home`, and then remove the home. To cut it short, end the home's processes."""
     run = _run_in_bubblewrap if launch.sandbox.bubblewrap else _run_under_profile
     try:
         return CommandResult(run(home, launch, command, timeout), home.stderr_tail(_TAIL))

@@ -8,7 +8,7 @@ from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.process import codex_command
 
 
-def terminal_home(homes: Path, launch: Launch) -> Home:
+def create_terminal_home(homes: Path, launch: Launch) -> Home:
     home = Home.create(homes, launch.program)
     home.configure_standalone(launch)
     # "Don't ask again" appends a rule, which through the link would land in the user's own home.
@@ -20,7 +20,7 @@ def terminal_home(homes: Path, launch: Launch) -> Home:
     return home
 
 
-def terminal_command(launch: Launch, home: Home, thread_id: str | None, *, fork: bool) -> list[str]:
+def build_terminal_command(launch: Launch, home: Home, thread_id: str | None, *, fork: bool) -> list[str]:
     thread = launch.thread
     subcommand = ["fork" if fork else "resume", thread_id] if thread_id else []
     return codex_command(

@@ -60,7 +60,9 @@ class SandboxPolicy:
 
     @property
     def escalation_is_safe(self) -> bool:
-        """Whether a person may approve a command that leaves the agent program's own sandbox.
+        """Whether an approved command may run outside the sandbox's limits.
+
+        Whether a person may approve a command that leaves the agent program's own sandbox.
 
         With no sandbox of ours around it, such a command has no limits at all when confined, and runs
         in $HOME when its workspace is inside a hidden folder.

@@ -115,8 +115,8 @@ async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket
             loop.add_signal_handler(number, service.request_exit, "leave")
         http = _http_server(service)
         serving = tasks.create_task(http.serve([listener]))
-        chores = [*(notifier.run for notifier in notifiers), publishing.run, service.collector.run]
-        running = [tasks.create_task(chore()) for chore in chores]
+        jobs = [*(notifier.run for notifier in notifiers), publishing.run, service.collector.run]
+        running = [tasks.create_task(job()) for job in jobs]
         if background:
             running.append(tasks.create_task(_leave_when_idle(service, lambda: hosts.busy)))
         tune_interpreter()
@@ -136,8 +136,8 @@ async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket
         # Uvicorn has cancelled these. Unless they clean up now, the loop's end cancels that too.
         await asyncio.gather(*http.server_state.tasks, return_exceptions=True)
         await publishing.catch_up(GRACEFUL_SECONDS)
-        for chore in running:
-            chore.cancel()
+        for job in running:
+            job.cancel()
     return how
 
 

@@ -53,7 +53,7 @@ def find_closing_decisions(past: Past) -> list[d.Decision]:
         lists: list[Sized] = [state.queue, state.granted, state.actions, codex.our_calls, codex.codex_calls]
         if sum(map(len, lists)) > MAX_OPEN:
             raise invalid(f"The journal has more than {MAX_OPEN:,} turns or requests open at once.")
-    cancelled = problem("turn_cancelled", "It was still queued where this history was recorded.")
+    cancelled = problem("turn_cancelled", "The turn was still queued where this history was recorded.")
     endings: list[d.Decision] = [d.TurnEnded(turn.id, "interrupted", cancelled) for turn in state.queue]
     if turn := state.turn:
         lost = problem("codex_died", "The recorded history ends during this turn.")

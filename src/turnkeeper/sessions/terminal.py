@@ -22,7 +22,7 @@ from turnkeeper.api.replay import NewTerminal, TakenIn, Terminal
 from turnkeeper.codex.launch import Launch, plan_standalone
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.rollouts import list_rollout_names
-from turnkeeper.codex.terminal import terminal_command, terminal_home
+from turnkeeper.codex.terminal import build_terminal_command, create_terminal_home
 from turnkeeper.files import remove_tree, sync, write_private
 from turnkeeper.formatting import pluralize
 from turnkeeper.ids import new_id
@@ -101,14 +101,14 @@ async def open_terminal(rt: Runtime, session: StoredSession, new: NewTerminal) -
         await _import_turns(rt, session)
         sizes = {name: (rollouts / name).stat().st_size for name in list_rollout_names(rollouts)}
         write_private(folder / "ticket.json", msgspec.json.encode(_Ticket(1, terminal_id, sizes)))
-        home = await asyncio.to_thread(terminal_home, folder / "homes", launch)
+        home = await asyncio.to_thread(create_terminal_home, folder / "homes", launch)
         state = await rt.journal.state(session.id)
         fork = state.fork or await asyncio.to_thread(_has_another_provider, launch, state.thread_id)
         await rt.journal.record(session.id, d.notice("opened", f"Opened in {PURPOSE}."))
     return Terminal(
         terminal_id,
         session.id,
-        terminal_command(launch, home, state.thread_id, fork=fork),
+        build_terminal_command(launch, home, state.thread_id, fork=fork),
         {**home.marker, "CODEX_HOME": str(home.codex_home), "PATH": launch.program.environment["PATH"]},
         session.workspace,
         renew_every=RENEW_SECONDS,

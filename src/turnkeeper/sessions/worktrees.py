@@ -29,7 +29,7 @@ from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Repository, printable
 from turnkeeper.workspace.paths import prefix_of
 from turnkeeper.workspace.worktrees.copying import copy_in, expand_pattern
-from turnkeeper.workspace.worktrees.unsaved import unsaved_work
+from turnkeeper.workspace.worktrees.unsaved import find_unsaved_work
 from turnkeeper.workspace.worktrees.worktree import Plan, Worktree
 
 _HOW_TO_SAVE = (
@@ -96,7 +96,7 @@ async def place_fork(
 async def require_saved(settings: Settings, session_id: str) -> None:
     worktree = Worktree.of(settings.session_folder(session_id))
     try:
-        paths = await in_thread(unsaved_work, worktree) if worktree else []
+        paths = await in_thread(find_unsaved_work, worktree) if worktree else []
     except (TurnkeeperError, OSError) as error:
         detail = f"Whether its work is saved is unknown. {printable(str(error))}"
         raise TurnkeeperError.of("work_unsaved", detail) from error

@@ -25,7 +25,7 @@ from turnkeeper.workspace.trash.entries import Cause, Trash
 from turnkeeper.workspace.trash.restoring import restore
 from turnkeeper.workspace.trash.rewriting import settle
 from turnkeeper.workspace.worktrees import applying
-from turnkeeper.workspace.worktrees.unsaved import unsaved_work
+from turnkeeper.workspace.worktrees.unsaved import find_unsaved_work
 from turnkeeper.workspace.worktrees.worktree import Plan, Worktree
 
 
@@ -122,7 +122,7 @@ class Layer(contextlib.AbstractContextManager):
                 raise TurnkeeperError.of("work_unsaved", "It is a clone.")
             if session.root.exists():
                 trash_clone(self._trash, cause, session.root)
-        elif not force and worktree and (paths := unsaved_work(worktree)):
+        elif not force and worktree and (paths := find_unsaved_work(worktree)):
             raise TurnkeeperError.of("work_unsaved", str(paths))
         else:
             trash_folder(self._trash, cause, session.folder)

@@ -24,8 +24,8 @@ def command(host: str | None, port: int | None, background: bool, as_json: bool)
     settings = load_settings(host=host, port=port)
     if settings.temporal:
         require_extra()
-        from turnkeeper.cluster.placement import cluster_runtime
+        from turnkeeper.cluster.placement import open_cluster_runtime
 
-        serve(settings, background=background, runtime=cluster_runtime)
+        serve(settings, background=background, runtime=open_cluster_runtime)
     else:
         serve(settings, background=background)

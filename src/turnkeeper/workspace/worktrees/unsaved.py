@@ -19,7 +19,7 @@ from turnkeeper.workspace.worktrees.worktree import APPLIED, COPIED, ORIGIN, Wor
 _REF_KINDS = {"heads": "branch", "tags": "tag"}
 
 
-def unsaved_work(worktree: Worktree) -> list[str]:
+def find_unsaved_work(worktree: Worktree) -> list[str]:
     """List what is neither committed on a branch that stays nor in the user's checkout.
 
     Raises if that is unknown.
