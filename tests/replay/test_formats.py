@@ -42,10 +42,8 @@ def test_the_public_rollout_has_each_message_call_and_token_once():
 def test_the_composite_rollout_is_read_to_its_end_and_not_passed_off_as_whole():
     events, summary = replayed(samples() / "agent-sessions-composite.jsonl")
 
-    assert story(events)[:2] == [
-        ("List the files", "interrupted", None),
-        (None, "completed", "Found 2 files."),
-    ]
+    assert story(events)[0][:2] == ("List the files", "interrupted")
+    assert data(events, "turn.ended")[0]["partial"] == "Found 2 files."
     kinds = {tool["kind"] for tool in data(events, "tool.completed")}
     assert kinds == {"command", "file_change", "mcp", "function", "web_search", "agent", "image"}
     assert (summary.usage.total_tokens, summary.complete) == (16422, False)

@@ -1,6 +1,7 @@
 """Where adapters put journal records: a run of the reducer for each session, and their totals."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -112,6 +113,16 @@ class EventCollector:
         self.pass_over("bad_line")
         self.damaged_at = self.position
         self.partial["some lines are damaged"] = None
+
+    @contextmanager
+    def rewound_to(self, position: int, time: float | None) -> Iterator[None]:
+        """Give what is collected meanwhile the place and the time of an earlier line."""
+        here = (self.position, self.time)
+        self.position, self.time = position, time
+        try:
+            yield
+        finally:
+            self.position, self.time = here
 
     def release(self) -> list[RebuiltEvent]:
         for turn in self.holding:

@@ -104,13 +104,15 @@ class TurnBuilder:
         """Make sure that a turn is running, since what follows is a turn's work."""
         if self.state.turn:
             return
-        collector = self.collector
-        reducer = self.reducer
         coming = self._expect(turn_id)
-        here = (collector.position, collector.time)
         self.coming = None
-        collector.position = coming.position
-        collector.time = coming.time
+        with self.collector.rewound_to(coming.position, coming.time):
+            self._begin(coming)
+        for method, params in coming.asides:
+            self.notify(method, params)
+
+    def _begin(self, coming: _PendingTurn) -> None:
+        reducer = self.reducer
         if self.thread_id and not self.state.codex.thread_id:
             reducer.decide(d.ThreadOpened(self.thread_id, self.model, self.version))
         unnamed = f"{UNNAMED}{self.state.turns + 1}"
@@ -124,9 +126,6 @@ class TurnBuilder:
             reducer.turns[self.turn_id].started_at = self._ended_at
             if coming.prompt is None:
                 reducer.mark_incomplete(self.turn_id, NO_START)
-        collector.position, collector.time = here
-        for method, params in coming.asides:
-            self.notify(method, params)
 
     def item(self, item: f.Item, *, done: bool = True) -> None:
         self.notify("item/completed" if done else "item/started", f.ItemChanged(item=item))

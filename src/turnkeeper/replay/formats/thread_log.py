@@ -75,6 +75,15 @@ class _Ending(Struct):
     num_turns: int = 0
 
 
+class _Abort(Struct):
+    """An abort that has been read, and is not yet reported."""
+
+    ending: _Ending
+    turn_id: str | None
+    position: int
+    time: float | None
+
+
 class _Counts(Struct):
     total_token_usage: Tokens
     last_token_usage: Tokens
@@ -106,11 +115,16 @@ class ThreadLog:
         self._settled: set[str] = set()
         self._answered = False
         self._searches_have_events = False
+        # Codex writes an aborted turn's last items after the abort, so the turn stays open for them.
+        self._abort: _Abort | None = None
 
     def take(self, envelope: str, payload: Raw) -> bool:
         """Handle one record. Return False for one that we do not know."""
         if envelope in QUIET:
             return True
+        if self._abort and self.builder.collector.damaged_at > self._abort.position:
+            # The damaged line may have begun another turn.
+            self._report_abort()
         tagged = _decode_tagged(payload)
         if envelope == "turn_context":
             self.builder.model = self.builder.model or extract_text(tagged.model) or None
@@ -125,6 +139,7 @@ class ThreadLog:
 
     def finish(self) -> None:
         self._take_possible_prompt()
+        self._report_abort()
         self._wrap_up()
         self.builder.finish()
 
@@ -133,6 +148,7 @@ class ThreadLog:
         match kind:
             case "task_started" | "turn_started":
                 self._possible_prompt = None
+                self._report_abort()
                 self._wrap_up()
                 builder.start(turn_id)
             case "user_message" | "UserMessage":
@@ -155,7 +171,7 @@ class ThreadLog:
                     last = info.last_token_usage.counts()
                     builder.count(f.TokenUsage(total, last, info.model_context_window))
             case "task_complete" | "turn_complete" | "turn_aborted":
-                self._end(kind == "turn_aborted", msgspec.json.decode(payload, type=_Ending), turn_id)
+                self._take_end(kind == "turn_aborted", msgspec.json.decode(payload, type=_Ending), turn_id)
             case "error":
                 self._take_possible_prompt()
                 if builder.coming:
@@ -166,9 +182,11 @@ class ThreadLog:
             case "context_compacted" | "ContextCompaction":
                 builder.aside("item/completed", f.ItemChanged(item=f.Item("contextCompaction")))
             case "entered_review_mode" | "EnteredReviewMode":
+                self._report_abort()
                 self._wrap_up()
                 builder.review(_decode_said(payload).user_facing_hint or "", turn_id)
             case "thread_rolled_back":
+                self._report_abort()
                 count = msgspec.json.decode(payload, type=_Ending).num_turns
                 builder.notice("rolled_back", f"The model's history was taken back by {count} turn(s).")
             case _ if kind in TOOL_EVENTS:
@@ -198,6 +216,7 @@ class ThreadLog:
         return True
 
     def prompt(self, text: str, turn_id: str | None = None) -> None:
+        self._report_abort()
         if not self.builder.announces_turns:
             self._wrap_up()
         self.builder.prompt(text, turn_id)
@@ -280,8 +299,27 @@ class ThreadLog:
         if item_id not in self._settled:
             self.builder.item(convert_event(event, item_id))
 
-    def _end(self, aborted: bool, ending: _Ending, turn_id: str | None) -> None:
+    def _take_end(self, aborted: bool, ending: _Ending, turn_id: str | None) -> None:
+        builder = self.builder
         self._take_possible_prompt()
+        if self._abort and turn_id in (None, builder.turn_id):
+            return
+        self._report_abort()
+        running = builder.state.turn or builder.coming
+        if running and aborted:
+            builder.open(turn_id)
+            self._abort = _Abort(ending, turn_id, builder.collector.position, builder.collector.time)
+        # With no id and no turn running, it repeats the last turn's end.
+        elif running or turn_id or not builder.turn_id:
+            self._end(aborted, ending, turn_id)
+
+    def _report_abort(self) -> None:
+        abort, self._abort = self._abort, None
+        if abort:
+            with self.builder.collector.rewound_to(abort.position, abort.time):
+                self._end(True, abort.ending, abort.turn_id)
+
+    def _end(self, aborted: bool, ending: _Ending, turn_id: str | None) -> None:
         turn = self.builder.state.turn
         if ending.last_agent_message and (self.builder.coming or (turn and not turn.message)):
             self._lead.clear()
