@@ -5,6 +5,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,10 @@ def find_edits(before: dict[str, str], after: dict[str, str]) -> dict[str, str]:
 
 
 class Watched:
-    """Files that must stay as they are. A change that was undone still shows, in the file's ctime."""
+    """Files that must stay as they are. A change that was undone still shows, in the file's mtime.
+
+    A new ctime alone is no change: making or removing a hard link to the file sets it too.
+    """
 
     def __init__(self, roots: Iterable[Path]) -> None:
         self._roots = list(roots)
@@ -75,5 +79,12 @@ class Watched:
         for path in (path for root in self._roots for path in walk_files(root)):
             with contextlib.suppress(OSError):
                 status = os.lstat(path)
-                stamps[printable(path)] = f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
+                content = _digest_version(path, status.st_ino, status.st_ctime_ns)
+                stamps[printable(path)] = f"{status.st_ino} {status.st_mode} {status.st_mtime_ns} {content}"
         return stamps
+
+
+@lru_cache(maxsize=1 << 16)
+def _digest_version(path: str, inode: int, ctime_ns: int) -> str:
+    """Digest a file once for each of its versions."""
+    return digest_file(path)
