@@ -111,6 +111,10 @@ class _Examination:
             yield inspect("login", "look for credentials", lambda: facts.check_login(user), self.limit)
         if "disk" in self.checks:
             yield inspect("disk", "measure free space", lambda: facts.measure_disk(self.settings), self.limit)
+        if "sqlite" in self.checks:
+            yield inspect("sqlite", "read its version", lambda: facts.check_sqlite(self.settings), self.limit)
+        if "git" in self.checks:
+            yield inspect("git", "git --version", facts.check_git, self.limit)
         if "processes" in self.checks:
             yield inspect(
                 "processes", "list processes", lambda: facts.list_processes(self.settings), self.limit

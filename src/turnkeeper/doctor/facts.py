@@ -1,4 +1,4 @@
-"""The checks that need no other program. Each returns facts, or raises the error that a turn would get."""
+"""The checks that need no Codex. Each returns facts, or raises the error that a turn would get."""
 
 import shutil
 from pathlib import Path
@@ -10,7 +10,10 @@ from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.codex.user_config import UserCodex, table
 from turnkeeper.process.tracking import find_process_groups
 from turnkeeper.settings import Settings
+from turnkeeper.store.database import require_sqlite_version
 from turnkeeper.workspace.folders import usable_folder
+from turnkeeper.workspace.git import find_git
+from turnkeeper.workspace.git_version import require_git_version
 
 
 class Config(Struct):
@@ -23,6 +26,11 @@ class Config(Struct):
 class Login(Struct):
     # Where the credentials come from; None if the provider needs none.
     source: str | None
+
+
+class Version(Struct):
+    # None if this set-up does not use the program.
+    version: str | None
 
 
 class Workspace(Struct):
@@ -71,6 +79,14 @@ def check_login(user: UserCodex) -> Login:
     if not (saved.OPENAI_API_KEY or saved.tokens):
         raise TurnkeeperError.of("not_logged_in", f"{path} holds neither a key nor tokens.")
     return Login(str(path))
+
+
+def check_sqlite(settings: Settings) -> Version:
+    return Version(None if settings.database_url else require_sqlite_version())
+
+
+def check_git() -> Version:
+    return Version(require_git_version(find_git()))
 
 
 def check_workspace_folder(folder: Path, settings: Settings, *, writing: bool) -> Workspace:

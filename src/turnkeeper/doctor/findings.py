@@ -123,6 +123,10 @@ def _judge_workspace(seen: Observation) -> _Verdict:
     return _Verdict("clean", decode(seen.stdout, type=facts.Workspace).path)
 
 
+def _judge_requirement(seen: Observation) -> _Verdict:
+    return _Verdict("clean", decode(seen.stdout, type=facts.Version).version or "not used")
+
+
 def _judge_disk(seen: Observation) -> _Verdict:
     disk = decode(seen.stdout, type=facts.Disk)
     summary = f"{format_size(disk.free_bytes)} free for {disk.path}"
@@ -182,6 +186,8 @@ _INSPECTED: dict[Check, Callable[[Observation], _Verdict]] = {
     "login": _judge_login,
     "workspace": _judge_workspace,
     "disk": _judge_disk,
+    "sqlite": _judge_requirement,
+    "git": _judge_requirement,
     "processes": _judge_processes,
 }
 _JUDGES: dict[Check, Callable[[Observation], _Verdict]] = {

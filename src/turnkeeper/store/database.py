@@ -23,6 +23,8 @@ Job = Callable[[Connection], T]
 _Write = tuple[Job[Any], Future[Any]]
 
 READERS = 4
+# The first with RETURNING.
+MIN_SQLITE = (3, 35)
 _BEGIN = Prepared(text("BEGIN IMMEDIATE"))
 _SQLITE_FAULTS = {
     sqlite3.SQLITE_FULL: "store_full",
@@ -42,9 +44,21 @@ def database_file(home: Path) -> Path:
     return home / "turnkeeper.db"
 
 
+def require_sqlite_version() -> str:
+    """Return the version of Python's SQLite. Raises `store_refused` if it is too old."""
+    version = ".".join(map(str, sqlite3.sqlite_version_info))
+    if sqlite3.sqlite_version_info < MIN_SQLITE:
+        needed = f"SQLite {MIN_SQLITE[0]}.{MIN_SQLITE[1]} or newer"
+        detail = f"This Python has SQLite {version}; Turnkeeper needs {needed}."
+        hint = f"Install Turnkeeper with a Python that has {needed}, such as one from `uv python install`."
+        raise TurnkeeperError.of("store_refused", detail, hint=hint)
+    return version
+
+
 def open_engine(settings: Settings, worker: str | None = None) -> Engine:
     if settings.database_url:
         return postgres.open_engine(settings, worker, READERS + postgres.WRITERS)
+    require_sqlite_version()
     path = database_file(settings.home)
     # Not on an existing file: closing any descriptor of it would drop SQLite's locks in this process.
     if not path.exists():
@@ -91,6 +105,8 @@ class Database:
         self._batching = engine.dialect.name == "sqlite"
         # Saves a read two round trips.
         self._reading = engine if self._batching else engine.execution_options(isolation_level="AUTOCOMMIT")
+        if not self._batching:
+            self._read(postgres.require_own_session)
         self.write_now(migrate)
         self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
         self._writers = [

@@ -3,7 +3,7 @@
 import secrets
 from typing import Any
 
-from sqlalchemy import Engine, create_engine, make_url
+from sqlalchemy import Connection, Engine, create_engine, event, func, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from turnkeeper.api.errors import TurnkeeperError
@@ -23,6 +23,11 @@ _DEFAULTS = {
     "keepalives_interval": "5",
     "tcp_user_timeout": "30000",
 }
+# A limit in the URL's own `options` stays.
+_SET_IDLE_LIMIT = """
+SELECT set_config(name, %s, false) FROM pg_settings
+WHERE name = 'idle_in_transaction_session_timeout' AND source <> 'client'
+"""
 
 
 def open_engine(settings: Settings, worker: str | None, connections: int) -> Engine:
@@ -32,13 +37,10 @@ def open_engine(settings: Settings, worker: str | None, connections: int) -> Eng
         raise TurnkeeperError.of("settings_invalid", "`database_url` is not a URL.") from None
     # A process that freezes inside a transaction must not keep its locks.
     patience = round(min(settings.failover_after, MAX_IDLE_IN_TRANSACTION) * 1000)
-    ours = {
-        # The `announce` trigger tells by this name whose commit it is.
-        "application_name": worker or f"turnkeeper-server-{secrets.token_hex(4)}",
-        "options": f"-c idle_in_transaction_session_timeout={patience} {url.query.get('options', '')}",
-    }
+    # The `announce` trigger tells by this name whose commit it is.
+    ours = {"application_name": worker or f"turnkeeper-server-{secrets.token_hex(4)}"}
     try:
-        return create_engine(
+        engine = create_engine(
             url.set(query={**_DEFAULTS, **url.query, **ours}),
             hide_parameters=True,
             pool_size=connections,
@@ -48,6 +50,29 @@ def open_engine(settings: Settings, worker: str | None, connections: int) -> Eng
     except ImportError as error:
         detail = "PostgreSQL needs psycopg, from the extra `cluster`."
         raise TurnkeeperError.of("extra_missing", detail, hint="pip install 'turnkeeper[cluster]'") from error
+
+    # Not libpq's `options`, which PgBouncer refuses.
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.execute(_SET_IDLE_LIMIT, [str(patience)])
+        connection.commit()
+
+    return engine
+
+
+def require_own_session(connection: Connection) -> None:
+    """Raise if a pooler lends an idle connection's session to another, which would break `LISTEN`.
+
+    A busy pooler may give the two different sessions, and so pass.
+    """
+    backend = select(func.pg_backend_pid())
+    ours = connection.scalar(backend)
+    with connection.engine.connect() as other:
+        shared = other.scalar(backend) == ours
+    if shared:
+        detail = "`database_url` names a pooler that is in transaction mode."
+        hint = "Set its `pool_mode` to `session`, or connect to PostgreSQL directly."
+        raise TurnkeeperError.of("settings_invalid", detail, hint=hint)
 
 
 def connection_parameters(engine: Engine) -> dict[str, Any]:
