@@ -207,3 +207,18 @@ def test_the_demo_fixes_a_test_and_says_that_its_model_is_scripted(rig):
     assert demo.returncode == 0, demo.stderr
     assert all(text in demo.stderr for text in ("SCRIPTED", "FAILED (failures=1)", "OK", "Checked"))
     assert not rig.data.exists()
+
+
+def test_watch_exits_as_run_does_and_run_says_when_it_creates_a_session(rig, model):
+    model.script(http_error(429), say("Fine."), stall())
+    failed = rig.cli("run", "-s", "night", "one")
+    assert "Created the session 'night'" in failed.stderr
+    assert rig.cli("watch", "night").returncode == failed.returncode != 0
+
+    assert "Created" not in rig.cli("run", "-s", "night", "two").stderr
+    assert rig.cli("watch", "night").returncode == 0
+
+    turn = rig.client.send("night", "three", hard_timeout=1)
+    watched = rig.cli("watch", "night", "--json")
+    ended = rig.client.turn("night", turn.id)
+    assert (ended.status, watched.returncode) == ("timed_out", ended.error.exit_code)

@@ -154,6 +154,9 @@ class Verdict(Body, frozen=True):
     scope: Literal["once", "session"] = "once"
     answers: Annotated[dict[str, Any], Meta(description="By question id, or an elicitation's fields")] = {}
     by: Annotated[str, Meta(max_length=128)] | None = None
+    reason: (
+        Annotated[str, Meta(max_length=4096, description="The model is told a denial's reason")] | None
+    ) = None
 
 
 class Approval(Struct, frozen=True, kw_only=True):

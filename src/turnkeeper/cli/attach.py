@@ -25,6 +25,12 @@ def detach_option(command: F) -> F:
     return click.option("--detach", is_flag=True, help="Return once the turn is stored.")(command)
 
 
+def to_exit_code(ending: p.TurnEnded) -> int:
+    if ending.status == "completed":
+        return 0
+    return ending.error.exit_code if ending.error else 1
+
+
 def follow_turn(
     client: Client, turn: Turn, *, detach: bool, as_json: bool, steered: str | None = None
 ) -> int:
@@ -47,7 +53,7 @@ def follow_turn(
             attached.interrupted = True
             ending = attached.follow()
     if ending.status != "completed":
-        return ending.error.exit_code if ending.error else 1
+        return to_exit_code(ending)
     if steered is not None and steered in attached.dropped:
         own = client.turn(turn.session_id, attached.dropped[steered])
         return follow_turn(client, own, detach=False, as_json=as_json)

@@ -48,7 +48,8 @@ def _objection(state: State, pending: PendingAction) -> Problem | None:
     turn = state.turn
     waiting = state.tool_call_for(pending)
     if waiting and waiting.verdict and waiting.verdict.decision == "deny":
-        return problem("action_denied", f"{call.action} was denied by {waiting.verdict.by}.")
+        detail = f"{call.action} was denied by {waiting.verdict.by}. {waiting.verdict.reason or ''}"
+        return problem("action_denied", detail.strip())
     in_turn = turn if turn and turn.id == call.turn_id else None
     caller_left = {"api": False, "codex": waiting is None, "message": in_turn is None}[call.via]
     if state.closed or caller_left or (in_turn and in_turn.stop):

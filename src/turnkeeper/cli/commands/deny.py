@@ -8,9 +8,11 @@ from turnkeeper.client import Client
 @click.command("deny")
 @click.argument("session")
 @click.argument("approval", required=False)
+@click.option("--reason", help="Why, or what to do instead. The model is told.")
 @json_option
-def command(session: str, approval: str | None, as_json: bool) -> None:
+def command(session: str, approval: str | None, reason: str | None, as_json: bool) -> None:
     """Refuse what Codex is waiting to do. The turn goes on."""
     client = Client()
-    denied = client.deny(session, choose_approval(client, session, approval).id, by=get_user_name())
+    pending = choose_approval(client, session, approval)
+    denied = client.deny(session, pending.id, reason=reason, by=get_user_name())
     report(denied, f"Denied: {denied.summary}", as_json=as_json)

@@ -97,6 +97,8 @@ def command(
         if created and error.problem.exit_code == 2 and not client.session(session.id).turns:
             client.remove_session(session.id)
         raise
+    if created and name is not None and not as_json:
+        note(f"Created the session {name!r} in {session.workspace}.")
     steered = text if request.get("if_busy") == "steer" else None
     status = follow_turn(client, turn, detach=detach, as_json=as_json, steered=steered)
     if name is None and not (as_json or detach):

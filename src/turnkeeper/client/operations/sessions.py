@@ -190,12 +190,15 @@ class SessionOperations:
         return Call("POST", route("sessions", session, "approvals", approval), Approval, verdict)
 
     @operation
-    def deny(self, session: str, approval: str, *, by: str | None = None) -> Call[Approval]:
+    def deny(
+        self, session: str, approval: str, *, reason: str | None = None, by: str | None = None
+    ) -> Call[Approval]:
+        """Deny a request. The model is told `reason`."""
         return Call(
             "POST",
             route("sessions", session, "approvals", approval),
             Approval,
-            Verdict(decision="deny", by=by),
+            Verdict(decision="deny", by=by, reason=reason),
         )
 
     @operation

@@ -99,7 +99,8 @@ class Reduction:
             self.announce(call, needs_person=False)
             call.verdict = verdict
             call.sealed_as = sealed_as
-            self.emit(call.turn_id, p.ApprovalResolved(call.approval.id, **asdict(verdict), reason=reason))
+            fields: dict[str, Any] = asdict(verdict) | {"reason": reason or verdict.reason}
+            self.emit(call.turn_id, p.ApprovalResolved(call.approval.id, **fields))
             self.touch("approval.resolved")
 
     def withdraw(self, call_id: str, reason: str) -> None:

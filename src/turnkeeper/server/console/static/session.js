@@ -82,7 +82,8 @@ onAction("verdict", ({ form, button }) => {
   const given = $$("[data-answer]", form).filter((field) => field.value);
   const answers = Object.fromEntries(given.map((field) => [field.dataset.answer, answerOf(field)]));
   const approval = { decision: "approve", scope: button.value, answers };
-  const verdict = button.value === "deny" ? { decision: "deny" } : approval;
+  const denial = { decision: "deny", reason: form.querySelector("[data-reason]")?.value || null };
+  const verdict = button.value === "deny" ? denial : approval;
   return call("POST", route(`approvals/${form.dataset.key}`), { body: { ...verdict, by: "console" } });
 });
 
