@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from support import homes, refused, until
+from support import eventually, homes, refused, until
 
 from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.testing import Gate, say
@@ -79,3 +79,14 @@ def test_a_write_that_the_database_will_never_take_ends_the_turn(rig, client, mo
     ended = client.wait(turn)
     assert (ended.status, homes(rig)) == ("lost", [])
     assert "a broken constraint" in ended.error.detail
+
+
+def test_a_write_that_the_database_refuses_once_loses_no_turn(rig, client, model, session):
+    model.script(say(gate := Gate(), "whole"))
+    turn = client.send(session, "go")
+    gate.wait_until_reached()
+    execute(rig, "CREATE TRIGGER refuse BEFORE INSERT ON batches BEGIN SELECT RAISE(ABORT, 'refused'); END")
+    gate.open()
+    eventually(lambda: "the host failed" in (rig.data / "server.log").read_text())
+    execute(rig, "DROP TRIGGER refuse")
+    assert client.wait(turn).reply == "whole"

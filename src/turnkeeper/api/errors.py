@@ -65,9 +65,9 @@ class TurnkeeperError(Exception):
 
 
 class StoreError(TurnkeeperError):
-    """A transient fault of the store. A host ends no turn for one: it is started again until it works."""
+    """A fault of the store. It restarts a host, and ends no turn unless it is not retryable and recurs."""
 
-    CODES = ("store_full", "store_unavailable")
+    CODES = ("store_full", "store_unavailable", "store_corrupt", "store_refused")
 
 
 def is_disk_full(error: BaseException) -> bool:

@@ -157,8 +157,9 @@ class HostPool:
                     if isinstance(error, TurnkeeperError) and error.code == "session_not_found":
                         return
                     log.exception("the host failed", extra={"session_id": session_id})
-                    # The store's faults pass, and Codex works on meanwhile.
-                    if not (isinstance(error, StoreError) or is_disk_full(error)):
+                    # Most of the store's faults pass, and Codex works on meanwhile.
+                    passing = isinstance(error, StoreError) and error.problem.retryable
+                    if not (passing or is_disk_full(error)):
                         faults.append(f"{type(error).__name__}: {error}")
                     # When even giving up keeps failing, the session waits until it is next asked for.
                     if self.scheduler.closed or len(faults) >= 2 * ATTEMPTS:

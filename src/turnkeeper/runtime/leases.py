@@ -6,6 +6,7 @@ request's lease on one machine: its holder dies only with the server, and the ne
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 30
 RENEW_SECONDS = 10.0
+# How often a release is tried against a fault of the store that is not expected to pass.
+MAX_REFUSALS = 20
 RETRY_SECONDS = 0.5
 # How long a request waits for its release, which then goes on without it.
 RELEASE_SECONDS = 5
@@ -102,13 +105,15 @@ class Lease:
             ended = d.Reserved(self.holder, self.purpose, until=0, ended=True)
             return [to_record(ended)] if self._is_current(state) else []
 
-        while True:
+        for attempt in itertools.count(1):
             try:
                 await self.rt.journal.append(self.session_id, end)
                 return
             except TurnkeeperError as error:
                 # Otherwise the session has been removed, or the lease must run out by itself.
-                if not isinstance(error, StoreError):
+                if not isinstance(error, StoreError) or (
+                    attempt > MAX_REFUSALS and not error.problem.retryable
+                ):
                     return
                 log.warning(
                     "a lease could not be released yet: %s", error, extra={"session_id": self.session_id}
