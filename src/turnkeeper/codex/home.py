@@ -16,6 +16,7 @@ from turnkeeper.codex.backend import Backend
 from turnkeeper.codex.config import build_session_config, carry_hook_trust
 from turnkeeper.codex.exec_server import BubblewrapBackend, write_environments
 from turnkeeper.codex.launch import Launch, Program
+from turnkeeper.codex.login import LOGIN_LOGGER, is_renewing
 from turnkeeper.codex.mcp_servers import start_outside
 from turnkeeper.codex.profile import ProfileBackend
 from turnkeeper.codex.project_docs import combine_instructions
@@ -30,6 +31,7 @@ from turnkeeper.sandbox.instance import Sandbox
 _LINKED = ("AGENTS.md", "AGENTS.override.md", "rules", "plugins", "agents", "hooks.json", ".env")
 # Codex renews these. A copy would hold a spent token.
 _LOGINS = ("auth.json", ".credentials.json")
+_STDERR_NOISE = ("bubblewrap", "PATH alias", f"INFO {LOGIN_LOGGER}")
 
 
 def choose_backend(launch: Launch) -> Backend:
@@ -166,6 +168,9 @@ class Home:
             path.unlink()
             path.symlink_to(program.user_home / path.name)
 
+    def is_renewing_login(self) -> bool:
+        return is_renewing(self.stderr, self.codex_home / "auth.json")
+
     def stderr_tail(self, size: int = 2000) -> str:
         if not self.stderr.exists():
             return ""
@@ -174,7 +179,7 @@ class Home:
             lines = file.read().decode(errors="replace").splitlines()
         # A cut line could begin inside a secret, which redaction would then miss.
         return "\n".join(
-            line for line in lines[bool(start) :] if "bubblewrap" not in line and "PATH alias" not in line
+            line for line in lines[bool(start) :] if not any(noise in line for noise in _STDERR_NOISE)
         )
 
     def remove(self) -> None:

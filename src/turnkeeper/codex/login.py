@@ -1,7 +1,10 @@
-"""Reads a ChatGPT login from Codex's `auth.json`: whose it is, and when to renew it."""
+"""Reads the state of a ChatGPT login: whose it is, when to renew it, and whether a Codex is doing so."""
 
 import base64
+import re
+import time
 from datetime import datetime
+from pathlib import Path
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +13,15 @@ from turnkeeper.api.errors import UNREADABLE
 
 # Codex itself renews in a token's last five minutes.
 MIN_RENEWAL_LEAD = 600
+# The longest that we wait for a renewal.
+RENEWAL_SECONDS = 30
+
+# Codex tells of a renewal in no frame, only in this module's log.
+LOGIN_LOGGER = "codex_login::auth::manager"
+_RENEWAL_LINE = re.compile(
+    rf"^(\S+Z) +\w+ {LOGIN_LOGGER}: (Refreshing token|Failed to refresh)".encode(), re.M
+)
+_LOG_TAIL = 64 << 10
 
 
 class _Tokens(Struct):
@@ -59,3 +71,22 @@ def is_renewal_due(content: bytes | None, now: float) -> bool:
     login, claims = parsed
     life = claims.exp - login.last_refresh.timestamp() if login.last_refresh else 0
     return now > claims.exp - max(life / 10, MIN_RENEWAL_LEAD)
+
+
+def is_renewing(stderr: Path, auth_file: Path) -> bool:
+    """Return whether the Codex that writes `stderr` may have spent the refresh token, and not saved the next.
+
+    Ending it, or interrupting its turn, would then lose the login.
+    """
+    try:
+        with stderr.open("rb") as log:
+            log.seek(max(stderr.stat().st_size - _LOG_TAIL, 0))
+            lines = _RENEWAL_LINE.findall(log.read())
+        if not lines or lines[-1][1] != b"Refreshing token":
+            return False
+        began = datetime.fromisoformat(lines[-1][0].decode()).timestamp()
+        # File times are coarser than the clock.
+        saved = auth_file.stat().st_mtime > began - 0.01
+    except (OSError, ValueError):
+        return False
+    return not saved and 0 <= time.time() - began < RENEWAL_SECONDS

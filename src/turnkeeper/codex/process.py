@@ -1,7 +1,8 @@
 """Starts Codex in a home, and discards the home."""
 
 import subprocess
-from collections.abc import Collection, Sequence
+import time
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -11,7 +12,8 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.codex.config import build_enforced_arguments
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Program
-from turnkeeper.process.tracking import Process, end_processes
+from turnkeeper.codex.login import LOGIN_LOGGER
+from turnkeeper.process.tracking import Process, end_processes, find_marked_processes
 
 
 def codex_command(
@@ -30,6 +32,7 @@ def spawn_codex(
     stdin: IO[bytes] | int = subprocess.DEVNULL,
     stderr: int | None = None,
     cwd: Path | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> subprocess.Popen[bytes]:
     """Start a `codex_command` in a process session of its own, with its output going to the home's files."""
     with home.spool.open("ab") as spool, home.stderr.open("ab") as log:
@@ -41,7 +44,7 @@ def spawn_codex(
                 stdout=spool,
                 stderr=stderr or log,
                 cwd=cwd or home.codex_home,
-                env={**home.environment(program), "NO_COLOR": "1"},
+                env={**home.environment(program), "NO_COLOR": "1", **(variables or {})},
                 start_new_session=True,
             )
         except OSError as error:
@@ -53,13 +56,23 @@ def start_process(home: Home, program: Program) -> Process:
     command = codex_command(program, ["app-server"], program.arguments)
     # Codex holds both ends of the FIFO, so it sees no end of input when we die.
     with home.fifo.open("r+b", buffering=0) as stdin:
-        child = spawn_codex(home, program, command, stdin=stdin)
+        child = spawn_codex(
+            home, program, command, stdin=stdin, variables={"RUST_LOG": f"error,{LOGIN_LOGGER}=info"}
+        )
     return Process(psutil.Process(child.pid), child)
+
+
+def end_codexes(folders: Collection[Path]) -> None:
+    """End what runs in these homes, once no renewal of the login would be cut short. It blocks."""
+    for home in map(Home, folders):
+        while home.is_renewing_login() and find_marked_processes({home.name}):
+            time.sleep(0.05)
+    end_processes({folder.name for folder in folders})
 
 
 def discard_homes(folders: Collection[Path]) -> None:
     """End what runs in these homes, then remove them. It blocks."""
     if folders:
-        end_processes({folder.name for folder in folders})
+        end_codexes(folders)
     for folder in folders:
         Home(folder).remove()

@@ -15,6 +15,7 @@ from turnkeeper.codex.db_templates import copy_templates
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Program
 from turnkeeper.codex.process import discard_homes, start_process
+from turnkeeper.codex.renewal import renew_login_if_due
 from turnkeeper.codex.skill_watch import disable_skill_watch
 from turnkeeper.process.pipes import encode_frame
 from turnkeeper.process.tracking import Process
@@ -47,6 +48,7 @@ class StartedCodex:
 
 def start_codex(homes: Path, program: Program) -> StartedCodex:
     """Start a Codex in a new home. It blocks."""
+    renew_login_if_due(homes, program)
     home = Home.create(homes, program)
     try:
         copy_templates(homes, program.binary, home.codex_home)

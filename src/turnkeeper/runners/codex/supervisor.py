@@ -8,13 +8,15 @@ from turnkeeper.api.payloads import ToolCompleted
 from turnkeeper.codex.advice import describe_withheld
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
+from turnkeeper.codex.process import end_codexes
+from turnkeeper.codex.renewal import renew_login_if_due
 from turnkeeper.codex.rollouts import set_thread_tools
 from turnkeeper.codex.skill_watch import read_skills_stamp
 from turnkeeper.codex.spares import INITIALIZE, INITIALIZE_ID, Spares, discard_in_thread
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import sent_record, to_record
 from turnkeeper.journal.state import RunningCommand
-from turnkeeper.process.tracking import Process, end_processes
+from turnkeeper.process.tracking import Process
 from turnkeeper.runners.codex.connection import CodexConnection, Refused
 from turnkeeper.runners.codex.rollout_recovery import recover_from_rollout
 from turnkeeper.runners.codex.sandbox_check import require_sandbox
@@ -65,6 +67,7 @@ class Supervisor:
 
     async def ensure_started(self, launch: Launch) -> CodexConnection:
         """Return a Codex that was started as `launch` says, with the session's thread open."""
+        await asyncio.to_thread(renew_login_if_due, self._settings.homes, launch.program)
         recorded = self.writer.state.codex.process
         if (
             self.connection
@@ -96,7 +99,7 @@ class Supervisor:
         recorded = self.writer.state.codex.process
         if recorded is None:
             return
-        await asyncio.to_thread(end_processes, {recorded.home})
+        await asyncio.to_thread(end_codexes, [self._settings.homes / recorded.home])
         if self.connection:
             await self.connection.drain()
             await recover_from_rollout(self.connection, self._settings)
