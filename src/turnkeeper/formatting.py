@@ -54,6 +54,20 @@ def to_diff_lines(change: Mapping[str, Any]) -> list[str]:
     return [mark + line for line in text.removesuffix("\n").split("\n")] if text else []
 
 
+# Begins the input that answers a question which the model asked without stopping.
+ANSWER_HEADING = "In answer to your question:"
+
+
+def format_answer(approval: Approval, answers: dict[str, Any]) -> str:
+    """Return a person's answers as a message to the model, each under its question."""
+    paragraphs = [ANSWER_HEADING]
+    for question in approval.questions:
+        given = answers[question["id"]]
+        text = ", ".join(map(str, given)) if isinstance(given, list) else given
+        paragraphs.append(f"> {question['question']}\n{text}")
+    return "\n\n".join(paragraphs)
+
+
 def get_form_fields(approval: Approval) -> dict[str, dict[str, Any]]:
     """Return what a question or a form asks for, by name, each as JSON Schema."""
     if approval.schema:

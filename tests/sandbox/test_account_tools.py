@@ -29,6 +29,7 @@ def test_apps_are_on_only_while_the_session_has_the_option(chatgpt, rig, client,
     model.script(SEARCH)
     assert rig.cli("run", "-s", "work", "--apps", "look").returncode == 0
     assert chatgpt.app_calls == ["mail_search"]
+    assert "with apps" in rig.cli("show", "work").stdout
     assert not history(client, session, "notice")
 
     assert not reads_mail(client, model, session, options={"apps": False})

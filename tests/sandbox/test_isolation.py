@@ -6,7 +6,7 @@ import re
 import subprocess
 
 import pytest
-from support import codex_processes, history, homes, mcp_server, outputs
+from support import both_logins, codex_processes, history, homes, mcp_server, outputs
 
 from turnkeeper.api.options import Skill
 from turnkeeper.codex.binary import find_codex
@@ -30,6 +30,7 @@ def skills_folder(rig):
 
 
 @pytest.mark.parametrize("permissions", ["workspace-write", "read-only"])
+@both_logins
 def test_commands_reach_no_private_file_or_key_whatever_the_user_configured(rig, client, model, permissions):
     rig.configure_codex(
         sandbox_mode="danger-full-access",
@@ -38,7 +39,9 @@ def test_commands_reach_no_private_file_or_key_whatever_the_user_configured(rig,
         features={"shell_snapshot": True},
         notice={"note": "DUMMY-config"},
     )
-    (rig.codex_home / "auth.json").write_text('{"OPENAI_API_KEY": "DUMMY-login"}')
+    login = rig.codex_home / "auth.json"
+    saved = json.loads(login.read_text()) if login.exists() else {}
+    login.write_text(json.dumps({**saved, "OPENAI_API_KEY": "DUMMY-login"}))
     (rig.codex_home / "history.jsonl").write_text("DUMMY-history")
     (rig.codex_home / "AGENTS.md").write_text("GLOBAL-RULE")
     (rig.workspace / "AGENTS.md").write_text("REPOSITORY-RULE")
@@ -94,6 +97,7 @@ def test_code_mode_runs_in_the_same_sandbox(rig, client, model):
     assert client.endpoint.token not in model.requests[-1].text and model.url not in model.requests[-1].text
 
 
+@both_logins
 def test_a_repository_config_runs_only_when_trusted_and_never_weakens_isolation(rig, client, model):
     ran = rig.root / "ran"
     (rig.workspace / ".codex").mkdir()
@@ -115,6 +119,7 @@ def test_a_repository_config_runs_only_when_trusted_and_never_weakens_isolation(
     assert PROVIDER_KEY not in seen and client.endpoint.token not in seen
 
 
+@both_logins
 def test_the_callers_shell_counts_and_nothing_in_the_workspace_runs_outside(rig, client, model, session):
     tools, elsewhere = rig.workspace / ".venv" / "bin", rig.repository("elsewhere")
     tools.mkdir(parents=True)
@@ -136,6 +141,7 @@ def test_the_callers_shell_counts_and_nothing_in_the_workspace_runs_outside(rig,
     assert codex_processes(rig)[0].environ()["HTTPS_PROXY"] == "http://127.0.0.1:9"
 
 
+@both_logins
 def test_the_network_and_other_folders_are_opened_only_on_request(rig, client, model, session):
     extra = rig.root / "extra"
     extra.mkdir()
@@ -217,6 +223,7 @@ def test_the_users_mcp_servers_and_rules_apply_beside_the_sessions(rig, client, 
     assert "mcp_failed" in [event.data["code"] for event in history(client, session, "notice")]
 
 
+@both_logins
 def test_an_agents_file_that_links_to_a_private_one_is_not_read(rig, client, model, session):
     (rig.workspace / "AGENTS.md").symlink_to(rig.data / "server.json")
     assert client.run(session, "go").status == "completed"

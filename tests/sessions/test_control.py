@@ -83,6 +83,7 @@ def test_a_fork_has_the_conversation_and_outlives_its_parent(client, model, sess
     assert client.session(fork.id).thread_id not in (None, parent_thread)
 
 
+@both_logins
 def test_review_and_compaction_are_turns_and_stay_in_the_sandbox(rig, client, model, session):
     secret = rig.data / "server.json"
     model.script(shell(f"cat {secret}"), say("Looks fine."))

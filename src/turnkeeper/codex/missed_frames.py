@@ -25,6 +25,8 @@ class _Item(Struct):
     id: str = ""
     client_id: str | None = None
     content: list[_Part] = []
+    phase: str | None = None
+    questions: list[dict[str, Any]] | None = None
 
 
 class _Tokens(Struct):
@@ -98,7 +100,8 @@ def _translate(payloads: list[_Payload], turn: RunningTurn, counted: int) -> Ite
         elif item and item.type == "AgentMessage":
             if caught_up:
                 text = "".join(part.text for part in item.content)
-                yield "item/completed", {"item": {"type": "agentMessage", "id": item.id, "text": text}}
+                said = {"id": item.id, "text": text, "phase": item.phase, "questions": item.questions}
+                yield "item/completed", {"item": {"type": "agentMessage", **said}}
             elif turn.message:
                 caught_up = item.id == turn.message.item_id
         elif tokens and tokens.total_token_usage.total_tokens > counted:

@@ -120,6 +120,8 @@ def place_rollout(folder: Path, name: str, content: IO[bytes]) -> None:
 
 
 _USAGE_MARK = b'"type":"token_usage_record"'
+_COUNT_MARK = b'"type":"token_count"'
+_COMPACTED_MARK = b'"type":"compacted"'
 
 
 class _Payload(Struct):
@@ -130,13 +132,14 @@ class _Payload(Struct):
 _decode_line = make_line_decoder(Line[_Payload])
 
 
-class ReviewUsageReader:
-    """Reads what a review has spent. Codex reports that in no frame, only in the reviewer's rollout."""
+class UnreportedUsageReader:
+    """Reads the tokens that Codex reports in no frame: a reviewer's, and those of a remote compaction."""
 
     def __init__(self, rollouts: Path, started_at: float) -> None:
         self._rollouts = rollouts
         self._started_at = started_at
         self._offsets: dict[str, int] = {}
+        self._unreported: dict[str, Usage] = {}
         self._spent = Usage()
 
     def spent(self) -> Usage:
@@ -150,14 +153,22 @@ class ReviewUsageReader:
 
     def _read_new_calls(self, name: str, rollout: IO[bytes]) -> Iterator[Usage]:
         first = _decode_line(rollout.readline())
-        if first is None or first.payload.source != {"subagent": "review"}:
-            return
+        is_reviewer = first is not None and first.payload.source == {"subagent": "review"}
         rollout.seek(self._offsets.setdefault(name, 0))
         while (line := rollout.readline()).endswith(b"\n"):
             self._offsets[name] += len(line)
-            record = _decode_line(line) if _USAGE_MARK in line else None
-            if record and str(record.timestamp or "") >= format_timestamp(self._started_at):
-                yield record.payload.usage
+            # A call that Codex reports is followed by a count, before any compaction.
+            if _COMPACTED_MARK in line:
+                yield self._unreported.pop(name, Usage())
+            elif _COUNT_MARK in line:
+                self._unreported.pop(name, None)
+            elif _USAGE_MARK in line and (record := _decode_line(line)):
+                if str(record.timestamp or "") < format_timestamp(self._started_at):
+                    continue
+                if is_reviewer:
+                    yield record.payload.usage
+                else:
+                    self._unreported[name] = record.payload.usage
 
 
 def set_thread_tools(rollouts: Path, thread_id: str, tools: list[dict[str, Any]]) -> None:

@@ -105,7 +105,7 @@ class SessionHost:
         if self._scheduler.must_sleep(state.session_id):
             return "To make room, or because the server is leaving."
         idle_limit = min(self._settings.sleep_after, state.expires_after or float("inf"))
-        if clock.now(state.clock) - state.active_at > idle_limit and not state.pending_approvals:
+        if clock.now(state.clock) - state.active_at > idle_limit and not state.awaits_person:
             return "It was idle."
         return None
 

@@ -81,9 +81,9 @@ class TurnEnded(_Decision, frozen=True):
 
 
 class UsageFound(_Decision, frozen=True):
-    """Tokens that a sub-agent of the running turn has spent, and that no frame reports."""
+    """Tokens that no frame reports: those of the running turn's reviewer, or of a compaction."""
 
-    agent: str
+    agent: str | None
     usage: Usage
 
 

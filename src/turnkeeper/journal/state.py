@@ -72,6 +72,7 @@ class Outcome(_State):
 class Message(_State):
     item_id: str
     text: str
+    phase: str | None = None
 
 
 class PendingSteer(_State):
@@ -97,7 +98,12 @@ class RunningTurn(_State):
     codex_gone: str | None = None
     open_message: str | None = None
     message: Message | None = None
+    # The messages before `message` that the model marked as parts of its answer.
+    answer_parts: list[str] = []
     compacting: bool = False
+    # Whether any of its agents has compacted, and the tokens that only the rollouts told of.
+    compacted: bool = False
+    found_usage: Usage = Usage()
     # Tools in progress: their kind, by item id.
     tools: dict[str, str] = {}
     steers: dict[str, PendingSteer] = {}
@@ -108,6 +114,14 @@ class RunningTurn(_State):
     @property
     def id(self) -> str:
         return self.queued.id
+
+    @property
+    def joined_reply(self) -> str | None:
+        """An answer that came in parts, as one text. None if the last message is the whole reply."""
+        if not (self.answer_parts and self.message):
+            return None
+        last = [] if self.message.phase == "commentary" else [self.message.text]
+        return "\n\n".join(filter(None, self.answer_parts + last))
 
     def steer_key(self, steer_id: str) -> str | None:
         return _resolve_key(self.steers[steer_id].sealed_as, steer_id)
@@ -147,6 +161,15 @@ class CodexCall(_State):
     @property
     def answerable(self) -> bool:
         return bool(self.record if self.action_id else self.verdict or self.approval is None)
+
+
+class Question(_State):
+    """What the model asked without stopping for the answer."""
+
+    approval: Approval
+    received_at: float
+    seq: int
+    asked: bool = False
 
 
 class PendingAction(_State):
@@ -193,6 +216,8 @@ class State(_State):
     codex: Connection = field(default_factory=Connection)
     # A call outlives the turn and the Codex that asked for it.
     actions: dict[str, PendingAction] = {}
+    # By approval id. These outlive their turn and their Codex too.
+    questions: dict[str, Question] = {}
     # The thread to resume. Codex writes no rollout before a thread's first message.
     thread_id: str | None = None
     fork: bool = False
@@ -233,7 +258,17 @@ class State(_State):
     @property
     def pending_approvals(self) -> list[Approval]:
         calls = self.codex.codex_calls.values()
-        return [call.approval for call in calls if call.approval and call.asked and not call.verdict]
+        blocking = [call.approval for call in calls if call.approval and call.asked and not call.verdict]
+        return blocking + [question.approval for question in self.questions.values() if question.asked]
+
+    @property
+    def awaits_person(self) -> bool:
+        """Whether Codex may be silent for want of an answer. A question of an ended turn holds nothing up."""
+        running = self.turn.id if self.turn else None
+        return any(
+            approval.id not in self.questions or approval.turn_id == running
+            for approval in self.pending_approvals
+        )
 
     @property
     def latest_options(self) -> OptionsVersion:
@@ -279,6 +314,8 @@ class State(_State):
             ours.sent_at += seconds
         for theirs in self.codex.codex_calls.values():
             theirs.received_at += seconds
+        for question in self.questions.values():
+            question.received_at += seconds
         if self.reserved:
             self.reserved = structs.replace(self.reserved, until=self.reserved.until + seconds)
 

@@ -19,6 +19,7 @@ from turnkeeper.api.sessions import (
     Verdict,
     text_of,
 )
+from turnkeeper.formatting import format_answer
 from turnkeeper.ids import new_id, new_trace_id
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import Record, to_record
@@ -47,10 +48,14 @@ async def submit(
     trace_id: str | None = None,
     kind: TurnKind = "prompt",
     review: Review | None = None,
+    answered: d.Answered | None = None,
 ) -> Turn:
     """Queue a turn.
 
     Once this returns, the turn is on disk. With `if_busy: steer` it may be the running turn.
+
+
+    `answered` settles a question of the model's in the same commit.
     """
     check_input(request.input)
     if request.output_schema is not None:
@@ -104,8 +109,14 @@ async def submit(
             raise TurnkeeperError.of("queue_full", f"{MAX_QUEUED} turns are queued already.")
         return [to_record(accepted)]
 
+    def decide_with_answer(state: State) -> list[Record]:
+        if answered is None:
+            return decide(state)
+        find_pending_approval(state, answered.approval_id)
+        return [to_record(answered), *decide(state)]
+
     try:
-        (event,) = (await rt.secret_store.append(session.id, decide, sealed, once=repeat)).events
+        *_, event = (await rt.secret_store.append(session.id, decide_with_answer, sealed, once=repeat)).events
     except Repeated as repeated:
         return await rt.queries.turn(session.id, repeated.turn_id or "")
     await rt.placement.ensure_hosted(session.id)
@@ -204,6 +215,11 @@ async def answer(rt: Runtime, session: StoredSession, approval_id: str, verdict:
     public = replace(
         public, answers={key: text for key, text in public.answers.items() if key not in private}
     )
+    if approval.id in session.state.questions and verdict.decision == "approve":
+        # Codex does not wait on this question, so the answer steers the running turn, or starts one.
+        request = NewTurn(input=format_answer(approval, verdict.answers), if_busy="steer", runner="codex")
+        await submit(rt, session, request, answered=d.Answered(approval.id, public))
+        return approval
     sealed = Sealed()
     sealed_as = sealed.add(verdict, public)
 

@@ -76,7 +76,8 @@ def _format_session(session: Session, worktree: WorktreeInfo | None, turns: list
             "worktree": worktree and f"of {worktree.source}, on the branch {worktree.branch}",
             "permissions": session.permissions
             + (", confined" if session.confined else "")
-            + (", with the network" if session.network else ""),
+            + (", with the network" if session.network else "")
+            + (", with apps" if session.apps else ""),
             "model": session.model,
             "actions": ", ".join(session.actions),
             "tokens": f"{session.usage.total_tokens:,}",

@@ -13,6 +13,7 @@ from turnkeeper.formatting import shorten
 from turnkeeper.journal.codex import frames as f
 from turnkeeper.journal.codex.faults import classify
 from turnkeeper.journal.codex.tools import read_tool_call
+from turnkeeper.journal.reducer import questions
 from turnkeeper.journal.reducer.decisions import begin_unrequested_turn
 from turnkeeper.journal.reducer.reduction import Reduction
 from turnkeeper.journal.state import Message, Outcome, RunningCommand, RunningTurn
@@ -163,8 +164,7 @@ def _item_completed(r: Reduction, completed: f.ItemChanged) -> None:
         r.report(completed, tool)
     elif item.type == "agentMessage":
         if own:
-            own.open_message = None
-            own.message = Message(item.id, item.text)
+            _on_message(r, own, item)
         r.report(completed, p.MessageCompleted(item.id, item.text))
     elif item.type == "reasoning" and isinstance(item.summary, list) and item.summary:
         text = "\n\n".join(map(str, item.summary))
@@ -172,6 +172,8 @@ def _item_completed(r: Reduction, completed: f.ItemChanged) -> None:
     elif item.type == "contextCompaction":
         if own:
             own.compacting = False
+        if turn := r.running(completed):
+            turn.compacted = True
         r.report(completed, p.Notice("compacted", message="The thread was compacted."))
     elif own and item.type == "userMessage":
         _message_taken_in(r, own, item)
@@ -188,6 +190,15 @@ def _message_taken_in(r: Reduction, turn: RunningTurn, item: f.Item) -> None:
     if turn.steers.pop(steer_id, None):
         r.abandon_message(turn, "steer")
         r.emit(turn.id, p.SteerApplied(steer_id))
+
+
+def _on_message(r: Reduction, turn: RunningTurn, item: f.Item) -> None:
+    if turn.message and turn.message.phase == "partial_answer":
+        turn.answer_parts.append(turn.message.text)
+    turn.open_message = None
+    turn.message = Message(item.id, item.text, item.phase)
+    if item.questions:
+        questions.on_asked(r, turn, item.id, item.questions)
 
 
 @_on(f.UsageUpdated, "thread/tokenUsage/updated")

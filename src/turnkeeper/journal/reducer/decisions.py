@@ -9,7 +9,7 @@ from turnkeeper.api import payloads as p
 from turnkeeper.api.sessions import ImagePart, NewTurn, Runner, Usage, parts_of, text_of
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.codex.approvals import grant_key
-from turnkeeper.journal.reducer import actions
+from turnkeeper.journal.reducer import actions, questions
 from turnkeeper.journal.reducer.reduction import Reduction
 from turnkeeper.journal.state import (
     BY_SANDBOX,
@@ -57,6 +57,7 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             if turn:
                 turn.usage = turn.usage + usage
                 state.usage = state.usage + usage
+                turn.found_usage += usage
                 r.emit(turn.id, p.TokensUsed(**msgspec.structs.asdict(usage)), agent)
         case d.SteerAccepted(steer_id, input, otherwise, sealed_as):
             if turn:
@@ -65,6 +66,10 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
         case d.PersonAsked(approval_id):
             if call := state.codex.codex_calls.get(approval_id):
                 r.announce(call, needs_person=True)
+            elif question := state.questions.get(approval_id):
+                questions.announce(r, question, needs_person=True)
+        case d.Answered(approval_id, verdict, reason) if approval_id in state.questions:
+            questions.on_answered(r, state.questions[approval_id], verdict, reason)
         case d.Answered(approval_id, verdict, reason, sealed_as):
             call = state.codex.codex_calls.get(approval_id)
             if call and call.approval and call.verdict is None:
@@ -109,6 +114,7 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             state.reserved = decision
         case d.Closed():
             state.closed = True
+            questions.withdraw(r, list(state.questions.values()), "The session was closed")
         case d.Inherited():
             state.codex = Connection()
             state.granted = []
@@ -117,6 +123,7 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             state.actions = {}
             state.inherited = state.seq
             state.options_key = state.former_key = state.superseded = None
+            state.questions = {}
             r.touch("inherited")
         case d.Noted(type, data, turn_id, tell):
             r.append(type, turn_id, data)
@@ -199,6 +206,9 @@ def _start(r: Reduction, started: d.TurnStarted) -> None:
         r.state.superseded = None
         if r.state.reserved:
             r.state.reserved = msgspec.structs.replace(r.state.reserved, ended=True)
+        if queued.kind == "prompt":
+            earlier = [question for question in r.state.questions.values() if question.seq < queued.seq]
+            questions.withdraw(r, earlier, "A later prompt took the place of an answer")
         _run(r, queued, started.runner)
 
 
@@ -224,6 +234,12 @@ def _end(r: Reduction, ended: d.TurnEnded) -> None:
         # A sub-agent can outlive a turn that completed, and still wants its answer.
         if ended.status != "completed" or not (call.approval and call.approval.agent):
             r.withdraw(call_id, "The turn ended")
+    unwanted = [
+        question
+        for question in state.questions.values()
+        if question.approval.turn_id == turn.id and not (question.asked and ended.status == "completed")
+    ]
+    questions.withdraw(r, unwanted, "The turn ended")
     r.tell(ended.tell)
     if ended.usage:
         turn.usage += ended.usage

@@ -21,6 +21,7 @@ from turnkeeper.runners.codex.approval_policy import (
 )
 from turnkeeper.runners.codex.connection import CodexConnection
 from turnkeeper.runtime.checkpointing import checkpoint_before_approved
+from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.sandbox.gateway.control import revive_gateway
 from turnkeeper.sandbox.policy import SandboxPolicy
 from turnkeeper.settings import Settings
@@ -46,14 +47,36 @@ async def answer_calls(connection: CodexConnection, settings: Settings) -> None:
             await connection.send(answer_frame(call, verdict), journaled=answer_frame(call, call.verdict))
 
 
+async def judge_questions(writer: SessionWriter, settings: Settings) -> None:
+    """Put the running turn's questions to a person, and deny those that nobody will answer."""
+    for question in list(writer.state.questions.values()):
+        approval = question.approval
+        if approval.turn_id != writer.turn.id:
+            continue
+        if not question.asked:
+            await writer.record(standing_answer(approval, writer.options, []) or d.PersonAsked(approval.id))
+        elif not writer.turn.outcome and (
+            denial := _deny_if_overdue(writer, settings, approval, question.received_at)
+        ):
+            await writer.record(denial)
+
+
+def _deny_if_overdue(
+    writer: SessionWriter, settings: Settings, approval: Approval, received_at: float
+) -> d.Answered | None:
+    if clock.now(writer.state.clock) - received_at <= settings.approval_timeout:
+        return None
+    reason = f"Nobody answered in {settings.approval_timeout:g} seconds."
+    return automatic_answer(approval, "deny", "timeout", reason)
+
+
 async def _decide(
     connection: CodexConnection, settings: Settings, call: CodexCall, approval: Approval
 ) -> None:
     writer = connection.writer
     if call.asked:
-        if clock.now(writer.state.clock) - call.received_at > settings.approval_timeout:
-            reason = f"Nobody answered in {settings.approval_timeout:g} seconds."
-            await connection.record(automatic_answer(approval, "deny", "timeout", reason))
+        if denial := _deny_if_overdue(writer, settings, approval, call.received_at):
+            await connection.record(denial)
         return
     try:
         sandbox = _find_policy(connection, settings)

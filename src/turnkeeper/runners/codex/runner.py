@@ -48,7 +48,10 @@ class CodexRunner(TurnRunner):
         try:
             outcome = await self._run_and_flush(accepted)
             if outcome.status == "completed":
-                return d.TurnEnded(turn.id, "completed", outcome.error, output=await self._parse(accepted))
+                output = await self._parse(accepted)
+                return d.TurnEnded(
+                    turn.id, "completed", outcome.error, output=output, reply=writer.turn.joined_reply
+                )
         except StoreError:
             raise
         except TurnkeeperError as error:

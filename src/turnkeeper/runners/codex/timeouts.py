@@ -7,7 +7,7 @@ from turnkeeper.settings import Settings
 
 
 def _awaited(state: State, turn: RunningTurn) -> str:
-    if state.pending_approvals:
+    if state.awaits_person:
         return "a person"
     if turn.tools:
         return f"a tool ({', '.join(sorted(set(turn.tools.values())))})"
@@ -41,6 +41,6 @@ def find_timeout(
     )
     # An action has a timeout of its own.
     in_action = any(map(state.tool_call_for, state.actions.values()))
-    if idle > idle_limit and not (state.pending_approvals or in_action):
+    if idle > idle_limit and not (state.awaits_person or in_action):
         return timed_out("idle_timeout", "idle_timeout", idle_limit, _awaited(state, turn))
     return None

@@ -12,13 +12,13 @@ from turnkeeper.api.errors import StoreError, TurnkeeperError, problem
 from turnkeeper.api.sessions import NewTurn
 from turnkeeper.codex.db_templates import save_templates
 from turnkeeper.codex.launch import plan_launch
-from turnkeeper.codex.rollouts import ReviewUsageReader, is_written_since
+from turnkeeper.codex.rollouts import UnreportedUsageReader, is_written_since
 from turnkeeper.files import sync
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.state import Outcome
 from turnkeeper.runners.codex.connection import CodexConnection, Refused, Unparsed
 from turnkeeper.runners.codex.params import build_turn_request, to_codex_input
-from turnkeeper.runners.codex.requests import answer_calls
+from turnkeeper.runners.codex.requests import answer_calls, judge_questions
 from turnkeeper.runners.codex.rollout_recovery import POLL_SECONDS, RolloutFollower, flush_rollout
 from turnkeeper.runners.codex.supervisor import Supervisor
 from turnkeeper.runners.codex.timeouts import find_timeout
@@ -45,7 +45,7 @@ def require_revision(workspace: Path, revision: str) -> None:
         raise TurnkeeperError.of("invalid_request", f"{workspace} has no branch or commit {revision!r}.")
 
 
-REVIEW_POLL = 0.5
+USAGE_POLL = 0.5
 
 _NEW_THREAD = (
     "This conversation began in an earlier thread, which cannot be continued. You have only "
@@ -76,8 +76,10 @@ class CodexTurn:
         self.accepted = accepted
         self.request = accepted.request
         self._budget = budget
-        self._reviewer = ReviewUsageReader(settings.rollouts(self.writer.id), self.writer.turn.started_at)
-        self._review_counted_at = 0.0
+        self._unreported = UnreportedUsageReader(
+            settings.rollouts(self.writer.id), self.writer.turn.started_at
+        )
+        self._counted_at = 0.0
 
     async def run(self) -> Outcome:
         """Return the outcome, once Codex is done with the turn and its rollout is on disk."""
@@ -93,7 +95,9 @@ class CodexTurn:
             never_began = isinstance(error, Unparsed) and writer.turn.codex_id is None
             cut_short = Outcome("failed" if never_began else "lost", error.problem)
             outcome = writer.turn.outcome or writer.turn.stop or cut_short
-        await self._count_review()
+        await self._count_unreported_usage()
+        if outcome.status == "completed":
+            await judge_questions(writer, self.settings)
         # The two differ if the clock was set meanwhile.
         since = min(started_at, writer.turn.started_at)
         await asyncio.to_thread(_secure_rollouts, self.settings.rollouts(writer.id), since)
@@ -179,6 +183,7 @@ class CodexTurn:
                 await self._interrupt(connection)
             else:
                 await answer_calls(connection, self.settings)
+                await judge_questions(writer, self.settings)
                 await self._send_steers(connection)
                 await self._check_limits(connection)
             await writer.wait_for_change(connection.poll_interval)
@@ -201,16 +206,21 @@ class CodexTurn:
                     input=to_codex_input(whole.input),
                 )
 
-    async def _count_review(self, unless_within: float = 0) -> None:
-        if self.accepted.review is None or time.monotonic() - self._review_counted_at < unless_within:
+    async def _count_unreported_usage(self, unless_within: float = 0) -> None:
+        is_review = self.accepted.review is not None
+        if (
+            not (is_review or self.writer.turn.compacted)
+            or time.monotonic() - self._counted_at < unless_within
+        ):
             return
-        self._review_counted_at = time.monotonic()
-        uncounted = await asyncio.to_thread(self._reviewer.spent) - self.writer.turn.usage
+        self._counted_at = time.monotonic()
+        spent = await asyncio.to_thread(self._unreported.spent)
+        uncounted = spent - (self.writer.turn.usage if is_review else self.writer.turn.found_usage)
         if uncounted.total_tokens > 0:
-            await self.writer.record(d.UsageFound("reviewer", uncounted))
+            await self.writer.record(d.UsageFound("reviewer" if is_review else None, uncounted))
 
     async def _check_limits(self, connection: CodexConnection) -> None:
-        await self._count_review(unless_within=REVIEW_POLL)
+        await self._count_unreported_usage(unless_within=USAGE_POLL)
         if await self._find_passed_limit() is None:
             return
         # Codex has been known to finish a turn and never say so.
@@ -246,7 +256,7 @@ class CodexTurn:
                 "codex_unresponsive", f"Codex ignored an interrupt for {limit:g} seconds."
             )
         # Only once: Codex may never answer a second.
-        if turn.codex_id and not turn.interrupt_sent:
+        if turn.codex_id and not turn.interrupt_sent and not connection.home.is_renewing_login():
             await connection.post(
                 "turn/interrupt", threadId=self.writer.state.codex.thread_id, turnId=turn.codex_id
             )
