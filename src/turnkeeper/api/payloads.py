@@ -115,6 +115,19 @@ class TurnEnded(Payload, frozen=True):
     trace_id: str | None = None
 
 
+class LimitReached(Announcement, frozen=True):
+    """Says that the turn waits for the plan's usage limit to reset."""
+
+    event_type = "limit.reached"
+    resets_at: str
+
+
+class LimitReset(Announcement, frozen=True):
+    """Says that the turn has its place and its folder again, and goes on."""
+
+    event_type = "limit.reset"
+
+
 class TokensUsed(Usage, Payload, frozen=True):
     """Counts the tokens of one model call."""
 
