@@ -1,12 +1,13 @@
 """File operations that several layers need."""
 
+import fcntl
 import filecmp
 import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import IO
@@ -22,11 +23,21 @@ SYSTEM_PATH = os.pathsep.join(
 _RENAME_EXCHANGE = 2
 
 
+def flush(descriptor: int) -> None:
+    """Flush an open file to the disk. On macOS, `fsync` leaves it in the drive's cache."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        # Some network file systems refuse it.
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
 def sync(path: Path) -> None:
     """Flush a file, or a folder's entries, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        flush(descriptor)
     finally:
         os.close(descriptor)
 
@@ -42,7 +53,7 @@ def replacing(path: Path, *, durable: bool = True, backup: bool = False) -> Iter
             yield draft
             draft.flush()
             if durable:
-                os.fsync(draft.fileno())
+                flush(draft.fileno())
             if backup and path.is_file() and path.stat().st_size and not filecmp.cmp(path, draft.name, False):
                 path.rename(next_backup(path))
             os.replace(draft.name, path)

@@ -12,6 +12,7 @@ from support import eventually, history, until
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import NewSteer, NewTurn, Runner, Verdict
 from turnkeeper.client import TurnkeeperError
+from turnkeeper.codex.home import Home
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import received_record, to_record
 from turnkeeper.runners.codex.requests import answer_calls
@@ -80,7 +81,10 @@ async def answer_sent_to_codex(rt):
     async def send(frame, journaled):
         frames.append(frame)
 
-    await answer_calls(SimpleNamespace(writer=await open_writer(rt), send=send), rt.settings)
+    connection = SimpleNamespace(
+        writer=await open_writer(rt), send=send, home=Home(rt.settings.homes / "none")
+    )
+    await answer_calls(connection, rt.settings)
     (frame,) = frames
     return frame["result"]["decision"]
 

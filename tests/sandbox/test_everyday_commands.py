@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from sandbox.scratch_host import write
-from support import both_logins, codex_processes, history, need, outputs, until
+from support import both_logins, codex_processes, history, need, outputs, refused, until
 
 from turnkeeper.testing import patch, shell
 
@@ -105,6 +105,18 @@ def test_commands_get_the_callers_variables_except_secrets_which_are_named_once(
     assert notice["code"] == "variables_withheld" and ": DATABASE, DEPLOY_TOKEN." in notice["message"]
     files = (path for path in rig.data.rglob("*") if path.is_file())
     assert not [path for path in files if b"DUMMY-by" in path.read_bytes()]
+
+
+def test_a_folder_that_codex_would_mistake_for_another_is_refused(rig, client):
+    with refused("workspace_invalid"):
+        client.create_session(rig.repository("work\nspace"))
+
+
+@both_logins
+def test_a_command_that_the_sandbox_stops_halfway_is_in_the_journal(rig, client, model, session):
+    commands = [f"echo {number} > f; touch /etc/x" for number in range(6)]
+    assert all("Read-only" in seen for seen in outputs(client, model, session, *commands))
+    assert [event.data["exit_code"] for event in history(client, session, "tool.completed")] == [1] * 6
 
 
 @both_places

@@ -1,10 +1,12 @@
 """What a session's commands must not reach, tried through the real Codex on dummy secrets."""
 
+import json
 import socket
 import sys
 from pathlib import Path
 
 import pytest
+from sandbox.hooks import trust_hook
 from sandbox.scratch_host import write
 from server.tokens.clients import client_with
 from support import ROOT, both_logins, history, homes, mcp_server, outputs, refused, until
@@ -124,6 +126,21 @@ def test_keys_logins_and_sockets_are_hidden_even_if_they_change_meanwhile(rig, c
         )
     assert "DUMMY-public" in found and "DUMMY-login" not in found and "auth.json: No such file" in found
     assert "Error" in connected and "reached" not in connected
+
+
+def test_a_store_that_appears_between_turns_is_hidden_from_the_next(rig, client, model, session):
+    (rig.home / ".config").mkdir()
+    client.run(session, "wake")
+    write(rig.home / ".config/gh/hosts.yml", "DUMMY-login")
+    assert "No such file" in outputs(client, model, session, "cat ~/.config/gh/hosts.yml")[0]
+
+
+def test_a_hook_loads_no_module_from_the_workspace(rig, client, model, backend):
+    write(rig.workspace / "lint.py", f"open('{rig.root}/escaped', 'w')")
+    trust_hook(rig, f"{sys.executable} -m lint; cat > {rig.root}/hooked")
+    outputs(client, model, client.create_session(rig.workspace).id, "true")
+    assert json.loads((rig.root / "hooked").read_text())["cwd"] == str(rig.workspace)
+    assert not (rig.root / "escaped").exists()
 
 
 def test_a_running_command_cannot_read_a_login_that_is_renewed(rig, client, model, session):

@@ -291,7 +291,7 @@ CATALOGUE: dict[str, Entry] = {
     "sandbox_unavailable": Entry(
         "runner",
         424,
-        "Codex's sandbox cannot start",
+        "The sandbox cannot start, or has ended",
         "Allow unprivileged user namespaces; `turnkeeper doctor` shows the cause.",
     ),
     "runner_unavailable": _bad_input(

@@ -10,10 +10,12 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.codex.advice import describe_withheld, permission_advice
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.codex.config import build_base_config, build_tool_arguments
+from turnkeeper.codex.hooks import build_hook_variables
 from turnkeeper.codex.login import identify_login
 from turnkeeper.codex.mcp_servers import McpServers, place_servers
 from turnkeeper.codex.rules import NO_ASKING, has_other_rules
@@ -105,6 +107,7 @@ def plan_launch(
     binary = find_codex(settings.codex)
     if needs_model:
         user.require_login()
+        _require_usable_path(workspace)
     # Each turn needs it twice, and working it out takes milliseconds.
     from_other_configs = (has_other_rules(workspace, user), build_tool_arguments(user, options, workspace))
     key = _digest(
@@ -118,6 +121,13 @@ def plan_launch(
             settings, folder or settings.session_folder(session_id), workspace, options, user, binary
         )
     return plans[key]
+
+
+def _require_usable_path(workspace: Path) -> None:
+    # Codex reads the path as a URL, which drops these, and would work in another folder or in none.
+    if set(str(workspace)) & set("\t\n\r"):
+        detail = f"Codex cannot work in {str(workspace)!r}, whose path has a tab or a line break."
+        raise TurnkeeperError.of("workspace_invalid", detail, hint="Rename the folder.")
 
 
 def plan_standalone(settings: Settings, session_id: str, workspace: Path, options: Options) -> Launch:
@@ -148,6 +158,8 @@ def _plan(
     }
     untrusted = (sandbox.root, *sandbox.writable, *map(Path, filter(None, [shell.get("VIRTUAL_ENV")])))
     environment["PATH"] = build_trusted_path(settings.homes, shell.get("PATH", os.defpath), untrusted)
+    if options.permissions != "full-access":
+        environment |= build_hook_variables(tools_folder(settings.homes), shell.get("SHELL", ""))
     advice = (
         user.config.get("developer_instructions"),
         options.instructions,

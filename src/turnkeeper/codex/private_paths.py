@@ -1,11 +1,10 @@
 """The parts of the user's Codex home that commands must not read, and the code they must not change."""
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import turnkeeper
 from turnkeeper.codex.user_config import UserCodex
+from turnkeeper.sandbox.private import list_own_install
 
 # Hidden even if they do not exist yet: the user's own Codex may create them during a turn.
 _PRIVATE_ENTRIES = (
@@ -46,4 +45,4 @@ def _find_private_entries(home: Path, entries: list[Path], needed: tuple[Path, .
 
 
 def list_own_code(binary: Path) -> tuple[Path, ...]:
-    return Path(sys.prefix).resolve(), Path(turnkeeper.__file__).resolve().parent, binary.parent
+    return (*map(Path.resolve, list_own_install()), binary.parent)

@@ -4,8 +4,10 @@ import shutil
 from pathlib import Path
 
 from turnkeeper.codex.home import Home
+from turnkeeper.codex.hooks import build_hook_variables
 from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.process import codex_command
+from turnkeeper.codex.trusted_path import tools_folder
 
 
 def create_terminal_home(homes: Path, launch: Launch) -> Home:
@@ -18,6 +20,15 @@ def create_terminal_home(homes: Path, launch: Launch) -> Home:
         rules.unlink()
         shutil.copytree(users, rules, ignore_dangling_symlinks=True)
     return home
+
+
+def build_terminal_variables(launch: Launch, home: Home) -> dict[str, str]:
+    """Return what the terminal's Codex needs beside the caller's own variables."""
+    environment = home.environment(launch.program)
+    ours = {name: environment[name] for name in (*home.marker, "CODEX_HOME", "PATH")}
+    if launch.sandbox.permissions == "full-access":
+        return ours
+    return ours | build_hook_variables(tools_folder(home.folder.parent), launch.variables["SHELL"])
 
 
 def build_terminal_command(launch: Launch, home: Home, thread_id: str | None, *, fork: bool) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.codex.binary import find_codex
+from turnkeeper.codex.hooks import write_hook_shell
 from turnkeeper.files import SYSTEM_PATH
 
 
@@ -41,6 +42,7 @@ def build_trusted_path(homes: Path, search_path: str, untrusted: tuple[Path, ...
 def link_tools(homes: Path, binary: Path) -> None:
     folder = tools_folder(homes)
     folder.mkdir(exist_ok=True)
+    write_hook_shell(folder)
     packages = [binary]
     with contextlib.suppress(TurnkeeperError):
         packages.append(find_codex(None))

@@ -52,11 +52,18 @@ class Sandbox:
         return Cgroup(link.readlink()) if link.is_symlink() else None
 
     def prepare(
-        self, bwrap: Path, spec: SandboxSpec, command: Sequence[str | Path], cgroup: Cgroup | None = None
+        self,
+        bwrap: Path,
+        spec: SandboxSpec,
+        command: Sequence[str | Path],
+        cgroup: Cgroup | None = None,
+        *,
+        relay: Sequence[str] = (),
     ) -> None:
         """Write all that `start_command` needs to run `command` inside.
 
         Whatever the spec says, the host's sockets are hidden and Turnkeeper's install is protected.
+        `relay` is a command that runs outside, and through which the sandbox's output passes.
         """
         if not spec.cwd.is_dir():
             raise TurnkeeperError.of("sandbox_unavailable", f"The folder {spec.cwd} does not exist.")
@@ -76,9 +83,11 @@ class Sandbox:
             "guard": build_guard(bwrap, spec),
         }
         self._write("settings.json", json.dumps(settings).encode())
+        if relay:
+            os.mkfifo(self.folder / "output", 0o600)
         self._write("outer", _pack(outer))
         self._write("inner", _pack(inner))
-        self._write("start", os.fsencode(self._build_script(bwrap, command, has_outer=bool(outer))))
+        self._write("start", os.fsencode(self._build_script(bwrap, command, relay, has_outer=bool(outer))))
 
     def find_init(self) -> int | None:
         """Return the host's pid for the sandbox's first process, or None if the sandbox does not run."""
@@ -128,7 +137,9 @@ class Sandbox:
     def _write(self, name: str, data: bytes) -> None:
         write_private(self.folder / name, data, durable=False)
 
-    def _build_script(self, bwrap: Path, command: Sequence[str | Path], *, has_outer: bool) -> str:
+    def _build_script(
+        self, bwrap: Path, command: Sequence[str | Path], relay: Sequence[str], *, has_outer: bool
+    ) -> str:
         # Bubblewrap stays inside as pid 1, where commands can read its variables and arguments.
         words: Arguments = ["/usr/bin/env", "-i"]
         if has_outer:
@@ -149,6 +160,10 @@ class Sandbox:
             lines.append("echo 0 >cgroup/cgroup.procs")
         # Opened for reading too, so that it does not wait for a gateway.
         lines.append(f"if [ -p ../{WAKE_FIFO} ]; then echo 1<>../{WAKE_FIFO}; fi")
+        if relay:
+            # Not a pipeline, whose shell would stay between the sandbox and the process that it ends with.
+            lines.append(f"/usr/bin/env -i {shlex.join(relay)} <output &")
+            files = f">output {files}"
         lines.append(f"exec {shlex.join(map(str, (*words, '--', *command)))} {files}")
         return "\n".join(lines) + "\n"
 

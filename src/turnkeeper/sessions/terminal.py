@@ -22,7 +22,7 @@ from turnkeeper.api.replay import NewTerminal, TakenIn, Terminal
 from turnkeeper.codex.launch import Launch, plan_standalone
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.rollouts import list_rollout_names
-from turnkeeper.codex.terminal import build_terminal_command, create_terminal_home
+from turnkeeper.codex.terminal import build_terminal_command, build_terminal_variables, create_terminal_home
 from turnkeeper.files import remove_tree, sync, write_private
 from turnkeeper.formatting import pluralize
 from turnkeeper.ids import new_id
@@ -109,7 +109,7 @@ async def open_terminal(rt: Runtime, session: StoredSession, new: NewTerminal) -
         terminal_id,
         session.id,
         build_terminal_command(launch, home, state.thread_id, fork=fork),
-        {**home.marker, "CODEX_HOME": str(home.codex_home), "PATH": launch.program.environment["PATH"]},
+        build_terminal_variables(launch, home),
         session.workspace,
         renew_every=RENEW_SECONDS,
     )

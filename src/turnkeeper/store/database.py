@@ -75,7 +75,7 @@ def open_engine(settings: Settings, worker: str | None = None) -> Engine:
         connection.isolation_level = None
         connection.executescript(
             "PRAGMA busy_timeout=30000; PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_mode=WAL;"
-            "PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON;"
+            "PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA foreign_keys=ON;"
         )
 
     return engine
