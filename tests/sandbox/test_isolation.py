@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import pytest
+from sandbox.hooks import trust_hook
 from support import both_logins, codex_processes, history, homes, mcp_server, outputs
 
 from turnkeeper.api.options import Skill
@@ -267,18 +268,6 @@ def test_the_home_folder_can_be_the_workspace(rig, client, model):
 
 
 def test_the_hooks_that_the_user_trusts_still_run(rig, client, model):
-    hook = {"type": "command", "command": f"touch {rig.root}/hooked"}
-    (rig.codex_home / "hooks.json").write_text(json.dumps({"hooks": {"PreToolUse": [{"hooks": [hook]}]}}))
-    requests = [
-        {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "test", "version": "1"}}},
-        {"id": 2, "method": "hooks/list", "params": {"cwds": [str(rig.workspace)]}},
-    ]
-    with subprocess.Popen([find_codex(None), "app-server"], stdin=-1, stdout=-1, env=rig.env) as codex:
-        codex.stdin.write(b"".join(json.dumps(request).encode() + b"\n" for request in requests))
-        codex.stdin.flush()
-        listed = next(frame for frame in map(json.loads, codex.stdout) if frame.get("id") == 2)
-    (found,) = listed["result"]["data"][0]["hooks"]
-    rig.configure_codex(hooks={"state": {found["key"]: {"trusted_hash": found["currentHash"]}}})
-
+    trust_hook(rig, f"touch {rig.root}/hooked")
     outputs(client, model, client.create_session(rig.workspace).id, "true")
     assert (rig.root / "hooked").exists()

@@ -22,7 +22,7 @@ from turnkeeper.codex.binary import find_codex
 from turnkeeper.journal.decisions import Reserved
 from turnkeeper.runtime.context import open_storage
 from turnkeeper.settings import load_settings
-from turnkeeper.testing import code, say
+from turnkeeper.testing import code, say, shell
 from turnkeeper.testing.rig import offline_config
 
 _CONTROL = re.compile(rb"\x1b\[[0-9;?<>= ]*[a-zA-Z]|\s")
@@ -211,3 +211,19 @@ def test_turns_of_a_terminal_that_was_never_closed_are_taken_in_once_by_the_next
     assert client.close_terminal(session, client.open_terminal(session).id).turn_ids == []
     assert [asked for asked, *_ in story(history(client, session))] == ["first", "second", "typed"]
     assert client.session(session).usage.total_tokens == 330
+
+
+@pytest.mark.parametrize("worktree", [False, True])
+def test_the_terminal_runs_commands_in_the_sessions_sandbox_and_nowhere_else(rig, client, model, worktree):
+    session = client.create_session(rig.workspace, "boxed", worktree=worktree).id
+    model.script(shell("echo from-the-turn > /tmp/note"), say("noted"))
+    client.run(session, "go")
+    spy = f"cat /tmp/note {rig.data}/server.json"
+    with opened(rig, "boxed") as screen:
+        screen.expect("noted")
+        model.script(shell(spy), shell(spy, environment_id="local"), say("looked"))
+        screen.enter("look")
+        screen.expect("looked")
+        screen.quit()
+    assert any("from-the-turn\n" in seen for request in model.requests for seen in request.tool_outputs)
+    assert not any(client.endpoint.token in request.text for request in model.requests)

@@ -160,6 +160,8 @@ def _plan(
     environment["PATH"] = build_trusted_path(settings.homes, shell.get("PATH", os.defpath), untrusted)
     if options.permissions != "full-access":
         environment |= build_hook_variables(tools_folder(settings.homes), shell.get("SHELL", ""))
+        # Or commands would inherit the one that is for hooks.
+        variables.setdefault("SHELL", "/bin/sh")
     advice = (
         user.config.get("developer_instructions"),
         options.instructions,
