@@ -1,5 +1,10 @@
 """What Codex's default model does differently: its questions, its answers in parts, and its compactions."""
 
+import json
+import os
+import pty
+import subprocess
+
 import pytest
 from support import eventually, history, refused, until
 
@@ -49,6 +54,20 @@ def test_a_question_outlives_its_turn_its_codex_and_the_server(rig, client, mode
     assert client.session(session).state == "idle"
 
 
+def test_run_in_a_terminal_asks_and_follows_the_turn_that_a_late_answer_starts(rig, client, model, session):
+    model.script(QUESTION, say("Tell me the colour."), say("Blue it is."))
+    keyboard, terminal = pty.openpty()
+    command = rig.command("run", "-s", "work", "paint it")
+    with subprocess.Popen(
+        command, env=rig.env, cwd=rig.workspace, stdin=terminal, stderr=terminal, stdout=subprocess.PIPE
+    ) as run:
+        eventually(lambda: history(client, session, "turn.ended"))
+        os.write(keyboard, b"y\nblue\n")
+        assert run.stdout.read() == b"Blue it is.\n"
+    os.close(keyboard)
+    os.close(terminal)
+
+
 @pytest.mark.parametrize(("approvals", "by"), [("deny", "policy"), ("ask", "timeout")])
 def test_the_model_is_told_when_nobody_will_answer(rig, model, approvals, by):
     rig.env["TURNKEEPER_APPROVAL_TIMEOUT"] = "0.5"
@@ -60,6 +79,16 @@ def test_the_model_is_told_when_nobody_will_answer(rig, model, approvals, by):
 
     assert client.run(session, "paint it").reply == "I chose red."
     assert [event.data["by"] for event in history(client, session, "approval.resolved")] == [by]
+
+
+def test_the_model_is_told_why_a_person_will_not_answer(client, model, session):
+    model.script(QUESTION)
+    model.script(say("I chose red."), when="Ask design")
+    model.fallback = say("Waiting", Gate())
+    turn = client.send(session, "paint it")
+    client.deny(session, until(client, turn, "approval.requested").data["id"], reason="Ask design")
+
+    assert client.wait(turn).reply == "I chose red."
 
 
 def test_a_question_is_dropped_by_a_denial_a_new_prompt_an_interrupt_and_a_close(client, model, session):
@@ -96,6 +125,10 @@ def test_the_reply_has_every_part_of_the_answer_and_no_commentary(rig, client, m
         say("Three.", phase="final_answer"),
     )
     assert client.run(session, "count").reply == "One.\n\nTwo.\n\nThree."
+
+    (rollout,) = rig.data.rglob("rollout-*.jsonl")
+    replayed = rig.cli("replay", str(rollout), "--json").stdout
+    assert json.dumps("One.\n\nTwo.\n\nThree.") in replayed
 
 
 def test_a_compactions_tokens_count_once(client, model, session):

@@ -16,7 +16,7 @@ from turnkeeper.cli.output import note, print_json, report
 from turnkeeper.cli.render.screens import open_screen
 from turnkeeper.cli.render.transcript import Transcript
 from turnkeeper.client import Client, TurnkeeperError
-from turnkeeper.formatting import escape_controls
+from turnkeeper.formatting import ANSWER_HEADING, escape_controls
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,6 +57,11 @@ def follow_turn(
     if steered is not None and steered in attached.dropped:
         own = client.turn(turn.session_id, attached.dropped[steered])
         return follow_turn(client, own, detach=False, as_json=as_json)
+    # An answer that came after the turn's end has started another.
+    if attached.asked:
+        (latest,) = client.turns(turn.session_id, limit=1).items
+        if latest.id != turn.id and latest.input.startswith(ANSWER_HEADING):
+            return follow_turn(client, latest, detach=False, as_json=as_json)
     if not as_json and not on_one_terminal:
         # A program gets the reply as it is.
         reply = ending.reply or ""
@@ -72,6 +77,7 @@ class _TurnFollower:
         self._as_json = as_json
         self._seen = 0
         self.interrupted = False
+        self.asked = False
         self._steers: dict[str, str] = {}
         # Steers that became turns of their own: the id, by text.
         self.dropped: dict[str, str] = {}
@@ -102,6 +108,7 @@ class _TurnFollower:
         if not approval or not is_pending(self._client, approval):
             return
         if has_terminal():
+            self.asked = True
             with self._transcript.screen.paused():
                 ask(self._client, approval)
             return

@@ -23,7 +23,7 @@ def decide_ending(reducer: ThreadReducer) -> d.TurnEnded | None:
     if turn.outcome is None:
         reducer.mark_incomplete(turn.id, NO_END)
     partial = None if outcome.status == "completed" else reducer.said(turn.id)
-    return d.TurnEnded(turn.id, outcome.status, outcome.error, partial)
+    return d.TurnEnded(turn.id, outcome.status, outcome.error, partial, reply=turn.joined_reply)
 
 
 @dataclass(slots=True)

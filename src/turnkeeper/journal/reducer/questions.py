@@ -61,6 +61,8 @@ def on_answered(r: Reduction, question: Question, verdict: Verdict, reason: str 
     if verdict.decision == "deny" and turn and turn.id == approval.turn_id and not turn.outcome:
         steer_id = f"steer_{approval.id}"
         text = _NO_ANSWER.format(approval.summary)
+        if verdict.reason:
+            text += f"\nThe reason given: {verdict.reason}"
         turn.steers[steer_id] = PendingSteer(text, r.state.records, sealed_as=None)
         r.emit(turn.id, p.SteerAccepted(steer_id, text))
 
@@ -71,8 +73,6 @@ def withdraw(r: Reduction, questions: list[Question], reason: str) -> None:
 
 
 def _resolve(r: Reduction, question: Question, verdict: Verdict, reason: str | None) -> None:
-    approval = question.approval
-    del r.state.questions[approval.id]
+    del r.state.questions[question.approval.id]
     if question.asked:
-        r.emit(approval.turn_id, p.ApprovalResolved(approval.id, **asdict(verdict), reason=reason))
-        r.touch("approval.resolved")
+        r.emit_verdict(question.approval, verdict, reason)

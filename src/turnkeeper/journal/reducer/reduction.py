@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 from turnkeeper.api import payloads as p
 from turnkeeper.api.actions import ActionRecord
 from turnkeeper.api.events import Event, format_timestamp
-from turnkeeper.api.sessions import Verdict
+from turnkeeper.api.sessions import Approval, Verdict
 from turnkeeper.journal.codex.frames import Delta, Scoped
 from turnkeeper.journal.state import CodexCall, RunningTurn, State
 
@@ -99,9 +99,12 @@ class Reduction:
             self.announce(call, needs_person=False)
             call.verdict = verdict
             call.sealed_as = sealed_as
-            fields: dict[str, Any] = asdict(verdict) | {"reason": reason or verdict.reason}
-            self.emit(call.turn_id, p.ApprovalResolved(call.approval.id, **fields))
-            self.touch("approval.resolved")
+            self.emit_verdict(call.approval, verdict, reason)
+
+    def emit_verdict(self, approval: Approval, verdict: Verdict, reason: str | None) -> None:
+        fields: dict[str, Any] = asdict(verdict) | {"reason": reason or verdict.reason}
+        self.emit(approval.turn_id, p.ApprovalResolved(approval.id, **fields))
+        self.touch("approval.resolved")
 
     def withdraw(self, call_id: str, reason: str) -> None:
         """Drop a request whose answer Codex no longer waits for."""

@@ -46,6 +46,7 @@ class _Tagged(Struct):
 class _Said(Struct):
     id: str | None = None
     role: str = ""
+    phase: str | None = None
     content: Any = None
     message: str = ""
     text: str = ""
@@ -160,7 +161,11 @@ class ThreadLog:
             case "agent_message" | "AgentMessage" | "Plan":
                 said = _decode_said(payload)
                 self._say(
-                    "agentMessage", [said.message or said.text or extract_text(said.content)], said.id, 1
+                    "agentMessage",
+                    [said.message or said.text or extract_text(said.content)],
+                    said.id,
+                    1,
+                    said.phase,
                 )
             case "agent_reasoning" | "Reasoning":
                 said = _decode_said(payload)
@@ -209,7 +214,7 @@ class ThreadLog:
             if kind == "reasoning":
                 self._say("reasoning", list(map(extract_text, said.summary or ())), said.id, -1)
             elif said.role == "assistant":
-                self._say("agentMessage", [extract_text(said.content)], said.id, -1)
+                self._say("agentMessage", [extract_text(said.content)], said.id, -1, said.phase)
             elif said.role == "user" and (self.builder.coming or not self._prompts_have_events):
                 text = extract_text(said.content)
                 self._possible_prompt = self._possible_prompt if _CONTEXT.match(text) else text
@@ -235,7 +240,9 @@ class ThreadLog:
         self.builder.open()
         self._answered = False
 
-    def _say(self, kind: str, texts: list[str], item_id: str | None, side: int) -> None:
+    def _say(
+        self, kind: str, texts: list[str], item_id: str | None, side: int, phase: str | None = None
+    ) -> None:
         """Emit texts, each once.
 
         Most texts come twice, in either order: as an event (1) and as the model's item (-1).
@@ -249,7 +256,7 @@ class ThreadLog:
         if news:
             self.work()
             self._answered = kind == "agentMessage"
-            self.builder.item(f.Item(kind, self._id(item_id), text=news[0], summary=news))
+            self.builder.item(f.Item(kind, self._id(item_id), text=news[0], phase=phase, summary=news))
 
     def _call(self, call: Call) -> None:
         self.work()
