@@ -83,7 +83,7 @@ class Session:
         self.store.mark(Mark(f"turn{self.turns}", "after", self.store.take().commit))
 
     def changes(self, turn=None):
-        return sum_changes(self.store, [step.span for step in self.store.steps(turn)])
+        return sum_changes(self.store, [span for step in self.store.steps(turn) for span in step.spans])
 
     def changed(self, turn=None):
         return {change.path: change.status for change in self.changes(turn).files}

@@ -21,7 +21,7 @@ def find_authors(
 ) -> dict[str, Author]:
     store = Checkpoints(session_folder)
     steps = store.steps() if store.exists and found.repository else []
-    spans = [step.span for step in steps if step.after]
+    spans = [span for step in steps for span in step.spans]
     during = sum_changes(store, spans) if spans else Changes([], [])
     by_agent = {encode_path(change.path): change for change in during.files}
     skipped = {item.path for item in during.skipped}

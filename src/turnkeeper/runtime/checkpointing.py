@@ -22,7 +22,8 @@ from turnkeeper.settings import Settings
 from turnkeeper.workspace.checkpoints.history import sum_changes
 from turnkeeper.workspace.checkpoints.scope import Scope
 from turnkeeper.workspace.checkpoints.seeds import seeds_folder
-from turnkeeper.workspace.checkpoints.steps import Effects, end_turn, find_effects
+from turnkeeper.workspace.checkpoints.spans import sum_effects
+from turnkeeper.workspace.checkpoints.steps import Effects, end_turn
 from turnkeeper.workspace.checkpoints.store import Checkpoint, Checkpoints, Mark
 from turnkeeper.workspace.duplicates import is_worth_linking, link_duplicates
 from turnkeeper.workspace.executor import in_thread
@@ -80,16 +81,27 @@ async def checkpoint_before_approved(writer: SessionWriter, settings: Settings) 
 async def checkpoint_after(writer: SessionWriter, settings: Settings) -> list[d.Noted]:
     """Take the turn's last checkpoint, and return the notes to record in one commit with its ending."""
     turn = _TurnCheckpoints(writer, settings)
+    return await _sync_and_run(writer, settings, turn, turn.after)
+
+
+async def checkpoint_pause(writer: SessionWriter, settings: Settings) -> list[d.Noted]:
+    """Take the checkpoint that ends a span of the turn. What changes before its next is someone else's."""
+    turn = _TurnCheckpoints(writer, settings, pausing=True)
+    return await _sync_and_run(writer, settings, turn, turn.end_span)
+
+
+async def _sync_and_run(
+    writer: SessionWriter, settings: Settings, turn: "_TurnCheckpoints", job: Callable[[], list[d.Noted]]
+) -> list[d.Noted]:
     turn_id = writer.turn.id
-    return await in_thread(
-        lambda: sync_git_or_warn(settings, writer.id, turn_id) + turn.run_or_warn(turn.after)
-    )
+    return await in_thread(lambda: sync_git_or_warn(settings, writer.id, turn_id) + turn.run_or_warn(job))
 
 
 class _TurnCheckpoints:
     """Takes the running turn's checkpoints. Its methods block."""
 
-    def __init__(self, writer: SessionWriter, settings: Settings) -> None:
+    def __init__(self, writer: SessionWriter, settings: Settings, *, pausing: bool = False) -> None:
+        self._pausing = pausing
         self._writer = writer
         self._settings = settings
         self._id = writer.turn.id
@@ -112,23 +124,28 @@ class _TurnCheckpoints:
         return [d.notice("no_checkpoints", message, turn_id=self._id)] if self._first else []
 
     def before_unless_taken(self) -> list[d.Noted]:
-        return [] if self._store.steps(self._id) else self.before()
+        return [] if self._in_span() else self.before()
+
+    def end_span(self) -> list[d.Noted]:
+        # After a crash, the one taken then is truer than a new one.
+        return self._take("after") if self._in_span() else []
 
     def after(self) -> list[d.Noted]:
-        steps = self._store.steps(self._id)
-        if not steps:
+        if not self._store.steps(self._id):
             return []
-        # After a crash, the one taken then is truer than a new one.
-        noted = [] if steps[0].after else self._take("after")
+        noted = self.end_span()
         (step,) = self._store.steps(self._id)
         self._link_equal_content()
         if not step.changed:
             return noted
-        noted += self._name_losses(find_effects(self._store, *step.span))
-        if files := sum_changes(self._store, [step.span]).files:
+        noted += self._name_losses(sum_effects(self._store, step.spans))
+        if files := sum_changes(self._store, step.spans).files:
             paths = [printable(change.path) for change in files[:MAX_NAMED]]
             noted.append(d.note(p.FilesChanged(paths, len(files)), turn_id=self._id))
         return noted
+
+    def _in_span(self) -> bool:
+        return any(step.after is None for step in self._store.steps(self._id))
 
     def _name_losses(self, effects: Effects) -> list[d.Noted]:
         """Say what the turn did to files that no diff shows."""
@@ -167,7 +184,7 @@ class _TurnCheckpoints:
     def _agent_stopped_at(self) -> float | None:
         """When the agent last did anything, if that is known and was not just now."""
         turn = self._writer.turn
-        if turn.tools and (turn.stop or not turn.outcome):
+        if turn.tools and (turn.stop or self._pausing or not turn.outcome):
             # A command may have written until it was ended.
             return None
         rollouts = self._settings.rollouts(self._writer.id)
@@ -194,7 +211,9 @@ class _TurnCheckpoints:
             if stopped_at:
                 commit = end_turn(self._store, self._store.steps(self._id)[0].before, taken, stopped_at)
             # The second mark flushes the first, which keeps the disk off the way to the first token.
-            self._store.mark(Mark(self._id, side, commit), durable=side == "after")
+            # After a pause, a lost first mark would leave a turn that seems to be covered.
+            durable = side == "after" or bool(self._store.steps(self._id))
+            self._store.mark(Mark(self._id, side, commit), durable=durable)
         if not new:
             return []
         message = f"Checkpoints leave out {describe_skipped(new)}."

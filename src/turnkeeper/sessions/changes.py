@@ -1,6 +1,6 @@
 """What a session changed: showing it, taking it back, and bringing it into the user's checkout."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
@@ -136,14 +136,15 @@ async def _find_changes(
     turns = [await _find_turn(rt, session, turn_id)] if turn_id else await rt.queries.turns(session.id)
     turn_id = turn_id and turns[0].id
 
-    def span(step: Step) -> tuple[str, str] | None:
-        if step.after:
-            return step.span
-        return (step.before, store.take().commit) if running and running.id == step.id else None
+    def list_spans(step: Step) -> Sequence[tuple[str, str]]:
+        if step.after is None and running and running.id == step.id:
+            return (*step.spans, (step.before, store.take().commit))
+        return step.spans
 
     def collect() -> tuple[Changes, set[str]]:
-        spans = {step.id: found for step in store.steps(turn_id) if (found := span(step))}
-        return sum_changes(store, spans.values()), set(spans)
+        steps = store.steps(turn_id)
+        spans = [span for step in steps for span in list_spans(step)]
+        return sum_changes(store, spans), {step.id for step in steps if step.after}
 
     changes, covered = await in_thread(collect)
     wrote = (

@@ -45,7 +45,7 @@ async def pack(rt: Storage, session: StoredSession, file: IO[bytes]) -> None:
         changed=[],
     )
     redactor = rt.secret_store.redactor(await rt.secret_store.options(session))
-    span = (steps[0].before, steps[-1].span[1])
+    span = (steps[0].before, steps[-1].spans[-1][1])
     await in_thread(_write, file, recording, store, span, rt.settings.rollouts(session.id), redactor)
 
 
@@ -60,7 +60,9 @@ def _find_playable_steps(store: Checkpoints, turns: list[Turn]) -> tuple[list[St
             return steps, f"Turn {turn.number} is {turn.status}."
         if step is None or step.after is None:
             return steps, f"Turn {turn.number} has no checkpoint."
-        if steps and _list_changed(store, steps[-1].span[1], step.before):
+        if step.earlier:
+            return steps, f"Turn {turn.number} waited for a usage limit."
+        if steps and _list_changed(store, steps[-1].spans[-1][1], step.before):
             return steps, f"The files were changed from outside the session before turn {turn.number}."
         steps.append(step)
     return steps, None

@@ -66,14 +66,26 @@ def _combine(git: Git, first: Change, second: Change) -> Change:
     found = second.old
     if left == found or (start is None and left and found):
         return replace(second, old=start, old_permissions=first.old_permissions)
+    moved = move_edit_first(git, first, second, force=True)
+    return replace(second, old=moved) if moved else second
+
+
+def move_edit_first(git: Git, first: Change, second: Change, *, force: bool) -> Entry | None:
+    """Return the file as it was before both changes, with the edit that was made between them.
+
+    None if that cannot be merged. With `force`, the edit wins where it overlaps the first change.
+    """
+    start = first.old
+    left = first.new
+    found = second.old
     if not (start and left and found) or LINK in (start.mode, left.mode, found.mode):
-        return second
+        return None
     with read_blobs(git, (start, left, found)) as blobs:
-        merged = merge_text(git, *map(blobs.for_merge, (start, left, found)), force=True)
+        merged = merge_text(git, *map(blobs.for_merge, (start, left, found)), force=force)
     if merged is None:
-        return second
+        return None
     mode = start.mode if left.mode == found.mode else found.mode
-    return replace(second, old=Entry(mode, write_blob(git, merged)))
+    return Entry(mode, write_blob(git, merged))
 
 
 class Patch:

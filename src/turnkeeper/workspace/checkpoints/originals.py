@@ -14,7 +14,7 @@ class Original(NamedTuple):
 
 def find_originals(store: Checkpoints) -> list[Original]:
     """List each version that a step replaced and no earlier step had left, oldest first."""
-    spans = [step.span for step in store.steps() if step.changed]
+    spans = [span for step in store.steps() if step.changed for span in step.spans]
     if not spans:
         return []
     gaps = store.gaps({commit for span in spans for commit in span})

@@ -33,6 +33,8 @@ class Effects:
     unrecoverable: dict[str, str] = field(default_factory=dict)
     # What no checkpoint held before, and the tree has after.
     appeared: list[str] = field(default_factory=list)
+    # Paths whose change leaves out an earlier span's, since someone else's edit overlaps that.
+    partial: set[str] = field(default_factory=set)
 
     @property
     def paths(self) -> set[str]:

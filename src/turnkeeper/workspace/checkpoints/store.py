@@ -49,21 +49,23 @@ class Mark(Struct, frozen=True, omit_defaults=True):
 
 @dataclass(frozen=True)
 class Step:
-    """A turn or an undo."""
+    """A turn or an undo. A turn that paused has several spans; `before` and `after` are its latest."""
 
     id: str
     before: str
     after: str | None
     undoes: str | None
     follows: str | None
+    earlier: tuple[tuple[str, str], ...] = ()
 
     @property
-    def span(self) -> tuple[str, str]:
-        return self.before, self.after or self.before
+    def spans(self) -> tuple[tuple[str, str], ...]:
+        """The spans that have ended, oldest first."""
+        return (*self.earlier, (self.before, self.after)) if self.after else self.earlier
 
     @property
     def changed(self) -> bool:
-        return self.after not in (None, self.before)
+        return any(before != after for before, after in self.spans)
 
 
 class Checkpoint(Struct, frozen=True):
@@ -198,7 +200,8 @@ class Checkpoints:
         steps: dict[str, Step] = {}
         for mark in self.marks(name):
             if mark.side == "before":
-                steps[mark.name] = Step(mark.name, mark.commit, None, mark.undoes, mark.follows)
+                earlier = steps[mark.name].spans if mark.name in steps else ()
+                steps[mark.name] = Step(mark.name, mark.commit, None, mark.undoes, mark.follows, earlier)
             elif mark.side == "after" and mark.name in steps:
                 steps[mark.name] = replace(steps[mark.name], after=mark.commit)
         return list(steps.values())

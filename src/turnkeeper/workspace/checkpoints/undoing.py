@@ -11,6 +11,7 @@ from turnkeeper.api.changes import FileChange, Skipped
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.formatting import describe_skipped
 from turnkeeper.workspace.checkpoints.scope import Stamp
+from turnkeeper.workspace.checkpoints.spans import sum_effects
 from turnkeeper.workspace.checkpoints.steps import Effects, find_effects, leave_out
 from turnkeeper.workspace.checkpoints.store import Checkpoint, Checkpoints, Mark, Step
 from turnkeeper.workspace.committed import committed_entries
@@ -61,7 +62,7 @@ def _undo(store: Checkpoints, last_turn: str, turn_id: str | None, rewriter: Rew
     if target is None or target.after is None:
         detail = f"Turn {turn_id or last_turn} has no checkpoints: it could not write, or they failed."
         raise TurnkeeperError.of("nothing_to_undo", detail)
-    effects = find_effects(store, *target.span)
+    effects = sum_effects(store, target.spans)
     outgrown = _store_outgrown(store, effects)
     changes = _reverse(effects, outgrown)
     merge = Merge.plan(store.git, changes, rewriter.root)
@@ -139,7 +140,7 @@ def _list_skipped(effects: Effects, outgrown: dict[str, Stamp], left_alone: list
     reasons |= {
         path: f"it was {how}, and no checkpoint holds it" for path, how in effects.unrecoverable.items()
     }
-    restored = {*outgrown, *(change.path for change in effects.changes)} - set(left_alone)
+    restored = {*outgrown, *(change.path for change in effects.changes)} - {*left_alone, *effects.partial}
     return [Skipped(printable(path), why) for path, why in sorted(reasons.items()) if path not in restored]
 
 
