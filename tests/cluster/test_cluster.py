@@ -230,6 +230,17 @@ def test_a_worker_that_alone_is_cut_off_from_the_database_is_replaced(whole, nod
     eventually(lambda: not home.exists())
 
 
+def test_the_agents_commits_and_index_outlast_an_undo_and_its_worker(nodes, client, other, model, session):
+    look = "git log -1 --format=%s; git status -s"
+    run_shell(client, model, session, "touch a b; git add a; git commit -qm Saved; git add b")
+    run_shell(client, model, session, "touch c")
+    other.undo(session)
+    assert run_shell(client, model, session, look) == "Saved\nA  b\n"
+    first, _ = workers_of(nodes, client, session)
+    first.stop(signal.SIGKILL)
+    assert run_shell(other, model, session, look) == "Saved\nA  b\n"
+
+
 def test_a_drained_worker_finishes_its_turn_and_its_queue_goes_on_elsewhere(
     rig, nodes, client, model, session
 ):

@@ -194,6 +194,18 @@ def test_a_worktree_and_its_fork_are_guarded_continued_and_applied(old, model):
     client.remove_session("tree")
 
 
+def test_a_worktree_keeps_its_index_and_commits_and_can_commit(old, model):
+    root = Path(old.client.session("tree").workspace)
+    old.git("commit", "-qam", "Before", cwd=root)
+    old.git("add", "new.txt", cwd=root)
+
+    assert outputs(old.client, model, "tree", "git status -s; git commit -qm After") == ["A  new.txt\n"]
+
+    log = old.git("log", "--format=%s", "turnkeeper/tree", cwd=old.root / "project")
+    assert log.split() == ["After", "Before", "Start"]
+    assert old.git("status", "-s", cwd=root) == ""
+
+
 def test_a_clone_whose_bundle_was_fetched_can_be_removed(old):
     assert changes(old.client.diff("clone")) == {"clone.txt": "added"}
     old.client.remove_session("clone")

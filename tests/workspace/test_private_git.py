@@ -36,7 +36,7 @@ class Agent:
 
     def run(self, script, form="alone"):
         spec = self.host.spec(form, cwd=self.root, writable=(self.root,), storage=self.folder / "sandbox")
-        result = self.host.run(with_own_workspace(spec, self.folder, self.root), f"set -e; {script}")
+        result = self.host.run(with_own_workspace(spec, self.root), f"set -e; {script}")
         assert result.code == 0, result.out + result.err
         return result.out
 
@@ -111,6 +111,15 @@ def test_commits_and_the_index_come_out_and_nothing_else_of_the_users_changes(re
     assert git(agent.root, "show", ":d") == "staged\n"
     assert contents(repo, without=kept) == before
     assert git(repo, "fsck", "--no-dangling") == ""
+
+
+def test_what_is_protected_in_the_worktree_is_so_at_the_checkouts_path_too(repo, host, in_worktree):
+    root = in_worktree().root
+    (root / ".codex").mkdir()
+    spec = host.spec(cwd=root, writable=(root,), protected=(root / ".codex",))
+    script = f"for path in allowed .codex/config.toml .git; do echo 1 >> {repo}/$path && echo $path; done"
+    assert host.run(with_own_workspace(spec, root), script).out == "allowed\n"
+    assert (root / "allowed").exists() and not (repo / "allowed").exists()
 
 
 def test_a_turn_that_runs_no_git_needs_no_sync(in_worktree):

@@ -14,6 +14,7 @@ from turnkeeper.sandbox.gateway.channel import NetworkRules
 from turnkeeper.sandbox.gateway.control import ensure_gateway
 from turnkeeper.sandbox.instance import Sandbox
 from turnkeeper.sandbox.spec import PROGRAM_HOME, SandboxSpec
+from turnkeeper.workspace.private_git.mounting import with_own_workspace
 
 ENVIRONMENT_ID = "sandbox"
 
@@ -49,7 +50,8 @@ def build_spec(launch: Launch) -> SandboxSpec:
     for path in policy.protected:
         if path.name == ".codex" and path.parent.is_dir() and not path.is_symlink():
             path.mkdir(exist_ok=True)
-    return policy.to_spec(launch.variables)
+    spec = policy.to_spec(launch.variables)
+    return with_own_workspace(spec, policy.worktree) if policy.worktree else spec
 
 
 def write_environments(codex_home: Path, sandbox: Sandbox, *, only: bool) -> None:

@@ -64,15 +64,21 @@ def build_policy(
         hidden=(settings.home, *(Path(path).resolve() for path in settings.hidden)),
         protected=list_own_code(binary),
         readable=readable,
-        worktree=next(
-            (up for up in (workspace, *workspace.parents) if up.parent == folder / "worktree"), None
-        ),
+        worktree=_find_own_root(settings, workspace),
         may_ask=options.permissions == "full-access" or not has_other_rules(workspace, user),
         confined=options.confined,
     )
     if options.permissions != "full-access" and uses_bubblewrap(settings):
         return _fit_to_bubblewrap(replace(policy, bubblewrap=True), stores, user, binary)
     return _fit_to_profile(policy, stores, user, binary)
+
+
+def _find_own_root(settings: Settings, workspace: Path) -> Path | None:
+    """Return the top of the session's worktree or clone, if the workspace is in one."""
+    if not workspace.is_relative_to(settings.sessions):
+        return None
+    parts = workspace.relative_to(settings.sessions).parts[:3]
+    return settings.sessions.joinpath(*parts) if len(parts) == 3 and parts[1] == "worktree" else None
 
 
 def _fit_to_profile(

@@ -4,6 +4,7 @@ import logging
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.codex.binary import find_codex
+from turnkeeper.codex.trusted_path import bwrap_of
 from turnkeeper.journal import decisions as d
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.git import printable
@@ -22,7 +23,7 @@ def sync_git(settings: Settings, session_id: str) -> str:
     if not private.needs_sync():
         return ""
     try:
-        return sync(private, find_codex(None).parent.parent / "codex-resources" / "bwrap")
+        return sync(private, bwrap_of(find_codex(None)))
     except (TurnkeeperError, OSError) as error:
         cause = error.problem.detail if isinstance(error, TurnkeeperError) else printable(str(error))
         detail = f"The session's latest commits and index could not be brought out of its sandbox. {cause}"

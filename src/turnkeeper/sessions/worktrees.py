@@ -20,6 +20,7 @@ from turnkeeper.journal import decisions as d
 from turnkeeper.redaction import MAX_EXCERPT, error_excerpt
 from turnkeeper.runtime.checkpointing import scope_for
 from turnkeeper.runtime.context import Storage
+from turnkeeper.runtime.git_sync import sync_git
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.settings import Settings
 from turnkeeper.store.queries import StoredSession
@@ -96,6 +97,7 @@ async def place_fork(
 async def require_saved(settings: Settings, session_id: str) -> None:
     worktree = Worktree.of(settings.session_folder(session_id))
     try:
+        await in_thread(sync_git, settings, session_id)
         paths = await in_thread(find_unsaved_work, worktree) if worktree else []
     except (TurnkeeperError, OSError) as error:
         detail = f"Whether its work is saved is unknown. {printable(str(error))}"
@@ -142,6 +144,7 @@ class _WorktreeBuilder:
         skipped = self._create(name)
         if worktree.plan.setup:
             self._set_up(worktree.plan.setup)
+            sync_git(self._rt.settings, self._id)
         worktree.begin(self._model)
         return Place(worktree.workspace, (self._make_notice(skipped),))
 

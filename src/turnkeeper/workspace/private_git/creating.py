@@ -8,7 +8,7 @@ from pathlib import Path
 
 from turnkeeper.files import remove_tree
 from turnkeeper.workspace.checkpoints.seeding import copy_index
-from turnkeeper.workspace.git import Repository
+from turnkeeper.workspace.git import Repository, lock_folder
 from turnkeeper.workspace.private_git.folder import CONFIG, LENT, PrivateGit, Seen, State, stamp_outer
 from turnkeeper.workspace.private_git.index import read_entries, set_submodules_watched
 from turnkeeper.workspace.private_git.layout import UNBORN, write_git_dir, write_stashes
@@ -22,7 +22,16 @@ _GIT_CRYPT = "git-crypt"
 
 
 def create_inner(private: PrivateGit, outer: Repository, branch: str | None, ignored: Iterable[str]) -> None:
-    """`branch` is None for a clone. Git is to ignore the `ignored` folders. A crash leaves no state."""
+    """Make the folder unless it is there. `branch` is None for a clone. Git is to ignore `ignored`."""
+    private.folder.mkdir(mode=0o700, exist_ok=True)
+    with lock_folder(private.folder):
+        if not private.exists:
+            _create(private, outer, branch, ignored)
+
+
+def _create(private: PrivateGit, outer: Repository, branch: str | None, ignored: Iterable[str]) -> None:
+    # A sync may begin as soon as the state is saved, and mounts this.
+    (private.folder / "config").touch()
     git = outer.git()
     stamps = stamp_outer(outer)
     refs = Refs.read(git, outer.git_dir)

@@ -10,7 +10,7 @@ from turnkeeper.files import write_private
 from turnkeeper.sandbox.borrowing import INSTALLED, with_checkout
 from turnkeeper.sandbox.spec import Mount, SandboxSpec
 from turnkeeper.workspace.clones.unsaved import open_clone
-from turnkeeper.workspace.git import USERS_CONFIG, Git, lock_folder
+from turnkeeper.workspace.git import USERS_CONFIG, Git
 from turnkeeper.workspace.private_git.creating import create_inner
 from turnkeeper.workspace.private_git.folder import PrivateGit
 from turnkeeper.workspace.private_git.layout import format_config
@@ -29,8 +29,9 @@ _OVERRIDES = {
 }
 
 
-def with_own_workspace(spec: SandboxSpec, session_folder: Path, root: Path) -> SandboxSpec:
+def with_own_workspace(spec: SandboxSpec, root: Path) -> SandboxSpec:
     """Add what the worktree or clone at `root` needs. The first call makes the inner folder. It blocks."""
+    session_folder = root.parent.parent
     worktree = Worktree.of(session_folder)
     repository = worktree.checkpoints.scope.repository if worktree else open_clone(root)
     private = PrivateGit(session_folder)
@@ -44,22 +45,19 @@ def with_own_workspace(spec: SandboxSpec, session_folder: Path, root: Path) -> S
         repository.git(), ours=spec.form == "confined", env={} if spec.form == "confined" else variables
     )
     settings = _read_settings(git)
-    private.folder.mkdir(mode=0o700, exist_ok=True)
-    with lock_folder(private.folder):
-        if not private.exists:
-            branch = HEADS + worktree.branch if worktree else None
-            create_inner(private, repository, branch, (name for name in borrowed if _is_vacant(root / name)))
-        state = private.load()
-        pointer = f"gitdir: {private.find_mount_point(state)}\n"
-        for name, text in (("config", format_config(settings)), ("pointer", pointer)):
-            write_private(private.folder / name, os.fsencode(text), durable=False)
+    if not private.exists:
+        branch = HEADS + worktree.branch if worktree else None
+        create_inner(private, repository, branch, (name for name in borrowed if _is_vacant(root / name)))
+    state = private.load()
+    pointer = f"gitdir: {private.find_mount_point(state)}\n"
+    for name, text in (("config", format_config(settings)), ("pointer", pointer)):
+        write_private(private.folder / name, os.fsencode(text), durable=False)
 
     writable = any(map(root.is_relative_to, spec.writable))
     mounts = private.list_mounts(state, "write" if writable else "read")
     tops = [root]
     if worktree:
-        # Covering the home folder would take the user's tools away.
-        if not Path(spec.environment.get("HOME", "/")).is_relative_to(worktree.checkout):
+        if _may_cover(worktree.checkout, spec):
             spec = with_checkout(spec, root, worktree.checkout, borrowed)
             tops.append(worktree.checkout)
             guarded = (path for path in spec.protected if root in path.parents and path.is_dir())
@@ -68,6 +66,13 @@ def with_own_workspace(spec: SandboxSpec, session_folder: Path, root: Path) -> S
     if writable and (hooks := _find_hooks(root, dict(settings))):
         mounts += [Mount(hooks, top / hooks.relative_to(root), "overlay") for top in tops]
     return replace(spec, mounts=(*spec.mounts, *mounts))
+
+
+def _may_cover(checkout: Path, spec: SandboxSpec) -> bool:
+    """Tell whether the worktree may cover the checkout. Not if that holds the home, or is writable."""
+    if Path(spec.environment.get("HOME", "/")).is_relative_to(checkout):
+        return False
+    return not any(path == checkout or path.is_relative_to(checkout / ".git") for path in spec.writable)
 
 
 def _choose_borrowed(worktree: Worktree, variables: Mapping[str, str]) -> tuple[str, ...]:
