@@ -91,7 +91,7 @@ def test_a_turn_that_ended_while_no_server_ran_is_not_timed_out_or_lost(rig, cli
 def test_an_approval_and_a_steer_survive_the_server(rig, client, model, session):
     gate = Gate()
     model.script(
-        shell("touch ../outside", sandbox_permissions="require_escalated"), say("a", gate), say("steered")
+        shell("touch .git/approved", sandbox_permissions="require_escalated"), say("a", gate), say("steered")
     )
     turn = client.send(session, "go")
     approval = until(client, turn, "approval.requested").data["id"]
@@ -102,7 +102,7 @@ def test_an_approval_and_a_steer_survive_the_server(rig, client, model, session)
     rig.kill_server()
 
     assert client.wait(turn).reply == "steered"
-    assert (rig.root / "outside").exists()
+    assert (rig.workspace / ".git" / "approved").exists()
     assert model.requests[-1].text.count("turn left") == 1
     assert len(history(client, session, "steer.applied", "steer.dropped")) == 1
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from turnkeeper.client import Client
 from turnkeeper.codex.process import discard_homes
+from turnkeeper.sandbox.gateway.control import stop_gateway
 from turnkeeper.testing.rig import Rig
 from turnkeeper.testing.services import Daemon, Postgres, Started, Temporal, accepts, free_port
 
@@ -102,6 +103,7 @@ class LocalCluster(Started):
         for node in self.nodes:
             node.stop(signal.SIGKILL)
             discard_homes(list((node.data / "homes").glob("*")))
+            stop_gateway(node.data / "sandboxes")
 
 
 @dataclass(frozen=True)
