@@ -65,7 +65,7 @@ def test_a_members_commands_work_in_its_clone_and_read_nothing_else(rig, client,
     outside = (rig.home / "notes", rig.workspace / "README.md", rig.data / "server.json")
     probe = (
         f"for f in {' '.join(map(str, outside))}; do cat $f >/dev/null 2>&1 && echo read $f; done; "
-        "touch .git/x 2>/dev/null && echo wrote .git; "
+        "touch .git/x; "
         "echo hi > made; echo t > $TMPDIR/t; "
         f"cat $TMPDIR/t {rig.data}/homes/*/*/greet/SKILL.md; "
         "git status --short; rg -c scratch README.md"
@@ -76,6 +76,7 @@ def test_a_members_commands_work_in_its_clone_and_read_nothing_else(rig, client,
     output = model.requests[-1].tool_outputs[-1].partition("Output:\n")[2]
     assert output.startswith("t\n") and output.endswith("the skill's text\n?? made\n?? patched\n1\n"), output
     assert [file.path for file in alice.diff(session).files] == ["made", "patched"]
+    assert not list(rig.data.glob("sessions/*/worktree/*/.git/x"))
     alice.create_handoff(session, rig.root / "handoff.zip")
     with refused("forbidden"):
         alice.create_handoff(session, rig.root / "handoff.zip", check="true")
