@@ -112,6 +112,13 @@ def test_a_folder_that_codex_would_mistake_for_another_is_refused(rig, client):
         client.create_session(rig.repository("work\nspace"))
 
 
+@both_logins
+def test_a_command_that_the_sandbox_stops_halfway_is_in_the_journal(rig, client, model, session):
+    commands = [f"echo {number} > f; touch /etc/x" for number in range(6)]
+    assert all("Read-only" in seen for seen in outputs(client, model, session, *commands))
+    assert [event.data["exit_code"] for event in history(client, session, "tool.completed")] == [1] * 6
+
+
 @both_places
 def test_any_folder_name_will_do(rig, client, model, worktree):
     workspace = rig.repository("-a b'c\"[d]*?{e}$f\\g,h:ié")

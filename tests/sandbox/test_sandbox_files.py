@@ -220,3 +220,13 @@ def test_a_home_and_data_folder_under_tmp_work_at_every_start(tmp_path, form):
     for _ in range(2):
         script = f"touch made && cat ~/.gitconfig ~/.netrc {host.data}/token"
         assert host.run(host.spec(form, readable=(host.home,)), script).out == "open"
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root sees into another user's private folder")
+@pytest.mark.parametrize("form", ["alone", "nested"])
+def test_a_socket_in_another_users_private_folder_does_not_stop_the_start(host, tmp_path, form):
+    (theirs := tmp_path / "theirs" / "run").mkdir(parents=True)
+    with socket.create_server(str(theirs / "db.sock"), family=socket.AF_UNIX):
+        os.chown(theirs.parent, 65534, 65534)
+        theirs.parent.chmod(0o700)
+        assert host.run(host.spec(form), f"ls {theirs} 2>&- || echo closed").out == "closed\n"

@@ -1,10 +1,12 @@
 """The `bubblewrap` back end: all that touches the workspace goes to Codex's exec-server, in our sandbox."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import tomli_w
 
+from turnkeeper.codex import exec_filter
 from turnkeeper.codex.backend import Backend, Confinement
 from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.trusted_path import bwrap_of
@@ -28,7 +30,8 @@ class BubblewrapBackend(Backend):
         spec = build_spec(launch)
         spec = replace(spec, readable=(*spec.readable, *skills))
         server = (binary.with_name("codex-exec-server"), "--listen", "stdio")
-        sandbox.prepare(bwrap, spec, ["/usr/bin/env", f"CODEX_HOME={PROGRAM_HOME}", *server])
+        relay = (sys.executable, "-I", "-S", exec_filter.__file__) if spec.form == "nested" else ()
+        sandbox.prepare(bwrap, spec, ["/usr/bin/env", f"CODEX_HOME={PROGRAM_HOME}", *server], relay=relay)
         if not spec.network:
             sandbox.channel.write_rules(NetworkRules(hold_seconds=0))
             ensure_gateway(sandbox.folder.parent)

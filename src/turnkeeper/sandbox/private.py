@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import stat
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
@@ -86,8 +87,18 @@ def list_host_sockets() -> Iterator[Path]:
     rows = (line.split(maxsplit=7) for line in Path("/proc/net/unix").read_bytes().split(b"\n"))
     for name in {row[7] for row in rows if len(row) == 8 and row[7].startswith(b"/")}:
         with contextlib.suppress(OSError):
-            if (path := Path(os.fsdecode(name))).is_socket():
+            if (path := Path(os.fsdecode(name))).is_socket() and all(map(_may_enter, path.parents)):
                 yield path
+
+
+def _may_enter(folder: Path) -> bool:
+    """Tell whether a sandbox can enter a folder, or mount in it. Root has no privilege there."""
+    status = folder.stat()
+    if os.getuid() != 0 or status.st_uid == 0:
+        return True
+    return bool(
+        status.st_mode & (stat.S_IXGRP if status.st_gid in (os.getgid(), *os.getgroups()) else stat.S_IXOTH)
+    )
 
 
 def list_own_install() -> list[Path]:
