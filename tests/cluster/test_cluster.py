@@ -116,14 +116,10 @@ def notices(client, session):
     return [code for code in codes if code != "waiting"]
 
 
-def test_any_server_streams_and_controls_any_session(client, other, model, session):
-    model.script(
-        shell(
-            "true",
-            sandbox_permissions="with_additional_permissions",
-            additional_permissions={"network": {"enabled": True}},
-        )
-    )
+def test_any_server_streams_and_controls_any_session(rig, client, other, model, session):
+    (rules := rig.codex_home / "rules").mkdir(exist_ok=True)
+    (rules / "ask.rules").write_text('prefix_rule(pattern=["uname"], decision="prompt")')
+    model.script(shell("uname"))
     gate = Gate()
     model.script(say("one ", gate, "two"), say("steered"))
     turn = client.send(session, "begin")
