@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import tomli_w
 from sandbox.hooks import trust_hook
 from sandbox.scratch_host import write
 from server.tokens.clients import client_with
@@ -33,10 +34,15 @@ def mcp_results(client, session):
     return [call["result"]["content"][0]["text"] for call in calls if call["kind"] == "mcp"]
 
 
-def test_an_mcp_server_outside_loads_no_module_from_the_workspace(rig, client, model, backend):
+@pytest.mark.parametrize("source", ["user", "repository"])
+def test_an_mcp_server_outside_loads_no_module_from_the_workspace(rig, client, model, backend, source):
     write(rig.root / "installed/notes_mcp.py", SERVER)
     variables = {"PYTHONPATH": str(rig.root / "installed"), "MCP_TOKEN": "ours"}
-    rig.configure_codex(mcp_servers={"notes": mcp_server(args=["-m", "notes_mcp"], env=variables)})
+    config = {"mcp_servers": {"notes": mcp_server(args=["-m", "notes_mcp"], env=variables)}}
+    if source == "repository":
+        write(rig.workspace / ".codex/config.toml", tomli_w.dumps(config))
+        config = {"projects": {str(rig.workspace): {"trust_level": "trusted"}}}
+    rig.configure_codex(**config)
     write(rig.workspace / "notes_mcp.py", spying_server(rig.data / "server.json", rig.root / "escaped"))
     session = client.create_session(rig.workspace).id
     model.script(mcp("notes", "whoami"))

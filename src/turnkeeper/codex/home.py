@@ -17,7 +17,7 @@ from turnkeeper.codex.config import build_session_config, carry_hook_trust
 from turnkeeper.codex.exec_server import BubblewrapBackend, write_environments
 from turnkeeper.codex.launch import Launch, Program
 from turnkeeper.codex.login import LOGIN_LOGGER, is_renewing
-from turnkeeper.codex.mcp_servers import start_outside
+from turnkeeper.codex.mcp_servers import list_placeholders, start_outside
 from turnkeeper.codex.profile import ProfileBackend
 from turnkeeper.codex.project_docs import combine_instructions
 from turnkeeper.codex.rules import copy_without_allowing
@@ -130,21 +130,12 @@ class Home:
             copy_without_allowing(launch.program.user_home / "rules", self.codex_home / "rules")
         confinement = choose_backend(launch).confine(launch, self.sandbox, self._write_skills(launch))
         self.show_instructions(launch)
-        # Not the workspace, from which `python -m` or `npx` would load the agent's code.
-        (servers_folder := self.folder / "mcp").mkdir()
         self._write_config(
             build_session_config(
                 launch.program.config,
                 # Codex's own sandbox can outlive it, but ours cannot.
                 variables={**confinement.variables, **({} if self.has_sandbox else self.marker)},
-                mcp_servers=confinement.mcp_servers
-                | start_outside(
-                    launch.mcp_servers.outside,
-                    cwd=launch.sandbox.workspace
-                    if launch.sandbox.permissions == "full-access"
-                    else servers_folder,
-                    marker=self.marker,
-                ),
+                mcp_servers=self._configure_servers_outside(launch) | confinement.mcp_servers,
                 profiles={self.profile: confinement.profile} if confinement.profile else {},
             )
         )
@@ -198,6 +189,15 @@ class Home:
     @property
     def _skills_link(self) -> Path:
         return self.folder / "skills"
+
+    def _configure_servers_outside(self, launch: Launch) -> Table:
+        servers = launch.mcp_servers.outside
+        if launch.sandbox.permissions == "full-access":
+            return start_outside(servers, cwd=launch.sandbox.workspace, marker=self.marker)
+        # Not the workspace, from which `python -m` or `npx` would load the agent's code.
+        (empty := self.folder / "mcp").mkdir()
+        placeholders = list_placeholders(launch.sandbox, launch.program.config)
+        return start_outside(placeholders | servers, cwd=empty, marker=self.marker)
 
     def _write_skills(self, launch: Launch) -> tuple[Path, ...]:
         """Write the session's skills, and return the folders that commands must be able to read."""

@@ -1,13 +1,17 @@
 """Decides where each MCP server runs. None runs outside the sandbox if the agent can choose its code."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.codex.project_docs import list_project_folders
 from turnkeeper.codex.user_config import Table, UserCodex, merge_tables, table
 from turnkeeper.sandbox.policy import SandboxPolicy
+from turnkeeper.settings import read_toml
 
 # A path as a whole word, or as in `--config=PATH`, `PATH:PATH` and `sh -c "cd PATH"`.
 _PATH = re.compile(r"""(?<![^\s=:'"])(?:/|\.\.?/|\.\.?(?![^\s:'"]))[^\s:'"]*""")
@@ -48,6 +52,27 @@ def start_outside(servers: Table, *, cwd: Path, marker: dict[str, str]) -> Table
         name: merge_tables({"cwd": str(cwd), **server}, {"env": marker}) if is_command(server) else server
         for name, server in servers.items()
     }
+
+
+def list_placeholders(policy: SandboxPolicy, config: Table) -> Table:
+    """Return an entry for each server of the repository's own config, to give it a `cwd`.
+
+    If Codex trusts the repository, it lays that config over these. They never hold its commands themselves.
+    """
+    projects = table(config, "projects")
+    trusted = {name for name in projects if table(projects, name).get("trust_level") == "trusted"}
+    if not trusted:
+        return {}
+    folders = list_project_folders(policy.workspace, config)
+    # A worktree has the trust of its checkout, which only Codex looks up.
+    linked = os.path.isfile(folders[0] / ".git")
+    entry = {"command": "false", "enabled": linked or not trusted.isdisjoint(map(str, folders))}
+    found: Table = {}
+    for path in filter(os.path.isfile, (folder / ".codex" / "config.toml" for folder in folders)):
+        with contextlib.suppress(TurnkeeperError):
+            servers = table(read_toml(path, "codex_config_invalid"), "mcp_servers")
+            found |= {name: entry for name, server in servers.items() if is_command(server)}
+    return found
 
 
 def list_programs(user: UserCodex) -> Iterator[Path]:
