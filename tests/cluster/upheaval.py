@@ -1,7 +1,7 @@
 """Kills and freezes workers, kills servers, and restarts PostgreSQL and Temporal while turns run.
 
 Run it with `make cluster-chaos`. It applies the checks of tests/host/chaos.py, and one more: a session's
-files hold the work of every turn that completed, once, and of no other.
+files hold the work of every turn that completed, once, and of no other. Each fault also meets a task.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from pathlib import Path
 
 from host.chaos import answer, check_session, check_threads
 from support import eventually, homes, processes_under
+from tasks.under_faults import check_commit, check_task, is_for_task, solve, start_task
 
 from turnkeeper.files import remove_tree
 from turnkeeper.testing import ScriptedModel, shell
@@ -36,6 +37,8 @@ def has_worked(request):
 
 
 def work_then_answer(request):
+    if is_for_task(request):
+        return solve(request)
     return answer(request) if has_worked(request) else shell(f"echo {request.prompt} >> work")(request)
 
 
@@ -86,7 +89,9 @@ def upheaval(whole, model, *, seed, sessions, rounds):
         found = map(client.session, ids)
         return {session.worker for session in found if session.running_turn or session.queued_turns}
 
+    tasks = []
     for fault in (fault for _ in range(rounds) for fault in dice.sample(FAULTS, len(FAULTS))):
+        tasks.append(start_task(client, repository=str(whole.rig.workspace)))
         for session in ids * 2:
             send(session)
         for session in ids:
@@ -97,6 +102,11 @@ def upheaval(whole, model, *, seed, sessions, rounds):
         for session in ids:
             read_until(session, "turn.ended", list(accepted[session])[-1])
 
+    for task in (check_task(client, task_id) for task_id in tasks):
+        bundle = whole.rig.root / f"{task.name}.bundle"
+        client.save_bundle(task.attempts[0].session_id, bundle)
+        whole.rig.git("fetch", "--quiet", str(bundle), "HEAD")
+        check_commit(whole.rig, task, "FETCH_HEAD")
     begun = Counter(request.prompt for request in model.requests if not has_worked(request))
     statuses = Counter()
     for session in ids:

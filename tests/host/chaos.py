@@ -1,4 +1,4 @@
-"""Kills the server, Codex and readers at random while real Codex turns run, then checks the record.
+"""Kills the server, Codex and readers at random while real Codex turns and tasks run, then checks the record.
 
 Run it with `make chaos`. The seed fixes whom the kills aim at and when; the machine does the rest.
 """
@@ -19,6 +19,7 @@ from pathlib import Path
 
 import psutil
 from support import codex_processes, eventually, homes, processes_under
+from tasks.under_faults import check_commit, check_task, is_for_task, solve, start_task
 
 from turnkeeper.client import Client
 from turnkeeper.testing import Rig, ScriptedModel, say
@@ -31,6 +32,8 @@ def words(prompt):
 
 
 def answer(request):
+    if is_for_task(request):
+        return solve(request)
     return say(*words(request.prompt), delay=0.02)(request)
 
 
@@ -108,16 +111,23 @@ def chaos(root, *, seed, sessions, kills, readers=3):
                 client.wait(turn)
             return accepted
 
+        def run_tasks():
+            while not done.is_set():
+                task = check_task(client, start_task(client, rig.workspace))
+                check_commit(rig, task, task.branch)
+
         killed = Counter()
-        with ThreadPoolExecutor(sessions) as pool:
+        with ThreadPoolExecutor(sessions + 1) as pool:
+            tasks = pool.submit(run_tasks)
             working = [pool.submit(work, session) for session in ids]
             try:
-                while killed.total() < kills and not any(future.done() for future in working):
+                while killed.total() < kills and not any(future.done() for future in (*working, tasks)):
                     time.sleep(dice.uniform(0, 1))
                     killed.update(kill_one(rig, client, dice, watching))
             finally:
                 done.set()
             accepted = {session: future.result() for session, future in zip(ids, working, strict=True)}
+            tasks.result()
 
         asked = Counter(request.prompt for request in model.requests)
         statuses = sum(
@@ -130,6 +140,8 @@ def chaos(root, *, seed, sessions, kills, readers=3):
             assert [event["seq"] for event in reader.events()] == list(range(1, last + 1)), (
                 "a reader's record"
             )
+        worktrees = rig.git("worktree", "list").splitlines()[1:]
+        assert len(worktrees) == len(client.tasks(limit=1000).items), "a task has a second worktree"
         check_threads(client, model, accepted)
         assert statuses["completed"], "no turn completed"
         assert statuses.total() - statuses["completed"] <= killed["codex"], (

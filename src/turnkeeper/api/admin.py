@@ -76,6 +76,7 @@ GarbageKind = Literal[
     "checkpoints",
     "temporary",
     "history",
+    "task",
     "trash",
     "duplicates",
 ]

@@ -151,6 +151,11 @@ CATALOGUE: dict[str, Entry] = {
     "session_exists": _bad_input(
         "session", 409, "The name is taken", "Pick another name, or remove that session first."
     ),
+    "task_not_found": _bad_input("session", 404, "No such task", "`turnkeeper task ls` lists the tasks."),
+    "task_exists": _bad_input(
+        "session", 409, "The task's name is taken", "Pick another name, or remove that task or branch first."
+    ),
+    "task_busy": _transient("session", 409, "The task has not ended", "Wait for it, or cancel it."),
     "session_busy": _transient("session", 409, "The session is busy", "Wait for it, or interrupt it."),
     "session_not_replayable": _bad_input(
         "session", 409, "The session cannot be made into a test", "Use one whose first turn completed."

@@ -17,6 +17,7 @@ from turnkeeper.cleanup.reserve import keep_reserve, using_reserve
 from turnkeeper.cleanup.retention import remove_history
 from turnkeeper.cleanup.stored_files import link_equal_checkpoints, remove_old_trash
 from turnkeeper.cleanup.sweep import Sweep
+from turnkeeper.cleanup.tasks import is_needed_by_task, remove_old_tasks
 from turnkeeper.formatting import format_size
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.store.queries import StoredSession
@@ -52,6 +53,7 @@ class Collector:
         async for session in self._sessions():
             session_ids.add(session.id)
             await self._tidy(sweep, session, idle)
+        await remove_old_tasks(sweep)
         if self._keeps_files:
             await remove_orphan_folders(sweep, session_ids)
             await remove_unused_seeds(sweep)
@@ -92,6 +94,8 @@ class Collector:
         now = clock.now(state.clock)
         stopping = state.closed and state.needs_host
         if state.current_turn_id or state.codex.agents or state.reservation(now) or stopping:
+            return
+        if await is_needed_by_task(sweep, session):
             return
         # An imported session's last turn can be much older than the session.
         unused = now - max(state.used_at, session.created_at)

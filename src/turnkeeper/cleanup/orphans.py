@@ -25,7 +25,7 @@ NEW_HOME_SECONDS = 60
 NEW_FOLDER_SECONDS = 3600
 
 
-def _is_older(folder: Path, seconds: float) -> bool:
+def is_older(folder: Path, seconds: float) -> bool:
     with contextlib.suppress(FileNotFoundError):
         return time.time() - folder.lstat().st_mtime > seconds
     return False
@@ -34,7 +34,7 @@ def _is_older(folder: Path, seconds: float) -> bool:
 async def remove_orphan_homes(sweep: Sweep) -> None:
     """Remove the Codex homes that no session uses, with the spools in them."""
     settings = sweep.rt.settings
-    homes = [home for home in list_folders(settings.homes) if _is_older(home, NEW_HOME_SECONDS)]
+    homes = [home for home in list_folders(settings.homes) if is_older(home, NEW_HOME_SECONDS)]
     groups = await in_thread(find_process_groups, settings)
     # Asked last, so that a session that woke meanwhile is in the answer.
     hosted = await sweep.rt.queries.needing_host()
@@ -66,7 +66,7 @@ async def remove_orphan_folders(sweep: Sweep, session_ids: Collection[str]) -> N
     for folder in list_folders(settings.sessions):
         if folder.name in session_ids or not folder.name.startswith("ses_"):
             continue
-        if not _is_older(folder, settings.setup_timeout + NEW_FOLDER_SECONDS):
+        if not is_older(folder, settings.setup_timeout + NEW_FOLDER_SECONDS):
             continue
         with sweep.keeping_on_error("session_folder", folder):
             # If it is the database that was lost or changed, these are all that is left.

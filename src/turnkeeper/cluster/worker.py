@@ -18,9 +18,10 @@ from turnkeeper.cluster import identity, temporal
 from turnkeeper.cluster.clone_store import SharedCloneStore
 from turnkeeper.cluster.hosts import WorkerHosts
 from turnkeeper.cluster.notifications import Announcer, relay
+from turnkeeper.cluster.placement import TemporalPlacement
 from turnkeeper.cluster.storage import share_storage
 from turnkeeper.cluster.workflow import SHARED_QUEUE, SessionWorkflow, queue_of
-from turnkeeper.runtime.context import Storage, open_storage
+from turnkeeper.runtime.context import Runtime, Storage, open_storage
 from turnkeeper.server.address import lock_data_folder
 from turnkeeper.server.child_reaper import end_children
 from turnkeeper.server.logs import configure_logging
@@ -28,6 +29,7 @@ from turnkeeper.server.metrics import Metrics
 from turnkeeper.server.notifier import Notifier
 from turnkeeper.server.serve import HOSTS_SECONDS, raise_open_file_limit, tune_interpreter
 from turnkeeper.settings import Settings
+from turnkeeper.tasks.driver import TaskDriver
 from turnkeeper.workspace.executor import join_threads
 
 log = logging.getLogger(__name__)
@@ -70,6 +72,8 @@ async def _work(storage: Storage, clones: SharedCloneStore, worker: str) -> None
     done = asyncio.Event()
     async with contextlib.AsyncExitStack() as subscriptions, asyncio.TaskGroup() as tasks:
         hosts = WorkerHosts(storage, tasks, worker, clones.saves)
+        placement = TemporalPlacement(storage, await temporal.connect(settings, lazy=True))
+        driver = TaskDriver(Runtime(**vars(storage), placement=placement), worker)
         endings = _handle_signals(hosts)
         announcer = Announcer(storage)
         subscriptions.enter_context(storage.journal.changes.subscribe(hosts.observe, announcer.observe))
@@ -80,6 +84,7 @@ async def _work(storage: Storage, clones: SharedCloneStore, worker: str) -> None
             announcer.run(),
             relay(storage, worker),
             clones.keep_swept(hosts.hosts),
+            driver.run(),
         ]
         if settings.notify:
             notifier = Notifier(settings.home, settings.notify)
@@ -93,7 +98,7 @@ async def _work(storage: Storage, clones: SharedCloneStore, worker: str) -> None
         identity.write_pid_file(settings)
         log.info("working as %s", worker)
 
-        await _end(endings, tasks)
+        await _end(endings, tasks, driver)
         end_children()
         await announcer.flush()
         done.set()
@@ -117,7 +122,7 @@ def _handle_signals(hosts: WorkerHosts) -> asyncio.Queue[Ending]:
     return endings
 
 
-async def _end(endings: asyncio.Queue[Ending], tasks: asyncio.TaskGroup) -> None:
+async def _end(endings: asyncio.Queue[Ending], tasks: asyncio.TaskGroup, driver: TaskDriver) -> None:
     """Wait for a signal, and shut down as it asks.
 
     A later signal takes over from an earlier one, so that a long drain can be cut short.
@@ -128,6 +133,7 @@ async def _end(endings: asyncio.Queue[Ending], tasks: asyncio.TaskGroup) -> None
         await ending()
 
     ending = await endings.get()
+    driver.close()
     while True:
         current = tasks.create_task(run(ending))
         later = tasks.create_task(endings.get())

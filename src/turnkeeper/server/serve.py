@@ -31,6 +31,7 @@ from turnkeeper.server.metrics import Metrics
 from turnkeeper.server.notifier import Notifier
 from turnkeeper.server.publishing import Publishing
 from turnkeeper.settings import Settings
+from turnkeeper.tasks.driver import TaskDriver
 from turnkeeper.workspace.executor import join_threads
 
 log = logging.getLogger(__name__)
@@ -116,14 +117,19 @@ async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket
         http = _http_server(service)
         serving = tasks.create_task(http.serve([listener]))
         jobs = [*(notifier.run for notifier in notifiers), publishing.run, service.collector.run]
+        driver = TaskDriver(rt)
+        # A cluster's tasks are driven by its workers.
+        if not settings.temporal:
+            jobs.append(driver.run)
         running = [tasks.create_task(job()) for job in jobs]
         if background:
-            running.append(tasks.create_task(_leave_when_idle(service, lambda: hosts.busy)))
+            running.append(tasks.create_task(_leave_when_idle(service, lambda: hosts.busy or driver.busy)))
         tune_interpreter()
         log.info("serving", extra={"url": publish(settings, listener).url})
 
         how = await service.exit
         log.info("exiting: %s", how)
+        driver.close()
         if how == "stop":
             with contextlib.suppress(OSError):
                 settings.stop_marker.touch()

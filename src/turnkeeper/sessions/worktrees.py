@@ -12,18 +12,19 @@ from turnkeeper.api.changes import MAX_NAMED, Skipped
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import NewSession
-from turnkeeper.codex.launch import plan_launch
-from turnkeeper.codex.run_command import run_command
+from turnkeeper.codex.launch import Launch, plan_launch
+from turnkeeper.codex.run_command import CommandResult, run_command
 from turnkeeper.files import remove_tree
 from turnkeeper.formatting import describe_skipped, join_names
 from turnkeeper.journal import decisions as d
-from turnkeeper.redaction import MAX_EXCERPT, error_excerpt
+from turnkeeper.redaction import MAX_EXCERPT, Redactor, error_excerpt
 from turnkeeper.runtime.checkpointing import scope_for
 from turnkeeper.runtime.context import Storage
 from turnkeeper.runtime.git_sync import sync_git
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.settings import Settings
 from turnkeeper.store.queries import StoredSession
+from turnkeeper.workspace.checkpoints.scope import Scope
 from turnkeeper.workspace.checkpoints.seeds import Seed
 from turnkeeper.workspace.checkpoints.store import Checkpoints
 from turnkeeper.workspace.executor import in_thread
@@ -117,6 +118,41 @@ def remove_session_folder(folder: Path) -> None:
         seed.remove_if_unused()
 
 
+def find_copied(plan: Plan, root: Path, scope: Scope, *, required: bool = True) -> list[Path]:
+    """Return what the plan's `copy` names in the working tree at `root`. It blocks."""
+    named: list[Path] = []
+    for pattern in plan.copy:
+        paths = expand_pattern(pattern, root / plan.prefix, scope)
+        if required and not paths:
+            raise invalid(f"`copy` names {pattern!r}, which matches nothing in {root / plan.prefix}.")
+        named += paths
+    return named
+
+
+def plan_setup(settings: Settings, session_id: str, workspace: Path, options: Options) -> Launch:
+    """Plan a set-up command's sandbox. It needs one, since an agent may have written the code it runs."""
+    installing = msgspec.structs.replace(
+        options,
+        permissions="full-access" if options.permissions == "full-access" else "workspace-write",
+        network=True,
+    )
+    launch = plan_launch(settings, session_id, workspace, installing)
+    # Most tools cache in $HOME, which is read-only there.
+    cache = f"{launch.variables['TMPDIR']}/cache"
+    caches = {"XDG_CACHE_HOME": cache, "npm_config_cache": f"{cache}/npm"}
+    return dataclasses.replace(launch, variables={**launch.variables, **caches, **options.env})
+
+
+def require_set_up(settings: Settings, done: CommandResult, redactor: Redactor) -> None:
+    if done.exit_code == 0:
+        return
+    late = done.exit_code is None
+    how = f"ran for over {settings.setup_timeout:g} seconds" if late else f"exited with {done.exit_code}"
+    output = error_excerpt(redactor.text(done.tail)[-MAX_EXCERPT:])
+    detail = f"The set-up command {how}. {output}".strip()
+    raise TurnkeeperError.of("setup_failed", detail, exit_code=done.exit_code)
+
+
 class _WorktreeBuilder:
     def __init__(
         self, rt: Storage, session_id: str, plan: Plan, options: Options, parent: Worktree | None = None
@@ -158,12 +194,7 @@ class _WorktreeBuilder:
             scope = found
         else:
             raise TurnkeeperError.of("workspace_invalid", f"{root} is no longer a git repository.")
-        named: list[Path] = []
-        for pattern in worktree.plan.copy:
-            paths = expand_pattern(pattern, root / worktree.plan.prefix, scope)
-            if not paths and not self._parent:
-                raise invalid(f"`copy` names {pattern!r}, which matches nothing in {worktree.source}.")
-            named += paths
+        named = find_copied(worktree.plan, root, scope, required=not self._parent)
         try:
             skipped = worktree.create(scope, self._id, name)
             for path in named:
@@ -173,31 +204,10 @@ class _WorktreeBuilder:
         return [Skipped(printable(path), why) for path, why in skipped.items() if root / path not in named]
 
     def _set_up(self, command: str) -> None:
-        """Run the set-up command in the sandbox, since an agent may have written the repository's code."""
         settings = self._rt.settings
-        options = self._options
-        installing = msgspec.structs.replace(
-            options,
-            permissions="full-access" if options.permissions == "full-access" else "workspace-write",
-            network=True,
-        )
-        launch = plan_launch(settings, self._id, self._worktree.workspace, installing)
-        # Most tools cache in $HOME, which is read-only there.
-        cache = f"{launch.variables['TMPDIR']}/cache"
-        caches = {"XDG_CACHE_HOME": cache, "npm_config_cache": f"{cache}/npm"}
-        launch = dataclasses.replace(launch, variables={**launch.variables, **caches, **options.env})
+        launch = plan_setup(settings, self._id, self._worktree.workspace, self._options)
         done = run_command(settings.homes, launch, command, settings.setup_timeout)
-        if done.exit_code != 0:
-            late = done.exit_code is None
-            how = (
-                f"ran for over {settings.setup_timeout:g} seconds"
-                if late
-                else f"exited with {done.exit_code}"
-            )
-            output = error_excerpt(self._rt.secret_store.redactor(options).text(done.tail)[-MAX_EXCERPT:])
-            raise TurnkeeperError.of(
-                "setup_failed", f"The set-up command {how}. {output}".strip(), exit_code=done.exit_code
-            )
+        require_set_up(settings, done, self._rt.secret_store.redactor(self._options))
 
     def _make_notice(self, skipped: list[Skipped]) -> d.Noted:
         worktree = self._worktree

@@ -105,3 +105,27 @@ idempotency_keys = Table(
     Column("session_id", Text, ForeignKey("sessions.id", ondelete="CASCADE"), nullable=False, index=True),
     Column("turn_id", Text),
 )
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("id", Text, primary_key=True),
+    required("name", Text),
+    Column("owner", Text),
+    # The owner and the `Idempotency-Key` of the request that made it.
+    Column("key", Text),
+    Column("batch", Text),
+    Column("jobs", BigInteger),
+    required("status", Text),
+    required("record", LargeBinary),
+    # Raised by each claim and each caller's change; a write that names an older one is refused.
+    required("epoch", BigInteger),
+    # Who drives it, and when another may take over.
+    Column("holder", Text),
+    required("lease_until", Double),
+    Index("tasks_by_status", "status", "id"),
+    Index("tasks_by_owner", "owner", "id"),
+    Index("tasks_by_batch", "batch", "id"),
+    Index("tasks_by_name", "name", text("coalesce(owner, '')"), unique=True),
+    Index("tasks_by_key", "key", unique=True),
+)

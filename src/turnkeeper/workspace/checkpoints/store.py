@@ -223,7 +223,7 @@ class Checkpoints:
                     with contextlib.suppress(FileNotFoundError):
                         os.chmod(f"{scope.root}/{path}", bits | (0o700 if path.endswith("/") else 0o400))
                 self._remember(msgspec.structs.replace(latest, recent=None))
-            self._save_scope()
+            self.save_scope()
 
     def share(self, other: "Checkpoints") -> None:
         """Make another session's checkpoints readable here, for good."""
@@ -260,9 +260,9 @@ class Checkpoints:
             permissions, recent = read_permissions(self._working)
             gaps = Gaps(regenerable=[], permissions=permissions)
             self._remember(Checkpoint(self._commit(gaps, None), gaps, index_time if whole else 0, recent))
-            self._save_scope()
+            self.save_scope()
 
-    def _save_scope(self) -> None:
+    def save_scope(self) -> None:
         write_private(self.folder / "scope.json", msgspec.json.encode(self.scope))
 
     def _take(self) -> Checkpoint:

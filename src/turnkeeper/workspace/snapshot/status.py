@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnkeeper.workspace.git import Git, join_paths
+from turnkeeper.workspace.git import Git, join_paths, printable
 from turnkeeper.workspace.snapshot.filters import find_untouched
 from turnkeeper.workspace.snapshot.state import ABSENT, GITLINK, Staged, decode_path, encode_path
 
@@ -98,6 +98,12 @@ def query_git(git: Git, *arguments: str) -> str | None:
 
 def resolve_commit(git: Git, name: str) -> str | None:
     return query_git(git, "rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
+
+
+def read_identity(git: Git) -> str | None:
+    """Return the user of git's config as `NAME <EMAIL>`, if it has one."""
+    name, email = (git.config.get(f"user.{key}", "").strip() for key in ("name", "email"))
+    return printable(f"{name} <{email}>") if name and email else None
 
 
 def read_current_branch(git: Git) -> str | None:

@@ -123,6 +123,33 @@ class Worktree:
         self.workspace.mkdir(parents=True, exist_ok=True)
         return taken.gaps.skipped
 
+    def create_detached(self, model: Scope) -> Git:
+        """Make it at the plan's base and on no branch, with each file as git stores it. Returns its git."""
+        self._save()
+        with lock_folder(model.repository.common_dir):
+            adding = ("worktree", "add", "--quiet", "--no-checkout", "--detach")
+            model.repository.git().run(*adding, str(self.root), self.plan.base)
+        own = Repository.find(self.root)
+        assert own
+        git = self._check_out(own)
+        self.checkpoints.create(model.moved_to(own))
+        return git
+
+    def create_disposable(self, model: Scope) -> Git:
+        """Do the same with no checkpoints and no entry in the user's repository, so deleting it is enough."""
+        self._save()
+        own = Repository(self.root, self._file.with_name("worktree.git"), model.repository.common_dir)
+        write_private(own.git_dir / "HEAD", f"{self.plan.base}\n".encode(), durable=False)
+        write_private(own.git_dir / "commondir", os.fsencode(f"{own.common_dir}\n"), durable=False)
+        write_private(self.root / ".git", os.fsencode(f"gitdir: {own.git_dir}\n"), durable=False)
+        self.checkpoints.scope = model.moved_to(own)
+        self.checkpoints.save_scope()
+        return self._check_out(own)
+
+    def mark_copied(self) -> None:
+        """Note that a detached worktree now has all that it takes from the user."""
+        self.checkpoints.mark(Mark(COPIED, "at", self.checkpoints.take().commit), durable=False)
+
     def begin(self, parent: "Worktree | None") -> None:
         """Mark the start of the session's work.
 
@@ -176,6 +203,12 @@ class Worktree:
         remove_tree(going)
         remove_tree(PrivateGit(self._file.parent).folder)
         self._save(removed=True)
+
+    def _check_out(self, own: Repository) -> Git:
+        git = own.git()
+        git.run("read-tree", "--reset", "-u", self.plan.base)
+        self.workspace.mkdir(parents=True, exist_ok=True)
+        return git
 
     def _own_git(self) -> Git | None:
         store = self.checkpoints

@@ -1,0 +1,105 @@
+"""The API's operations on tasks. A `task` is an id or a name."""
+
+import os
+from collections.abc import Sequence
+from typing import TypedDict, Unpack
+
+from turnkeeper.api.options import OptionChanges
+from turnkeeper.api.sessions import Input, Page
+from turnkeeper.api.tasks import Choice, Retry, Task, TaskStatus
+from turnkeeper.client.calls import TIMEOUT, Call, Headers, new_key, operation, route
+from turnkeeper.client.operations.sessions import SessionOperations
+
+# How long each request of `wait_for_task` waits.
+_WAIT_SECONDS = 600
+
+
+class TaskFields(TypedDict, total=False):
+    repository: str
+    ref: str
+    name: str
+    check: str
+    attempts: int
+    best_of: int
+    protect: Sequence[str]
+    copy: Sequence[str]
+    setup: str
+    check_timeout: float
+    timeout: float
+    token_budget: int
+    author: str
+    batch: str
+    jobs: int
+
+
+class _UntilEnded(Call[Task]):
+    def result(self, status: int, headers: Headers, body: bytes) -> Task | Call[Task]:
+        task = super().result(status, headers, body)
+        return task if isinstance(task, Task) and task.ended else self
+
+
+class TaskOperations(SessionOperations):
+    @operation
+    def create_task(
+        self,
+        input: Input,
+        workspace: str | os.PathLike[str] | None = None,
+        *,
+        options: OptionChanges | None = None,
+        key: str | None = None,
+        **fields: Unpack[TaskFields],
+    ) -> Call[Task]:
+        """Queue a task in a folder of the server's, or else in a clone of a `repository`."""
+        folder = None if workspace is None else os.path.abspath(workspace)
+        body = {"input": input, "workspace": folder, "options": self._with_shell(options or {}), **fields}
+        return Call("POST", route("tasks"), Task, body, key=key or new_key())
+
+    @operation
+    def task(self, task: str, *, wait: float | None = None) -> Call[Task]:
+        """Return a task, after waiting up to `wait` seconds for it to end."""
+        return Call("GET", route("tasks", task, wait=wait), Task, timeout=TIMEOUT + (wait or 0))
+
+    @operation
+    def wait_for_task(self, task: str) -> Call[Task]:
+        """Return a task once it has ended."""
+        target = route("tasks", task, wait=_WAIT_SECONDS)
+        return _UntilEnded("GET", target, Task, timeout=TIMEOUT + _WAIT_SECONDS)
+
+    @operation
+    def tasks(
+        self,
+        *,
+        status: TaskStatus | None = None,
+        batch: str | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Call[Page[Task]]:
+        return Call("GET", route("tasks", status=status, batch=batch, limit=limit, cursor=cursor), Page[Task])
+
+    @operation
+    def cancel_task(self, task: str) -> Call[Task]:
+        return Call("POST", route("tasks", task, "cancel"), Task, key=new_key())
+
+    @operation
+    def retry_task(
+        self,
+        task: str,
+        input: str | None = None,
+        *,
+        attempts: int | None = None,
+        check: str | None = None,
+        key: str | None = None,
+    ) -> Call[Task]:
+        """Send an ended task back to its agent, in the same thread."""
+        body = Retry(input=input, attempts=attempts, check=check)
+        return Call("POST", route("tasks", task, "retry"), Task, body, key=key or new_key())
+
+    @operation
+    def choose_candidate(self, task: str, candidate: int) -> Call[Task]:
+        """Deliver another candidate's work."""
+        return Call("POST", route("tasks", task, "choose"), Task, Choice(candidate=candidate))
+
+    @operation
+    def remove_task(self, task: str, *, force: bool = False, purge: bool = False) -> Call[None]:
+        target = route("tasks", task, force=force or None, purge=purge or None)
+        return Call("DELETE", target, type(None), timeout=None)

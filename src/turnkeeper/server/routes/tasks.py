@@ -1,0 +1,82 @@
+"""Tasks."""
+
+from typing import Annotated
+
+from fastapi import Depends, Path, Query
+
+from turnkeeper.api.sessions import Page
+from turnkeeper.api.tasks import Choice, NewTask, Retry, Task, TaskStatus
+from turnkeeper.cleanup.reserve import using_reserve
+from turnkeeper.server.context import KeyHeader, Limit, Rt, TheCaller
+from turnkeeper.server.routing import Router
+from turnkeeper.tasks import control, creation
+from turnkeeper.tasks.record import TaskRecord
+from turnkeeper.tasks.store import TaskStore
+from turnkeeper.tasks.views import to_api_task
+
+router = Router()
+
+
+async def _find_task(
+    rt: Rt, caller: TheCaller, task: Annotated[str, Path(description="The task's id or name")]
+) -> TaskRecord:
+    return await TaskStore(rt).get(task, caller)
+
+
+TheTask = Annotated[TaskRecord, Depends(_find_task)]
+
+
+@router.route("POST", "/tasks", 202)
+async def create_task(rt: Rt, caller: TheCaller, body: NewTask, key: KeyHeader = None) -> Task:
+    """Queue a task. It is on disk when this answers."""
+    return to_api_task(await creation.create(rt, body, key=key, owner=caller.name))
+
+
+@router.route("GET", "/tasks", members=True)
+async def list_tasks(
+    rt: Rt,
+    caller: TheCaller,
+    limit: Limit = 50,
+    cursor: Annotated[str | None, Query(pattern=r"^\w+$")] = None,
+    status: TaskStatus | None = None,
+    batch: Annotated[str | None, Query(pattern=r"^[\w.-]+$")] = None,
+) -> Page[Task]:
+    """List tasks, newest first. Pass a page's `next` as `cursor`."""
+    found = await TaskStore(rt).list_newest(
+        limit=limit + 1, before=cursor, owner=caller.owner, batch=batch, status=status
+    )
+    return Page(list(map(to_api_task, found[:limit])), found[limit - 1].id if len(found) > limit else None)
+
+
+@router.route("GET", "/tasks/{task}", members=True)
+async def get_task(
+    rt: Rt,
+    stored: TheTask,
+    wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for it to end")] = 0,
+) -> Task:
+    return to_api_task(await control.wait(rt, stored, wait))
+
+
+@router.route("POST", "/tasks/{task}/cancel", members=True)
+async def cancel_task(rt: Rt, stored: TheTask) -> Task:
+    """Stop the task. What it has committed goes to its branch."""
+    return to_api_task(await control.cancel(rt, stored))
+
+
+@router.route("POST", "/tasks/{task}/retry", 202, members=True)
+async def retry_task(rt: Rt, stored: TheTask, body: Retry, key: KeyHeader = None) -> Task:
+    """Send an ended task back to its agent, in the same thread."""
+    return to_api_task(await control.retry(rt, stored, body, key=key))
+
+
+@router.route("POST", "/tasks/{task}/choose", members=True)
+async def choose_candidate(rt: Rt, stored: TheTask, body: Choice) -> Task:
+    """Deliver another candidate's work."""
+    return to_api_task(await control.choose(rt, stored, body.candidate))
+
+
+@router.route("DELETE", "/tasks/{task}", 204, members=True)
+async def remove_task(rt: Rt, stored: TheTask, force: bool = False, purge: bool = False) -> None:
+    """Delete the task and its sessions, whose files go to the trash. A branch that is not merged stays."""
+    with using_reserve(rt.settings.home):
+        await control.remove(rt, stored, force=force, purge=purge)

@@ -1,0 +1,62 @@
+"""Runs a task's check on a commit, in a checkout and a sandbox that the agent has never touched."""
+
+import time
+
+from turnkeeper.api.tasks import CheckRun
+from turnkeeper.codex.launch import plan_launch
+from turnkeeper.files import remove_tree
+from turnkeeper.ids import new_id
+from turnkeeper.settings import Settings
+from turnkeeper.tasks.commands import finish_in_thread, run_sandboxed
+from turnkeeper.tasks.record import CandidateRecord
+from turnkeeper.tasks.run import TaskRun
+from turnkeeper.tasks.workspaces import Checkout, check_out, copy_clone
+
+# A check has a folder among the sessions', since its sandbox is built as theirs are.
+_PREFIX = "check"
+
+
+async def run_check(run: TaskRun, candidate: CandidateRecord, commit: str) -> CheckRun:
+    """Run the check. Raises if it cannot be run."""
+    assert run.request.check
+    settings = run.rt.settings
+    id = new_id(_PREFIX)
+    # The lock keeps a cluster's sweep away from the folder.
+    async with run.rt.clones.lock(id):
+        try:
+            checkout = await _prepare(run, candidate, id, commit)
+            launch = await finish_in_thread(
+                lambda: plan_launch(settings, id, checkout.workspace, run.options, needs_model=False)
+            )
+            started = time.monotonic()
+            done = await run_sandboxed(settings, launch, run.request.check, run.request.check_timeout)
+            seconds = round(time.monotonic() - started, 3)
+        finally:
+            await finish_in_thread(remove_tree, settings.session_folder(id))
+    return CheckRun(done.exit_code, run.redactor.text(done.tail), seconds)
+
+
+async def _prepare(run: TaskRun, candidate: CandidateRecord, id: str, commit: str) -> Checkout:
+    """Check the commit out. Files are copied into the base, where no link of the agent's can misdirect them.
+
+    The set-up has the network, so it runs the agent's code only if the agent has the network too.
+    """
+    request = run.request
+    first = candidate.base if request.copy or request.setup else commit
+    if request.repository:
+        checkout = await copy_clone(run, id, await run.rt.queries.session(candidate.session_id), first)
+    else:
+        checkout = await check_out(run, id, first, for_session=False)
+    if not run.options.network:
+        await checkout.set_up()
+    if request.copy or request.setup:
+        await checkout.switch(commit)
+    if run.options.network:
+        await checkout.set_up()
+    return checkout
+
+
+def remove_abandoned_checks(settings: Settings) -> None:
+    """Remove the checkouts that a crash left. Call it before any check starts. It blocks."""
+    for folder in settings.sessions.glob(f"{_PREFIX}_*"):
+        remove_tree(folder)

@@ -1,0 +1,54 @@
+"""Runs a task's commands in a sandbox, so that cancelling the caller ends them."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar, TypeVarTuple
+
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import Options
+from turnkeeper.codex.home import Home
+from turnkeeper.codex.launch import Launch, plan_launch
+from turnkeeper.codex.process import discard_homes
+from turnkeeper.codex.run_command import CommandResult, run_command_in
+from turnkeeper.redaction import error_excerpt
+from turnkeeper.settings import Settings
+from turnkeeper.workspace import git
+from turnkeeper.workspace.executor import in_thread
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+_KILL_AGAIN_SECONDS = 0.2
+
+
+async def finish_in_thread(job: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Run a blocking job. A caller that is cancelled waits for it, so that no later step meets it."""
+    running = in_thread(job, *arguments)
+    try:
+        return await asyncio.shield(running)
+    finally:
+        await asyncio.gather(running, return_exceptions=True)
+
+
+async def run_sandboxed(settings: Settings, launch: Launch, command: str, timeout: float) -> CommandResult:
+    home = await finish_in_thread(Home.create, settings.homes, launch.program)
+    running = in_thread(run_command_in, home, launch, command, timeout)
+    try:
+        return await asyncio.shield(running)
+    finally:
+        # The command may not have started at the first try.
+        while not running.done():
+            await in_thread(discard_homes, [home.folder])
+            await asyncio.wait([running], timeout=_KILL_AGAIN_SECONDS)
+        running.exception()
+
+
+async def run_git_script(
+    settings: Settings, session_id: str, root: Path, options: Options, script: str
+) -> None:
+    """Run git commands in a sandbox, where the repository's filters can run. Raises `git_failed`."""
+    launch = await in_thread(lambda: plan_launch(settings, session_id, root, options, needs_model=False))
+    done = await run_sandboxed(settings, launch, f"set -e\n{script}", git.TIMEOUT)
+    if done.exit_code != 0:
+        raise TurnkeeperError.of("git_failed", error_excerpt(done.tail) or "Git did not finish.")

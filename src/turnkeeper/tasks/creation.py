@@ -1,0 +1,191 @@
+"""Accepts a new task, having refused all that is already plain to be wrong with it."""
+
+import re
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import Options, merge_options, option_fields
+from turnkeeper.api.sessions import NewSession, text_of
+from turnkeeper.api.tasks import NewTask
+from turnkeeper.codex.sandbox_plan import uses_bubblewrap
+from turnkeeper.files import remove_tree
+from turnkeeper.formatting import join_names
+from turnkeeper.ids import new_id
+from turnkeeper.runners.choice import check_session
+from turnkeeper.runtime.context import Runtime
+from turnkeeper.runtime.idempotency import make_key
+from turnkeeper.runtime.secrets import mask_options
+from turnkeeper.sessions.repositories import plan_clone
+from turnkeeper.sessions.validation import check_input, checked_options, invalid
+from turnkeeper.settings import Settings
+from turnkeeper.store.idempotency import IdempotencyKey
+from turnkeeper.tasks.branches import name_branch
+from turnkeeper.tasks.record import AttemptRecord, CandidateRecord, TaskRecord
+from turnkeeper.tasks.store import TaskStore
+from turnkeeper.workspace.executor import in_thread
+from turnkeeper.workspace.folders import usable_folder
+from turnkeeper.workspace.git import USERS_CONFIG, Git, Repository, printable
+from turnkeeper.workspace.paths import prefix_of
+from turnkeeper.workspace.snapshot.filters import find_untouched
+from turnkeeper.workspace.snapshot.state import decode_path
+from turnkeeper.workspace.snapshot.status import IGNORED, read_identity, read_status, resolve_commit
+
+_WORDS_IN_NAME = 4
+
+
+@dataclass(frozen=True)
+class _Start:
+    """Where a task's work begins, and where it is to go."""
+
+    commit: str
+    branch: str
+    git_dir: str | None = None
+    prefix: str = ""
+    author: str | None = None
+    warning: str | None = None
+
+
+async def create(
+    rt: Runtime, new: NewTask, *, key: str | None = None, owner: str | None = None
+) -> TaskRecord:
+    """Store a task. Once this returns, it will be driven to its end."""
+    # The same request may come again from another shell.
+    comparable = msgspec.structs.replace(new, options={**new.options, "shell": None})
+    once = make_key(owner or "", key, comparable)
+    if earlier := await _find_earlier(rt, once):
+        return earlier
+    task, whole = await _plan(rt, new, owner)
+    task.digest = once.digest if once else None
+    await rt.secret_store.vault.put(task.id, task.request_key, msgspec.json.encode(whole))
+    try:
+        await TaskStore(rt).add(task, _to_column(once) if once else None)
+    except TurnkeeperError as error:
+        if error.code == "task_exists":
+            await discard_sealed(rt, task.id)
+            if earlier := await _find_earlier(rt, once):
+                return earlier
+        raise
+    return task
+
+
+async def discard_sealed(rt: Runtime, task_id: str) -> None:
+    await rt.secret_store.vault.clear(task_id)
+    await in_thread(remove_tree, rt.settings.session_folder(task_id))
+
+
+def _to_column(once: IdempotencyKey) -> str:
+    return msgspec.json.encode([once.scope, once.key]).decode()
+
+
+async def _find_earlier(rt: Runtime, once: IdempotencyKey | None) -> TaskRecord | None:
+    earlier = await TaskStore(rt).find_by_key(_to_column(once)) if once else None
+    if once and earlier and earlier.digest != once.digest:
+        raise TurnkeeperError.of("idempotency_conflict", f"The key {once.key!r} came with another body.")
+    return earlier
+
+
+async def _plan(rt: Runtime, new: NewTask, owner: str | None) -> tuple[TaskRecord, NewTask]:
+    """Return the task's first record, and its request as the vault keeps it."""
+    options = _check_request(rt.settings, new)
+    redactor = rt.secret_store.redactor(options)
+    id = new_id("task")
+    prompt = redactor.text(text_of(new.input))
+    name = new.name or _make_name(prompt, id)
+    session_ids = [new_id("ses") for _ in range(new.best_of)]
+    place = NewSession(
+        workspace=new.workspace, repository=new.repository, ref=new.repository and new.ref, copy=new.copy
+    )
+    if clone := await plan_clone(rt, session_ids[0], place):
+        folder = clone.workspace
+        start = _Start(clone.source.commit, name_branch(name))
+    else:
+        folder = usable_folder(new.workspace or "", writing=True, data_folder=rt.settings.home)
+        start = await in_thread(_read_start, folder, new.ref, name, options)
+    await check_session(rt.placement, session_ids[0], folder, options)
+
+    fields = msgspec.to_builtins(option_fields(options))
+    whole = msgspec.structs.replace(new, workspace=None if clone else str(folder), options=fields)
+    public = msgspec.structs.replace(whole, input=prompt, options=mask_options(new.options))
+    candidates = [
+        CandidateRecord(
+            number=number,
+            session_id=session_id,
+            base=start.commit,
+            parent=start.commit,
+            attempts=[AttemptRecord()],
+            max_attempts=new.attempts,
+        )
+        for number, session_id in enumerate(session_ids, 1)
+    ]
+    task = TaskRecord(
+        id=id,
+        name=name,
+        owner=owner,
+        request=redactor.value(public),
+        request_key=new_id("request"),
+        git_dir=start.git_dir,
+        prefix=start.prefix,
+        branch=start.branch,
+        author=new.author or start.author or f"{owner or 'Turnkeeper'} <agent@turnkeeper.invalid>",
+        candidates=candidates,
+        warnings=[start.warning] if start.warning else [],
+        created_at=time.time(),
+    )
+    return task, whole
+
+
+def _check_request(settings: Settings, new: NewTask) -> Options:
+    check_input(new.input)
+    options = checked_options(merge_options(Options(), new.options), settings)
+    if options.permissions == "read-only":
+        raise invalid("A task changes files, so it cannot be read-only. Use `turnkeeper run` for a question.")
+    if new.jobs and not new.batch:
+        raise invalid("`jobs` limits the tasks of one `batch`, so it needs that.")
+    if new.repository and new.setup:
+        raise invalid("`setup` is for a task with a `workspace`.")
+    if options.permissions != "full-access" and not uses_bubblewrap(settings):
+        raise TurnkeeperError.of(
+            "sandbox_unavailable",
+            "A task commits inside its sandbox, and on the `codex` back end git's folder is read-only there.",
+            hint="Use Linux with the bundled Codex and the default `sandbox` setting, or `run --worktree`.",
+        )
+    return options
+
+
+def _make_name(prompt: str, id: str) -> str:
+    words = re.findall(r"[a-z0-9]{1,12}", prompt[:200].lower())
+    return "-".join([*words[:_WORDS_IN_NAME], id[-4:]])
+
+
+def _read_start(folder: Path, ref: str | None, name: str, options: Options) -> _Start:
+    repository = Repository.find(folder)
+    if repository is None:
+        detail = f"A task delivers a commit, and {folder} is not in a git repository."
+        raise TurnkeeperError.of("workspace_invalid", detail, hint="Run `git init` and commit.")
+    shell = options.shell or {}
+    git = replace(repository.git(), env={name: shell[name] for name in USERS_CONFIG if name in shell})
+    commit = resolve_commit(git, ref or "HEAD")
+    if commit is None:
+        detail = f"{repository.root} has no commit {ref!r}." if ref else f"{repository.root} has no commit."
+        raise TurnkeeperError.of("workspace_invalid", detail, hint="Commit first, or name another `ref`.")
+    left_out = [] if ref else _list_uncommitted(git)
+    warning = f"The task starts from {commit[:12]}, without your uncommitted work in {join_names(left_out)}."
+    return _Start(
+        commit,
+        name_branch(name, git),
+        git_dir=str(repository.common_dir),
+        prefix=prefix_of(folder, repository.root),
+        author=read_identity(git),
+        warning=printable(warning) if left_out else None,
+    )
+
+
+def _list_uncommitted(git: Git) -> list[str]:
+    entries = [entry for entry in read_status(git) if entry.code != IGNORED]
+    modified = {decode_path(entry.path): entry.differs_from for entry in entries if entry.differs_from}
+    untouched = find_untouched(git, modified)
+    return [path for entry in entries if (path := decode_path(entry.path)) not in untouched]

@@ -1,0 +1,219 @@
+"""What is done in each phase of a task and each step of a candidate. `record.py` has the order.
+
+A step does its work, and only then changes the record. It may be cut short anywhere, and run again.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from turnkeeper.api.errors import StoreError, TurnkeeperError, is_disk_full
+from turnkeeper.api.tasks import CheckRun, DiffStat
+from turnkeeper.formatting import format_duration
+from turnkeeper.journal import decisions as d
+from turnkeeper.redaction import error_excerpt
+from turnkeeper.runtime.leases import hold_session, wait_until
+from turnkeeper.sessions import lifecycle, turns
+from turnkeeper.sessions.repositories import record_change
+from turnkeeper.tasks.branches import Branch
+from turnkeeper.tasks.checks import run_check
+from turnkeeper.tasks.commands import finish_in_thread
+from turnkeeper.tasks.commits import Committer
+from turnkeeper.tasks.inspection import Work
+from turnkeeper.tasks.prompts import write_commit_message
+from turnkeeper.tasks.record import CandidateRecord, Phase, Step
+from turnkeeper.tasks.run import TaskRun
+from turnkeeper.tasks.store import Superseded
+from turnkeeper.tasks.turns import take_turn
+from turnkeeper.tasks.workspaces import ensure_session, find_session, open_repository
+
+log = logging.getLogger(__name__)
+
+# The shell's codes for a command that it cannot execute, or cannot find.
+_NOT_RUN = (126, 127)
+
+
+async def drive(run: TaskRun) -> None:
+    """Take a task to its end. Raises for a fault that may pass, and the task is then driven again."""
+    task = run.task
+    with _failing_on_error(run, task.unfinished):
+        await run.unseal()
+    while task.phase != "ended":
+        task.phase = await _PHASES[task.phase](run)
+        await run.save()
+
+
+async def _prepare(run: TaskRun) -> Phase:
+    task = run.task
+    with _failing_on_error(run, task.unfinished):
+        for candidate in task.unfinished:
+            if not candidate.has_session:
+                await ensure_session(run, candidate)
+                candidate.has_session = True
+    return "baseline"
+
+
+async def _check_baseline(run: TaskRun) -> Phase:
+    task = run.task
+    if run.request.check and task.unfinished and task.baseline is None:
+        first = task.unfinished[0]
+        with _failing_on_error(run, task.unfinished, "The check could not run."):
+            task.baseline = await run_check(run, first, first.base)
+    return "work"
+
+
+async def _work(run: TaskRun) -> Phase:
+    async def advance(candidate: CandidateRecord) -> None:
+        while candidate.step != "done":
+            preface = "The check could not run." if candidate.step == "check" else ""
+            with _failing_on_error(run, [candidate], preface):
+                await _STEPS[candidate.step](run, candidate)
+            await run.save()
+
+    async with asyncio.TaskGroup() as group:
+        for candidate in run.task.unfinished:
+            group.create_task(advance(candidate))
+    return "deliver"
+
+
+async def _cancel(run: TaskRun) -> Phase:
+    for candidate in run.task.unfinished:
+        if session := await find_session(run.rt, candidate.session_id):
+            if session.state.current_turn_id:
+                await turns.interrupt(run.rt, session)
+            session = await wait_until(run.rt, session.id, lambda state: not state.current_turn_id)
+            await lifecycle.sleep(run.rt, session)
+            candidate.has_session = True
+            candidate.count_usage(session.state.usage)
+        candidate.end_attempt("cancelled", "The task was cancelled.")
+    return "deliver"
+
+
+async def _deliver(run: TaskRun) -> Phase:
+    task = run.task
+    winner = task.winner
+    if task.git_dir and (winner.commit or task.branch_tip):
+        tip = winner.commit or winner.base
+        try:
+            held = await finish_in_thread(Branch(task.git_dir, task.branch).move, task.branch_tip, tip)
+        except TurnkeeperError as error:
+            held = f"The branch {task.branch} cannot be written ({error.problem.detail})"
+        again = f"turnkeeper task choose {task.name} {winner.number}"
+        task.branch_warning = held and f"{held}, so it lacks the commit {tip[:12]}. `{again}` tries again."
+        task.branch_tip = task.branch_tip if held else tip
+    task.chosen = winner.number
+    task.ended_at = time.time()
+    return "ended"
+
+
+async def _rebase(run: TaskRun, candidate: CandidateRecord) -> None:
+    assert candidate.new_base
+    async with _holding_files(run, candidate, "Moved the task's work onto a new base.") as committer:
+        conflicts = await committer.rebase(candidate.base, candidate.new_base, len(candidate.attempts))
+    candidate.attempt.conflicts = conflicts
+    candidate.base = candidate.parent = candidate.new_base
+    candidate.new_base = None
+    candidate.step = "turn"
+
+
+async def _commit(run: TaskRun, candidate: CandidateRecord) -> None:
+    attempt = candidate.attempt
+    follows_delivery = candidate.parent != candidate.base
+    asked = await run.read_message(candidate.counted[0]) if follows_delivery else None
+    message = run.redactor.text(write_commit_message(run.task, candidate, asked))
+    conflicts = [path for each in candidate.counted for path in each.conflicts or ()]
+    async with _holding_files(run, candidate, "Took the task's work to commit it.") as committer:
+        # A worktree's commit gets its branch only when it is delivered.
+        await committer.commit(candidate.parent, message, None if run.task.git_dir else run.task.branch)
+        git = committer.repository.git()
+        work = await finish_in_thread(Work.at_head, git, candidate.base, candidate.parent)
+        refusal = await finish_in_thread(
+            work.explain_refusal, run.request.protect, run.task.prefix, conflicts, run.redactor
+        )
+        if refusal:
+            await committer.take_back(candidate.parent)
+        changes = await finish_in_thread(work.measure)
+    attempt.tree = work.tree
+    if refusal:
+        candidate.end_attempt("refused", refusal)
+    elif changes == DiffStat():
+        candidate.end_attempt("unchanged", "The agent changed nothing.")
+    else:
+        attempt.commit = work.commit
+        attempt.changes = changes
+        candidate.step = "check"
+
+
+async def _check(run: TaskRun, candidate: CandidateRecord) -> None:
+    attempt = candidate.attempt
+    assert attempt.commit
+    if run.request.check is None:
+        candidate.end_attempt("unchecked", "The work is committed. The task has no check.")
+        return
+    attempt.check = check = await run_check(run, candidate, attempt.commit)
+    before = run.task.baseline
+    if check.exit_code == 0:
+        had_passed = before and before.exit_code == 0
+        then = "as it did before the work" if had_passed else "and had failed before the work"
+        candidate.end_attempt("passed", f"The check passed, {then}.")
+    elif _did_not_start(check) and (before is None or _did_not_start(before)):
+        candidate.end_attempt("error", f"The check could not run. {error_excerpt(check.output)}")
+    elif check.exit_code is None:
+        limit = format_duration(run.request.check_timeout)
+        candidate.end_attempt("failed", f"The check was stopped after {limit}.")
+    else:
+        candidate.end_attempt("failed", f"The check exited with {check.exit_code}.")
+
+
+_PHASES: dict[Phase, Callable[[TaskRun], Awaitable[Phase]]] = {
+    "prepare": _prepare,
+    "baseline": _check_baseline,
+    "work": _work,
+    "cancel": _cancel,
+    "deliver": _deliver,
+}
+_STEPS: dict[Step, Callable[[TaskRun, CandidateRecord], Awaitable[None]]] = {
+    "rebase": _rebase,
+    "turn": take_turn,
+    "commit": _commit,
+    "check": _check,
+}
+
+
+def _did_not_start(check: CheckRun) -> bool:
+    return check.exit_code in _NOT_RUN
+
+
+@asynccontextmanager
+async def _holding_files(run: TaskRun, candidate: CandidateRecord, change: str) -> AsyncIterator[Committer]:
+    """Have a session's files to ourselves, and journal the change. Sleep ends its background commands."""
+    rt = run.rt
+    session = await lifecycle.sleep(rt, await rt.queries.session(candidate.session_id))
+    async with hold_session(rt, session.id, "its task"), rt.clones.opened(session, changing=True):
+        repository = await finish_in_thread(open_repository, run, session)
+        moment = candidate.attempt.replied_at or time.time()
+        yield Committer(rt.settings, session.id, repository, run.options, run.task.author, moment)
+        await record_change(rt, session, d.notice("task_commit", change), finish=lambda: None)
+
+
+@contextmanager
+def _failing_on_error(run: TaskRun, candidates: list[CandidateRecord], preface: str = "") -> Iterator[None]:
+    """End these candidates if the block fails, unless the fault is one that passes by itself."""
+    try:
+        yield
+        return
+    except (Superseded, StoreError):
+        raise
+    except TurnkeeperError as error:
+        if error.code == "session_busy":
+            raise
+        cause = f"{error.problem.title} ({error.code}). {error.problem.detail}"
+    except Exception as error:
+        if is_disk_full(error):
+            raise
+        log.exception("a step of the task %s failed", run.task.id)
+        cause = f"{type(error).__name__}: {error}"
+    for candidate in candidates:
+        candidate.end_attempt("error", run.redactor.text(f"{preface} {cause}".strip()))

@@ -1,0 +1,191 @@
+"""The table of tasks. One driver at a time holds a task, and only its writes are taken.
+
+A claim raises the task's epoch, and so does a caller's change. A write that names an older one is refused.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Row, delete, insert, or_, select, update
+from sqlalchemy.exc import IntegrityError
+
+from turnkeeper.api.auth import SERVER, Caller
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.tasks import UNFINISHED, TaskStatus
+from turnkeeper.runtime.context import Storage
+from turnkeeper.store.tables import tasks
+from turnkeeper.tasks.record import TaskRecord
+
+# The topic on which this process's driver hears of callers' changes. Each task's id is a topic too.
+REQUESTS = "tasks"
+# In a cluster nothing announces what other machines do to a task.
+POLL_SECONDS = 0.5
+
+_decode = msgspec.json.Decoder(TaskRecord).decode
+_UNFINISHED = select(*tasks.c["id", "owner", "batch", "jobs", "status", "epoch", "holder", "lease_until"])
+_UNFINISHED = _UNFINISHED.where(tasks.c.status.in_(UNFINISHED)).order_by(tasks.c.id)
+
+
+class Superseded(Exception):
+    """A caller has changed the task, or another driver has it."""
+
+
+def _not_found(ref: str) -> TurnkeeperError:
+    return TurnkeeperError.of("task_not_found", f"There is no task {ref!r}.")
+
+
+def _to_columns(task: TaskRecord) -> dict[str, Any]:
+    return {"status": task.status, "record": msgspec.json.encode(task)}
+
+
+class TaskStore:
+    def __init__(self, rt: Storage) -> None:
+        self._database = rt.database
+        self._rows = rt.queries.rows
+        self._changes = rt.journal.changes
+
+    async def get(self, ref: str, caller: Caller = SERVER) -> TaskRecord:
+        """Find a task by id or name, among those that the caller sees. Its own name outranks another's."""
+        query = select(tasks.c.owner, tasks.c.record).where(or_(tasks.c.id == ref, tasks.c.name == ref))
+        rows = [] if "\0" in ref else await self._rows(query)
+        rows = [row for row in rows if row.owner == caller.name] or (rows if caller.admin else [])
+        if not rows:
+            raise _not_found(ref)
+        if len(rows) > 1:
+            raise TurnkeeperError.of("invalid_request", f"Several owners have a task {ref!r}. Give its id.")
+        return _decode(rows[0].record)
+
+    async def find_by_key(self, key: str) -> TaskRecord | None:
+        rows = await self._rows(select(tasks.c.record).where(tasks.c.key == key))
+        return _decode(rows[0].record) if rows else None
+
+    async def is_unfinished(self, task_id: str) -> bool:
+        return bool(await self._rows(_UNFINISHED.where(tasks.c.id == task_id)))
+
+    async def list_newest(
+        self,
+        *,
+        limit: int,
+        before: str | None = None,
+        owner: str | None = None,
+        batch: str | None = None,
+        status: TaskStatus | None = None,
+    ) -> list[TaskRecord]:
+        filters = {"owner": owner, "batch": batch, "status": status}
+        query = select(tasks.c.record).filter_by(**{name: value for name, value in filters.items() if value})
+        if before:
+            query = query.where(tasks.c.id < before)
+        return [
+            _decode(row.record) for row in await self._rows(query.order_by(tasks.c.id.desc()).limit(limit))
+        ]
+
+    async def add(self, task: TaskRecord, key: str | None) -> None:
+        """Store a new task. Raises `task_exists` if its name or its key is taken."""
+        row = {"id": task.id, "name": task.name, "owner": task.owner, "key": key, **_to_columns(task)}
+        row |= {"batch": task.request.batch, "jobs": task.request.jobs, "epoch": 0, "lease_until": 0}
+
+        def job(connection: Connection) -> None:
+            try:
+                connection.execute(insert(tasks), row)
+            except IntegrityError as error:
+                raise TurnkeeperError.of("task_exists", f"There is a task {task.name!r} already.") from error
+
+        await self._database.write(job)
+        self._changes.poke(REQUESTS)
+
+    async def change(self, task_id: str, edit: Callable[[TaskRecord], None]) -> TaskRecord:
+        """Make a caller's change, after which the driver starts afresh. `edit` raises to refuse."""
+
+        def job(connection: Connection) -> TaskRecord:
+            task = _lock(connection, task_id)
+            edit(task)
+            _update(connection, task_id, epoch=tasks.c.epoch + 1, **_to_columns(task))
+            return task
+
+        changed = await self._database.write(job)
+        self._changes.poke(REQUESTS)
+        self._changes.poke(task_id)
+        return changed
+
+    async def remove(self, task_id: str, guard: Callable[[TaskRecord], None]) -> None:
+        """Delete a task. `guard` runs under its lock, and raises to refuse."""
+
+        def job(connection: Connection) -> None:
+            guard(_lock(connection, task_id))
+            connection.execute(delete(tasks).where(tasks.c.id == task_id))
+
+        await self._database.write(job)
+        self._changes.poke(task_id)
+
+    async def save(self, task: TaskRecord, epoch: int) -> None:
+        """Store a driver's progress. Raises `Superseded`."""
+        statement = (
+            update(tasks).where(tasks.c.id == task.id, tasks.c.epoch == epoch).values(_to_columns(task))
+        )
+        if not await self._database.write(lambda connection: connection.execute(statement).rowcount):
+            raise Superseded(task.id)
+        self._changes.poke(task.id)
+
+    async def read_epochs(self, task_ids: Collection[str]) -> dict[str, int]:
+        rows = await self._rows(select(tasks.c.id, tasks.c.epoch).where(tasks.c.id.in_(task_ids)))
+        return {row.id: row.epoch for row in rows}
+
+    async def claim(
+        self, holder: str, driven: Collection[str], lease: float, limit: int
+    ) -> list[tuple[TaskRecord, int]]:
+        """Take tasks that may run and that nobody drives. Returns each with its epoch."""
+
+        def job(connection: Connection) -> list[tuple[TaskRecord, int]]:
+            # With all of them locked, two drivers cannot both take a batch's last place.
+            rows = connection.execute(_UNFINISHED.with_for_update()).all()
+            return [take(connection, row) for row in _choose_due(rows, holder, driven)[:limit]]
+
+        def take(connection: Connection, row: Row[Any]) -> tuple[TaskRecord, int]:
+            task = _lock(connection, row.id)
+            task.queued = False
+            task.started_at = task.started_at or time.time()
+            held = {"epoch": row.epoch + 1, "holder": holder, "lease_until": time.time() + lease}
+            _update(connection, row.id, **held, **_to_columns(task))
+            return task, row.epoch + 1
+
+        is_any_due = _choose_due(await self._rows(_UNFINISHED), holder, driven)
+        return await self._database.write(job) if is_any_due else []
+
+    async def renew(self, holder: str, task_ids: Collection[str], lease: float) -> None:
+        def job(connection: Connection) -> None:
+            # In the order in which a claim locks them.
+            for task_id in sorted(task_ids):
+                ours = update(tasks).where(tasks.c.id == task_id, tasks.c.holder == holder)
+                connection.execute(ours.values(lease_until=time.time() + lease))
+
+        await self._database.write(job)
+
+
+def _lock(connection: Connection, task_id: str) -> TaskRecord:
+    record = connection.scalar(select(tasks.c.record).where(tasks.c.id == task_id).with_for_update())
+    if record is None:
+        raise _not_found(task_id)
+    return _decode(record)
+
+
+def _update(connection: Connection, task_id: str, **columns: Any) -> None:
+    connection.execute(update(tasks).where(tasks.c.id == task_id).values(columns))
+
+
+def _choose_due(rows: Sequence[Row[Any]], holder: str, driven: Collection[str]) -> list[Row[Any]]:
+    """Choose the tasks that have lost their driver, and the queued ones that their batch has room for."""
+    running = Counter((row.owner, row.batch) for row in rows if row.status != "queued")
+    due = []
+    for row in rows:
+        if row.id in driven:
+            continue
+        if row.status != "queued":
+            if row.holder == holder or row.lease_until < time.time():
+                due.append(row)
+        elif row.jobs is None or running[row.owner, row.batch] < row.jobs:
+            running[row.owner, row.batch] += 1
+            due.append(row)
+    return due

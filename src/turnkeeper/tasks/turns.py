@@ -1,0 +1,110 @@
+"""An attempt's turn: sends it, waits for it, and follows it up after a fault that may pass."""
+
+import asyncio
+import time
+from datetime import datetime
+
+from turnkeeper.api.errors import Problem
+from turnkeeper.api.sessions import NewTurn, Turn
+from turnkeeper.formatting import format_duration
+from turnkeeper.journal.state import State
+from turnkeeper.runtime.reading import wait_for_state
+from turnkeeper.sessions import turns
+from turnkeeper.tasks.prompts import write_prompt
+from turnkeeper.tasks.record import CandidateRecord
+from turnkeeper.tasks.run import TaskRun
+
+# The pauses double up to the longest, so these faults span about 45 minutes.
+MAX_FAULTS = 12
+MAX_PAUSE_SECONDS = 600
+# After these, the files are sound and another turn can go on from them.
+_LOST = ("codex_died", "worker_lost", "idle_timeout")
+_NEED_NEW_THREAD = ("context_full", "thread_lost", "thread_stuck")
+_STOPPED = ("turn_interrupted", "turn_cancelled")
+
+
+async def take_turn(run: TaskRun, candidate: CandidateRecord) -> None:
+    attempt = candidate.attempt
+    await asyncio.sleep(attempt.resume_at - time.time())
+    seconds, tokens = _compute_allowance(run, candidate)
+    if seconds <= 0 or tokens <= 0:
+        spent = "time" if seconds <= 0 else "tokens"
+        candidate.end_attempt("error", f"The task has used up its {spent}.")
+        return
+    request = NewTurn(
+        input=write_prompt(run.request, candidate, await run.read_message(attempt)),
+        runner="codex",
+        on_failure="continue",
+        hard_timeout=seconds,
+        token_budget=tokens,
+        new_thread=any(code in _NEED_NEW_THREAD for code in attempt.faults[-1:]),
+    )
+    # All of the request comes from the saved record, so a repeat finds the same turn.
+    key = f"{run.task.id}/{len(candidate.attempts)}/{len(attempt.faults)}"
+    session = await run.rt.queries.session(candidate.session_id)
+    turn = await turns.submit(run.rt, session, request, key=key)
+    attempt.turn_id = turn.id
+    candidate.waiting_for = None
+    await run.save()
+    _conclude(candidate, await _wait_for_end(run, candidate, turn))
+
+
+def _compute_allowance(run: TaskRun, candidate: CandidateRecord) -> tuple[float, int]:
+    """Return the seconds and the tokens that the candidate has left."""
+    seconds = run.request.timeout - sum(attempt.seconds for attempt in candidate.counted)
+    share = run.request.token_budget // len(run.task.candidates)
+    return seconds, share - sum(attempt.usage.total_tokens for attempt in candidate.counted)
+
+
+async def _wait_for_end(run: TaskRun, candidate: CandidateRecord, turn: Turn) -> Turn:
+    """Wait for a turn to end, and meanwhile keep the record of what it waits for."""
+
+    def has_ended(state: State) -> bool:
+        return all(other.id != turn.id for other in (*state.queue, state.turn) if other)
+
+    def has_news(state: State) -> bool:
+        return has_ended(state) or _describe_wait(state) != candidate.waiting_for
+
+    while not has_ended(state := await wait_for_state(run.rt, turn.session_id, has_news, 3600)):
+        if has_news(state):
+            candidate.waiting_for = _describe_wait(state)
+            await run.save()
+    return await run.rt.queries.turn(turn.session_id, turn.id)
+
+
+def _describe_wait(state: State) -> str | None:
+    if state.pending_approvals:
+        approval = state.pending_approvals[0]
+        return f"Waiting for a person's answer to {approval.id}: {approval.summary}"
+    return None
+
+
+def _conclude(candidate: CandidateRecord, turn: Turn) -> None:
+    attempt = candidate.attempt
+    attempt.usage += turn.usage
+    attempt.seconds += _measure(turn)
+    candidate.waiting_for = None
+    error = turn.error
+    if error is None:
+        attempt.reply = turn.reply or ""
+        attempt.replied_at = time.time()
+        candidate.step = "commit"
+    elif error.code in _STOPPED:
+        candidate.end_attempt("cancelled", f"Its turn was interrupted. {error.detail}")
+    elif _may_pass(error) and len(attempt.faults) < MAX_FAULTS:
+        pause = min(2 ** len(attempt.faults), MAX_PAUSE_SECONDS)
+        attempt.faults.append(error.code)
+        attempt.resume_at = time.time() + pause
+        candidate.waiting_for = f"{error.title} ({error.code}). Trying again in {format_duration(pause)}."
+    else:
+        candidate.end_attempt("error", f"{error.title} ({error.code}). {error.detail}")
+
+
+def _may_pass(error: Problem) -> bool:
+    return error.retryable or error.code in (*_LOST, *_NEED_NEW_THREAD)
+
+
+def _measure(turn: Turn) -> float:
+    if not (turn.started_at and turn.ended_at):
+        return 0
+    return (datetime.fromisoformat(turn.ended_at) - datetime.fromisoformat(turn.started_at)).total_seconds()

@@ -1,0 +1,68 @@
+"""A stored task, as the API shows it."""
+
+from turnkeeper.api.events import format_timestamp
+from turnkeeper.api.sessions import Usage, text_of
+from turnkeeper.api.tasks import Attempt, Candidate, DiffStat, Task
+from turnkeeper.tasks.record import CandidateRecord, TaskRecord
+
+
+def to_api_task(task: TaskRecord) -> Task:
+    request = task.request
+    delivered = task.winner if task.phase == "ended" else None
+    candidates = [_to_api_candidate(task, candidate) for candidate in task.candidates]
+    return Task(
+        id=task.id,
+        name=task.name,
+        owner=task.owner,
+        batch=request.batch,
+        status=task.status,
+        reason=task.reason,
+        warnings=[*task.warnings, *filter(None, [task.branch_warning])],
+        workspace=request.repository or request.workspace or "",
+        repository=request.repository,
+        input=text_of(request.input),
+        check=request.check,
+        baseline=task.baseline,
+        branch=task.branch,
+        base=task.candidates[(task.chosen or 1) - 1].base,
+        commit=delivered.commit if delivered else None,
+        changes=delivered.changes if delivered else DiffStat(),
+        attempts=[attempt for candidate in task.candidates for attempt in _list_attempts(candidate)],
+        candidates=candidates,
+        chosen=task.chosen,
+        usage=sum((candidate.usage for candidate in candidates), Usage()),
+        created_at=format_timestamp(task.created_at),
+        started_at=format_timestamp(task.started_at) if task.started_at else None,
+        ended_at=format_timestamp(task.ended_at) if task.ended_at else None,
+    )
+
+
+def _to_api_candidate(task: TaskRecord, candidate: CandidateRecord) -> Candidate:
+    return Candidate(
+        number=candidate.number,
+        session_id=candidate.session_id if candidate.has_session else None,
+        status="queued" if task.queued and candidate.step != "done" else candidate.status,
+        reason=candidate.reason,
+        commit=candidate.commit,
+        changes=candidate.changes,
+        usage=sum((attempt.usage for attempt in candidate.attempts), Usage()),
+    )
+
+
+def _list_attempts(candidate: CandidateRecord) -> list[Attempt]:
+    """List the attempts that got as far as a turn."""
+    begun = (attempt for attempt in candidate.attempts if attempt.turn_id)
+    return [
+        Attempt(
+            candidate=candidate.number,
+            number=number,
+            session_id=candidate.session_id,
+            turn_id=attempt.turn_id,
+            outcome=attempt.outcome,
+            reason=attempt.reason,
+            commit=attempt.commit,
+            check=attempt.check,
+            usage=attempt.usage,
+        )
+        for number, attempt in enumerate(begun, 1)
+    ]
