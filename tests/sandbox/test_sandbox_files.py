@@ -19,6 +19,12 @@ from turnkeeper.sandbox.spec import PROGRAM_HOME, Mount
 every_form = pytest.mark.parametrize("form", FORMS)
 
 
+@pytest.fixture
+def in_tmp(tmp_path_factory):
+    """A folder in the host's /tmp, unlike `tmp_path` here."""
+    return tmp_path_factory.mktemp("host")
+
+
 def replace_file(path, text):
     write(path.with_name("draft"), text).replace(path)
 
@@ -40,10 +46,10 @@ def test_the_workspace_is_writable_and_the_rest_is_not(host, form):
 
 
 @every_form
-def test_temporary_folders_are_the_sessions_own(host, form, tmp_path):
-    write(tmp_path / "hosts")
+def test_temporary_folders_are_the_sessions_own(host, form, in_tmp):
+    write(in_tmp / "hosts")
     names = " ".join(f"{folder}/{host.root.name}" for folder in ("/tmp", "/var/tmp", "/dev/shm"))
-    assert host.run(host.spec(form), f"touch {names} && test ! -e {tmp_path}/hosts").code == 0
+    assert host.run(host.spec(form), f"touch {names} && test ! -e {in_tmp}/hosts").code == 0
     assert not any(map(os.path.exists, names.split()))
     assert host.run(host.spec(form), f"ls {names}").out.split() == names.split()[:2]
     assert host.run(host.spec(form, storage=host.data / "other"), f"ls {names}").out == ""
@@ -180,11 +186,11 @@ def test_any_folder_name_works(host, form, name):
     assert not (lent / "made").exists()
 
 
-def test_a_workspace_under_tmp_works(host, tmp_path):
-    spec = host.spec(cwd=tmp_path, writable=(tmp_path,))
+def test_a_workspace_under_tmp_works(host, in_tmp):
+    spec = host.spec(cwd=in_tmp, writable=(in_tmp,))
     for name in ("first", "second"):
         assert host.run(spec, f"touch {name}").code == 0
-    assert sorted(os.listdir(tmp_path)) == ["first", "second"]
+    assert sorted(os.listdir(in_tmp)) == ["first", "second"]
 
 
 def test_a_link_left_where_a_mount_goes_is_refused(host):
