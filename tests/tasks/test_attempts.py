@@ -1,5 +1,6 @@
 """A task's way from its prompt to a checked commit."""
 
+import asyncio
 import json
 import shutil
 import subprocess
@@ -8,6 +9,11 @@ import pytest
 from support import eventually, need, refused
 from tasks.agents import commit, finish, outcomes, works
 
+from turnkeeper.api.tasks import Retry
+from turnkeeper.runtime.context import open_storage
+from turnkeeper.settings import load_settings
+from turnkeeper.tasks import control
+from turnkeeper.tasks.store import TaskStore
 from turnkeeper.testing import http_error, say
 
 
@@ -220,3 +226,38 @@ def test_the_codex_back_end_refuses_tasks_in_words(rig):
     rig.env["TURNKEEPER_SANDBOX"] = "codex"
     with pytest.raises(Exception, match="commits inside its sandbox"):
         rig.client.create_task("work", rig.workspace)
+
+
+def test_a_task_with_full_access_works_on_the_codex_back_end(rig, model):
+    rig.env["TURNKEEPER_SANDBOX"] = "codex"
+    model.script(*works("echo x > work"))
+    task = finish(rig.client, "work", rig.workspace, check="ls work", options={"permissions": "full-access"})
+    assert task.status == "passed", task
+    assert rig.git("show", f"{task.branch}:work") == "x\n"
+
+
+def test_a_task_moves_to_a_new_base_and_its_agent_is_asked_only_for_a_conflict(rig, client, model):
+    model.script(*works("echo mine > work"))
+    task = finish(client, "work", rig.workspace, check="grep mine work", attempts=2)
+
+    def move_to(base):
+        """Ask as a server would. No route takes a base."""
+        rig.kill_server()
+        with open_storage(load_settings(rig.env)) as storage:
+
+            async def send_back():
+                await control.retry(storage, await TaskStore(storage).get(task.id), Retry(), base=base)
+
+            asyncio.run(send_back())
+        moved = client.wait_for_task(task.id)
+        assert moved.status == "passed", moved
+        assert rig.git("rev-list", "--parents", "-1", task.branch).split() == [moved.commit, base]
+        return moved
+
+    assert move_to(commit(rig, {"other": "theirs\n"})).attempts[-1].turn_id is None
+    assert len(model.requests) == 2
+
+    model.script(say("It is fine."), *works("printf 'theirs\\nmine\\n' > work"))
+    assert outcomes(move_to(commit(rig, {"work": "theirs\n"})))[-2:] == ["refused", "passed"]
+    assert "Resolve the conflicts in work" in model.requests[2].prompt
+    assert "conflict markers: work" in model.requests[3].prompt

@@ -91,7 +91,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     candidate: int
     number: int
     session_id: str
-    turn_id: Annotated[str | None, Meta(description="Its latest turn: one that a fault ends is followed up")]
+    turn_id: Annotated[str | None, Meta(description="Its last turn; null if it only moved to a new base")]
     outcome: AttemptOutcome | None
     reason: str | None
     commit: str | None

@@ -72,7 +72,8 @@ async def retry(
 ) -> TaskRecord:
     """Send an ended task back to its agent, in the same thread and with its caps renewed.
 
-    With `base`, a commit of the user's repository, the work is first moved onto that.
+    With `base`, a commit of the user's repository, the work is first moved onto that and checked again.
+    The agent is then asked only for a conflict, a failure or a message.
     """
     if key and key == task.retry_key:
         return task
@@ -107,7 +108,7 @@ async def retry(
         task.request = request
         task.request_key = request_key
         task.retry_key = key
-        task.baseline = None if new.check or base else task.baseline
+        task.baseline = None if new.check else task.baseline
         task.phase = "prepare"
         task.queued = True
         task.ended_at = None

@@ -36,15 +36,17 @@ def write_instructions(request: NewTask) -> str:
 def write_prompt(request: NewTask, candidate: CandidateRecord, message: str | None) -> Input:
     """Return the input of the candidate's next turn. `message` is what a person said in a retry."""
     attempt = candidate.attempt
-    earlier = [each for each in candidate.attempts[:-1] if each.turn_id]
+    earlier = [each for each in candidate.attempts[:-1] if each.has_begun]
     previous = earlier[-1] if earlier else None
     opening = [_CUT_SHORT] if attempt.faults else []
-    closing = [_describe_failure(request, previous), _describe_move(attempt), message]
+    # The agent has not heard of a move that needed no turn.
+    moved = previous if previous and not previous.turn_id and attempt.conflicts is None else attempt
+    closing = [_describe_move(moved), _describe_failure(request, previous), message]
     if previous and not any(closing):
         closing = ["Go on with the task."]
     after = [text for text in closing if text]
     # Only a turn that completed is sure to have put the task into the thread.
-    if any(each.replied_at for each in earlier):
+    if any(each.ready_at for each in earlier):
         return "\n\n".join([*opening, *after])
     if isinstance(request.input, str):
         return "\n\n".join([*opening, request.input, *after])

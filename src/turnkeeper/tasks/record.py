@@ -4,7 +4,7 @@ A task goes through phases, and in `work` each of its candidates goes through st
 
     prepare -> baseline -> work -> deliver -> ended         `cancel` may follow any phase
                             |
-             [rebase ->] turn -> commit -> check -> done
+             [rebase ->] turn -> commit -> check -> done         a clean rebase needs no turn
                           ^---------'--------'              while attempts are left
 
 The record is saved after each, and names the next. So a crash repeats at most one, and each can be repeated.
@@ -46,14 +46,18 @@ class AttemptRecord(Struct, kw_only=True):
     usage: Usage = Usage()
     seconds: float = 0
     reply: str = ""
-    # When its turn completed. As the commit's date, it makes a repeated commit the same one.
-    replied_at: float = 0
+    # When its files were ready. As the commit's date, it makes a repeated commit the same one.
+    ready_at: float = 0
     tree: str | None = None
     commit: str | None = None
     changes: DiffStat = DiffStat()
     check: CheckRun | None = None
     outcome: AttemptOutcome | None = None
     reason: str | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.turn_id or self.ready_at)
 
 
 class CandidateRecord(Struct, kw_only=True):

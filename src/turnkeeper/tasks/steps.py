@@ -6,8 +6,9 @@ A step does its work, and only then changes the record. It may be cut short anyw
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
 
 from turnkeeper.api.errors import StoreError, TurnkeeperError, is_disk_full
 from turnkeeper.api.tasks import CheckRun, DiffStat
@@ -33,43 +34,48 @@ log = logging.getLogger(__name__)
 
 # The shell's codes for a command that it cannot execute, or cannot find.
 _NOT_RUN = (126, 127)
+_COULD_NOT_RUN = "The check could not run."
+_PAUSES_SECONDS = (1, 4, 15)
+_BUSY_SECONDS = 1
 
 
 async def drive(run: TaskRun) -> None:
     """Take a task to its end. Raises for a fault that may pass, and the task is then driven again."""
     task = run.task
-    with _failing_on_error(run, task.unfinished):
-        await run.unseal()
+    await _try_step(run, task.unfinished, run.unseal)
     while task.phase != "ended":
         task.phase = await _PHASES[task.phase](run)
         await run.save()
 
 
 async def _prepare(run: TaskRun) -> Phase:
-    task = run.task
-    with _failing_on_error(run, task.unfinished):
-        for candidate in task.unfinished:
+    async def make_sessions() -> None:
+        for candidate in run.task.unfinished:
             if not candidate.has_session:
                 await ensure_session(run, candidate)
                 candidate.has_session = True
+
+    await _try_step(run, run.task.unfinished, make_sessions)
     return "baseline"
 
 
 async def _check_baseline(run: TaskRun) -> Phase:
     task = run.task
-    if run.request.check and task.unfinished and task.baseline is None:
+
+    async def check_base() -> None:
         first = task.unfinished[0]
-        with _failing_on_error(run, task.unfinished, "The check could not run."):
-            task.baseline = await run_check(run, first, first.base)
+        task.baseline = await run_check(run, first, first.base)
+
+    if run.request.check and task.unfinished and task.baseline is None:
+        await _try_step(run, task.unfinished, check_base, _COULD_NOT_RUN)
     return "work"
 
 
 async def _work(run: TaskRun) -> Phase:
     async def advance(candidate: CandidateRecord) -> None:
         while candidate.step != "done":
-            preface = "The check could not run." if candidate.step == "check" else ""
-            with _failing_on_error(run, [candidate], preface):
-                await _STEPS[candidate.step](run, candidate)
+            preface = _COULD_NOT_RUN if candidate.step == "check" else ""
+            await _try_step(run, [candidate], partial(_STEPS[candidate.step], run, candidate), preface)
             await run.save()
 
     async with asyncio.TaskGroup() as group:
@@ -112,10 +118,17 @@ async def _rebase(run: TaskRun, candidate: CandidateRecord) -> None:
     assert candidate.new_base
     async with _holding_files(run, candidate, "Moved the task's work onto a new base.") as committer:
         conflicts = await committer.rebase(candidate.base, candidate.new_base, len(candidate.attempts))
-    candidate.attempt.conflicts = conflicts
+    attempt = candidate.attempt
+    attempt.conflicts = conflicts
     candidate.base = candidate.parent = candidate.new_base
     candidate.new_base = None
-    candidate.step = "turn"
+    if conflicts or attempt.message_key:
+        candidate.step = "turn"
+    else:
+        # The agent is asked only if the check now fails, and then has all its attempts.
+        attempt.ready_at = time.time()
+        candidate.max_attempts += 1
+        candidate.step = "commit"
 
 
 async def _commit(run: TaskRun, candidate: CandidateRecord) -> None:
@@ -159,7 +172,7 @@ async def _check(run: TaskRun, candidate: CandidateRecord) -> None:
         then = "as it did before the work" if had_passed else "and had failed before the work"
         candidate.end_attempt("passed", f"The check passed, {then}.")
     elif _did_not_start(check) and (before is None or _did_not_start(before)):
-        candidate.end_attempt("error", f"The check could not run. {error_excerpt(check.output)}")
+        candidate.end_attempt("error", f"{_COULD_NOT_RUN} {error_excerpt(check.output)}")
     elif check.exit_code is None:
         limit = format_duration(run.request.check_timeout)
         candidate.end_attempt("failed", f"The check was stopped after {limit}.")
@@ -193,27 +206,35 @@ async def _holding_files(run: TaskRun, candidate: CandidateRecord, change: str) 
     session = await lifecycle.sleep(rt, await rt.queries.session(candidate.session_id))
     async with hold_session(rt, session.id, "its task"), rt.clones.opened(session, changing=True):
         repository = await finish_in_thread(open_repository, run, session)
-        moment = candidate.attempt.replied_at or time.time()
+        moment = candidate.attempt.ready_at or time.time()
         yield Committer(rt.settings, session.id, repository, run.options, run.task.author, moment)
         await record_change(rt, session, d.notice("task_commit", change), finish=lambda: None)
 
 
-@contextmanager
-def _failing_on_error(run: TaskRun, candidates: list[CandidateRecord], preface: str = "") -> Iterator[None]:
-    """End these candidates if the block fails, unless the fault is one that passes by itself."""
-    try:
-        yield
-        return
-    except (Superseded, StoreError):
-        raise
-    except TurnkeeperError as error:
-        if error.code == "session_busy":
+async def _try_step(
+    run: TaskRun, candidates: list[CandidateRecord], step: Callable[[], Awaitable[None]], preface: str = ""
+) -> None:
+    """Run a step, and again while its fault may pass. If it fails for good, end these candidates."""
+    pauses = list(_PAUSES_SECONDS)
+    while True:
+        try:
+            return await step()
+        except (Superseded, StoreError):
             raise
-        cause = f"{error.problem.title} ({error.code}). {error.problem.detail}"
-    except Exception as error:
-        if is_disk_full(error):
-            raise
-        log.exception("a step of the task %s failed", run.task.id)
-        cause = f"{type(error).__name__}: {error}"
-    for candidate in candidates:
-        candidate.end_attempt("error", run.redactor.text(f"{preface} {cause}".strip()))
+        except TurnkeeperError as error:
+            if error.code == "session_busy":
+                # A person is using the session, or a dead driver's lease has yet to run out.
+                await asyncio.sleep(_BUSY_SECONDS)
+                continue
+            if pauses and (error.problem.retryable or error.code == "sandbox_unavailable"):
+                await asyncio.sleep(pauses.pop(0))
+                continue
+            cause = f"{error.problem.title} ({error.code}). {error.problem.detail}"
+        except Exception as error:
+            if is_disk_full(error):
+                raise
+            log.exception("a step of the task %s failed", run.task.id)
+            cause = f"{type(error).__name__}: {error}"
+        for candidate in candidates:
+            candidate.end_attempt("error", run.redactor.text(f"{preface} {cause}".strip()))
+        return None

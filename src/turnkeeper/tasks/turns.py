@@ -43,6 +43,8 @@ async def take_turn(run: TaskRun, candidate: CandidateRecord) -> None:
     key = f"{run.task.id}/{len(candidate.attempts)}/{len(attempt.faults)}"
     session = await run.rt.queries.session(candidate.session_id)
     turn = await turns.submit(run.rt, session, request, key=key)
+    # The first request may have been cut short between storing the turn and finding it a host.
+    await run.rt.placement.ensure_hosted(session.id)
     attempt.turn_id = turn.id
     candidate.waiting_for = None
     await run.save()
@@ -87,7 +89,7 @@ def _conclude(candidate: CandidateRecord, turn: Turn) -> None:
     error = turn.error
     if error is None:
         attempt.reply = turn.reply or ""
-        attempt.replied_at = time.time()
+        attempt.ready_at = time.time()
         candidate.step = "commit"
     elif error.code in _STOPPED:
         candidate.end_attempt("cancelled", f"Its turn was interrupted. {error.detail}")

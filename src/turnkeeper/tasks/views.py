@@ -50,8 +50,7 @@ def _to_api_candidate(task: TaskRecord, candidate: CandidateRecord) -> Candidate
 
 
 def _list_attempts(candidate: CandidateRecord) -> list[Attempt]:
-    """List the attempts that got as far as a turn."""
-    begun = (attempt for attempt in candidate.attempts if attempt.turn_id)
+    begun = (attempt for attempt in candidate.attempts if attempt.has_begun)
     return [
         Attempt(
             candidate=candidate.number,
