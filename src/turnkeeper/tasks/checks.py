@@ -5,24 +5,21 @@ import time
 from turnkeeper.api.tasks import CheckRun
 from turnkeeper.codex.launch import plan_launch
 from turnkeeper.files import remove_tree
-from turnkeeper.ids import new_id
-from turnkeeper.settings import Settings
 from turnkeeper.tasks.commands import finish_in_thread, run_sandboxed
 from turnkeeper.tasks.record import CandidateRecord
 from turnkeeper.tasks.run import TaskRun
 from turnkeeper.tasks.workspaces import Checkout, check_out, copy_clone
-
-# A check has a folder among the sessions', since its sandbox is built as theirs are.
-_PREFIX = "check"
 
 
 async def run_check(run: TaskRun, candidate: CandidateRecord, commit: str) -> CheckRun:
     """Run the check. Raises if it cannot be run."""
     assert run.request.check
     settings = run.rt.settings
-    id = new_id(_PREFIX)
+    id = _name_folder(candidate)
     # The lock keeps a cluster's sweep away from the folder.
     async with run.rt.clones.lock(id):
+        # A crash may have left one.
+        await remove_checkout(run, candidate)
         try:
             checkout = await _prepare(run, candidate, id, commit)
             launch = await finish_in_thread(
@@ -32,7 +29,7 @@ async def run_check(run: TaskRun, candidate: CandidateRecord, commit: str) -> Ch
             done = await run_sandboxed(settings, launch, run.request.check, run.request.check_timeout)
             seconds = round(time.monotonic() - started, 3)
         finally:
-            await finish_in_thread(remove_tree, settings.session_folder(id))
+            await remove_checkout(run, candidate)
     return CheckRun(done.exit_code, run.redactor.text(done.tail), seconds)
 
 
@@ -56,7 +53,10 @@ async def _prepare(run: TaskRun, candidate: CandidateRecord, id: str, commit: st
     return checkout
 
 
-def remove_abandoned_checks(settings: Settings) -> None:
-    """Remove the checkouts that a crash left. Call it before any check starts. It blocks."""
-    for folder in settings.sessions.glob(f"{_PREFIX}_*"):
-        remove_tree(folder)
+async def remove_checkout(run: TaskRun, candidate: CandidateRecord) -> None:
+    await finish_in_thread(remove_tree, run.rt.settings.session_folder(_name_folder(candidate)))
+
+
+def _name_folder(candidate: CandidateRecord) -> str:
+    """Name a check's folder. It lies among the sessions', since its sandbox is built as theirs are."""
+    return f"check_{candidate.session_id}"

@@ -8,11 +8,9 @@ from typing import NamedTuple
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.runtime.context import Runtime
-from turnkeeper.tasks.checks import remove_abandoned_checks
 from turnkeeper.tasks.run import TaskRun
 from turnkeeper.tasks.steps import drive
 from turnkeeper.tasks.store import POLL_SECONDS, REQUESTS, Superseded, TaskStore
-from turnkeeper.workspace.executor import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +38,6 @@ class TaskDriver:
         return bool(self._driven)
 
     async def run(self) -> None:
-        await in_thread(remove_abandoned_checks, self._rt.settings)
         with self._rt.journal.changes.watch(REQUESTS) as watch:
             async with asyncio.TaskGroup() as group:
                 while not self._closed:

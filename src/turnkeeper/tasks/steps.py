@@ -19,7 +19,7 @@ from turnkeeper.runtime.leases import hold_session, wait_until
 from turnkeeper.sessions import lifecycle, turns
 from turnkeeper.sessions.repositories import record_change
 from turnkeeper.tasks.branches import Branch
-from turnkeeper.tasks.checks import run_check
+from turnkeeper.tasks.checks import remove_checkout, run_check
 from turnkeeper.tasks.commands import finish_in_thread
 from turnkeeper.tasks.commits import Committer
 from turnkeeper.tasks.inspection import Work
@@ -93,6 +93,7 @@ async def _cancel(run: TaskRun) -> Phase:
             await lifecycle.sleep(run.rt, session)
             candidate.has_session = True
             candidate.count_usage(session.state.usage)
+        await remove_checkout(run, candidate)
         candidate.end_attempt("cancelled", "The task was cancelled.")
     return "deliver"
 
@@ -205,6 +206,8 @@ async def _holding_files(run: TaskRun, candidate: CandidateRecord, change: str) 
     rt = run.rt
     session = await lifecycle.sleep(rt, await rt.queries.session(candidate.session_id))
     async with hold_session(rt, session.id, "its task"), rt.clones.opened(session, changing=True):
+        # A driver that has been replaced finds out here, before it can touch the files.
+        await run.save()
         repository = await finish_in_thread(open_repository, run, session)
         moment = candidate.attempt.ready_at or time.time()
         yield Committer(rt.settings, session.id, repository, run.options, run.task.author, moment)
