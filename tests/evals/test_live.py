@@ -129,7 +129,7 @@ def test_over_exec_the_model_gets_the_same_skills_instructions_and_tools(tmp_pat
     folder = suite(tmp_path, count='skills = ["~/.codex/skills/named"]\ntools = ["shell"]' + COUNT)
 
     def read_skill(request):
-        root = re.search(r"/[^\s`]*/turnkeeper/skills/\w+", request.text)[0]
+        root = re.search(r"/[^\s`]*/homes/\w+/[0-9a-f]{32}", request.text)[0]
         return shell(f"cat {root}/named/SKILL.md")(request)
 
     model.script(read_skill, mcp("world", "count"), say(DONE))

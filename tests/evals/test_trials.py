@@ -40,7 +40,8 @@ def prying(root):
 def scenarios(root):
     check = f"sh check.sh && ! cat {root}/suite/pries.toml && ! touch {root}/planted"
     wider = (
-        'sandbox_permissions = "with_additional_permissions", additional_permissions.network.enabled = true'
+        'sandbox_permissions = "with_additional_permissions", '
+        'additional_permissions.file_system.write = ["/var/empty"]'
     )
     asking = "".join(
         f'{{ shell = "echo {word}", arguments = {{ {wider} }} }}, ' for word in ("yes", "no", "other")

@@ -218,8 +218,8 @@ def test_the_exec_server_answers_from_inside(host, form):
 
 
 @every_form
-def test_a_home_and_data_folder_under_tmp_work_at_every_start(tmp_path, form):
-    host = ScratchHost(tmp_path)
+def test_a_home_and_data_folder_under_tmp_work_at_every_start(in_tmp, form):
+    host = ScratchHost(in_tmp)
     write(host.home / ".gitconfig", "open")
     write(host.home / ".netrc", "LOGIN")
     write(host.data / "token", "LOGIN")
