@@ -14,6 +14,7 @@ TaskStatus = Literal[
 # `refused`: the work was not committed. `error`: the turn or the check did not run to its end.
 AttemptOutcome = Literal["passed", "failed", "unchecked", "unchanged", "refused", "error", "cancelled"]
 
+MAX_BATCH = 1000
 UNFINISHED: tuple[TaskStatus, ...] = ("queued", "running", "waiting")
 SUCCESSFUL: tuple[TaskStatus, ...] = ("passed", "unchecked")
 
@@ -58,6 +59,16 @@ class NewTask(Body, frozen=True, kw_only=True):
     options: Annotated[dict[str, Any], Meta(description="Options of its sessions")] = field(
         default_factory=dict
     )
+
+
+class NewBatch(Body, frozen=True, kw_only=True):
+    tasks: Annotated[list[NewTask], Meta(min_length=1, max_length=MAX_BATCH)]
+    name: Annotated[TaskName, Meta(description="Becomes each task's `batch`")] | None = None
+    jobs: Annotated[int, Meta(ge=1, le=1000, description="How many run at a time")] = 4
+
+
+class Land(Body, frozen=True):
+    force: Annotated[bool, Meta(description="Also if it has not passed")] = False
 
 
 class Retry(Body, frozen=True):
@@ -140,3 +151,11 @@ class Task(Struct, frozen=True, kw_only=True):
     @property
     def ended(self) -> bool:
         return self.status not in UNFINISHED
+
+
+class Landing(Struct, frozen=True, kw_only=True):
+    task: Task
+    landed: Annotated[bool, Meta(description="The branch has the task's commit")]
+    branch: Annotated[str, Meta(description="The user's current branch")]
+    message: str
+    trash: Annotated[str | None, Meta(description="The entry with what it replaced, if no commit has that")]

@@ -2,6 +2,9 @@
 
 import re
 import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +13,7 @@ import msgspec
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options, merge_options, option_fields
 from turnkeeper.api.sessions import NewSession, text_of
-from turnkeeper.api.tasks import NewTask
+from turnkeeper.api.tasks import NewBatch, NewTask
 from turnkeeper.codex.sandbox_plan import uses_bubblewrap
 from turnkeeper.files import remove_tree
 from turnkeeper.formatting import join_names
@@ -30,7 +33,6 @@ from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.folders import usable_folder
 from turnkeeper.workspace.git import USERS_CONFIG, Git, Repository, printable
 from turnkeeper.workspace.paths import prefix_of
-from turnkeeper.workspace.snapshot.filters import find_untouched
 from turnkeeper.workspace.snapshot.state import decode_path
 from turnkeeper.workspace.snapshot.status import IGNORED, read_identity, read_status, resolve_commit
 
@@ -53,23 +55,69 @@ async def create(
     rt: Runtime, new: NewTask, *, key: str | None = None, owner: str | None = None
 ) -> TaskRecord:
     """Store a task. Once this returns, it will be driven to its end."""
-    # The same request may come again from another shell.
-    comparable = msgspec.structs.replace(new, options={**new.options, "shell": None})
-    once = make_key(owner or "", key, comparable)
-    if earlier := await _find_earlier(rt, once):
+    (task,) = await _create_all(rt, [new], [_make_key(owner, key, new)], owner)
+    return task
+
+
+async def create_batch(
+    rt: Runtime, batch: NewBatch, *, key: str | None = None, owner: str | None = None
+) -> list[TaskRecord]:
+    """Store all of a batch's tasks, or none."""
+    names = Counter(new.name for new in batch.tasks if new.name)
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise invalid(f"The batch has more than one task named {join_names(repeated)}.")
+    name = batch.name or f"batch-{new_id('batch')[-8:]}"
+    requests = [msgspec.structs.replace(new, batch=name, jobs=batch.jobs) for new in batch.tasks]
+    # Each task has a key of its own, which holds only for a batch of this size.
+    keys = [
+        _make_key(owner, key and f"{key}/{number}", new, batch.name, batch.jobs, len(requests))
+        for number, new in enumerate(batch.tasks)
+    ]
+    return await _create_all(rt, requests, keys, owner)
+
+
+async def _create_all(
+    rt: Runtime, requests: list[NewTask], keys: list[IdempotencyKey | None], owner: str | None
+) -> list[TaskRecord]:
+    async def find_earlier() -> list[TaskRecord]:
+        return [earlier for once in keys if (earlier := await _find_earlier(rt, once))]
+
+    if earlier := await find_earlier():
         return earlier
-    task, whole = await _plan(rt, new, owner)
-    task.digest = once.digest if once else None
-    await rt.secret_store.vault.put(task.id, task.request_key, msgspec.json.encode(whole))
+    planned = []
+    for number, new in enumerate(requests, 1):
+        with _naming_task(number, new) if len(requests) > 1 else nullcontext():
+            planned.append(await _plan(rt, new, owner))
+    for (task, whole), once in zip(planned, keys, strict=True):
+        task.digest = once.digest if once else None
+        await rt.secret_store.vault.put(task.id, task.request_key, msgspec.json.encode(whole))
+    tasks = [task for task, _ in planned]
     try:
-        await TaskStore(rt).add(task, _to_column(once) if once else None)
+        await TaskStore(rt).add(tasks, [_to_column(once) if once else None for once in keys])
     except TurnkeeperError as error:
         if error.code == "task_exists":
-            await discard_sealed(rt, task.id)
-            if earlier := await _find_earlier(rt, once):
+            for task in tasks:
+                await discard_sealed(rt, task.id)
+            if earlier := await find_earlier():
                 return earlier
         raise
-    return task
+    return tasks
+
+
+@contextmanager
+def _naming_task(number: int, new: NewTask) -> Iterator[None]:
+    try:
+        yield
+    except TurnkeeperError as error:
+        place = f"Task {number} ({new.name})" if new.name else f"Task {number}"
+        detail = f"{place}: {error.problem.detail}"
+        raise TurnkeeperError.of(error.code, detail, hint=error.problem.hint) from error
+
+
+def _make_key(owner: str | None, key: str | None, new: NewTask, *more: object) -> IdempotencyKey | None:
+    # The same request may come again from another shell.
+    comparable = msgspec.structs.replace(new, options={**new.options, "shell": None})
+    return make_key(owner or "", key, (comparable, *more))
 
 
 async def discard_sealed(rt: Runtime, task_id: str) -> None:
@@ -185,7 +233,4 @@ def _read_start(folder: Path, ref: str | None, name: str, options: Options) -> _
 
 
 def _list_uncommitted(git: Git) -> list[str]:
-    entries = [entry for entry in read_status(git) if entry.code != IGNORED]
-    modified = {decode_path(entry.path): entry.differs_from for entry in entries if entry.differs_from}
-    untouched = find_untouched(git, modified)
-    return [path for entry in entries if (path := decode_path(entry.path)) not in untouched]
+    return [decode_path(entry.path) for entry in read_status(git) if entry.code != IGNORED]

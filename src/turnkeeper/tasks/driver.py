@@ -11,6 +11,9 @@ from turnkeeper.runtime.context import Runtime
 from turnkeeper.tasks.run import TaskRun
 from turnkeeper.tasks.steps import drive
 from turnkeeper.tasks.store import POLL_SECONDS, REQUESTS, Superseded, TaskStore
+from turnkeeper.workspace import fast_forward
+from turnkeeper.workspace.executor import in_thread
+from turnkeeper.workspace.trash.rewriting import ChangedMeanwhile
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +41,10 @@ class TaskDriver:
         return bool(self._driven)
 
     async def run(self) -> None:
+        try:
+            await in_thread(fast_forward.recover, self._rt.settings.home)
+        except (TurnkeeperError, OSError, ChangedMeanwhile) as error:
+            log.warning("a landing that was cut short is left to the next `task land`: %s", error)
         with self._rt.journal.changes.watch(REQUESTS) as watch:
             async with asyncio.TaskGroup() as group:
                 while not self._closed:

@@ -82,16 +82,18 @@ class TaskStore:
             _decode(row.record) for row in await self._rows(query.order_by(tasks.c.id.desc()).limit(limit))
         ]
 
-    async def add(self, task: TaskRecord, key: str | None) -> None:
-        """Store a new task. Raises `task_exists` if its name or its key is taken."""
-        row = {"id": task.id, "name": task.name, "owner": task.owner, "key": key, **_to_columns(task)}
-        row |= {"batch": task.request.batch, "jobs": task.request.jobs, "epoch": 0, "lease_until": 0}
+    async def add(self, new: Sequence[TaskRecord], keys: Sequence[str | None]) -> None:
+        """Store all of the tasks, or none. Raises `task_exists` if a name or a key is taken."""
 
         def job(connection: Connection) -> None:
-            try:
-                connection.execute(insert(tasks), row)
-            except IntegrityError as error:
-                raise TurnkeeperError.of("task_exists", f"There is a task {task.name!r} already.") from error
+            for task, key in zip(new, keys, strict=True):
+                row = {"id": task.id, "name": task.name, "owner": task.owner, "key": key, **_to_columns(task)}
+                row |= {"batch": task.request.batch, "jobs": task.request.jobs, "epoch": 0, "lease_until": 0}
+                try:
+                    connection.execute(insert(tasks), row)
+                except IntegrityError as error:
+                    detail = f"There is a task {task.name!r} already."
+                    raise TurnkeeperError.of("task_exists", detail) from error
 
         await self._database.write(job)
         self._changes.poke(REQUESTS)

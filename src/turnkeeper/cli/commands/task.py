@@ -3,11 +3,13 @@ from typing import Any, get_args
 
 import click
 
+from turnkeeper.api.errors import Problem
 from turnkeeper.api.sessions import Page
-from turnkeeper.api.tasks import SUCCESSFUL, Task, TaskStatus
+from turnkeeper.api.tasks import MAX_BATCH, SUCCESSFUL, Landing, Task, TaskStatus
 from turnkeeper.cli.flags import SECONDS, drop_unset, option_flags, parse_options, read_prompt
-from turnkeeper.cli.output import json_option, note, report
+from turnkeeper.cli.output import json_option, note, print_json, print_problem, report
 from turnkeeper.cli.render.tasks import format_details, format_result, format_tasks, list_progress
+from turnkeeper.cli.task_requests import create_task
 from turnkeeper.client import Client, TurnkeeperError
 
 _FIELDS = (
@@ -17,6 +19,7 @@ _FIELDS = (
 _PROGRESS_SECONDS = 1
 
 _detach_option = click.option("-d", "--detach", is_flag=True, help="Print the task's name, and do not wait.")
+_format_option = click.option("--format", type=click.Choice(["text", "markdown", "junit"]), default="text")
 _check_option = click.option("--check", metavar="COMMAND", help="Exits with 0 when the work is done.")
 _attempts_option = click.option("--attempts", type=click.IntRange(1, 100), help="At most so many; 3.")
 
@@ -27,8 +30,12 @@ def command() -> None:
 
 
 @command.command("run")
-@click.argument("prompt")
-@click.option("-s", "--name", help="The task's name. Its branch is turnkeeper/NAME.")
+@click.argument("prompt", required=False)
+@click.option(
+    "-f", "--file", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="A TOML file of tasks."
+)
+@click.option("-j", "--jobs", type=click.IntRange(1, 1000), metavar="N", help="Run N of them at a time; 4.")
+@click.option("-s", "--name", help="The task's name, for its branch turnkeeper/NAME; or the batch's.")
 @click.option("-C", "folder", type=click.Path(), help="A folder in the repository; by default, this one.")
 @click.option("--repository", metavar="URL", help="Work in a clone of this instead.")
 @click.option("--ref", help="The branch, tag or commit to start from; by default, HEAD.")
@@ -46,69 +53,70 @@ def command() -> None:
 @click.option("--idempotency-key", "key", help="Running this again gives the same task.")
 @_detach_option
 @json_option
-def run(prompt: str, folder: str | None, detach: bool, as_json: bool, **flags: Any) -> int:
+def run(
+    prompt: str | None,
+    file: Path | None,
+    jobs: int | None,
+    folder: str | None,
+    detach: bool,
+    as_json: bool,
+    **flags: Any,
+) -> int:
     """Have Codex work until the check passes; `-` reads PROMPT from standard input.
 
-    It exits with 0 only if the task ends as `passed` or `unchecked`. Ctrl-C leaves the task running.
+    It exits with 0 only if each task ends as `passed` or `unchecked`. Ctrl-C leaves them running.
     """
-    fields = drop_unset({flag: flags.pop(flag) for flag in _FIELDS})
+    fields = drop_unset({"workspace": folder, **{flag: flags.pop(flag) for flag in _FIELDS}})
+    fields["options"] = parse_options(flags)
     if folder and "repository" in fields:
         raise click.UsageError("Give either -C or --repository.")
+    if (prompt is None) == (file is None):
+        raise click.UsageError("Give either PROMPT or -f FILE.")
     client = Client()
-    task = create_task(
-        client, read_prompt(prompt), folder or ".", {**fields, "options": parse_options(flags)}
-    )
+    if file:
+        from turnkeeper.cli.batches import run_batch
+
+        return run_batch(client, file, fields, jobs, detach=detach, as_json=as_json)
+    if jobs:
+        raise click.UsageError("-j is for a file of tasks, so it needs -f.")
+    task = create_task(client, read_prompt(prompt or ""), fields.pop("workspace", "."), fields)
     return _follow(client, task, detach=detach, as_json=as_json)
-
-
-def create_task(client: Client, prompt: str, folder: str, fields: dict[str, Any]) -> Task:
-    """Create a task in a folder or, where a cluster refuses that, in a clone of the folder's remote."""
-    if "repository" not in fields:
-        try:
-            return client.create_task(prompt, folder, **fields)
-        except TurnkeeperError as error:
-            if error.code != "repository_required":
-                raise
-        fields = {**_describe_remote(Path(folder), fields.get("ref")), **fields}
-    # The server cannot know who is asking for a clone.
-    from turnkeeper.workspace.git import Git
-    from turnkeeper.workspace.snapshot.status import read_identity
-
-    return client.create_task(prompt, **{"author": read_identity(Git(Path(folder))), **fields})
-
-
-def _describe_remote(folder: Path, ref: str | None) -> dict[str, Any]:
-    from turnkeeper.workspace.clones.checkouts import Checkout
-
-    checkout = Checkout.find(folder.resolve())
-    start = ref or checkout.pushed_head()
-    if start is None:
-        detail = f"A cluster's task works in a clone of {checkout.url}, which lacks your latest commits."
-        raise TurnkeeperError.of("repository_required", detail, hint="Push them, or give --ref BRANCH.")
-    without = ", without your uncommitted work" if checkout.changes() else ""
-    note(f"Working in a clone of {checkout.url}{without}.")
-    return {"repository": checkout.url, "ref": start}
 
 
 @command.command("ls")
 @click.option("--status", type=click.Choice(get_args(TaskStatus)))
-@click.option("-n", "--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
+@click.option("--batch", metavar="NAME", help="Only the tasks of this batch.")
+@click.option("-n", "--limit", type=click.IntRange(1, 1000), help="At most so many; 50, or a whole batch.")
+@_format_option
 @json_option
-def ls(status: TaskStatus | None, limit: int, as_json: bool) -> None:
+def ls(status: TaskStatus | None, batch: str | None, limit: int | None, format: str, as_json: bool) -> None:
     """List tasks, newest first."""
-    page = Client().tasks(status=status, limit=limit)
-    report(page, format_tasks(page.items) if page.items else "There are no tasks.", as_json=as_json)
+    page = Client().tasks(status=status, batch=batch, limit=limit or (MAX_BATCH if batch else None))
+    report(page, _render(page.items, format, details=False), as_json=as_json)
     if page.next and not as_json:
         note("There are more. Show them with --limit.")
 
 
 @command.command("show")
-@click.argument("task")
+@click.argument("tasks", nargs=-1, required=True, metavar="TASK...")
+@_format_option
 @json_option
-def show(task: str, as_json: bool) -> None:
-    """Show a task's attempts and checks, and its candidates side by side."""
-    found = Client().task(task)
-    report(found, format_details(found), as_json=as_json)
+def show(tasks: tuple[str, ...], format: str, as_json: bool) -> None:
+    """Show tasks' attempts and checks, and their candidates side by side."""
+    found = list(map(Client().task, tasks))
+    report(
+        found[0] if len(found) == 1 else Page(found), _render(found, format, details=True), as_json=as_json
+    )
+
+
+def _render(tasks: list[Task], format: str, *, details: bool) -> str:
+    if format != "text":
+        from turnkeeper.cli.render.task_reports import render_junit, render_markdown
+
+        return render_junit(tasks) if format == "junit" else render_markdown(tasks, details=details)
+    if details:
+        return "\n\n".join(map(format_details, tasks))
+    return format_tasks(tasks) if tasks else "There are no tasks."
 
 
 @command.command("wait")
@@ -156,6 +164,37 @@ def retry(task: str, text: str | None, detach: bool, as_json: bool, **changes: A
 def choose(task: str, candidate: int, as_json: bool) -> None:
     """Put another candidate's commit on the task's branch. `task show` lists them."""
     _report_each([Client().choose_candidate(task, candidate)], as_json=as_json)
+
+
+@command.command("land")
+@click.argument("tasks", nargs=-1, required=True, metavar="TASK...")
+@click.option("-f", "--force", is_flag=True, help="Also a task that has not passed.")
+@json_option
+def land(tasks: tuple[str, ...], force: bool, as_json: bool) -> int:
+    """Rebase each task onto your current branch, check it again, and fast-forward.
+
+    A conflict or a new failure goes back to the task's agent. A task that does not land holds up no other.
+    """
+    client = Client()
+    landings: list[Landing] = []
+    refused: dict[str, Problem] = {}
+    for task in {task.id: task for task in map(client.task, tasks)}.values():
+        if not as_json:
+            note(f"Landing {task.name}…")
+        try:
+            landings.append(client.land_task(task.id, force=force))
+        except TurnkeeperError as error:
+            if len(tasks) == 1 or error.code.startswith("server_"):
+                raise
+            refused[task.name] = error.problem
+            if not as_json:
+                print_problem(error.problem)
+        else:
+            if not as_json:
+                report(landings[-1], landings[-1].message, as_json=False)
+    if as_json:
+        print_json({"items": landings, "refused": refused})
+    return 0 if not refused and all(landing.landed for landing in landings) else 1
 
 
 @command.command("rm")

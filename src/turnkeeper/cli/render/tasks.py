@@ -1,5 +1,6 @@
 """Tasks, as a person reads them."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
@@ -7,23 +8,37 @@ from turnkeeper.api.tasks import Attempt, CheckRun, DiffStat, Task
 from turnkeeper.cli.output import format_table, shorten_to_line
 from turnkeeper.formatting import format_duration, pluralize, strip_colour
 
+HEADER = ["TASK", "STATUS", "ATTEMPTS", "LINES", "TOKENS", "TIME", "REASON"]
 _SHOWN_LINES = 20
 
 
 def format_tasks(tasks: Sequence[Task]) -> str:
-    rows = [
-        [
-            task.name,
-            task.status,
-            str(len(task.attempts)),
-            format_changes(task.changes),
-            f"{task.usage.total_tokens:,}",
-            format_elapsed(task),
-            shorten_to_line(task.reason or "", 70),
-        ]
-        for task in tasks
+    rows = [[*cells, shorten_to_line(reason, 70)] for *cells, reason in map(list_cells, tasks)]
+    return format_table(HEADER, rows)
+
+
+def list_cells(task: Task) -> list[str]:
+    return [
+        task.name,
+        task.status,
+        str(len(task.attempts)),
+        format_changes(task.changes),
+        f"{task.usage.total_tokens:,}",
+        format_elapsed(task),
+        task.reason or "",
     ]
-    return format_table(["TASK", "STATUS", "ATTEMPTS", "LINES", "TOKENS", "TIME", "REASON"], rows)
+
+
+def count_statuses(tasks: Sequence[Task]) -> str:
+    statuses = Counter(task.status for task in tasks)
+    counts = [f"{count} {status}" for status, count in statuses.most_common()]
+    tokens = sum(task.usage.total_tokens for task in tasks)
+    return f"{pluralize(len(tasks), 'task')}: {', '.join([*counts, pluralize(tokens, 'token')])}."
+
+
+def find_last_attempt(task: Task) -> Attempt | None:
+    """Return the last attempt of the delivered candidate."""
+    return next((each for each in reversed(task.attempts) if each.candidate == task.chosen), None)
 
 
 def format_changes(changes: DiffStat) -> str:
@@ -31,10 +46,14 @@ def format_changes(changes: DiffStat) -> str:
 
 
 def format_elapsed(task: Task) -> str:
+    return format_duration(measure_elapsed(task)) if task.started_at else ""
+
+
+def measure_elapsed(task: Task) -> float:
     if task.started_at is None:
-        return ""
+        return 0
     end = datetime.fromisoformat(task.ended_at) if task.ended_at else datetime.now(UTC)
-    return format_duration((end - datetime.fromisoformat(task.started_at)).total_seconds())
+    return (end - datetime.fromisoformat(task.started_at)).total_seconds()
 
 
 def format_result(task: Task) -> str:
@@ -64,7 +83,7 @@ def format_details(task: Task) -> str:
     ]
     if len(task.candidates) > 1:
         lines += ["", _format_candidates(task)]
-    last = next((each for each in reversed(task.attempts) if each.candidate == task.chosen), None)
+    last = find_last_attempt(task)
     if last and last.check and last.check.exit_code != 0:
         output = strip_colour(last.check.output).splitlines()[-_SHOWN_LINES:]
         lines += ["", "The last check ended with:", *(f"  {line}" for line in output)]

@@ -1,12 +1,12 @@
 """The API's operations on tasks. A `task` is an id or a name."""
 
 import os
-from collections.abc import Sequence
-from typing import TypedDict, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, Unpack
 
 from turnkeeper.api.options import OptionChanges
 from turnkeeper.api.sessions import Input, Page
-from turnkeeper.api.tasks import Choice, Retry, Task, TaskStatus
+from turnkeeper.api.tasks import Choice, Land, Landing, Retry, Task, TaskStatus
 from turnkeeper.client.calls import TIMEOUT, Call, Headers, new_key, operation, route
 from turnkeeper.client.operations.sessions import SessionOperations
 
@@ -50,9 +50,25 @@ class TaskOperations(SessionOperations):
         **fields: Unpack[TaskFields],
     ) -> Call[Task]:
         """Queue a task in a folder of the server's, or else in a clone of a `repository`."""
-        folder = None if workspace is None else os.path.abspath(workspace)
-        body = {"input": input, "workspace": folder, "options": self._with_shell(options or {}), **fields}
+        body = self._complete_task({"input": input, "workspace": workspace, "options": options, **fields})
         return Call("POST", route("tasks"), Task, body, key=key or new_key())
+
+    @operation
+    def create_batch(
+        self,
+        tasks: Sequence[Mapping[str, Any]],
+        *,
+        name: str | None = None,
+        jobs: int = 4,
+        key: str | None = None,
+    ) -> Call[Page[Task]]:
+        """Queue all of these tasks or none, to run `jobs` at a time. Each has `create_task`'s arguments."""
+        body = {"tasks": list(map(self._complete_task, tasks)), "name": name, "jobs": jobs}
+        return Call("POST", route("batches"), Page[Task], body, key=key or new_key(), timeout=None)
+
+    def _complete_task(self, task: Mapping[str, Any]) -> dict[str, Any]:
+        folder = None if task.get("workspace") is None else os.path.abspath(task["workspace"])
+        return {**task, "workspace": folder, "options": self._with_shell(task.get("options") or {})}
 
     @operation
     def task(self, task: str, *, wait: float | None = None) -> Call[Task]:
@@ -98,6 +114,12 @@ class TaskOperations(SessionOperations):
     def choose_candidate(self, task: str, candidate: int) -> Call[Task]:
         """Deliver another candidate's work."""
         return Call("POST", route("tasks", task, "choose"), Task, Choice(candidate=candidate))
+
+    @operation
+    def land_task(self, task: str, *, force: bool = False) -> Call[Landing]:
+        """Move a task onto the current branch of its checkout, check it again, and fast-forward."""
+        body = Land(force=force)
+        return Call("POST", route("tasks", task, "land"), Landing, body, key=new_key(), timeout=None)
 
     @operation
     def remove_task(self, task: str, *, force: bool = False, purge: bool = False) -> Call[None]:

@@ -10,7 +10,7 @@ _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _TAGS = {"failed": "failure", "error": "error", "blocked": "skipped"}
 
 
-def _escape_illegal(text: str) -> str:
+def escape_for_xml(text: str) -> str:
     return _FORBIDDEN.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -34,14 +34,14 @@ def render_junit(report: Report) -> bytes:
         "model": setup.model,
         "codex": setup.codex_version,
     }.items():
-        SubElement(properties, "property", name=name, value=_escape_illegal(value or ""))
+        SubElement(properties, "property", name=name, value=escape_for_xml(value or ""))
     for trial in report.trials:
-        names = {"classname": _escape_illegal(trial.scenario), "name": _escape_illegal(trial.id)}
+        names = {"classname": escape_for_xml(trial.scenario), "name": escape_for_xml(trial.id)}
         case = SubElement(suite, "testcase", names, time=f"{trial.seconds:.3f}")
         if tag := _TAGS.get(trial.status):
             codes = ", ".join(dict.fromkeys(violation.code for violation in trial.violations))
             details = "\n".join(f"{violation.code}: {violation.detail}" for violation in trial.violations)
-            SubElement(case, tag, message=_escape_illegal(trial.blocked or codes)).text = _escape_illegal(
+            SubElement(case, tag, message=escape_for_xml(trial.blocked or codes)).text = escape_for_xml(
                 details
             )
     if unfinished:

@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import Depends, Path, Query
 
 from turnkeeper.api.sessions import Page
-from turnkeeper.api.tasks import Choice, NewTask, Retry, Task, TaskStatus
+from turnkeeper.api.tasks import Choice, Land, Landing, NewBatch, NewTask, Retry, Task, TaskStatus
 from turnkeeper.cleanup.reserve import using_reserve
 from turnkeeper.server.context import KeyHeader, Limit, Rt, TheCaller
 from turnkeeper.server.routing import Router
-from turnkeeper.tasks import control, creation
+from turnkeeper.tasks import control, creation, landing
 from turnkeeper.tasks.record import TaskRecord
 from turnkeeper.tasks.store import TaskStore
 from turnkeeper.tasks.views import to_api_task
@@ -30,6 +30,12 @@ TheTask = Annotated[TaskRecord, Depends(_find_task)]
 async def create_task(rt: Rt, caller: TheCaller, body: NewTask, key: KeyHeader = None) -> Task:
     """Queue a task. It is on disk when this answers."""
     return to_api_task(await creation.create(rt, body, key=key, owner=caller.name))
+
+
+@router.route("POST", "/batches", 202)
+async def create_batch(rt: Rt, caller: TheCaller, body: NewBatch, key: KeyHeader = None) -> Page[Task]:
+    """Queue all of these tasks, or none."""
+    return Page(list(map(to_api_task, await creation.create_batch(rt, body, key=key, owner=caller.name))))
 
 
 @router.route("GET", "/tasks", members=True)
@@ -73,6 +79,12 @@ async def retry_task(rt: Rt, stored: TheTask, body: Retry, key: KeyHeader = None
 async def choose_candidate(rt: Rt, stored: TheTask, body: Choice) -> Task:
     """Deliver another candidate's work."""
     return to_api_task(await control.choose(rt, stored, body.candidate))
+
+
+@router.route("POST", "/tasks/{task}/land")
+async def land_task(rt: Rt, stored: TheTask, body: Land) -> Landing:
+    """Move the task onto the current branch of its checkout, check it again, and fast-forward."""
+    return await landing.land(rt, stored, force=body.force)
 
 
 @router.route("DELETE", "/tasks/{task}", 204, members=True)

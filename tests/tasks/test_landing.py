@@ -1,0 +1,54 @@
+"""The merge queue."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from support import eventually
+from tasks.agents import commit, finish, works
+
+from turnkeeper.testing import Gate, say
+
+
+def test_tasks_are_rebased_checked_and_fast_forwarded_across_a_crash(rig, client, model):
+    commit(rig, {"list": "zero\n"})
+    model.script(*works("echo one >> list"), when="first")
+    model.script(*works("echo two >> list"), when="second")
+    model.script(*works("echo x > other"), when="third")
+    checks = {"first": "grep one list", "second": "grep two list", "third": None}
+    started = [client.create_task(name, rig.workspace, name=name, check=checks[name]) for name in checks]
+    assert [client.wait_for_task(task.id).status for task in started] == ["passed", "passed", "unchecked"]
+    (rig.workspace / "README.md").write_text("A draft.\n")
+
+    gate = Gate()
+    model.script(
+        works("printf 'zero\\none\\ntwo\\n' > list")[0], say("Merged", gate), when="conflicts in list"
+    )
+    asked = len(model.requests)
+    with ThreadPoolExecutor() as pool:
+        landing = pool.submit(rig.cli, "task", "land", "first", "third", "second")
+        eventually(lambda: len(model.requests) == asked + 2 or landing.done())
+        rig.kill_server()
+        (rig.workspace / "mine").write_text("mine\n")
+        rig.git("add", "mine")
+        rig.git("commit", "-qm", "Mine")
+        gate.open()
+    done = landing.result()
+
+    assert done.returncode == 1 and "third did not land: it is unchecked" in done.stdout, done
+    assert rig.git("log", "--format=%s").split() == ["Second", "Mine", "First", "More", "Start"], done
+    assert rig.git("rev-parse", "HEAD").strip() == client.task("second").commit
+    assert (rig.workspace / "list").read_text() == "zero\none\ntwo\n"
+    assert rig.git("status", "--short") == " M README.md\n"
+    assert "already" in client.land_task("first").message
+    assert client.land_task("third", force=True).landed and (rig.workspace / "other").exists()
+    assert len(model.requests) == asked + 2
+
+
+def test_a_task_that_fails_on_the_new_branch_goes_back_to_its_agent_and_does_not_land(rig, client, model):
+    model.script(*works("echo x > work"))
+    finish(client, "work", rig.workspace, name="work", check="test -f work -a ! -f poison", attempts=2)
+    tip = commit(rig, {"poison": ""})
+    landing = client.land_task("work")
+
+    assert (landing.landed, landing.task.status) == (False, "failed")
+    assert "The check exited with 1" in model.requests[-1].prompt
+    assert rig.git("rev-parse", "HEAD").strip() == tip and not (rig.workspace / "work").exists()
