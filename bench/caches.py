@@ -22,7 +22,7 @@ from turnkeeper.actions import library, request
 from turnkeeper.api import events
 from turnkeeper.codex import config_check, launch, user_config
 from turnkeeper.codex.binary import find_codex
-from turnkeeper.runners.codex import supervisor
+from turnkeeper.runners.codex import sandbox_check
 from turnkeeper.server.console import markup
 from turnkeeper.settings import load_settings
 from turnkeeper.store.prepared import Prepared
@@ -56,7 +56,7 @@ PER_TURN: dict[str, Callable[[], Any]] = {
     ),
 }
 PER_SESSION: dict[str, Callable[[], Any]] = {
-    "no kept sandbox probe": partial(mock.patch.object, supervisor, "_working_sandboxes", _ForgetfulSet()),
+    "no kept sandbox probe": partial(mock.patch.object, sandbox_check, "_working_profiles", _ForgetfulSet()),
 }
 
 

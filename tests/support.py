@@ -104,13 +104,20 @@ def codex_processes(rig):
 
 
 def processes_under(root):
-    """Every live process whose HOME is in this folder, found without the product's own marker."""
+    """Every live process that belongs to this folder, found without the product's own marker."""
     return [
         process
         for process in psutil.process_iter(["environ", "status", "name", "cmdline"])
-        if (process.info["environ"] or {}).get("HOME", "").startswith(f"{root}/")
-        and process.info["status"] != psutil.STATUS_ZOMBIE
+        if _folder_of(process).startswith(f"{root}/") and process.info["status"] != psutil.STATUS_ZOMBIE
     ]
+
+
+def _folder_of(process):
+    """Its HOME. A gateway has none, and is given its folder."""
+    words = process.info["cmdline"] or []
+    if "turnkeeper.sandbox.gateway.daemon" in words:
+        return words[-1]
+    return (process.info["environ"] or {}).get("HOME", "")
 
 
 def mcp_server(**fields):

@@ -231,7 +231,10 @@ def test_what_a_killed_server_had_not_delivered_is_kept_from_rm_and_sent_by_the_
     rig.client.remove_session(session)
     fresh = rig.client.create_session(rig.workspace).id
     rig.client.remove_session(fresh)
-    assert first_deliveries(broker, topics.frames, fresh)[-1]["frame"] == {"decision": "Closed"}
+    frames = [record["frame"] for record in first_deliveries(broker, topics.frames, fresh)]
+    # After closing it, `rm` holds the session while its files go to the trash.
+    assert [frame["decision"] for frame in frames[-3:]] == ["Closed", "Reserved", "Reserved"]
+    assert frames[-1]["ended"]
 
 
 def publish(tmp_path, broker, texts, *, frames):

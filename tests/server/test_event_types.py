@@ -92,7 +92,7 @@ def test_every_type_that_the_source_emits_is_in_the_union():
     assert built <= set(p.PAYLOAD_TYPES.values())
     assert set(DELTA_EVENTS.values()) <= p.PAYLOAD_TYPES.keys()
     # Only these make an event without a payload: from one, or from a stored event.
-    untyped = ("Noted", "d.Noted", "decisions.Noted", "Event", "RebuiltEvent", "r.append", "strand.append")
+    untyped = ("Noted", "d.Noted", "decisions.Noted", "Event", "RebuiltEvent", "r.append", "reducer.append")
     assert {file for file, name in calls if name in untyped} == {
         "api/replay.py",
         "journal/decisions.py",

@@ -48,7 +48,7 @@ async def fail(*_):
     raise RuntimeError("a broken chore")
 
 serve._leave_when_idle = fail
-serve._HttpServer.serve = lambda *_: serve.asyncio.Event().wait()
+serve.EmbeddedServer.serve = lambda *_: serve.asyncio.Event().wait()
 """
     (rig.root / "sitecustomize.py").write_text(crash)
     rig.env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(rig.root), rig.env.get("PYTHONPATH"))))
