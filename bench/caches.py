@@ -61,10 +61,10 @@ PER_SESSION: dict[str, Callable[[], Any]] = {
 
 
 @contextmanager
-def _serve(rig: Rig, name: str) -> Iterator[tuple[Rig, Http, psutil.Process]]:
+def _serve(rig: Rig, name: str, **variables: str) -> Iterator[tuple[Rig, Http, psutil.Process]]:
     with sibling(rig, name.replace(" ", "-")) as own:
         command = [sys.executable, __file__, name]
-        with subprocess.Popen(command, env=own.env, stderr=subprocess.DEVNULL) as server:
+        with subprocess.Popen(command, env=own.env | variables, stderr=subprocess.DEVNULL) as server:
             try:
                 while not (address := load_settings(own.env).last_server()):
                     if server.poll() is not None:
@@ -96,7 +96,8 @@ def caches_per_session(rig: Rig, rounds: int) -> None:
     with ExitStack() as stack:
         subjects: dict[str, Callable[[], float]] = {}
         for name in (ALL, *PER_SESSION):
-            own, api, _ = stack.enter_context(_serve(rig, name))
+            # Only this back end is probed.
+            own, api, _ = stack.enter_context(_serve(rig, name, TURNKEEPER_SANDBOX="codex"))
             subjects[name] = partial(from_nothing, partial(Ours, api, own.workspace))
         report("New session, to first token", interleaved(subjects, rounds))
 

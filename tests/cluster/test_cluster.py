@@ -13,7 +13,7 @@ import psycopg
 import pytest
 from cluster.upheaval import upheaval, work_then_answer
 from kafka.broker import open_broker
-from support import codex_processes, eventually, history, homes, refused, until
+from support import codex_processes, eventually, history, homes, processes_under, refused, until
 from temporalio.client import Client as TemporalClient
 
 from turnkeeper.codex.binary import find_codex
@@ -259,6 +259,7 @@ def test_a_drained_worker_finishes_its_turn_and_its_queue_goes_on_elsewhere(
         [],
     )
     eventually(lambda: not leaving.running)
+    eventually(lambda: not processes_under(leaving.data))
     assert "No worker" in subprocess.check_output(
         rig.command("worker", "--drain"), env=nodes.servers[0].variables, text=True
     )

@@ -1,9 +1,11 @@
+import os
 import sqlite3
 from contextlib import closing
 
 import zstandard
-from support import history, homes, mcp_server, until
+from support import eventually, history, homes, mcp_server, until
 
+from turnkeeper.runners.codex.connection import RESERVED_BYTES
 from turnkeeper.testing import Gate, http_error, mcp, say, shell, together
 from turnkeeper.testing.rig import PROVIDER_KEY
 
@@ -77,9 +79,12 @@ def test_a_secret_that_is_half_out_when_the_server_dies_is_still_removed(rig, cl
 def test_a_spool_is_freed_as_it_is_read(rig, client, model, session):
     model.script(say(*["x" * 1000] * 1000))
     client.run(session, "go")
-    spool = (homes(rig)[0] / "stdout").stat()
-    assert spool.st_size > 2_000_000
-    assert spool.st_blocks * 512 < 100_000
+    with (homes(rig)[0] / "stdout").open("rb") as spool:
+        eventually(lambda: len(os.pread(spool.fileno(), 1 << 23, 0).replace(b"\0", b"")) < 100_000)
+        status = os.fstat(spool.fileno())
+    assert status.st_size > 2_000_000
+    # Room past the end is kept, against a full disk.
+    assert status.st_blocks * 512 < RESERVED_BYTES + 100_000
 
 
 def test_a_secret_that_was_replaced_during_a_turn_stays_redacted(rig, client, model):

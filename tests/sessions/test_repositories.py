@@ -115,7 +115,8 @@ def test_a_private_repository_is_cloned_unseen_by_the_agent_and_its_work_comes_b
     denied = rig.cli("run", "--repository", private_remote, "--json", "go")
     assert (json.loads(denied.stdout)["code"], client.sessions().items) == ("repository_unreachable", [])
     (rig.data / "git" / ".netrc").write_text(f"machine 127.0.0.1 login bot password {PASSWORD}\n")
-    look = f"cat {rig.data}/git/.netrc .git/config; env; mv README.md 'read me'; head -c 9 /dev/zero > binary"
+    look = f"cat {rig.data}/git/.netrc .git/config; git config --list; env"
+    look += "; mv README.md 'read me'; head -c 9 /dev/zero > binary"
     model.script(shell(look), say("done"), shell("echo fork > binary"), say("forked"))
 
     assert rig.cli("run", "-s", "fix", "--repository", private_remote, "go").stdout == "done\n"

@@ -95,8 +95,13 @@ def files_of(folder):
 
 
 def others_than_the_server(rig):
+    """The server's gateway stays with it, unlike a terminal's."""
     server = json.loads((rig.data / "server.json").read_text())["pid"]
-    return [process for process in processes_under(rig.root) if process.pid != server]
+    return [
+        process
+        for process in processes_under(rig.root)
+        if process.pid != server and str(rig.data / "sandboxes") not in (process.info["cmdline"] or ())
+    ]
 
 
 def test_turns_made_in_the_terminal_come_back_and_queued_turns_wait_for_them(rig, client, model, session):

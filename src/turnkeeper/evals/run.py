@@ -23,6 +23,7 @@ from turnkeeper.evals.trial import RunContext, find_limit, run_trial
 from turnkeeper.files import remove_tree
 from turnkeeper.host.pool import local_runtime
 from turnkeeper.runtime.context import open_storage
+from turnkeeper.sandbox.gateway.control import stop_gateway
 from turnkeeper.settings import Settings
 
 # Told of each trial, and whether it is from an earlier run.
@@ -51,6 +52,7 @@ def run(plan: Plan, listener: Listener = lambda trial, resumed: None) -> Report:
 
 def _clear(scratch: Path) -> None:
     discard_homes(list(scratch.glob("data/homes/*")))
+    stop_gateway(scratch / "data" / "sandboxes")
     remove_tree(scratch)
 
 

@@ -8,6 +8,7 @@ from turnkeeper.api.handoff import Check, CheckResult
 from turnkeeper.api.options import Options
 from turnkeeper.codex.launch import plan_launch
 from turnkeeper.codex.run_command import run_command
+from turnkeeper.sandbox.gateway.control import stop_gateway
 from turnkeeper.settings import Settings
 
 
@@ -21,5 +22,8 @@ def run_check(
     if check.shell is not None:
         options = msgspec.structs.replace(options, shell=check.shell)
     launch = plan_launch(settings, "check", workspace, options, needs_model=False, folder=staging)
-    ran = run_command(staging / "homes", launch, check.command, check.timeout)
+    try:
+        ran = run_command(staging / "homes", launch, check.command, check.timeout)
+    finally:
+        stop_gateway(staging / "sandboxes")
     return CheckResult(check.command, ran.exit_code, ran.tail)

@@ -35,6 +35,7 @@ from turnkeeper.replay.history import History, RecordBuffer, Step
 from turnkeeper.replay.threads import RolloutFile, RolloutIndex, read_valid_rollouts
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.runtime.leases import RENEW_SECONDS, Lease, require_open, require_quiet, wait_until
+from turnkeeper.sandbox.gateway.control import stop_gateway
 from turnkeeper.sessions.validation import checked_options
 from turnkeeper.store.queries import StoredSession
 
@@ -168,6 +169,7 @@ async def _close(rt: Runtime, session: StoredSession, terminal_id: str) -> Taken
 
 async def _end_terminal(rt: Runtime, session_id: str) -> None:
     await asyncio.to_thread(discard_homes, list(_folder(rt, session_id).glob("homes/*")))
+    await asyncio.to_thread(stop_gateway, _folder(rt, session_id) / "sandboxes")
 
 
 async def _import_turns(rt: Runtime, session: StoredSession) -> TakenIn:

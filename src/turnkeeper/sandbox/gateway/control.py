@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import BinaryIO
 
 import turnkeeper
 from turnkeeper.api.errors import TurnkeeperError
@@ -16,6 +17,7 @@ from turnkeeper.sandbox.instance import WAKE_FIFO, Sandbox
 LOCK = "gateway.lock"
 LOG = "gateway.log"
 _CONNECT_SECONDS = 30
+_STOP_SECONDS = 10
 # A server that leaves ends its children, so the gateway must not be one. It inherits the lock, and so
 # holds it from its first instant to its last. Its pid goes into the lock's file.
 _DETACH = 'exec 3>&0; "$@" & echo $! >&3'
@@ -26,9 +28,7 @@ def ensure_gateway(sandboxes: Path) -> None:
     """Start the gateway unless it runs. It does not wait, and is cheap enough to call at every poll."""
     sandboxes.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (sandboxes / LOCK).open("ab") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not _try_lock(lock):
             return
         with contextlib.suppress(FileExistsError):
             os.mkfifo(sandboxes / WAKE_FIFO, 0o600)
@@ -54,8 +54,24 @@ def revive_gateway(sandbox: Sandbox) -> None:
 
 
 def stop_gateway(sandboxes: Path) -> None:
-    """Have the gateway exit within a second. It does not wait."""
-    (sandboxes / WAKE_FIFO).unlink(missing_ok=True)
+    """Have the gateway exit, and wait briefly until it has."""
+    fifo = sandboxes / WAKE_FIFO
+    with contextlib.suppress(FileNotFoundError), fifo.open("r+b", buffering=0) as wake:
+        # It exits when it wakes and finds its FIFO gone.
+        fifo.unlink()
+        wake.write(b"\n")
+        deadline = time.monotonic() + _STOP_SECONDS
+        with (sandboxes / LOCK).open("rb") as lock:
+            while not _try_lock(lock) and time.monotonic() < deadline:
+                time.sleep(0.005)
+
+
+def _try_lock(lock: BinaryIO) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def connect_gateway(sandbox: Sandbox) -> None:
