@@ -12,8 +12,9 @@ from msgspec import Meta, Struct
 
 from turnkeeper.api.auth import is_named_token
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.options import Seconds
+from turnkeeper.api.options import Processes, Seconds
 from turnkeeper.api.patterns import explain_validation_error, matching
+from turnkeeper.api.sizes import Size
 
 Count = Annotated[int, Meta(ge=0)]
 TOPIC_PATTERN = r"^(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}\Z"
@@ -45,6 +46,9 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     hidden: list[Annotated[str, matching("^/", "an absolute path")]] = []
     spares: Count = 2
     max_awake: Annotated[int, Meta(ge=1)] = 128
+    max_memory: Size | None = None
+    max_processes: Processes = 8192
+    max_disk: Size | None = None
     sleep_after: Seconds = 300
     leave_after: Seconds = 600
     idle_timeout: Seconds = 600

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -22,7 +23,11 @@ def fetch(url):
 
 
 def count_sleepers(sandbox):
-    return sum((path / "comm").read_text() == "sleep\n" for path in sandbox.list_processes())
+    count = 0
+    for path in sandbox.list_processes():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            count += (path / "comm").read_text() == "sleep\n"
+    return count
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -190,6 +190,15 @@ CATALOGUE: dict[str, Entry] = {
     "token_budget_exceeded": Entry(
         "session", 429, "The token budget is spent", "Raise `token_budget` to go on."
     ),
+    "resource_limit": Entry(
+        "session",
+        429,
+        "The session's commands used too much memory, disk or processes",
+        "Have them use less, or raise the limit with `--max-memory`, `--max-disk` or `--max-processes`.",
+    ),
+    "command_timeout": Entry(
+        "session", 504, "The command ran out of time", "Raise `--timeout`.", exit_code=124
+    ),
     "output_invalid": Entry(
         "session",
         502,

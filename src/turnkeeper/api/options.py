@@ -8,10 +8,12 @@ from msgspec import Meta, Struct
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.patterns import explain_validation_error, matching
+from turnkeeper.api.sizes import Size
 
 Permissions = Literal["read-only", "workspace-write", "full-access"]
 Seconds = Annotated[float, Meta(gt=0)]
 Tokens = Annotated[int, Meta(gt=0)]
+Processes = Annotated[int, Meta(gt=0, le=1 << 22, description="Threads count too")]
 VariableName = Annotated[
     str, matching(r"^[A-Za-z_][A-Za-z0-9_]*\Z", "a name of letters, digits and `_`, with no digit first")
 ]
@@ -40,6 +42,9 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     approvals: Literal["ask", "deny"] = "ask"
     allow: Annotated[list[str], Meta(description="Command prefixes that are approved beforehand")] = []
     network: bool = False
+    allow_hosts: Annotated[
+        list[str], Meta(description="HOST, HOST:PORT or *.DOMAIN, which commands may reach", max_length=1024)
+    ] = []
     apps: Annotated[bool, Meta(description="Codex may use the ChatGPT account's connected apps")] = False
     confined: Annotated[bool, Meta(description="Commands read only the system and the workspace")] = False
     writable: Annotated[list[str], Meta(description="Folders beside the workspace")] = []
@@ -60,6 +65,9 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     metadata: Annotated[dict[Label, Label], Meta(max_length=64)] = {}
     expires_after: Annotated[Seconds, Meta(description="Seconds without a turn")] | None = None
     token_budget: Tokens | None = None
+    max_memory: Size | None = None
+    max_processes: Processes | None = None
+    max_disk: Size | None = None
 
 
 class OptionChanges(TypedDict, total=False):
@@ -71,6 +79,7 @@ class OptionChanges(TypedDict, total=False):
     approvals: Literal["ask", "deny"]
     allow: list[str]
     network: bool
+    allow_hosts: list[str]
     apps: bool
     confined: bool
     writable: list[str]
@@ -86,6 +95,9 @@ class OptionChanges(TypedDict, total=False):
     metadata: Mapping[str, str | None]
     expires_after: float | None
     token_budget: int | None
+    max_memory: int | str | None
+    max_processes: int | None
+    max_disk: int | str | None
 
 
 def option_fields(source: Options) -> dict[str, Any]:

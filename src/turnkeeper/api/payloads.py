@@ -252,6 +252,8 @@ class ApprovalRequested(Approval, Payload, frozen=True, kw_only=True):
         # As in every event, only a sub-agent is named.
         if self.agent is None:
             del data["agent"]
+        if self.host is None:
+            del data["host"]
         return data
 
 

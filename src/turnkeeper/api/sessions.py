@@ -25,7 +25,7 @@ SessionState = Literal["idle", "running", "waiting", "asleep", "closed"]
 Ending = Literal["completed", "failed", "interrupted", "timed_out", "lost"]
 TurnStatus = Literal["queued", "running", "completed", "failed", "interrupted", "timed_out", "lost"]
 TurnKind = Literal["prompt", "review", "compact"]
-ApprovalKind = Literal["command", "file", "permissions", "question", "elicitation", "action"]
+ApprovalKind = Literal["command", "file", "permissions", "question", "elicitation", "action", "network"]
 RunnerName = Literal["codex", "action", "inspect", "text"]
 Capability = Literal["keeps_thread", "has_tools", "can_write"]
 
@@ -177,6 +177,8 @@ class Approval(Struct, frozen=True, kw_only=True):
     changes: list[dict[str, Any]] = []
     questions: list[dict[str, Any]] = []
     schema: dict[str, Any] | None = None
+    # For the kind `network`: HOST:PORT, as `allow_hosts` takes it.
+    host: str | None = None
 
 
 class Turn(Struct, kw_only=True):

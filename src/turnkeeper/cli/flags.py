@@ -85,6 +85,9 @@ _FLAGS = [
     click.option("--permissions", type=click.Choice(["read-only", "workspace-write", "full-access"])),
     click.option("--read-only", is_flag=True, help="Short for --permissions read-only."),
     click.option("--network/--no-network", default=None, help="Let commands use the network."),
+    click.option(
+        "--allow-host", "allow_hosts", multiple=True, metavar="HOST[:PORT]", help="Let them reach one host."
+    ),
     click.option("--apps/--no-apps", default=None, help="Let Codex use your ChatGPT account's apps."),
     click.option(
         "--confined/--no-confined", default=None, help="Let them read only the system and workspace."
@@ -129,6 +132,9 @@ _FLAGS = [
         "--expires-after", type=SECONDS, metavar="SECONDS", help="Expire after so long without a turn."
     ),
     click.option("--session-token-budget", type=click.IntRange(min=1), metavar="TOKENS"),
+    click.option("--max-memory", metavar="SIZE", help="Memory for all commands together, such as 4G."),
+    click.option("--max-processes", type=click.IntRange(min=1), metavar="COUNT", help="Threads count too."),
+    click.option("--max-disk", metavar="SIZE", help="Disk for the session's worktree, /tmp and caches."),
 ]
 
 

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 
 from turnkeeper.client.endpoint import Endpoint
 from turnkeeper.client.operations.admin import AdminOperations
+from turnkeeper.client.operations.execution import ExecOperations
 from turnkeeper.client.operations.files import FileOperations
 from turnkeeper.client.operations.transfer import TransferOperations
 
 
-class Api(AdminOperations, FileOperations, TransferOperations):
+class Api(AdminOperations, ExecOperations, FileOperations, TransferOperations):
     def __init__(
         self,
         url: str | None = None,

@@ -29,10 +29,14 @@ async def _stream_file(path: Path) -> AsyncIterator[bytes]:
         yield chunk
 
 
-async def _receive_body(response: httpx2.Response, save_as: Path | None) -> bytes:
-    if save_as is None or response.status_code != 200:
+async def _receive_body(response: httpx2.Response, call: Call[T]) -> bytes:
+    if call.on_chunk and response.status_code == 200:
+        async for chunk in response.aiter_bytes():
+            call.on_chunk(chunk)
+        return b""
+    if call.save_as is None or response.status_code != 200:
         return await response.aread()
-    with saving(save_as) as write:
+    with saving(call.save_as) as write:
         async for chunk in response.aiter_bytes():
             write(chunk)
     return b""
@@ -69,7 +73,7 @@ class AsyncClient(Api, Awaiting):
                     headers=self.endpoint.headers | call.headers,
                     timeout=call.timeout,
                 ) as response:
-                    body = await _receive_body(response, call.save_as)
+                    body = await _receive_body(response, call)
                     result = call.result(response.status_code, response.headers, body)
                 retries.heard()
                 break

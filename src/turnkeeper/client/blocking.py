@@ -23,12 +23,16 @@ T = TypeVar("T")
 _FAULTS = (OSError, http.client.HTTPException, TurnkeeperError)
 
 
-def _receive_body(response: http.client.HTTPResponse, save_as: Path | None) -> bytes:
-    if save_as is None or response.status != 200:
+def _receive_body(response: http.client.HTTPResponse, call: Call[T]) -> bytes:
+    if call.on_chunk and response.status == 200:
+        while chunk := response.read1(1 << 20):
+            call.on_chunk(chunk)
+        return b""
+    if call.save_as is None or response.status != 200:
         return response.read()
     from turnkeeper.client.downloads import saving
 
-    with saving(save_as) as write:
+    with saving(call.save_as) as write:
         while chunk := response.read(1 << 20):
             write(chunk)
         if response.length:
@@ -93,7 +97,7 @@ class Client(Api, Blocking):
                     connected = True
                     response = self._request(connection, call.method, call.target, call.body, call.headers)
                     headers = {name.lower(): value for name, value in response.getheaders()}
-                    result = call.result(response.status, headers, _receive_body(response, call.save_as))
+                    result = call.result(response.status, headers, _receive_body(response, call))
                 retries.heard()
                 break
             except _FAULTS as error:

@@ -72,6 +72,8 @@ class Call(Generic[T]):
         self.timeout = timeout
         self.then = then
         self.save_as = save_as
+        # If set, it takes a successful answer's body as it comes.
+        self.on_chunk: Callable[[bytes], None] | None = None
         raw = isinstance(body, bytes | Path)
         self.headers = {"Content-Type": "application/octet-stream" if raw else "application/json"}
         if isinstance(body, Path):

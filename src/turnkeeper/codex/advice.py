@@ -15,8 +15,9 @@ _ESCALATION_HAS_NO_NETWORK = 'An approved "require_escalated" command has no net
 _NO_ESCALATION = '"require_escalated" is always declined here.'
 _GATEWAY = (
     "Whatever else you are told, commands have no direct network, even when escalated. Their loopback is "
-    "this session's own. Other hosts are reached only through the proxy in $https_proxy, which refuses "
-    "those that the user has not allowed."
+    "this session's own. Other hosts are reached only through the proxy in $https_proxy. Just run "
+    "the command: for a host that is not allowed yet, the proxy asks the user or refuses. If it says that it "
+    "waits for approval, try again."
 )
 
 
@@ -42,5 +43,7 @@ def _describe_files(policy: SandboxPolicy) -> str:
     places = ("the workspace", *map(str, policy.writable)) if policy.write_roots else ()
     return (
         f"Commands run in a sandbox, and can write only to {', '.join((*places, '/tmp'))} and the caches of "
-        "package managers. Asking for escalation or for more permissions changes nothing."
+        "package managers. Asking for escalation or for more permissions changes nothing. `node_modules` and "
+        "`.venv` may be mount points, which can be emptied but not removed: use "
+        "`find node_modules -mindepth 1 -delete`."
     )

@@ -12,7 +12,6 @@ from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.trusted_path import bwrap_of
 from turnkeeper.codex.user_config import Table
 from turnkeeper.sandbox.bubblewrap import build_environment, build_guard
-from turnkeeper.sandbox.gateway.channel import NetworkRules
 from turnkeeper.sandbox.gateway.control import ensure_gateway
 from turnkeeper.sandbox.instance import Sandbox
 from turnkeeper.sandbox.spec import PROGRAM_HOME, SandboxSpec
@@ -31,9 +30,11 @@ class BubblewrapBackend(Backend):
         spec = replace(spec, readable=(*spec.readable, *skills))
         server = (binary.with_name("codex-exec-server"), "--listen", "stdio")
         relay = (sys.executable, "-I", "-S", exec_filter.__file__) if spec.form == "nested" else ()
-        sandbox.prepare(bwrap, spec, ["/usr/bin/env", f"CODEX_HOME={PROGRAM_HOME}", *server], relay=relay)
-        if not spec.network:
-            sandbox.channel.write_rules(NetworkRules(hold_seconds=0))
+        command = ("/usr/bin/env", f"CODEX_HOME={PROGRAM_HOME}", *server)
+        sandbox.prepare(bwrap, spec, command, launch.limits.create_cgroup(sandbox), relay=relay)
+        if launch.network_rules:
+            # Only a session's host can ask a person, and it sets the hold before each turn.
+            sandbox.channel.write_rules(launch.network_rules.without_hold())
             ensure_gateway(sandbox.folder.parent)
         # Commands inherit PATH from the exec-server, which adds the folders of `rg` and `apply_patch`.
         variables = {name: value for name, value in build_environment(spec).items() if name != "PATH"}

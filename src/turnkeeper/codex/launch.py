@@ -2,10 +2,11 @@
 
 import hashlib
 import os
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -16,6 +17,7 @@ from turnkeeper.codex.advice import describe_withheld, permission_advice
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.codex.config import build_base_config, build_tool_arguments
 from turnkeeper.codex.hooks import build_hook_variables
+from turnkeeper.codex.limits import plan_limits, plan_network_rules
 from turnkeeper.codex.login import identify_login
 from turnkeeper.codex.mcp_servers import McpServers, place_servers
 from turnkeeper.codex.rules import NO_ASKING, has_other_rules
@@ -25,6 +27,9 @@ from turnkeeper.codex.trusted_path import build_trusted_path, bwrap_of, tools_fo
 from turnkeeper.codex.user_config import Table, UserCodex
 from turnkeeper.codex.variables import bypass_proxy_on_loopback, plan_variables
 from turnkeeper.redaction import Redactor
+from turnkeeper.sandbox.gateway.channel import NetworkRules
+from turnkeeper.sandbox.gateway.hosts import HostPattern
+from turnkeeper.sandbox.limits import Limits
 from turnkeeper.sandbox.policy import SandboxPolicy
 from turnkeeper.settings import Settings
 
@@ -72,6 +77,9 @@ class Launch:
     mcp_servers: McpServers = field(default_factory=McpServers)
     # The `dynamicTools` that we answer.
     tools: list[dict[str, Any]] = field(default_factory=list)
+    limits: Limits = field(default_factory=Limits)
+    # None if commands do not go through the gateway.
+    network_rules: NetworkRules | None = None
 
     @property
     def instructions_digest(self) -> str:
@@ -79,7 +87,15 @@ class Launch:
 
     @cached_property
     def fingerprint(self) -> str:
-        return _digest(self)
+        # The gateway takes new rules as it runs, which spares the session's servers. But one of those
+        # could hold a port that is now to be forwarded.
+        hosts = self.network_rules.allow_hosts if self.network_rules else ()
+        forwarded = [text for text in hosts if HostPattern.parse(text).is_localhost]
+        return _digest(replace(self, network_rules=None), forwarded)
+
+    def allowing(self, granted_hosts: Iterable[str]) -> Self:
+        """Return this launch with the hosts that a person has approved for the session."""
+        return replace(self, network_rules=self.network_rules and self.network_rules.allowing(granted_hosts))
 
 
 def user_codex(options: Options) -> UserCodex:
@@ -199,6 +215,10 @@ def _plan(
         variables=variables,
         withheld=chosen.withheld,
         mcp_servers=place_servers(user, sandbox),
+        limits=plan_limits(settings, options),
+        network_rules=plan_network_rules(options, shell)
+        if sandbox.bubblewrap and not sandbox.network
+        else None,
         thread=thread,
         effort=options.effort or user.config.get("model_reasoning_effort"),
     )

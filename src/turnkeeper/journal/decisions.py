@@ -8,7 +8,7 @@ from turnkeeper.api.actions import ActionCall, ActionRecord, Dispatch, Routed
 from turnkeeper.api.errors import Problem
 from turnkeeper.api.options import Options
 from turnkeeper.api.payloads import Notice, Payload
-from turnkeeper.api.sessions import Ending, Input, NewTurn, Review, Runner, TurnKind, Usage, Verdict
+from turnkeeper.api.sessions import Approval, Ending, Input, NewTurn, Review, Runner, TurnKind, Usage, Verdict
 
 
 class _Decision(Struct, frozen=True, tag_field="decision", tag=True, omit_defaults=True):
@@ -106,6 +106,19 @@ class Answered(_Decision, frozen=True):
     sealed_as: str | None = None
 
 
+class HostRequested(_Decision, frozen=True):
+    """The gateway asks whether a command may reach a host."""
+
+    request_id: str
+    approval: Approval
+
+
+class HostsAnswered(_Decision, frozen=True):
+    """The gateway has the verdicts on these requests."""
+
+    request_ids: list[str]
+
+
 class ActionRequested(_Decision, frozen=True):
     call: ActionCall
     # The request of Codex's that waits for it.
@@ -177,6 +190,10 @@ class SleepRequested(_Decision, frozen=True):
     pass
 
 
+class KeptAwake(_Decision, frozen=True):
+    """A command of the user's runs in the sandbox, so the session is not idle."""
+
+
 class Reserved(_Decision, frozen=True):
     """No turn starts before `until`. A lease, so that its holder's crash frees the session."""
 
@@ -221,6 +238,8 @@ Decision = (
     | SteerAccepted
     | PersonAsked
     | Answered
+    | HostRequested
+    | HostsAnswered
     | ActionRequested
     | ActionHeld
     | ActionSent
@@ -232,6 +251,7 @@ Decision = (
     | ThreadChanged
     | Told
     | SleepRequested
+    | KeptAwake
     | Reserved
     | Closed
     | Inherited

@@ -26,6 +26,8 @@ FORMER_KEY = "former-secrets"
 BY_ID = ""
 # Who answers a request that the sandbox makes needless. Such a request has no events.
 BY_SANDBOX = "sandbox"
+# The `method` of a call that comes from the gateway, and is answered there.
+HOST_REQUEST = "gateway/connect"
 
 
 def _resolve_key(sealed_as: str | None, id: str) -> str | None:
@@ -137,7 +139,7 @@ class OurCall(_State):
 
 
 class CodexCall(_State):
-    """A request of Codex's that it still waits on."""
+    """A request that Codex, or one of its commands, still waits on."""
 
     rpc_id: RequestId
     method: str
@@ -225,6 +227,7 @@ class State(_State):
     untold: list[str] = []
     # Digests of what a person approved for the rest of the session.
     granted: list[str] = []
+    granted_hosts: list[str] = []
     usage: Usage = Usage()
     active_at: float = 0
     activity: str = ""

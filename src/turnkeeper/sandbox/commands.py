@@ -111,28 +111,33 @@ def _run(
             connect_gateway(sandbox)
             child.stdin.write(b"\n")
             child.stdin.close()
-            return _follow(child, deadline, on_output, lambda: on_poll and on_poll(sandbox))
+            return follow_output(
+                child, deadline - time.monotonic(), on_output, lambda: on_poll and on_poll(sandbox)
+            )
         finally:
             if child.poll() is None:
                 _kill_tree(child.pid)
 
 
-def _follow(
-    child: subprocess.Popen[bytes], deadline: float, on_output: OnOutput, poll: Callable[[], object]
+def follow_output(
+    child: subprocess.Popen[bytes], timeout: float, on_output: OnOutput, poll: Callable[[], object]
 ) -> int | None:
     """Pass output on until the child exits. A process in the background may hold the pipes for longer."""
     assert child.stdout and child.stderr
+    deadline = time.monotonic() + timeout
     poll_due = 0.0
-    with selectors.DefaultSelector() as selector, open(os.pidfd_open(child.pid), "rb", buffering=0) as exited:
+    with selectors.DefaultSelector() as selector:
         selector.register(child.stdout, selectors.EVENT_READ, 1)
         selector.register(child.stderr, selectors.EVENT_READ, 2)
-        selector.register(exited, selectors.EVENT_READ)
         while True:
+            if not selector.get_map():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    child.wait(_POLL_SECONDS)
             exit_code = child.poll()
             now = time.monotonic()
             over = exit_code is not None or now > deadline
-            for key, _ in selector.select(0 if over else _POLL_SECONDS):
-                if key.data and (chunk := os.read(key.fd, _CHUNK)):
+            for key, _ in selector.select(0 if over or not selector.get_map() else _POLL_SECONDS):
+                if chunk := os.read(key.fd, _CHUNK):
                     on_output(key.data, chunk)
                 else:
                     selector.unregister(key.fileobj)

@@ -3,20 +3,22 @@
 import contextlib
 import os
 import re
-import subprocess
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from turnkeeper.files import SYSTEM_PATH
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.formatting import format_size
 from turnkeeper.sandbox.cgroups import Cgroup, find_delegated_cgroup
+from turnkeeper.sandbox.disk import DiskMeter, SpaceGuard
 from turnkeeper.sandbox.instance import Sandbox
 
-# Measuring a large folder is slow, so the next measurement waits this many times as long.
-_DISK_PAUSE_FACTOR = 20
+_POLL_SECONDS = 0.25
+_DYING_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -37,27 +39,71 @@ class Limits:
 
 @dataclass(frozen=True)
 class Breach:
-    resource: Literal["memory", "processes", "disk"]
+    resource: Literal["memory", "processes", "disk", "space"]
+    # For `space`, what is left on the data folder's disk.
     limit: int
 
+    def to_error(self) -> TurnkeeperError:
+        if self.resource == "space":
+            return TurnkeeperError.of("resource_limit", str(self), hint="Free some space.", limit="max_disk")
+        return TurnkeeperError.of("resource_limit", str(self), limit=f"max_{self.resource}")
+
     def __str__(self) -> str:
+        if self.resource == "space":
+            left = format_size(self.limit)
+            return f"The session's commands were filling the data folder's disk, which has {left} left."
         amount = self.limit if self.resource == "processes" else format_size(self.limit)
         return f"The session's commands went past max_{self.resource}, which is {amount}."
 
 
 class LimitMonitor:
-    """Poll `check` while the sandbox runs, and kill the sandbox at a breach."""
+    """Poll `check` while the sandbox runs, and call `end_sandbox` at a breach. Both block."""
 
-    def __init__(self, sandbox: Sandbox, limits: Limits, folders: Sequence[Path]) -> None:
-        """`folders` count toward the disk limit: the sandbox's storage, and a workspace of its own."""
+    def __init__(
+        self, sandbox: Sandbox, limits: Limits, folders: Sequence[Path], excess: Path | None = None
+    ) -> None:
+        """`folders` count toward the disk limit. `DiskMeter` explains `excess`."""
         self._sandbox = sandbox
         self._limits = limits
-        self._folders = folders
-        self._disk_due = 0.0
+        self._meter = DiskMeter(folders, limits.disk or 0, excess)
+        # The data folder: the sandbox's own comes and goes.
+        self._space = SpaceGuard(sandbox.folder.parent.parent, self._count_written)
 
-    def check(self) -> Breach | None:
-        """Return a limit that has been passed, if any. It blocks."""
-        return self._check_processes_and_memory() or self._check_disk()
+    def check(self, *, measure: bool = False) -> Breach | None:
+        """Return a limit that has been passed, if any. With `measure`, the folders are surely measured."""
+        return self._check_processes_and_memory() or self._check_disk(measure=measure)
+
+    def end_sandbox(self, breach: Breach) -> None:
+        self._sandbox.kill()
+        if breach.resource == "disk":
+            deadline = time.monotonic() + _DYING_SECONDS
+            while self._sandbox.find_init() and time.monotonic() < deadline:
+                time.sleep(0.005)
+            with contextlib.suppress(OSError):
+                self._meter.remember_excess()
+
+    @contextlib.contextmanager
+    def enforcing(self) -> Iterator[None]:
+        """Poll in a thread while the block runs the sandbox. After a breach, raise `resource_limit`."""
+        over = threading.Event()
+
+        def watch() -> Breach | None:
+            while not over.wait(_POLL_SECONDS):
+                if breach := self.check():
+                    self.end_sandbox(breach)
+                    return breach
+            if breach := self._check_disk(measure=False):
+                self.end_sandbox(breach)
+            return breach
+
+        with ThreadPoolExecutor(1, "limits") as pool:
+            watching = pool.submit(watch)
+            try:
+                yield
+            finally:
+                over.set()
+        if breach := watching.result():
+            raise breach.to_error()
 
     def _check_processes_and_memory(self) -> Breach | None:
         memory = self._limits.memory
@@ -74,23 +120,26 @@ class LimitMonitor:
                 return Breach("memory", memory)
         return None
 
-    def _check_disk(self) -> Breach | None:
-        started = time.monotonic()
-        if not self._limits.disk or started < self._disk_due:
+    def _check_disk(self, *, measure: bool) -> Breach | None:
+        if not self._limits.disk:
             return None
-        if measure_disk(self._folders) > self._limits.disk:
-            return Breach("disk", self._limits.disk)
-        self._disk_due = started + (time.monotonic() - started) * _DISK_PAUSE_FACTOR
-        return None
+        if self._space.is_filling():
+            return Breach("space", self._space.free)
+        # No part of a disk holds more than all of it.
+        if self._space.used <= self._limits.disk:
+            return None
+        return (
+            Breach("disk", self._limits.disk)
+            if self._meter.is_over(self._space.free, measure=measure)
+            else None
+        )
 
-
-def measure_disk(folders: Sequence[Path]) -> int:
-    """Return the bytes that these folders take. Links are not followed, and a file counts once."""
-    if not folders:
-        return 0
-    # It fails over a file that goes while it counts, but still prints the total.
-    counted = subprocess.run(["du", "-skc", "--", *folders], capture_output=True, env={"PATH": SYSTEM_PATH})
-    return int(counted.stdout.splitlines()[-1].split()[0]) << 10
+    def _count_written(self) -> int:
+        """Return the bytes written inside so far. A parent takes over the count of a child that has ended."""
+        counts = [path / "io" for path in self._sandbox.list_processes()]
+        return sum(
+            _sum_fields(path, "write_bytes") - _sum_fields(path, "cancelled_write_bytes") for path in counts
+        )
 
 
 def _exceeds_memory(inside: list[Path], limit: int) -> bool:

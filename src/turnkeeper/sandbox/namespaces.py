@@ -60,6 +60,8 @@ def _run_inside(pid: int, settings_path: str, command: list[str]) -> int:
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
     # Until it has become the command, the child has rights that no process inside may borrow.
     _prctl(_PR_SET_DUMPABLE, 0)
+    # Only now, since joining clears it.
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if (child := os.fork()) == 0:
         try:
             os.setsid()

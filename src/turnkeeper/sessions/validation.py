@@ -13,9 +13,11 @@ from turnkeeper.api.nesting import MAX_VALUE_DEPTH, is_too_deep
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import ImagePart, Input, parts_of, text_of
 from turnkeeper.codex.launch import user_codex
+from turnkeeper.codex.sandbox_plan import uses_bubblewrap
 from turnkeeper.codex.variables import select_for_commands
 from turnkeeper.redaction import MIN_SECRET_LENGTH
 from turnkeeper.runtime.secrets import build_redactor
+from turnkeeper.sandbox.gateway.hosts import HostPattern
 from turnkeeper.sandbox.spec import TMP, VAR_TMP
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.folders import usable_folder
@@ -68,6 +70,7 @@ def checked_options(options: Options, settings: Settings) -> Options:
             raise invalid(
                 f"The MCP server {name!r} has a value that TOML cannot hold, such as null."
             ) from error
+    _check_hosts_and_limits(options, settings)
     for folder in options.writable:
         usable_folder(folder, writing=True, data_folder=settings.home)
     options = msgspec.structs.replace(options, readable=_check_readable(options, settings))
@@ -76,6 +79,21 @@ def checked_options(options: Options, settings: Settings) -> Options:
         return options
     for_commands = select_for_commands(options.shell, build_redactor(settings, options))
     return msgspec.structs.replace(options, shell=for_commands | user_codex(options).shell | for_actions)
+
+
+def _check_hosts_and_limits(options: Options, settings: Settings) -> None:
+    """Refuse what only a sandbox of ours can enforce, where the session has none."""
+    for text in options.allow_hosts:
+        HostPattern.parse(text)
+    for name in ("allow_hosts", "max_memory", "max_processes", "max_disk"):
+        if not getattr(options, name):
+            continue
+        if options.permissions == "full-access":
+            raise invalid(f"`{name}` needs a sandbox, and a session with full access has none.")
+        if not uses_bubblewrap(settings):
+            detail = f"`{name}` needs the `bubblewrap` sandbox, and this server uses the `codex` one."
+            hint = "Leave it out; `--network` allows every host. Only Linux has `bubblewrap`."
+            raise TurnkeeperError.of("invalid_request", detail, hint=hint)
 
 
 def _check_readable(options: Options, settings: Settings) -> list[str]:

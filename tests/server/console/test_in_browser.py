@@ -6,8 +6,9 @@ from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
+from sandbox.scratch_host import serving
 from server.console.browsing import PHONE, go
-from support import history, mcp_server, until
+from support import eventually, history, mcp_server, until
 
 from turnkeeper.testing import Gate, call, cut, http_error, mcp, patch, say, shell, spawn_agent, stall
 
@@ -112,6 +113,23 @@ def test_a_turn_is_steered_and_interrupted_and_what_it_held_is_released_or_cance
     expect(page.get_by_role("heading", level=1)).to_have_text("control-2")
     page.get_by_role("link", name="Read what came before").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("control")
+
+
+def test_a_host_is_approved_for_the_session(client, model, start, visit):
+    session = start("fetching")
+    with serving("127.0.0.2") as site:
+        host = f"127.0.0.2:{site.server_port}"
+        model.script(
+            shell(f"until curl -sf http://{host}/; do sleep 0.1; done", yield_time_ms=30_000), when="fetch"
+        )
+        page = visit()
+        turn = client.send(session.id, "fetch")
+        page.locator("[data-row]").filter(has_text=f"Connect to {host}").locator("b").click()
+        expect(page.locator(".approval")).to_contain_text("asks to reach a host")
+        button(page, "Allow for this session").click()
+        assert until(client, turn, "approval.resolved").data["scope"] == "session"
+        eventually(lambda: site.seen)
+    client.wait(turn)
 
 
 def test_who_waits_comes_first_and_gets_approvals_and_answers(rig, client, model, start, visit):

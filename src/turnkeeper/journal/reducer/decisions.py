@@ -13,6 +13,8 @@ from turnkeeper.journal.reducer import actions, questions
 from turnkeeper.journal.reducer.reduction import Reduction
 from turnkeeper.journal.state import (
     BY_SANDBOX,
+    HOST_REQUEST,
+    CodexCall,
     Connection,
     Message,
     Outcome,
@@ -21,6 +23,7 @@ from turnkeeper.journal.state import (
     RunningTurn,
     State,
 )
+from turnkeeper.redaction import REDACTED
 
 
 def on_decision(r: Reduction, decision: d.Decision) -> None:
@@ -79,6 +82,15 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
                 r.resolve(call, verdict, reason, sealed_as)
                 if verdict.decision == "approve" and verdict.scope == "session":
                     state.granted.append(grant_key(call.approval))
+                    # A name that held a secret is no host any more.
+                    if call.approval.host and REDACTED not in call.approval.host:
+                        state.granted_hosts.append(call.approval.host)
+        case d.HostRequested(request_id, approval):
+            asking = CodexCall(request_id, HOST_REQUEST, {}, r.now, approval.turn_id, approval)
+            state.codex.codex_calls.setdefault(approval.id, asking)
+        case d.HostsAnswered(request_ids):
+            calls = state.codex.codex_calls.items()
+            state.codex.codex_calls = {key: call for key, call in calls if call.rpc_id not in request_ids}
         case d.ActionRequested():
             actions.on_requested(r, decision)
         case d.ActionHeld():
@@ -110,6 +122,10 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             state.codex.told = count
         case d.SleepRequested():
             state.sleep_requested = state.codex.process is not None
+        case d.KeptAwake():
+            # A turn's own idle limit is about Codex.
+            if turn is None and state.codex.process:
+                r.touch("exec")
         case d.Reserved():
             state.reserved = decision
         case d.Closed():
@@ -118,6 +134,7 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
         case d.Inherited():
             state.codex = Connection()
             state.granted = []
+            state.granted_hosts = []
             state.reserved = None
             state.closed = state.sleep_requested = False
             state.actions = {}

@@ -4,11 +4,14 @@ import shlex
 from pathlib import Path
 from typing import Literal
 
+from turnkeeper import clock
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import Approval, Verdict
 from turnkeeper.journal.codex.approvals import grant_key
 from turnkeeper.journal.decisions import Answered
+from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.sandbox.policy import SandboxPolicy
+from turnkeeper.settings import Settings
 
 # The model picks the shell, and could pick a script of its own named `bash`.
 _SHELLS = {
@@ -75,6 +78,15 @@ def automatic_answer(
     approval: Approval, decision: Literal["approve", "deny"], by: str, reason: str
 ) -> Answered:
     return Answered(approval.id, Verdict(decision=decision, by=by), reason)
+
+
+def deny_if_overdue(
+    writer: SessionWriter, settings: Settings, approval: Approval, received_at: float
+) -> Answered | None:
+    if clock.now(writer.state.clock) - received_at <= settings.approval_timeout:
+        return None
+    reason = f"Nobody answered in {settings.approval_timeout:g} seconds."
+    return automatic_answer(approval, "deny", "timeout", reason)
 
 
 def standing_answer(approval: Approval, options: Options, granted: list[str]) -> Answered | None:

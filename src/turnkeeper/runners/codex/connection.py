@@ -90,6 +90,7 @@ class CodexConnection:
         # What Codex was started with; unknown after an adoption.
         self.launch: Launch | None = None
         self.skills_stamp: object = None
+        self.hosts_polled_at = 0.0
         self._unsent: list[bytes] = []
         self._replies: dict[str, Frame | None] = {}
 

@@ -2,7 +2,6 @@
 
 import msgspec
 
-from turnkeeper import clock
 from turnkeeper.actions.library import to_action_name
 from turnkeeper.api.actions import TOOL_CALL, ActionCall
 from turnkeeper.api.errors import TurnkeeperError
@@ -12,17 +11,18 @@ from turnkeeper.codex.launch import plan_sandbox
 from turnkeeper.ids import new_id
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.codex.approvals import answer_frame
-from turnkeeper.journal.state import BY_SANDBOX, CodexCall, State
+from turnkeeper.journal.state import BY_SANDBOX, HOST_REQUEST, CodexCall, State
 from turnkeeper.runners.codex.approval_policy import (
     automatic_answer,
+    deny_if_overdue,
     find_danger,
     is_needless,
     standing_answer,
 )
 from turnkeeper.runners.codex.connection import CodexConnection
+from turnkeeper.runners.codex.network import answer_hosts
 from turnkeeper.runtime.checkpointing import checkpoint_before_approved
 from turnkeeper.runtime.writer import SessionWriter
-from turnkeeper.sandbox.gateway.control import revive_gateway
 from turnkeeper.sandbox.policy import SandboxPolicy
 from turnkeeper.settings import Settings
 
@@ -30,9 +30,11 @@ from turnkeeper.settings import Settings
 async def answer_calls(connection: CodexConnection, settings: Settings) -> None:
     """Decide what policy can decide, and send Codex each answer that is ready."""
     writer = connection.writer
-    revive_gateway(connection.home.sandbox)
+    await answer_hosts(connection, settings)
     for call_id in list(writer.state.codex.codex_calls):
         call = writer.state.codex.codex_calls.get(call_id)
+        if call and call.method == HOST_REQUEST:
+            continue
         if call and call.method == TOOL_CALL and call.action_id is None:
             await connection.record(_build_action_request(writer.state, call_id, call))
             continue
@@ -56,18 +58,9 @@ async def judge_questions(writer: SessionWriter, settings: Settings) -> None:
         if not question.asked:
             await writer.record(standing_answer(approval, writer.options, []) or d.PersonAsked(approval.id))
         elif not writer.turn.outcome and (
-            denial := _deny_if_overdue(writer, settings, approval, question.received_at)
+            denial := deny_if_overdue(writer, settings, approval, question.received_at)
         ):
             await writer.record(denial)
-
-
-def _deny_if_overdue(
-    writer: SessionWriter, settings: Settings, approval: Approval, received_at: float
-) -> d.Answered | None:
-    if clock.now(writer.state.clock) - received_at <= settings.approval_timeout:
-        return None
-    reason = f"Nobody answered in {settings.approval_timeout:g} seconds."
-    return automatic_answer(approval, "deny", "timeout", reason)
 
 
 async def _decide(
@@ -75,7 +68,7 @@ async def _decide(
 ) -> None:
     writer = connection.writer
     if call.asked:
-        if denial := _deny_if_overdue(writer, settings, approval, call.received_at):
+        if denial := deny_if_overdue(writer, settings, approval, call.received_at):
             await connection.record(denial)
         return
     try:

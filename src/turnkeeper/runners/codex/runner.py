@@ -102,6 +102,7 @@ class CodexRunner(TurnRunner):
         if not alive:
             raise TurnkeeperError.of("codex_died", connection.exit_message("Codex exited between turns."))
         connection.require_working()
+        await self._supervisor.check_limits()
         if self._writer.state.codex.sandbox_ended:
             raise TurnkeeperError.of("sandbox_unavailable", "The sandbox ended between turns.")
         if self._writer.state.codex.agents and (exceeded := await self._budget.check()):

@@ -18,9 +18,11 @@ from turnkeeper.journal.records import sent_record, to_record
 from turnkeeper.journal.state import RunningCommand
 from turnkeeper.process.tracking import Process
 from turnkeeper.runners.codex.connection import CodexConnection, Refused
+from turnkeeper.runners.codex.limit_watch import LimitWatch
 from turnkeeper.runners.codex.rollout_recovery import recover_from_rollout
 from turnkeeper.runners.codex.sandbox_check import require_sandbox
 from turnkeeper.runtime.writer import SessionWriter
+from turnkeeper.sandbox.gateway.control import connect_gateway
 from turnkeeper.settings import Settings
 from turnkeeper.store.commits import SpoolCursor
 
@@ -35,6 +37,7 @@ class Supervisor:
         self._settings = settings
         self._spares = spares
         self.connection: CodexConnection | None = None
+        self._limit_watch: LimitWatch | None = None
 
     async def adopt(self, cursor: SpoolCursor) -> None:
         """Take over the Codex that an earlier host left, if it is still there."""
@@ -87,12 +90,21 @@ class Supervisor:
             version = await self._finish_handshake(connection, launch)
             await require_sandbox(connection, launch, self._settings)
             await self._open_thread(connection, launch, version)
+            # Otherwise a first command could beat a gateway that is still starting.
+            await asyncio.to_thread(connect_gateway, connection.home.sandbox)
         except StoreError:
             raise
         except TurnkeeperError as error:
             await self.stop(error.problem.detail)
             raise _explain(error, launch) from error
         return connection
+
+    async def check_limits(self, *, at_end: bool = False) -> None:
+        """End the sandbox and raise `resource_limit` if its commands are past a limit."""
+        if self._limit_watch is None and self.connection and self.connection.home.has_sandbox:
+            self._limit_watch = LimitWatch(self.connection, self._settings)
+        if watch := self._limit_watch:
+            await (watch.check_at_end() if at_end else watch.poll())
 
     async def stop(self, reason: str) -> None:
         """End Codex and all that it started. Each step can be repeated after a crash."""
@@ -115,6 +127,7 @@ class Supervisor:
         if self.connection:
             self.connection.close()
             self.connection = None
+            self._limit_watch = None
 
     async def _start(self, launch: Launch) -> CodexConnection:
         started = await self._spares.take(launch.program)

@@ -17,6 +17,7 @@ from turnkeeper.files import sync
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.state import Outcome
 from turnkeeper.runners.codex.connection import CodexConnection, Refused, Unparsed
+from turnkeeper.runners.codex.network import renew_rules, settle_hosts
 from turnkeeper.runners.codex.params import build_turn_request, to_codex_input
 from turnkeeper.runners.codex.requests import answer_calls, judge_questions
 from turnkeeper.runners.codex.rollout_recovery import POLL_SECONDS, RolloutFollower, flush_rollout
@@ -95,6 +96,9 @@ class CodexTurn:
             never_began = isinstance(error, Unparsed) and writer.turn.codex_id is None
             cut_short = Outcome("failed" if never_began else "lost", error.problem)
             outcome = writer.turn.outcome or writer.turn.stop or cut_short
+        # Codex may have completed the turn all the same, with its commands killed.
+        if (stop := writer.turn.stop) and stop.error and stop.error.code == "resource_limit":
+            outcome = stop
         await self._count_unreported_usage()
         if outcome.status == "completed":
             await judge_questions(writer, self.settings)
@@ -136,6 +140,7 @@ class CodexTurn:
         launch = plan_launch(self.settings, writer.id, writer.workspace, writer.options)
         tools = [action.tool for action in load_granted_actions(self.settings, writer.options.actions)]
         connection = await self.supervisor.ensure_started(replace(launch, tools=tools) if tools else launch)
+        renew_rules(connection, launch.network_rules)
         codex = writer.state.codex
         notes = writer.state.untold
         if len(notes) > codex.told:
@@ -168,12 +173,15 @@ class CodexTurn:
                     await self._end_leftovers(connection)
                 if alive:
                     await flush_rollout(connection, self.settings)
+                    await settle_hosts(connection, self.settings)
+                    await self.supervisor.check_limits(at_end=True)
                 if writer.turn.outcome:
                     return writer.turn.outcome
             if not alive:
                 raise TurnkeeperError.of(
                     "codex_died", connection.exit_message("Codex exited during the turn.")
                 )
+            await self.supervisor.check_limits()
             if follower:
                 await self._check_limits(connection)
                 await writer.wait_for_change(POLL_SECONDS)

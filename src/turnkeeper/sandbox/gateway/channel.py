@@ -5,8 +5,10 @@ Each file has one writer and appears whole. The sandbox cannot see the folder.
 
 import hashlib
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import msgspec
 from msgspec import Struct
@@ -16,13 +18,22 @@ from turnkeeper.sandbox.gateway.hosts import HostPattern, join_authority
 
 # So that a command which tries host after host cannot bury the user in questions.
 MAX_OPEN_REQUESTS = 32
+HOLD_SECONDS = 30
 
 
 class NetworkRules(Struct, frozen=True, kw_only=True):
     version: int = 1
     allow_hosts: tuple[str, ...] = ()
     # How long a connection to another host waits for an answer. With 0, it is refused at once.
-    hold_seconds: float = 30
+    hold_seconds: float = HOLD_SECONDS
+    # The caller's own, as `read_proxies` gives them.
+    proxies: dict[str, str] = {}
+
+    def allowing(self, hosts: Iterable[str]) -> Self:
+        return msgspec.structs.replace(self, allow_hosts=tuple(dict.fromkeys((*self.allow_hosts, *hosts))))
+
+    def without_hold(self) -> Self:
+        return msgspec.structs.replace(self, hold_seconds=0)
 
 
 class HostRequest(Struct, frozen=True, kw_only=True):

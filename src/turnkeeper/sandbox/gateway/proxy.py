@@ -18,12 +18,14 @@ from turnkeeper.sandbox.gateway.hosts import (
     parse_address,
     split_authority,
 )
+from turnkeeper.sandbox.gateway.upstream import Upstream, UpstreamError
 
 Resolver = Callable[[str], Awaitable[list[str]]]
 
 MAX_CONNECTIONS = 256
 _HEAD_SECONDS = 30
 _CONNECT_SECONDS = 10
+_LOOKUP_SECONDS = 2
 _POLL_SECONDS = 0.05
 _CHUNK = 1 << 16
 _REQUEST_LINE = re.compile(r"([A-Z-]+) ([!-~]+) (HTTP/1\.[01])")
@@ -67,7 +69,7 @@ class Proxy:
         with self._tracking(writer):
             try:
                 request = await _read_request(reader)
-                origin_reader, origin_writer = await self._connect(request.host, request.port)
+                origin_reader, origin_writer = await self._connect(request)
             except _Refusal as refusal:
                 writer.write(refusal.encode())
                 writer.write_eof()
@@ -78,14 +80,12 @@ class Proxy:
                 return
             if request.head is None:
                 writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            else:
-                origin_writer.write(request.head)
             await self._relay(reader, writer, origin_reader, origin_writer)
 
     async def forward(self, host: str, port: int, reader: StreamReader, writer: StreamWriter) -> None:
         """Serve a client that connected to a port which stands for the host's own."""
         with self._tracking(writer):
-            await self._relay(reader, writer, *await self._connect(host, port))
+            await self._relay(reader, writer, *await self._connect(_Request(host, port, None)))
 
     def close(self) -> None:
         for writer in self._writers:
@@ -114,22 +114,61 @@ class Proxy:
         with self._tracking(origin_writer):
             await asyncio.gather(_copy(reader, origin_writer), _copy(origin_reader, writer))
 
-    async def _connect(self, host: str, port: int) -> tuple[StreamReader, StreamWriter]:
+    async def _connect(self, request: _Request) -> tuple[StreamReader, StreamWriter]:
+        """Connect to a request's host, and send its head."""
         # Before the name is resolved, since a look-up can carry data out too.
-        await self._authorize(host, port)
-        addresses = [host] if parse_address(host) else await self._find_addresses(host, port)
+        await self._authorize(request.host, request.port)
+        rules = self._channel.read_rules()
+        scheme = "http" if request.head else "https"
+        try:
+            if upstream := rules and Upstream.choose(rules.proxies, scheme, request.host, request.port):
+                return await self._connect_through(upstream, request)
+        except UpstreamError as error:
+            raise _Refusal(HTTPStatus.BAD_GATEWAY, f"the user's own {scheme}_proxy {error}") from None
+        reader, writer = await self._connect_directly(request.host, request.port)
+        writer.write(request.head or b"")
+        return reader, writer
+
+    async def _connect_through(
+        self, upstream: Upstream, request: _Request
+    ) -> tuple[StreamReader, StreamWriter]:
+        host = request.host
+        port = request.port
+        # Often only the proxy can resolve a name. Where we can too, a private address needs its own entry.
+        with contextlib.suppress(TimeoutError):
+            found = (
+                [] if parse_address(host) else await asyncio.wait_for(self._look_up(host), _LOOKUP_SECONDS)
+            )
+            if found:
+                await self._choose_addresses(host, port, found)
+        try:
+            async with asyncio.timeout(_HEAD_SECONDS):
+                if request.head:
+                    return await upstream.send(host, port, request.head)
+                return await upstream.open_tunnel(host, port)
+        except TimeoutError:
+            raise UpstreamError("does not answer") from None
+
+    async def _connect_directly(self, host: str, port: int) -> tuple[StreamReader, StreamWriter]:
+        addresses = (
+            [host]
+            if parse_address(host)
+            else await self._choose_addresses(host, port, await self._look_up(host))
+        )
         for address in addresses:
             with contextlib.suppress(OSError):
                 async with asyncio.timeout(_CONNECT_SECONDS):
                     return await asyncio.open_connection(address, port)
         raise _Refusal(HTTPStatus.BAD_GATEWAY, f"{join_authority(host, port)} cannot be reached")
 
-    async def _find_addresses(self, name: str, port: int) -> list[str]:
-        """Resolve a name, once, to the addresses that may be connected to."""
+    async def _look_up(self, name: str) -> list[str]:
         try:
-            found = [str(address) for address in map(parse_address, await self._resolve(name)) if address]
+            return [str(address) for address in map(parse_address, await self._resolve(name)) if address]
         except OSError:
-            found = []
+            return []
+
+    async def _choose_addresses(self, name: str, port: int, found: list[str]) -> list[str]:
+        """Return those of a name's addresses that may be connected to."""
         if not found:
             raise _Refusal(HTTPStatus.BAD_GATEWAY, f"{name} has no address")
         rules = self._channel.read_rules()
@@ -207,7 +246,11 @@ async def _copy(reader: StreamReader, writer: StreamWriter) -> None:
         while chunk := await reader.read(_CHUNK):
             writer.write(chunk)
             await writer.drain()
-        writer.write_eof()
+        # TLS, to a proxy, cannot be closed in one direction.
+        if writer.can_write_eof():
+            writer.write_eof()
+        else:
+            writer.close()
     except OSError:
         # This also ends the copy in the other direction.
         writer.close()
