@@ -2,7 +2,7 @@
 
 The prompt `deltas N` gets N deltas at once. `paced N` gets 50 a second, each holding its own time,
 and with `at TIME` it begins then.
-`shell COMMAND` runs that command first.
+`shell COMMAND` runs that command first, and `commands N` runs N short ones, one after another.
 """
 
 import subprocess
@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
 from turnkeeper.testing import ModelRequest, ScriptedModel, say, shell
@@ -33,6 +34,16 @@ def _answer(request: ModelRequest) -> Iterable[dict[str, Any]]:
             return _paced(request, int(count))
         case ["shell", *_] if request.body["input"][-1].get("role") == "user":
             return shell(request.prompt.removeprefix("shell "), yield_time_ms=30_000)(request)
+        case ["commands", count]:
+            history = reversed(request.body["input"])
+            ran = [
+                item
+                for item in takewhile(lambda item: item.get("role") != "user", history)
+                if "output" in item
+            ]
+            assert all("exited with code 0" in str(item["output"]) for item in ran), ran
+            if len(ran) < int(count):
+                return shell("cat README.md", yield_time_ms=30_000)(request)
     return say("Hello.")(request)
 
 

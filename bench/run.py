@@ -32,6 +32,7 @@ def main() -> None:
             # Not /tmp, which may be in memory, where an fsync costs nothing.
             with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch, Rig(Path(scratch), url) as rig:
                 del rig.env["TURNKEEPER_SPARES"]
+                turns.use_codex_home(rig)
                 # A data folder's very first turn makes the blank databases that all later homes get.
                 rig.client.run(rig.client.create_session(rig.workspace).id, "hi")
                 rig.client.stop_server()

@@ -6,6 +6,7 @@ import selectors
 import statistics
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -20,6 +21,7 @@ from turns import TURNKEEPER, first_token
 
 from turnkeeper.cleanup.usage import measure
 from turnkeeper.runtime.context import Storage, open_storage
+from turnkeeper.sandbox.gateway.control import LOCK
 from turnkeeper.settings import load_settings
 from turnkeeper.testing import Rig
 
@@ -100,10 +102,10 @@ def _streams(rig: Rig, count: int) -> None:
         print(f"    The server grew by {(server.memory_info().rss - before) / count / 1e6:.2f} MB a session.")
     print(f"    Stopping them all took {timed(rig.client.stop_server):.1f} s.", flush=True)
     with ExitStack() as stack:
-        # Untuned, each wakes at every other's start, and a hundred did not start in two minutes.
-        floors = [stack.enter_context(closing(Floor(rig, tuned=True))).open(folder) for folder in folders]
+        # Bare, each wakes at every other's start, and a hundred did not start in two minutes.
+        floors = [stack.enter_context(closing(Floor(rig, isolated=True))).open(folder) for folder in folders]
         _stream_at_once(
-            "bare Codex, tuned as ours is",
+            "Codex, isolated as ours is",
             lambda prompt: [floor.start_turn(prompt) for floor in floors],
             [floor.output for floor in floors],
             b'"turn/completed"',
@@ -117,6 +119,22 @@ def twenty_streams(rig: Rig, rounds: int) -> None:
 
 def hundred_streams(rig: Rig, rounds: int) -> None:
     _streams(rig, 100)
+
+
+def eight_awake(rig: Rig, rounds: int) -> None:
+    """PSS divides each shared page among the processes that share it."""
+    rig.env["TURNKEEPER_SPARES"] = "0"
+    api, server = server_of(rig)
+    for _ in range(8):
+        Ours(api, rig.workspace, worktree=True).turn("commands 1")
+    gateway = psutil.Process(int((rig.data / "sandboxes" / LOCK).read_text()))
+    shares: Counter[str] = Counter()
+    for process in server.children(recursive=True):
+        shares[process.name()] += process.memory_full_info().pss
+    shares["the gateway"] = gateway.memory_full_info().pss
+    print("\nMemory of an awake session (PSS), with eight awake")
+    for name, size in (("in all", shares.total()), *shares.most_common()):
+        print(f"  {name:<44}{size / 8e6:8.1f} MB")
 
 
 def with_storage(rig: Rig, work: Callable[[Storage], Any]) -> None:
@@ -174,7 +192,7 @@ def old_session(rig: Rig, rounds: int) -> None:
                 closing(Ours(api, rig.workspace))
             )
             subjects[f"bare Codex, turn {age}"] = floor = stack.enter_context(
-                closing(Floor(rig, tuned=True, hiding=True))
+                closing(Floor(rig, isolated=True))
             ).open(rig.workspace)
             with ThreadPoolExecutor() as pool:
                 list(
@@ -210,4 +228,4 @@ def recovery(rig: Rig, rounds: int) -> None:
         report("From `kill -9` to the end of the next turn", interleaved(subjects, 5))
 
 
-SECTIONS = [twenty_streams, hundred_streams, many_asleep, old_session, recovery]
+SECTIONS = [twenty_streams, hundred_streams, eight_awake, many_asleep, old_session, recovery]

@@ -10,11 +10,10 @@ import os
 import shutil
 import socket
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -22,10 +21,15 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from turnkeeper.api.options import Options
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.codex.config import build_enforced_arguments
 from turnkeeper.codex.db_templates import copy_templates
-from turnkeeper.codex.skill_watch import build_environments, disable_skill_watch
+from turnkeeper.codex.home import Home
+from turnkeeper.codex.launch import Launch, plan_launch
+from turnkeeper.codex.process import discard_homes
+from turnkeeper.codex.skill_watch import disable_skill_watch
+from turnkeeper.settings import load_settings
 from turnkeeper.testing import Rig
 
 CODEX = str(find_codex(None))
@@ -49,13 +53,6 @@ def read_turn(read: Callable[[], bytes], delta: bytes, end: bytes) -> Timing:
             first_token = time.perf_counter()
     assert first_token, f"a turn ended with no token: {window[-600:]!r}"
     return Timing(first_token, time.perf_counter())
-
-
-def private_environment(rig: Rig) -> dict[str, str]:
-    """With a new Codex home."""
-    home = tempfile.mkdtemp(dir=rig.root, prefix="codex-")
-    shutil.copy(rig.codex_home / "config.toml", home)
-    return {**rig.env, "CODEX_HOME": home}
 
 
 class Http:
@@ -91,9 +88,10 @@ def server_of(rig: Rig) -> tuple[Http, psutil.Process]:
 
 
 class Ours:
-    def __init__(self, api: Http, workspace: Path) -> None:
+    def __init__(self, api: Http, workspace: Path, **options: Any) -> None:
         self.api, self.events = api, None
-        self.path = f"/v1/sessions/{api.call('POST', '/v1/sessions', {'workspace': str(workspace)})['id']}"
+        created = api.call("POST", "/v1/sessions", {"workspace": str(workspace), **options})
+        self.path = f"/v1/sessions/{created['id']}"
 
     def turn(self, prompt: str) -> Timing:
         seq = self.api.call("POST", f"{self.path}/turns", {"input": prompt})["seq"]
@@ -112,17 +110,21 @@ class Ours:
 class Floor:
     """Bare Codex on pipes, with the features off that Turnkeeper turns off.
 
-    A `tuned` one has a home prepared as ours are. One that is `hiding` denies its commands one folder.
+    An `isolated` one has a home and a sandbox like a session's, but no journal and no gateway.
     """
 
-    def __init__(self, rig: Rig, *, tuned: bool = False, hiding: bool = False) -> None:
-        self._tuned, self._hiding, environment = tuned, hiding, private_environment(rig)
-        if tuned:
-            copy_templates(rig.data / "homes", Path(CODEX), Path(environment["CODEX_HOME"]))
-            disable_skill_watch(Path(environment["CODEX_HOME"]), Path(CODEX))
-        profile = f'permissions.hiding={{extends=":workspace",filesystem={{"{rig.data}"="deny"}}}}'
+    def __init__(self, rig: Rig, *, isolated: bool = False) -> None:
+        self._rig = rig
+        self._home: Home | None = None
+        environment = rig.env
+        if isolated:
+            program = self._plan(rig.workspace).program
+            self._home = Home.create(rig.root / "floor" / "homes", program)
+            copy_templates(rig.data / "homes", program.binary, self._home.codex_home)
+            disable_skill_watch(self._home, program.binary)
+            environment = self._home.environment(program)
         self.process = subprocess.Popen(
-            [CODEX, "app-server", *build_enforced_arguments(), "-c", profile],
+            [CODEX, "app-server", *build_enforced_arguments()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -136,12 +138,19 @@ class Floor:
         )
 
     def open(self, workspace: Path) -> "Floor":
-        self.thread = self._call("thread/start", cwd=str(workspace), sandbox="workspace-write")["thread"][
-            "id"
-        ]
-        settings: dict[str, Any] = {"environments": build_environments(workspace)} if self._tuned else {}
-        if settings := settings | ({"permissions": "hiding"} if self._hiding else {}):
-            self._call("thread/settings/update", threadId=self.thread, **settings)
+        if self._home is None:
+            opened = self._call("thread/start", cwd=str(workspace), sandbox="workspace-write")
+            self.thread = opened["thread"]["id"]
+            return self
+        launch = replace(self._plan(workspace), network_rules=None)
+        self._home.configure_for_session(launch)
+        self.thread = self._call("thread/start", **launch.thread)["thread"]["id"]
+        self._call(
+            "thread/settings/update",
+            threadId=self.thread,
+            permissions=self._home.profile_for(launch),
+            environments=self._home.environments_for(launch),
+        )
         return self
 
     def start_turn(self, prompt: str) -> None:
@@ -154,6 +163,12 @@ class Floor:
     def close(self) -> None:
         self.process.kill()
         self.process.communicate()
+        if self._home:
+            discard_homes([self._home.folder])
+
+    def _plan(self, workspace: Path) -> Launch:
+        settings = load_settings({"TURNKEEPER_HOME": str(self._rig.root / "floor")})
+        return plan_launch(settings, "floor", workspace, Options(shell=self._rig.env))
 
     def _send(self, method: str, **params: Any) -> int:
         id = next(self._ids)
@@ -174,9 +189,9 @@ class Sdk:
         self.open(workspace, resume)
 
     def open(self, workspace: Path, resume: str | None = None) -> "Sdk":
-        from openai_codex import SandboxPolicy
+        from openai_codex import Sandbox
 
-        options = {"cwd": str(workspace), "sandbox": SandboxPolicy.workspace_write}
+        options = {"cwd": str(workspace), "sandbox": Sandbox.workspace_write}
         self.thread = (
             self.codex.thread_resume(resume, **options) if resume else self.codex.thread_start(**options)
         )
@@ -208,7 +223,7 @@ class SandboxAgentServer:
     def __init__(self, rig: Rig) -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
-        environment = private_environment(rig) | {
+        environment = rig.env | {
             "CODEX_PATH": CODEX,
             "SANDBOX_AGENT_REQUIRE_PREINSTALL": "1",
         }

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from figures import SETTLE_SECONDS, interleaved, report, timed
-from subjects import CODEX, Floor, Ours, SandboxAgent, SandboxAgentServer, Sdk, private_environment, server_of
+from subjects import CODEX, Floor, Ours, SandboxAgent, SandboxAgentServer, Sdk, server_of
 
 from turnkeeper.testing import Rig
 from turnkeeper.workspace.checkpoints.store import Checkpoints
@@ -34,9 +34,8 @@ def warm_subjects(stack: ExitStack, rig: Rig, workspace: Path) -> dict[str, Any]
     subjects = {
         "Turnkeeper": Ours(server_of(rig)[0], workspace),
         "bare Codex": Floor(rig).open(workspace),
-        "bare Codex, hiding one folder": Floor(rig, hiding=True).open(workspace),
-        "the same, tuned as ours is": Floor(rig, tuned=True, hiding=True).open(workspace),
-        "SDK": Sdk(private_environment(rig), workspace),
+        "Codex, isolated as ours is": Floor(rig, isolated=True).open(workspace),
+        "SDK": Sdk(rig.env, workspace),
     }
     if SandboxAgentServer.installed:
         subjects["sandbox-agent"] = SandboxAgent(
@@ -60,13 +59,12 @@ def new_session(rig: Rig, rounds: int) -> None:
         return shared.open(workspace).turn("hi").first_token - start
 
     with ExitStack() as stack:
-        shared = stack.enter_context(closing(Sdk(private_environment(rig), workspace)))
+        shared = stack.enter_context(closing(Sdk(rig.env, workspace)))
         subjects = {
             "Turnkeeper": lambda: from_nothing(lambda: Ours(api, workspace)),
-            "SDK": lambda: from_nothing(lambda: Sdk(private_environment(rig), workspace)),
+            "SDK": lambda: from_nothing(lambda: Sdk(rig.env, workspace)),
             "bare Codex, started ahead": started_ahead,
-            "the same, hiding one folder": lambda: started_ahead(hiding=True),
-            "the same, tuned as ours is": lambda: started_ahead(tuned=True, hiding=True),
+            "the same, isolated as ours is": lambda: started_ahead(isolated=True),
             "SDK, second thread (not isolated)": second_thread,
         }
         if SandboxAgentServer.installed:
@@ -83,7 +81,7 @@ def burst(rig: Rig, rounds: int) -> None:
 
     subjects = {
         "Turnkeeper": lambda: mean_of_eight(lambda: Ours(api, workspace)),
-        "SDK": lambda: mean_of_eight(lambda: Sdk(private_environment(rig), workspace)),
+        "SDK": lambda: mean_of_eight(lambda: Sdk(rig.env, workspace)),
     }
     report(
         "Eight new sessions with no pause, mean to first token", interleaved(subjects, max(rounds // 5, 2))
@@ -91,8 +89,7 @@ def burst(rig: Rig, rounds: int) -> None:
 
 
 def wake(rig: Rig, rounds: int) -> None:
-    environment = private_environment(rig)
-    with closing(Sdk(environment, rig.workspace)) as first:
+    with closing(Sdk(rig.env, rig.workspace)) as first:
         first.turn("hi")
 
     def ours() -> float:
@@ -101,7 +98,7 @@ def wake(rig: Rig, rounds: int) -> None:
         return seconds
 
     def sdk() -> float:
-        return from_nothing(lambda: Sdk(environment, rig.workspace, resume=first.thread.id))
+        return from_nothing(lambda: Sdk(rig.env, rig.workspace, resume=first.thread.id))
 
     with closing(Ours(server_of(rig)[0], rig.workspace)) as session:
         report("Waking a session, to first token", interleaved({"Turnkeeper": ours, "SDK": sdk}, rounds))
@@ -116,10 +113,25 @@ def next_turn(rig: Rig, rounds: int, workspace: Path | None = None, title: str =
         report(f"{title}, to its end", interleaved(wholes, rounds, settle=0.1))
 
 
-def lived_in_home(rig: Rig, rounds: int) -> None:
-    """With skills in it, the user's Codex home is hidden entry by entry."""
+def use_codex_home(rig: Rig) -> None:
+    """Fill the user's Codex home with what a first use leaves there. Every subject then has that home."""
     subprocess.run([CODEX, "exec", "hi"], cwd=rig.workspace, env=rig.env, check=True, **_QUIET)
-    next_turn(rig, rounds, title="Next turn, beside a Codex home that has been used")
+
+
+def ten_commands(rig: Rig, rounds: int) -> None:
+    rig.git("worktree", "add", "-q", str(worktree := rig.root / "by-hand"))
+    with ExitStack() as stack:
+        subjects = {
+            "Turnkeeper": Ours(server_of(rig)[0], rig.workspace, worktree=True),
+            "bare Codex": Floor(rig).open(worktree),
+            "SDK": Sdk(rig.env, worktree),
+        }
+        for subject in subjects.values():
+            stack.enter_context(closing(subject))
+        firsts = {name: lambda s=subject: first_token(s, "commands 10") for name, subject in subjects.items()}
+        report(
+            "A turn with ten commands in a worktree, to first token", interleaved(firsts, rounds, settle=0.1)
+        )
 
 
 def repository_of(rig: Rig, name: str, files: int) -> Path:
@@ -161,21 +173,20 @@ def long_answer(rig: Rig, rounds: int) -> None:
 
 
 def whole_command(rig: Rig, rounds: int) -> None:
-    def run(*command: str, env: dict[str, str] = rig.env) -> float:
-        return timed(lambda: subprocess.run(command, cwd=rig.workspace, env=env, check=True, **_QUIET))
+    def run(*command: str) -> float:
+        return timed(lambda: subprocess.run(command, cwd=rig.workspace, env=rig.env, check=True, **_QUIET))
 
     def cold() -> float:
         rig.client.stop_server()
         return run(TURNKEEPER, "run", "-s", "cli", "hi")
 
-    environment = private_environment(rig)
     subjects = {
         "turnkeeper run, warm session": lambda: run(TURNKEEPER, "run", "-s", "cli", "hi"),
-        "codex exec": lambda: run(CODEX, "exec", "hi", env=environment),
+        "codex exec": lambda: run(CODEX, "exec", "hi"),
     }
     report("A whole command", interleaved(subjects, rounds, settle=0.2))
     subjects = {"turnkeeper run, no server running": cold, "codex exec": subjects["codex exec"]}
     report("A first command", interleaved(subjects, 3, settle=0.2))
 
 
-SECTIONS = [new_session, wake, next_turn, lived_in_home, long_answer, whole_command, burst, large_repository]
+SECTIONS = [new_session, wake, next_turn, ten_commands, long_answer, whole_command, burst, large_repository]
