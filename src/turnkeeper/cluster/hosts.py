@@ -22,6 +22,7 @@ from turnkeeper.codex.process import discard_homes
 from turnkeeper.host.pool import RETRY_SECONDS, HostPool
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Storage
+from turnkeeper.sandbox.gateway.control import stop_gateway
 from turnkeeper.store.commits import Commit
 
 log = logging.getLogger(__name__)
@@ -68,6 +69,7 @@ class WorkerHosts(HostPool):
         self._close()
         while self._hosts:
             await self._wait_for_hosts(RETRY_SECONDS)
+        await asyncio.to_thread(stop_gateway, self._settings.sandboxes)
 
     async def watch_database(self) -> NoReturn:
         while True:

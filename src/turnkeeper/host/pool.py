@@ -105,7 +105,7 @@ class HostPool:
         # Otherwise they would start with whichever command next starts a server.
         for session in await self._storage.queries.needing_host():
             await self._storage.journal.record(session.id, QueueHeld())
-        stop_gateway(self._settings.sandboxes)
+        await asyncio.to_thread(stop_gateway, self._settings.sandboxes)
 
     async def leave(self) -> None:
         """Leave running turns for the next server, and put the other sessions to sleep."""
@@ -116,7 +116,7 @@ class HostPool:
                     host.cancel()
             await self._wait_for_hosts(RETRY_SECONDS)
         if not Sandbox.list_in(self._settings.sandboxes):
-            stop_gateway(self._settings.sandboxes)
+            await asyncio.to_thread(stop_gateway, self._settings.sandboxes)
 
     def cancel(self) -> None:
         """Cancel every host, which leaves its Codex running."""

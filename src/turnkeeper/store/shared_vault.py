@@ -1,11 +1,16 @@
 """A cluster's vault: rows that only holders of the `vault_key` setting can read."""
 
+from typing import TYPE_CHECKING
+
 from sqlalchemy import bindparam, delete, select
 from sqlalchemy.dialects.postgresql import insert
 
-from turnkeeper.store.cipher import Cipher
 from turnkeeper.store.cluster_tables import sealed
 from turnkeeper.store.database import Database, Job
+
+if TYPE_CHECKING:
+    # It needs the `cluster` extra, and every server imports this module.
+    from turnkeeper.store.cipher import Cipher
 
 _THE_ROW = (sealed.c.session_id == bindparam("session")) & (sealed.c.key == bindparam("name"))
 _GET = select(sealed.c.value).where(_THE_ROW)
@@ -14,7 +19,7 @@ _DISCARD = delete(sealed).where(_THE_ROW)
 
 
 class SharedVault:
-    def __init__(self, database: Database, cipher: Cipher) -> None:
+    def __init__(self, database: Database, cipher: "Cipher") -> None:
         self._database = database
         self._cipher = cipher
 
