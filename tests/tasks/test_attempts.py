@@ -6,7 +6,8 @@ import shutil
 import subprocess
 
 import pytest
-from support import eventually, need, refused
+from sandbox.scratch_host import serving
+from support import eventually, history, need, refused
 from tasks.agents import commit, finish, outcomes, works
 
 from turnkeeper.api.tasks import Retry
@@ -261,3 +262,14 @@ def test_a_task_moves_to_a_new_base_and_its_agent_is_asked_only_for_a_conflict(r
     assert outcomes(move_to(commit(rig, {"work": "theirs\n"})))[-2:] == ["refused", "passed"]
     assert "Resolve the conflicts in work" in model.requests[2].prompt
     assert "conflict markers: work" in model.requests[3].prompt
+
+
+def test_a_host_is_refused_with_no_wait_for_a_person_and_is_reported(rig, client, model):
+    need(shutil.which("curl"), "curl is not installed")
+    with serving("127.0.0.2") as server:
+        host = f"127.0.0.2:{server.server_port}"
+        model.script(*works(f"curl -s -o /dev/null -w %{{http_code}} http://{host}/ > status"))
+        task = finish(client, "work", rig.workspace, check="grep 403 status", attempts=1)
+    assert task.status == "passed" and f"--allow-host {host}" in task.warnings[0], task
+    (answered,) = history(client, task.attempts[0].session_id, "approval.resolved")
+    assert answered.data["by"] == "task"

@@ -95,3 +95,9 @@ def test_neither_a_start_nor_a_list_reads_old_tasks(rig, client, model):
     for condition in ("status IN ('queued', 'running', 'waiting')", "owner = 'a'", "batch = 'b'"):
         plan = query(rig, f"EXPLAIN QUERY PLAN SELECT record FROM tasks WHERE {condition} ORDER BY id")
         assert plan[0][-1].startswith("SEARCH"), plan
+
+
+def test_a_task_stops_when_its_time_is_up(rig, client, model):
+    model.fallback = say("Thinking", Gate())
+    task = finish(client, "work", rig.workspace, timeout=1)
+    assert (task.status, task.reason) == ("failed", "The task has used up its time.")

@@ -177,7 +177,7 @@ async def release_dead_leases(rt: Storage) -> None:
     """Release the leases of the last server's requests. Only for one machine, as its server starts."""
     leases = (
         Lease(rt, state.session_id, reserved.holder, reserved.purpose)
-        for state in await rt.queries.states_containing(f'"{_REQUEST}_'.encode())
+        for state in await rt.queries.leased_states()
         if (reserved := state.reservation(clock.now(state.clock))) and reserved.holder.startswith(_REQUEST)
     )
     await asyncio.gather(*(lease.release() for lease in leases))

@@ -84,8 +84,12 @@ def read_state(connection: Connection, session_id: str, epoch: int | None, *, lo
     return decode_state(state)
 
 
-def _listing(state: State) -> tuple[str, bool, int]:
-    return state.name, state.needs_host, int(state.active_at)
+def _listing(state: State) -> tuple[str, bool, bool, int]:
+    return state.name, state.needs_host, _is_leased(state), int(state.active_at)
+
+
+def _is_leased(state: State) -> bool:
+    return bool(state.reserved and not state.reserved.ended)
 
 
 def commit(
@@ -126,6 +130,7 @@ def commit(
         # These are indexed, so each makes a commit write more pages. In a stream, once a second is enough.
         if notable or _listing(state) != listed or not state.turn:
             row |= {"state_name": state.name, "needs_host": int(state.needs_host)}
+            row["leased"] = int(_is_leased(state))
             row["updated_at"] = state.active_at or now
         if cursor:
             row |= {"spool_offset": cursor.offset, "spool_held_from": cursor.held_from}

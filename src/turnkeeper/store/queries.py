@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, or_, select
+from sqlalchemy import ColumnElement, Row, Select, bindparam, func, or_, select
 
 from turnkeeper.api.auth import SERVER, Caller
 from turnkeeper.api.errors import TurnkeeperError
@@ -135,15 +135,10 @@ class Queries:
         rows = await self.rows(query.order_by(sessions.c.id.desc()).offset(skip).limit(limit))
         return [decode_session(row) for row in rows]
 
-    async def states_containing(self, text: bytes) -> list[State]:
-        """Load the states whose stored JSON contains a text, without decoding the others."""
-
-        def find(connection: Connection) -> list[State]:
-            return [
-                decode_state(state) for state in connection.scalars(select(sessions.c.state)) if text in state
-            ]
-
-        return await self.database.read(find)
+    async def leased_states(self) -> list[State]:
+        """Load the states of the sessions that may have a lease."""
+        rows = await self.rows(select(sessions.c.state).where(sessions.c.leased == 1))
+        return [decode_state(row.state) for row in rows]
 
     async def count_by_state(self, owner: str | None = None, words: str = "") -> dict[str, int]:
         query = select(sessions.c.state_name, func.count()).where(*_build_filters(owner, words))

@@ -29,6 +29,8 @@ sessions = Table(
     # The rest of `state` that queries need.
     required("state_name", Text),
     required("needs_host", BigInteger),
+    # Whether it may have a lease. A session from before this column may, until its next commit.
+    Column("leased", BigInteger, nullable=False, server_default="1"),
     required("records", BigInteger),
     required("spool_offset", BigInteger),
     required("spool_held_from", BigInteger),
@@ -43,6 +45,7 @@ sessions = Table(
     Index("sessions_by_state", "state_name", "id"),
     Index("sessions_by_activity", "updated_at", "id"),
     Index("sessions_by_need", "needs_host"),
+    Index("sessions_by_lease", "leased"),
     Index("sessions_by_owner", "owner", "id"),
     # Each owner has names of its own.
     Index("sessions_by_name", "name", text("coalesce(owner, '')"), unique=True),

@@ -3,15 +3,17 @@
 import asyncio
 import time
 from datetime import datetime
+from itertools import pairwise
 
-from turnkeeper.api.errors import Problem
-from turnkeeper.api.sessions import NewTurn, Turn
+from turnkeeper.api.errors import Problem, TurnkeeperError
+from turnkeeper.api.events import Event, is_in_feed
+from turnkeeper.api.sessions import Approval, NewTurn, Turn, Verdict
 from turnkeeper.formatting import format_duration
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.reading import wait_for_state
 from turnkeeper.sessions import turns
 from turnkeeper.tasks.prompts import write_prompt
-from turnkeeper.tasks.record import CandidateRecord
+from turnkeeper.tasks.record import CandidateRecord, TaskRecord
 from turnkeeper.tasks.run import TaskRun
 
 # The pauses double up to the longest, so these faults span about 45 minutes.
@@ -20,6 +22,9 @@ MAX_PAUSE_SECONDS = 600
 # After these, the files are sound and another turn can go on from them.
 _LOST = ("codex_died", "worker_lost", "idle_timeout")
 _NEED_NEW_THREAD = ("context_full", "thread_lost", "thread_stuck")
+_OUT_OF_TIME = "hard_timeout"
+_WORK_BEGINS = ("turn.started", "limit.reset")
+_MAX_REPORTED_HOSTS = 10
 _STOPPED = ("turn_interrupted", "turn_cancelled")
 
 
@@ -48,7 +53,12 @@ async def take_turn(run: TaskRun, candidate: CandidateRecord) -> None:
     attempt.turn_id = turn.id
     candidate.waiting_for = None
     await run.save()
-    _conclude(candidate, await _wait_for_end(run, candidate, turn))
+    turn = await _wait_for_end(run, candidate, turn)
+    events = run.rt.journal.events(session.id, turn.seq)
+    notable = [event async for event in events if event.turn_id == turn.id and is_in_feed(event)]
+    attempt.seconds += _measure_work(notable)
+    _report_hosts(run.task, notable)
+    _conclude(candidate, turn)
 
 
 def _compute_allowance(run: TaskRun, candidate: CandidateRecord) -> tuple[float, int]:
@@ -68,10 +78,30 @@ async def _wait_for_end(run: TaskRun, candidate: CandidateRecord, turn: Turn) ->
         return has_ended(state) or _describe_wait(state) != candidate.waiting_for
 
     while not has_ended(state := await wait_for_state(run.rt, turn.session_id, has_news, 3600)):
-        if has_news(state):
+        if hosts := [each for each in state.pending_approvals if each.kind == "network"]:
+            await _deny(run, hosts[0])
+        elif has_news(state):
             candidate.waiting_for = _describe_wait(state)
             await run.save()
     return await run.rt.queries.turn(turn.session_id, turn.id)
+
+
+async def _deny(run: TaskRun, approval: Approval) -> None:
+    """Refuse a host at once, since nobody is there to ask."""
+    session = await run.rt.queries.session(approval.session_id)
+    try:
+        await turns.answer(run.rt, session, approval.id, Verdict(decision="deny", by="task"))
+    except TurnkeeperError as error:
+        if error.code != "approval_not_found":
+            raise
+
+
+def _report_hosts(task: TaskRecord, events: list[Event]) -> None:
+    hosts = {event.data.get("host") for event in events if event.type == "approval.requested"}
+    for host in sorted(filter(None, hosts))[:_MAX_REPORTED_HOSTS]:
+        warning = f"A command tried to reach {host}. A task may only with `--allow-host {host}`."
+        if warning not in task.warnings:
+            task.warnings.append(warning)
 
 
 def _describe_wait(state: State) -> str | None:
@@ -84,17 +114,20 @@ def _describe_wait(state: State) -> str | None:
 def _conclude(candidate: CandidateRecord, turn: Turn) -> None:
     attempt = candidate.attempt
     attempt.usage += turn.usage
-    attempt.seconds += _measure(turn)
     candidate.waiting_for = None
     error = turn.error
+    faults = sum(code != _OUT_OF_TIME for code in attempt.faults)
     if error is None:
         attempt.reply = turn.reply or ""
         attempt.ready_at = time.time()
         candidate.step = "commit"
     elif error.code in _STOPPED:
         candidate.end_attempt("cancelled", f"Its turn was interrupted. {error.detail}")
-    elif _may_pass(error) and len(attempt.faults) < MAX_FAULTS:
-        pause = min(2 ** len(attempt.faults), MAX_PAUSE_SECONDS)
+    elif error.code == _OUT_OF_TIME:
+        # A turn's limit also counts its wait for a usage limit, so the task may have time left.
+        attempt.faults.append(error.code)
+    elif _may_pass(error) and faults < MAX_FAULTS:
+        pause = min(2**faults, MAX_PAUSE_SECONDS)
         attempt.faults.append(error.code)
         attempt.resume_at = time.time() + pause
         candidate.waiting_for = f"{error.title} ({error.code}). Trying again in {format_duration(pause)}."
@@ -106,7 +139,11 @@ def _may_pass(error: Problem) -> bool:
     return error.retryable or error.code in (*_LOST, *_NEED_NEW_THREAD)
 
 
-def _measure(turn: Turn) -> float:
-    if not (turn.started_at and turn.ended_at):
-        return 0
-    return (datetime.fromisoformat(turn.ended_at) - datetime.fromisoformat(turn.started_at)).total_seconds()
+def _measure_work(events: list[Event]) -> float:
+    """Return the seconds that a turn ran for, less its waits for a usage limit."""
+    edges = [event for event in events if event.type in (*_WORK_BEGINS, "limit.reached", "turn.ended")]
+    return sum(
+        (datetime.fromisoformat(end.time) - datetime.fromisoformat(start.time)).total_seconds()
+        for start, end in pairwise(edges)
+        if start.type in _WORK_BEGINS
+    )

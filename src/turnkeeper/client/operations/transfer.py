@@ -10,7 +10,7 @@ from turnkeeper.api.options import OptionChanges
 from turnkeeper.api.replay import TakenIn, Terminal, Verification
 from turnkeeper.api.sessions import Session
 from turnkeeper.client.calls import Call, new_key, operation, route
-from turnkeeper.client.operations.tasks import TaskOperations
+from turnkeeper.client.operations.sessions import SessionOperations
 
 _Path = str | os.PathLike[str]
 
@@ -27,7 +27,7 @@ class HandoffOptions(TypedDict, total=False):
     wait: float
 
 
-class TransferOperations(TaskOperations):
+class TransferOperations(SessionOperations):
     def _check(self, command: str | None, timeout: float | None) -> dict[str, Any] | None:
         limit = {} if timeout is None else {"timeout": timeout}
         return None if command is None else self._with_shell({"command": command, **limit})

@@ -1,4 +1,4 @@
-"""Tasks."""
+"""Tasks, and an index that spares a starting server from reading all their sessions."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Column, Double, LargeBinary, Text, text
@@ -8,6 +8,8 @@ down_revision = "0005"
 
 
 def upgrade() -> None:
+    op.add_column("sessions", Column("leased", BigInteger, nullable=False, server_default="1"))
+    op.create_index("sessions_by_lease", "sessions", ["leased"])
     op.create_table(
         "tasks",
         Column("id", Text, primary_key=True),
