@@ -9,13 +9,16 @@ from pathlib import Path
 import caches
 import features
 import scale
+import tasks
 import turns
 from model import instant_model
 
 from turnkeeper.testing import Rig
 
 SECTIONS = {
-    section.__name__: section for module in (turns, scale, features, caches) for section in module.SECTIONS
+    section.__name__: section
+    for module in (turns, scale, features, tasks, caches)
+    for section in module.SECTIONS
 }
 
 

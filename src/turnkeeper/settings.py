@@ -14,6 +14,7 @@ from turnkeeper.api.auth import is_named_token
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Processes, Seconds
 from turnkeeper.api.patterns import explain_validation_error, matching
+from turnkeeper.api.projects import Defaults
 from turnkeeper.api.sizes import Size
 
 Count = Annotated[int, Meta(ge=0)]
@@ -76,8 +77,15 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     failover_after: Annotated[float, Meta(ge=1, le=86400)] = 30
     vault_key: Annotated[str, Meta(min_length=32)] | None = None
     spare_vault_key: Annotated[str, Meta(min_length=32)] | None = None
+    repositories: dict[str, dict[str, Any]] = {}
 
     def __post_init__(self) -> None:
+        for url, table in self.repositories.items():
+            try:
+                if Defaults.parse(table).copy:
+                    raise ValueError("`copy` needs a checkout to copy from")
+            except ValueError as error:
+                raise ValueError(f'[repositories."{url}"]: {error}') from error
         if self.temporal and not self.database_url:
             raise ValueError("`temporal` needs `database_url`, since a cluster shares one PostgreSQL")
 

@@ -206,6 +206,7 @@ def test_the_demo_fixes_a_test_and_says_that_its_model_is_scripted(rig):
     demo = rig.cli("demo")
     assert demo.returncode == 0, demo.stderr
     assert all(text in demo.stderr for text in ("SCRIPTED", "FAILED (failures=1)", "OK", "Checked"))
+    assert "Attempt 1: failed" in demo.stderr and "fix landed on main" in demo.stderr
     assert not rig.data.exists()
 
 

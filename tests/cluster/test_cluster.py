@@ -472,3 +472,18 @@ def test_a_dump_of_the_database_is_all_that_a_new_cluster_needs_even_with_a_new_
 def test_no_turn_or_file_is_lost_or_doubled_while_every_part_fails_in_turn(whole, nodes, model, monkeypatch):
     monkeypatch.setattr(model, "fallback", work_then_answer)
     assert upheaval(whole, model, seed=1, sessions=1, rounds=1)["completed"]
+
+
+def test_a_batch_runs_in_clones_that_are_set_up_and_landing_names_the_bundle(whole, nodes, model):
+    rig = whole.rig
+    file = rig.root / "tasks.toml"
+    file.write_text(
+        f'repository = "{rig.workspace}"\nsetup = "echo ready > ignored"\ncheck = "cmp ignored copy"\n'
+        '[[task]]\nname = "in-batch"\nprompt = "copy what was set up"\n'
+    )
+    model.script(shell("cp ignored copy"), say("Copied."), when="copy what was set up")
+    done = rig.cli("task", "run", "-f", str(file))
+
+    assert done.returncode == 0 and "1 passed" in done.stdout, done
+    assert "turnkeeper bundle" in rig.cli("task", "land", "in-batch").stderr
+    assert "[repositories" in rig.cli("trust").stderr

@@ -31,7 +31,7 @@ def read_tasks(path: Path, flags: Mapping[str, Any]) -> list[dict[str, Any]]:
         shared = _layer({"workspace": os.getcwd()}, _parse_table(defaults, path.parent), flags)
     tasks = []
     for number, table in enumerate(tables, 1):
-        name = f" ({table['name']})" if "name" in table else ""
+        name = f" ({table['name']})" if table.get("name") else ""
         with _naming(f"{path}, task {number}{name}"):
             tasks.append(_layer(shared, _parse_table(table, path.parent)))
             if "input" not in tasks[-1]:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from turnkeeper import clock
 from turnkeeper.api.errors import StoreError, TurnkeeperError, problem
 from turnkeeper.api.options import Options
+from turnkeeper.host.clone_setup import set_up_clone
 from turnkeeper.host.clone_sync import CloneSync
 from turnkeeper.host.scheduler import Scheduler
 from turnkeeper.journal import decisions as d
@@ -164,6 +165,7 @@ class SessionHost:
         try:
             if runner.traits.reads_workspace and not writer.turn.sent:
                 await self._files.fetch()
+                await set_up_clone(writer, self._settings)
             result = await runner.run(accepted)
         except StoreError:
             raise

@@ -22,6 +22,10 @@ from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import find_git_dirs
 from turnkeeper.workspace.private_git.folder import PrivateGit
 
+# In the vault: the command that prepares each copy of a session's clone.
+SETUP_KEY = "setup"
+_SETUP_MARK = "setup-done"
+
 
 @dataclass(frozen=True)
 class Clone:
@@ -38,6 +42,11 @@ class Clone:
     @property
     def workspace(self) -> Path:
         return self.folder / "worktree" / to_folder_name(self.source.repository)
+
+    @property
+    def setup_mark(self) -> Path:
+        """Exists once the set-up command has run in this copy."""
+        return self.folder / _SETUP_MARK
 
 
 @dataclass(frozen=True)
@@ -83,6 +92,8 @@ class CloneStore:
         original, fork = map(self.settings.session_folder, (session_id, fork_id))
         fork.mkdir(mode=0o700, parents=True)
         copy_folder(original / "worktree", fork / "worktree")
+        if (original / _SETUP_MARK).exists():
+            (fork / _SETUP_MARK).touch()
         # The rest of the fork's git folder is made from its clone's.
         modules = PrivateGit(original).inner / "modules"
         if any(find_git_dirs(modules)):
@@ -110,6 +121,7 @@ class CloneStore:
     async def _fetch(self, clone: Clone, changing: bool) -> bool:
         if clone.workspace.exists():
             return False
+        clone.setup_mark.unlink(missing_ok=True)
         await in_thread(remove_tree, PrivateGit(clone.folder).folder)
         await in_thread(self.remotes.clone, clone.source, clone.workspace)
         return True

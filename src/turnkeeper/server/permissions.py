@@ -10,6 +10,7 @@ from turnkeeper.api.auth import Caller
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.handoff import NewHandoff
 from turnkeeper.api.sessions import Approval, NewSession, NewTurn, Source, Verdict
+from turnkeeper.api.tasks import NewTask
 from turnkeeper.store import tokens
 from turnkeeper.store.database import Database
 
@@ -23,6 +24,11 @@ SESSION_FIELDS = frozenset({"name", "repository", "ref"})
 TURN_FIELDS = frozenset(
     {"input", "if_busy", "on_failure", "idle_timeout", "hard_timeout", "token_budget", "output_schema"}
     | {"trace_id", "new_thread", "options", "runner", "requires"}
+)
+# Not `setup`, which has the network. A check runs in the same sandbox as the agent's commands.
+TASK_FIELDS = frozenset(
+    {"input", "name", "repository", "ref", "check", "protect", "attempts", "best_of", "author", "options"}
+    | {"check_timeout", "timeout", "token_budget", "batch", "jobs"}
 )
 # Not `check`, which runs a command on the server.
 HANDOFF_FIELDS = frozenset(
@@ -43,6 +49,20 @@ def authorize_session(caller: Caller, new: NewSession) -> NewSession:
     _require_repository(caller, None if "workspace" in given else new.repository)
     authorize_options(caller, {name: value for name, value in given.items() if name not in SESSION_FIELDS})
     return msgspec.structs.replace(new, confined=True)
+
+
+def select_settable(caller: Caller, names: Collection[str]) -> list[str]:
+    """Keep the options that the caller may set. A member cannot undo an admin's default for another."""
+    return [name for name in names if caller.admin or name in OPTIONS or name in dict(NARROWING)]
+
+
+def authorize_task(caller: Caller, new: NewTask) -> NewTask:
+    if caller.admin:
+        return new
+    _require_repository(caller, None if new.workspace else new.repository)
+    _require_listed(_get_given_fields(new), TASK_FIELDS)
+    authorize_options(caller, new.options)
+    return msgspec.structs.replace(new, options={**new.options, "confined": True})
 
 
 def authorize_fork(caller: Caller, source: Source | None) -> None:

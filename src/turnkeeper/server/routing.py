@@ -39,17 +39,24 @@ async def read_body(request: Request, type: Any, limit: int = MAX_BODY_BYTES) ->
         body += chunk
         if len(body) > limit:
             raise too_large
+    body = body.removeprefix(b"\xef\xbb\xbf") or bytearray(b"{}")
     try:
-        decoded = msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf") or b"{}", type=type)
+        decoded = msgspec.json.decode(body, type=type)
     except RecursionError:
         raise _too_deep("The body") from None
     except UNREADABLE as error:
         raise TurnkeeperError.of("invalid_request", f"The body: {explain_validation_error(error)}") from error
+    request.state.body = body
     fields = msgspec.structs.asdict(decoded) if isinstance(decoded, msgspec.Struct) else decoded
     for name, value in fields.items():
         if is_too_deep(value, MAX_DOCUMENT_DEPTH):
             raise _too_deep(f"`{name}`")
     return decoded
+
+
+def list_named_fields(request: Request) -> list[str]:
+    """Return the fields that the body has, which its decoded form cannot tell from their defaults."""
+    return list(msgspec.json.decode(request.state.body, type=dict[str, msgspec.Raw]))
 
 
 def _too_deep(subject: str) -> TurnkeeperError:

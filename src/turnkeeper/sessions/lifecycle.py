@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,26 +19,35 @@ from turnkeeper.journal.records import Past, Record, to_record
 from turnkeeper.journal.reducer.reduce import reduce
 from turnkeeper.journal.state import State
 from turnkeeper.runners.choice import check_session
-from turnkeeper.runtime.clone_store import Clone
+from turnkeeper.runtime.clone_store import SETUP_KEY, Clone
 from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.runtime.idempotency import find_earlier_result, make_key
 from turnkeeper.runtime.leases import hold_session, require_open, require_quiet, wait_until
 from turnkeeper.runtime.secrets import Sealed
+from turnkeeper.sessions.defaults import apply_defaults
 from turnkeeper.sessions.removal import erase_journal, trash_files
 from turnkeeper.sessions.repositories import plan_clone, require_fetched
 from turnkeeper.sessions.validation import check_name, checked_options
 from turnkeeper.sessions.worktrees import Place, place_fork, place_new, remove_session_folder, require_saved
 from turnkeeper.store.idempotency import IdempotencyKey, Repeated
 from turnkeeper.store.queries import StoredSession
+from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.folders import usable_folder
 
 
 async def create(
-    rt: Runtime, new: NewSession, *, key: str | None = None, owner: str | None = None
+    rt: Runtime,
+    new: NewSession,
+    *,
+    key: str | None = None,
+    owner: str | None = None,
+    named: Collection[str] = (),
 ) -> StoredSession:
+    """Create a session. `named` are the fields that the caller gave, which outrank a project's defaults."""
     repeat = make_key(f"{owner or ''}/sessions", key, msgspec.structs.replace(new, shell=None))
     if first := await find_earlier_result(rt, repeat):
         return await rt.queries.session(first.session_id)
+    new, notices = await in_thread(apply_defaults, rt.settings, new, named)
     options = checked_options(Options(**option_fields(new)), rt.settings)
     session_id = new_id("ses")
     writing = options.permissions != "read-only"
@@ -58,7 +67,8 @@ async def create(
         options,
         source=clone.source if clone else None,
         owner=owner,
-        history=place.history,
+        history=[*place.history, *notices],
+        setup=new.setup,
         once=repeat,
     )
 
@@ -76,6 +86,7 @@ async def store_session(
     populate: Callable[[Path], object] | None = None,
     once: IdempotencyKey | None = None,
     past: Past = tuple,
+    setup: str | None = None,
 ) -> StoredSession:
     """Store a session, after `populate` has filled its folder. If that fails, nothing is left."""
     check_name(name)
@@ -83,6 +94,8 @@ async def store_session(
         async with rt.clones.lock(session_id):
             if populate:
                 await asyncio.to_thread(populate, rt.settings.session_folder(session_id))
+            if source and setup:
+                await rt.secret_store.vault.put(session_id, SETUP_KEY, msgspec.json.encode(setup))
             sealed = Sealed()
             records = [
                 to_record(decision) for decision in (rt.secret_store.seal_options(sealed, options), *history)
@@ -169,6 +182,7 @@ async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | N
             owner=parent.owner,
             history=history,
             populate=copy_files,
+            setup=await rt.secret_store.unseal(parent.id, SETUP_KEY, ""),
             once=make_key(f"{parent.id}/forks", key, new),
         )
 

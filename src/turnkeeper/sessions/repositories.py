@@ -43,10 +43,8 @@ async def plan_clone(rt: Storage, session_id: str, new: NewSession) -> Clone | N
         if new.ref:
             raise invalid("`ref` needs a `repository`.")
         return None
-    if new.worktree or new.copy or new.setup:
-        raise invalid(
-            "`worktree`, `copy` and `setup` are for a `workspace`; a clone is the session's own already."
-        )
+    if new.worktree or new.copy:
+        raise invalid("`worktree` and `copy` are for a `workspace`; a clone is the session's own already.")
     return Clone.of(
         rt.settings, session_id, await in_thread(rt.clones.remotes.resolve, new.repository, new.ref)
     )

@@ -1,7 +1,6 @@
 """Gives a new session its worktree, and guards the work in it when the session is removed."""
 
 import asyncio
-import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,15 +11,14 @@ from turnkeeper.api.changes import MAX_NAMED, Skipped
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import NewSession
-from turnkeeper.codex.launch import Launch, plan_launch
-from turnkeeper.codex.run_command import CommandResult, run_command
+from turnkeeper.codex.run_command import run_command
 from turnkeeper.files import remove_tree
 from turnkeeper.formatting import describe_skipped, join_names
 from turnkeeper.journal import decisions as d
-from turnkeeper.redaction import MAX_EXCERPT, Redactor, error_excerpt
 from turnkeeper.runtime.checkpointing import scope_for
 from turnkeeper.runtime.context import Storage
 from turnkeeper.runtime.git_sync import sync_git
+from turnkeeper.runtime.setup import plan_setup, require_set_up
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.settings import Settings
 from turnkeeper.store.queries import StoredSession
@@ -62,7 +60,7 @@ def require_worktree(settings: Settings, session: StoredSession) -> Worktree:
 async def place_new(rt: Storage, session_id: str, new: NewSession, folder: Path, options: Options) -> Place:
     """Choose where a new session works, and make its worktree if it asks for one."""
     if not new.worktree:
-        if new.copy or new.setup:
+        if new.copy or (new.setup and not new.repository):
             raise invalid("`copy` and `setup` prepare a worktree, so they need `worktree`.")
         return Place(folder)
     repository = await in_thread(Repository.find, folder)
@@ -127,30 +125,6 @@ def find_copied(plan: Plan, root: Path, scope: Scope, *, required: bool = True) 
             raise invalid(f"`copy` names {pattern!r}, which matches nothing in {root / plan.prefix}.")
         named += paths
     return named
-
-
-def plan_setup(settings: Settings, session_id: str, workspace: Path, options: Options) -> Launch:
-    """Plan a set-up command's sandbox. It needs one, since an agent may have written the code it runs."""
-    installing = msgspec.structs.replace(
-        options,
-        permissions="full-access" if options.permissions == "full-access" else "workspace-write",
-        network=True,
-    )
-    launch = plan_launch(settings, session_id, workspace, installing)
-    # Most tools cache in $HOME, which is read-only there.
-    cache = f"{launch.variables['TMPDIR']}/cache"
-    caches = {"XDG_CACHE_HOME": cache, "npm_config_cache": f"{cache}/npm"}
-    return dataclasses.replace(launch, variables={**launch.variables, **caches, **options.env})
-
-
-def require_set_up(settings: Settings, done: CommandResult, redactor: Redactor) -> None:
-    if done.exit_code == 0:
-        return
-    late = done.exit_code is None
-    how = f"ran for over {settings.setup_timeout:g} seconds" if late else f"exited with {done.exit_code}"
-    output = error_excerpt(redactor.text(done.tail)[-MAX_EXCERPT:])
-    detail = f"The set-up command {how}. {output}".strip()
-    raise TurnkeeperError.of("setup_failed", detail, exit_code=done.exit_code)
 
 
 class _WorktreeBuilder:

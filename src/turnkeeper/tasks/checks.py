@@ -1,14 +1,29 @@
 """Runs a task's check on a commit, in a checkout and a sandbox that the agent has never touched."""
 
+import hashlib
 import time
+
+import msgspec
 
 from turnkeeper.api.tasks import CheckRun
 from turnkeeper.codex.launch import plan_launch
 from turnkeeper.files import remove_tree
-from turnkeeper.tasks.commands import finish_in_thread, run_sandboxed
+from turnkeeper.runtime.commands import finish_in_thread, run_sandboxed
 from turnkeeper.tasks.record import CandidateRecord
-from turnkeeper.tasks.run import TaskRun
+from turnkeeper.tasks.run import Baseline, TaskRun
 from turnkeeper.tasks.workspaces import Checkout, check_out, copy_clone
+
+
+async def run_baseline(run: TaskRun, candidate: CandidateRecord) -> CheckRun:
+    """Run the check before the work, unless the same one ran for the task's batch while the task waited."""
+    request = run.request
+    if request.batch is None or candidate.attempts[0].turn_id:
+        return await run_check(run, candidate, candidate.base)
+    inputs = (run.task.owner, candidate.base, msgspec.structs.replace(request, input="", name=None))
+    key = hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()
+    if key not in run.baselines or run.baselines[key].started_at < run.task.created_at:
+        run.baselines[key] = Baseline(time.time(), await run_check(run, candidate, candidate.base))
+    return run.baselines[key].result
 
 
 async def run_check(run: TaskRun, candidate: CandidateRecord, commit: str) -> CheckRun:

@@ -4,9 +4,9 @@ import shlex
 from dataclasses import dataclass
 
 from turnkeeper.api.options import Options
+from turnkeeper.runtime.commands import finish_in_thread, run_git_script
 from turnkeeper.runtime.git_sync import sync_git
 from turnkeeper.settings import Settings
-from turnkeeper.tasks.commands import finish_in_thread, run_git_script
 from turnkeeper.workspace.git import Git, Repository, printable
 from turnkeeper.workspace.snapshot.filters import find_filters
 

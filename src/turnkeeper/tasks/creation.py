@@ -11,7 +11,9 @@ from pathlib import Path
 import msgspec
 
 from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.layering import layer_options
 from turnkeeper.api.options import Options, merge_options, option_fields
+from turnkeeper.api.projects import Defaults
 from turnkeeper.api.sessions import NewSession, text_of
 from turnkeeper.api.tasks import NewBatch, NewTask
 from turnkeeper.codex.sandbox_plan import uses_bubblewrap
@@ -22,6 +24,7 @@ from turnkeeper.runners.choice import check_session
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.runtime.idempotency import make_key
 from turnkeeper.runtime.secrets import mask_options
+from turnkeeper.sessions.projects import Project, read_clone_project, read_project
 from turnkeeper.sessions.repositories import plan_clone
 from turnkeeper.sessions.validation import check_input, checked_options, invalid
 from turnkeeper.settings import Settings
@@ -45,6 +48,7 @@ class _Start:
 
     commit: str
     branch: str
+    project: Project
     git_dir: str | None = None
     prefix: str = ""
     author: str | None = None
@@ -139,20 +143,24 @@ async def _find_earlier(rt: Runtime, once: IdempotencyKey | None) -> TaskRecord 
 async def _plan(rt: Runtime, new: NewTask, owner: str | None) -> tuple[TaskRecord, NewTask]:
     """Return the task's first record, and its request as the vault keeps it."""
     options = _check_request(rt.settings, new)
-    redactor = rt.secret_store.redactor(options)
     id = new_id("task")
-    prompt = redactor.text(text_of(new.input))
-    name = new.name or _make_name(prompt, id)
+    name = new.name or _make_name(rt.secret_store.redactor(options).text(text_of(new.input)), id)
     session_ids = [new_id("ses") for _ in range(new.best_of)]
     place = NewSession(
         workspace=new.workspace, repository=new.repository, ref=new.repository and new.ref, copy=new.copy
     )
     if clone := await plan_clone(rt, session_ids[0], place):
         folder = clone.workspace
-        start = _Start(clone.source.commit, name_branch(name))
+        project = await in_thread(read_clone_project, rt.settings, rt.clones.remotes, clone.source)
+        start = _Start(clone.source.commit, name_branch(name), project)
     else:
         folder = usable_folder(new.workspace or "", writing=True, data_folder=rt.settings.home)
-        start = await in_thread(_read_start, folder, new.ref, name, options)
+        start = await in_thread(_read_start, rt.settings, folder, new.ref, name, options)
+    if start.project.defaults != Defaults():
+        new = _apply_defaults(new, start.project.defaults)
+        options = _check_request(rt.settings, new)
+    redactor = rt.secret_store.redactor(options)
+    prompt = redactor.text(text_of(new.input))
     await check_session(rt.placement, session_ids[0], folder, options)
 
     fields = msgspec.to_builtins(option_fields(options))
@@ -180,10 +188,21 @@ async def _plan(rt: Runtime, new: NewTask, owner: str | None) -> tuple[TaskRecor
         branch=start.branch,
         author=new.author or start.author or f"{owner or 'Turnkeeper'} <agent@turnkeeper.invalid>",
         candidates=candidates,
-        warnings=[start.warning] if start.warning else [],
+        warnings=list(filter(None, [start.warning, start.project.warning])),
         created_at=time.time(),
     )
     return task, whole
+
+
+def _apply_defaults(new: NewTask, defaults: Defaults) -> NewTask:
+    return msgspec.structs.replace(
+        new,
+        check=new.check or defaults.check,
+        setup=new.setup or defaults.setup,
+        protect=(*defaults.protect, *new.protect),
+        copy=() if new.repository else (*defaults.copy, *new.copy),
+        options=layer_options(defaults.options, new.options),
+    )
 
 
 def _check_request(settings: Settings, new: NewTask) -> Options:
@@ -193,8 +212,6 @@ def _check_request(settings: Settings, new: NewTask) -> Options:
         raise invalid("A task changes files, so it cannot be read-only. Use `turnkeeper run` for a question.")
     if new.jobs and not new.batch:
         raise invalid("`jobs` limits the tasks of one `batch`, so it needs that.")
-    if new.repository and new.setup:
-        raise invalid("`setup` is for a task with a `workspace`.")
     if options.permissions != "full-access" and not uses_bubblewrap(settings):
         raise TurnkeeperError.of(
             "sandbox_unavailable",
@@ -209,7 +226,7 @@ def _make_name(prompt: str, id: str) -> str:
     return "-".join([*words[:_WORDS_IN_NAME], id[-4:]])
 
 
-def _read_start(folder: Path, ref: str | None, name: str, options: Options) -> _Start:
+def _read_start(settings: Settings, folder: Path, ref: str | None, name: str, options: Options) -> _Start:
     repository = Repository.find(folder)
     if repository is None:
         detail = f"A task delivers a commit, and {folder} is not in a git repository."
@@ -225,6 +242,7 @@ def _read_start(folder: Path, ref: str | None, name: str, options: Options) -> _
     return _Start(
         commit,
         name_branch(name, git),
+        read_project(settings, repository, commit, folder),
         git_dir=str(repository.common_dir),
         prefix=prefix_of(folder, repository.root),
         author=read_identity(git),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.runtime.context import Runtime
-from turnkeeper.tasks.run import TaskRun
+from turnkeeper.tasks.run import Baseline, TaskRun
 from turnkeeper.tasks.steps import drive
 from turnkeeper.tasks.store import POLL_SECONDS, REQUESTS, Superseded, TaskStore
 from turnkeeper.workspace import fast_forward
@@ -33,6 +33,7 @@ class TaskDriver:
         self._holder = worker or "server"
         self._lease = rt.settings.failover_after
         self._driven: dict[str, _Driven] = {}
+        self._baselines: dict[str, Baseline] = {}
         self._renewed_at = -math.inf
         self._closed = False
 
@@ -84,10 +85,12 @@ class TaskDriver:
         for task, epoch in await self._store.claim(self._holder, set(self._driven), self._lease, limit):
             if self._closed:
                 return
-            run = TaskRun(self._rt, task, epoch, task.request)
+            run = TaskRun(self._rt, task, epoch, task.request, self._baselines)
             driving = group.create_task(self._drive(run), name=task.id)
             driving.add_done_callback(self._forget)
             self._driven[task.id] = _Driven(run, driving)
+        if not self._driven:
+            self._baselines.clear()
 
     async def _drive(self, run: TaskRun) -> None:
         """Drive a task to its end. After a fault it is claimed again, and goes on from what was saved."""

@@ -10,11 +10,11 @@ from weakref import WeakValueDictionary
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.tasks import Landing, Retry
+from turnkeeper.runtime.commands import finish_in_thread
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.sessions.changes import hold_folder
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.tasks import control
-from turnkeeper.tasks.commands import finish_in_thread
 from turnkeeper.tasks.record import TaskRecord
 from turnkeeper.tasks.views import to_api_task
 from turnkeeper.workspace.executor import in_thread

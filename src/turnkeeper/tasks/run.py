@@ -2,12 +2,13 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options, merge_options
-from turnkeeper.api.tasks import NewTask
+from turnkeeper.api.tasks import CheckRun, NewTask
 from turnkeeper.redaction import Redactor
 from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.tasks.record import AttemptRecord, TaskRecord
@@ -25,6 +26,11 @@ async def read_request(rt: Storage, task: TaskRecord) -> NewTask:
     return msgspec.json.decode(await read_sealed(rt, task, task.request_key), type=NewTask)
 
 
+class Baseline(NamedTuple):
+    started_at: float
+    result: CheckRun
+
+
 @dataclass
 class TaskRun:
     """Candidates share the record, so a step changes it only with no `await` in between."""
@@ -34,6 +40,8 @@ class TaskRun:
     epoch: int
     # Redacted until `unseal` has run.
     request: NewTask
+    # The driver's, by a digest of all that a check depends on.
+    baselines: dict[str, Baseline]
     _saving: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property

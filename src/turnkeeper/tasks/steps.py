@@ -15,12 +15,12 @@ from turnkeeper.api.tasks import CheckRun, DiffStat
 from turnkeeper.formatting import format_duration
 from turnkeeper.journal import decisions as d
 from turnkeeper.redaction import error_excerpt
+from turnkeeper.runtime.commands import finish_in_thread
 from turnkeeper.runtime.leases import hold_session, wait_until
 from turnkeeper.sessions import lifecycle, turns
 from turnkeeper.sessions.repositories import record_change
 from turnkeeper.tasks.branches import Branch
-from turnkeeper.tasks.checks import remove_checkout, run_check
-from turnkeeper.tasks.commands import finish_in_thread
+from turnkeeper.tasks.checks import remove_checkout, run_baseline, run_check
 from turnkeeper.tasks.commits import Committer
 from turnkeeper.tasks.inspection import Work
 from turnkeeper.tasks.prompts import write_commit_message
@@ -64,7 +64,7 @@ async def _check_baseline(run: TaskRun) -> Phase:
 
     async def check_base() -> None:
         first = task.unfinished[0]
-        task.baseline = await run_check(run, first, first.base)
+        task.baseline = await run_baseline(run, first)
 
     if run.request.check and task.unfinished and task.baseline is None:
         await _try_step(run, task.unfinished, check_base, _COULD_NOT_RUN)

@@ -13,12 +13,13 @@ from turnkeeper.api.sessions import Source
 from turnkeeper.journal import decisions as d
 from turnkeeper.runtime.checkpointing import scope_for
 from turnkeeper.runtime.clone_store import Clone
+from turnkeeper.runtime.commands import finish_in_thread, run_git_script, run_sandboxed
 from turnkeeper.runtime.context import Storage
 from turnkeeper.runtime.git_sync import sync_git
+from turnkeeper.runtime.setup import may_add_network_in_clone, plan_setup, require_set_up
 from turnkeeper.sessions import lifecycle
-from turnkeeper.sessions.worktrees import find_copied, plan_setup, remove_session_folder, require_set_up
+from turnkeeper.sessions.worktrees import find_copied, remove_session_folder
 from turnkeeper.store.queries import StoredSession
-from turnkeeper.tasks.commands import finish_in_thread, run_git_script, run_sandboxed
 from turnkeeper.tasks.prompts import write_instructions
 from turnkeeper.tasks.record import CandidateRecord
 from turnkeeper.tasks.run import TaskRun
@@ -54,7 +55,10 @@ class Checkout:
         run = self.run
         settings = run.rt.settings
         if run.request.setup:
-            launch = await finish_in_thread(plan_setup, settings, self.id, self.workspace, run.options)
+            add_network = not run.request.repository or may_add_network_in_clone(run.options)
+            launch = await finish_in_thread(
+                lambda: plan_setup(settings, self.id, self.workspace, run.options, add_network=add_network)
+            )
             done = await run_sandboxed(settings, launch, run.request.setup, settings.setup_timeout)
             require_set_up(settings, done, run.redactor)
 
@@ -150,7 +154,15 @@ async def ensure_session(run: TaskRun, candidate: CandidateRecord) -> None:
     name = await _name_session(run, candidate)
     options = _add_task_options(run)
     await lifecycle.store_session(
-        rt, id, name, workspace, options, source=source, owner=run.task.owner, history=history
+        rt,
+        id,
+        name,
+        workspace,
+        options,
+        source=source,
+        owner=run.task.owner,
+        history=history,
+        setup=request.setup,
     )
 
 

@@ -39,7 +39,7 @@ def _read_schema(_: click.Context, __: click.Parameter, path: Path | None) -> An
 @click.option("--ref", help="A branch, tag or commit of the repository; by default, HEAD.")
 @click.option("--worktree", is_flag=True, help="Give a new session a git worktree and branch of its own.")
 @click.option("--copy", multiple=True, metavar="GLOB", help="Ignored files to copy into it, such as .env.")
-@click.option("--setup", metavar="COMMAND", help="Run once in it, in the sandbox, with the network.")
+@click.option("--setup", metavar="COMMAND", help="Run once in it or the clone, sandboxed, with the network.")
 @option_flags
 @click.option("--if-busy", type=click.Choice(["queue", "steer", "reject"]))
 @click.option(
@@ -88,9 +88,13 @@ def command(
     if not created:
         _require_source(session, source)
         _require_place(client, session, folder, wants_worktree=any(place.values()))
-    elif place["worktree"] and not (as_json or session.source):
-        for created_worktree in select_payloads(client.events(session.id, follow=False), p.WorktreeCreated):
+    elif not (as_json or session.source):
+        events = list(client.events(session.id, follow=False))
+        for created_worktree in select_payloads(events, p.WorktreeCreated):
             note(created_worktree.message)
+        for notice in select_payloads(events, p.Notice):
+            if notice.code == "project_untrusted":
+                note(notice.message)
     try:
         turn = client.send(session.id, input, **request, options=options)  # type: ignore[arg-type]
     except TurnkeeperError as error:

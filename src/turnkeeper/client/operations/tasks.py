@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 from turnkeeper.api.options import OptionChanges
+from turnkeeper.api.projects import ProjectTrust, Trust
 from turnkeeper.api.sessions import Input, Page
 from turnkeeper.api.tasks import Choice, Land, Landing, Retry, Task, TaskStatus
 from turnkeeper.client.calls import TIMEOUT, Call, Headers, new_key, operation, route
@@ -51,7 +52,9 @@ class TaskOperations(SessionOperations):
     ) -> Call[Task]:
         """Queue a task in a folder of the server's, or else in a clone of a `repository`."""
         body = self._complete_task({"input": input, "workspace": workspace, "options": options, **fields})
-        return Call("POST", route("tasks"), Task, body, key=key or new_key())
+        # The server fetches a repository, to read its defaults.
+        timeout = None if "repository" in fields else TIMEOUT
+        return Call("POST", route("tasks"), Task, body, key=key or new_key(), timeout=timeout)
 
     @operation
     def create_batch(
@@ -125,3 +128,11 @@ class TaskOperations(SessionOperations):
     def remove_task(self, task: str, *, force: bool = False, purge: bool = False) -> Call[None]:
         target = route("tasks", task, force=force or None, purge=purge or None)
         return Call("DELETE", target, type(None), timeout=None)
+
+    @operation
+    def trust_project(
+        self, workspace: str | os.PathLike[str], *, ref: str | None = None, trusted: bool = True
+    ) -> Call[ProjectTrust]:
+        """Let all of a repository's committed `turnkeeper.toml` apply, until it changes."""
+        body = Trust(workspace=os.path.abspath(workspace), ref=ref, trusted=trusted)
+        return Call("POST", route("trust"), ProjectTrust, body, key=new_key())

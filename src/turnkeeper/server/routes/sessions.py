@@ -2,13 +2,13 @@
 
 from typing import Annotated, Any
 
-from fastapi import Query
+from fastapi import Query, Request
 
 from turnkeeper.api.sessions import NewFork, NewSession, Page, Session, SessionState
 from turnkeeper.cleanup.reserve import using_reserve
 from turnkeeper.server import permissions
 from turnkeeper.server.context import KeyHeader, Limit, Rt, TheCaller, TheSession
-from turnkeeper.server.routing import Router
+from turnkeeper.server.routing import Router, list_named_fields
 from turnkeeper.sessions import lifecycle
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.sessions.views import to_api_session
@@ -17,10 +17,12 @@ router = Router()
 
 
 @router.route("POST", "/sessions", 201, members=True)
-async def create_session(rt: Rt, caller: TheCaller, body: NewSession, key: KeyHeader = None) -> Session:
-    return to_api_session(
-        await lifecycle.create(rt, permissions.authorize_session(caller, body), key=key, owner=caller.name)
-    )
+async def create_session(
+    request: Request, rt: Rt, caller: TheCaller, body: NewSession, key: KeyHeader = None
+) -> Session:
+    new = permissions.authorize_session(caller, body)
+    named = permissions.select_settable(caller, list_named_fields(request))
+    return to_api_session(await lifecycle.create(rt, new, key=key, owner=caller.name, named=named))
 
 
 @router.route("GET", "/sessions", members=True)

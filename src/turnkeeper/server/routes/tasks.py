@@ -3,10 +3,12 @@
 from typing import Annotated
 
 from fastapi import Depends, Path, Query
+from msgspec.structs import replace
 
 from turnkeeper.api.sessions import Page
 from turnkeeper.api.tasks import Choice, Land, Landing, NewBatch, NewTask, Retry, Task, TaskStatus
 from turnkeeper.cleanup.reserve import using_reserve
+from turnkeeper.server import permissions
 from turnkeeper.server.context import KeyHeader, Limit, Rt, TheCaller
 from turnkeeper.server.routing import Router
 from turnkeeper.tasks import control, creation, landing
@@ -26,16 +28,18 @@ async def _find_task(
 TheTask = Annotated[TaskRecord, Depends(_find_task)]
 
 
-@router.route("POST", "/tasks", 202)
+@router.route("POST", "/tasks", 202, members=True)
 async def create_task(rt: Rt, caller: TheCaller, body: NewTask, key: KeyHeader = None) -> Task:
     """Queue a task. It is on disk when this answers."""
-    return to_api_task(await creation.create(rt, body, key=key, owner=caller.name))
+    new = permissions.authorize_task(caller, body)
+    return to_api_task(await creation.create(rt, new, key=key, owner=caller.name))
 
 
-@router.route("POST", "/batches", 202)
+@router.route("POST", "/batches", 202, members=True)
 async def create_batch(rt: Rt, caller: TheCaller, body: NewBatch, key: KeyHeader = None) -> Page[Task]:
     """Queue all of these tasks, or none."""
-    return Page(list(map(to_api_task, await creation.create_batch(rt, body, key=key, owner=caller.name))))
+    batch = replace(body, tasks=[permissions.authorize_task(caller, new) for new in body.tasks])
+    return Page(list(map(to_api_task, await creation.create_batch(rt, batch, key=key, owner=caller.name))))
 
 
 @router.route("GET", "/tasks", members=True)

@@ -7,7 +7,8 @@ credentials go, and which no sandbox can read.
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
@@ -98,18 +99,10 @@ class Remotes:
 
         `also` are further commits that it must have.
         """
-        cache = self._cache(source.repository)
         draft = folder.with_name(f".{folder.name}")
-        for private in (self._caches, cache, folder.parent):
-            private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         remove_tree(draft)
-        with lock_folder(cache) as lock:
-            git = replace(self._git(), locks=(lock,))
-            # Each time, since it also completes a cache that a crash left half made.
-            format = "sha1" if len(source.commit) == 40 else "sha256"
-            git.run("init", "--quiet", "--bare", "--template=", f"--object-format={format}", str(cache))
-            for commit in dict.fromkeys((source.commit, *also)):
-                self._fetch(replace(git, env={**git.env, "GIT_DIR": str(cache)}), source.repository, commit)
+        with self._filling_cache(source, also) as (git, cache):
             git.run(
                 "clone", "--quiet", "--no-checkout", "--no-hardlinks", "--template=", str(cache), str(draft)
             )
@@ -121,6 +114,26 @@ class Remotes:
             "checkout", "--quiet", *(["-B", source.branch] if source.branch else ["--detach"]), source.commit
         )
         draft.rename(folder)
+
+    def open_cache(self, source: Source) -> Git:
+        """Return git for a repository that has the source's commit."""
+        with self._filling_cache(source) as (_, cache):
+            return Git(cache, cache, ours=True)
+
+    @contextmanager
+    def _filling_cache(self, source: Source, also: Sequence[str] = ()) -> Iterator[tuple[Git, Path]]:
+        """Fetch these commits into the cache, and yield it while it is still locked."""
+        cache = self._cache(source.repository)
+        for private in (self._caches, cache):
+            private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with lock_folder(cache) as lock:
+            git = replace(self._git(), locks=(lock,))
+            # Each time, since it also completes a cache that a crash left half made.
+            format = "sha1" if len(source.commit) == 40 else "sha256"
+            git.run("init", "--quiet", "--bare", "--template=", f"--object-format={format}", str(cache))
+            for commit in dict.fromkeys((source.commit, *also)):
+                self._fetch(replace(git, env={**git.env, "GIT_DIR": str(cache)}), source.repository, commit)
+            yield git, cache
 
     def _fetch(self, cache: Git, repository: str, commit: str) -> None:
         # A fetch that was cut short can leave a commit without its files; it then leaves no such ref.

@@ -1,4 +1,4 @@
-"""Runs a task's commands in a sandbox, so that cancelling the caller ends them."""
+"""Runs commands of ours in a sandbox, so that cancelling the caller ends them."""
 
 import asyncio
 from collections.abc import Callable

@@ -1,0 +1,51 @@
+"""Completes the request for a new session with its project's defaults."""
+
+from collections.abc import Collection
+
+import msgspec
+
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.layering import layer_options
+from turnkeeper.api.options import Options, merge_options, option_fields
+from turnkeeper.api.sessions import NewSession
+from turnkeeper.journal import decisions as d
+from turnkeeper.sessions.projects import Project, get_admins_defaults, read_project
+from turnkeeper.settings import Settings
+from turnkeeper.workspace.folders import usable_folder
+from turnkeeper.workspace.git import Repository
+
+
+def apply_defaults(
+    settings: Settings, new: NewSession, named: Collection[str]
+) -> tuple[NewSession, list[d.Decision]]:
+    """Return the whole request, and a notice of what was left out. It blocks.
+
+    `named` are the fields that the caller gave, which may have their usual values and still outrank.
+    """
+    project = _find_project(settings, new)
+    defaults = project.defaults
+    notices: list[d.Decision] = [d.notice("project_untrusted", project.warning)] if project.warning else []
+    usual = Options()
+    given = {
+        name: value
+        for name, value in option_fields(new).items()
+        if name in named or value != getattr(usual, name)
+    }
+    options = merge_options(usual, layer_options(defaults.options, given)) if defaults.options else new
+    setup = new.setup or (defaults.setup if new.worktree or new.repository else None)
+    copy = (*defaults.copy, *new.copy) if new.worktree else new.copy
+    return msgspec.structs.replace(new, **option_fields(options), setup=setup, copy=copy), notices
+
+
+def _find_project(settings: Settings, new: NewSession) -> Project:
+    if new.repository:
+        return Project(get_admins_defaults(settings, new.repository))
+    if new.workspace is None or settings.temporal:
+        return Project()
+    try:
+        folder = usable_folder(new.workspace, writing=False, data_folder=settings.home)
+        repository = Repository.find(folder)
+    except TurnkeeperError:
+        # A session needs no git, and a folder that will not do is refused later.
+        return Project()
+    return read_project(settings, repository, "HEAD", folder) if repository else Project()
