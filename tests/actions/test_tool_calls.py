@@ -2,9 +2,10 @@
 
 import json
 
-from actions.service import TOKEN, ok, records, refusal
-from support import eventually, history, until
+from actions.service import SHOP, TOKEN, declare, ok, records, refusal
+from support import eventually, history, outputs, until
 
+from turnkeeper.client import Client
 from turnkeeper.testing import Gate, call, code, say, shell
 
 STOCK = {"item": "bolt", "count": 0}
@@ -73,6 +74,18 @@ def test_code_mode_calls_actions_and_commands_see_neither_address_nor_credential
     assert "SHOP_" not in output
     assert TOKEN not in model.requests[-1].text
     assert service.url not in model.requests[-1].text
+
+
+def test_commands_see_no_variable_of_an_action_that_was_not_granted_or_is_declared_later(rig, model):
+    shell_of_caller = {"DEPOT_URL": "http://127.0.0.1:1", "DEPOT_PIN": "1234", "DEPOT_NAME": "north"}
+    caller = Client(environ=rig.env | shell_of_caller)
+    session = caller.create_session(rig.workspace).id
+    look = "echo $DEPOT_URL,$DEPOT_PIN,$DEPOT_NAME"
+    assert outputs(caller, model, session, look) == ["http://127.0.0.1:1,1234,north\n"]
+    declared = declare(rig.data, SHOP.replace("SHOP_TOKEN", "DEPOT_PIN").replace("SHOP_", "DEPOT_"), "depot")
+    assert outputs(caller, model, session, look) == [",,north\n"]
+    declared.unlink()
+    caller.close_session(session)
 
 
 def test_the_tools_follow_the_grants_in_one_thread_and_into_a_fork(rig, client, model, service):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from turnkeeper.actions.declaration import Service
-from turnkeeper.actions.library import load_granted_actions
+from turnkeeper.actions.library import list_declared_files, load_granted_actions
 from turnkeeper.actions.templates import fits_header
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
@@ -60,6 +60,17 @@ def select_action_variables(settings: Settings, options: Options) -> dict[str, s
     shell = options.shell or {}
     services = [action.service for action in load_granted_actions(settings, options.actions)]
     return {name: shell[name] for service in services for name in _list_variables(service) if name in shell}
+
+
+def list_declared_variables(settings: Settings) -> list[str]:
+    """List the variables that any file of actions names, whether or not a session was granted it."""
+    names: set[str] = set()
+    for file in list_declared_files(settings):
+        # A broken file must not stop a session that has no use for it.
+        with contextlib.suppress(TurnkeeperError):
+            for action in load_granted_actions(settings, [file]):
+                names.update(_list_variables(action.service))
+    return sorted(names)
 
 
 def collect_action_secrets(settings: Settings, options: Options) -> set[str]:

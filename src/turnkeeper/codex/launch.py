@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
+from turnkeeper.actions.environment import list_declared_variables
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.codex.advice import describe_withheld, permission_advice
@@ -124,6 +125,7 @@ def plan_launch(
     if needs_model:
         user.require_login()
         _require_usable_path(workspace)
+    options = _drop_action_variables(settings, options)
     # Each turn needs it twice, and working it out takes milliseconds.
     from_other_configs = (has_other_rules(workspace, user), build_tool_arguments(user, options, workspace))
     key = _digest(
@@ -137,6 +139,15 @@ def plan_launch(
             settings, folder or settings.session_folder(session_id), workspace, options, user, binary
         )
     return plans[key]
+
+
+def _drop_action_variables(settings: Settings, options: Options) -> Options:
+    """Take services' addresses and credentials from the shell, or a command could go around an approval."""
+    private = (options.shell or {}).keys() & list_declared_variables(settings)
+    if not options.shell or not private:
+        return options
+    shell = {name: value for name, value in options.shell.items() if name not in private}
+    return msgspec.structs.replace(options, shell=shell)
 
 
 def _require_usable_path(workspace: Path) -> None:
