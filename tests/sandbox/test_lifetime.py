@@ -1,5 +1,7 @@
 """A session's sandbox as it starts, dies, sleeps and changes hands."""
 
+import os
+import socket
 import subprocess
 
 import psutil
@@ -37,6 +39,32 @@ def test_a_sandbox_that_cannot_start_fails_the_turn_with_the_cause(rig, client, 
     ended = client.run(session, "go")
     assert ended.error.code == "sandbox_unavailable" and "is a link" in ended.error.detail
     assert not model.requests and not homes(rig)
+
+
+def before_each_start(rig, command):
+    """Have a shell command run between a sandbox's planning and its start."""
+    (rig.root / "sitecustomize.py").write_text(f"""
+from turnkeeper.sandbox.instance import Sandbox
+
+build = Sandbox._build_script
+Sandbox._build_script = lambda *args, **named: {command!r} + "\\n" + build(*args, **named)
+""")
+    rig.env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(rig.root), rig.env.get("PYTHONPATH"))))
+
+
+def test_a_sandbox_starts_although_the_folder_of_a_socket_to_hide_has_just_gone(rig, client, model):
+    (folder := rig.root / "brief" / "run").mkdir(parents=True)
+    before_each_start(rig, f"/bin/rm -rf {folder.parent}")
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(folder / "socket"))
+        assert outputs(client, model, client.create_session(rig.workspace).id, "echo ran") == ["ran\n"]
+    assert not folder.parent.exists()
+
+
+def test_a_sandbox_may_take_longer_to_start_than_the_ten_seconds_that_codex_would_give_it(rig, client, model):
+    before_each_start(rig, f"/bin/sleep 10.5; echo >>{rig.root}/starts")
+    assert outputs(client, model, client.create_session(rig.workspace).id, "echo ran") == ["ran\n"]
+    assert (rig.root / "starts").read_text() == "\n"
 
 
 @both_logins

@@ -18,6 +18,8 @@ from turnkeeper.sandbox.spec import PROGRAM_HOME, SandboxSpec
 from turnkeeper.workspace.private_git.mounting import with_own_workspace
 
 ENVIRONMENT_ID = "sandbox"
+# Codex's own limit is 10 seconds, which a busy machine can exceed.
+_START_SECONDS = 45
 
 
 class BubblewrapBackend(Backend):
@@ -65,10 +67,16 @@ def write_environments(codex_home: Path, sandbox: Sandbox, *, only: bool) -> Non
     has no tools until it is given an environment: one that had both would let the model choose.
     """
     program, *arguments = sandbox.start_command
+    sandboxed = {
+        "id": ENVIRONMENT_ID,
+        "program": program,
+        "args": arguments,
+        "initialize_timeout_sec": _START_SECONDS,
+    }
     listed = {
         "default": ENVIRONMENT_ID if only else "none",
         "include_local": not only,
-        "environments": [{"id": ENVIRONMENT_ID, "program": program, "args": arguments}],
+        "environments": [sandboxed],
     }
     (codex_home / "environments.toml").write_text(tomli_w.dumps(listed), encoding="utf-8")
 

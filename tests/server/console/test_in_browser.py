@@ -163,7 +163,8 @@ def test_who_waits_comes_first_and_gets_approvals_and_answers(rig, client, model
     expect(page.locator("#icon")).to_have_attribute("href", "/static/icon-waiting.svg")
     button(page, "Deny").click()
     expect(page.locator(".approval .command")).to_have_text("touch approved # \\u202eeciton")
-    for key in ("a", "Tab", "Enter"):
+    # The first Tab reaches the reason to deny.
+    for key in ("a", "Tab", "Tab", "Enter"):
         page.keyboard.press(key)
     page.get_by_role("button", name="like blue ink").click()
     button(page, "Answer").click()

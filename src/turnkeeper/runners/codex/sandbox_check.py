@@ -17,6 +17,10 @@ from turnkeeper.settings import Settings
 _working_profiles: set[tuple[Path, str]] = set()
 
 
+class PassingSandboxFault(TurnkeeperError):
+    """The session's sandbox did not start, but one like it has started since."""
+
+
 async def require_sandbox(connection: CodexConnection, launch: Launch, settings: Settings) -> None:
     if launch.sandbox.bubblewrap:
         await _start_exec_server(connection, launch, settings)
@@ -30,7 +34,7 @@ async def _start_exec_server(connection: CodexConnection, launch: Launch, settin
     except Refused as error:
         # Codex drops what bubblewrap says. If the sandbox is at fault, this raises with its words.
         await asyncio.to_thread(run_command, settings.homes, launch, "true", settings.request_timeout)
-        raise TurnkeeperError.of("sandbox_unavailable", error.problem.detail) from error
+        raise PassingSandboxFault.of("sandbox_unavailable", error.problem.detail) from error
 
 
 async def _probe_profile(connection: CodexConnection, launch: Launch, timeout: float) -> None:

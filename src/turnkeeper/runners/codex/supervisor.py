@@ -20,7 +20,7 @@ from turnkeeper.process.tracking import Process
 from turnkeeper.runners.codex.connection import CodexConnection, Refused
 from turnkeeper.runners.codex.limit_watch import LimitWatch
 from turnkeeper.runners.codex.rollout_recovery import recover_from_rollout
-from turnkeeper.runners.codex.sandbox_check import require_sandbox
+from turnkeeper.runners.codex.sandbox_check import PassingSandboxFault, require_sandbox
 from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.sandbox.gateway.control import connect_gateway
 from turnkeeper.settings import Settings
@@ -85,6 +85,13 @@ class Supervisor:
                 await _reload_skills(self.connection)
             return self.connection
         await self.stop("The session's settings changed.")
+        try:
+            return await self._start_and_open(launch)
+        except PassingSandboxFault:
+            # Its mounts are planned before it starts, and a folder among them can go in between.
+            return await self._start_and_open(launch)
+
+    async def _start_and_open(self, launch: Launch) -> CodexConnection:
         try:
             connection = await self._start(launch)
             version = await self._finish_handshake(connection, launch)
