@@ -48,6 +48,9 @@ def test_an_old_git_is_named(tmp_path, install_git, version):
     finding = examine(tmp_path, "git")
     assert finding.state == "problem"
     assert version in finding.summary and "2.31 or newer" in finding.summary
+    with refused("git_failed") as caught:
+        git.Git(tmp_path).run("init")
+    assert caught.value.problem.detail == finding.summary
 
 
 @pytest.mark.parametrize("version", ["2.31.0", "2.39.5 (Apple Git-154)", "3.0.0-rc1"])

@@ -286,6 +286,12 @@ CATALOGUE: dict[str, Entry] = {
     "codex_config_invalid": _bad_input(
         "runner", 424, "Codex's config is not valid", "Correct the file at the place that `detail` names."
     ),
+    "codex_policy_refused": _bad_input(
+        "runner",
+        424,
+        "Your organization's Codex policy forbids this session",
+        "Ask your administrator to allow what `detail` names. No change to your own config will help.",
+    ),
     "codex_failed": Entry("runner", 502, "Codex refused or failed", "Run `turnkeeper doctor`."),
     "codex_unresponsive": _transient(
         "runner", 504, "Codex did not answer", "The next turn starts a new Codex; see `turnkeeper doctor`."
@@ -319,7 +325,7 @@ CATALOGUE: dict[str, Entry] = {
         "provider",
         424,
         "Codex has no login",
-        'Run `codex login`, with cli_auth_credentials_store = "file", or set the provider\'s key.',
+        "Run `codex login`, or export CODEX_API_KEY or the provider's key.",
     ),
     "login_unsupported": _bad_input(
         "provider",

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from turnkeeper.api.options import Options, Seconds, VariableValue
+from turnkeeper.api.options import NewOptions, Seconds, VariableValue
 from turnkeeper.api.patterns import matching
 from turnkeeper.api.sessions import Body, Session, SessionName
 
@@ -51,7 +51,7 @@ class NewHandoff(Body, frozen=True):
     check: Check | None = None
 
 
-class NewResume(Options, frozen=True, kw_only=True, omit_defaults=True):
+class NewResume(NewOptions, frozen=True, kw_only=True, omit_defaults=True):
     """Where to resume a handoff. Give one of `workspace` and `repository`."""
 
     workspace: str | None = None

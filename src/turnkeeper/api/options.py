@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.patterns import explain_validation_error, matching
@@ -19,6 +19,9 @@ VariableName = Annotated[
 ]
 VariableValue = Annotated[str, matching(r"^[^\x00]*$", "text with no NUL")]
 Label = Annotated[str, matching(r"^[^\x00]*$", "text with no NUL", max_length=512)]
+ProfileName = Annotated[
+    str, matching(r"^[A-Za-z0-9_-]+\Z", "a name of letters, digits, `-` and `_`", max_length=128)
+]
 
 _TABLES = ("env", "secrets", "mcp_servers", "metadata")
 
@@ -33,11 +36,13 @@ class Skill(Struct, frozen=True, forbid_unknown_fields=True):
     instructions: str
     description: Annotated[str, Meta(min_length=1, max_length=1024)] | None = None
     files: dict[str, str] = {}
+    binary_files: Annotated[dict[str, bytes], Meta(description="Other files, in base64")] | UnsetType = UNSET
 
 
 class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     model: str | None = None
     effort: str | None = None
+    profile: ProfileName | None = None
     permissions: Permissions = "workspace-write"
     approvals: Literal["ask", "deny"] = "ask"
     allow: Annotated[list[str], Meta(description="Command prefixes that are approved beforehand")] = []
@@ -70,11 +75,20 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_disk: Size | None = None
 
 
+class NewOptions(Options, frozen=True, kw_only=True):
+    """A new session's options. These three come from the caller's Codex config if they are left out."""
+
+    permissions: Permissions | UnsetType = UNSET  # type: ignore[assignment]
+    approvals: Literal["ask", "deny"] | UnsetType = UNSET  # type: ignore[assignment]
+    network: bool | UnsetType = UNSET  # type: ignore[assignment]
+
+
 class OptionChanges(TypedDict, total=False):
     """The fields of `Options`, as keyword arguments."""
 
     model: str | None
     effort: str | None
+    profile: str | None
     permissions: Permissions
     approvals: Literal["ask", "deny"]
     allow: list[str]

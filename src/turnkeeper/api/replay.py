@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from turnkeeper.api.events import Event, TypedData
-from turnkeeper.api.options import Options, VariableValue
+from turnkeeper.api.options import NewOptions, VariableValue
 from turnkeeper.api.patterns import matching
 from turnkeeper.api.sessions import Body, SessionName, Usage
 
@@ -113,7 +113,7 @@ class Verification(Struct, kw_only=True):
 _Path = Annotated[str, matching(r"^/[^\x00]*\Z", "an absolute path")]
 
 
-class NewImport(Options, frozen=True, kw_only=True, omit_defaults=True):
+class NewImport(NewOptions, frozen=True, kw_only=True, omit_defaults=True):
     """The Codex thread to import. Give one of `file`, `thread` and `last_in`. Paths are the server's."""
 
     file: Annotated[_Path, Meta(description="A rollout")] | None = None

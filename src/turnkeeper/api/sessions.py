@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
 from turnkeeper.api.errors import Problem
-from turnkeeper.api.options import Options, Seconds, Tokens
+from turnkeeper.api.options import NewOptions, Options, Seconds, Tokens
 from turnkeeper.api.patterns import matching
 
 
@@ -96,7 +96,7 @@ def text_of(input: Input) -> str:
     return "\n".join(part.text for part in parts_of(input) if isinstance(part, TextPart))
 
 
-class NewSession(Options, frozen=True, kw_only=True, omit_defaults=True):
+class NewSession(NewOptions, frozen=True, kw_only=True, omit_defaults=True):
     workspace: str | None = None
     repository: Annotated[Words, Meta(description="A git URL to clone, instead of a `workspace`")] | None = (
         None

@@ -82,6 +82,7 @@ def _read_skills(_: click.Context, __: click.Parameter, folders: tuple[Path, ...
 _FLAGS = [
     click.option("-m", "--model", help="The model; by default, the one in your Codex config."),
     click.option("--effort", help="Reasoning effort, such as low or high."),
+    click.option("-p", "--profile", metavar="NAME", help="Lay NAME.config.toml over your Codex config."),
     click.option("--permissions", type=click.Choice(["read-only", "workspace-write", "full-access"])),
     click.option("--read-only", is_flag=True, help="Short for --permissions read-only."),
     click.option("--network/--no-network", default=None, help="Let commands use the network."),

@@ -6,18 +6,14 @@ from pathlib import Path
 
 import tomli_w
 
-from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
+from turnkeeper.codex.config_defaults import expand_path
+from turnkeeper.codex.config_keys import KEYS
+from turnkeeper.codex.layers import Layers, read_if_valid
 from turnkeeper.codex.rules import list_other_config_folders
 from turnkeeper.codex.user_config import Table, UserCodex, list_subtables, merge_tables, table
-from turnkeeper.settings import read_toml
 
-# Ours to decide, or they would point a private home at shared state.
-_DROPPED = (
-    *("sandbox_mode", "sandbox_workspace_write", "permissions", "default_permissions"),
-    *("approval_policy", "approvals_reviewer", "shell_environment_policy", "sqlite_home", "log_dir"),
-)
-_PATH_KEYS = ("model_instructions_file", "model_catalog_json", "experimental_compact_prompt_file")
+FILE_KEYS = ("model_instructions_file", "model_catalog_json", "experimental_compact_prompt_file")
 
 # Given as arguments, which outrank every config file, a trusted repository's included.
 ENFORCED = {
@@ -49,33 +45,37 @@ ENFORCED = {
 
 def build_enforced_arguments(**more: str) -> list[str]:
     """Return `ENFORCED` and other settings, as Codex's arguments."""
-    written = {key: tomli_w.dumps({"v": value}).removeprefix("v = ").strip() for key, value in more.items()}
+    written = {key: _format_value(value) for key, value in more.items()}
     return _as_arguments(ENFORCED | written)
 
 
-def build_tool_arguments(user: UserCodex, options: Options, workspace: Path) -> list[str]:
+def build_tool_arguments(user: UserCodex, layers: Layers, options: Options, workspace: Path) -> list[str]:
     """Return the arguments that limit the tools which the provider runs, where no sandbox reaches."""
     settings = {"features.apps": "true"} if options.apps else {}
-    paths = [folder / "config.toml" for folder in list_other_config_folders(workspace, user)]
-    configs = [user.config, *map(_read_if_valid, paths)]
+    configs = [user.config, *map(read_if_valid, list_other_config_folders(workspace, user))]
     # This older name outranks `apps` wherever it is set. Codex warns of it, so it is not always given.
     if any("connectors" in table(config, "features") for config in configs):
         settings["features.connectors"] = str(options.apps).lower()
-    web_search = user.config.get("web_search")
+    modes = {str(config.get("web_search")) for config in (layers.own_config, layers.config)}
     if not options.network and options.permissions != "full-access":
         # Cached search reads only the provider's index, and so sends no request to any site.
-        settings["web_search"] = '"disabled"' if web_search == "disabled" else '"cached"'
-    elif web_search is None:
+        settings["web_search"] = '"disabled"' if "disabled" in modes else '"cached"'
+    elif "web_search" not in layers.config:
         settings["web_search"] = '"live"'
     return _as_arguments(settings)
 
 
-def _read_if_valid(path: Path) -> Table:
-    """Read a config that may not apply. If it does and is broken, Codex refuses it."""
-    try:
-        return read_toml(path, "codex_config_invalid") if os.path.isfile(path) else {}
-    except TurnkeeperError:
-        return {}
+def build_catalogue_arguments(user: UserCodex, layers: Layers) -> list[str]:
+    """Return the arguments that name a repository's model catalogue, which Codex reads only as it starts."""
+    for layer in reversed(layers.repository):
+        if isinstance(path := layer.get("model_catalog_json"), str):
+            catalogue = expand_path(path, layer.folder, user.user_home)
+            return _as_arguments({"model_catalog_json": _format_value(catalogue)})
+    return []
+
+
+def _format_value(text: str) -> str:
+    return tomli_w.dumps({"v": text}).removeprefix("v = ").strip()
 
 
 def _as_arguments(settings: dict[str, str]) -> list[str]:
@@ -84,19 +84,27 @@ def _as_arguments(settings: dict[str, str]) -> list[str]:
 
 def build_base_config(user: UserCodex) -> Table:
     """Return what Codex starts with, before it belongs to a session."""
-    config = copy.deepcopy({key: value for key, value in user.config.items() if key not in _DROPPED})
-    # These are read when a thread starts, so a spare can serve a session that has its own.
-    config.pop("mcp_servers", None)
-    places = [(config, key) for key in _PATH_KEYS]
+    # MCP servers are read when a thread starts, so a spare can serve a session that has its own.
+    left_out = {"mcp_servers", *(name for name, key in KEYS.items() if key.dropped)}
+    return {key: value for key, value in make_paths_absolute(user).items() if key not in left_out}
+
+
+def make_paths_absolute(user: UserCodex) -> Table:
+    """Return the user's config for another folder. Codex reads a relative path from the config's own."""
+    config = copy.deepcopy(user.config)
+    places = [(config, key) for key in FILE_KEYS]
     places += [(role, "config_file") for role in list_subtables(config, "agents")]
+    places += [(table(provider, "auth"), "cwd") for provider in list_subtables(config, "model_providers")]
+    for exporter in list_subtables(config, "otel"):
+        for protocol in ("otlp-http", "otlp-grpc"):
+            tls = table(table(exporter, protocol), "tls")
+            places += [(tls, key) for key in tls]
     listed = table(config, "skills").get("config")
-    places += (
-        [(skill, "path") for skill in listed if isinstance(skill, dict)] if isinstance(listed, list) else []
-    )
+    if isinstance(listed, list):
+        places += [(skill, "path") for skill in listed if isinstance(skill, dict)]
     for parent, key in places:
-        # Codex reads these relative to the config's own folder, which is now another one.
-        if isinstance(parent.get(key), str) and not parent[key].startswith("~"):
-            parent[key] = os.path.normpath(user.home / parent[key])
+        if isinstance(parent.get(key), str):
+            parent[key] = expand_path(parent[key], user.home, user.user_home)
     return config
 
 

@@ -153,7 +153,7 @@ class Home:
         """
         program = launch.program
         path = self.codex_home / "AGENTS.override.md"
-        if text := combine_instructions(program.user_home, launch.sandbox, program.config):
+        if text := combine_instructions(program.user_home, launch.sandbox, launch.config):
             write_private(path, text.encode(), durable=False)
         elif not path.is_symlink():
             path.unlink()

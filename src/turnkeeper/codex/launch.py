@@ -16,8 +16,10 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.codex.advice import describe_withheld, permission_advice
 from turnkeeper.codex.binary import find_codex
-from turnkeeper.codex.config import build_base_config, build_tool_arguments
+from turnkeeper.codex.config import build_base_config, build_catalogue_arguments, build_tool_arguments
+from turnkeeper.codex.config_keys import explain_unobeyed
 from turnkeeper.codex.hooks import build_hook_variables
+from turnkeeper.codex.layers import Layers, read_layers
 from turnkeeper.codex.limits import plan_limits, plan_network_rules
 from turnkeeper.codex.login import identify_login
 from turnkeeper.codex.mcp_servers import McpServers, place_servers
@@ -25,7 +27,7 @@ from turnkeeper.codex.rules import NO_ASKING, has_other_rules
 from turnkeeper.codex.sandbox_plan import build_policy, list_stores, shared_skills_folder
 from turnkeeper.codex.skills import SkillSet, choose_skills
 from turnkeeper.codex.trusted_path import build_trusted_path, bwrap_of, tools_folder
-from turnkeeper.codex.user_config import Table, UserCodex
+from turnkeeper.codex.user_config import Table, UserCodex, table
 from turnkeeper.codex.variables import bypass_proxy_on_loopback, plan_variables
 from turnkeeper.redaction import Redactor
 from turnkeeper.sandbox.gateway.channel import NetworkRules
@@ -52,6 +54,8 @@ class Program:
     user_home: Path
     login_digest: str
     arguments: tuple[str, ...] = ()
+    # Given to an app-server in place of the saved login.
+    api_key: str | None = None
 
     @cached_property
     def key(self) -> str:
@@ -78,6 +82,10 @@ class Launch:
     mcp_servers: McpServers = field(default_factory=McpServers)
     # The `dynamicTools` that we answer.
     tools: list[dict[str, Any]] = field(default_factory=list)
+    # The user's config and a trusted repository's, merged, for the keys that we apply ourselves.
+    config: Table = field(default_factory=dict)
+    # A message for each setting in them that the session does not obey.
+    unobeyed: tuple[str, ...] = ()
     limits: Limits = field(default_factory=Limits)
     # None if commands do not go through the gateway.
     network_rules: NetworkRules | None = None
@@ -100,7 +108,9 @@ class Launch:
 
 
 def user_codex(options: Options) -> UserCodex:
-    return UserCodex.load(os.environ if options.shell is None else options.shell, options.mcp_servers)
+    return UserCodex.load(
+        os.environ if options.shell is None else options.shell, options.mcp_servers, options.profile
+    )
 
 
 def plan_sandbox(
@@ -127,7 +137,12 @@ def plan_launch(
         _require_usable_path(workspace)
     options = _drop_action_variables(settings, options)
     # Each turn needs it twice, and working it out takes milliseconds.
-    from_other_configs = (has_other_rules(workspace, user), build_tool_arguments(user, options, workspace))
+    layers = read_layers(user, workspace)
+    from_other_configs = (
+        has_other_rules(workspace, user),
+        build_tool_arguments(user, layers, options, workspace),
+        [layer for layer in layers.all if layer.source != "user"],
+    )
     key = _digest(
         settings, session_id, folder, workspace, options, binary, from_other_configs, list_stores(options)
     )
@@ -136,7 +151,7 @@ def plan_launch(
         if len(plans) >= MAX_PLANS:
             plans.clear()
         plans[key] = _plan(
-            settings, folder or settings.session_folder(session_id), workspace, options, user, binary
+            settings, folder or settings.session_folder(session_id), workspace, options, user, layers, binary
         )
     return plans[key]
 
@@ -170,10 +185,16 @@ def plan_standalone(settings: Settings, session_id: str, workspace: Path, option
 
 
 def _plan(
-    settings: Settings, folder: Path, workspace: Path, options: Options, user: UserCodex, binary: Path
+    settings: Settings,
+    folder: Path,
+    workspace: Path,
+    options: Options,
+    user: UserCodex,
+    layers: Layers,
+    binary: Path,
 ) -> Launch:
     sandbox = build_policy(settings, folder, workspace, options, user)
-    chosen = plan_variables(sandbox, options, user, Redactor(settings.secrets | user.secrets()))
+    chosen = plan_variables(sandbox, options, user, layers, Redactor(settings.secrets | user.secrets()))
     variables = chosen.values
     if options.permissions != "full-access" and not sandbox.is_only_boundary:
         # Codex looks for bwrap on each command's own PATH, where the agent's must never come first.
@@ -190,14 +211,14 @@ def _plan(
         # Or commands would inherit the one that is for hooks.
         variables.setdefault("SHELL", "/bin/sh")
     advice = (
-        user.config.get("developer_instructions"),
+        layers.config.get("developer_instructions"),
         options.instructions,
         permission_advice(sandbox),
         describe_withheld(chosen.withheld),
     )
     thread = {
         "cwd": str(workspace),
-        "model": options.model or user.config.get("model"),
+        "model": options.model or layers.config.get("model"),
         "modelProvider": user.provider_name,
         "approvalPolicy": "on-request",
         # Left out, it is read back from the rollout, which may have come from elsewhere.
@@ -209,7 +230,11 @@ def _plan(
     arguments: tuple[str, ...] = ("--strict-config",) if settings.strict_config else ()
     if not sandbox.may_ask:
         arguments += NO_ASKING
-    arguments += tuple(build_tool_arguments(user, options, workspace))
+    arguments += (
+        *build_tool_arguments(user, layers, options, workspace),
+        *build_catalogue_arguments(user, layers),
+    )
+    bundled_skills = table(table(layers.config, "skills"), "bundled").get("enabled") is not False
     return Launch(
         Program(
             binary,
@@ -218,10 +243,11 @@ def _plan(
             user.home,
             _digest(identify_login(user.login)),
             arguments,
+            user.api_key,
         ),
         sandbox,
         rollouts=folder / "rollouts",
-        skills=choose_skills(options.skills, user.home),
+        skills=choose_skills(options.skills, user.home, bundled=bundled_skills),
         skills_parent=None if sandbox.bubblewrap else shared_skills_folder(),
         variables=variables,
         withheld=chosen.withheld,
@@ -231,5 +257,7 @@ def _plan(
         if sandbox.bubblewrap and not sandbox.network
         else None,
         thread=thread,
-        effort=options.effort or user.config.get("model_reasoning_effort"),
+        config=layers.config,
+        unobeyed=tuple(explain_unobeyed(layers, user, options, bubblewrap=sandbox.bubblewrap)),
+        effort=options.effort or layers.config.get("model_reasoning_effort"),
     )

@@ -53,7 +53,9 @@ def spawn_codex(
 
 def start_process(home: Home, program: Program) -> Process:
     """Start an app-server that outlives us."""
-    command = codex_command(program, ["app-server"], program.arguments)
+    # A key that it is given stays in its memory, and never replaces the user's login.
+    store = "ephemeral" if program.api_key else None
+    command = codex_command(program, ["app-server"], program.arguments, cli_auth_credentials_store=store)
     # Codex holds both ends of the FIFO, so it sees no end of input when we die.
     with home.fifo.open("r+b", buffering=0) as stdin:
         child = spawn_codex(

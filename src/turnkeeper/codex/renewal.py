@@ -57,7 +57,7 @@ def _read_due_login(program: Program) -> bytes | None:
         login = (program.user_home / "auth.json").read_bytes()
         user = UserCodex(program.user_home, program.config, program.environment, login)
         may_try = time.monotonic() >= _retry_at.get(login, 0)
-        if user.uses_login and may_try and is_renewal_due(login, time.time()):
+        if user.uses_login and not program.api_key and may_try and is_renewal_due(login, time.time()):
             return login
     return None
 

@@ -14,7 +14,7 @@ from turnkeeper.files import remove_tree, write_private
 # For a session with rules that we cannot change: no command can then ask for permissions.
 NO_ASKING = ("-c", "features.exec_permission_approvals=false")
 
-_SYSTEM_CONFIG = Path("/etc/codex")
+SYSTEM_CONFIG = Path("/etc/codex")
 # Rules are Starlark programs, which only Codex can read. So each call is sent through this instead.
 _GUARD = b"""\
 def turnkeeper_rule(pattern, decision = "allow", *more, **named):
@@ -46,7 +46,7 @@ def has_other_rules(workspace: Path, user: UserCodex) -> bool:
 
 def list_other_config_folders(workspace: Path, user: UserCodex) -> list[Path]:
     """Return the folders beside its home from which Codex may load settings."""
-    folders = [_SYSTEM_CONFIG]
+    folders = [SYSTEM_CONFIG]
     if trusts_any_project(user):
         for folder in (workspace, *workspace.parents):
             folders.append(folder / ".codex")

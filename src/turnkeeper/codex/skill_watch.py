@@ -29,15 +29,23 @@ def disable_skill_watch(home: Home, binary: Path) -> None:
         write_environments(home.codex_home, home.sandbox, only=False)
 
 
-def read_skills_stamp(launch: Launch) -> frozenset[tuple[Path, int]]:
-    """Return a value that differs when a skill that Codex finds by itself has come, gone or changed."""
+def list_skill_files(launch: Launch) -> list[Path]:
+    """List the SKILL.md files in the folders where Codex looks by itself."""
     project = list_project_folders(launch.sandbox.workspace, launch.program.config)
     roots = [folder / name / "skills" for folder in project for name in (".agents", ".codex")]
     roots += [Path(launch.program.environment.get("HOME", "/"), ".agents", "skills"), _SYSTEM_SKILLS]
-    found = set()
+    found: list[Path] = []
     for root in roots:
         # Codex also passes over a folder that it cannot look into.
         with contextlib.suppress(OSError):
-            for file in (*root.glob("*/SKILL.md"), *root.glob("*/*/SKILL.md")):
-                found.add((file, file.stat().st_ctime_ns))
+            found += (*root.glob("*/SKILL.md"), *root.glob("*/*/SKILL.md"))
+    return found
+
+
+def read_skills_stamp(launch: Launch) -> frozenset[tuple[Path, int]]:
+    """Return a value that differs when a skill that Codex finds by itself has come, gone or changed."""
+    found = set()
+    for file in list_skill_files(launch):
+        with contextlib.suppress(OSError):
+            found.add((file, file.stat().st_ctime_ns))
     return frozenset(found)

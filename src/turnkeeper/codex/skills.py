@@ -1,10 +1,13 @@
 """The folder of skills that a session's Codex is shown: its own, and links to the user's."""
 
+import contextlib
 import json
 import re
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path, PurePosixPath
+
+from msgspec import UNSET
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Skill
@@ -25,29 +28,33 @@ class SkillSet:
 
 
 def read_skill(folder: Path) -> Skill:
-    """Read a skill's folder. Raises `OSError`, or `ValueError` for a file that is not text."""
-
-    def text(name: Path) -> str:
-        try:
-            return (folder / name).read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise ValueError(f"{folder / name} cannot be read as UTF-8 text: {error}") from error
-
-    main = Path("SKILL.md")
+    """Read a skill's folder. Raises `OSError`, or `ValueError` if its SKILL.md is not text."""
     names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
     shown = (name for name in names if not any(part.startswith((".", "__pycache__")) for part in name.parts))
-    return Skill(
-        folder.name, text(main), files={name.as_posix(): text(name) for name in shown if name != main}
-    )
+    texts: dict[str, str] = {}
+    binaries: dict[str, bytes] = {}
+    for name in dict.fromkeys(("SKILL.md", *map(Path.as_posix, shown))):
+        content = (folder / name).read_bytes()
+        # Some fonts and archives are valid UTF-8, and would not survive a change of line endings.
+        if b"\0" not in content:
+            with contextlib.suppress(UnicodeDecodeError):
+                texts[name] = (folder / name).read_text(encoding="utf-8-sig")
+        if name not in texts:
+            binaries[name] = content
+    if "SKILL.md" in binaries:
+        raise ValueError(f"{folder / 'SKILL.md'} cannot be read as UTF-8 text.")
+    return Skill(folder.name, texts.pop("SKILL.md"), files=texts, binary_files=binaries or UNSET)
 
 
-def _list_user_skills(user_home: Path) -> list[Path]:
-    roots = (user_home / "skills", user_home / "skills" / ".system")
+def _list_user_skills(user_home: Path, *, bundled: bool) -> list[Path]:
+    roots = [user_home / "skills"]
+    if bundled:
+        roots.append(user_home / "skills" / ".system")
     entries = (entry for root in roots if root.is_dir() for entry in sorted(root.iterdir()))
     return [entry for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
 
 
-def choose_skills(given: list[Skill], user_home: Path) -> SkillSet:
+def choose_skills(given: list[Skill], user_home: Path, *, bundled: bool = True) -> SkillSet:
     skills = SkillSet({}, {})
 
     def free_name(name: str) -> str:
@@ -58,7 +65,7 @@ def choose_skills(given: list[Skill], user_home: Path) -> SkillSet:
         _check_files(skill)
         skills.inline[free_name(to_folder_name(skill.name))] = skill
     overridden = {to_folder_name(skill.name) for skill in given}
-    for entry in _list_user_skills(user_home):
+    for entry in _list_user_skills(user_home, bundled=bundled):
         # The real folder: an installer replaces its own links as it upgrades.
         if to_folder_name(entry.name) not in overridden and entry.resolve() not in skills.linked.values():
             skills.linked[free_name(to_folder_name(entry.name))] = entry.resolve()
@@ -70,7 +77,7 @@ def _check_files(skill: Skill) -> None:
         detail = f"The skill {skill.name!r} needs a description, or front matter that gives one."
         raise TurnkeeperError.of("invalid_request", detail)
     taken = {PurePosixPath("SKILL.md")}
-    for name in sorted(skill.files, key=PurePosixPath):
+    for name in sorted([*skill.files, *(skill.binary_files or ())], key=PurePosixPath):
         path = PurePosixPath(name)
         escapes = path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name
         if escapes or any(len(part.encode()) > 255 for part in path.parts) or taken & {path, *path.parents}:
@@ -102,9 +109,11 @@ def write_skills(skills: SkillSet, folder: Path) -> None:
     for name, target in skills.linked.items():
         (folder / name).symlink_to(target)
     for name, skill in skills.inline.items():
-        for file, text in {**skill.files, "SKILL.md": _format_skill_file(name, skill)}.items():
+        texts = {**skill.files, "SKILL.md": _format_skill_file(name, skill)}
+        contents = {file: text.encode() for file, text in texts.items()} | (skill.binary_files or {})
+        for file, content in contents.items():
             path = folder / name / file
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8")
-            if text.startswith("#!"):
+            path.write_bytes(content)
+            if content.startswith((b"#!", b"\x7fELF")):
                 path.chmod(0o700)

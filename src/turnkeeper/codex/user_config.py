@@ -34,6 +34,8 @@ _CODEX_VARIABLES = frozenset(
     | {"CODEX_REFRESH_TOKEN_URL_OVERRIDE"}
 )
 _OPENAI_KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
+_KEYRING = "A session cannot use a keyring login, which Codex files under the path of one Codex home."
+_LOG_IN_TO_FILE = "Run `codex -c cli_auth_credentials_store=file login`, or export CODEX_API_KEY."
 _SETTLED_SECONDS = 2
 _SECRET_WORDS = ("TOKEN", "KEY", "SECRET", "PASS", "AUTH", "CREDENTIAL", "COOKIE")
 
@@ -75,10 +77,30 @@ def _find_secrets_in_command(server: Table) -> Iterator[str]:
         yield from re.findall(r"://[^/:@]*:([^/@]+)@", word)
 
 
-def _read_stamp(home: str) -> object:
+def list_config_files(home: Path, profile: str | None) -> list[Path]:
+    """List the user's config files, the stronger last."""
+    if profile is None:
+        return [home / "config.toml"]
+    path = home / f"{profile}.config.toml"
+    # Codex would go on without it, and so without a sandbox or a provider that the caller counts on.
+    if not os.path.isfile(path):
+        detail = f"There is no profile {profile!r}: {path} does not exist."
+        raise TurnkeeperError.of("codex_config_invalid", detail, hint="Create it, or name another profile.")
+    return [home / "config.toml", path]
+
+
+def _read_stamp(home: str, profile: str | None) -> object:
     """Return a value that differs whenever something that we read in a Codex home may have changed."""
     found = []
-    for name in ("", "config.toml", "auth.json", ".env", "skills", "skills/.system"):
+    for name in (
+        "",
+        "config.toml",
+        f"{profile}.config.toml",
+        "auth.json",
+        ".env",
+        "skills",
+        "skills/.system",
+    ):
         with contextlib.suppress(OSError):
             status = os.stat(f"{home}/{name}")
             found.append((status.st_ctime, status.st_ino, name))
@@ -89,9 +111,9 @@ def _read_stamp(home: str) -> object:
 
 @lru_cache(maxsize=256)
 def _load_cached(
-    _: object, home: str, environ: tuple[tuple[str, str], ...], mcp_servers: bytes
+    _: object, home: str, environ: tuple[tuple[str, str], ...], mcp_servers: bytes, profile: str | None
 ) -> "UserCodex":
-    return UserCodex.read(Path(home).resolve(), dict(environ), json.loads(mcp_servers))
+    return UserCodex.read(Path(home).resolve(), dict(environ), json.loads(mcp_servers), profile)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,21 +123,30 @@ class UserCodex:
     # The part of the caller's environment that Codex may have.
     shell: dict[str, str]
     login: bytes | None
+    profile: str | None = None
 
     @classmethod
-    def load(cls, environ: Mapping[str, str], mcp_servers: Mapping[str, Table] = {}) -> "UserCodex":
+    def load(
+        cls, environ: Mapping[str, str], mcp_servers: Mapping[str, Table] = {}, profile: str | None = None
+    ) -> "UserCodex":
         """Load the user's Codex set-up.
 
-        `mcp_servers` are a session's own; they replace the user's of the same name.
+        `mcp_servers` are a session's own; they replace the user's of the same name. A `profile`'s
+        file is laid over config.toml, as with Codex's `--profile`.
 
         While nothing has changed it returns the same object, which must not be changed either.
         """
         home = os.path.expanduser(environ.get("CODEX_HOME") or f"{environ.get('HOME') or '~'}/.codex")
-        return _load_cached(_read_stamp(home), home, tuple(environ.items()), msgspec.json.encode(mcp_servers))
+        servers = msgspec.json.encode(mcp_servers)
+        return _load_cached(_read_stamp(home, profile), home, tuple(environ.items()), servers, profile)
 
     @classmethod
-    def read(cls, home: Path, environ: Mapping[str, str], mcp_servers: Mapping[str, Table]) -> Self:
-        config = read_toml(home / "config.toml", "codex_config_invalid")
+    def read(
+        cls, home: Path, environ: Mapping[str, str], mcp_servers: Mapping[str, Table], profile: str | None
+    ) -> Self:
+        config: Table = {}
+        for path in list_config_files(home, profile):
+            config = merge_tables(config, read_toml(path, "codex_config_invalid"))
         if mcp_servers:
             config["mcp_servers"] = {**table(config, "mcp_servers"), **mcp_servers}
         allowed = COMMAND_VARIABLES | PROXY_VARIABLES | _CODEX_VARIABLES | set(_list_named_variables(config))
@@ -132,7 +163,12 @@ class UserCodex:
         login = None
         with contextlib.suppress(OSError):
             login = (home / "auth.json").read_bytes()
-        return cls(home, config, shell, login)
+        return cls(home, config, shell, login, profile)
+
+    @property
+    def user_home(self) -> str:
+        """The folder that `~` stands for."""
+        return self.shell.get("HOME") or os.path.expanduser("~")
 
     @property
     def provider_name(self) -> str:
@@ -146,13 +182,22 @@ class UserCodex:
     def uses_login(self) -> bool:
         return bool(self.provider.get("requires_openai_auth", self.provider_name == "openai"))
 
+    @property
+    def api_key(self) -> str | None:
+        """The key that takes the place of the saved login, as it does in `codex exec`."""
+        applies = self.uses_login and not self.provider.get("env_key")
+        return (self.shell.get("CODEX_API_KEY", "").strip() or None) if applies else None
+
     def require_login(self) -> None:
         if key := self.provider.get("env_key"):
             if not self.shell.get(key):
                 detail = f"The provider {self.provider_name!r} needs the variable {key}, which is not set."
                 raise TurnkeeperError.of("not_logged_in", detail, hint=f"Export {key} and try again.")
-        elif self.uses_login and not self.login:
-            raise TurnkeeperError.of("not_logged_in", f"There is no login in {self.home / 'auth.json'}.")
+        elif self.uses_login and not (self.login or self.api_key):
+            detail = f"There is no login in {self.home / 'auth.json'}, and CODEX_API_KEY is not set."
+            if self.config.get("cli_auth_credentials_store") in ("keyring", "auto"):
+                raise TurnkeeperError.of("not_logged_in", f"{detail} {_KEYRING}", hint=_LOG_IN_TO_FILE)
+            raise TurnkeeperError.of("not_logged_in", detail)
 
     def secrets(self) -> set[str]:
         """Return provider keys, MCP tokens, proxy passwords and the login."""

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from turnkeeper.api.options import Options
-from turnkeeper.codex.user_config import COMMAND_VARIABLES, PROXY_VARIABLES, UserCodex, table
+from turnkeeper.codex.layers import Layers
+from turnkeeper.codex.user_config import COMMAND_VARIABLES, PROXY_VARIABLES, Table, UserCodex, table
 from turnkeeper.redaction import Redactor
 from turnkeeper.sandbox.environment import ChosenVariables, VariableRule, choose_variables
 from turnkeeper.sandbox.policy import SandboxPolicy
@@ -27,12 +29,16 @@ def select_for_commands(shell: Mapping[str, str], redactor: Redactor) -> dict[st
 
 
 def plan_variables(
-    policy: SandboxPolicy, options: Options, user: UserCodex, redactor: Redactor
+    policy: SandboxPolicy, options: Options, user: UserCodex, layers: Layers, redactor: Redactor
 ) -> ChosenVariables:
     """Return the variables for commands, and the names of the caller's that they do not get."""
-    rule = _read_rule(user)
+    rule = _read_rule(layers.own_config)
     if policy.bubblewrap:
         chosen = _choose_callers(options.shell or _select_usual(user), user, rule, redactor)
+        # A repository's rule can only take variables away. Codex itself adds those that it sets.
+        for layer in layers.repository:
+            narrowed = choose_variables(chosen.values, replace(_read_rule(layer.config), set={}), redactor)
+            chosen = ChosenVariables(narrowed.values, chosen.withheld)
     else:
         # Here they also reach the program that sets the sandbox up, so LD_PRELOAD and its like must not.
         chosen = ChosenVariables(_select_usual(user), ())
@@ -74,13 +80,16 @@ def _choose_callers(
     return ChosenVariables(values, tuple(sorted({*chosen.withheld, *known.keys() & chosen.values})))
 
 
-def _read_rule(user: UserCodex) -> VariableRule:
-    policy = table(user.config, "shell_environment_policy")
+def _read_rule(config: Table) -> VariableRule:
+    policy = table(config, "shell_environment_policy")
+    filters = table(policy, "filters")
     inherit: Any = policy.get("inherit")
     return VariableRule(
         inherit=inherit if inherit in ("core", "none") else "all",
-        exclude=_read_patterns(policy.get("exclude")),
-        include_only=_read_patterns(policy.get("include_only")),
+        exclude=_read_patterns(policy.get("exclude", [key for key in filters if filters[key] == "exclude"])),
+        include_only=_read_patterns(
+            policy.get("include_only", [key for key in filters if filters[key] == "include"])
+        ),
         set={name: str(value) for name, value in table(policy, "set").items()},
     )
 

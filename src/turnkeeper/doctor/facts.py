@@ -69,6 +69,8 @@ def check_login(user: UserCodex) -> Login:
     user.require_login()
     if key := user.provider.get("env_key"):
         return Login(f"the variable {key}")
+    if user.api_key:
+        return Login("the variable CODEX_API_KEY")
     if not user.uses_login:
         return Login(None)
     path = user.home / "auth.json"

@@ -9,10 +9,11 @@ from collections.abc import AsyncIterable, Iterator
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.handoff import CheckResult, Contents, NewResume, Resumed, Upload
-from turnkeeper.api.options import Options, option_fields
 from turnkeeper.codex.rollouts import place_rollout
 from turnkeeper.handoff import layout
 from turnkeeper.handoff.archive import Archive
@@ -33,10 +34,11 @@ from turnkeeper.redaction import Redactor
 from turnkeeper.runners.choice import check_session
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.runtime.leases import hold_session
+from turnkeeper.sessions.codex_defaults import complete_options
 from turnkeeper.sessions.foreign_journal import close_foreign_journal
 from turnkeeper.sessions.lifecycle import store_session
 from turnkeeper.sessions.repositories import plan_clone_for_handoff
-from turnkeeper.sessions.validation import check_name, checked_options, invalid
+from turnkeeper.sessions.validation import check_name, invalid
 from turnkeeper.sessions.views import to_api_session
 from turnkeeper.settings import Settings
 from turnkeeper.store.journal import require_name_and_quota
@@ -132,7 +134,7 @@ async def _make_session(
     session_id = new_id("ses")
     tree = description.tree
     contents = description.contents
-    options = checked_options(_choose_options(new, contents), settings)
+    options = complete_options(_inherit_model(new, contents), new.workspace, settings)
     same_thread = _keeps_thread(description, new)
     blobs = Blobs(staging / layout.BLOBS)
     unpack = partial(restore, tree, blobs, branch=new.branch, limit=settings.max_handoff_bytes)
@@ -185,11 +187,10 @@ def _keeps_thread(description: layout.Description, new: NewResume) -> bool:
     return description.thread_id is not None and not new.fresh
 
 
-def _choose_options(new: NewResume, contents: Contents) -> Options:
-    fields = option_fields(new)
+def _inherit_model(new: NewResume, contents: Contents) -> NewResume:
     if origin := contents.session:
-        fields |= {"model": new.model or origin.model, "effort": new.effort or origin.effort}
-    return Options(**fields)
+        return replace(new, model=new.model or origin.model, effort=new.effort or origin.effort)
+    return new
 
 
 @contextlib.contextmanager

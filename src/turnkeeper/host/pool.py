@@ -10,7 +10,7 @@ from pathlib import Path
 from turnkeeper.api.errors import StoreError, TurnkeeperError, is_disk_full, problem
 from turnkeeper.api.options import Options
 from turnkeeper.codex.config_check import require_valid_config
-from turnkeeper.codex.launch import plan_launch
+from turnkeeper.codex.launch import plan_launch, user_codex
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.spares import Spares
 from turnkeeper.host.assembly import open_host
@@ -53,9 +53,8 @@ class HostPool:
         if not workspace.is_relative_to(self._settings.session_folder(session_id)):
             writing = options.permissions != "read-only"
             usable_folder(str(workspace), writing=writing, data_folder=self._settings.home)
-        await require_valid_config(
-            plan_launch(self._settings, session_id, workspace, options).program, self._settings.home
-        )
+        launch = plan_launch(self._settings, session_id, workspace, options)
+        await require_valid_config(launch.program.binary, user_codex(options), self._settings.home)
 
     async def ensure_hosted(self, session_id: str) -> None:
         self._wanted.add(session_id)

@@ -222,6 +222,8 @@ class Noted(_Decision, frozen=True):
     data: dict[str, Any]
     turn_id: str | None = None
     tell: str | None = None
+    # Names what is said only once in a session.
+    once: str | None = None
 
 
 Decision = (
@@ -264,5 +266,7 @@ def note(payload: Payload, *, turn_id: str | None = None, tell: str | None = Non
     return Noted(payload.event_type, payload.to_data(), turn_id, tell)
 
 
-def notice(code: str, message: str, *, turn_id: str | None = None, tell: str | None = None) -> Noted:
-    return note(Notice(code, message=message), turn_id=turn_id, tell=tell)
+def notice(
+    code: str, message: str, *, turn_id: str | None = None, tell: str | None = None, once: str | None = None
+) -> Noted:
+    return Noted(Notice.event_type, Notice(code, message=message).to_data(), turn_id, tell, once)

@@ -225,6 +225,8 @@ class State(_State):
     fork: bool = False
     instructions: str | None = None
     untold: list[str] = []
+    # Digests of the notices that are given only once.
+    said: list[str] = []
     # Digests of what a person approved for the rest of the session.
     granted: list[str] = []
     granted_hosts: list[str] = []

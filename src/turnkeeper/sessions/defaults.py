@@ -25,16 +25,19 @@ def apply_defaults(
     project = _find_project(settings, new)
     defaults = project.defaults
     notices: list[d.Decision] = [d.notice("project_untrusted", project.warning)] if project.warning else []
-    usual = Options()
+    blank = NewSession()
     given = {
         name: value
         for name, value in option_fields(new).items()
-        if name in named or value != getattr(usual, name)
+        if value is not msgspec.UNSET and (name in named or value != getattr(blank, name))
     }
-    options = merge_options(usual, layer_options(defaults.options, given)) if defaults.options else new
+    layered = layer_options(defaults.options, given) if defaults.options else {}
+    # What neither gives stays unset, for the caller's Codex config to decide.
+    merged = merge_options(Options(), layered)
+    options = {name: getattr(merged, name) for name in layered}
     setup = new.setup or (defaults.setup if new.worktree or new.repository else None)
     copy = (*defaults.copy, *new.copy) if new.worktree else new.copy
-    return msgspec.structs.replace(new, **option_fields(options), setup=setup, copy=copy), notices
+    return msgspec.structs.replace(new, **options, setup=setup, copy=copy), notices
 
 
 def _find_project(settings: Settings, new: NewSession) -> Project:

@@ -9,7 +9,6 @@ import msgspec
 
 from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.options import Options, option_fields
 from turnkeeper.api.replay import NewImport, Summary
 from turnkeeper.codex.launch import user_codex
 from turnkeeper.files import remove_tree
@@ -21,10 +20,11 @@ from turnkeeper.replay.threads import RolloutFile, RolloutIndex, read_rollout
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.runtime.digest import build_digest
 from turnkeeper.runtime.idempotency import find_earlier_result, make_key
+from turnkeeper.sessions.codex_defaults import complete_options
 from turnkeeper.sessions.foreign_journal import close_foreign_journal
 from turnkeeper.sessions.lifecycle import store_session
 from turnkeeper.sessions.repositories import require_repository
-from turnkeeper.sessions.validation import checked_options, invalid
+from turnkeeper.sessions.validation import invalid
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.folders import usable_folder
 
@@ -46,9 +46,12 @@ async def import_thread(
     repeat = make_key(f"{owner or ''}/imports", key, msgspec.structs.replace(new, shell=None))
     if first := await find_earlier_result(rt, repeat):
         return await rt.queries.session(first.session_id)
-    options = checked_options(Options(**option_fields(new)), rt.settings)
+    options = complete_options(new, new.workspace, rt.settings)
     found = await asyncio.to_thread(_find, new, user_codex(options).home)
     rollout = found.lineage[-1]
+    if new.workspace is None:
+        # The thread's own folder may have a config too.
+        options = complete_options(new, rollout.meta.cwd, rt.settings)
     session_id = new_id("ses")
     workspace = _choose_workspace(rt, new, rollout)
     await rt.placement.check(session_id, workspace, options)

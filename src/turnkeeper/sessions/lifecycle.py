@@ -11,7 +11,7 @@ import msgspec
 
 from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import problem
-from turnkeeper.api.options import Options, merge_options, option_fields
+from turnkeeper.api.options import Options, merge_options
 from turnkeeper.api.sessions import NewFork, NewSession, Source
 from turnkeeper.ids import new_id
 from turnkeeper.journal import decisions as d
@@ -24,6 +24,7 @@ from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.runtime.idempotency import find_earlier_result, make_key
 from turnkeeper.runtime.leases import hold_session, require_open, require_quiet, wait_until
 from turnkeeper.runtime.secrets import Sealed
+from turnkeeper.sessions.codex_defaults import complete_options, narrow_to_profile
 from turnkeeper.sessions.defaults import apply_defaults
 from turnkeeper.sessions.removal import erase_journal, trash_files
 from turnkeeper.sessions.repositories import plan_clone, require_fetched
@@ -48,7 +49,7 @@ async def create(
     if first := await find_earlier_result(rt, repeat):
         return await rt.queries.session(first.session_id)
     new, notices = await in_thread(apply_defaults, rt.settings, new, named)
-    options = checked_options(Options(**option_fields(new)), rt.settings)
+    options = complete_options(new, new.workspace, rt.settings)
     session_id = new_id("ses")
     writing = options.permissions != "read-only"
     clone = await plan_clone(rt, session_id, new)
@@ -135,6 +136,7 @@ async def _configure_unless_changed(rt: Runtime, session: StoredSession, changes
     """Record the changes. False if the options have changed since `session` was read."""
     require_open(session.state)
     current = await rt.secret_store.options(session)
+    changes = narrow_to_profile(current, changes, session.workspace)
     options = checked_options(merge_options(current, changes), rt.settings)
     await check_session(rt.placement, session.id, Path(session.workspace), options)
     sealed = Sealed()

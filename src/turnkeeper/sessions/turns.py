@@ -32,6 +32,7 @@ from turnkeeper.runtime.idempotency import find_earlier_result, make_key
 from turnkeeper.runtime.leases import require_open, require_quiet
 from turnkeeper.runtime.schemas import check_schema, find_mismatch
 from turnkeeper.runtime.secrets import Sealed, mask_options
+from turnkeeper.sessions.codex_defaults import narrow_to_profile
 from turnkeeper.sessions.validation import check_input, checked_options, invalid
 from turnkeeper.store.idempotency import Repeated
 from turnkeeper.store.queries import StoredSession
@@ -66,6 +67,7 @@ async def submit(
     )
     current = await rt.secret_store.options(session)
     try:
+        request = replace(request, options=narrow_to_profile(current, request.options, session.workspace))
         options = checked_options(merge_options(current, request.options), rt.settings)
         choice = await choose_runner(
             rt.placement, rt.settings, session.id, Path(session.workspace), options, request, kind

@@ -12,7 +12,7 @@ import msgspec
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.layering import layer_options
-from turnkeeper.api.options import Options, merge_options, option_fields
+from turnkeeper.api.options import NewOptions, Options, merge_options, option_fields
 from turnkeeper.api.projects import Defaults
 from turnkeeper.api.sessions import NewSession, text_of
 from turnkeeper.api.tasks import NewBatch, NewTask
@@ -24,9 +24,10 @@ from turnkeeper.runners.choice import check_session
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.runtime.idempotency import make_key
 from turnkeeper.runtime.secrets import mask_options
+from turnkeeper.sessions.codex_defaults import complete_options
 from turnkeeper.sessions.projects import Project, read_clone_project, read_project
 from turnkeeper.sessions.repositories import plan_clone
-from turnkeeper.sessions.validation import check_input, checked_options, invalid
+from turnkeeper.sessions.validation import check_input, invalid
 from turnkeeper.settings import Settings
 from turnkeeper.store.idempotency import IdempotencyKey
 from turnkeeper.tasks.branches import name_branch
@@ -207,7 +208,13 @@ def _apply_defaults(new: NewTask, defaults: Defaults) -> NewTask:
 
 def _check_request(settings: Settings, new: NewTask) -> Options:
     check_input(new.input)
-    options = checked_options(merge_options(Options(), new.options), settings)
+    fields = option_fields(merge_options(Options(), new.options))
+    given = NewOptions(**{name: fields[name] for name in new.options})
+    options = complete_options(given, new.workspace, settings)
+    if options.permissions == "read-only" and "permissions" not in new.options:
+        raise invalid(
+            "Your Codex config says read-only, and a task writes. Give `--permissions workspace-write`."
+        )
     if options.permissions == "read-only":
         raise invalid("A task changes files, so it cannot be read-only. Use `turnkeeper run` for a question.")
     if new.jobs and not new.batch:

@@ -19,6 +19,7 @@ from typing import IO, Self
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.files import SYSTEM_PATH
 from turnkeeper.redaction import error_excerpt
+from turnkeeper.workspace.git_version import require_git_version
 
 TIMEOUT = 600.0
 
@@ -76,6 +77,7 @@ class TooSlow(TurnkeeperError):
 @cache
 def find_git() -> str:
     if found := shutil.which("git", path=SYSTEM_PATH):
+        require_git_version(found)
         return found
     raise TurnkeeperError.of("git_failed", f"There is no git in {SYSTEM_PATH}.", hint="Install git there.")
 

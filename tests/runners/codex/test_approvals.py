@@ -188,3 +188,36 @@ def test_a_prefix_matches_the_words_of_one_simple_command(script, listed):
 
 def test_a_prefix_does_not_match_under_a_shell_of_the_models_making():
     assert not is_listed("./bash -c 'git status'", ["git status"])
+
+
+@pytest.mark.parametrize(
+    ("script", "listed"),
+    [
+        ("git add -A && git commit -m 'a; b && c'", True),
+        ("git add x&&git commit||git add y;git commit", True),
+        ("git add x && git push", False),
+        ("git push && git add x", False),
+        ("git add x & git commit", False),
+        ("git add x | git commit", False),
+        ("git add x && (git commit)", False),
+        ("git add x &&> git commit", False),
+        ("git add x && git commit > y", False),
+        ("git add x && ''", False),
+        ("git ';' git commit", False),
+        (";", False),
+    ],
+)
+def test_joined_commands_are_listed_if_each_of_them_is(script, listed):
+    assert is_listed(shlex.join(["/bin/bash", "-c", script]), ["git add", "git commit"]) == listed
+
+
+@both_logins
+def test_the_reason_for_a_denial_reaches_the_model_with_the_denial(rig, client, model):
+    model.script(escalated("true"))
+    turn = client.send(client.create_session(rig.workspace).id, "go")
+    until(client, turn, "approval.requested")
+    assert rig.cli("deny", turn.session_id, "--reason", "Use the staging copy.").returncode == 0
+
+    assert until(client, turn, "approval.resolved").data["reason"] == "Use the staging copy."
+    until(client, turn, "turn.ended", status="completed")
+    assert model.requests[1].text.count("Use the staging copy.") == 1

@@ -25,6 +25,8 @@ from turnkeeper.journal.state import (
 )
 from turnkeeper.redaction import REDACTED
 
+MAX_SAID = 256
+
 
 def on_decision(r: Reduction, decision: d.Decision) -> None:
     state = r.state
@@ -142,8 +144,10 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             state.options_key = state.former_key = state.superseded = None
             state.questions = {}
             r.touch("inherited")
-        case d.Noted(type, data, turn_id, tell):
+        case d.Noted(type, data, turn_id, tell, once):
             r.append(type, turn_id, data)
+            if once:
+                state.said = [*state.said[-MAX_SAID:], once]
             r.tell(tell)
         case _:
             assert_never(decision)

@@ -1,6 +1,7 @@
 """Which of Codex's requests are settled without a person."""
 
 import shlex
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Literal
 
@@ -20,10 +21,11 @@ _SHELLS = {
     for shell in ("sh", "bash", "zsh", "dash")
 }
 _OPERATORS = set(";&|<>()")
+_JOINERS = ("&&", "||", ";")
 
 
-def plain_words(command: str) -> list[str] | None:
-    """The words of one simple command; None if the shell could make it run anything else."""
+def split_commands(command: str) -> list[list[str]] | None:
+    """Return the words of each simple command in a list; None if the shell could run anything else."""
     try:
         words = shlex.split(command)
         if len(words) != 3 or words[0] not in _SHELLS or words[1] not in ("-c", "-lc"):
@@ -35,12 +37,17 @@ def plain_words(command: str) -> list[str] | None:
         words = list(lexer)
     except ValueError:
         return None
-    return None if any(word and set(word) <= _OPERATORS for word in words) else words
+    commands = [list(group) for joins, group in groupby(words, _JOINERS.__contains__) if not joins]
+    return None if any(word and set(word) <= _OPERATORS for word in chain(*commands)) else commands
 
 
 def is_listed(command: str, prefixes: list[str]) -> bool:
-    words = plain_words(command)
-    return words is not None and any(words[: len(prefix)] == prefix for prefix in map(shlex.split, prefixes))
+    """Tell whether every command in a script begins with one of the prefixes."""
+    listed = list(map(shlex.split, prefixes))
+    matches = [
+        any(words[: len(prefix)] == prefix for prefix in listed) for words in split_commands(command) or ()
+    ]
+    return bool(matches) and all(matches)
 
 
 def is_needless(approval: Approval, sandbox: SandboxPolicy) -> bool:

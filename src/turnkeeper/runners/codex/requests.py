@@ -45,6 +45,10 @@ async def answer_calls(connection: CodexConnection, settings: Settings) -> None:
             verdict = call.verdict and await writer.unseal(call.verdict_key, call.verdict)
             if verdict and verdict.decision == "approve":
                 await checkpoint_before_approved(writer, settings)
+            elif call.verdict and call.verdict.reason and not call.action_id:
+                # A refusal carries no text.
+                told = f"The user denied your request, and said: {call.verdict.reason}"
+                await connection.tell(call.params.get("threadId"), told)
             # A secret answer stays out of the journal, which gets the public verdict's frame.
             await connection.send(answer_frame(call, verdict), journaled=answer_frame(call, call.verdict))
 

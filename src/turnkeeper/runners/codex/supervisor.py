@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import re
 
 from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.api.payloads import ToolCompleted
 from turnkeeper.codex.advice import describe_withheld
+from turnkeeper.codex.config_check import explain_refusal
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.process import end_codexes
@@ -19,6 +21,7 @@ from turnkeeper.journal.state import RunningCommand
 from turnkeeper.process.tracking import Process
 from turnkeeper.runners.codex.connection import CodexConnection, Refused
 from turnkeeper.runners.codex.limit_watch import LimitWatch
+from turnkeeper.runners.codex.omissions import report_setup, report_skills
 from turnkeeper.runners.codex.rollout_recovery import recover_from_rollout
 from turnkeeper.runners.codex.sandbox_check import PassingSandboxFault, require_sandbox
 from turnkeeper.runtime.writer import SessionWriter
@@ -83,6 +86,7 @@ class Supervisor:
             if (stamp := read_skills_stamp(launch)) != self.connection.skills_stamp:
                 self.connection.skills_stamp = stamp
                 await _reload_skills(self.connection)
+                await report_skills(self.connection, launch)
             return self.connection
         await self.stop("The session's settings changed.")
         try:
@@ -97,6 +101,7 @@ class Supervisor:
             version = await self._finish_handshake(connection, launch)
             await require_sandbox(connection, launch, self._settings)
             await self._open_thread(connection, launch, version)
+            await report_setup(connection, launch)
             # Otherwise a first command could beat a gateway that is still starting.
             await asyncio.to_thread(connect_gateway, connection.home.sandbox)
         except StoreError:
@@ -161,6 +166,9 @@ class Supervisor:
         connection.launch = launch
         connection.skills_stamp = read_skills_stamp(launch)
         connection.send_with_next({"method": "initialized"})
+        if key := launch.program.api_key:
+            # Unlike `codex exec`, an app-server does not read the variable.
+            await connection.call("account/login/start", type="apiKey", apiKey=key)
         if connection.home.skills:
             await _reload_skills(connection)
         # "turnkeeper/0.173.0 (Debian ...)"
@@ -230,11 +238,8 @@ async def _reload_skills(connection: CodexConnection) -> None:
 
 def _explain(error: TurnkeeperError, launch: Launch) -> TurnkeeperError:
     detail = error.problem.detail
-    if "config" in detail.lower() and error.code != "sandbox_unavailable":
-        source = launch.program.user_home / "config.toml"
-        return TurnkeeperError.of(
-            "codex_config_invalid", f"Codex refused the config made from {source}. {detail}"
-        )
+    if re.search("config|requirements", detail, re.I) and error.code != "sandbox_unavailable":
+        return explain_refusal(detail, launch.program.user_home / "config.toml")
     resuming = isinstance(error, Refused) and detail.startswith(("thread/resume", "thread/fork"))
     if resuming and any(word in detail for word in ("rollout", "thread history", "not found")):
         return TurnkeeperError.of("thread_lost", detail)

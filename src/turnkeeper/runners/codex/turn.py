@@ -17,6 +17,7 @@ from turnkeeper.files import sync
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.state import Outcome
 from turnkeeper.runners.codex.connection import CodexConnection, Refused, Unparsed
+from turnkeeper.runners.codex.images import has_images, remove_rejected_images, report_omitted_images
 from turnkeeper.runners.codex.network import renew_rules, settle_hosts
 from turnkeeper.runners.codex.params import build_turn_request, to_codex_input
 from turnkeeper.runners.codex.requests import answer_calls, judge_questions
@@ -77,6 +78,7 @@ class CodexTurn:
         self.accepted = accepted
         self.request = accepted.request
         self._budget = budget
+        self._has_images = has_images(self.request.input)
         self._unreported = UnreportedUsageReader(
             settings.rollouts(self.writer.id), self.writer.turn.started_at
         )
@@ -102,9 +104,13 @@ class CodexTurn:
         await self._count_unreported_usage()
         if outcome.status == "completed":
             await judge_questions(writer, self.settings)
+        rollouts = self.settings.rollouts(writer.id)
+        if self._has_images and (connection := self.supervisor.connection):
+            await report_omitted_images(connection, rollouts)
+        outcome = await remove_rejected_images(self.supervisor, rollouts, outcome)
         # The two differ if the clock was set meanwhile.
         since = min(started_at, writer.turn.started_at)
-        await asyncio.to_thread(_secure_rollouts, self.settings.rollouts(writer.id), since)
+        await asyncio.to_thread(_secure_rollouts, rollouts, since)
         if outcome.status == "completed" and (connection := self.supervisor.connection) and connection.launch:
             binary = connection.launch.program.binary
             await asyncio.to_thread(save_templates, self.settings.homes, binary, connection.home.codex_home)
@@ -206,6 +212,7 @@ class CodexTurn:
             if steer and writer.turn.codex_id and not steer.sent and not writer.turn.outcome:
                 key = writer.turn.steer_key(steer_id)
                 whole = await writer.unseal(key, NewTurn(input=steer.input))
+                self._has_images |= has_images(whole.input)
                 await connection.post(
                     "turn/steer",
                     threadId=writer.state.codex.thread_id,

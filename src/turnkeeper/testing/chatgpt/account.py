@@ -11,7 +11,6 @@ from datetime import UTC, datetime
 from turnkeeper.testing.steps import Gate, HttpFault, Json
 
 ACCOUNT_ID = "account-scripted"
-PLAN = "plus"
 TOKEN_SECONDS = 10 * 24 * 3600
 
 
@@ -35,6 +34,9 @@ class Account:
     def __init__(self) -> None:
         self.primary = UsageWindow(5 * 60)
         self.secondary = UsageWindow(7 * 24 * 60)
+        self.plan = "plus"
+        # The organization's requirements.toml, which Codex fetches for an "enterprise" plan.
+        self.requirements = ""
         self.renewals = 0
         # How often a refresh token was sent again after it had been spent.
         self.reuses = 0
@@ -85,7 +87,9 @@ class Account:
     def check_limits(self) -> None:
         windows = self.report_windows().values()
         if resets := [window["reset_at"] for window in windows if window["used_percent"] >= 100]:
-            raise HttpFault(429, {"type": "usage_limit_reached", "plan_type": PLAN, "resets_at": max(resets)})
+            raise HttpFault(
+                429, {"type": "usage_limit_reached", "plan_type": self.plan, "resets_at": max(resets)}
+            )
 
     def report_windows(self) -> dict[str, Json]:
         """Return both windows as the websocket sends them."""
@@ -107,14 +111,18 @@ class Account:
         }
 
     def _issue_tokens(self, expires_in: float) -> Json:
-        access = _make_jwt(expires_in)
+        access = _make_jwt(expires_in, self.plan)
         refresh = f"refresh-{secrets.token_hex(16)}"
         self._access_tokens.add(access)
         self._refresh_tokens.add(refresh)
-        return {"id_token": _make_jwt(expires_in), "access_token": access, "refresh_token": refresh}
+        return {
+            "id_token": _make_jwt(expires_in, self.plan),
+            "access_token": access,
+            "refresh_token": refresh,
+        }
 
 
-def _make_jwt(expires_in: float) -> str:
+def _make_jwt(expires_in: float, plan: str) -> str:
     """Make a token with no real signature. Codex only reads its claims."""
     claims = {
         "exp": int(time.time() + expires_in),
@@ -122,7 +130,7 @@ def _make_jwt(expires_in: float) -> str:
         "https://api.openai.com/auth": {
             "chatgpt_account_id": ACCOUNT_ID,
             "chatgpt_user_id": "user-scripted",
-            "chatgpt_plan_type": PLAN,
+            "chatgpt_plan_type": plan,
         },
     }
     parts = (json.dumps({"alg": "none"}).encode(), json.dumps(claims).encode(), secrets.token_bytes(16))

@@ -18,7 +18,7 @@ from fastapi.requests import HTTPConnection
 from fastapi.responses import JSONResponse, StreamingResponse
 
 from turnkeeper.codex.binary import find_codex
-from turnkeeper.testing.chatgpt.account import ACCOUNT_ID, PLAN, Account
+from turnkeeper.testing.chatgpt.account import ACCOUNT_ID, Account
 from turnkeeper.testing.chatgpt.apps import answer_mcp
 from turnkeeper.testing.chatgpt.responses import frame_response, run_step
 from turnkeeper.testing.model import SCRIPTED_HEADER, ScriptedModel
@@ -42,6 +42,7 @@ class Routes:
         app = FastAPI(openapi_url=None, exception_handlers={HttpFault: self._refuse})
         app.post("/oauth/token")(self._renew)
         app.get("/backend-api/wham/accounts/check")(self._list_accounts)
+        app.get("/backend-api/wham/config/bundle")(self._list_requirements)
         app.post("/backend-api/ps/mcp")(self._call_apps)
         app.get("/backend-api/codex/models")(self._list_models)
         app.post("/backend-api/codex/alpha/search")(self._search_web)
@@ -59,12 +60,16 @@ class Routes:
     async def _list_accounts(self) -> Json:
         account = {
             "id": ACCOUNT_ID,
-            "plan_type": PLAN,
+            "plan_type": self.account.plan,
             "structure": "personal",
             "workspace_backend_origin": "NO_CONSTRAINT",
             "account_routing_override": "NO_CONSTRAINT",
         }
         return {"accounts": [account], "account_ordering": [ACCOUNT_ID], "default_account_id": ACCOUNT_ID}
+
+    async def _list_requirements(self) -> Json:
+        policy = {"id": "policy", "name": "Scripted", "contents": self.account.requirements}
+        return {"requirements_toml": {"enterprise_managed": [policy]}}
 
     def _list_models(self) -> Response:
         return Response(_read_bundled_models(), media_type="application/json")
@@ -147,7 +152,11 @@ class _Conversation:
             await send({"type": "error", "status": fault.status, "error": fault.error, "headers": headers})
             return
         await send(
-            {"type": "codex.rate_limits", "plan_type": PLAN, "rate_limits": self.account.report_windows()}
+            {
+                "type": "codex.rate_limits",
+                "plan_type": self.account.plan,
+                "rate_limits": self.account.report_windows(),
+            }
         )
         async for event in _iterate_in_thread(events):
             if event["type"] == "response.output_item.done":
