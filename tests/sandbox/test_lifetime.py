@@ -41,15 +41,48 @@ def test_a_sandbox_that_cannot_start_fails_the_turn_with_the_cause(rig, client, 
     assert not model.requests and not homes(rig)
 
 
+def patch_server(rig, source):
+    (rig.root / "sitecustomize.py").write_text(source)
+    rig.env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(rig.root), rig.env.get("PYTHONPATH"))))
+
+
+SANDBOX_ENDS_FIRST = """
+import time
+from turnkeeper.codex import process
+from turnkeeper.codex.home import Home
+
+end = process.end_codexes
+
+def end_sandbox_first(folders):
+    for home in map(Home, folders):
+        if home.sandbox.find_init():
+            home.sandbox.kill()
+            while b"environment/disconnected" not in home.spool.read_bytes():
+                time.sleep(0.01)
+    end(folders)
+
+process.end_codexes = end_sandbox_first
+"""
+
+
+def test_a_sandbox_that_ends_because_its_codex_is_stopped_is_not_blamed(rig, client):
+    patch_server(rig, SANDBOX_ENDS_FIRST)
+    session = client.create_session(rig.workspace).id
+    client.run(session, "hi")
+    # Codex cannot parse this, and so is stopped.
+    turn = client.run(session, "go", output_schema={"$serde_json::private::Number": "x"})
+    assert (turn.status, turn.error.code) == ("failed", "codex_failed")
+
+
 def before_each_start(rig, command):
     """Have a shell command run between a sandbox's planning and its start."""
-    (rig.root / "sitecustomize.py").write_text(f"""
+    source = f"""
 from turnkeeper.sandbox.instance import Sandbox
 
 build = Sandbox._build_script
 Sandbox._build_script = lambda *args, **named: {command!r} + "\\n" + build(*args, **named)
-""")
-    rig.env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(rig.root), rig.env.get("PYTHONPATH"))))
+"""
+    patch_server(rig, source)
 
 
 def test_a_sandbox_starts_although_the_folder_of_a_socket_to_hide_has_just_gone(rig, client, model):

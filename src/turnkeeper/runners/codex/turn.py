@@ -94,10 +94,12 @@ class CodexTurn:
         except TurnkeeperError as error:
             if isinstance(error, StoreError) or not writer.turn.sent:
                 raise
+            # Stopping Codex ends its sandbox too, which must not be taken for the cause.
+            earlier_stop = writer.turn.stop
             await self.supervisor.stop(error.problem.detail)
             never_began = isinstance(error, Unparsed) and writer.turn.codex_id is None
             cut_short = Outcome("failed" if never_began else "lost", error.problem)
-            outcome = writer.turn.outcome or writer.turn.stop or cut_short
+            outcome = writer.turn.outcome or earlier_stop or cut_short
         # Codex may have completed the turn all the same, with its commands killed.
         if (stop := writer.turn.stop) and stop.error and stop.error.code == "resource_limit":
             outcome = stop
