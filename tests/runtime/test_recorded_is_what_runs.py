@@ -82,7 +82,7 @@ async def answer_sent_to_codex(rt):
         frames.append(frame)
 
     connection = SimpleNamespace(
-        writer=await open_writer(rt), send=send, home=Home(rt.settings.homes / "none")
+        writer=await open_writer(rt), send=send, home=Home(rt.settings.homes / "none"), hosts_polled_at=0
     )
     await answer_calls(connection, rt.settings)
     (frame,) = frames

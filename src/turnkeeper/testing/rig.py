@@ -143,4 +143,6 @@ class Rig:
             (self.data / "stopped").touch()
             self.kill_server()
             discard_homes(list((self.data / "homes").glob("*")))
-            stop_gateway(self.data / "sandboxes")
+            # A terminal that was left open has a gateway of its own.
+            for sandboxes in (self.data / "sandboxes", *self.data.glob("sessions/*/terminal/sandboxes")):
+                stop_gateway(sandboxes)
