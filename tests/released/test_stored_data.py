@@ -145,6 +145,13 @@ def test_sessions_have_their_events_and_turns(old):
         client.send("closed", "More.")
 
 
+def test_what_sessions_had_spent_is_in_the_usage_report(old):
+    reported = {session.name: session.usage for session in old.client.usage(days=3660).sessions}
+
+    assert reported["place"] == old.client.session("place").usage
+    assert reported["place"].total_tokens > 0
+
+
 def test_stored_events_are_in_the_openapi_union(old):
     sessions = old.client.sessions().items
     assert_typed(old, [event for session in sessions for event in history(old.client, session.id)])

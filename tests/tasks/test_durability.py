@@ -101,3 +101,12 @@ def test_a_task_stops_when_its_time_is_up(rig, client, model):
     model.fallback = say("Thinking", Gate())
     task = finish(client, "work", rig.workspace, timeout=1)
     assert (task.status, task.reason) == ("failed", "The task has used up its time.")
+
+
+def test_a_task_waits_out_a_usage_limit_that_is_longer_than_its_own_time(chatgpt, rig, client, model):
+    model.script(chatgpt.account.usage_limit(resets_in=12), *works("echo x > work"))
+    task = client.create_task("work", rig.workspace, check="ls work", attempts=1, timeout=10)
+    eventually(lambda: "usage limit" in (client.task(task.id).reason or ""))
+    assert client.task(task.id).status == "waiting"
+    ended = client.wait_for_task(task.id)
+    assert (ended.status, len(ended.attempts)) == ("passed", 1), ended

@@ -8,6 +8,7 @@ from turnkeeper.api.patterns import matching
 from turnkeeper.api.sessions import Body
 
 Role = Literal["admin", "member"]
+Period = Literal["day", "month"]
 TokenName = Annotated[
     str,
     matching(
@@ -29,7 +30,8 @@ class Grants(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """What a token may use. A limit of null is no limit."""
 
     max_sessions: Annotated[Cap, Meta(description="The most sessions that may be open at once")] | None = None
-    max_model_tokens: Annotated[Cap, Meta(description="In all, removed sessions included")] | None = None
+    max_model_tokens: Annotated[Cap, Meta(description="Removed sessions included")] | None = None
+    period: Annotated[Period, Meta(description="Of that limit, in UTC; null for all time")] | None = None
     repositories: Annotated[list[str], Meta(description="The URLs that a member may work on")] = []
     actions: Annotated[list[str], Meta(description="The actions that a member's sessions may call")] = []
 
@@ -39,6 +41,7 @@ class GrantChanges(TypedDict, total=False):
 
     max_sessions: int | None
     max_model_tokens: int | None
+    period: Period | None
     repositories: list[str]
     actions: list[str]
 
@@ -53,6 +56,7 @@ class Token(NewToken, frozen=True, kw_only=True, forbid_unknown_fields=False):
     model_tokens: int
     created_at: str
     revoked_at: str | None
+    period_model_tokens: Annotated[int | None, Meta(description="Used in the current `period`")] = None
 
 
 class IssuedToken(Token, frozen=True, kw_only=True):

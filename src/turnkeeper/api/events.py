@@ -78,7 +78,7 @@ def _second(second: int) -> str:
 
 def is_in_feed(event: Event) -> bool:
     """Return whether the feed across all sessions carries this event."""
-    return event.type.startswith(("turn.", "approval."))
+    return event.type.startswith(("turn.", "approval.", "limit."))
 
 
 def select_payloads(events: Iterable[Event], kind: type[P]) -> list[P]:

@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 from turnkeeper.api.errors import Problem
 from turnkeeper.api.options import NewOptions, Options, Seconds, Tokens
 from turnkeeper.api.patterns import matching
+from turnkeeper.api.plans import PlanUsage
 
 
 class Source(Struct, frozen=True):
@@ -129,6 +130,9 @@ class NewTurn(Body, frozen=True):
     on_failure: Annotated[
         Literal["hold", "continue"], Meta(description="If a turn ahead of this one does not complete")
     ] = "hold"
+    on_limit: Annotated[
+        Literal["wait", "fail"], Meta(description="At a usage limit of the plan that will reset")
+    ] = "fail"
     idle_timeout: Seconds | None = None
     hard_timeout: Seconds | None = None
     token_budget: Tokens | None = None
@@ -227,6 +231,8 @@ class Session(Options, frozen=True, kw_only=True, forbid_unknown_fields=False):
     expired: bool
     created_at: str
     updated_at: str
+    limit_resets_at: Annotated[str | None, Meta(description="Set while its turn waits for that")] = None
+    plan_usage: Annotated[PlanUsage | None, Meta(description="Of its ChatGPT login")] = None
 
 
 def codex_runner(options: Options) -> Runner:

@@ -68,6 +68,9 @@ class WorkerHosts(HostPool):
         """Finish the running turns, and give every session up."""
         self._close()
         while self._hosts:
+            # Their work is saved, so another worker can do the waiting.
+            for session_id in self.scheduler.paused:
+                self._hosts[session_id].cancel()
             await self._wait_for_hosts(RETRY_SECONDS)
         await asyncio.to_thread(stop_gateway, self._settings.sandboxes)
 
@@ -98,9 +101,10 @@ class WorkerHosts(HostPool):
         if self.scheduler.closed:
             # On the shared queue the offer must go round again, for another worker to take.
             raise _refusal("This worker is leaving.", for_good=own_queue and not self._coming_back)
-        room = self._settings.max_awake - len(self._hosts)
-        running = sum(map(self.scheduler.is_running, self._hosts))
-        if room <= 0 and (activity.info().attempt <= OFFERS_PASSED_WHEN_FULL or running == len(self._hosts)):
+        awake = self._hosts.keys() - self.scheduler.paused
+        room = self._settings.max_awake - len(awake)
+        running = sum(map(self.scheduler.is_running, awake))
+        if room <= 0 and (activity.info().attempt <= OFFERS_PASSED_WHEN_FULL or running == len(awake)):
             raise _refusal("This worker is full.")
         return self._worker
 

@@ -83,9 +83,9 @@ def decide_takeover(
         if state.codex.process or lost
         else ("moved", f"{last} let the session go")
     )
+    saved_at = "its turn's usage limit" if state.turn and state.turn.pauses else "its last ended turn"
     message = (
-        f"The worker {cause}. The session goes on from its last ended turn, on {worker}, "
-        "without its ignored files."
+        f"The worker {cause}. The session goes on from {saved_at}, on {worker}, without its ignored files."
     )
     notice = p.Notice(code, message=message, worker=worker, last_worker=last)
     tell = RESTORED + _TURN_LOST if lost else RESTORED

@@ -1,6 +1,7 @@
 """Reads the state of a ChatGPT login: whose it is, when to renew it, and whether a Codex is doing so."""
 
 import base64
+import hashlib
 import re
 import time
 from datetime import datetime
@@ -62,6 +63,13 @@ def identify_login(content: bytes | None) -> object:
         return content
     login, claims = parsed
     return login.tokens.account_id, claims.user, login.api_key
+
+
+def digest_account(content: bytes | None) -> str | None:
+    """Return a name for a ChatGPT login that reveals nothing of it. None for any other login."""
+    if _parse(content) is None:
+        return None
+    return hashlib.sha256(msgspec.json.encode(identify_login(content))).hexdigest()[:16]
 
 
 def is_renewal_due(content: bytes | None, now: float) -> bool:

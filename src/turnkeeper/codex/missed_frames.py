@@ -82,7 +82,7 @@ def _read_turn(rollout: Path, turn: RunningTurn) -> list[_Payload]:
             payloads.append(line.payload)
     if not payloads or payloads[0].type != "task_started":
         return []
-    prompted = any(payload.item and payload.item.client_id == turn.id for payload in payloads)
+    prompted = any(payload.item and payload.item.client_id == turn.message_id for payload in payloads)
     return payloads if prompted or payloads[0].turn_id == turn.codex_id else []
 
 

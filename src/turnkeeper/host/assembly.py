@@ -32,7 +32,7 @@ async def open_host(
         )
         budget = TokenBudget(writer, storage.database)
         runners: dict[str, TurnRunner] = {
-            "codex": CodexRunner(writer, settings, budget, spares, claim.cursor),
+            "codex": CodexRunner(writer, settings, storage.database, budget, spares, claim.cursor),
             "action": ActionRunner(writer, settings),
             "inspect": InspectRunner(writer, settings),
             "text": TextRunner(writer, settings, budget),

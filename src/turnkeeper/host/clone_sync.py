@@ -13,7 +13,7 @@ from turnkeeper.runtime.clone_store import CloneStore
 from turnkeeper.runtime.writer import SessionWriter
 
 RESTORED = (
-    "The workspace was rebuilt, perhaps on another machine. Its files are as the last ended turn left them, "
+    "The workspace was rebuilt, perhaps on another machine. Its files are as they were last saved, "
     "but ignored files, such as installed packages and build output, and running commands are gone."
 )
 
@@ -47,8 +47,8 @@ class CloneSync:
             message = "The workspace was rebuilt from the last ended turn, without its ignored files."
             await writer.record(d.notice("restored", message, turn_id=writer.turn.id, tell=RESTORED))
 
-    async def save_with_ending(self, notes: list[d.Noted], ended: d.TurnEnded) -> None:
-        """Save the files and end the turn in one commit. A turn whose work is not saved has failed."""
+    async def save_with(self, notes: list[d.Noted], ended: d.TurnEnded | d.LimitReached) -> None:
+        """Save the files and end or pause the turn, in one commit. A turn whose work is not saved fails."""
         writer = self._writer
         try:
             async with self._clones.saving(writer.session.source, writer.state, writer.redactor) as save:
@@ -57,7 +57,9 @@ class CloneSync:
         except TurnkeeperError as error:
             if error.code != "save_failed":
                 raise
-            if ended.status == "completed":
+            if isinstance(ended, d.LimitReached):
+                ended = d.TurnEnded(ended.turn_id, "failed", error.problem)
+            elif ended.status == "completed":
                 said = writer.turn.message.text if writer.turn.message else None
                 ended = replace(ended, status="failed", error=error.problem, partial=said, output=None)
             await writer.record(

@@ -18,7 +18,7 @@ from turnkeeper.host.scheduler import Scheduler
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.state import QueuedTurn
 from turnkeeper.runners.base import IDLE_POLL, Traits, TurnRunner
-from turnkeeper.runtime.checkpointing import checkpoint_after
+from turnkeeper.runtime.checkpointing import checkpoint_after, checkpoint_pause
 from turnkeeper.runtime.clone_store import CloneStore
 from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.settings import Settings
@@ -53,7 +53,7 @@ class SessionHost:
         """Work until the session is asleep with nothing to run, or the scheduler has closed."""
         writer = self._writer
         scheduler = self._scheduler
-        if writer.state.turn:
+        if writer.state.turn and not writer.turn.paused:
             self._mark_running()
         for runner in self._runners.values():
             await runner.adopt()
@@ -78,7 +78,7 @@ class SessionHost:
         writer = self._writer
         await self._stop_runners(fault)
         if turn_id := writer.state.current_turn_id:
-            sent = bool(writer.state.turn and writer.state.turn.sent)
+            sent = bool(writer.state.turn and writer.state.turn.may_have_acted)
             notes = await checkpoint_after(writer, self._settings) if writer.state.turn else []
             ended = d.TurnEnded(turn_id, "lost" if sent else "failed", problem("internal_error", fault))
             await writer.record(*notes, ended)
@@ -160,7 +160,11 @@ class SessionHost:
     async def _run_turn(self) -> None:
         writer = self._writer
         runner = self._runners[writer.turn.runner]
-        self._mark_running()
+        if writer.turn.paused:
+            await self._wait_for_reset(runner)
+        # A turn that is still paused has been stopped, and needs no place or folder to end.
+        if not writer.turn.paused:
+            self._mark_running()
         accepted = await self._load_accepted(writer.turn.queued)
         try:
             if runner.traits.reads_workspace and not writer.turn.sent:
@@ -176,12 +180,38 @@ class SessionHost:
                 await writer.record(result)
             case d.TurnEnded():
                 await self._end_turn(result, runner.traits)
+            case d.LimitReached():
+                await self._pause_turn(result)
+
+    async def _pause_turn(self, reached: d.LimitReached) -> None:
+        """End the turn's process and make its work safe, as if it had ended. Each step can be repeated."""
+        self._announced_waiting = None
+        await self._stop_runners("The usage limit was reached.")
+        await self._files.save_with(await checkpoint_pause(self._writer, self._settings), reached)
+
+    async def _wait_for_reset(self, runner: TurnRunner) -> None:
+        """Wait with no place and no folder, until the turn has both again or is to stop."""
+        writer = self._writer
+        scheduler = self._scheduler
+        folder = folder_written(writer.workspace, writer.options, runner.traits)
+        with scheduler.pause(writer.id):
+            accepted = await self._load_accepted(writer.turn.queued)
+            while (paused := writer.turn.paused) and not writer.turn.stop:
+                due = clock.now(writer.state.clock) >= paused.retry_at and not scheduler.closed
+                if (late := runner.find_timeout(accepted)) and late.error:
+                    await writer.record(d.StopRequested(paused.turn_id, late.status, late.error))
+                elif due and scheduler.try_acquire(writer.id, folder):
+                    await writer.record(d.LimitReset(paused.turn_id))
+                else:
+                    if due:
+                        await self._announce_waiting(writer.turn.queued, folder)
+                    await writer.wait_for_change(IDLE_POLL)
 
     async def _end_turn(self, ended: d.TurnEnded, traits: Traits) -> None:
         # Whatever the traits: a turn that fell back may have had its first checkpoint.
         notes = await checkpoint_after(self._writer, self._settings)
         if traits.writes_workspace:
-            await self._files.save_with_ending(notes, ended)
+            await self._files.save_with(notes, ended)
         else:
             await self._writer.record(*notes, ended)
         self._accepted = None

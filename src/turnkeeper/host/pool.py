@@ -78,7 +78,8 @@ class HostPool:
         owned = {process.home for session in sessions if (process := session.state.codex.process)}
         orphans = [folder for folder in self._settings.homes.glob("*") if folder.name not in owned]
         for session in sessions:
-            if (turn := session.state.turn) and (traits := traits_of(turn.runner)).needs_process:
+            turn = session.state.turn
+            if turn and not turn.paused and (traits := traits_of(turn.runner)).needs_process:
                 # Before any queued turn can be admitted to the same folder.
                 options = await self._storage.secret_store.load_options(session.state, in_use=True)
                 self.scheduler.mark_running(

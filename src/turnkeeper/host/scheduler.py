@@ -4,7 +4,8 @@ There is a cap on awake sessions, and two sessions never write to one folder at 
 waited longest goes first.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -26,15 +27,17 @@ class Scheduler:
         self._evicted: set[str] = set()
         # Running a turn that needs no process, and so no place and no folder.
         self._in_process: set[str] = set()
+        # Running a turn that waits for a usage limit, or for its place and folder after that.
+        self.paused: set[str] = set()
         # Set when the process is leaving: no turn starts, and idle sessions go to sleep.
         self.closed = False
 
     @property
     def busy(self) -> bool:
-        return bool(self._running or self._waiting or self._in_process)
+        return bool(self._running or self._waiting or self._in_process or self.paused)
 
     def is_running(self, session_id: str) -> bool:
-        return session_id in self._running or session_id in self._in_process
+        return session_id in self._running or session_id in self._in_process or session_id in self.paused
 
     def try_acquire(self, session_id: str, folder: Path | None) -> bool:
         """Take a place and the folder. If False, the session is in line, and is woken when it has them."""
@@ -55,6 +58,16 @@ class Scheduler:
         """Note a running turn that takes no place. The session keeps one if it is `awake`."""
         self.release(session_id, awake=awake)
         self._in_process.add(session_id)
+
+    @contextmanager
+    def pause(self, session_id: str) -> Iterator[None]:
+        """Free a running turn's place and folder. It counts as running while the block lasts."""
+        self.release(session_id, awake=False)
+        self.paused.add(session_id)
+        try:
+            yield
+        finally:
+            self.paused.discard(session_id)
 
     def release(self, session_id: str, *, awake: bool) -> None:
         """Free the session's folder or spot in line, and its place too unless it is `awake`."""

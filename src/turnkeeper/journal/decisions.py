@@ -66,6 +66,27 @@ class StopRequested(_Decision, frozen=True):
     error: Problem
 
 
+class LimitReached(_Decision, frozen=True):
+    """The running turn waits for a usage limit to reset. Its Codex is gone, and its work is safe."""
+
+    turn_id: str
+    resets_at: str
+    # When it goes on, by this machine's clock.
+    retry_at: float
+
+
+class LimitReset(_Decision, frozen=True):
+    """The waiting turn has its place and its folder again."""
+
+    turn_id: str
+
+
+class LoginChanged(_Decision, frozen=True):
+    """Turns from here on use the ChatGPT login with this digest, or none."""
+
+    login: str | None
+
+
 class TurnEnded(_Decision, frozen=True):
     """The only thing that ends a turn, queued or running."""
 
@@ -235,6 +256,9 @@ Decision = (
     | FellBack
     | TurnFound
     | StopRequested
+    | LimitReached
+    | LimitReset
+    | LoginChanged
     | TurnEnded
     | UsageFound
     | SteerAccepted

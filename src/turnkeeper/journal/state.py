@@ -7,6 +7,8 @@ A turn moves one way, and only decisions move it:
 
 Frames only inform a running turn: `sent` once Codex may have it, `outcome` once Codex is done
 with it. The host reads those, makes the work safe, and then decides the ending.
+At a usage limit it may decide `LimitReached` instead: the turn is then `paused` and no longer `sent`,
+until `LimitReset`.
 """
 
 from typing import Any
@@ -15,9 +17,10 @@ from msgspec import Struct, field, structs
 
 from turnkeeper.api.actions import ActionCall, ActionRecord, Dispatch
 from turnkeeper.api.errors import Problem
+from turnkeeper.api.plans import PlanUsage
 from turnkeeper.api.sessions import Approval, Ending, Input, SessionState, TurnKind, Usage, Verdict
 from turnkeeper.journal.codex.frames import RequestId
-from turnkeeper.journal.decisions import CodexProcess, Reserved, TurnAccepted
+from turnkeeper.journal.decisions import CodexProcess, LimitReached, Reserved, TurnAccepted
 
 # The vault's keys in a state that was stored before decisions named their own. `BY_ID` stands for the id
 # of the steer or the approval. The reducer replaces each of these defaults with what its decision names.
@@ -112,6 +115,12 @@ class RunningTurn(_State):
     # The calls that the `action` runner has finished.
     actions: list[ActionRecord] = []
     usage: Usage = Usage()
+    # Whether the thread has its prompt.
+    prompted: bool = False
+    # When the usage windows that Codex last reported as full reset.
+    full_until: str | None = None
+    paused: LimitReached | None = None
+    pauses: int = 0
 
     @property
     def id(self) -> str:
@@ -124,6 +133,15 @@ class RunningTurn(_State):
             return None
         last = [] if self.message.phase == "commentary" else [self.message.text]
         return "\n\n".join(filter(None, self.answer_parts + last))
+
+    @property
+    def message_id(self) -> str:
+        """The id that Codex is given with the prompt or, after a pause, with what continues the turn."""
+        return f"{self.id}.{self.pauses}" if self.pauses else self.id
+
+    @property
+    def may_have_acted(self) -> bool:
+        return self.sent or self.prompted
 
     def steer_key(self, steer_id: str) -> str | None:
         return _resolve_key(self.steers[steer_id].sealed_as, steer_id)
@@ -231,6 +249,9 @@ class State(_State):
     granted: list[str] = []
     granted_hosts: list[str] = []
     usage: Usage = Usage()
+    # A digest of its ChatGPT login, and what Codex last reported of that.
+    login: str | None = None
+    plan: PlanUsage | None = None
     active_at: float = 0
     activity: str = ""
     used_at: float = 0
@@ -315,6 +336,8 @@ class State(_State):
         if self.turn:
             self.turn.started_at += seconds
             self.turn.stop_requested_at += seconds
+            if paused := self.turn.paused:
+                self.turn.paused = structs.replace(paused, retry_at=paused.retry_at + seconds)
         for ours in self.codex.our_calls.values():
             ours.sent_at += seconds
         for theirs in self.codex.codex_calls.values():

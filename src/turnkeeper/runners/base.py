@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Protocol
 
-from turnkeeper.journal.decisions import FellBack, TurnAccepted, TurnEnded
+from turnkeeper.journal.decisions import FellBack, LimitReached, TurnAccepted, TurnEnded
+from turnkeeper.journal.state import Outcome
 
 # Seconds between a host's looks at a session in which nothing is happening.
 IDLE_POLL = 1.0
@@ -58,11 +59,15 @@ class TurnRunner(Protocol):
         """Whether it has a process, which takes a place in the scheduler until `stop`."""
         return False
 
-    async def run(self, accepted: TurnAccepted) -> TurnEnded | FellBack:
+    async def run(self, accepted: TurnAccepted) -> TurnEnded | FellBack | LimitReached:
         """Run the started turn from wherever its journal has got to, and return what to record.
 
         A `StoreError` restarts the host. Any other `TurnkeeperError` fails the turn.
         """
+
+    def find_timeout(self, accepted: TurnAccepted) -> Outcome | None:
+        """Return the outcome of a turn that has run out of time while it waits for a usage limit."""
+        return None
 
     async def adopt(self) -> None:
         """Take over the process that an earlier host left, if it is still there."""

@@ -23,7 +23,7 @@ NARROWING = (("confined", True), ("network", False), ("apps", False))
 SESSION_FIELDS = frozenset({"name", "repository", "ref"})
 TURN_FIELDS = frozenset(
     {"input", "if_busy", "on_failure", "idle_timeout", "hard_timeout", "token_budget", "output_schema"}
-    | {"trace_id", "new_thread", "options", "runner", "requires"}
+    | {"on_limit", "trace_id", "new_thread", "options", "runner", "requires"}
 )
 # Not `setup`, which has the network. A check runs in the same sandbox as the agent's commands.
 TASK_FIELDS = frozenset(

@@ -61,10 +61,9 @@ async def submit(
     check_input(request.input)
     if request.output_schema is not None:
         check_schema(request.output_schema)
-    # The same request may come again from another shell.
-    repeat = make_key(
-        session.id, key, (replace(request, options={**request.options, "shell": None}), kind, review)
-    )
+    # The same request may come again from another shell, and with or without `--detach`.
+    essence = replace(request, options={**request.options, "shell": None}, on_limit="fail")
+    repeat = make_key(session.id, key, (essence, kind, review))
     current = await rt.secret_store.options(session)
     try:
         request = replace(request, options=narrow_to_profile(current, request.options, session.workspace))
@@ -94,7 +93,7 @@ async def submit(
     plain = NewTurn(
         input=request.input, if_busy="steer", on_failure=request.on_failure, runner=request.runner
     )
-    only_words = replace(request, options={}, trace_id=None) == plain
+    only_words = replace(request, options={}, trace_id=None, on_limit="fail") == plain
     may_steer = only_words and traits.takes_steers and replace(options, shell=current.shell) == current
 
     def decide(state: State) -> list[Record]:

@@ -1,11 +1,16 @@
 """A stored session, as the API shows it."""
 
 import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from turnkeeper.api.events import format_timestamp
 from turnkeeper.api.options import option_fields
 from turnkeeper.api.sessions import Session
+from turnkeeper.store.database import Database
 from turnkeeper.store.queries import StoredSession
+from turnkeeper.store.usage import load_plans
 
 
 def to_api_session(session: StoredSession) -> Session:
@@ -30,4 +35,12 @@ def to_api_session(session: StoredSession) -> Session:
         expired=state.expired(time.time()),
         created_at=format_timestamp(session.created_at),
         updated_at=format_timestamp(session.updated_at),
+        limit_resets_at=state.turn.paused.resets_at if state.turn and state.turn.paused else None,
+        plan_usage=state.plan,
     )
+
+
+async def load_api_sessions(database: Database, found: Sequence[StoredSession]) -> list[Session]:
+    """Show sessions with the latest that any session has heard of their logins."""
+    plans = await load_plans(database, (session.state.login for session in found))
+    return [replace(to_api_session(one), plan_usage=plans.get(one.state.login or "")) for one in found]

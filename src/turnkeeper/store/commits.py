@@ -13,7 +13,7 @@ from turnkeeper.api.events import Event, encode_events, is_in_feed
 from turnkeeper.journal.records import Record
 from turnkeeper.journal.reducer.reduce import REDUCER_VERSION, reduce
 from turnkeeper.journal.state import State
-from turnkeeper.store import projections, quotas
+from turnkeeper.store import projections, quotas, usage
 from turnkeeper.store.prepared import Prepared
 from turnkeeper.store.tables import batches, sessions
 
@@ -107,7 +107,8 @@ def commit(
     """
     first_record = state.records + 1
     configured = state.configured
-    used = state.usage.total_tokens
+    used = state.usage
+    plan = state.plan
     listed = _listing(state)
     events = reduce(state, records, now)
     lines = encode_events(events)
@@ -137,7 +138,11 @@ def commit(
         _SAVE.run(connection, **row)
     if state.configured != configured:
         projections.project_options(connection, state.session_id, records[state.configured - first_record])
-    if news and state.usage.total_tokens != used:
-        quotas.charge(connection, state.session_id, state.usage.total_tokens - used)
+    if news and state.usage != used:
+        spent = state.usage - used
+        quotas.charge(connection, state.session_id, spent.total_tokens)
+        usage.add_spending(connection, state, spent, now)
+    if news and state.plan and state.plan != plan:
+        usage.save_plan(connection, state.plan)
     projections.project_events(connection, notable, news=news)
     return Commit(state, events, lines, records[-1] if records else b"", notable)

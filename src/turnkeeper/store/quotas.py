@@ -1,6 +1,10 @@
 """Counts what a token's sessions use, in the transactions that use it."""
 
+import time
+from datetime import date, timedelta
+
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import (
     BigInteger,
     Column,
@@ -17,10 +21,11 @@ from sqlalchemy import (
     update,
 )
 
-from turnkeeper.api.auth import Grants
+from turnkeeper.api.auth import Grants, Period
 from turnkeeper.api.errors import Problem, TurnkeeperError, problem
 from turnkeeper.store.prepared import Prepared
 from turnkeeper.store.tables import metadata, required, sessions
+from turnkeeper.store.usage import count_spending, to_day
 
 tokens = Table(
     "tokens",
@@ -63,16 +68,41 @@ def charge(connection: Connection, session_id: str, model_tokens: int) -> None:
     _CHARGE.run(connection, session=session_id, spent=model_tokens)
 
 
+def _find_bounds(period: Period) -> tuple[date, date]:
+    """Return the first day of the current period, and that of the next."""
+    today = to_day(time.time())
+    if period == "day":
+        return today, today + timedelta(1)
+    first = today.replace(day=1)
+    return first, (first + timedelta(31)).replace(day=1)
+
+
+def count_period(connection: Connection, owner: str, period: Period | None) -> int | None:
+    """Return the model tokens that the owner has used in the current period; None with no period."""
+    return count_spending(connection, owner, _find_bounds(period)[0]) if period else None
+
+
 def check_quota(connection: Connection, owner: str) -> Problem | None:
     """Return why the owner's sessions may not call the model any more, if they may not."""
     row = connection.execute(
         select(*tokens.c["grants", "model_tokens"]).where(tokens.c.name == owner)
     ).first()
-    if (
-        row is None
-        or (limit := decode_grants(row.grants).max_model_tokens) is None
-        or row.model_tokens < limit
-    ):
+    if row is None or (limit := (grants := decode_grants(row.grants)).max_model_tokens) is None:
         return None
-    detail = f"The token {owner!r} has used {row.model_tokens:,} of its {limit:,} model tokens."
-    return problem("quota_exceeded", detail, hint="An admin can raise the limit.", limit="max_model_tokens")
+    in_period = count_period(connection, owner, grants.period)
+    used = row.model_tokens if in_period is None else in_period
+    if used < limit:
+        return None
+    detail = f"The token {owner!r} has used {used:,} of its {limit:,} model tokens"
+    if grants.period is None:
+        hint = "An admin can raise the limit."
+        return problem("quota_exceeded", f"{detail}.", hint=hint, limit="max_model_tokens")
+    resets_at = f"{_find_bounds(grants.period)[1]}T00:00:00.000Z"
+    error = problem(
+        "quota_exceeded",
+        f"{detail} for this {grants.period}.",
+        hint=f"Go on after {resets_at}, or ask an admin to raise the limit.",
+        limit="max_model_tokens",
+        resets_at=resets_at,
+    )
+    return replace(error, retryable=True)

@@ -15,7 +15,7 @@ from turnkeeper.api.auth import NAMED_PREFIX, SERVER, Caller, Grants, IssuedToke
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import format_timestamp
 from turnkeeper.store.database import Database
-from turnkeeper.store.quotas import decode_grants, select_open_session_count, tokens
+from turnkeeper.store.quotas import count_period, decode_grants, select_open_session_count, tokens
 from turnkeeper.store.sign_ins import digest
 from turnkeeper.store.tables import sessions
 
@@ -108,8 +108,9 @@ def _select_tokens(connection: Connection, *conditions: ColumnElement[bool]) -> 
             role=row.role,
             sessions=row.sessions,
             model_tokens=row.model_tokens,
+            period_model_tokens=count_period(connection, row.name, decode_grants(row.grants).period),
             created_at=format_timestamp(row.created_at),
             revoked_at=row.revoked_at and format_timestamp(row.revoked_at),
         )
-        for row in connection.execute(query.where(*conditions).order_by(tokens.c.name))
+        for row in connection.execute(query.where(*conditions).order_by(tokens.c.name)).all()
     ]

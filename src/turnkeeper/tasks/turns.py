@@ -40,6 +40,7 @@ async def take_turn(run: TaskRun, candidate: CandidateRecord) -> None:
         input=write_prompt(run.request, candidate, await run.read_message(attempt)),
         runner="codex",
         on_failure="continue",
+        on_limit="wait",
         hard_timeout=seconds,
         token_budget=tokens,
         new_thread=any(code in _NEED_NEW_THREAD for code in attempt.faults[-1:]),
@@ -105,6 +106,8 @@ def _report_hosts(task: TaskRecord, events: list[Event]) -> None:
 
 
 def _describe_wait(state: State) -> str | None:
+    if state.turn and state.turn.paused:
+        return f"Waiting for the usage limit to reset, at {state.turn.paused.resets_at}."
     if state.pending_approvals:
         approval = state.pending_approvals[0]
         return f"Waiting for a person's answer to {approval.id}: {approval.summary}"

@@ -7,12 +7,15 @@ import click
 from turnkeeper.api.sessions import Session, SessionState
 from turnkeeper.cli.flags import parse_pairs
 from turnkeeper.cli.output import format_table, json_option, note, report
+from turnkeeper.cli.render.plans import describe_plan, format_time_left
 from turnkeeper.client import Client
 from turnkeeper.formatting import format_duration
 
 
 def _format_row(session: Session) -> list[str]:
-    state = "expired" if session.expired and session.state != "closed" else session.state
+    state: str = "expired" if session.expired and session.state != "closed" else session.state
+    if session.limit_resets_at:
+        state += f", limit resets in {format_time_left(session.limit_resets_at)}"
     ago = time.time() - datetime.fromisoformat(session.updated_at).timestamp()
     return [
         session.name or session.id,
@@ -42,5 +45,8 @@ def command(
         format_table(header, list(map(_format_row, page.items))) if page.items and not as_json else empty,
         as_json=as_json,
     )
+    plans = {plan.login: plan for session in page.items if (plan := session.plan_usage)}
+    for plan in () if as_json else plans.values():
+        note(describe_plan(plan))
     if page.next and not as_json:
         note(f"There are more: add --cursor {page.next}")

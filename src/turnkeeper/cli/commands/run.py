@@ -16,7 +16,7 @@ from turnkeeper.client import Client, TurnkeeperError, image
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _TURN_FLAGS = (
-    *("if_busy", "on_failure", "idle_timeout", "hard_timeout", "token_budget"),
+    *("if_busy", "on_failure", "on_limit", "idle_timeout", "hard_timeout", "token_budget"),
     *("output_schema", "trace_id", "key", "new_thread", "runner", "requires"),
 )
 
@@ -44,6 +44,11 @@ def _read_schema(_: click.Context, __: click.Parameter, path: Path | None) -> An
 @click.option("--if-busy", type=click.Choice(["queue", "steer", "reject"]))
 @click.option(
     "--on-failure", type=click.Choice(["hold", "continue"]), help="If a turn ahead does not complete."
+)
+@click.option(
+    "--on-limit",
+    type=click.Choice(["wait", "fail"]),
+    help="At your plan's usage limit; by default, wait only with --detach.",
 )
 @click.option("--idle-timeout", type=SECONDS, metavar="SECONDS")
 @click.option("--hard-timeout", type=SECONDS, metavar="SECONDS")
@@ -75,6 +80,8 @@ def command(
     the turn running; Ctrl-C interrupts it. Options that you set stay with the session.
     """
     request = drop_unset({flag: flags.pop(flag) for flag in _TURN_FLAGS})
+    if detach:
+        request.setdefault("on_limit", "wait")
     place = drop_unset({flag: flags.pop(flag) for flag in ("worktree", "copy", "setup")})
     source = drop_unset({flag: flags.pop(flag) for flag in ("repository", "ref")})
     options = parse_options(flags)

@@ -12,6 +12,7 @@ from turnkeeper.cli.output import (
     report,
     shorten_to_line,
 )
+from turnkeeper.cli.render.plans import describe_plan, format_time_left
 from turnkeeper.cli.render.transcript import describe_approval
 from turnkeeper.client import Client
 
@@ -81,6 +82,7 @@ def _format_session(session: Session, worktree: WorktreeInfo | None, turns: list
             "model": session.model,
             "actions": ", ".join(session.actions),
             "tokens": f"{session.usage.total_tokens:,}",
+            "usage": session.plan_usage and describe_plan(session.plan_usage),
             "metadata": ", ".join(f"{key}={value}" for key, value in session.metadata.items()),
         }
     )
@@ -90,6 +92,10 @@ def _format_session(session: Session, worktree: WorktreeInfo | None, turns: list
     lines += ["", format_table(["#", "TURN", "STATUS", "INPUT"], rows)] if rows else []
     if turns and turns[-1].error:
         lines += ["", f"{turns[-1].error.title}: {turns[-1].error.detail}", f"hint: {turns[-1].error.hint}"]
+    if session.limit_resets_at:
+        left = format_time_left(session.limit_resets_at)
+        lines += ["", f"The turn waits for the usage limit, which resets in {left}."]
+        lines.append(f"To give up on it, use `turnkeeper interrupt {name}`.")
     if session.held_turns:
         lines += ["", f"Held turns wait for `turnkeeper release {name}` or `turnkeeper cancel {name} TURN`."]
     for approval in session.pending_approvals:

@@ -15,11 +15,23 @@ _GRANT_FLAGS = [
         "--max-model-tokens", type=click.IntRange(min=0), metavar="N", help="Over all its sessions."
     ),
     click.option(
+        "--per",
+        "period",
+        type=click.Choice(["day", "month"]),
+        help="Count those anew each day or month (UTC).",
+    ),
+    click.option(
         "--repository", "repositories", multiple=True, metavar="URL", help="One that a member may work on."
     ),
     click.option("--actions", multiple=True, metavar="FILE[.ACTION]", help="One that a member may use."),
 ]
-_CLEARED: dict[str, Any] = {"max-sessions": None, "max-model-tokens": None, "repositories": [], "actions": []}
+_CLEARED: dict[str, Any] = {
+    "max-sessions": None,
+    "max-model-tokens": None,
+    "period": None,
+    "repositories": [],
+    "actions": [],
+}
 
 
 def _grant_flags(command: F) -> F:
@@ -32,13 +44,19 @@ def _format_usage(amount: int, limit: int | None) -> str:
     return f"{amount:,}" if limit is None else f"{amount:,} of {limit:,}"
 
 
+def _format_spending(token: Token) -> str:
+    if token.period_model_tokens is None:
+        return _format_usage(token.model_tokens, token.max_model_tokens)
+    return f"{_format_usage(token.period_model_tokens, token.max_model_tokens)} this {token.period}"
+
+
 def _format_tokens(tokens: list[Token]) -> str:
     rows = [
         [
             token.name,
             f"{token.role}, revoked" if token.revoked_at else token.role,
             _format_usage(token.sessions, token.max_sessions),
-            _format_usage(token.model_tokens, token.max_model_tokens),
+            _format_spending(token),
             " ".join(token.actions),
             " ".join(token.repositories),
         ]

@@ -67,6 +67,8 @@ def _summarize(payload: p.Payload) -> str:
             return payload.status
         case p.ApprovalRequested():
             return payload.summary
+        case p.Announcement():
+            return payload.message
         case p.ApprovalResolved():
             return payload.decision or ""
     return ""

@@ -116,6 +116,8 @@ class Transcript:
                 self._line(f"The steer was dropped. {payload.reason}", "yellow")
                 if payload.queued:
                     self._line("The message is queued as a turn of its own.", "dim")
+            case p.LimitReached():
+                self._line(payload.message, "yellow")
             case p.Retrying():
                 self._line(f"retrying: {payload.message}", "yellow")
             # Codex gives some warnings two or three times as it starts.

@@ -1,4 +1,4 @@
-"""Operations for an operator: diagnosis, clean-up, Kafka, tokens and the console."""
+"""Operations for an operator: diagnosis, clean-up, Kafka, usage, tokens and the console."""
 
 from collections.abc import Sequence
 from typing import Unpack
@@ -6,6 +6,7 @@ from typing import Unpack
 from turnkeeper.api.admin import Check, CleanUp, CleanUpRequest, Diagnosis, DiskUse, KafkaStatus, Report
 from turnkeeper.api.auth import GrantChanges, IssuedToken, NewSignIn, Role, SignInLink, Token
 from turnkeeper.api.sessions import Page
+from turnkeeper.api.usage import UsageReport
 from turnkeeper.client.calls import Call, operation, route
 
 
@@ -31,6 +32,11 @@ class AdminOperations:
     @operation
     def kafka_status(self) -> Call[KafkaStatus]:
         return Call("GET", route("kafka"), KafkaStatus)
+
+    @operation
+    def usage(self, *, days: int = 30, limit: int = 50) -> Call[UsageReport]:
+        """Get the usage windows, and the last days' model tokens. `limit` is the most sessions to list."""
+        return Call("GET", route("usage", days=days, limit=limit), UsageReport)
 
     @operation
     def create_token(

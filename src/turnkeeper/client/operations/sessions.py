@@ -28,6 +28,7 @@ from turnkeeper.client.endpoint import Endpoint
 class TurnOptions(TypedDict, total=False):
     if_busy: Literal["queue", "steer", "reject"]
     on_failure: Literal["hold", "continue"]
+    on_limit: Literal["wait", "fail"]
     idle_timeout: float
     hard_timeout: float
     token_budget: int

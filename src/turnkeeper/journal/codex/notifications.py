@@ -13,6 +13,7 @@ from turnkeeper.formatting import shorten
 from turnkeeper.journal.codex import frames as f
 from turnkeeper.journal.codex.faults import classify
 from turnkeeper.journal.codex.tools import read_tool_call
+from turnkeeper.journal.codex.usage_limits import LimitsUpdated, add_reset_time, on_limits_updated
 from turnkeeper.journal.reducer import questions
 from turnkeeper.journal.reducer.decisions import begin_unrequested_turn
 from turnkeeper.journal.reducer.reduction import Reduction
@@ -109,7 +110,7 @@ def record_outcome(r: Reduction, turn: RunningTurn, told: f.CodexTurn) -> None:
         turn.outcome = turn.stop or Outcome("interrupted", problem("turn_interrupted", "Codex ended it."))
     else:
         unknown = problem("codex_failed", f"Codex ended the turn as {told.status!r}, with no reason.")
-        turn.outcome = Outcome("failed", fault or unknown)
+        turn.outcome = Outcome("failed", add_reset_time(r, turn, fault) if fault else unknown)
     r.touch("turn.completed")
 
 
@@ -183,6 +184,7 @@ def _message_taken_in(r: Reduction, turn: RunningTurn, item: f.Item) -> None:
     state = r.state
     state.thread_id = state.codex.thread_id
     state.fork = False
+    turn.prompted = turn.prompted or item.client_id == turn.message_id
     # Only now is what Codex was told sure to be in its rollout.
     del state.untold[: state.codex.told]
     state.codex.told = 0
@@ -217,6 +219,9 @@ def _usage(r: Reduction, updated: f.UsageUpdated) -> None:
     if turn:
         turn.usage += spent
     r.report(updated, counts.to_payload())
+
+
+_on(LimitsUpdated, "account/rateLimits/updated")(on_limits_updated)
 
 
 @_on(f.DiffUpdated, "turn/diff/updated")

@@ -9,7 +9,7 @@ from turnkeeper.api import payloads as p
 from turnkeeper.api.sessions import ImagePart, NewTurn, Runner, Usage, parts_of, text_of
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.codex.approvals import grant_key
-from turnkeeper.journal.reducer import actions, questions
+from turnkeeper.journal.reducer import actions, limits, questions
 from turnkeeper.journal.reducer.reduction import Reduction
 from turnkeeper.journal.state import (
     BY_SANDBOX,
@@ -56,6 +56,13 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             if turn and turn.id == turn_id and turn.stop is None:
                 turn.stop = Outcome(status, error)
                 turn.stop_requested_at = r.now
+        case d.LimitReached():
+            limits.on_reached(r, decision)
+        case d.LimitReset():
+            limits.on_reset(r, decision)
+        case d.LoginChanged(login):
+            state.login = login
+            state.plan = None
         case d.TurnEnded():
             _end(r, decision)
         case d.UsageFound(agent, usage):
@@ -136,6 +143,8 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
         case d.Inherited():
             state.codex = Connection()
             state.granted = []
+            state.login = None
+            state.plan = None
             state.granted_hosts = []
             state.reserved = None
             state.closed = state.sleep_requested = False

@@ -4,6 +4,13 @@ from typing import Any
 
 from turnkeeper.api.sessions import Input, Review, TextPart, parts_of
 from turnkeeper.journal import decisions as d
+from turnkeeper.journal.state import RunningTurn
+
+CONTINUATION = (
+    "A usage limit cut your work short, and has now reset. Carry on with the request above from where you "
+    "stopped, and do not repeat what is done. Commands that were running have ended, and files may have "
+    "been edited meanwhile, so look before you rely on them."
+)
 
 
 def to_codex_input(input: Input) -> list[dict[str, str]]:
@@ -15,15 +22,15 @@ def to_codex_input(input: Input) -> list[dict[str, str]]:
     ]
 
 
-def build_turn_request(accepted: d.TurnAccepted) -> tuple[str, dict[str, Any]]:
+def build_turn_request(accepted: d.TurnAccepted, turn: RunningTurn) -> tuple[str, dict[str, Any]]:
     """Return the method that starts a turn and its parameters, apart from the thread's id."""
     if accepted.kind == "compact":
         return "thread/compact/start", {}
     if accepted.review:
         return "review/start", {"target": _review_target(accepted.review)}
     return "turn/start", {
-        "input": to_codex_input(accepted.request.input),
-        "clientUserMessageId": accepted.turn_id,
+        "input": to_codex_input(CONTINUATION if turn.prompted else accepted.request.input),
+        "clientUserMessageId": turn.message_id,
         "outputSchema": accepted.request.output_schema,
     }
 

@@ -1,5 +1,6 @@
 """The `codex` runner: a session's Codex process, as its host sees it."""
 
+from turnkeeper import clock
 from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.codex.spares import Spares
 from turnkeeper.journal import decisions as d
@@ -9,13 +10,16 @@ from turnkeeper.runners.choice import choose_fallback
 from turnkeeper.runners.codex.connection import CodexConnection
 from turnkeeper.runners.codex.requests import answer_calls
 from turnkeeper.runners.codex.supervisor import Supervisor
+from turnkeeper.runners.codex.timeouts import find_timeout
 from turnkeeper.runners.codex.turn import CodexTurn
+from turnkeeper.runners.codex.usage_limits import decide_wait, find_known_limit, get_reset_time, record_login
 from turnkeeper.runtime.budgets import TokenBudget
 from turnkeeper.runtime.reading import read_partial_reply
 from turnkeeper.runtime.schemas import parse_output
 from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.settings import Settings
 from turnkeeper.store.commits import SpoolCursor
+from turnkeeper.store.database import Database
 
 
 class CodexRunner(TurnRunner):
@@ -27,6 +31,7 @@ class CodexRunner(TurnRunner):
         self,
         writer: SessionWriter,
         settings: Settings,
+        database: Database,
         budget: TokenBudget,
         spares: Spares,
         cursor: SpoolCursor,
@@ -34,6 +39,7 @@ class CodexRunner(TurnRunner):
         """`cursor` is how far earlier hosts journaled the output of the Codex that they left."""
         self._writer = writer
         self._settings = settings
+        self._database = database
         self._budget = budget
         self._inherited_cursor = cursor
         self._supervisor = Supervisor(writer, settings, spares)
@@ -42,11 +48,18 @@ class CodexRunner(TurnRunner):
     def awake(self) -> bool:
         return self._supervisor.connection is not None
 
-    async def run(self, accepted: d.TurnAccepted) -> d.TurnEnded | d.FellBack:
+    async def run(self, accepted: d.TurnAccepted) -> d.TurnEnded | d.FellBack | d.LimitReached:
         writer = self._writer
         turn = writer.turn.queued
+        waits = accepted.request.on_limit == "wait"
         try:
+            if not (writer.turn.sent or writer.turn.stop):
+                await record_login(writer)
+                if waits and (resets_at := await find_known_limit(writer, self._database)):
+                    return decide_wait(writer, resets_at)
             outcome = await self._run_and_flush(accepted)
+            if waits and (resets_at := get_reset_time(outcome)):
+                return decide_wait(writer, resets_at)
             if outcome.status == "completed":
                 output = await self._parse(accepted)
                 return d.TurnEnded(
@@ -56,11 +69,17 @@ class CodexRunner(TurnRunner):
             raise
         except TurnkeeperError as error:
             fallback = choose_fallback(writer.options, accepted.request, accepted.kind, error.problem)
-            if fallback and not writer.turn.sent:
+            if fallback and not writer.turn.may_have_acted:
                 return d.FellBack(turn.id, fallback)
             outcome = Outcome("failed", error.problem)
         partial = await read_partial_reply(writer.events(after_seq=turn.seq), turn.id)
         return d.TurnEnded(turn.id, outcome.status, outcome.error, partial)
+
+    def find_timeout(self, accepted: d.TurnAccepted) -> Outcome | None:
+        state = self._writer.state
+        return find_timeout(
+            state, self._writer.turn, accepted.request, self._settings, clock.now(state.clock)
+        )
 
     async def adopt(self) -> None:
         await self._supervisor.adopt(self._inherited_cursor)

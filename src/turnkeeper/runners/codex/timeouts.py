@@ -7,6 +7,8 @@ from turnkeeper.settings import Settings
 
 
 def _awaited(state: State, turn: RunningTurn) -> str:
+    if turn.paused:
+        return "the usage limit to reset"
     if state.awaits_person:
         return "a person"
     if turn.tools:
@@ -31,6 +33,8 @@ def find_timeout(
     hard = request.hard_timeout or settings.hard_timeout
     if hard is not None and now - turn.started_at > hard:
         return timed_out("hard_timeout", "hard_timeout", hard, _awaited(state, turn))
+    if turn.paused:
+        return None
     for call in state.codex.our_calls.values():
         if call.subject and now - call.sent_at > settings.request_timeout:
             awaited = f"the reply to {call.method}"

@@ -127,7 +127,7 @@ class CodexTurn:
             raise TurnkeeperError.of("workspace_invalid", f"{writer.workspace} no longer exists.")
         if (review := self.accepted.review) and (revision := review.base or review.commit):
             await in_thread(require_revision, writer.workspace, revision)
-        if self.request.new_thread and writer.state.thread_id:
+        if self.request.new_thread and writer.state.thread_id and not writer.turn.prompted:
             await self._abandon_thread()
         async with checkpoint_before(writer, self.settings):
             try:
@@ -139,7 +139,7 @@ class CodexTurn:
                 connection = await self._prepare_connection()
         if writer.turn.stop:
             return writer.turn.stop
-        method, params = build_turn_request(self.accepted)
+        method, params = build_turn_request(self.accepted, writer.turn)
         await connection.post(method, threadId=writer.state.codex.thread_id, **params)
         return None
 

@@ -18,7 +18,7 @@ from turnkeeper.runtime.context import Storage
 from turnkeeper.server.console.conversation import STREAMED
 
 # A moment that several spans cover is counted for the one that comes first here.
-Kind = Literal["queue", "approval", "tool", "retry", "start", "model"]
+Kind = Literal["queue", "limit", "approval", "tool", "retry", "start", "model"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 DELTAS_PER_ENTRY = 50
@@ -107,6 +107,10 @@ class Tracer:
                 )
             case p.ApprovalResolved():
                 self._end(f"approval {payload.id}", now)
+            case p.LimitReached():
+                self._begin("limit", Span("limit", "Waiting for the usage limit", now))
+            case p.LimitReset():
+                self._end("limit", now)
             case p.Retrying():
                 self._begin(retry, Span("retry", payload.message, now))
 

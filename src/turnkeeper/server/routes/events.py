@@ -55,6 +55,6 @@ async def session_events(
 async def all_events(
     service: TheService, caller: TheCaller, after: After = 0, last: LastEventId = None, follow: Follow = True
 ) -> Response:
-    """Stream the turn and approval events of all sessions. `id` is the position in this feed."""
+    """Stream the turn, approval and limit events of all sessions. `id` is the position in this feed."""
     position = after if last is None else last
     return _stream(service, reading.follow_feed(service.rt, position, forever=follow, owner=caller.owner))

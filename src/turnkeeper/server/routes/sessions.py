@@ -11,7 +11,7 @@ from turnkeeper.server.context import KeyHeader, Limit, Rt, TheCaller, TheSessio
 from turnkeeper.server.routing import Router, list_named_fields
 from turnkeeper.sessions import lifecycle
 from turnkeeper.sessions.validation import invalid
-from turnkeeper.sessions.views import to_api_session
+from turnkeeper.sessions.views import load_api_sessions, to_api_session
 
 router = Router()
 
@@ -41,12 +41,13 @@ async def list_sessions(
     found = await rt.queries.sessions(
         limit=limit + 1, before=cursor, state=state, metadata=labels, owner=caller.owner
     )
-    return Page(list(map(to_api_session, found[:limit])), found[limit - 1].id if len(found) > limit else None)
+    items = await load_api_sessions(rt.database, found[:limit])
+    return Page(items, found[limit - 1].id if len(found) > limit else None)
 
 
 @router.route("GET", "/sessions/{session}", members=True)
-async def get_session(stored: TheSession) -> Session:
-    return to_api_session(stored)
+async def get_session(rt: Rt, stored: TheSession) -> Session:
+    return (await load_api_sessions(rt.database, [stored]))[0]
 
 
 @router.route("PATCH", "/sessions/{session}", members=True)

@@ -41,7 +41,7 @@ async def list_tokens(rt: Rt, caller: TheCaller) -> Page[Token]:
 
 @router.route("PATCH", "/tokens/{name}")
 async def update_token(rt: Rt, name: str, body: dict[str, Any]) -> Token:
-    """Change any of `max_sessions`, `max_model_tokens`, `repositories` and `actions`."""
+    """Change any of `max_sessions`, `max_model_tokens`, `period`, `repositories` and `actions`."""
     try:
         _check(rt.settings, msgspec.convert(body, Grants))
     except msgspec.ValidationError as error:

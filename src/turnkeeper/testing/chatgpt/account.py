@@ -5,10 +5,11 @@ import json
 import secrets
 import threading
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from turnkeeper.testing.steps import Gate, HttpFault, Json
+from turnkeeper.testing.steps import Gate, HttpFault, Json, ModelRequest, Step
 
 ACCOUNT_ID = "account-scripted"
 TOKEN_SECONDS = 10 * 24 * 3600
@@ -65,6 +66,14 @@ class Account:
         self.primary.used_percent = 100
         return self.primary.resets_at
 
+    def usage_limit(self, resets_in: float = 3600) -> Step:
+        """Return a step that reaches the limit, so that a turn meets it in the middle of its work."""
+
+        def step(_: ModelRequest) -> Iterable[Json]:
+            raise _refuse_until(self.reach_limit(resets_in), self.plan)
+
+        return step
+
     def accepts(self, login: Json) -> bool:
         """Return whether this `auth.json` can still be renewed."""
         return login["tokens"]["refresh_token"] in self._refresh_tokens
@@ -87,9 +96,7 @@ class Account:
     def check_limits(self) -> None:
         windows = self.report_windows().values()
         if resets := [window["reset_at"] for window in windows if window["used_percent"] >= 100]:
-            raise HttpFault(
-                429, {"type": "usage_limit_reached", "plan_type": self.plan, "resets_at": max(resets)}
-            )
+            raise _refuse_until(max(resets), self.plan)
 
     def report_windows(self) -> dict[str, Json]:
         """Return both windows as the websocket sends them."""
@@ -120,6 +127,10 @@ class Account:
             "access_token": access,
             "refresh_token": refresh,
         }
+
+
+def _refuse_until(resets_at: int, plan: str) -> HttpFault:
+    return HttpFault(429, {"type": "usage_limit_reached", "plan_type": plan, "resets_at": resets_at})
 
 
 def _make_jwt(expires_in: float, plan: str) -> str:

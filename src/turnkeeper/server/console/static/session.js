@@ -56,7 +56,8 @@ message.addEventListener("keydown", (event) => {
 
 onAction("send", async ({ button, values: { input } }) => {
   if (button.value === "interrupt") return call("POST", route(`interrupt?turn=${button.dataset.turn}`));
-  await postOnce(route(button.value === "steer" ? "steer" : "turns"), { input });
+  if (button.value === "steer") await postOnce(route("steer"), { input });
+  else await postOnce(route("turns"), { input, on_limit: "wait" });
   // What was typed meanwhile stays.
   if (message.value.startsWith(input)) message.value = message.value.slice(input.length);
   keepDraft();
