@@ -3,10 +3,11 @@
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.journal import decisions as d
 from turnkeeper.runtime.clone_store import SETUP_KEY, Clone
-from turnkeeper.runtime.commands import finish_in_thread, run_sandboxed
+from turnkeeper.runtime.commands import run_sandboxed
 from turnkeeper.runtime.setup import may_add_network_in_clone, plan_setup, require_set_up
 from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.settings import Settings
+from turnkeeper.workspace.executor import finish_in_thread
 
 
 async def set_up_clone(writer: SessionWriter, settings: Settings) -> None:

@@ -1,9 +1,7 @@
 """Runs commands of ours in a sandbox, so that cancelling the caller ends them."""
 
 import asyncio
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar, TypeVarTuple
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
@@ -14,21 +12,9 @@ from turnkeeper.codex.run_command import CommandResult, run_command_in
 from turnkeeper.redaction import error_excerpt
 from turnkeeper.settings import Settings
 from turnkeeper.workspace import git
-from turnkeeper.workspace.executor import in_thread
-
-T = TypeVar("T")
-Arguments = TypeVarTuple("Arguments")
+from turnkeeper.workspace.executor import finish_in_thread, in_thread
 
 _KILL_AGAIN_SECONDS = 0.2
-
-
-async def finish_in_thread(job: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-    """Run a blocking job. A caller that is cancelled waits for it, so that no later step meets it."""
-    running = in_thread(job, *arguments)
-    try:
-        return await asyncio.shield(running)
-    finally:
-        await asyncio.gather(running, return_exceptions=True)
 
 
 async def run_sandboxed(settings: Settings, launch: Launch, command: str, timeout: float) -> CommandResult:

@@ -8,10 +8,11 @@ import msgspec
 from turnkeeper.api.tasks import CheckRun
 from turnkeeper.codex.launch import plan_launch
 from turnkeeper.files import remove_tree
-from turnkeeper.runtime.commands import finish_in_thread, run_sandboxed
+from turnkeeper.runtime.commands import run_sandboxed
 from turnkeeper.tasks.record import CandidateRecord
 from turnkeeper.tasks.run import Baseline, TaskRun
 from turnkeeper.tasks.workspaces import Checkout, check_out, copy_clone
+from turnkeeper.workspace.executor import finish_in_thread
 
 
 async def run_baseline(run: TaskRun, candidate: CandidateRecord) -> CheckRun:

@@ -4,9 +4,10 @@ import shlex
 from dataclasses import dataclass
 
 from turnkeeper.api.options import Options
-from turnkeeper.runtime.commands import finish_in_thread, run_git_script
+from turnkeeper.runtime.commands import run_git_script
 from turnkeeper.runtime.git_sync import sync_git
 from turnkeeper.settings import Settings
+from turnkeeper.workspace.executor import finish_in_thread
 from turnkeeper.workspace.git import Git, Repository, printable
 from turnkeeper.workspace.snapshot.filters import find_filters
 

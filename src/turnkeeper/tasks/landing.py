@@ -10,14 +10,13 @@ from weakref import WeakValueDictionary
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.tasks import Landing, Retry
-from turnkeeper.runtime.commands import finish_in_thread
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.sessions.changes import hold_folder
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.tasks import control
 from turnkeeper.tasks.record import TaskRecord
 from turnkeeper.tasks.views import to_api_task
-from turnkeeper.workspace.executor import in_thread
+from turnkeeper.workspace.executor import finish_in_thread, in_thread
 from turnkeeper.workspace.fast_forward import BranchMoved, Move, fast_forward, is_ancestor
 from turnkeeper.workspace.git import Git, Repository
 from turnkeeper.workspace.snapshot.state import decode_path

@@ -15,7 +15,6 @@ from turnkeeper.api.tasks import CheckRun, DiffStat
 from turnkeeper.formatting import format_duration
 from turnkeeper.journal import decisions as d
 from turnkeeper.redaction import error_excerpt
-from turnkeeper.runtime.commands import finish_in_thread
 from turnkeeper.runtime.leases import hold_session, wait_until
 from turnkeeper.sessions import lifecycle, turns
 from turnkeeper.sessions.repositories import record_change
@@ -29,6 +28,7 @@ from turnkeeper.tasks.run import TaskRun
 from turnkeeper.tasks.store import Superseded
 from turnkeeper.tasks.turns import take_turn
 from turnkeeper.tasks.workspaces import ensure_session, find_session, open_repository
+from turnkeeper.workspace.executor import finish_in_thread
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from turnkeeper.api.sessions import Source
 from turnkeeper.journal import decisions as d
 from turnkeeper.runtime.checkpointing import scope_for
 from turnkeeper.runtime.clone_store import Clone
-from turnkeeper.runtime.commands import finish_in_thread, run_git_script, run_sandboxed
+from turnkeeper.runtime.commands import run_git_script, run_sandboxed
 from turnkeeper.runtime.context import Storage
 from turnkeeper.runtime.git_sync import sync_git
 from turnkeeper.runtime.setup import may_add_network_in_clone, plan_setup, require_set_up
@@ -25,6 +25,7 @@ from turnkeeper.tasks.record import CandidateRecord
 from turnkeeper.tasks.run import TaskRun
 from turnkeeper.workspace.checkpoints.seeding import list_filtered
 from turnkeeper.workspace.clones.unsaved import open_clone
+from turnkeeper.workspace.executor import finish_in_thread
 from turnkeeper.workspace.git import Git, Repository
 from turnkeeper.workspace.paths import prefix_of
 from turnkeeper.workspace.worktrees.copying import copy_in

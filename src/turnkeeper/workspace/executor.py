@@ -16,6 +16,15 @@ def in_thread(job: Callable[[*Arguments], T], *arguments: *Arguments) -> asyncio
     return asyncio.get_running_loop().run_in_executor(_THREADS, job, *arguments)
 
 
+async def finish_in_thread(job: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Run a blocking job. A caller that is cancelled waits for it, so that no later step meets it."""
+    running = in_thread(job, *arguments)
+    try:
+        return await asyncio.shield(running)
+    finally:
+        await asyncio.gather(running, return_exceptions=True)
+
+
 def join_threads() -> None:
     """Wait for the jobs that nobody awaits any more. No other can start afterwards."""
     _THREADS.shutdown()

@@ -28,6 +28,7 @@ from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.sandbox.gateway.control import connect_gateway
 from turnkeeper.settings import Settings
 from turnkeeper.store.commits import SpoolCursor
+from turnkeeper.workspace.executor import finish_in_thread
 
 _NEEDS_SANDBOX = "it must run inside the sandbox, which the `codex` back end cannot do."
 
@@ -162,7 +163,11 @@ class Supervisor:
     async def _finish_handshake(self, connection: CodexConnection, launch: Launch) -> str:
         """Finish the handshake, and return Codex's version."""
         greeting = await connection.wait_for_reply(INITIALIZE_ID, "initialize")
-        connection.home.configure_for_session(launch)
+        if launch.sandbox.worktree:
+            # This runs git, which would hold up every other session.
+            await finish_in_thread(connection.home.configure_for_session, launch)
+        else:
+            connection.home.configure_for_session(launch)
         connection.launch = launch
         connection.skills_stamp = read_skills_stamp(launch)
         connection.send_with_next({"method": "initialized"})
