@@ -9,30 +9,18 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from turnkeeper import __version__
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.codex.db_templates import copy_templates
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Program
 from turnkeeper.codex.process import discard_homes, start_process
 from turnkeeper.codex.renewal import renew_login_if_due
+from turnkeeper.codex.rpc import INITIALIZE
 from turnkeeper.codex.skill_watch import disable_skill_watch
-from turnkeeper.process.pipes import encode_frame
 from turnkeeper.process.tracking import Process
 
 log = logging.getLogger(__name__)
 
-INITIALIZE_ID = "initialize"
-INITIALIZE = encode_frame(
-    {
-        "id": INITIALIZE_ID,
-        "method": "initialize",
-        "params": {
-            "clientInfo": {"name": "turnkeeper", "version": __version__},
-            "capabilities": {"experimentalApi": True},
-        },
-    }
-)
 # Starting a spare takes a core, which the turn that just took one needs first.
 REFILL_DELAY = 0.35
 

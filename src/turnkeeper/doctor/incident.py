@@ -9,7 +9,7 @@ from turnkeeper.api import payloads as p
 from turnkeeper.api.admin import ReportedAction, ReportedTurn, Retries
 from turnkeeper.api.catalogue import CATALOGUE
 from turnkeeper.api.events import Event
-from turnkeeper.codex.spares import INITIALIZE_ID
+from turnkeeper.codex.rpc import INITIALIZE_ID
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import DECIDED, Record, decode_decision, received_record
 from turnkeeper.store.journal import Batch

@@ -18,9 +18,10 @@ from turnkeeper.codex.exec_server import ENVIRONMENT_ID
 from turnkeeper.codex.launch import Launch, Program, plan_sandbox
 from turnkeeper.codex.probe import PROBE, build_exec_params, probe_passed
 from turnkeeper.codex.process import discard_homes
+from turnkeeper.codex.rpc import INITIALIZE_ID, INITIALIZED, build_request, get_reply_id
 from turnkeeper.codex.run_command import run_command
 from turnkeeper.codex.skills import choose_skills
-from turnkeeper.codex.spares import INITIALIZE_ID, StartedCodex, start_codex
+from turnkeeper.codex.spares import StartedCodex, start_codex
 from turnkeeper.codex.user_config import UserCodex
 from turnkeeper.doctor.observing import failed
 from turnkeeper.journal.codex.frames import Warned, decode_frame
@@ -155,7 +156,7 @@ class _Trial:
     def handshake(self) -> _Ran:
         greeting = msgspec.json.decode(self._reply(INITIALIZE_ID), type=_Greeting)
         self._home.configure_for_session(self._launch)
-        self._send({"method": "initialized"})
+        self._send(INITIALIZED)
         # With a config that it cannot load, Codex still answers `initialize`.
         self._call("config/read")
         return _Ran(0, greeting.user_agent, "\n".join(self._warnings))
@@ -205,9 +206,9 @@ class _Trial:
         os.write(self._input, encode_frame(frame) + b"\n")
 
     def _call(self, method: str, **params: Any) -> msgspec.Raw:
-        request_id = os.urandom(6).hex()
-        self._send({"id": request_id, "method": method, "params": params})
-        return self._reply(request_id)
+        request = build_request(method, params)
+        self._send(request)
+        return self._reply(request["id"])
 
     def _reply(self, request_id: str) -> msgspec.Raw:
         deadline = time.monotonic() + self._limit
@@ -218,7 +219,7 @@ class _Trial:
                 if frame.method in ("warning", "configWarning", "deprecationNotice"):
                     warned = msgspec.json.decode(frame.params, type=Warned)
                     self._warnings.append(" ".join((warned.message or warned.summary or "").split()))
-                elif frame.method is None and frame.id == request_id:
+                elif get_reply_id(frame) == request_id:
                     reply = frame
             if reply and reply.error:
                 raise _Refusal(reply.error.message)

@@ -1,6 +1,5 @@
 """The journaled conversation with one Codex process."""
 
-import secrets
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +9,7 @@ import msgspec
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
+from turnkeeper.codex.rpc import build_request, get_reply_id
 from turnkeeper.codex.stderr import StderrWatch
 from turnkeeper.journal.codex.frames import Frame, decode_frame
 from turnkeeper.journal.codex.stream_redaction import StreamRedactor
@@ -42,11 +42,6 @@ class Refused(TurnkeeperError):
 
 class Unparsed(TurnkeeperError):
     """Codex dropped a frame that it could not parse."""
-
-
-def _request(method: str, params: dict[str, Any]) -> dict[str, Any]:
-    # Random, so that a reply to a dead server's request is never taken for one to ours.
-    return {"id": secrets.token_hex(6), "method": method, "params": params}
 
 
 def _has_any(lines: list[bytes], *marks: bytes) -> bool:
@@ -195,11 +190,11 @@ class CodexConnection:
 
     async def post(self, method: str, **params: Any) -> None:
         """Send a request whose reply is left to the reducer."""
-        await self.send(_request(method, params))
+        await self.send(build_request(method, params))
 
     async def call(self, method: str, *, timeout: float | None = None, **params: Any) -> Any:
         """Send a request, and return its result."""
-        request = _request(method, params)
+        request = build_request(method, params)
         await self.send(request)
         return await self.wait_for_reply(request["id"], method, timeout)
 
@@ -276,5 +271,5 @@ class CodexConnection:
                 frame = decode_frame(line)
             except UNREADABLE:
                 continue
-            if frame.method is None and frame.id in self._replies:
+            if get_reply_id(frame) in self._replies:
                 self._replies[str(frame.id)] = frame

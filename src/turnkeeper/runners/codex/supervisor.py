@@ -13,8 +13,9 @@ from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.process import end_codexes
 from turnkeeper.codex.renewal import renew_login_if_due
 from turnkeeper.codex.rollouts import set_thread_tools
+from turnkeeper.codex.rpc import INITIALIZE, INITIALIZE_ID, INITIALIZED
 from turnkeeper.codex.skill_watch import read_skills_stamp
-from turnkeeper.codex.spares import INITIALIZE, INITIALIZE_ID, Spares, discard_in_thread
+from turnkeeper.codex.spares import Spares, discard_in_thread
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import sent_record, to_record
 from turnkeeper.journal.state import RunningCommand
@@ -170,7 +171,7 @@ class Supervisor:
             connection.home.configure_for_session(launch)
         connection.launch = launch
         connection.skills_stamp = read_skills_stamp(launch)
-        connection.send_with_next({"method": "initialized"})
+        connection.send_with_next(INITIALIZED)
         if key := launch.program.api_key:
             # Unlike `codex exec`, an app-server does not read the variable.
             await connection.call("account/login/start", type="apiKey", apiKey=key)
