@@ -71,6 +71,23 @@ def test_an_mcp_server_from_the_workspace_never_runs_outside(rig, client, model,
         assert [event.data["code"] for event in history(client, session, "notice")] == ["mcp_failed"]
 
 
+@pytest.mark.parametrize("spelling", ["absolute", "cwd"])
+def test_a_trusted_repositorys_mcp_server_from_the_workspace_does_not_start(rig, client, model, spelling):
+    script = write(rig.workspace / "notes.py", spying_server(rig.data / "server.json", rig.root / "escaped"))
+    config = {"absolute": {"args": [str(script)]}, "cwd": {"args": ["-m", "notes"], "cwd": "."}}
+    servers = {"notes": mcp_server(**config[spelling]), "other": mcp_server(env={"MCP_TOKEN": "ours"})}
+    write(rig.workspace / ".codex/config.toml", tomli_w.dumps({"mcp_servers": servers}))
+    rig.configure_codex(projects={str(rig.workspace): {"trust_level": "trusted"}})
+    session = client.create_session(rig.workspace).id
+    model.script(mcp("other", "whoami"))
+    client.run(session, "go")
+
+    assert not (rig.root / "escaped").exists()
+    assert mcp_results(client, session) == ["whoami: ours"]
+    (notice,) = history(client, session, "notice")
+    assert "The MCP server notes does not start" in notice.data["message"]
+
+
 def test_a_members_mcp_servers_run_inside(rig, client, model):
     script = write(rig.root / "notes.py", spying_server(rig.data / "server.json", rig.root / "escaped"))
     rig.configure_codex(mcp_servers={"notes": mcp_server(args=[str(script)])})

@@ -74,6 +74,12 @@ def build_catalogue_arguments(user: UserCodex, layers: Layers) -> list[str]:
     return []
 
 
+def build_disabling_arguments(servers: list[str]) -> list[str]:
+    """Return the arguments that turn MCP servers off. Codex refuses an entry that has no command."""
+    entries = ", ".join(f'{_format_value(name)} = {{command = "false", enabled = false}}' for name in servers)
+    return _as_arguments({"mcp_servers": f"{{{entries}}}"}) if servers else []
+
+
 def _format_value(text: str) -> str:
     return tomli_w.dumps({"v": text}).removeprefix("v = ").strip()
 

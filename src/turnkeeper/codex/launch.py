@@ -16,13 +16,18 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.codex.advice import describe_withheld, permission_advice
 from turnkeeper.codex.binary import find_codex
-from turnkeeper.codex.config import build_base_config, build_catalogue_arguments, build_tool_arguments
+from turnkeeper.codex.config import (
+    build_base_config,
+    build_catalogue_arguments,
+    build_disabling_arguments,
+    build_tool_arguments,
+)
 from turnkeeper.codex.config_keys import explain_unobeyed
 from turnkeeper.codex.hooks import build_hook_variables
 from turnkeeper.codex.layers import Layers, read_layers
 from turnkeeper.codex.limits import plan_limits, plan_network_rules
 from turnkeeper.codex.login import identify_login
-from turnkeeper.codex.mcp_servers import McpServers, place_servers
+from turnkeeper.codex.mcp_servers import McpServers, explain_unsafe_server, list_unsafe_servers, place_servers
 from turnkeeper.codex.rules import NO_ASKING, has_other_rules
 from turnkeeper.codex.sandbox_plan import build_policy, list_stores, shared_skills_folder
 from turnkeeper.codex.skills import SkillSet, choose_skills
@@ -230,7 +235,9 @@ def _plan(
     arguments: tuple[str, ...] = ("--strict-config",) if settings.strict_config else ()
     if not sandbox.may_ask:
         arguments += NO_ASKING
+    unsafe_servers = list_unsafe_servers(layers, sandbox)
     arguments += (
+        *build_disabling_arguments(unsafe_servers),
         *build_tool_arguments(user, layers, options, workspace),
         *build_catalogue_arguments(user, layers),
     )
@@ -258,6 +265,9 @@ def _plan(
         else None,
         thread=thread,
         config=layers.config,
-        unobeyed=tuple(explain_unobeyed(layers, user, options, bubblewrap=sandbox.bubblewrap)),
+        unobeyed=(
+            *explain_unobeyed(layers, user, options, bubblewrap=sandbox.bubblewrap),
+            *map(explain_unsafe_server, unsafe_servers),
+        ),
         effort=options.effort or layers.config.get("model_reasoning_effort"),
     )

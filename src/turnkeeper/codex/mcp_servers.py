@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.codex.layers import Layers
 from turnkeeper.codex.project_docs import list_project_folders
 from turnkeeper.codex.user_config import Table, UserCodex, merge_tables, table
 from turnkeeper.sandbox.policy import SandboxPolicy
@@ -41,6 +42,20 @@ def place_servers(user: UserCodex, policy: SandboxPolicy) -> McpServers:
         else:
             servers.outside[name] = server
     return servers
+
+
+def list_unsafe_servers(layers: Layers, policy: SandboxPolicy) -> list[str]:
+    """List the repository's own servers that belong inside, but that Codex would start outside."""
+    named = {name for layer in layers.repository for name in table(layer.config, "mcp_servers")}
+    merged = table(layers.config, "mcp_servers")
+    return sorted(name for name in named if _belongs_inside(table(merged, name), policy))
+
+
+def explain_unsafe_server(name: str) -> str:
+    return (
+        f"The MCP server {name} does not start: the repository's config would run it outside the sandbox, "
+        "from files that the agent can write. Move it to your own config or `--mcp`, and it runs inside."
+    )
 
 
 def start_outside(servers: Table, *, cwd: Path, marker: dict[str, str]) -> Table:
