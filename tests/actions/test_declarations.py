@@ -8,6 +8,7 @@ from support import ROOT, refused
 
 from turnkeeper.actions import routing
 from turnkeeper.actions.declaration import Parameter
+from turnkeeper.actions.environment import list_declared_variables
 from turnkeeper.actions.library import find, load_granted_actions, read_file
 from turnkeeper.actions.phrases import Phrase, tokenize_sentence
 from turnkeeper.settings import Settings
@@ -179,3 +180,13 @@ def test_the_manuals_declaration_takes_the_manuals_message(tmp_path):
     deploy = read_file(declare(tmp_path, page.partition("```toml")[2].partition("```")[0], "deploy"))
     scale = ("deploy.scale", {"service": "web", "replicas": 3})
     assert commands("scale web to 3", list(deploy.values())) == [scale]
+
+
+def test_a_broken_file_still_keeps_its_variables_from_commands(tmp_path):
+    settings = Settings(tmp_path)
+    declare(tmp_path)
+    declared = list_declared_variables(settings)
+    file = settings.actions / "shop.toml"
+    file.write_text("[unclosed\n" + file.read_text())
+    assert list_declared_variables(settings) == declared
+    assert {"SHOP_URL", "SHOP_TOKEN"} <= set(declared)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
@@ -11,6 +12,9 @@ from turnkeeper.actions.templates import fits_header
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.settings import Settings
+
+# As in `base_url_env = "URL"` and `{ env = "TOKEN" }`, even with a quote missing.
+_NAMED_VARIABLE = re.compile(r"""env["']?\s*=\s*["']?(\w+)""")
 
 
 def _list_variables(service: Service) -> list[str]:
@@ -66,10 +70,14 @@ def list_declared_variables(settings: Settings) -> list[str]:
     """List the variables that any file of actions names, whether or not a session was granted it."""
     names: set[str] = set()
     for file in list_declared_files(settings):
-        # A broken file must not stop a session that has no use for it.
-        with contextlib.suppress(TurnkeeperError):
+        try:
             for action in load_granted_actions(settings, [file]):
                 names.update(_list_variables(action.service))
+        except TurnkeeperError:
+            # A broken file must neither stop a session that has no use for it, nor give it the variables.
+            with contextlib.suppress(OSError):
+                text = (settings.actions / f"{file}.toml").read_text(errors="replace")
+                names.update(_NAMED_VARIABLE.findall(text))
     return sorted(names)
 
 
