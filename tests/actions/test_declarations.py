@@ -183,7 +183,7 @@ def test_the_manuals_declaration_takes_the_manuals_message(tmp_path):
 
 
 def test_a_broken_file_still_keeps_its_variables_from_commands(tmp_path):
-    settings = Settings(tmp_path)
+    settings = Settings(home=tmp_path)
     declare(tmp_path)
     declared = list_declared_variables(settings)
     file = settings.actions / "shop.toml"
