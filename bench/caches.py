@@ -135,7 +135,7 @@ def caches_per_call(rig: Rig, rounds: int) -> None:
 
     binary = find_codex(None)
     config = rig.codex_home / "config.toml"
-    ask = partial(config_check._find_fault.__wrapped__, binary, config, config.read_text(), rig.root)
+    ask = partial(config_check._ask_codex.__wrapped__, binary, config.read_text(), rig.root)
     report("Asking Codex about a config", interleaved({"once": partial(timed, ask)}, rounds, settle=0))
 
 

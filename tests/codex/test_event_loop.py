@@ -7,7 +7,7 @@ import pytest
 
 from turnkeeper.api.options import Options
 from turnkeeper.codex import config_check, spares
-from turnkeeper.codex.launch import plan_launch
+from turnkeeper.codex.launch import plan_launch, user_codex
 from turnkeeper.settings import Settings
 
 
@@ -48,11 +48,11 @@ def test_a_codex_whose_start_is_cancelled_is_ended(rig, program, monkeypatch):
 
 def test_a_config_is_checked_in_a_thread_and_only_once(rig, program, monkeypatch):
     threads = []
-    monkeypatch.setattr(config_check, "_find_fault", lambda *_: threads.append(threading.current_thread()))
+    monkeypatch.setattr(config_check, "_check", lambda *_: threads.append(threading.current_thread()))
 
     async def scenario():
         for _ in range(2):
-            await config_check.require_valid_config(program, rig.data)
+            await config_check.require_valid_config(program.binary, user_codex(Options()), rig.data)
 
     asyncio.run(scenario())
     (thread,) = threads
