@@ -48,11 +48,12 @@ def test_a_codex_whose_start_is_cancelled_is_ended(rig, program, monkeypatch):
 
 def test_a_config_is_checked_in_a_thread_and_only_once(rig, program, monkeypatch):
     threads = []
+    user = user_codex(Options())
     monkeypatch.setattr(config_check, "_check", lambda *_: threads.append(threading.current_thread()))
 
     async def scenario():
         for _ in range(2):
-            await config_check.require_valid_config(program.binary, user_codex(Options()), rig.data)
+            await config_check.require_valid_config(program.binary, user, rig.data)
 
     asyncio.run(scenario())
     (thread,) = threads
