@@ -41,6 +41,20 @@ def test_the_committed_file_applies_in_full_only_while_its_content_is_trusted(ri
         client.create_task("work", rig.workspace)
 
 
+@pytest.mark.parametrize("line", ['permissions = "workspace-write"', 'profile = "writing"'])
+def test_only_the_caller_outranks_a_read_only_codex_config(rig, client, line):
+    rig.configure_codex(sandbox_mode="read-only")
+    (rig.codex_home / "writing.config.toml").write_text('sandbox_mode = "workspace-write"')
+    commit(rig, {"turnkeeper.toml": line})
+    rig.cli("trust")
+
+    said = rig.cli("run", "-s", "careful", "hi").stderr
+    assert client.session("careful").permissions == "read-only"
+    assert said.count("turnkeeper.toml cannot lift that") == 1
+    for asked in ({"permissions": "workspace-write"}, {"profile": "writing"}):
+        assert client.create_session(rig.workspace, **asked).permissions == "workspace-write"
+
+
 def test_a_member_gets_the_set_up_and_the_check_from_the_admins_config(rig, model):
     url = str(rig.workspace)
     commit(rig, {".gitignore": "prepared\n", "turnkeeper.toml": 'protect = ["README.md"]\nnetwork = true'})

@@ -100,7 +100,7 @@ def command(
         for created_worktree in select_payloads(events, p.WorktreeCreated):
             note(created_worktree.message)
         for notice in select_payloads(events, p.Notice):
-            if notice.code == "project_untrusted":
+            if notice.code in ("project_untrusted", "config_not_obeyed"):
                 note(notice.message)
     try:
         turn = client.send(session.id, input, **request, options=options)  # type: ignore[arg-type]
