@@ -102,6 +102,24 @@ def test_a_turn_that_was_never_sent_sends_its_prompt_after_the_reset(chatgpt, cl
     assert [request.prompt for request in model.requests] == ["refused", "THE PROMPT"]
 
 
+def test_a_waiting_turn_that_ends_unsent_says_that_the_model_lacks_its_prompt(
+    chatgpt, client, model, session
+):
+    chatgpt.account.reach_limit()
+    hints = []
+    for prompt in ("SENT", "WITHHELD"):
+        turn = client.send(session, prompt, on_limit="wait")
+        until(client, turn, "limit.reached")
+        hints.append(client.wait(client.interrupt(session)).error.hint)
+    hints.append(client.run(session, "WITHHELD", on_limit="wait", hard_timeout=1).error.hint)
+    assert ["never got this turn's prompt" in hint for hint in hints] == [False, True, True]
+
+    chatgpt.account.reach_limit(resets_in=0)
+    client.run(session, "go on")
+    heard = model.requests[-1].text
+    assert "SENT" in heard and "WITHHELD" not in heard
+
+
 def test_a_limit_that_comes_back_at_once_is_asked_ever_more_slowly(chatgpt, client, model, session):
     past = {"used_percent": 100, "window_minutes": 300, "reset_at": int(time.time()) - 60}
     chatgpt.account.report_windows = lambda: {"primary": past}

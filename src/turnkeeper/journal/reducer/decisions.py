@@ -278,7 +278,7 @@ def _end(r: Reduction, ended: d.TurnEnded) -> None:
     state.used_at = r.now
     _forget_unused_options(state)
     r.touch("turn.ended")
-    _emit_ending(r, ended, turn.queued, turn.message, turn.usage)
+    _emit_ending(r, limits.advise_resending(turn, ended), turn.queued, turn.message, turn.usage)
     if ended.status != "completed":
         _hold_queue(r, turn.id)
 

@@ -1,8 +1,11 @@
 """What waiting for a usage limit does to the running turn."""
 
+from msgspec.structs import replace
+
 from turnkeeper.api import payloads as p
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.reducer.reduction import Reduction
+from turnkeeper.journal.state import RunningTurn
 
 
 def on_reached(r: Reduction, reached: d.LimitReached) -> None:
@@ -35,3 +38,11 @@ def on_reset(r: Reduction, reset: d.LimitReset) -> None:
         turn.paused = None
         r.emit(turn.id, p.LimitReset(message="The usage limit is due to have reset, so the turn goes on."))
         r.touch("limit.reset")
+
+
+def advise_resending(turn: RunningTurn, ended: d.TurnEnded) -> d.TurnEnded:
+    """Return the ending, with a hint if the turn only waited: the thread has nothing to go on from."""
+    if not (ended.error and turn.pauses) or turn.may_have_acted:
+        return ended
+    advice = "The model never got this turn's prompt, so send the whole of it again."
+    return replace(ended, error=replace(ended.error, hint=f"{ended.error.hint} {advice}"))
