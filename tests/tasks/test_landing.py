@@ -52,3 +52,15 @@ def test_a_task_that_fails_on_the_new_branch_goes_back_to_its_agent_and_does_not
     assert (landing.landed, landing.task.status) == (False, "failed")
     assert "The check exited with 1" in model.requests[-1].prompt
     assert rig.git("rev-parse", "HEAD").strip() == tip and not (rig.workspace / "work").exists()
+
+
+def test_conflict_markers_that_the_agent_left_pass_in_no_later_retry_or_landing(rig, client, model):
+    model.script(*works("echo mine > work"))
+    finish(client, "work", rig.workspace, name="work", check="grep mine work", attempts=1)
+    tip = commit(rig, {"work": "theirs\n"})
+    assert "conflict markers: work" in client.land_task("work").message
+
+    retried = client.wait_for_task(client.retry_task("work").id)
+    assert retried.status == "failed" and "conflict markers: work" in retried.reason, retried
+    assert not client.land_task("work", force=True).landed
+    assert rig.git("rev-parse", "HEAD").strip() == tip

@@ -137,7 +137,8 @@ async def _commit(run: TaskRun, candidate: CandidateRecord) -> None:
     follows_delivery = candidate.parent != candidate.base
     asked = await run.read_message(candidate.counted[0]) if follows_delivery else None
     message = run.redactor.text(write_commit_message(run.task, candidate, asked))
-    conflicts = [path for each in candidate.counted for path in each.conflicts or ()]
+    # Markers stay in the files through a retry, so earlier attempts' conflicts count too.
+    conflicts = sorted({path for each in candidate.attempts for path in each.conflicts or ()})
     async with _holding_files(run, candidate, "Took the task's work to commit it.") as committer:
         # A worktree's commit gets its branch only when it is delivered.
         await committer.commit(candidate.parent, message, None if run.task.git_dir else run.task.branch)
