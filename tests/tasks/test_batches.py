@@ -44,6 +44,12 @@ def test_a_batch_runs_in_order_and_reports_in_each_format(rig, client, model):
     assert "| good | passed | 1 |" in page and "```text\n<b>\\x01|\n```" in page
 
 
+def test_tasks_that_start_together_share_one_check_before_the_work(rig, client):
+    same = {"workspace": str(rig.workspace), "check": "sleep 1; cat /proc/sys/kernel/random/uuid"}
+    started = client.create_batch([{"input": prompt, **same} for prompt in "abc"], jobs=2).items
+    assert len({client.wait_for_task(task.id).baseline.output for task in started}) == 1
+
+
 def test_a_table_outranks_the_flags_and_they_outrank_the_defaults(tmp_path):
     file = tmp_path / "tasks.toml"
     file.write_text(

@@ -22,9 +22,13 @@ async def run_baseline(run: TaskRun, candidate: CandidateRecord) -> CheckRun:
         return await run_check(run, candidate, candidate.base)
     inputs = (run.task.owner, candidate.base, msgspec.structs.replace(request, input="", name=None))
     key = hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()
-    if key not in run.baselines or run.baselines[key].started_at < run.task.created_at:
-        run.baselines[key] = Baseline(time.time(), await run_check(run, candidate, candidate.base))
-    return run.baselines[key].result
+    shared = run.baselines.setdefault(key, Baseline())
+    async with shared.lock:
+        if shared.result is None or shared.started_at < run.task.created_at:
+            started_at = time.time()
+            shared.result = await run_check(run, candidate, candidate.base)
+            shared.started_at = started_at
+        return shared.result
 
 
 async def run_check(run: TaskRun, candidate: CandidateRecord, commit: str) -> CheckRun:

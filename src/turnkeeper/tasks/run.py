@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import msgspec
 
@@ -26,9 +25,13 @@ async def read_request(rt: Storage, task: TaskRecord) -> NewTask:
     return msgspec.json.decode(await read_sealed(rt, task, task.request_key), type=NewTask)
 
 
-class Baseline(NamedTuple):
-    started_at: float
-    result: CheckRun
+@dataclass
+class Baseline:
+    """The run of a check that a batch's tasks share. The first to hold the lock runs it."""
+
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    started_at: float = 0
+    result: CheckRun | None = None
 
 
 @dataclass
