@@ -172,6 +172,30 @@ def test_the_smallest_passing_diff_wins_and_another_can_be_chosen(rig, client, m
     assert losers <= {item.session for item in client.trash().items}
 
 
+def test_a_new_check_also_judges_the_candidates_that_passed_the_old_one(rig, client, model):
+    work = iter(["seq 2 > ok", "seq 3 > ok"])
+
+    def answer(request):
+        has_worked = "call_id" in request.body["input"][-1]
+        return (say("Done.") if has_worked else works(next(work))[0])(request)
+
+    model.script(*[answer] * 4)
+    task = finish(client, "work", rig.workspace, check="test -f ok", best_of=2)
+    other = 3 - task.chosen
+    retried = client.wait_for_task(client.retry_task(task.id, check="! grep 3 ok").id)
+
+    assert (retried.status, retried.commit) == ("passed", task.commit)
+    assert client.choose_candidate(task.id, other).status == "failed"
+    assert len(model.requests) == 4
+
+
+def test_a_protected_pattern_that_matches_no_file_is_reported(rig, client):
+    commit(rig, {"tests/test_a.py": ""})
+    protect = ["tests", "test_*", "/README.md", "test", str(rig.workspace / "tests")]
+    (warning,) = client.create_task("work", rig.workspace, protect=protect).warnings
+    assert f" matches test, {rig.workspace}/tests," in warning.replace(" and ", ", ")
+
+
 def test_a_batch_keeps_to_its_limit_and_cancelling_ends_a_check(rig, client, model):
     fields = {"batch": "night", "jobs": 1}
     first = client.create_task("one", rig.workspace, check="sleep 613", **fields)

@@ -104,6 +104,11 @@ async def retry(
         for candidate in resumed:
             candidate.max_attempts = new.attempts or request.attempts
             _resume(candidate, message_key, base, check_first=bool(new.check))
+        for other in task.candidates:
+            if new.check and other.status in SUCCESSFUL:
+                # It can still be chosen, so it needs the new check's verdict. It gets no turn.
+                other.max_attempts = 1
+                _resume(other, None, None, check_first=True)
         task.chosen = task.chosen if len(resumed) == 1 else None
         task.request = request
         task.request_key = request_key

@@ -31,6 +31,7 @@ from turnkeeper.sessions.validation import check_input, invalid
 from turnkeeper.settings import Settings
 from turnkeeper.store.idempotency import IdempotencyKey
 from turnkeeper.tasks.branches import name_branch
+from turnkeeper.tasks.inspection import find_unmatched
 from turnkeeper.tasks.record import AttemptRecord, CandidateRecord, TaskRecord
 from turnkeeper.tasks.store import TaskStore
 from turnkeeper.workspace.executor import in_thread
@@ -53,7 +54,7 @@ class _Start:
     git_dir: str | None = None
     prefix: str = ""
     author: str | None = None
-    warning: str | None = None
+    warnings: tuple[str, ...] = ()
 
 
 async def create(
@@ -156,7 +157,7 @@ async def _plan(rt: Runtime, new: NewTask, owner: str | None) -> tuple[TaskRecor
         start = _Start(clone.source.commit, name_branch(name), project)
     else:
         folder = usable_folder(new.workspace or "", writing=True, data_folder=rt.settings.home)
-        start = await in_thread(_read_start, rt.settings, folder, new.ref, name, options)
+        start = await in_thread(_read_start, rt.settings, folder, new, name, options)
     if start.project.defaults != Defaults():
         new = _apply_defaults(new, start.project.defaults)
         options = _check_request(rt.settings, new)
@@ -189,7 +190,7 @@ async def _plan(rt: Runtime, new: NewTask, owner: str | None) -> tuple[TaskRecor
         branch=start.branch,
         author=new.author or start.author or f"{owner or 'Turnkeeper'} <agent@turnkeeper.invalid>",
         candidates=candidates,
-        warnings=list(filter(None, [start.warning, start.project.warning])),
+        warnings=list(filter(None, [*start.warnings, start.project.warning])),
         created_at=time.time(),
     )
     return task, whole
@@ -233,7 +234,8 @@ def _make_name(prompt: str, id: str) -> str:
     return "-".join([*words[:_WORDS_IN_NAME], id[-4:]])
 
 
-def _read_start(settings: Settings, folder: Path, ref: str | None, name: str, options: Options) -> _Start:
+def _read_start(settings: Settings, folder: Path, new: NewTask, name: str, options: Options) -> _Start:
+    ref = new.ref
     repository = Repository.find(folder)
     if repository is None:
         detail = f"A task delivers a commit, and {folder} is not in a git repository."
@@ -244,16 +246,22 @@ def _read_start(settings: Settings, folder: Path, ref: str | None, name: str, op
     if commit is None:
         detail = f"{repository.root} has no commit {ref!r}." if ref else f"{repository.root} has no commit."
         raise TurnkeeperError.of("workspace_invalid", detail, hint="Commit first, or name another `ref`.")
-    left_out = [] if ref else _list_uncommitted(git)
-    warning = f"The task starts from {commit[:12]}, without your uncommitted work in {join_names(left_out)}."
+    prefix = prefix_of(folder, repository.root)
+    warnings = []
+    if not ref and (left_out := _list_uncommitted(git)):
+        names = join_names(left_out)
+        warnings.append(f"The task starts from {commit[:12]}, without your uncommitted work in {names}.")
+    if unmatched := find_unmatched(git, commit, new.protect, prefix):
+        names = join_names(unmatched)
+        warnings.append(f"No file of {commit[:12]} matches {names}, so `protect` only bars new files there.")
     return _Start(
         commit,
         name_branch(name, git),
         read_project(settings, repository, commit, folder),
         git_dir=str(repository.common_dir),
-        prefix=prefix_of(folder, repository.root),
+        prefix=prefix,
         author=read_identity(git),
-        warning=printable(warning) if left_out else None,
+        warnings=tuple(map(printable, warnings)),
     )
 
 

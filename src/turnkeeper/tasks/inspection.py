@@ -1,5 +1,6 @@
 """Judges a commit from outside the sandbox, where the agent has no say. Calls block."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -70,8 +71,8 @@ class Work:
         return self.git.run(*self._diff("--patch", "--text", "--unified=0"), f":(top,literal){path}")
 
     def _find_protected(self, protect: Sequence[str], prefix: str) -> list[str]:
-        globs = (glob for pattern in (ALWAYS_PROTECTED, *protect) for glob in _expand(pattern, prefix))
-        return self.git.paths(*self._diff("-z", "--name-only"), *(f":(top,glob){glob}" for glob in globs))
+        pathspecs = _to_pathspecs((ALWAYS_PROTECTED, *protect), prefix)
+        return self.git.paths(*self._diff("-z", "--name-only"), *pathspecs)
 
     @staticmethod
     def _is_embedded(change: Change, changed: list[str]) -> bool:
@@ -126,6 +127,19 @@ class Work:
                 before.run("read-tree", self.base)
                 filters |= find_filters(before, paths, as_staged=True)
         return filters
+
+
+def find_unmatched(git: Git, commit: str, protect: Sequence[str], prefix: str) -> list[str]:
+    """Return the patterns that match no file of a commit."""
+    if not protect:
+        return []
+    empty_tree = git.text("hash-object", "-t", "tree", os.devnull)
+    listing = ("diff-tree", "-r", "-z", "--name-only", empty_tree, commit, "--")
+    return [pattern for pattern in protect if not git.paths(*listing, *_to_pathspecs([pattern], prefix))]
+
+
+def _to_pathspecs(patterns: Sequence[str], prefix: str) -> list[str]:
+    return [f":(top,glob){glob}" for pattern in patterns for glob in _expand(pattern, prefix)]
 
 
 def _expand(pattern: str, prefix: str) -> Iterator[str]:
