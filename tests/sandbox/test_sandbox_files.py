@@ -69,6 +69,7 @@ def test_the_callers_variables_and_processes_are_out_of_sight(host, form):
 @pytest.mark.parametrize("form", ["alone", "nested"])
 def test_logins_stay_hidden_when_they_are_replaced_or_made_later(host, form):
     existing = [".ssh/id_ed25519", ".netrc", ".git-credentials", ".config/gh/hosts.yml", ".codex/auth.json"]
+    existing += [".local/share/fish/fish_history", ".histfile", ".node_repl_history", ".sqlite_history"]
     for name in existing:
         write(host.home / name, "LOGIN")
     write(host.data / "token", "LOGIN")

@@ -20,13 +20,22 @@ _IN_HOME = (
     *(".codex", ".claude", ".claude.json", ".gemini", ".cursor", ".copilot", ".continue", ".qwen"),
     *(".mozilla", ".thunderbird", ".librewolf", ".var/app", "snap/firefox", "snap/chromium"),
     *(".bash_history", ".zsh_history", ".python_history", ".psql_history", ".mysql_history"),
+    *(".sh_history", ".histfile", ".zhistory", ".node_repl_history", ".sqlite_history", ".rediscli_history"),
 )
 _IN_CONFIG = (
     *("gh", "hub", "glab-cli", "tea", "git/credentials", "github-copilot", "opencode", "goose"),
     *("gcloud", "doctl", "hcloud", "rclone", "sops", "op", "containers/auth.json", "pypoetry/auth.toml"),
     *("google-chrome", "chromium", "BraveSoftware", "microsoft-edge", "vivaldi", "opera", "mozilla"),
 )
-_IN_DATA = ("keyrings", "kwalletd", "python_keyring", "opencode", "uv/credentials")
+_IN_DATA = (
+    "keyrings",
+    "kwalletd",
+    "python_keyring",
+    "opencode",
+    "uv/credentials",
+    "fish/fish_history",
+    "atuin",
+)
 _IN_CACHE = ("huggingface/token", "huggingface/stored_tokens")
 # Each moves one of the stores above.
 STORE_VARIABLES = (
