@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 import time
 from unittest.mock import Mock
 
@@ -90,6 +91,64 @@ def test_apply_merges_what_is_new_and_stages_nothing(repo, make):
     assert applied(worktree) == {"poem.txt": "modified"}
     assert applied(worktree) == {}
     assert applied(worktree, everything=True) == {"committed.txt": "added"}
+
+
+@pytest.mark.parametrize("how", ["rebase", "merge"])
+def test_apply_leaves_out_the_users_commits_that_the_session_took_in(repo, make, how):
+    git(repo, "branch", "-M", "main")
+    worktree = make()
+    commit(worktree.root, {"poem.txt": POEM.replace("line 2\n", "by the agent\n")})
+    commit(repo, {"poem.txt": POEM.replace("line 18", "first try"), "mistake.txt": "oops"})
+    git(worktree.root, how, "main")
+    (repo / "mistake.txt").unlink()
+    commit(repo, {"poem.txt": POEM.replace("line 18", "second try")})
+
+    assert applied(worktree) == {"poem.txt": "modified"}
+    assert (repo / "poem.txt").read_text() == POEM.replace("line 2\n", "by the agent\n").replace(
+        "line 18", "second try"
+    )
+    assert applied(worktree, everything=True) == {}
+
+
+def test_apply_refuses_conflict_markers_and_takes_the_sessions_resolution(repo, make):
+    git(repo, "branch", "-M", "main")
+    worktree = make()
+    commit(worktree.root, {"poem.txt": "theirs\n"})
+    commit(repo, {"poem.txt": "ours\n"})
+    with pytest.raises(subprocess.CalledProcessError):
+        git(worktree.root, "rebase", "main")
+
+    with refused("changes_conflict") as conflict:
+        applied(worktree)
+    assert "not resolved: poem.txt" in conflict.value.problem.detail
+
+    write(worktree.root, {"poem.txt": "both\n"})
+    assert applied(worktree) == {"poem.txt": "modified"}
+    assert (repo / "poem.txt").read_text() == "both\n"
+
+
+def test_apply_keeps_a_users_commit_whose_edit_the_worktree_has_lost(repo, make):
+    worktree = make()
+    mine = POEM.replace("line 18", "by the user")
+    commit(repo, {"poem.txt": mine})
+    git(worktree.root, "merge", git(repo, "rev-parse", "HEAD").strip())
+    write(worktree.root, {"poem.txt": POEM.replace("line 2\n", "by the agent\n")})
+
+    applied(worktree)
+
+    assert (repo / "poem.txt").read_text() == mine.replace("line 2\n", "by the agent\n")
+
+
+def test_a_later_apply_can_revert_and_restore_a_users_commit(repo, make):
+    worktree = make()
+    commit(repo, {"poem.txt": "mine\n"})
+    git(worktree.root, "merge", git(repo, "rev-parse", "HEAD").strip())
+    assert applied(worktree) == {}
+
+    for text in (POEM, "mine\n"):
+        write(worktree.root, {"poem.txt": text})
+        applied(worktree)
+        assert (repo / "poem.txt").read_text() == text
 
 
 def test_apply_names_a_conflict_and_overwrites_not_even_an_ignored_file(repo, make):

@@ -1,26 +1,28 @@
 """Merges what has changed in a worktree, committed or not, into the files of the user's checkout."""
 
 import contextlib
+import re
 from dataclasses import dataclass
 
 from turnkeeper.api.changes import FileChange, Skipped
 from turnkeeper.workspace.checkpoints.history import sum_changes
-from turnkeeper.workspace.checkpoints.store import Mark
 from turnkeeper.workspace.committed import committed_entries
 from turnkeeper.workspace.git import Git
 from turnkeeper.workspace.merging import Merge, conflict, describe, retry_on_change
-from turnkeeper.workspace.objects import Change, list_tree
+from turnkeeper.workspace.objects import Change, list_tree, read_blobs
 from turnkeeper.workspace.snapshot.state import decode_path
 from turnkeeper.workspace.snapshot.status import IGNORED, read_index, read_status
 from turnkeeper.workspace.trash.entries import Cause, Record, Trash
 from turnkeeper.workspace.trash.rewriting import Rewriter
 from turnkeeper.workspace.worktrees.drafts import Drafts
+from turnkeeper.workspace.worktrees.upstream import find_merge_base, subtract_commits
 from turnkeeper.workspace.worktrees.worktree import APPLIED, COPIED, ORIGIN, Worktree
 
 _HOW_TO_GO_ON = (
     "No file was changed. If you want that, commit, delete or revert those files in your checkout first; "
     "if not, have the session put them back."
 )
+_CONFLICT_MARKER = re.compile(rb"^<{7,} ", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,15 @@ def apply(worktree: Worktree, trash: Trash, cause: Cause, *, everything: bool, d
         now = store.take()
         since = (None if everything else store.point(APPLIED)) or store.point(ORIGIN) or now.commit
         changes = sum_changes(store, [(since, now.commit)])
+        earlier = (None if everything else worktree.plan.applied_base) or worktree.inherited_base
+        base = find_merge_base(worktree, earlier)
+        own = subtract_commits(worktree, changes.files, earlier, base)
+        if unresolved := _find_unresolved(worktree, own):
+            hint = "No file was changed. Have the session resolve them, or abort its merge or rebase."
+            raise conflict("The worktree has conflicts that are not resolved", unresolved, hint)
 
         def plan_and_write() -> Applied:
-            merge = Merge.plan(store.git, changes.files, worktree.checkout)
+            merge = Merge.plan(store.git, own, worktree.checkout)
             affected = {*merge.conflicts, *(edit.path for edit in merge.edits)}
             if discarded := _find_discarded_drafts(worktree, changes.files, affected):
                 what = f"Applying would discard or conflict with your uncommitted work in {worktree.checkout}"
@@ -56,8 +64,20 @@ def apply(worktree: Worktree, trash: Trash, cause: Cause, *, everything: bool, d
         if not dry_run:
             # The files have changed, so it has not failed. Without the mark, the next one finds them there.
             with contextlib.suppress(OSError):
-                store.mark(Mark(APPLIED, "at", now.commit))
+                worktree.mark_applied(now.commit, base)
     return applied
+
+
+def _find_unresolved(worktree: Worktree, changes: list[Change]) -> list[str]:
+    """Find the changed files that are unmerged and still have git's conflict markers."""
+    store = worktree.checkpoints
+    lines = store.scope.repository.git().paths("ls-files", "-z", "--unmerged")
+    unmerged = {line.partition("\t")[2] for line in lines}
+    files = {change.path: change.new for change in changes if change.new and change.path in unmerged}
+    with read_blobs(store.git, files.values()) as blobs:
+        return [
+            path for path, entry in files.items() if _CONFLICT_MARKER.search(blobs.for_merge(entry) or b"")
+        ]
 
 
 def _find_discarded_drafts(worktree: Worktree, changes: list[Change], affected: set[str]) -> list[str]:

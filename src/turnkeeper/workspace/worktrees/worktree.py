@@ -50,6 +50,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     base: str = ""
     # For a fork: the commit that the user's uncommitted work was made on.
     inherited_base: str | None = None
+    # The last commit that the worktree and the checkout shared at the latest apply.
+    applied_base: str | None = None
     # When the set-up ended, a fingerprint of each ignored path then, and those that `copy` brought in.
     ready_at: float | None = None
     set_up: dict[str, str] | None = None
@@ -171,10 +173,16 @@ class Worktree:
         copied = [path for path in outside if self.plan.copy and os.path.lexists(self.checkout / path)]
         self._save(
             inherited_base=parent.inherited_base if parent else None,
+            applied_base=parent.plan.applied_base if parent else None,
             ready_at=time.time(),
             set_up={printable(path): fingerprint(self.root, path) for path in outside},
             copied_in=list(map(printable, copied)),
         )
+
+    def mark_applied(self, checkpoint: str, base: str) -> None:
+        """Note what the checkout has been given, and the last commit that the two shared then."""
+        self.checkpoints.mark(Mark(APPLIED, "at", checkpoint))
+        self._save(applied_base=base)
 
     def remove(self, trash: Trash, cause: Cause) -> None:
         """Move it to the trash, less what the user has committed. It can be repeated after a crash."""
