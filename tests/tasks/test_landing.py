@@ -64,3 +64,22 @@ def test_conflict_markers_that_the_agent_left_pass_in_no_later_retry_or_landing(
     assert retried.status == "failed" and "conflict markers: work" in retried.reason, retried
     assert not client.land_task("work", force=True).landed
     assert rig.git("rev-parse", "HEAD").strip() == tip
+
+
+def test_a_second_landing_brings_back_nothing_of_the_first(rig, client, model):
+    model.script(*works("echo x > first"), *works("echo x > second"))
+    finish(client, "work", rig.workspace, name="work", check="true")
+    assert client.land_task("work").landed
+    (rig.workspace / "first").unlink()
+    commit(rig, {})
+
+    client.retry_task("work", "more")
+    assert client.land_task("work").landed
+    assert rig.git("ls-files").split() == ["README.md", "second"]
+
+
+def test_work_that_the_branch_has_in_another_commit_is_not_said_to_be_none(rig, client, model):
+    model.script(*works("echo x > work"))
+    finish(client, "work", rig.workspace, name="work", check="true")
+    commit(rig, {"work": "x\n"})
+    assert "has all its changes already" in client.land_task("work").message

@@ -29,6 +29,7 @@ from turnkeeper.tasks.store import Superseded
 from turnkeeper.tasks.turns import take_turn
 from turnkeeper.tasks.workspaces import ensure_session, find_session, open_repository
 from turnkeeper.workspace.executor import finish_in_thread
+from turnkeeper.workspace.git import Git
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +119,8 @@ async def _deliver(run: TaskRun) -> Phase:
 async def _rebase(run: TaskRun, candidate: CandidateRecord) -> None:
     assert candidate.new_base
     async with _holding_files(run, candidate, "Moved the task's work onto a new base.") as committer:
-        conflicts = await committer.rebase(candidate.base, candidate.new_base, len(candidate.attempts))
+        old_base = await finish_in_thread(_find_old_base, committer.repository.git(), candidate)
+        conflicts = await committer.rebase(old_base, candidate.new_base, len(candidate.attempts))
     attempt = candidate.attempt
     attempt.conflicts = conflicts
     candidate.base = candidate.parent = candidate.new_base
@@ -130,6 +132,14 @@ async def _rebase(run: TaskRun, candidate: CandidateRecord) -> None:
         attempt.ready_at = time.time()
         candidate.max_attempts += 1
         candidate.step = "commit"
+
+
+def _find_old_base(git: Git, candidate: CandidateRecord) -> str:
+    """Return where the work that the new base lacks begins. A commit that has landed must not come again."""
+    assert candidate.new_base
+    unlanded = git.text("rev-list", candidate.parent, f"^{candidate.new_base}", "--").split()
+    delivered = git.text("rev-list", candidate.parent, f"^{candidate.base}", "--").split()
+    return next((commit for commit in delivered if commit not in unlanded), candidate.base)
 
 
 async def _commit(run: TaskRun, candidate: CandidateRecord) -> None:
@@ -154,7 +164,10 @@ async def _commit(run: TaskRun, candidate: CandidateRecord) -> None:
     if refusal:
         candidate.end_attempt("refused", refusal)
     elif changes == DiffStat():
-        candidate.end_attempt("unchanged", "The agent changed nothing.")
+        reason = (
+            "The agent changed nothing." if attempt.turn_id else "Its new base has all its changes already."
+        )
+        candidate.end_attempt("unchanged", reason)
     else:
         attempt.commit = work.commit
         attempt.changes = changes
