@@ -76,7 +76,7 @@ class ScratchHost:
         )
         return result
 
-    def start(self, spec, command=("/bin/cat",), rules=None, env=None, cgroup=None):
+    def start(self, spec, command=("/bin/cat",), rules=None, env=None, cgroup=None, tries=3):
         sandbox = Sandbox(self.sandboxes / secrets.token_hex(16))
         sandbox.prepare(BWRAP, spec, command, cgroup)
         if rules:
@@ -85,7 +85,12 @@ class ScratchHost:
             sandbox.start_command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env
         )
         self.processes[sandbox] = process
-        assert eventually(lambda: sandbox.list_processes() or process.poll()) and process.poll() is None
+        eventually(lambda: sandbox.list_processes() or process.poll())
+        if process.poll() and tries > 1:
+            # Another test may have removed the folder of a socket that was to be hidden.
+            sandbox.remove()
+            return self.start(spec, command, rules, env, cgroup, tries - 1)
+        assert process.poll() is None
         return sandbox
 
     def enter(self, sandbox, script, timeout=120):

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from sandbox.scratch_host import EXEC_SERVER, FORMS, ScratchHost, write
 from support import refused
 
 import turnkeeper
+from turnkeeper.sandbox.instance import Sandbox
 from turnkeeper.sandbox.private import list_linked_files
 from turnkeeper.sandbox.spec import PROGRAM_HOME, Mount
 
@@ -237,3 +239,19 @@ def test_a_socket_in_another_users_private_folder_does_not_stop_the_start(host, 
         os.chown(theirs.parent, 65534, 65534)
         theirs.parent.chmod(0o700)
         assert host.run(host.spec(form), f"ls {theirs} 2>&- || echo closed").out == "closed\n"
+
+
+def test_a_command_runs_although_a_hidden_sockets_folder_goes_as_it_starts(host, monkeypatch):
+    folder = host.workspace / "server" / "run"
+    folder.mkdir(parents=True)
+    prepare = Sandbox.prepare
+
+    def prepare_then_remove(*arguments):
+        prepare(*arguments)
+        shutil.rmtree(folder.parent, ignore_errors=True)
+
+    monkeypatch.setattr(Sandbox, "prepare", prepare_then_remove)
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(folder / "socket"))
+        server.listen()
+        assert host.run(host.spec("nested"), "echo ran").out == "ran\n"

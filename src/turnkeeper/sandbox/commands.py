@@ -45,6 +45,10 @@ _POLL_SECONDS = 0.1
 _START_SECONDS = 600
 
 
+class _NotStarted(TurnkeeperError):
+    """Bubblewrap gave up before the command began."""
+
+
 def run_inside(
     sandbox: Sandbox,
     command: Sequence[str],
@@ -80,15 +84,23 @@ def run_in_new_sandbox(
 
     It blocks, and leaves no process behind. Without `rules` or the network, it reaches no host.
     """
+
+    def run_once() -> int | None:
+        try:
+            cgroup = limits.create_cgroup(sandbox) if limits else None
+            sandbox.prepare(bwrap, spec, [*build_guard(bwrap, spec), *_LAUNCHER, *command], cgroup)
+            if rules and not spec.network:
+                sandbox.channel.write_rules(rules)
+                ensure_gateway(sandbox.folder.parent)
+            return _run(sandbox, sandbox.start_command, timeout, on_output, on_poll)
+        finally:
+            sandbox.remove()
+
     try:
-        cgroup = limits.create_cgroup(sandbox) if limits else None
-        sandbox.prepare(bwrap, spec, [*build_guard(bwrap, spec), *_LAUNCHER, *command], cgroup)
-        if rules and not spec.network:
-            sandbox.channel.write_rules(rules)
-            ensure_gateway(sandbox.folder.parent)
-        return _run(sandbox, sandbox.start_command, timeout, on_output, on_poll)
-    finally:
-        sandbox.remove()
+        return run_once()
+    except _NotStarted:
+        # The folder of a socket that was to be hidden may have gone since the mounts were planned.
+        return run_once()
 
 
 def _run(
@@ -107,7 +119,7 @@ def _run(
                 return None
             if child.stdout.read(len(_BEGUN)) != _BEGUN:
                 cause = error_excerpt(child.stderr.read(_CHUNK).decode(errors="replace"))
-                raise TurnkeeperError.of("sandbox_unavailable", f"The command did not start. {cause}")
+                raise _NotStarted.of("sandbox_unavailable", f"The command did not start. {cause}")
             connect_gateway(sandbox)
             child.stdin.write(b"\n")
             child.stdin.close()
