@@ -164,7 +164,8 @@ async def test_removing_a_session_leaves_nothing_of_it_but_what_its_owner_spent(
 
     for table in metadata.sorted_tables:
         if "session_id" in table.c:
-            assert await store.queries.rows(select(func.count()).select_from(table)) == [(0,)], table
+            kept = 1 if table.name == "daily_usage" else 0
+            assert await store.queries.rows(select(func.count()).select_from(table)) == [(kept,)], table
     assert [(token.sessions, token.model_tokens) for token in await tokens.list_tokens(store.database)] == [
         (0, 42)
     ]

@@ -142,6 +142,6 @@ def test_each_second_of_a_turn_is_counted_once():
 
     timeline = tracer.timeline(turn, codex_began=3, now=99)
 
-    expected = {"queue": 1, "start": 2, "approval": 10, "tool": 6, "retry": 5, "model": 6}
+    expected = {"queue": 1, "limit": 0, "start": 2, "approval": 10, "tool": 6, "retry": 5, "model": 6}
     assert (timeline.totals, timeline.length) == (pytest.approx(expected), 30)
     assert [(span.label, span.length) for span in timeline.longest(2)] == [("make", 13), ("make", 10)]
