@@ -19,7 +19,7 @@ import msgspec
 from msgspec import Struct
 
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.files import remove_tree, write_private
+from turnkeeper.files import flush, remove_tree, write_private
 from turnkeeper.workspace import path_json
 from turnkeeper.workspace.checkpoints.ignored import stamp_outside
 from turnkeeper.workspace.checkpoints.permissions import read_permissions, watch_refresh
@@ -179,7 +179,7 @@ class Checkpoints:
             file.write(b"\n" + msgspec.json.encode(mark))
             file.flush()
             if durable:
-                os.fsync(file.fileno())
+                flush(file.fileno())
 
     def marks(self, name: str | None = None) -> list[Mark]:
         """Return the marks, oldest first."""
