@@ -114,8 +114,8 @@ def test_a_waiting_turn_that_ends_unsent_says_that_the_model_lacks_its_prompt(
     hints.append(client.run(session, "WITHHELD", on_limit="wait", hard_timeout=1).error.hint)
     assert ["never got this turn's prompt" in hint for hint in hints] == [False, True, True]
 
-    chatgpt.account.reach_limit(resets_in=0)
-    client.run(session, "go on")
+    chatgpt.account.reach_limit(resets_in=-2)
+    assert client.run(session, "go on").status == "completed"
     heard = model.requests[-1].text
     assert "SENT" in heard and "WITHHELD" not in heard
 
