@@ -1,6 +1,5 @@
 """Gives a new session its worktree, and guards the work in it when the session is removed."""
 
-import asyncio
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +24,7 @@ from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.checkpoints.scope import Scope
 from turnkeeper.workspace.checkpoints.seeds import Seed
 from turnkeeper.workspace.checkpoints.store import Checkpoints
-from turnkeeper.workspace.executor import in_thread
+from turnkeeper.workspace.executor import finish_in_thread, in_thread
 from turnkeeper.workspace.git import Repository, printable
 from turnkeeper.workspace.paths import prefix_of
 from turnkeeper.workspace.worktrees.copying import copy_in, expand_pattern
@@ -141,11 +140,9 @@ class _WorktreeBuilder:
 
     async def run(self, name: str | None) -> Place:
         """Make the worktree. If it fails or is cancelled, nothing is left."""
-        making = in_thread(self._make, name)
         try:
-            return await asyncio.shield(making)
+            return await finish_in_thread(self._make, name)
         except BaseException:
-            await asyncio.gather(making, return_exceptions=True)
             await in_thread(remove_session_folder, self._folder)
             raise
 
