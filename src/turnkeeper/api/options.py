@@ -23,6 +23,17 @@ ProfileName = Annotated[
     str, matching(r"^[A-Za-z0-9_-]+\Z", "a name of letters, digits, `-` and `_`", max_length=128)
 ]
 
+AgentName = Annotated[
+    str,
+    matching(
+        r"^(?!(action|inspect|text)\Z)[a-z][a-z0-9_-]*\Z",
+        "an agent's name, of small letters, digits, `-` and `_`, and not that of a built-in runner",
+        max_length=64,
+    ),
+]
+
+CODEX = "codex"
+
 _TABLES = ("env", "secrets", "mcp_servers", "metadata")
 
 
@@ -40,6 +51,7 @@ class Skill(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    agent: Annotated[AgentName, Meta(description="The program that answers. It cannot be changed")] = CODEX
     model: str | None = None
     effort: str | None = None
     profile: ProfileName | None = None
@@ -86,6 +98,7 @@ class NewOptions(Options, frozen=True, kw_only=True):
 class OptionChanges(TypedDict, total=False):
     """The fields of `Options`, as keyword arguments."""
 
+    agent: str
     model: str | None
     effort: str | None
     profile: str | None

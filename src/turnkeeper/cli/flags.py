@@ -80,7 +80,8 @@ def _read_skills(_: click.Context, __: click.Parameter, folders: tuple[Path, ...
 
 
 _FLAGS = [
-    click.option("-m", "--model", help="The model; by default, the one in your Codex config."),
+    click.option("--agent", metavar="NAME", help="codex (the default), claude, gemini, or one of your own."),
+    click.option("-m", "--model", help="The model; by default, the one in the agent's config."),
     click.option("--effort", help="Reasoning effort, such as low or high."),
     click.option("-p", "--profile", metavar="NAME", help="Lay NAME.config.toml over your Codex config."),
     click.option("--permissions", type=click.Choice(["read-only", "workspace-write", "full-access"])),

@@ -37,7 +37,7 @@ T = TypeVar("T")
 MAX_FORMER = 64
 # How the keys that a state can name begin. The vault holds other things too.
 _KEY_PREFIXES = ("sealed_", "turn_", "steer_", "ap_", OPTIONS_KEY, FORMER_KEY)
-_NEVER_SECRET = ("permissions", "approvals", "network", "apps", "confined", "text_fallback")
+_NEVER_SECRET = ("agent", "permissions", "approvals", "network", "apps", "confined", "text_fallback")
 
 
 def mask_options(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from turnkeeper.store.database import Database
 
 # Not `env` or `secrets`: PATH and LD_PRELOAD also reach the program that sets the sandbox up.
 OPTIONS = frozenset(
-    {"model", "effort", "permissions", "approvals", "instructions", "skills", "metadata"}
+    {"agent", "model", "effort", "permissions", "approvals", "instructions", "skills", "metadata"}
     | {"expires_after", "token_budget", "actions", "text_fallback"}
 )
 NARROWING = (("confined", True), ("network", False), ("apps", False))
