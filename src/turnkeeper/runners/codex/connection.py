@@ -194,9 +194,14 @@ class CodexConnection:
 
     async def call(self, method: str, *, timeout: float | None = None, **params: Any) -> Any:
         """Send a request, and return its result."""
+        return await self.wait_for_reply(await self.begin_call(method, **params), method, timeout)
+
+    async def begin_call(self, method: str, **params: Any) -> str:
+        """Send a request, and return its id. Its reply is kept for `wait_for_reply`."""
         request = build_request(method, params)
         await self.send(request)
-        return await self.wait_for_reply(request["id"], method, timeout)
+        self._replies[request["id"]] = None
+        return str(request["id"])
 
     async def tell(self, thread_id: str | None, *notes: str) -> None:
         """Add to a thread's history, for the model to read at its next request."""
@@ -210,7 +215,7 @@ class CodexConnection:
         """Read until a request is answered, and return its result. Raises `Refused` for an error."""
         limit = timeout or self._timeout
         deadline = time.monotonic() + limit
-        self._replies[request_id] = None
+        self._replies.setdefault(request_id, None)
         try:
             while True:
                 # Judged before reading, so that the spool is read to its end first.

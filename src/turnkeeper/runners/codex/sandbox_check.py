@@ -1,6 +1,8 @@
 """Fails a turn whose sandbox cannot start. Left alone, Codex would complete it with nothing run."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from turnkeeper.api.errors import TurnkeeperError
@@ -21,16 +23,20 @@ class PassingSandboxFault(TurnkeeperError):
     """The session's sandbox did not start, but one like it has started since."""
 
 
-async def require_sandbox(connection: CodexConnection, launch: Launch, settings: Settings) -> None:
-    if launch.sandbox.bubblewrap:
-        await _start_exec_server(connection, launch, settings)
-    elif launch.sandbox.permissions != "full-access":
-        await _probe_profile(connection, launch, settings.request_timeout)
-
-
-async def _start_exec_server(connection: CodexConnection, launch: Launch, settings: Settings) -> None:
+@asynccontextmanager
+async def start_sandbox(
+    connection: CodexConnection, launch: Launch, settings: Settings
+) -> AsyncIterator[None]:
+    """Start the sandbox while the body runs, which must not use it."""
+    if not launch.sandbox.bubblewrap:
+        if launch.sandbox.permissions != "full-access":
+            await _probe_profile(connection, launch, settings.request_timeout)
+        yield
+        return
+    request_id = await connection.begin_call("environment/info", environmentId=ENVIRONMENT_ID)
+    yield
     try:
-        await connection.call("environment/info", environmentId=ENVIRONMENT_ID)
+        await connection.wait_for_reply(request_id, "environment/info")
     except Refused as error:
         # Codex drops what bubblewrap says. If the sandbox is at fault, this raises with its words.
         await asyncio.to_thread(run_command, settings.homes, launch, "true", settings.request_timeout)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+from typing import Any
 
 from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.api.payloads import ToolCompleted
@@ -24,7 +25,7 @@ from turnkeeper.runners.codex.connection import CodexConnection, Refused
 from turnkeeper.runners.codex.limit_watch import LimitWatch
 from turnkeeper.runners.codex.omissions import report_setup, report_skills
 from turnkeeper.runners.codex.rollout_recovery import recover_from_rollout
-from turnkeeper.runners.codex.sandbox_check import PassingSandboxFault, require_sandbox
+from turnkeeper.runners.codex.sandbox_check import PassingSandboxFault, start_sandbox
 from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.sandbox.gateway.control import connect_gateway
 from turnkeeper.settings import Settings
@@ -101,9 +102,12 @@ class Supervisor:
         try:
             connection = await self._start(launch)
             version = await self._finish_handshake(connection, launch)
-            await require_sandbox(connection, launch, self._settings)
-            await self._open_thread(connection, launch, version)
-            await report_setup(connection, launch)
+            async with start_sandbox(connection, launch, self._settings):
+                if connection.home.skills:
+                    await _reload_skills(connection)
+                opened = await self._open_thread(connection, launch)
+                await report_setup(connection, launch)
+            await self._configure_thread(connection, launch, opened, version)
             # Otherwise a first command could beat a gateway that is still starting.
             await asyncio.to_thread(connect_gateway, connection.home.sandbox)
         except StoreError:
@@ -175,25 +179,29 @@ class Supervisor:
         if key := launch.program.api_key:
             # Unlike `codex exec`, an app-server does not read the variable.
             await connection.call("account/login/start", type="apiKey", apiKey=key)
-        if connection.home.skills:
-            await _reload_skills(connection)
         # "turnkeeper/0.173.0 (Debian ...)"
         return str(greeting.get("userAgent")).partition("/")[2].partition(" ")[0]
 
-    async def _open_thread(self, connection: CodexConnection, launch: Launch, version: str) -> None:
+    async def _open_thread(self, connection: CodexConnection, launch: Launch) -> Any:
+        """Start, resume or fork the session's thread, as yet with no tools, and return Codex's answer."""
         state = self.writer.state
         if state.thread_id is None:
-            opened = await connection.call("thread/start", dynamicTools=launch.tools, **launch.thread)
-        else:
-            await asyncio.to_thread(set_thread_tools, launch.rollouts, state.thread_id, launch.tools)
-            params = {"threadId": state.thread_id, "excludeTurns": True, **launch.thread}
-            try:
-                opened = await connection.call("thread/fork" if state.fork else "thread/resume", **params)
-            except Refused as refusal:
-                # Codex will not resume a thread with another provider, but it will fork it.
-                if "model provider" not in refusal.problem.detail:
-                    raise
-                opened = await connection.call("thread/fork", **params)
+            return await connection.call("thread/start", dynamicTools=launch.tools, **launch.thread)
+        await asyncio.to_thread(set_thread_tools, launch.rollouts, state.thread_id, launch.tools)
+        params = {"threadId": state.thread_id, "excludeTurns": True, **launch.thread}
+        try:
+            return await connection.call("thread/fork" if state.fork else "thread/resume", **params)
+        except Refused as refusal:
+            # Codex will not resume a thread with another provider, but it will fork it.
+            if "model provider" not in refusal.problem.detail:
+                raise
+            return await connection.call("thread/fork", **params)
+
+    async def _configure_thread(
+        self, connection: CodexConnection, launch: Launch, opened: Any, version: str
+    ) -> None:
+        """Give the open thread its sandbox and its instructions, and record it."""
+        state = self.writer.state
         thread = opened["thread"]
         await connection.call(
             "thread/settings/update",

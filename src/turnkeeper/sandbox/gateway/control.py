@@ -11,17 +11,17 @@ from typing import BinaryIO
 
 import turnkeeper
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.sandbox.gateway.hosts import PROXY_PORT
 from turnkeeper.sandbox.instance import WAKE_FIFO, Sandbox
 
 LOCK = "gateway.lock"
 LOG = "gateway.log"
+# In a sandbox's folder. The gateway holds it while it listens there.
+SERVED_LOCK = "served.lock"
 _CONNECT_SECONDS = 30
 _STOP_SECONDS = 10
 # A server that leaves ends its children, so the gateway must not be one. It inherits the lock, and so
 # holds it from its first instant to its last. Its pid goes into the lock's file.
 _DETACH = 'exec 3>&0; "$@" & echo $! >&3'
-_LISTENING = f":{PROXY_PORT:04X} 00000000:0000 0A "
 
 
 def ensure_gateway(sandboxes: Path) -> None:
@@ -66,9 +66,9 @@ def stop_gateway(sandboxes: Path) -> None:
                 time.sleep(0.005)
 
 
-def _try_lock(lock: BinaryIO) -> bool:
+def _try_lock(lock: BinaryIO, kind: int = fcntl.LOCK_EX) -> bool:
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(lock, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
@@ -77,9 +77,9 @@ def _try_lock(lock: BinaryIO) -> bool:
 def connect_gateway(sandbox: Sandbox) -> None:
     """Wait until the gateway listens in a running sandbox, if that has network rules. It blocks."""
     deadline = time.monotonic() + _CONNECT_SECONDS
-    while sandbox.channel.read_rules() and (pid := sandbox.find_init()):
-        with contextlib.suppress(OSError):
-            if _LISTENING in Path(f"/proc/{pid}/net/tcp").read_text():
+    while sandbox.channel.read_rules() and sandbox.find_init():
+        with contextlib.suppress(FileNotFoundError), (sandbox.folder / SERVED_LOCK).open("rb") as lock:
+            if not _try_lock(lock, fcntl.LOCK_SH):
                 return
         if time.monotonic() > deadline:
             hint = f"See {sandbox.folder.parent / LOG}."

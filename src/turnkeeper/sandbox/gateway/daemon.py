@@ -6,6 +6,7 @@ It keeps nothing that is not in the sandboxes' folders, so a new one takes over 
 
 import asyncio
 import contextlib
+import fcntl
 import logging
 import os
 import resource
@@ -14,8 +15,10 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from turnkeeper.sandbox import namespaces
+from turnkeeper.sandbox.gateway.control import SERVED_LOCK
 from turnkeeper.sandbox.gateway.hosts import PROXY_PORT, HostPattern
 from turnkeeper.sandbox.gateway.proxy import Proxy
 from turnkeeper.sandbox.instance import WAKE_FIFO, Sandbox
@@ -61,6 +64,7 @@ class _Service:
         self._proxy = Proxy(sandbox.channel)
         self._servers: dict[int, asyncio.Server] = {}
         self._failed: set[int] = set()
+        self._served: BinaryIO | None = None
 
     async def update(self) -> None:
         """Listen as the rules ask. Tools pass a proxy by for loopback, so such a port is forwarded."""
@@ -72,7 +76,6 @@ class _Service:
             for pattern in map(HostPattern.parse, rules.allow_hosts)
             if pattern.is_localhost and pattern.port
         }
-        # Last, since its port tells others that all is ready.
         handlers[PROXY_PORT] = partial(self._proxy.serve)
         for port in self._servers.keys() - handlers.keys():
             self._servers.pop(port).close()
@@ -85,8 +88,14 @@ class _Service:
                 if port not in self._failed:
                     log.warning("cannot listen on port %d in %s: %s", port, self._sandbox.folder.name, error)
                 self._failed.add(port)
+        if PROXY_PORT in self._servers and self._served is None:
+            with contextlib.suppress(FileNotFoundError):
+                self._served = (self._sandbox.folder / SERVED_LOCK).open("ab")
+                fcntl.flock(self._served, fcntl.LOCK_EX)
 
     def close(self) -> None:
+        if self._served:
+            self._served.close()
         for server in self._servers.values():
             server.close()
         self._proxy.close()
