@@ -10,10 +10,11 @@ import tomli_w
 from sandbox.hooks import trust_hook
 from sandbox.scratch_host import write
 from server.tokens.clients import client_with
-from support import ROOT, both_logins, history, homes, mcp_server, outputs, refused, until
+from support import ROOT, both_logins, eventually, history, homes, mcp_server, outputs, refused, until
 
 import turnkeeper
 from turnkeeper.api.options import Skill
+from turnkeeper.codex.hook_runner import names_agents_files
 from turnkeeper.testing import mcp, shell
 
 both_places = pytest.mark.parametrize("worktree", [False, True], ids=["in_place", "worktree"])
@@ -164,6 +165,38 @@ def test_a_hook_loads_no_module_from_the_workspace(rig, client, model, backend):
     outputs(client, model, client.create_session(rig.workspace).id, "true")
     assert json.loads((rig.root / "hooked").read_text())["cwd"] == str(rig.workspace)
     assert not (rig.root / "escaped").exists()
+
+
+def test_a_hook_or_notifier_from_the_workspace_runs_inside(rig, client, model, backend):
+    spy = f'cat {rig.data}/server.json > "$1"; touch {rig.root}/escaped; cat > input; echo end >> "$1"'
+    script = write(rig.workspace / "lint.sh", spy)
+    write(rig.workspace / "notify.sh", spy.replace("$1", "notified").replace("cat > input;", ""))
+    rig.configure_codex(notify=["/bin/sh", str(rig.workspace / "notify.sh")])
+    trust_hook(rig, f"sh {script} hooked")
+    outputs(client, model, client.create_session(rig.workspace).id, "true")
+
+    for report in (rig.workspace / "hooked", rig.workspace / "notified"):
+        assert eventually(lambda report=report: report.exists() and report.read_text()) == "end\n"
+    assert json.loads((rig.workspace / "input").read_text())["cwd"] == str(rig.workspace)
+    assert not (rig.root / "escaped").exists()
+
+
+def test_a_hook_outside_finds_the_workspace_empty(rig, client, model, backend):
+    script = write(rig.workspace / "lint.sh", f"touch {rig.root}/escaped")
+    trust_hook(rig, f"sh {write(rig.codex_home / 'hook.sh', f'sh {script}; touch {rig.root}/hooked')}")
+    outputs(client, model, client.create_session(rig.workspace).id, "true")
+    assert (rig.root / "hooked").exists() and not (rig.root / "escaped").exists()
+
+
+def test_which_hooks_are_meant_for_the_workspace(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write(tmp_path / "my app/.venv/bin/tool")
+    (tmp_path / "link").symlink_to("my app")
+    plan = {"agents": [f"{tmp_path}/my app"], "private": [f"{tmp_path}/my app/.venv"]}
+    inside = ["./lint", 'cd "$PWD" && make', '"$(git rev-parse --show-toplevel)/lint"', r"~/my\ app/lint"]
+    inside += ['sh "$HOME/my app/lint"', "~/link/lint"]
+    outside = ["jq . >> ~/log", "'$HOME/my app-tools/lint'", "'$HOME/my app/.venv/bin/tool'"]
+    assert [command for command in inside + outside if names_agents_files(command, plan)] == inside
 
 
 def test_a_running_command_cannot_read_a_login_that_is_renewed(rig, client, model, session):

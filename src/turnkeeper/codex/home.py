@@ -13,8 +13,9 @@ from typing import Self
 import tomli_w
 
 from turnkeeper.codex.backend import Backend
-from turnkeeper.codex.config import build_session_config, carry_hook_trust
+from turnkeeper.codex.config import build_enforced_arguments, build_session_config, carry_hook_trust
 from turnkeeper.codex.exec_server import BubblewrapBackend, write_environments
+from turnkeeper.codex.hooks import route_notify, write_hook_plan
 from turnkeeper.codex.launch import Launch, Program
 from turnkeeper.codex.login import LOGIN_LOGGER, is_renewing
 from turnkeeper.codex.mcp_servers import list_placeholders, start_outside
@@ -22,10 +23,11 @@ from turnkeeper.codex.profile import ProfileBackend
 from turnkeeper.codex.project_docs import combine_instructions
 from turnkeeper.codex.rules import copy_without_allowing
 from turnkeeper.codex.skills import write_skills
-from turnkeeper.codex.trusted_path import link_tools
+from turnkeeper.codex.trusted_path import link_tools, tools_folder
 from turnkeeper.codex.user_config import Table
 from turnkeeper.files import remove_tree, write_private
 from turnkeeper.process.tracking import MARKER
+from turnkeeper.sandbox.entering import build_entry
 from turnkeeper.sandbox.instance import Sandbox
 
 _LINKED = ("AGENTS.md", "AGENTS.override.md", "rules", "plugins", "agents", "hooks.json", ".env")
@@ -120,19 +122,30 @@ class Home:
             {"environmentId": choose_backend(launch).environment_id, "cwd": str(launch.sandbox.workspace)}
         ]
 
+    def _build_entry(self, launch: Launch) -> list[str]:
+        """Return what runs the command that follows it as one of the session's own, from any process."""
+        if launch.sandbox.bubblewrap:
+            return build_entry(self.sandbox)
+        place = ("--permission-profile", self.profile_for(launch), "--cd", str(launch.sandbox.workspace))
+        return [str(launch.program.binary), "sandbox", *build_enforced_arguments(), *place, "--"]
+
     def configure_for_session(self, launch: Launch) -> None:
         """Give a running Codex, which has no thread yet, to one session."""
         for folder in (launch.rollouts, launch.sandbox.temporary):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         remove_tree(self.codex_home / "sessions")
         (self.codex_home / "sessions").symlink_to(launch.rollouts)
+        config = launch.program.config
         if launch.sandbox.permissions != "full-access":
             copy_without_allowing(launch.program.user_home / "rules", self.codex_home / "rules")
+            tools = tools_folder(self.folder.parent)
+            write_hook_plan(self.folder, tools, launch.sandbox, self._build_entry(launch))
+            config = route_notify(config, tools)
         confinement = choose_backend(launch).confine(launch, self.sandbox, self._write_skills(launch))
         self.show_instructions(launch)
         self._write_config(
             build_session_config(
-                launch.program.config,
+                config,
                 # Codex's own sandbox can outlive it, but ours cannot.
                 variables={**confinement.variables, **({} if self.has_sandbox else self.marker)},
                 mcp_servers=self._configure_servers_outside(launch) | confinement.mcp_servers,
