@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 from hypothesis.internal.constants_ast import Constants
 
-pytest_plugins = ["turnkeeper.testing.fixtures"]
+pytest_plugins = ["turnkeeper.testing.fixtures", "forges.fixtures"]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

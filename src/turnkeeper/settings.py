@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
@@ -20,6 +21,29 @@ from turnkeeper.api.sizes import Size
 Count = Annotated[int, Meta(ge=0)]
 TOPIC_PATTERN = r"^(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}\Z"
 Topic = Annotated[str, matching(TOPIC_PATTERN, "a topic name of letters, digits, `.`, `_` and `-`")]
+GITHUB_TOKEN_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN")
+
+
+class ForgeSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One `[forges.NAME]` table."""
+
+    kind: Literal["github", "gitea"]
+    url: Annotated[
+        str,
+        matching(
+            r"^https?://([A-Za-z0-9.-]+|\[[0-9a-f:]+\])(:\d{1,5})?(/[\w.~-]+)*/?\Z",
+            "an http or https URL with no credentials",
+        ),
+    ]
+    token_env: Annotated[str, matching(r"^[A-Za-z_]\w*\Z", "the name of a variable")] | None = None
+    # Whether members' tasks may push with the token.
+    members: bool = False
+
+    def __post_init__(self) -> None:
+        if urlsplit(self.url).port == 0:
+            raise ValueError("A forge's port cannot be 0")
+        if self.kind != "github" and not self.token_env:
+            raise ValueError("A Gitea needs `token_env`, the variable that has its token")
 
 
 class ServerAddress(Struct, frozen=True):
@@ -78,6 +102,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     vault_key: Annotated[str, Meta(min_length=32)] | None = None
     spare_vault_key: Annotated[str, Meta(min_length=32)] | None = None
     repositories: dict[str, dict[str, Any]] = {}
+    forges: dict[str, ForgeSettings] = {}
+    poll_interval: Seconds = 60
 
     def __post_init__(self) -> None:
         for url, table in self.repositories.items():
@@ -95,7 +121,9 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
         Not the database's password alone, which may be an ordinary word such as "postgres".
         """
-        return {self.token or "", self.vault_key or "", self.spare_vault_key or "", self.database_url or ""}
+        own = {self.token or "", self.vault_key or "", self.spare_vault_key or "", self.database_url or ""}
+        variables = (*GITHUB_TOKEN_VARIABLES, *(forge.token_env for forge in self.forges.values()))
+        return own | {os.environ.get(name, "").strip() for name in variables if name}
 
     @property
     def server_file(self) -> Path:

@@ -155,6 +155,36 @@ CATALOGUE: dict[str, Entry] = {
     "task_exists": _bad_input(
         "session", 409, "The task's name is taken", "Pick another name, or remove that task or branch first."
     ),
+    "forge_unknown": _bad_input(
+        "request", 400, "The repository is on no known forge", "Add a `[forges.NAME]` table to config.toml."
+    ),
+    "forge_unauthorized": Entry(
+        "security",
+        424,
+        "The forge's token is missing or was refused",
+        "Give the server a token that may write to the repository, and restart it.",
+    ),
+    "forge_unreachable": _transient(
+        "session", 502, "The forge cannot be reached", "Check its `url` in config.toml, and that it is up."
+    ),
+    "forge_rate_limited": _transient(
+        "session", 429, "The forge's rate limit is reached", "Wait, or raise `poll_interval`."
+    ),
+    "forge_refused": Entry(
+        "session", 424, "The forge refused", "Correct what `detail` names, and try again."
+    ),
+    "push_refused": Entry(
+        "session",
+        409,
+        "The task's branch was not pushed",
+        "The work is on its local branch. Remove the cause, and run `turnkeeper task pr`.",
+    ),
+    "push_held": Entry(
+        "security",
+        409,
+        "A change to CI definitions waits for a person",
+        "Read the change, and push it with `turnkeeper task pr --allow-ci`.",
+    ),
     "task_busy": _transient("session", 409, "The task has not ended", "Wait for it, or cancel it."),
     "session_busy": _transient("session", 409, "The session is busy", "Wait for it, or interrupt it."),
     "session_not_replayable": _bad_input(

@@ -1,0 +1,294 @@
+"""Gitea's REST API."""
+
+from datetime import datetime
+from typing import Any, Literal
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.forges.base import (
+    CiFailure,
+    Comment,
+    Issue,
+    LabelEvent,
+    LineComment,
+    Pull,
+    Remote,
+    Review,
+    Verdict,
+)
+from turnkeeper.forges.http import MAX_PAGES, Api, has_status
+
+_PAGE = 50
+_RECENT_PULLS = 500
+# Gitea has no field for a draft. By default, this before the title makes one.
+_DRAFT_PREFIX = "WIP: "
+_VERDICTS: dict[str, Verdict] = {
+    "APPROVED": "approved",
+    "REQUEST_CHANGES": "changes_requested",
+    "COMMENT": "commented",
+}
+
+
+class _User(Struct):
+    login: str
+
+
+class _Label(Struct):
+    name: str
+
+
+class _Authored(Struct, kw_only=True):
+    id: int
+    user: _User | None = None
+    body: str = ""
+
+    @property
+    def author(self) -> str:
+        return self.user.login if self.user else ""
+
+
+class _Issue(_Authored, kw_only=True):
+    number: int
+    html_url: str
+    title: str
+    state: str
+    labels: list[_Label] | None = None
+    updated_at: datetime
+
+    def convert(self) -> Issue:
+        labels = tuple(label.name for label in self.labels or ())
+        is_open = self.state == "open"
+        return Issue(
+            self.number, self.html_url, self.title, self.body, self.author, labels, is_open, self.updated_at
+        )
+
+
+class _Comment(_Authored, kw_only=True):
+    created_at: datetime
+    updated_at: datetime
+
+    def convert(self) -> Comment:
+        return Comment(self.id, self.author, self.body, self.created_at, self.updated_at)
+
+
+class _Event(_Comment, kw_only=True):
+    type: str
+    label: _Label | None = None
+
+
+class _Branch(Struct):
+    # Unlike `ref`, it keeps the name of a branch that has been deleted.
+    label: str
+    sha: str
+    repo_id: int
+
+
+class _Pull(Struct):
+    number: int
+    html_url: str
+    state: Literal["open", "closed"]
+    merged: bool
+    head: _Branch
+    base: _Branch
+    draft: bool = False
+
+    def convert(self) -> Pull:
+        return Pull(
+            self.number, self.html_url, "merged" if self.merged else self.state, self.draft, self.head.sha
+        )
+
+
+class _Review(_Authored, kw_only=True):
+    state: str
+    dismissed: bool
+
+
+class _LineComment(_Authored, kw_only=True):
+    path: str
+    diff_hunk: str
+    position: int
+    original_position: int
+
+
+class _Status(Struct):
+    context: str
+    status: str
+    description: str
+
+
+class _Statuses(Struct):
+    statuses: list[_Status] | None = None
+
+
+class _Run(Struct):
+    id: int
+
+
+class _Runs(Struct):
+    workflow_runs: list[_Run]
+
+
+class _Job(Struct):
+    id: int
+    name: str
+    conclusion: str = ""
+
+
+class _Jobs(Struct):
+    jobs: list[_Job]
+
+
+class _Permission(Struct):
+    permission: str
+
+
+class _Repository(Struct):
+    default_branch: str
+
+
+class Gitea:
+    def __init__(self, remote: Remote) -> None:
+        self.remote = remote
+        self._api = Api(f"{remote.forge_url}/api/v1", remote.token)
+        self._root = f"/repos/{remote.path}"
+
+    async def read_default_branch(self) -> str:
+        return (await self._api.get(self._root, _Repository)).default_branch
+
+    async def can_write(self, user: str) -> bool:
+        if not user:
+            return False
+        try:
+            found = await self._api.get(
+                f"{self._root}/collaborators/{quote(user, safe='')}/permission", _Permission
+            )
+        except TurnkeeperError as error:
+            if has_status(error, 404):
+                return False
+            if has_status(error, 403):
+                return user in await self._list_writers()
+            raise
+        return found.permission in ("write", "admin", "owner")
+
+    async def _list_writers(self) -> list[str]:
+        """List who may write, for a token that is no admin's and so cannot ask about other users."""
+        try:
+            await self._api.get(f"{self._root}/teams", list[object])
+        except TurnkeeperError as error:
+            # No organization owns the repository, so only writers can be assigned. A team's readers can be.
+            if not has_status(error, 405):
+                raise
+            return [user.login for user in await self._api.get(f"{self._root}/assignees", list[_User])]
+        raise TurnkeeperError.of(
+            "forge_unauthorized",
+            f"Gitea tells only an admin of {self.remote.path} who may write to it.",
+            hint="Make the token's user an administrator of that repository.",
+        )
+
+    async def list_issues(self, label: str) -> list[Issue]:
+        # Gitea ignores a filter that names no label of the repository's own, and splits one at commas.
+        query = {} if "," in label else {"labels": label}
+        found = await self._api.list_all(
+            f"{self._root}/issues", list[_Issue], state="open", type="issues", limit=_PAGE, **query
+        )
+        issues = {issue.number: issue.convert() for issue in found}
+        return [issue for _, issue in sorted(issues.items()) if label in issue.labels]
+
+    async def read_issue(self, number: int) -> Issue:
+        return (await self._api.get(f"{self._root}/issues/{number}", _Issue)).convert()
+
+    async def list_label_events(self, number: int) -> list[LabelEvent]:
+        events = await self._list_until_empty(f"{self._root}/issues/{number}/timeline", list[_Event] | None)
+        return [
+            LabelEvent(event.id, event.label.name, event.author, event.body == "1", event.created_at)
+            for event in events
+            if event.type == "label" and event.label
+        ]
+
+    async def list_comments(self, number: int) -> list[Comment]:
+        comments = await self._api.list_all(f"{self._root}/issues/{number}/comments", list[_Comment])
+        return [comment.convert() for comment in comments]
+
+    async def add_comment(self, number: int, body: str) -> Comment:
+        return (
+            await self._api.post(f"{self._root}/issues/{number}/comments", _Comment, {"body": body})
+        ).convert()
+
+    async def open_pull(self, *, branch: str, base: str, title: str, body: str, draft: bool) -> Pull:
+        new = {"head": branch, "base": base, "title": _DRAFT_PREFIX + title if draft else title, "body": body}
+        return (await self._api.post(f"{self._root}/pulls", _Pull, new)).convert()
+
+    async def find_pull(self, branch: str, head: str) -> Pull | None:
+        count = 0
+        async for page in self._api.iterate_pages(
+            f"{self._root}/pulls", list[_Pull], state="all", limit=_PAGE
+        ):
+            for pull in page:
+                if (pull.head.label, pull.head.sha, pull.head.repo_id) == (branch, head, pull.base.repo_id):
+                    return pull.convert()
+            count += len(page)
+            if count >= _RECENT_PULLS:
+                break
+        return None
+
+    async def read_pull(self, number: int) -> Pull:
+        return (await self._api.get(f"{self._root}/pulls/{number}", _Pull)).convert()
+
+    async def list_reviews(self, number: int) -> list[Review]:
+        reviews = await self._list_until_empty(f"{self._root}/pulls/{number}/reviews", list[_Review] | None)
+        return [
+            Review(review.id, review.author, _VERDICTS[review.state], review.body)
+            for review in reviews
+            if review.state in _VERDICTS and not review.dismissed
+        ]
+
+    async def list_line_comments(self, number: int, review: int) -> list[LineComment]:
+        comments = await self._api.get(
+            f"{self._root}/pulls/{number}/reviews/{review}/comments", list[_LineComment]
+        )
+        return [
+            LineComment(each.path, each.position or each.original_position or None, each.body, each.diff_hunk)
+            for each in sorted(comments, key=lambda each: each.id)
+        ]
+
+    async def list_ci_failures(self, commit: str) -> list[CiFailure]:
+        statuses: list[_Status] = []
+        for page in range(1, MAX_PAGES):
+            found = await self._api.get(
+                f"{self._root}/commits/{commit}/status", _Statuses, page=page, limit=_PAGE
+            )
+            if not found.statuses:
+                break
+            statuses += found.statuses
+        return [
+            CiFailure(each.context, each.description)
+            for each in statuses
+            if each.status in ("failure", "error")
+        ]
+
+    async def read_ci_log(self, commit: str, name: str) -> str:
+        actions = f"{self._root}/actions"
+        try:
+            for run in (
+                await self._api.get(f"{actions}/runs", _Runs, head_sha=commit, limit=_PAGE)
+            ).workflow_runs:
+                for job in (await self._api.get(f"{actions}/runs/{run.id}/jobs", _Jobs, limit=_PAGE)).jobs:
+                    # A job's status is named "WORKFLOW / JOB (EVENT)".
+                    if job.conclusion == "failure" and f" / {job.name} (" in name:
+                        return await self._api.read_tail(f"{actions}/jobs/{job.id}/logs")
+        except TurnkeeperError as error:
+            # Actions are turned off, or the log has expired.
+            if not has_status(error, 403, 404):
+                raise
+        return ""
+
+    async def _list_until_empty(self, path: str, type: Any) -> list[Any]:
+        """Read a list whose pages have no `Link` header."""
+        items: list[Any] = []
+        for page in range(1, MAX_PAGES):
+            if not (found := await self._api.get(path, type, page=page, limit=_PAGE)):
+                return items
+            items += found
+        raise TurnkeeperError.of("forge_refused", f"Gitea has over {MAX_PAGES} pages of {path}.")
