@@ -176,16 +176,16 @@ def test_a_turn_that_falls_back_frees_its_folder_and_ends_with_the_other_runner(
 
 
 @pytest.mark.parametrize(
-    ("same_folder", "awaited"), [(True, "another session's turn in this folder"), (False, "a free place")]
+    ("same_folder", "awaited"), [(True, "the turn of ses_other in this folder"), (False, "a free place")]
 )
 def test_only_a_runner_that_needs_a_process_waits_for_the_scheduler(machine, same_folder, awaited):
     async def scenario():
-        machine.scheduler.mark_running("other", machine.workspace if same_folder else None)
+        machine.scheduler.mark_running("ses_other", machine.workspace if same_folder else None)
         await machine.queue("echo", "agent")
         hosting = asyncio.create_task(machine.host(agent=Agent(), echo=Echo()))
         assert await machine.wait_for_notice() == f"Waiting for {awaited}."
         assert [(await machine.turn(number)).status for number in (1, 2)] == ["completed", "queued"]
-        machine.scheduler.release("other", awake=False)
+        machine.scheduler.release("ses_other", awake=False)
         await hosting
         assert (await machine.turn(2)).status == "completed"
 

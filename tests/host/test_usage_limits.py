@@ -37,6 +37,8 @@ def test_a_turn_waits_without_its_folder_through_a_crash_and_then_goes_on(
     until(client, turn, "tool.completed")
     others = client.send(other, "meanwhile")
     until(client, others, "notice", code="waiting")
+    assert client.session(other).blocked_by.session_id == session
+    assert "blocked, waits for the turn of work in this folder" in rig.cli("ls").stdout
     chatgpt.account.check_limits = lambda: None
     at_limit.open()
 
@@ -46,12 +48,14 @@ def test_a_turn_waits_without_its_folder_through_a_crash_and_then_goes_on(
     assert len(codex_processes(rig)) == 1
     assert client.turn(session, turn.id).status == "running"
     assert client.session(session).limit_resets_at == reached.data["resets_at"]
+    assert client.session(other).blocked_by is None
     client.steer(session, "THE STEER")
     rig.kill_server()
     notes.write_text(notes.read_text().replace("4", "mine"))
     (rig.workspace / "mine.txt").write_text("mine\n")
     assert [file.path for file in client.diff(session).files] == ["first.txt", "notes.txt"]
     until(client, turn, "notice", code="waiting")
+    assert client.session(session).blocked_by.session_id == other
     assert not history(client, session, "limit.reset")
     other_gate.open()
 
@@ -80,7 +84,7 @@ def test_a_refusal_is_retryable_and_other_turns_wait_without_asking(chatgpt, rig
     assert until(client, turn, "limit.reached").data["resets_at"] == resets_at
     assert not history(client, "night", "session.woke")
     listed = rig.cli("ls")
-    assert "running, limit resets in " in listed.stdout
+    assert "blocked, limit resets in " in listed.stdout
     for text in (listed.stderr, rig.cli("show", "night").stdout, rig.cli("usage").stdout):
         assert "plan: 5 h window 100% used, resets in " in text
     # The folder is free, or this would be `session_busy`.

@@ -95,3 +95,14 @@ class SignInLink(Struct, frozen=True):
     # To be put after the server's URL.
     path: str
     expires_in: int
+
+
+class SignIn(Struct, frozen=True, kw_only=True):
+    """A browser that is signed in."""
+
+    id: str
+    token: Annotated[str | None, Meta(description="Whose rights it has; null for the server's own token")]
+    user_agent: str | None
+    created_at: str
+    expires_at: str
+    current: Annotated[bool, Meta(description="It sent this request")]

@@ -212,6 +212,15 @@ class Turn(Struct, kw_only=True):
         return self.status not in ("queued", "running")
 
 
+class Blocker(Struct, frozen=True, omit_defaults=True):
+    """What keeps a session's turn from going on, other than a person."""
+
+    reason: Literal["folder", "place", "worker", "limit", "lease"]
+    waits_for: Annotated[str, Meta(description="In words, such as `a free place`")]
+    session_id: Annotated[str | None, Meta(description="The session whose turn has the folder")] = None
+    session_name: str | None = None
+
+
 class Session(Options, frozen=True, kw_only=True, forbid_unknown_fields=False):
     id: str
     name: str | None
@@ -231,6 +240,10 @@ class Session(Options, frozen=True, kw_only=True, forbid_unknown_fields=False):
     expired: bool
     created_at: str
     updated_at: str
+    blocked_by: Annotated[Blocker | None, Meta(description="Set while its turn cannot go on")] = None
+    failed_turn: Annotated[str | None, Meta(description="Until another turn is sent, or it is dismissed")] = (
+        None
+    )
     limit_resets_at: Annotated[str | None, Meta(description="Set while its turn waits for that")] = None
     plan_usage: Annotated[PlanUsage | None, Meta(description="Of its ChatGPT login")] = None
 

@@ -143,6 +143,8 @@ class Task(Struct, frozen=True, kw_only=True):
     candidates: list[Candidate]
     chosen: Annotated[int | None, Meta(description="The number of the candidate that was delivered")]
     usage: Usage
+    landed_on: Annotated[str | None, Meta(description="The branch that `land` has put `commit` on")] = None
+    needs_review: Annotated[bool, Meta(description="It has a result that nobody has acted on")] = False
     pull_request: None = None
     created_at: str
     started_at: str | None

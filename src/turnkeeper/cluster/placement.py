@@ -13,12 +13,13 @@ from temporalio.client import Client
 from turnkeeper import clock
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
+from turnkeeper.api.sessions import Blocker
 from turnkeeper.cluster import temporal
 from turnkeeper.cluster.notifications import SERVERS, relay
 from turnkeeper.cluster.storage import share_storage
 from turnkeeper.cluster.workflow import Plan
 from turnkeeper.codex.skills import choose_skills
-from turnkeeper.journal.decisions import notice
+from turnkeeper.journal.decisions import TurnBlocked
 from turnkeeper.journal.records import Record, to_record
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Runtime, Storage
@@ -49,8 +50,8 @@ def _make_waiting_notice(state: State) -> list[Record]:
         return []
     if now - state.active_at < SILENT_WAIT_SECONDS:
         return []
-    message = "Waiting for a worker: none is running, all are full, or Temporal cannot be reached."
-    return [to_record(notice("waiting", message, turn_id=turn.id))]
+    blocker = Blocker("worker", "a worker: none is running, all are full, or Temporal cannot be reached")
+    return [to_record(TurnBlocked(turn.id, blocker))]
 
 
 class TemporalPlacement:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from turnkeeper import clock
 from turnkeeper.api.errors import StoreError, TurnkeeperError, problem
 from turnkeeper.api.options import Options
+from turnkeeper.api.sessions import Blocker
 from turnkeeper.host.clone_setup import set_up_clone
 from turnkeeper.host.clone_sync import CloneSync
 from turnkeeper.host.scheduler import Scheduler
@@ -47,7 +48,6 @@ class SessionHost:
         self._files = CloneSync(writer, clones, self._stop_runners)
         # The request of the turn that is running or next, which is read from the journal only once.
         self._accepted: d.TurnAccepted | None = None
-        self._announced_waiting: str | None = None
 
     async def run(self) -> None:
         """Work until the session is asleep with nothing to run, or the scheduler has closed."""
@@ -132,7 +132,7 @@ class SessionHost:
         traits = self._runners[runner.name].traits
         folder = folder_written(writer.workspace, options, traits)
         if traits.needs_process and not self._scheduler.try_acquire(writer.id, folder):
-            await self._announce_waiting(queued, folder)
+            await self._record_blocker(queued, folder)
             return False
         if traits.writes_workspace:
             # The permissions may have changed since the turn was accepted.
@@ -140,14 +140,20 @@ class SessionHost:
         await writer.start_turn(d.TurnStarted(queued.id, runner), options)
         return True
 
-    async def _announce_waiting(self, queued: QueuedTurn, folder: Path | None) -> None:
-        if self._announced_waiting == queued.id:
-            return
-        self._announced_waiting = queued.id
-        awaited = (
-            "another session's turn in this folder" if self._scheduler.writer_in(folder) else "a free place"
-        )
-        await self._writer.record(d.notice("waiting", f"Waiting for {awaited}.", turn_id=queued.id))
+    async def _record_blocker(self, queued: QueuedTurn, folder: Path | None) -> None:
+        blocked = d.TurnBlocked(queued.id, await self._find_blocker(folder))
+        if blocked != self._writer.state.blocked:
+            await self._writer.record(blocked)
+
+    async def _find_blocker(self, folder: Path | None) -> Blocker:
+        holder = self._scheduler.writer_in(folder)
+        if holder is None:
+            return Blocker("place", "a free place")
+        # An undo or an apply holds a folder too. And a clone may be a member's, who is told of nobody else.
+        if not holder.startswith("ses_") or self._writer.session.source:
+            return Blocker("folder", "other work in this folder")
+        name = await self._writer.read_name_of(holder)
+        return Blocker("folder", f"the turn of {name or holder} in this folder", holder, name)
 
     def _mark_running(self) -> None:
         writer = self._writer
@@ -185,7 +191,6 @@ class SessionHost:
 
     async def _pause_turn(self, reached: d.LimitReached) -> None:
         """End the turn's process and make its work safe, as if it had ended. Each step can be repeated."""
-        self._announced_waiting = None
         await self._stop_runners("The usage limit was reached.")
         await self._files.save_with(await checkpoint_pause(self._writer, self._settings), reached)
 
@@ -204,7 +209,7 @@ class SessionHost:
                     await writer.record(d.LimitReset(paused.turn_id))
                 else:
                     if due:
-                        await self._announce_waiting(writer.turn.queued, folder)
+                        await self._record_blocker(writer.turn.queued, folder)
                     await writer.wait_for_change(IDLE_POLL)
 
     async def _end_turn(self, ended: d.TurnEnded, traits: Traits) -> None:

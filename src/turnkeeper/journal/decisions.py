@@ -8,7 +8,18 @@ from turnkeeper.api.actions import ActionCall, ActionRecord, Dispatch, Routed
 from turnkeeper.api.errors import Problem
 from turnkeeper.api.options import Options
 from turnkeeper.api.payloads import Notice, Payload
-from turnkeeper.api.sessions import Approval, Ending, Input, NewTurn, Review, Runner, TurnKind, Usage, Verdict
+from turnkeeper.api.sessions import (
+    Approval,
+    Blocker,
+    Ending,
+    Input,
+    NewTurn,
+    Review,
+    Runner,
+    TurnKind,
+    Usage,
+    Verdict,
+)
 
 
 class _Decision(Struct, frozen=True, tag_field="decision", tag=True, omit_defaults=True):
@@ -64,6 +75,19 @@ class StopRequested(_Decision, frozen=True):
     turn_id: str
     status: Ending
     error: Problem
+
+
+class TurnBlocked(_Decision, frozen=True):
+    """The next turn cannot start, or a paused one cannot go on."""
+
+    turn_id: str
+    blocker: Blocker
+
+
+class FailureDismissed(_Decision, frozen=True):
+    """A person has seen that the turn failed, and wants nothing done about it."""
+
+    turn_id: str
 
 
 class LimitReached(_Decision, frozen=True):
@@ -256,6 +280,8 @@ Decision = (
     | FellBack
     | TurnFound
     | StopRequested
+    | TurnBlocked
+    | FailureDismissed
     | LimitReached
     | LimitReset
     | LoginChanged

@@ -18,9 +18,9 @@ from msgspec import Struct, field, structs
 from turnkeeper.api.actions import ActionCall, ActionRecord, Dispatch
 from turnkeeper.api.errors import Problem
 from turnkeeper.api.plans import PlanUsage
-from turnkeeper.api.sessions import Approval, Ending, Input, SessionState, TurnKind, Usage, Verdict
+from turnkeeper.api.sessions import Approval, Blocker, Ending, Input, SessionState, TurnKind, Usage, Verdict
 from turnkeeper.journal.codex.frames import RequestId
-from turnkeeper.journal.decisions import CodexProcess, LimitReached, Reserved, TurnAccepted
+from turnkeeper.journal.decisions import CodexProcess, LimitReached, Reserved, TurnAccepted, TurnBlocked
 
 # The vault's keys in a state that was stored before decisions named their own. `BY_ID` stands for the id
 # of the steer or the approval. The reducer replaces each of these defaults with what its decision names.
@@ -233,6 +233,9 @@ class State(_State):
     turns: int = 0
     queue: list[QueuedTurn] = []
     turn: RunningTurn | None = None
+    blocked: TurnBlocked | None = None
+    # The latest turn, if it failed and nobody has acted on that.
+    failed_turn: str | None = None
     codex: Connection = field(default_factory=Connection)
     # A call outlives the turn and the Codex that asked for it.
     actions: dict[str, PendingAction] = {}
@@ -297,6 +300,12 @@ class State(_State):
         )
 
     @property
+    def needs_person(self) -> bool:
+        """Whether it has a question, a held turn or a failure for a person to look at."""
+        has_held = any(turn.held for turn in self.queue)
+        return not self.closed and bool(self.pending_approvals or has_held or self.failed_turn)
+
+    @property
     def latest_options(self) -> OptionsVersion:
         return OptionsVersion(self.configured, self.options_key)
 
@@ -353,6 +362,13 @@ class State(_State):
     def reservation(self, now: float) -> Reserved | None:
         reserved = self.reserved
         return reserved if reserved and not reserved.ended and reserved.until > now else None
+
+    def find_blocker(self, now: float) -> Blocker | None:
+        if self.turn is None and self.next_turn and (lease := self.reservation(now)):
+            return Blocker("lease", f"the end of {lease.purpose}")
+        if self.blocked and self.blocked.turn_id == self.current_turn_id:
+            return self.blocked.blocker
+        return Blocker("limit", "the usage limit") if self.turn and self.turn.paused else None
 
     def expired(self, now: float) -> bool:
         if self.expires_after is None or self.current_turn_id:

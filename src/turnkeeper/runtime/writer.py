@@ -143,6 +143,9 @@ class SessionWriter:
                 self.state = state
         return None in commits
 
+    async def read_name_of(self, other_id: str) -> str | None:
+        return await self._journal.read_name(other_id)
+
     async def read_accepted(self, turn: QueuedTurn) -> TurnAccepted:
         """Return what was asked for, with its secrets back in place."""
         if not turn.record:

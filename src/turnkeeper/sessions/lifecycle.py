@@ -199,6 +199,12 @@ async def sleep(rt: Runtime, session: StoredSession) -> StoredSession:
     return await wait_until(rt, session.id, lambda state: not state.sleep_requested)
 
 
+async def dismiss_failure(rt: Runtime, session: StoredSession) -> StoredSession:
+    if turn_id := session.state.failed_turn:
+        await rt.journal.record(session.id, d.FailureDismissed(turn_id))
+    return await rt.queries.session(session.id)
+
+
 async def close(rt: Runtime, session: StoredSession) -> StoredSession:
     """Close a session: interrupt its turn, cancel its queue and end its Codex. The history stays."""
     reason = "The session was closed."

@@ -35,6 +35,8 @@ def to_api_session(session: StoredSession) -> Session:
         expired=state.expired(time.time()),
         created_at=format_timestamp(session.created_at),
         updated_at=format_timestamp(session.updated_at),
+        blocked_by=state.find_blocker(time.time()),
+        failed_turn=state.failed_turn,
         limit_resets_at=state.turn.paused.resets_at if state.turn and state.turn.paused else None,
         plan_usage=state.plan,
     )

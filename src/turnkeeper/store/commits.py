@@ -84,8 +84,8 @@ def read_state(connection: Connection, session_id: str, epoch: int | None, *, lo
     return decode_state(state)
 
 
-def _listing(state: State) -> tuple[str, bool, bool, int]:
-    return state.name, state.needs_host, _is_leased(state), int(state.active_at)
+def _listing(state: State) -> tuple[str, bool, bool, bool, int]:
+    return state.name, state.needs_host, state.needs_person, _is_leased(state), int(state.active_at)
 
 
 def _is_leased(state: State) -> bool:
@@ -131,6 +131,7 @@ def commit(
         # These are indexed, so each makes a commit write more pages. In a stream, once a second is enough.
         if notable or _listing(state) != listed or not state.turn:
             row |= {"state_name": state.name, "needs_host": int(state.needs_host)}
+            row["needs_person"] = int(state.needs_person)
             row["leased"] = int(_is_leased(state))
             row["updated_at"] = state.active_at or now
         if cursor:

@@ -29,6 +29,7 @@ from turnkeeper.store.commits import (
 from turnkeeper.store.database import Database, Job
 from turnkeeper.store.idempotency import IdempotencyKey, remember
 from turnkeeper.store.prepared import Prepared
+from turnkeeper.store.search import fold_names
 from turnkeeper.store.tables import batches, sessions
 from turnkeeper.store.watch import JournalWatchers
 
@@ -128,6 +129,9 @@ class Journal:
                 "name": name,
                 "owner": owner,
                 "workspace": workspace,
+                "search_names": fold_names(
+                    name, session_id, owner, source.repository if source else workspace
+                ),
                 "source": msgspec.json.encode(source) if source else None,
                 "options": b"{}",
                 "state": msgspec.json.encode(state),
@@ -145,6 +149,11 @@ class Journal:
             return commit(connection, state, records, now)
 
         return self._publish(await self.database.write(job))
+
+    async def read_name(self, session_id: str) -> str | None:
+        query = select(sessions.c.name).where(sessions.c.id == session_id)
+        name: str | None = await self.database.read(lambda connection: connection.scalar(query))
+        return name
 
     async def append(
         self,

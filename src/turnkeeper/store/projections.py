@@ -8,6 +8,7 @@ from turnkeeper.api.sessions import Turn
 from turnkeeper.journal.decisions import Configured
 from turnkeeper.journal.records import Record
 from turnkeeper.store.prepared import Prepared
+from turnkeeper.store.search import fold_prompt
 from turnkeeper.store.tables import feed, feed_head, labels, sessions, turns
 
 decode_turn = msgspec.json.Decoder(Turn).decode
@@ -23,13 +24,13 @@ _ADVANCE_FEED = Prepared(
     .returning(feed_head.c.position)
 )
 _ADD_TO_FEED = Prepared(insert(feed))
-_SAVE_OPTIONS = Prepared(update(sessions).where(sessions.c.id == bindparam("session")))
+_SAVE_SESSION = Prepared(update(sessions).where(sessions.c.id == bindparam("session")))
 _DROP_LABELS = Prepared(delete(labels).where(labels.c.session_id == bindparam("session")))
 
 
 def project_options(connection: Connection, session_id: str, record: Record) -> None:
     options = msgspec.json.decode(record[1:], type=Configured).options
-    _SAVE_OPTIONS.run(connection, session=session_id, options=msgspec.json.encode(options))
+    _SAVE_SESSION.run(connection, session=session_id, options=msgspec.json.encode(options))
     _DROP_LABELS.run(connection, session=session_id)
     if options.metadata:
         rows = [
@@ -59,3 +60,5 @@ def _project_turn(connection: Connection, event: Event) -> None:
     key = {"session": event.session_id, "key": event.turn_id}
     turn = advance_turn(decode_turn(_LOAD_TURN.value(connection, **key)), event)
     _SAVE_TURN.run(connection, **key, turn=msgspec.json.encode(turn))
+    if event.type == "turn.started":
+        _SAVE_SESSION.run(connection, session=turn.session_id, search_prompt=fold_prompt(turn.input))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Row, Select, bindparam, func, or_, select
+from sqlalchemy import ColumnElement, Row, Select, bindparam, exists, func, or_, select
 
 from turnkeeper.api.auth import SERVER, Caller
 from turnkeeper.api.errors import TurnkeeperError
@@ -17,7 +17,8 @@ from turnkeeper.journal.state import State
 from turnkeeper.store.commits import decode_state, session_not_found
 from turnkeeper.store.database import Database
 from turnkeeper.store.projections import LOAD_TURN, decode_turn
-from turnkeeper.store.tables import feed, feed_head, labels, sessions, turns
+from turnkeeper.store.search import match_name, match_words
+from turnkeeper.store.tables import feed, feed_head, labels, sessions, tasks, turns
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,15 @@ def decode_session(row: Row[*tuple[Any, ...]], data_folder: Path = Path()) -> St
 
 
 def _build_filters(owner: str | None, search: str) -> list[ColumnElement[bool]]:
-    columns = sessions.c["name", "id", "workspace"]
-    words = [or_(*(column.icontains(word, autoescape=True) for column in columns)) for word in search.split()]
+    words = match_words(search)
     return [*words, sessions.c.owner == owner] if owner else words
+
+
+def _build_inbox_filters(owner: str | None) -> list[ColumnElement[bool]]:
+    """A task deals with the failures of its own sessions, so those count only while they ask something."""
+    of_task = exists().where(labels.c.session_id == sessions.c.id, labels.c.key == "task")
+    is_for_person = or_(sessions.c.state_name == "waiting", ~of_task)
+    return [sessions.c.needs_person == 1, is_for_person, *_build_filters(owner, "")]
 
 
 class Queries:
@@ -123,8 +130,10 @@ class Queries:
         skip: int,
         limit: int,
     ) -> list[StoredSession]:
-        """Find the sessions with every word in their name, id or workspace: newest, or last active, first."""
+        """Find the sessions that have every word, but not as their name: newest, or last active, first."""
         query = SESSIONS.where(*_build_filters(owner, words))
+        if words:
+            query = query.where(~match_name(words))
         if by_activity:
             # The empty string keeps the planner off the index by state, which would need a sort.
             query = query.where((sessions.c.state_name + "").in_(states)).order_by(
@@ -134,6 +143,16 @@ class Queries:
             query = query.where(sessions.c.state_name.in_(states))
         rows = await self.rows(query.order_by(sessions.c.id.desc()).offset(skip).limit(limit))
         return [decode_session(row) for row in rows]
+
+    async def search_exact(self, owner: str | None, name: str) -> list[StoredSession]:
+        """Find the sessions of this name, in any case."""
+        query = SESSIONS.where(*_build_filters(owner, ""), match_name(name))
+        return await self._found(query.order_by(sessions.c.id.desc()))
+
+    async def needing_person(self, owner: str | None, limit: int) -> list[StoredSession]:
+        """List the sessions of the inbox: those that ask something, and then the latest."""
+        order = (sessions.c.state_name != "waiting", sessions.c.updated_at.desc())
+        return await self._found(SESSIONS.where(*_build_inbox_filters(owner)).order_by(*order).limit(limit))
 
     async def leased_states(self) -> list[State]:
         """Load the states of the sessions that may have a lease."""
@@ -145,8 +164,14 @@ class Queries:
         return {row[0]: row[1] for row in await self.rows(query.group_by(sessions.c.state_name))}
 
     async def count_waiting(self, owner: str | None) -> int:
-        query = select(func.count()).where(sessions.c.state_name == "waiting", *_build_filters(owner, ""))
-        return int((await self.rows(query))[0][0])
+        """Count the sessions and the tasks that wait for a person."""
+        of_sessions = select(func.count()).select_from(sessions).where(*_build_inbox_filters(owner))
+        of_tasks = select(func.count()).where(tasks.c.needs_review == 1)
+        if owner:
+            of_tasks = of_tasks.where(tasks.c.owner == owner)
+        return int(
+            (await self.rows(select(of_sessions.scalar_subquery() + of_tasks.scalar_subquery())))[0][0]
+        )
 
     async def turns_by_id(self, session_id: str, ids: Iterable[str | None]) -> dict[str, Turn]:
         if not (wanted := set(ids)):

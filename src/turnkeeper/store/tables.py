@@ -31,6 +31,10 @@ sessions = Table(
     required("needs_host", BigInteger),
     # Whether it may have a lease. A session from before this column may, until its next commit.
     Column("leased", BigInteger, nullable=False, server_default="1"),
+    Column("needs_person", BigInteger, nullable=False, server_default="0"),
+    # What the console's list shows of it, folded for `store/search.py`.
+    Column("search_names", Text, nullable=False, server_default=""),
+    Column("search_prompt", Text, nullable=False, server_default=""),
     required("records", BigInteger),
     required("spool_offset", BigInteger),
     required("spool_held_from", BigInteger),
@@ -46,6 +50,7 @@ sessions = Table(
     Index("sessions_by_activity", "updated_at", "id"),
     Index("sessions_by_need", "needs_host"),
     Index("sessions_by_lease", "leased"),
+    Index("sessions_in_inbox", "needs_person", "updated_at"),
     Index("sessions_by_owner", "owner", "id"),
     # Each owner has names of its own.
     Index("sessions_by_name", "name", text("coalesce(owner, '')"), unique=True),
@@ -120,6 +125,7 @@ tasks = Table(
     Column("batch", Text),
     Column("jobs", BigInteger),
     required("status", Text),
+    Column("needs_review", BigInteger, nullable=False, server_default="0"),
     required("record", LargeBinary),
     # Raised by each claim and each caller's change; a write that names an older one is refused.
     required("epoch", BigInteger),
@@ -127,6 +133,7 @@ tasks = Table(
     Column("holder", Text),
     required("lease_until", Double),
     Index("tasks_by_status", "status", "id"),
+    Index("tasks_in_inbox", "needs_review", "id"),
     Index("tasks_by_owner", "owner", "id"),
     Index("tasks_by_batch", "batch", "id"),
     Index("tasks_by_name", "name", text("coalesce(owner, '')"), unique=True),

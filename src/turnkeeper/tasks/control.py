@@ -67,6 +67,16 @@ async def choose(rt: Runtime, task: TaskRecord, number: int) -> TaskRecord:
     return await _change_and_wait(rt, task, edit)
 
 
+async def dismiss(rt: Runtime, task: TaskRecord) -> TaskRecord:
+    """Take an ended task out of the inbox, until it has a new result."""
+
+    def edit(task: TaskRecord) -> None:
+        require_ended(task)
+        task.dismissed = task.ended_at
+
+    return await TaskStore(rt).change(task.id, edit)
+
+
 async def retry(
     rt: Runtime, task: TaskRecord, new: Retry, *, key: str | None = None, base: str | None = None
 ) -> TaskRecord:

@@ -1,6 +1,7 @@
 """The merge queue: moves a task onto the user's branch, has it checked there, and fast-forwards.
 
-It stores nothing. Each round reads the task and the branch, so a repeated request goes on from them.
+It stores only that the task has landed. Each round reads the task and the branch, so a repeated request
+goes on from them.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from turnkeeper.sessions.changes import hold_folder
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.tasks import control
 from turnkeeper.tasks.record import TaskRecord
+from turnkeeper.tasks.store import TaskStore
 from turnkeeper.tasks.views import to_api_task
 from turnkeeper.workspace.executor import finish_in_thread, in_thread
 from turnkeeper.workspace.fast_forward import BranchMoved, Move, fast_forward, is_ancestor
@@ -56,6 +58,7 @@ async def land(rt: Runtime, task: TaskRecord, *, force: bool) -> Landing:
                 return conclude(f"{task.name} has no commit to land. {task.reason}")
             position = await in_thread(_read_position, repository.git(), branch, task, commit)
             if position.has_landed:
+                task = await _record_landing(rt, task, commit, branch)
                 return conclude(f"{task.name} is on {branch} already, as {commit[:12]}.", landed=True)
             if task.status != "passed" and not force:
                 return conclude(f"{task.name} did not land: it is {task.status}, not passed. {task.reason}")
@@ -67,12 +70,21 @@ async def land(rt: Runtime, task: TaskRecord, *, force: bool) -> Landing:
                         trashed = await finish_in_thread(fast_forward, rt.settings.home, repository, move)
                 except BranchMoved:
                     continue
+                task = await _record_landing(rt, task, commit, branch)
                 return conclude(f"{task.name} landed on {branch} as {commit[:12]}.", landed=True)
             if rebased_onto == position.tip:
                 return conclude(f"{task.name} did not land: it has no commit on {branch}. {task.reason}")
             rebased_onto = position.tip
             task = await control.retry(rt, task, Retry(), base=position.tip)
     return conclude(f"{task.name} did not land, since {branch} kept moving while it was checked.")
+
+
+async def _record_landing(rt: Runtime, task: TaskRecord, commit: str, branch: str) -> TaskRecord:
+    def edit(task: TaskRecord) -> None:
+        task.landed_commit = commit
+        task.landed_on = branch
+
+    return await TaskStore(rt).change(task.id, edit)
 
 
 async def _wait_for_end(rt: Runtime, task: TaskRecord) -> TaskRecord:

@@ -161,7 +161,23 @@ class TaskRecord(Struct, kw_only=True):
     created_at: float
     started_at: float | None = None
     ended_at: float | None = None
+    # The commit that was last landed, and the user's branch that got it.
+    landed_commit: str | None = None
+    landed_on: str | None = None
+    # The `ended_at` of the result that a person has dismissed.
+    dismissed: float | None = None
     version: Literal[1] = 1
+
+    @property
+    def has_landed(self) -> bool:
+        return self.phase == "ended" and bool(self.landed_commit) and self.landed_commit == self.winner.commit
+
+    @property
+    def needs_review(self) -> bool:
+        """Whether it has a result that no person has acted on."""
+        if self.phase != "ended" or self.status == "cancelled":
+            return False
+        return not self.has_landed and self.dismissed != self.ended_at
 
     @property
     def unfinished(self) -> list[CandidateRecord]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, delete, insert, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, or_, select, update
 from sqlalchemy.exc import IntegrityError
 
 from turnkeeper.api.auth import SERVER, Caller
@@ -38,7 +38,15 @@ def _not_found(ref: str) -> TurnkeeperError:
 
 
 def _to_columns(task: TaskRecord) -> dict[str, Any]:
-    return {"status": task.status, "record": msgspec.json.encode(task)}
+    return {
+        "status": task.status,
+        "needs_review": int(task.needs_review),
+        "record": msgspec.json.encode(task),
+    }
+
+
+def _match(**columns: str | int | None) -> list[ColumnElement[bool]]:
+    return [tasks.c[name] == value for name, value in columns.items() if value]
 
 
 class TaskStore:
@@ -73,14 +81,20 @@ class TaskStore:
         owner: str | None = None,
         batch: str | None = None,
         status: TaskStatus | None = None,
+        needs_review: bool = False,
+        skip: int = 0,
     ) -> list[TaskRecord]:
-        filters = {"owner": owner, "batch": batch, "status": status}
-        query = select(tasks.c.record).filter_by(**{name: value for name, value in filters.items() if value})
+        filters = _match(owner=owner, batch=batch, status=status, needs_review=int(needs_review))
+        query = select(tasks.c.record).where(*filters).offset(skip)
         if before:
             query = query.where(tasks.c.id < before)
         return [
             _decode(row.record) for row in await self._rows(query.order_by(tasks.c.id.desc()).limit(limit))
         ]
+
+    async def count_by_status(self, owner: str | None, batch: str | None = None) -> dict[str, int]:
+        query = select(tasks.c.status, func.count()).where(*_match(owner=owner, batch=batch))
+        return {row[0]: row[1] for row in await self._rows(query.group_by(tasks.c.status))}
 
     async def add(self, new: Sequence[TaskRecord], keys: Sequence[str | None]) -> None:
         """Store all of the tasks, or none. Raises `task_exists` if a name or a key is taken."""

@@ -31,6 +31,8 @@ def to_api_task(task: TaskRecord) -> Task:
         candidates=candidates,
         chosen=task.chosen,
         usage=sum((candidate.usage for candidate in candidates), Usage()),
+        landed_on=task.landed_on if task.has_landed else None,
+        needs_review=task.needs_review,
         created_at=format_timestamp(task.created_at),
         started_at=format_timestamp(task.started_at) if task.started_at else None,
         ended_at=format_timestamp(task.ended_at) if task.ended_at else None,

@@ -129,6 +129,7 @@ def test_10_000_sessions_are_paged_in_order_of_need_and_are_never_sorted_whole(u
         rows = [
             template._asdict()
             | {"id": f"ses_{number:05}", "name": f"job_{number}", "updated_at": -number}
+            | {"search_names": f"job_{number}\n"}
             | {"state_name": states.get(number, "asleep"), "owner": "guest" if number % 1000 == 0 else None}
             | {"state": b'{"session_id":"ses_%05d"}' % number}
             for number in range(10_000)
@@ -157,6 +158,8 @@ def test_10_000_sessions_are_paged_in_order_of_need_and_are_never_sorted_whole(u
         assert await names(page=10**6) == ["job_9999"]
         assert await names(search="JOB_900", state="waiting") == ["job_9000"]
         assert await names(search="%") == []
+        named_first = await names(search="JOB_1") + await names(search="JOB_1", page=2)
+        assert (named_first[:2], len(set(named_first))) == (["job_1", "job_159"], 2 * PAGE_SIZE)
         assert await names(owner="guest") == [f"job_{number}" for number in (9000, *range(0, 9000, 1000))]
 
     with_storage(unserved, check)

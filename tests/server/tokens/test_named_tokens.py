@@ -108,6 +108,7 @@ def test_a_member_reaches_no_route_of_another_owners_session_and_none_of_the_ser
     assert open_to_members == {
         *("get /healthz", "get /sessions", "get /events", "get /approvals", "get /actions", "get /tokens"),
         *("post /sign-ins", "delete /sign-ins/current", "get /console/overview", "post /console/markdown"),
+        *("get /caller", "get /sign-ins", "delete /sign-ins/{sign_in}", "post /tasks/{task}/dismiss"),
         "get /usage",
         *("get /trash", "delete /trash", "delete /trash/{entry}", "post /trash/{entry}/restore"),
         *("post /tasks", "post /batches", "get /tasks", "get /tasks/{task}", "delete /tasks/{task}"),

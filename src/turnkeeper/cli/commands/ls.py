@@ -14,8 +14,10 @@ from turnkeeper.formatting import format_duration
 
 def _format_row(session: Session) -> list[str]:
     state: str = "expired" if session.expired and session.state != "closed" else session.state
-    if session.limit_resets_at:
-        state += f", limit resets in {format_time_left(session.limit_resets_at)}"
+    if blocker := session.blocked_by:
+        state = f"blocked, waits for {blocker.waits_for.partition(':')[0]}"
+        if blocker.reason == "limit" and session.limit_resets_at:
+            state = f"blocked, limit resets in {format_time_left(session.limit_resets_at)}"
     ago = time.time() - datetime.fromisoformat(session.updated_at).timestamp()
     return [
         session.name or session.id,

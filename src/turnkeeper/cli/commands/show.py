@@ -70,6 +70,7 @@ def _format_session(session: Session, worktree: WorktreeInfo | None, turns: list
         {
             "session": f"{session.name} ({session.id})" if session.name else session.id,
             "state": f"{session.state}, expired" if session.expired else session.state,
+            "waits for": session.blocked_by and session.blocked_by.waits_for,
             "owner": session.owner,
             "workspace": session.workspace,
             "ref": session.source and f"{session.source.ref}, at {session.source.commit[:12]}",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from turnkeeper.api.admin import Check, CleanUp, CleanUpRequest, Diagnosis, DiskUse, KafkaStatus, Report
-from turnkeeper.api.auth import GrantChanges, IssuedToken, NewSignIn, Role, SignInLink, Token
+from turnkeeper.api.auth import Caller, GrantChanges, IssuedToken, NewSignIn, Role, SignIn, SignInLink, Token
 from turnkeeper.api.sessions import Page
 from turnkeeper.api.usage import UsageReport
 from turnkeeper.client.calls import Call, operation, route
@@ -62,3 +62,17 @@ class AdminOperations:
         `next`.
         """
         return Call("POST", route("sign-ins"), SignInLink, NewSignIn(next=next))
+
+    @operation
+    def sign_ins(self) -> Call[Page[SignIn]]:
+        """List the browsers that are signed in. A member gets only those of their own token."""
+        return Call("GET", route("sign-ins"), Page[SignIn])
+
+    @operation
+    def end_sign_in(self, sign_in: str) -> Call[None]:
+        return Call("DELETE", route("sign-ins", sign_in), type(None))
+
+    @operation
+    def caller(self) -> Call[Caller]:
+        """Get the name and the rights of this client's token."""
+        return Call("GET", route("caller"), Caller)

@@ -108,6 +108,11 @@ class SessionOperations:
         return Call("POST", route("sessions", session, "close"), Session)
 
     @operation
+    def dismiss_failure(self, session: str) -> Call[Session]:
+        """Take the session's failed turn out of the inbox."""
+        return Call("POST", route("sessions", session, "dismiss"), Session)
+
+    @operation
     def remove_session(self, session: str, *, force: bool = False, purge: bool = False) -> Call[None]:
         """Delete a session. Its files go to the trash, unless `purge` deletes them for good.
 

@@ -100,6 +100,11 @@ class TaskOperations(SessionOperations):
         return Call("POST", route("tasks", task, "cancel"), Task, key=new_key())
 
     @operation
+    def dismiss_task(self, task: str) -> Call[Task]:
+        """Take an ended task out of the inbox, until it has a new result."""
+        return Call("POST", route("tasks", task, "dismiss"), Task)
+
+    @operation
     def retry_task(
         self,
         task: str,

@@ -26,6 +26,7 @@ from turnkeeper.journal.state import (
 from turnkeeper.redaction import REDACTED
 
 MAX_SAID = 256
+_FAILURES = ("failed", "timed_out", "lost")
 
 
 def on_decision(r: Reduction, decision: d.Decision) -> None:
@@ -56,6 +57,11 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             if turn and turn.id == turn_id and turn.stop is None:
                 turn.stop = Outcome(status, error)
                 turn.stop_requested_at = r.now
+        case d.TurnBlocked():
+            _block(r, decision)
+        case d.FailureDismissed(turn_id):
+            if state.failed_turn == turn_id:
+                state.failed_turn = None
         case d.LimitReached():
             limits.on_reached(r, decision)
         case d.LimitReset():
@@ -147,6 +153,8 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             state.plan = None
             state.granted_hosts = []
             state.reserved = None
+            state.blocked = None
+            state.failed_turn = None
             state.closed = state.sleep_requested = False
             state.actions = {}
             state.inherited = state.seq
@@ -207,6 +215,7 @@ def _accept(r: Reduction, accepted: d.TurnAccepted) -> QueuedTurn:
     state = r.state
     request = accepted.request
     state.turns += 1
+    state.failed_turn = None
     queued = QueuedTurn(
         accepted.turn_id,
         state.turns,
@@ -230,6 +239,14 @@ def _accept(r: Reduction, accepted: d.TurnAccepted) -> QueuedTurn:
     return queued
 
 
+def _block(r: Reduction, blocked: d.TurnBlocked) -> None:
+    """Note what a turn waits for. It is told once, however often that changes as others take their turns."""
+    earlier = r.state.blocked
+    r.state.blocked = blocked
+    if earlier is None or earlier.turn_id != blocked.turn_id:
+        r.emit(blocked.turn_id, p.Notice("waiting", message=f"Waiting for {blocked.blocker.waits_for}."))
+
+
 def _start(r: Reduction, started: d.TurnStarted) -> None:
     queued = r.state.next_turn
     if r.state.turn is None and queued and queued.id == started.turn_id and not r.state.reservation(r.now):
@@ -244,6 +261,8 @@ def _start(r: Reduction, started: d.TurnStarted) -> None:
 
 def _run(r: Reduction, queued: QueuedTurn, runner: Runner) -> RunningTurn:
     r.state.queue.remove(queued)
+    r.state.blocked = None
+    r.state.failed_turn = None
     r.state.turn = turn = RunningTurn(queued, r.now, runner.name)
     r.emit(turn.id, p.TurnStarted(queued.number, runner))
     r.touch("turn.started")
@@ -275,6 +294,7 @@ def _end(r: Reduction, ended: d.TurnEnded) -> None:
         turn.usage += ended.usage
         state.usage += ended.usage
     state.turn = None
+    state.failed_turn = turn.id if ended.status in _FAILURES else None
     state.used_at = r.now
     _forget_unused_options(state)
     r.touch("turn.ended")

@@ -36,6 +36,7 @@ def on_reset(r: Reduction, reset: d.LimitReset) -> None:
     turn = r.state.turn
     if turn and turn.id == reset.turn_id and turn.paused and not turn.stop:
         turn.paused = None
+        r.state.blocked = None
         r.emit(turn.id, p.LimitReset(message="The usage limit is due to have reset, so the turn goes on."))
         r.touch("limit.reset")
 

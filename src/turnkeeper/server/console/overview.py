@@ -1,5 +1,7 @@
-"""Lists sessions in the order in which they need a person."""
+"""Lists sessions in the order in which they need a person, after any with the very name searched for."""
 
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from turnkeeper.api.sessions import Session, SessionState, Turn
@@ -37,12 +39,16 @@ async def read_overview(
     total = counts.get(state, 0) if state else sum(counts.values())
     page = max(min(page, -(-total // PAGE_SIZE)), 1)
 
+    named = await rt.queries.search_exact(owner, search) if search else []
+    exact = [one for one in named if state in (None, one.state.name)]
     skip = (page - 1) * PAGE_SIZE
     # By id: a session that changes state between two of these queries is in both.
-    found: dict[str, StoredSession] = {}
+    found = {one.id: one for one in exact[skip : skip + PAGE_SIZE]}
+    skip = max(skip - len(exact), 0)
+    others = Counter(counts) - Counter(one.state.name for one in exact)
     for states in _TIERS:
         wanted = [name for name in states if state in (None, name)]
-        size = sum(counts.get(name, 0) for name in wanted)
+        size = sum(others[name] for name in wanted)
         if skip < size and len(found) < PAGE_SIZE:
             # Busy sessions are not sorted by activity, or their rows would jump.
             listed = await rt.queries.search(
@@ -50,11 +56,13 @@ async def read_overview(
             )
             found |= {one.id: one for one in listed}
         skip = max(skip - size, 0)
-    numbers = {one.id: _choose_turn_to_show(one.state) for one in found.values() if one.state.turns}
+    return Overview(await read_rows(rt, found.values()), counts, total, page)
+
+
+async def read_rows(rt: Storage, found: Collection[StoredSession]) -> list[Row]:
+    numbers = {one.id: _choose_turn_to_show(one.state) for one in found if one.state.turns}
     latest = await rt.queries.turns_by_session(numbers)
-    return Overview(
-        [Row(to_api_session(one), latest.get(one.id)) for one in found.values()], counts, total, page
-    )
+    return [Row(to_api_session(one), latest.get(one.id)) for one in found]
 
 
 def _choose_turn_to_show(state: State) -> int:

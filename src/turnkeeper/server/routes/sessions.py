@@ -73,6 +73,12 @@ async def close_session(rt: Rt, stored: TheSession) -> Session:
     return to_api_session(await lifecycle.close(rt, stored))
 
 
+@router.route("POST", "/sessions/{session}/dismiss", members=True)
+async def dismiss_failure(rt: Rt, stored: TheSession) -> Session:
+    """Take the session's failed turn out of the inbox."""
+    return to_api_session(await lifecycle.dismiss_failure(rt, stored))
+
+
 @router.route("POST", "/sessions/{session}/sleep", members=True)
 async def sleep_session(rt: Rt, stored: TheSession) -> Session:
     return to_api_session(await lifecycle.sleep(rt, stored))

@@ -85,6 +85,12 @@ async def choose_candidate(rt: Rt, stored: TheTask, body: Choice) -> Task:
     return to_api_task(await control.choose(rt, stored, body.candidate))
 
 
+@router.route("POST", "/tasks/{task}/dismiss", members=True)
+async def dismiss_task(rt: Rt, stored: TheTask) -> Task:
+    """Take an ended task out of the inbox, until it has a new result."""
+    return to_api_task(await control.dismiss(rt, stored))
+
+
 @router.route("POST", "/tasks/{task}/land")
 async def land_task(rt: Rt, stored: TheTask, body: Land) -> Landing:
     """Move the task onto the current branch of its checkout, check it again, and fast-forward."""
