@@ -26,6 +26,7 @@ from turnkeeper.settings import load_settings
 from turnkeeper.testing import Rig
 
 STREAMED_DELTAS = 300
+LONG_REPLY = 100_000
 _SENT_AT = re.compile(rb'"(?:text|delta)":"@(\d+\.\d{6}) "')
 
 
@@ -117,8 +118,27 @@ def twenty_streams(rig: Rig, rounds: int) -> None:
     _streams(rig, 20)
 
 
-def hundred_streams(rig: Rig, rounds: int) -> None:
-    _streams(rig, 100)
+def fifty_streams(rig: Rig, rounds: int) -> None:
+    _streams(rig, 50)
+
+
+def stalled_readers(rig: Rig, rounds: int) -> None:
+    """Readers that never read: first of a reply as it streams, then of the same reply once it is stored."""
+    api, server = server_of(rig)
+    prompt = f"deltas {LONG_REPLY}"
+    with closing(Ours(api, rig.workspace)) as warm:
+        warm.turn(prompt)
+    print(f"\nThe server's growth for 100 stalled readers of {LONG_REPLY:,} deltas")
+    with ExitStack() as stack:
+        session = stack.enter_context(closing(Ours(api, rig.workspace)))
+        for name, work in (("as it streams", lambda: session.turn(prompt)), ("from the store", lambda: None)):
+            before = server.memory_info().rss
+            for _ in range(100):
+                stack.enter_context(api.stream(f"{session.path}/events"))
+            work()
+            while server.cpu_percent(interval=0.5) > 5:
+                pass
+            print(f"  {name:<44}{(server.memory_info().rss - before) / 1e6:8.1f} MB")
 
 
 def eight_awake(rig: Rig, rounds: int) -> None:
@@ -228,4 +248,4 @@ def recovery(rig: Rig, rounds: int) -> None:
         report("From `kill -9` to the end of the next turn", interleaved(subjects, 5))
 
 
-SECTIONS = [twenty_streams, hundred_streams, eight_awake, many_asleep, old_session, recovery]
+SECTIONS = [twenty_streams, fifty_streams, stalled_readers, eight_awake, many_asleep, old_session, recovery]

@@ -1,24 +1,53 @@
 """Following events and waiting for outcomes. A reader holds nothing but its cursor."""
 
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Callable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator
 
 from turnkeeper.api.events import Event, collect_reply_text
 from turnkeeper.api.sessions import Turn
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Storage
-from turnkeeper.store.watch import FEED
+from turnkeeper.store.journal import Batch
+from turnkeeper.store.watch import FEED, Watch
 
 FEED_PAGE = 200
+# A large batch is sent in pieces, since a reader that stalls holds on to one.
+PIECE_BYTES = 32 << 10
 
 # Encoded events, each with its cursor. An empty one says that nothing has happened for a while.
 Numbered = list[tuple[int, bytes]]
 
 
-def _numbered(lines: bytes, last_seq: int, after: int) -> Numbered:
-    events = lines.split(b"\n")[:-1]
-    unseen = events[max(len(events) - (last_seq - after), 0) :]
-    return list(enumerate(unseen, last_seq - len(unseen) + 1))
+def _number(lines: bytes, first_seq: int, after: int) -> Numbered:
+    return list(enumerate(lines.split(b"\n")[:-1], first_seq))[max(after + 1 - first_seq, 0) :]
+
+
+def _cut_piece(lines: bytes, start: int) -> bytes:
+    return lines[start : lines.find(b"\n", start + PIECE_BYTES) + 1 or None]
+
+
+def _split_batch(batch: Batch, after: int) -> Iterator[Numbered]:
+    """Yield a batch's events after a `seq`. Between pieces, only the compressed batch is held."""
+    start = 0
+    seq = batch.first_seq or 0
+    while piece := _cut_piece(batch.event_lines(), start):
+        if events := _number(piece, seq, after):
+            yield events
+        start += len(piece)
+        seq += piece.count(b"\n")
+
+
+def _take_small_commits(watch: Watch, after: int) -> Numbered | None:
+    """Return the new events after a `seq`, or None if they must be read from the database."""
+    events: Numbered = []
+    for commit in watch.take():
+        if commit is None or len(commit.lines) > PIECE_BYTES:
+            return None
+        first_seq = commit.state.seq - len(commit.events) + 1
+        if first_seq > after + len(events) + 1:
+            return None
+        events += _number(commit.lines, first_seq, after + len(events))
+    return events
 
 
 async def follow(
@@ -33,7 +62,8 @@ async def follow(
             if behind or leaving:
                 known = after
                 async for batch in rt.journal.event_batches(session_id, after):
-                    yield _numbered(batch.event_lines(), batch.last_seq or 0, after)
+                    for piece in _split_batch(batch, after):
+                        yield piece
                     after = batch.last_seq or after
                 if after == known:
                     # Raises if that is because the session was removed.
@@ -43,12 +73,11 @@ async def follow(
             behind = not await watch.wait(rt.settings.heartbeat)
             if behind:
                 yield []
-            for commit in watch.take():
-                if commit is None or commit.state.seq - len(commit.events) > after:
-                    behind = True
-                elif commit.state.seq > after:
-                    yield _numbered(commit.lines, commit.state.seq, after)
-                    after = commit.state.seq
+            if (events := _take_small_commits(watch, after)) is None:
+                behind = True
+            elif events:
+                yield events
+                after = events[-1][0]
 
 
 async def follow_feed(

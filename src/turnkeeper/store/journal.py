@@ -1,12 +1,16 @@
 """Each session's journal. Any process may append to it; the session's row lock puts them in order."""
 
+from bisect import bisect
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import accumulate
+from typing import Any
 
 import msgspec
 import zstandard
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, func, insert, select, update
 
 from turnkeeper import clock
 from turnkeeper.api.errors import TurnkeeperError
@@ -34,6 +38,11 @@ from turnkeeper.store.tables import batches, sessions
 from turnkeeper.store.watch import JournalWatchers
 
 BATCHES_PER_READ = 64
+# Compressed. A reader that stalls holds on to what it last read.
+BYTES_PER_READ = 64 << 10
+
+# A stream asks for a large batch again for each piece that it sends.
+_decompress_shared = lru_cache(maxsize=4)(zstandard.decompress)
 
 
 @dataclass(frozen=True)
@@ -51,7 +60,7 @@ class Batch:
         return zstandard.decompress(self.packed_records).split(b"\n")
 
     def event_lines(self) -> bytes:
-        return zstandard.decompress(self.packed_events) if self.packed_events else b""
+        return _decompress_shared(self.packed_events) if self.packed_events else b""
 
     def events(self) -> list[Event]:
         return decode_events(self.event_lines())
@@ -61,6 +70,7 @@ _BATCHES = select(
     *batches.c["first_record", "last_record", "first_seq", "last_seq", "time", "reducer_version"],
     *batches.c["records", "events"],
 )
+_PACKED_SIZE = func.length(batches.c.records) + func.coalesce(func.length(batches.c.events), 0)
 _CLAIM = (
     update(sessions)
     .where(sessions.c.id == bindparam("key"), sessions.c.worker.is_not_distinct_from(bindparam("ours")))
@@ -77,6 +87,20 @@ class Claim:
     state: State
     cursor: SpoolCursor
     epoch: int
+
+
+def _select_batches(session_id: str, column: ColumnElement[int], after: int) -> Select[*tuple[Any, ...]]:
+    return _BATCHES.where(batches.c.session_id == session_id, column > after).order_by(column)
+
+
+def _read_page(query: Select[*tuple[Any, ...]], connection: Connection) -> tuple[list[Batch], bool]:
+    """Return the first few batches of a query, and whether there may be more."""
+    sizes = connection.scalars(query.with_only_columns(_PACKED_SIZE).limit(BATCHES_PER_READ)).all()
+    if not sizes:
+        return [], False
+    count = max(bisect(list(accumulate(sizes)), BYTES_PER_READ), 1)
+    page = [Batch(*row) for row in connection.execute(query.limit(count))]
+    return page, count < len(sizes) or count == BATCHES_PER_READ
 
 
 def require_name_and_quota(connection: Connection, name: str | None, owner: str | None) -> None:
@@ -230,23 +254,20 @@ class Journal:
                     yield event
 
     async def record_at(self, session_id: str, number: int) -> Record:
-        (batch,) = await self._read(session_id, batches.c.last_record, number - 1, limit=1)
+        query = _select_batches(session_id, batches.c.last_record, number - 1).limit(1)
+        batch = await self.database.read(lambda connection: Batch(*connection.execute(query).one()))
         return batch.records()[number - batch.first_record]
 
     async def _scan(self, session_id: str, column: ColumnElement[int], after: int) -> AsyncIterator[Batch]:
         while True:
-            page = await self._read(session_id, column, after, BATCHES_PER_READ)
+            page, more = await self.database.read(
+                partial(_read_page, _select_batches(session_id, column, after))
+            )
             for batch in page:
                 yield batch
-            if len(page) < BATCHES_PER_READ:
+            if not (page and more):
                 return
             after = getattr(page[-1], str(column.key))
-
-    async def _read(self, session_id: str, column: ColumnElement[int], after: int, limit: int) -> list[Batch]:
-        query = (
-            _BATCHES.where(batches.c.session_id == session_id, column > after).order_by(column).limit(limit)
-        )
-        return await self.database.read(lambda connection: [Batch(*row) for row in connection.execute(query)])
 
     def _publish(self, done: Commit) -> Commit:
         self.changes.publish(done)
