@@ -4,10 +4,11 @@ import shutil
 import sys
 
 import pytest
-from support import eventually, history, homes, outputs, refused
+from support import eventually, history, homes, outputs, refused, until
 
 from turnkeeper.api.sizes import to_bytes
 from turnkeeper.sandbox import disk
+from turnkeeper.sandbox.instance import Sandbox
 from turnkeeper.testing import shell
 
 MIB = 1 << 20
@@ -49,6 +50,18 @@ def test_the_servers_limit_holds_between_turns_after_a_crash_and_for_exec_and_se
         client.exec(session, ["sh", "-c", HOARD])
     with refused("resource_limit"):
         client.create_session(rig.workspace, worktree=True, setup=HOARD)
+
+
+def test_a_limit_holds_while_the_server_is_down(rig, client, model):
+    session = client.create_session(rig.workspace, max_memory="200M", network=True).id
+    model.script(shell(f"until [ -e now ]; do sleep 0.05; done; {HOARD}", yield_time_ms=30_000))
+    until(client, turn := client.send(session, "go"), "tool.started")
+    (sandbox,) = Sandbox.list_in(rig.data / "sandboxes")
+    rig.kill_server()
+    (rig.workspace / "now").touch()
+    eventually(lambda: sandbox.find_init() is None)
+    ended = client.wait(turn)
+    assert (ended.status, ended.error.code) == ("failed", "resource_limit")
 
 
 def test_folders_are_measured_only_when_the_disk_has_lost_enough(tmp_path):

@@ -44,6 +44,5 @@ def _describe_files(policy: SandboxPolicy) -> str:
     return (
         f"Commands run in a sandbox, and can write only to {', '.join((*places, '/tmp'))} and the caches of "
         "package managers. Asking for escalation or for more permissions changes nothing. `node_modules` and "
-        "`.venv` may be mount points, which can be emptied but not removed: use "
-        "`find node_modules -mindepth 1 -delete`."
+        "`.venv` may be mount points, which cannot be renamed, and which only `rm -r` can remove."
     )

@@ -9,6 +9,7 @@ import tomli_w
 from turnkeeper.codex import exec_filter
 from turnkeeper.codex.backend import Backend, Confinement
 from turnkeeper.codex.launch import Launch
+from turnkeeper.codex.limits import create_monitor
 from turnkeeper.codex.trusted_path import bwrap_of
 from turnkeeper.codex.user_config import Table
 from turnkeeper.sandbox.bubblewrap import build_environment, build_guard
@@ -37,7 +38,8 @@ class BubblewrapBackend(Backend):
         if launch.network_rules:
             # Only a session's host can ask a person, and it sets the hold before each turn.
             sandbox.channel.write_rules(launch.network_rules.without_hold())
-            ensure_gateway(sandbox.folder.parent)
+        create_monitor(sandbox, launch.limits, spec.storage).save()
+        ensure_gateway(sandbox.folder.parent)
         # Commands inherit PATH from the exec-server, which adds the folders of `rg` and `apply_patch`.
         variables = {name: value for name, value in build_environment(spec).items() if name != "PATH"}
         guard = build_guard(bwrap, spec)

@@ -40,6 +40,9 @@ def build_arguments(bwrap: Path, spec: SandboxSpec, folder: Path) -> tuple[Argum
 
     inner: Arguments = ["--unshare-user", "--uid", str(uid), "--gid", str(gid), "--cap-drop", "ALL"]
     inner += ["--unshare-pid", "--unshare-ipc", "--new-session", "--die-with-parent"]
+    if spec.form != "nested":
+        # With a user namespace of its own, a command could move a mount point, such as a worktree's `.git`.
+        inner.append("--disable-userns")
     if not spec.network:
         inner.append("--unshare-net")
     nodes = plan_mounts(spec)

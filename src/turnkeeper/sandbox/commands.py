@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -43,10 +43,21 @@ _LAUNCHER = (os.path.realpath(sys.executable), "-I", "-S", "-c", _LAUNCH)
 _CHUNK = 1 << 20
 _POLL_SECONDS = 0.1
 _START_SECONDS = 600
+_RETRIES = 2
 
 
-class _NotStarted(TurnkeeperError):
+class NotStarted(TurnkeeperError):
     """Bubblewrap gave up before the command began."""
+
+
+def plan_start_attempts() -> Iterator[contextlib.AbstractContextManager[None]]:
+    """Yield a context for each try at starting a sandbox. All but the last swallow `NotStarted`.
+
+    Mounts are planned before the start, and a folder among them, such as a socket's, can go in between.
+    """
+    for _ in range(_RETRIES):
+        yield contextlib.suppress(NotStarted)
+    yield contextlib.nullcontext()
 
 
 def run_inside(
@@ -84,23 +95,17 @@ def run_in_new_sandbox(
 
     It blocks, and leaves no process behind. Without `rules` or the network, it reaches no host.
     """
-
-    def run_once() -> int | None:
-        try:
+    for attempt in plan_start_attempts():
+        with attempt, contextlib.ExitStack() as cleanup:
+            cleanup.callback(sandbox.remove)
             cgroup = limits.create_cgroup(sandbox) if limits else None
             sandbox.prepare(bwrap, spec, [*build_guard(bwrap, spec), *_LAUNCHER, *command], cgroup)
             if rules and not spec.network:
                 sandbox.channel.write_rules(rules)
-                ensure_gateway(sandbox.folder.parent)
-            return _run(sandbox, sandbox.start_command, timeout, on_output, on_poll)
-        finally:
-            sandbox.remove()
-
-    try:
-        return run_once()
-    except _NotStarted:
-        # The folder of a socket that was to be hidden may have gone since the mounts were planned.
-        return run_once()
+            ensure_gateway(sandbox.folder.parent)
+            exit_code = _run(sandbox, sandbox.start_command, timeout, on_output, on_poll)
+            break
+    return exit_code
 
 
 def _run(
@@ -119,7 +124,7 @@ def _run(
                 return None
             if child.stdout.read(len(_BEGUN)) != _BEGUN:
                 cause = error_excerpt(child.stderr.read(_CHUNK).decode(errors="replace"))
-                raise _NotStarted.of("sandbox_unavailable", f"The command did not start. {cause}")
+                raise NotStarted.of("sandbox_unavailable", f"The command did not start. {cause}")
             connect_gateway(sandbox)
             child.stdin.write(b"\n")
             child.stdin.close()

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import psutil
 
@@ -70,6 +70,7 @@ class Sandbox:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if cgroup:
             (self.folder / "cgroup").symlink_to(cgroup.folder)
+        watched = _describe_for_watcher(spec)
         spec = replace(
             spec,
             hidden=(*spec.hidden, self.folder.parent, *list_host_sockets()),
@@ -81,6 +82,7 @@ class Sandbox:
             "environment": build_environment(spec),
             "cgroup": cgroup and str(cgroup.folder),
             "guard": build_guard(bwrap, spec),
+            **watched,
         }
         self._write("settings.json", json.dumps(settings).encode())
         if relay:
@@ -88,6 +90,10 @@ class Sandbox:
         self._write("outer", _pack(outer))
         self._write("inner", _pack(inner))
         self._write("start", os.fsencode(self._build_script(bwrap, command, relay, has_outer=bool(outer))))
+
+    def read_settings(self) -> dict[str, Any]:
+        """Return what `prepare` left for the processes that enter the sandbox or watch it."""
+        return dict(json.loads((self.folder / "settings.json").read_bytes()))
 
     def find_init(self) -> int | None:
         """Return the host's pid for the sandbox's first process, or None if the sandbox does not run."""
@@ -118,7 +124,7 @@ class Sandbox:
         if not self.list_processes() or (pid := self.find_init()) is None:
             return None
         settings = self.folder / "settings.json"
-        guard = json.loads(settings.read_bytes())["guard"]
+        guard = self.read_settings()["guard"]
         return [sys.executable, "-I", "-S", namespaces.__file__, str(pid), str(settings), *guard, *command]
 
     def kill(self) -> None:
@@ -166,6 +172,21 @@ class Sandbox:
             files = f">output {files}"
         lines.append(f"exec {shlex.join(map(str, (*words, '--', *command)))} {files}")
         return "\n".join(lines) + "\n"
+
+
+def _describe_for_watcher(spec: SandboxSpec) -> dict[str, object]:
+    removable: dict[str, list[str]] = {}
+    for mount in spec.mounts:
+        # What is mounted beneath it would go too.
+        if mount.until and not any(mount.target in other.target.parents for other in spec.mounts):
+            removable.setdefault(str(mount.until), []).append(str(mount.target))
+    shown = (spec.cwd, *spec.readable, *spec.protected)
+    return {
+        "writable": list(map(str, spec.writable)),
+        "readable": list(map(str, shown)),
+        "hidden": list(map(str, spec.hidden)),
+        "removable": removable,
+    }
 
 
 def _pack(arguments: Arguments) -> bytes:

@@ -1,6 +1,7 @@
 """Notices when a sandbox uses more memory, processes or disk than it may."""
 
 import contextlib
+import json
 import os
 import re
 import threading
@@ -9,9 +10,13 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
+
+import msgspec
+from msgspec import Struct
 
 from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.files import replacing, write_private
 from turnkeeper.formatting import format_size
 from turnkeeper.sandbox.cgroups import Cgroup, find_delegated_cgroup
 from turnkeeper.sandbox.disk import DiskMeter, SpaceGuard
@@ -19,6 +24,11 @@ from turnkeeper.sandbox.instance import Sandbox
 
 _POLL_SECONDS = 0.25
 _DYING_SECONDS = 5
+# A server checks an idle session every two seconds.
+_UNATTENDED_SECONDS = 3
+# In the sandbox's folder. The first has the time of a server's last check.
+_SAVED = "limits.json"
+_BREACH = "breach.json"
 
 
 @dataclass(frozen=True)
@@ -56,6 +66,13 @@ class Breach:
         return f"The session's commands went past max_{self.resource}, which is {amount}."
 
 
+class _Saved(Struct, frozen=True):
+    limits: Limits
+    folders: list[str]
+    excess: str | None
+    version: int = 1
+
+
 class LimitMonitor:
     """Poll `check` while the sandbox runs, and call `end_sandbox` at a breach. Both block."""
 
@@ -65,13 +82,53 @@ class LimitMonitor:
         """`folders` count toward the disk limit. `DiskMeter` explains `excess`."""
         self._sandbox = sandbox
         self._limits = limits
+        self._saved = _Saved(limits, list(map(str, folders)), str(excess) if excess else None)
         self._meter = DiskMeter(folders, limits.disk or 0, excess)
         # The data folder: the sandbox's own comes and goes.
         self._space = SpaceGuard(sandbox.folder.parent.parent, self._count_written)
 
+    def save(self) -> None:
+        """Leave the limits for the watcher, which enforces them whenever nobody calls `check`."""
+        write_private(
+            self._sandbox.folder / _SAVED,
+            json.dumps(msgspec.to_builtins(self._saved)).encode(),
+            durable=False,
+        )
+
+    @classmethod
+    def load(cls, sandbox: Sandbox) -> Self | None:
+        try:
+            saved = msgspec.convert(json.loads((sandbox.folder / _SAVED).read_bytes()), _Saved)
+        except FileNotFoundError:
+            return None
+        excess = Path(saved.excess) if saved.excess else None
+        return cls(sandbox, saved.limits, list(map(Path, saved.folders)), excess)
+
     def check(self, *, measure: bool = False) -> Breach | None:
         """Return a limit that has been passed, if any. With `measure`, the folders are surely measured."""
-        return self._check_processes_and_memory() or self._check_disk(measure=measure)
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(self._sandbox.folder / _SAVED)
+        return self._find_breach(measure=measure)
+
+    def enforce_if_unattended(self) -> None:
+        """Check in place of a server that has stopped checking, and leave a breach for `read_breach`."""
+        folder = self._sandbox.folder
+        if abs(time.time() - (folder / _SAVED).stat().st_mtime) < _UNATTENDED_SECONDS:
+            return
+        if breach := self._find_breach(measure=False):
+            try:
+                with replacing(folder / _BREACH, durable=False) as draft:
+                    draft.write(msgspec.json.encode(breach))
+            finally:
+                # Even if the disk is too full for the record.
+                self.end_sandbox(breach)
+
+    def read_breach(self) -> Breach | None:
+        """Return the breach for which the watcher ended the sandbox, if it did."""
+        try:
+            return msgspec.json.decode((self._sandbox.folder / _BREACH).read_bytes(), type=Breach)
+        except FileNotFoundError:
+            return None
 
     def end_sandbox(self, breach: Breach) -> None:
         self._sandbox.kill()
@@ -104,6 +161,9 @@ class LimitMonitor:
                 over.set()
         if breach := watching.result():
             raise breach.to_error()
+
+    def _find_breach(self, *, measure: bool) -> Breach | None:
+        return self._check_processes_and_memory() or self._check_disk(measure=measure)
 
     def _check_processes_and_memory(self) -> Breach | None:
         memory = self._limits.memory

@@ -16,31 +16,32 @@ _PR_SET_DUMPABLE = 4
 _PR_CAPBSET_DROP = 24
 _PR_SET_NO_NEW_PRIVS = 38
 
-_libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _check(result: int) -> None:
+def check(result: int) -> None:
     if result:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def _prctl(option: int, value: int) -> None:
-    _check(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+    check(libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
 
 
-def join(pid: int, kinds: tuple[str, ...]) -> None:
-    """Join these namespaces of a process, leaving out those that it shares with us."""
+def join(process: "int | os.PathLike[str]", kinds: tuple[str, ...]) -> None:
+    """Join these namespaces of a pid or a folder in a /proc, leaving out those that it shares with us."""
+    folder = f"/proc/{process}" if isinstance(process, int) else os.fspath(process)
     wanted = [
-        os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY)
+        os.open(f"{folder}/ns/{kind}", os.O_RDONLY)
         for kind in kinds
-        if not os.path.samefile(f"/proc/{pid}/ns/{kind}", f"/proc/self/ns/{kind}")
+        if not os.path.samefile(f"{folder}/ns/{kind}", f"/proc/self/ns/{kind}")
     ]
     # Bubblewrap may go on into a second user namespace, which has no rights over the others.
     owner = fcntl.ioctl(wanted[0], _NS_GET_USERNS)
-    _check(_libc.setns(owner, 0))
+    check(libc.setns(owner, 0))
     for namespace in wanted:
         if not os.path.sameopenfile(namespace, owner):
-            _check(_libc.setns(namespace, 0))
+            check(libc.setns(namespace, 0))
         os.close(namespace)
     os.close(owner)
 

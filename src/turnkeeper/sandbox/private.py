@@ -55,22 +55,33 @@ def find_user_folder(variables: Mapping[str, str], name: str, default: str) -> P
     return Path(value) if os.path.isabs(value) else Path(variables.get("HOME") or Path.home(), default)
 
 
+def list_store_folders(variables: Mapping[str, str]) -> list[Path]:
+    """List the crowded folders in which tools make their stores of logins."""
+    return [
+        find_user_folder(variables, "XDG_CONFIG_HOME", ".config"),
+        find_user_folder(variables, "XDG_DATA_HOME", ".local/share"),
+    ]
+
+
+def list_xdg_stores(variables: Mapping[str, str]) -> list[tuple[Path, str]]:
+    """List each store that the XDG folders may get, as its folder and its name there."""
+    folders = (*list_store_folders(variables), find_user_folder(variables, "XDG_CACHE_HOME", ".cache"))
+    places = zip(folders, (_IN_CONFIG, _IN_DATA, _IN_CACHE), strict=True)
+    return [(folder, name) for folder, names in places for name in names]
+
+
 def list_credential_stores(variables: Mapping[str, str]) -> list[Path]:
     """List the usual stores of keys and logins of the user with these variables.
 
     Hiding one that does not exist yet takes a mount for each entry beside it, which slows every start.
     That is worth it in the home, but not in the crowded XDG folders: there, a store is listed once it
-    exists, so ask again at each turn.
+    exists, and the watcher sees to the rest after the start.
     """
     home = find_user_folder(variables, "HOME", "")
-    places = (
-        (find_user_folder(variables, "XDG_CONFIG_HOME", ".config"), _IN_CONFIG),
-        (find_user_folder(variables, "XDG_DATA_HOME", ".local/share"), _IN_DATA),
-        (find_user_folder(variables, "XDG_CACHE_HOME", ".cache"), _IN_CACHE),
-    )
     stores = [home / name for name in _IN_HOME]
-    for folder, names in places:
-        stores += [folder / name for name in names if os.path.lexists(folder / name.partition("/")[0])]
+    for folder, name in list_xdg_stores(variables):
+        if os.path.lexists(folder / name.partition("/")[0]):
+            stores.append(folder / name)
     for name in STORE_VARIABLES:
         paths = map(Path, variables.get(name, "").split(os.pathsep))
         stores += [path for path in paths if path.is_absolute() and not path.is_relative_to("/dev")]

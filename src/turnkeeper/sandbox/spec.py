@@ -30,6 +30,8 @@ class Mount:
     source: Path
     target: Path
     access: Literal["read", "write", "overlay", "cache"]
+    # A file of the host's. Once that exists, the mount is taken away, so that its folder can be removed.
+    until: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

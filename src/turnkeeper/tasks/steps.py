@@ -243,7 +243,7 @@ async def _try_step(
                 # A person is using the session, or a dead driver's lease has yet to run out.
                 await asyncio.sleep(_BUSY_SECONDS)
                 continue
-            if pauses and (error.problem.retryable or error.code == "sandbox_unavailable"):
+            if pauses and error.problem.retryable:
                 await asyncio.sleep(pauses.pop(0))
                 continue
             cause = f"{error.problem.title} ({error.code}). {error.problem.detail}"

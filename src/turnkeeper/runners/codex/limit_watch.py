@@ -27,6 +27,7 @@ class LimitWatch:
 
     async def poll(self) -> None:
         """Raise `resource_limit` if the last check found a breach, and start another when it is due."""
+        await self._enforce(self._monitor.read_breach())
         if self._checking and self._checking.done():
             await self._finish_check()
         pause = _BUSY_SECONDS if self._connection.writer.state.codex.commands else _IDLE_SECONDS

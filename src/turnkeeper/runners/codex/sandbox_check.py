@@ -12,15 +12,12 @@ from turnkeeper.codex.probe import PROBE, build_exec_params, probe_passed
 from turnkeeper.codex.run_command import run_command
 from turnkeeper.redaction import error_excerpt
 from turnkeeper.runners.codex.connection import CodexConnection, Refused
+from turnkeeper.sandbox.commands import NotStarted
 from turnkeeper.settings import Settings
 
 # What decides it is the kernel, the binary and the bubblewrap on PATH, so one pass holds for every
 # session of this process. A failure is not remembered: the next turn sees a repair.
 _working_profiles: set[tuple[Path, str]] = set()
-
-
-class PassingSandboxFault(TurnkeeperError):
-    """The session's sandbox did not start, but one like it has started since."""
 
 
 @asynccontextmanager
@@ -40,7 +37,7 @@ async def start_sandbox(
     except Refused as error:
         # Codex drops what bubblewrap says. If the sandbox is at fault, this raises with its words.
         await asyncio.to_thread(run_command, settings.homes, launch, "true", settings.request_timeout)
-        raise PassingSandboxFault.of("sandbox_unavailable", error.problem.detail) from error
+        raise NotStarted.of("sandbox_unavailable", error.problem.detail) from error
 
 
 async def _probe_profile(connection: CodexConnection, launch: Launch, timeout: float) -> None:

@@ -25,8 +25,9 @@ from turnkeeper.runners.codex.connection import CodexConnection, Refused
 from turnkeeper.runners.codex.limit_watch import LimitWatch
 from turnkeeper.runners.codex.omissions import report_setup, report_skills
 from turnkeeper.runners.codex.rollout_recovery import recover_from_rollout
-from turnkeeper.runners.codex.sandbox_check import PassingSandboxFault, start_sandbox
+from turnkeeper.runners.codex.sandbox_check import start_sandbox
 from turnkeeper.runtime.writer import SessionWriter
+from turnkeeper.sandbox.commands import plan_start_attempts
 from turnkeeper.sandbox.gateway.control import connect_gateway
 from turnkeeper.settings import Settings
 from turnkeeper.store.commits import SpoolCursor
@@ -61,6 +62,8 @@ class Supervisor:
             await self.stop(connection.exit_message("Codex exited while no server was running."))
             return
         try:
+            # Before its output, which would blame a sandbox that died.
+            await self.check_limits()
             await connection.discard_torn_frame()
             # Codex answers in order: what has no reply by the time that this has one never arrived.
             with contextlib.suppress(Refused):
@@ -92,11 +95,11 @@ class Supervisor:
                 await report_skills(self.connection, launch)
             return self.connection
         await self.stop("The session's settings changed.")
-        try:
-            return await self._start_and_open(launch)
-        except PassingSandboxFault:
-            # Its mounts are planned before it starts, and a folder among them can go in between.
-            return await self._start_and_open(launch)
+        for attempt in plan_start_attempts():
+            with attempt:
+                connection = await self._start_and_open(launch)
+                break
+        return connection
 
     async def _start_and_open(self, launch: Launch) -> CodexConnection:
         try:

@@ -22,6 +22,7 @@ from turnkeeper.sandbox.gateway.control import SERVED_LOCK
 from turnkeeper.sandbox.gateway.hosts import PROXY_PORT, HostPattern
 from turnkeeper.sandbox.gateway.proxy import Proxy
 from turnkeeper.sandbox.instance import WAKE_FIFO, Sandbox
+from turnkeeper.sandbox.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -56,12 +57,13 @@ def open_listener(pid: int, port: int) -> socket.socket:
 
 
 class _Service:
-    """The gateway's listeners in one running sandbox."""
+    """The gateway's listeners in one running sandbox, and its watcher."""
 
     def __init__(self, sandbox: Sandbox, pid: int) -> None:
         self.pid = pid
         self._sandbox = sandbox
         self._proxy = Proxy(sandbox.channel)
+        self._watcher = Watcher(sandbox, pid)
         self._servers: dict[int, asyncio.Server] = {}
         self._failed: set[int] = set()
         self._served: BinaryIO | None = None
@@ -94,6 +96,7 @@ class _Service:
                 fcntl.flock(self._served, fcntl.LOCK_EX)
 
     def close(self) -> None:
+        self._watcher.close()
         if self._served:
             self._served.close()
         for server in self._servers.values():

@@ -1,0 +1,79 @@
+"""What changes in a sandbox while it runs."""
+
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+from sandbox.scratch_host import BWRAP, FORMS, write
+from support import eventually
+
+from turnkeeper.sandbox.borrowing import with_checkout
+from turnkeeper.sandbox.bubblewrap import build_guard
+from turnkeeper.sandbox.gateway.control import ensure_gateway
+
+
+def start_command(host, spec):
+    """Start a sandbox with a command that waits. Return the sandbox, and the root that the command sees."""
+    sandbox = host.start(spec, [*build_guard(BWRAP, spec), "/bin/cat"])
+    ensure_gateway(host.sandboxes)
+
+    def find_command():
+        return next(
+            (path for path in sandbox.list_processes() if (path / "comm").read_text() == "cat\n"), None
+        )
+
+    return sandbox, eventually(find_command) / "root"
+
+
+@pytest.mark.parametrize("form", ["alone", "nested"])
+def test_a_running_command_sees_no_store_or_socket_that_is_made_later(host, form):
+    write(host.home / ".config/editor/settings", "kept\n")
+    write(host.home / ".config/gcloud/opened", "opened\n")
+    (host.home / ".cache").mkdir()
+    sandbox, root = start_command(host, host.spec(form, readable=(host.home / ".config/gcloud",)))
+    config = host.home / ".config"
+    eventually(lambda: not config.samefile(f"{root}{config}"))
+    token = write(host.home / ".cache/huggingface/token", "DUMMY")
+    for store in (".ssh/key", ".config/gh/hosts.yml", ".local/share/keyrings/login"):
+        assert not Path(f"{root}{write(host.home / store, 'DUMMY')}").exists()
+
+    address = config / "editor/s"
+    with socket.create_server(str(address), family=socket.AF_UNIX):
+        eventually(
+            lambda: Path(f"{root}{address}").is_char_device() and Path(f"{root}{token}").is_char_device()
+        )
+        connect = f"import socket; socket.socket(socket.AF_UNIX).connect('{address}')"
+        script = f'cat ~/.config/editor/settings ~/.config/gcloud/opened; {sys.executable} -c "{connect}"'
+        result = host.enter(sandbox, script)
+    assert result.out == "kept\nopened\n" and "ConnectionRefusedError" in result.err
+
+
+def test_a_store_is_hidden_when_it_appears_in_a_home_that_is_the_workspace(host):
+    sandbox, root = start_command(host, host.spec("nested", cwd=host.home, writable=(host.home,)))
+    key = write(host.home / ".ssh/key", "DUMMY")
+    eventually(lambda: not Path(f"{root}{key}").exists())
+    assert host.enter(sandbox, "mkdir ~/new && ls -A ~/.ssh").out == "" and (host.home / "new").is_dir()
+
+
+def test_a_borrowed_folder_can_be_removed_for_good_and_the_users_stays(host):
+    package = write(host.workspace / "node_modules/left-pad/index.js")
+    write(host.workspace / ".venv/pyvenv.cfg", "borrowed\n")
+    (worktree := host.data / "worktree").mkdir(parents=True)
+
+    def run(script):
+        spec = with_checkout(host.spec(cwd=worktree, writable=(worktree,)), worktree, host.workspace)
+        result = host.run(spec, script)
+        return result.out + result.err
+
+    assert run("rm .venv 2>/dev/null; rm -r node_modules && ls -A") == ".venv\n"
+    assert run("ls -A; cat .venv/pyvenv.cfg") == ".venv\nborrowed\n"
+    assert package.exists()
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_only_a_sandbox_that_holds_another_can_make_user_namespaces(host, form):
+    spec = host.spec(form)
+    script = "unshare --user true"
+    codes = {host.run(spec, script).code, host.enter(host.start(spec), script).code}
+    assert codes == ({0} if form == "nested" else {1})
