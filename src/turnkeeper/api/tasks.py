@@ -127,6 +127,7 @@ class Task(Struct, frozen=True, kw_only=True):
     name: str
     owner: str | None
     batch: str | None
+    trigger: Annotated[str | None, Meta(description="The name of the trigger that started it")] = None
     status: TaskStatus
     reason: str | None
     warnings: list[str]

@@ -3,14 +3,16 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
+from sqlalchemy import Connection
 
-from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.api.layering import layer_options
 from turnkeeper.api.options import NewOptions, Options, merge_options, option_fields
 from turnkeeper.api.projects import Defaults
@@ -20,6 +22,7 @@ from turnkeeper.codex.sandbox_plan import uses_bubblewrap
 from turnkeeper.files import remove_tree
 from turnkeeper.formatting import join_names
 from turnkeeper.ids import new_id
+from turnkeeper.redaction import Redactor
 from turnkeeper.runners.choice import check_session
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.runtime.idempotency import make_key
@@ -29,6 +32,7 @@ from turnkeeper.sessions.projects import Project, read_clone_project, read_proje
 from turnkeeper.sessions.repositories import plan_clone
 from turnkeeper.sessions.validation import check_input, invalid
 from turnkeeper.settings import Settings
+from turnkeeper.store.database import Job
 from turnkeeper.store.idempotency import IdempotencyKey
 from turnkeeper.tasks.branches import name_branch
 from turnkeeper.tasks.inspection import find_unmatched
@@ -65,6 +69,22 @@ async def create(
     return task
 
 
+async def create_for_trigger(
+    rt: Runtime, new: NewTask, owner: str | None, trigger: str, also: Callable[[Connection, TaskRecord], None]
+) -> TaskRecord:
+    """Store a trigger's task. `also` runs in the same transaction, and raises to refuse."""
+    task, whole = await _plan(rt, new, owner)
+    task.trigger = trigger
+    await _store(rt, [(task, whole)], [None], lambda connection: also(connection, task))
+    return task
+
+
+async def check(rt: Runtime, new: NewTask, owner: str | None) -> NewTask:
+    """Refuse a request as `create` would, and otherwise return it redacted. Nothing is stored."""
+    await _plan(rt, new, owner)
+    return _redact(rt.secret_store.redactor(_check_request(rt.settings, new)), new, new.options)
+
+
 async def create_batch(
     rt: Runtime, batch: NewBatch, *, key: str | None = None, owner: str | None = None
 ) -> list[TaskRecord]:
@@ -94,18 +114,31 @@ async def _create_all(
     for number, new in enumerate(requests, 1):
         with _naming_task(number, new) if len(requests) > 1 else nullcontext():
             planned.append(await _plan(rt, new, owner))
+    try:
+        return await _store(rt, planned, keys)
+    except TurnkeeperError as error:
+        if error.code == "task_exists" and (earlier := await find_earlier()):
+            return earlier
+        raise
+
+
+async def _store(
+    rt: Runtime,
+    planned: list[tuple[TaskRecord, NewTask]],
+    keys: list[IdempotencyKey | None],
+    also: Job[None] | None = None,
+) -> list[TaskRecord]:
     for (task, whole), once in zip(planned, keys, strict=True):
         task.digest = once.digest if once else None
         await rt.secret_store.vault.put(task.id, task.request_key, msgspec.json.encode(whole))
     tasks = [task for task, _ in planned]
     try:
-        await TaskStore(rt).add(tasks, [_to_column(once) if once else None for once in keys])
-    except TurnkeeperError as error:
-        if error.code == "task_exists":
+        await TaskStore(rt).add(tasks, [_to_column(once) if once else None for once in keys], also)
+    except Exception as error:
+        # After a fault of the store, the tasks may be there.
+        if not isinstance(error, StoreError):
             for task in tasks:
                 await discard_sealed(rt, task.id)
-            if earlier := await find_earlier():
-                return earlier
         raise
     return tasks
 
@@ -121,9 +154,12 @@ def _naming_task(number: int, new: NewTask) -> Iterator[None]:
 
 
 def _make_key(owner: str | None, key: str | None, new: NewTask, *more: object) -> IdempotencyKey | None:
-    # The same request may come again from another shell.
-    comparable = msgspec.structs.replace(new, options={**new.options, "shell": None})
-    return make_key(owner or "", key, (comparable, *more))
+    return make_key(owner or "", key, (drop_shell(new), *more))
+
+
+def drop_shell(new: NewTask) -> NewTask:
+    """Return a request as it is compared with its repeat, which may come from another shell."""
+    return msgspec.structs.replace(new, options={**new.options, "shell": None})
 
 
 async def discard_sealed(rt: Runtime, task_id: str) -> None:
@@ -161,13 +197,10 @@ async def _plan(rt: Runtime, new: NewTask, owner: str | None) -> tuple[TaskRecor
     if start.project.defaults != Defaults():
         new = _apply_defaults(new, start.project.defaults)
         options = _check_request(rt.settings, new)
-    redactor = rt.secret_store.redactor(options)
-    prompt = redactor.text(text_of(new.input))
     await check_session(rt.placement, session_ids[0], folder, options)
 
     fields = msgspec.to_builtins(option_fields(options))
     whole = msgspec.structs.replace(new, workspace=None if clone else str(folder), options=fields)
-    public = msgspec.structs.replace(whole, input=prompt, options=mask_options(new.options))
     candidates = [
         CandidateRecord(
             number=number,
@@ -183,7 +216,7 @@ async def _plan(rt: Runtime, new: NewTask, owner: str | None) -> tuple[TaskRecor
         id=id,
         name=name,
         owner=owner,
-        request=redactor.value(public),
+        request=_redact(rt.secret_store.redactor(options), whole, new.options),
         request_key=new_id("request"),
         git_dir=start.git_dir,
         prefix=start.prefix,
@@ -194,6 +227,11 @@ async def _plan(rt: Runtime, new: NewTask, owner: str | None) -> tuple[TaskRecor
         created_at=time.time(),
     )
     return task, whole
+
+
+def _redact(redactor: Redactor, new: NewTask, given_options: dict[str, Any]) -> NewTask:
+    public = msgspec.structs.replace(new, input=text_of(new.input), options=mask_options(given_options))
+    return redactor.value(public)
 
 
 def _apply_defaults(new: NewTask, defaults: Defaults) -> NewTask:

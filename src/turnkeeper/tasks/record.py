@@ -139,6 +139,8 @@ class TaskRecord(Struct, kw_only=True):
     request_key: str
     # Of the request that came with an `Idempotency-Key`.
     digest: str | None = None
+    # The name of the trigger that started it.
+    trigger: str | None = None
     # The `Idempotency-Key` of the latest retry.
     retry_key: str | None = None
     # The user's git folder, which gets the branch. None for a `repository`.
@@ -201,6 +203,12 @@ class TaskRecord(Struct, kw_only=True):
             return "queued"
         statuses = {candidate.status for candidate in self.unfinished}
         return "waiting" if statuses == {"waiting"} else "running"
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether it failed, or changed nothing where its check was failing."""
+        was_failing = self.baseline is not None and self.baseline.exit_code != 0
+        return self.status == "failed" or (self.status == "unchanged" and was_failing)
 
     @property
     def reason(self) -> str | None:

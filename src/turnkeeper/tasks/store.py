@@ -9,14 +9,17 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Table, delete, func, insert, or_, select, update
 from sqlalchemy.exc import IntegrityError
 
 from turnkeeper.api.auth import SERVER, Caller
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.tasks import UNFINISHED, TaskStatus
 from turnkeeper.runtime.context import Storage
+from turnkeeper.store.database import Job
+from turnkeeper.store.queries import Queries
 from turnkeeper.store.tables import tasks
+from turnkeeper.store.trigger_tables import trigger_runs
 from turnkeeper.tasks.record import TaskRecord
 
 # The topic on which this process's driver hears of callers' changes. Each task's id is a topic too.
@@ -49,22 +52,31 @@ def _match(**columns: str | int | None) -> list[ColumnElement[bool]]:
     return [tasks.c[name] == value for name, value in columns.items() if value]
 
 
+async def find_owned(queries: Queries, table: Table, ref: str, caller: Caller) -> Row[Any] | None:
+    """Find a row by id or name, among those that the caller sees. Its own name outranks another's."""
+    query = select(table.c.owner, table.c.record).where(or_(table.c.id == ref, table.c.name == ref))
+    rows = [] if "\0" in ref else await queries.rows(query)
+    rows = [row for row in rows if row.owner == caller.name] or (rows if caller.admin else [])
+    if len(rows) > 1:
+        raise TurnkeeperError.of(
+            "invalid_request", f"Several owners have {table.name} named {ref!r}. Give an id."
+        )
+    return rows[0] if rows else None
+
+
 class TaskStore:
     def __init__(self, rt: Storage) -> None:
         self._database = rt.database
+        self._queries = rt.queries
         self._rows = rt.queries.rows
         self._changes = rt.journal.changes
 
     async def get(self, ref: str, caller: Caller = SERVER) -> TaskRecord:
-        """Find a task by id or name, among those that the caller sees. Its own name outranks another's."""
-        query = select(tasks.c.owner, tasks.c.record).where(or_(tasks.c.id == ref, tasks.c.name == ref))
-        rows = [] if "\0" in ref else await self._rows(query)
-        rows = [row for row in rows if row.owner == caller.name] or (rows if caller.admin else [])
-        if not rows:
+        """Find a task by id or name, among those that the caller sees."""
+        row = await find_owned(self._queries, tasks, ref, caller)
+        if row is None:
             raise _not_found(ref)
-        if len(rows) > 1:
-            raise TurnkeeperError.of("invalid_request", f"Several owners have a task {ref!r}. Give its id.")
-        return _decode(rows[0].record)
+        return _decode(row.record)
 
     async def find_by_key(self, key: str) -> TaskRecord | None:
         rows = await self._rows(select(tasks.c.record).where(tasks.c.key == key))
@@ -96,7 +108,9 @@ class TaskStore:
         query = select(tasks.c.status, func.count()).where(*_match(owner=owner, batch=batch))
         return {row[0]: row[1] for row in await self._rows(query.group_by(tasks.c.status))}
 
-    async def add(self, new: Sequence[TaskRecord], keys: Sequence[str | None]) -> None:
+    async def add(
+        self, new: Sequence[TaskRecord], keys: Sequence[str | None], also: Job[None] | None = None
+    ) -> None:
         """Store all of the tasks, or none. Raises `task_exists` if a name or a key is taken."""
 
         def job(connection: Connection) -> None:
@@ -108,6 +122,8 @@ class TaskStore:
                 except IntegrityError as error:
                     detail = f"There is a task {task.name!r} already."
                     raise TurnkeeperError.of("task_exists", detail) from error
+            if also:
+                also(connection)
 
         await self._database.write(job)
         self._changes.poke(REQUESTS)
@@ -118,7 +134,7 @@ class TaskStore:
         def job(connection: Connection) -> TaskRecord:
             task = _lock(connection, task_id)
             edit(task)
-            _update(connection, task_id, epoch=tasks.c.epoch + 1, **_to_columns(task))
+            _stage_update(task, epoch=tasks.c.epoch + 1)(connection)
             return task
 
         changed = await self._database.write(job)
@@ -138,10 +154,7 @@ class TaskStore:
 
     async def save(self, task: TaskRecord, epoch: int) -> None:
         """Store a driver's progress. Raises `Superseded`."""
-        statement = (
-            update(tasks).where(tasks.c.id == task.id, tasks.c.epoch == epoch).values(_to_columns(task))
-        )
-        if not await self._database.write(lambda connection: connection.execute(statement).rowcount):
+        if not await self._database.write(_stage_update(task, tasks.c.epoch == epoch)):
             raise Superseded(task.id)
         self._changes.poke(task.id)
 
@@ -164,7 +177,7 @@ class TaskStore:
             task.queued = False
             task.started_at = task.started_at or time.time()
             held = {"epoch": row.epoch + 1, "holder": holder, "lease_until": time.time() + lease}
-            _update(connection, row.id, **held, **_to_columns(task))
+            _stage_update(task, **held)(connection)
             return task, row.epoch + 1
 
         is_any_due = _choose_due(await self._rows(_UNFINISHED), holder, driven)
@@ -187,8 +200,25 @@ def _lock(connection: Connection, task_id: str) -> TaskRecord:
     return _decode(record)
 
 
-def _update(connection: Connection, task_id: str, **columns: Any) -> None:
-    connection.execute(update(tasks).where(tasks.c.id == task_id).values(columns))
+def _stage_update(task: TaskRecord, *conditions: ColumnElement[bool], **columns: Any) -> Job[bool]:
+    """Return a job that stores the task as it is now, and tells whether the conditions held."""
+    statement = update(tasks).where(tasks.c.id == task.id, *conditions).values(**_to_columns(task), **columns)
+    progress = _describe_run(task) if task.trigger else None
+
+    def job(connection: Connection) -> bool:
+        is_stored = bool(connection.execute(statement).rowcount)
+        if is_stored and progress:
+            connection.execute(update(trigger_runs).where(trigger_runs.c.task_id == task.id).values(progress))
+        return is_stored
+
+    return job
+
+
+def _describe_run(task: TaskRecord) -> dict[str, Any]:
+    """Return what a trigger keeps of its task. A retry leaves the last verdict until it has its own."""
+    tokens = sum(attempt.usage.total_tokens for each in task.candidates for attempt in each.attempts)
+    verdict = {} if task.status in (*UNFINISHED, "cancelled") else {"failed": task.has_failed}
+    return {"status": task.status, "reason": (task.reason or "").encode(), "tokens": tokens, **verdict}
 
 
 def _choose_due(rows: Sequence[Row[Any]], holder: str, driven: Collection[str]) -> list[Row[Any]]:

@@ -15,6 +15,7 @@ def to_api_task(task: TaskRecord) -> Task:
         name=task.name,
         owner=task.owner,
         batch=request.batch,
+        trigger=task.trigger,
         status=task.status,
         reason=task.reason,
         warnings=[*task.warnings, *filter(None, [task.branch_warning])],

@@ -6,22 +6,17 @@ import click
 from turnkeeper.api.errors import Problem
 from turnkeeper.api.sessions import Page
 from turnkeeper.api.tasks import MAX_BATCH, SUCCESSFUL, Landing, Task, TaskStatus
-from turnkeeper.cli.flags import SECONDS, drop_unset, option_flags, parse_options, read_prompt
+from turnkeeper.cli.flags import drop_unset, read_prompt
 from turnkeeper.cli.output import json_option, note, print_json, print_problem, report
 from turnkeeper.cli.render.tasks import format_details, format_result, format_tasks, list_progress
+from turnkeeper.cli.task_flags import attempts_option, check_option, parse_task_flags, task_flags
 from turnkeeper.cli.task_requests import create_task
 from turnkeeper.client import Client, TurnkeeperError
 
-_FIELDS = (
-    *("name", "repository", "ref", "check", "attempts", "best_of", "protect", "copy", "setup"),
-    *("check_timeout", "timeout", "token_budget", "author", "key"),
-)
 _PROGRESS_SECONDS = 1
 
 _detach_option = click.option("-d", "--detach", is_flag=True, help="Print the task's name, and do not wait.")
 _format_option = click.option("--format", type=click.Choice(["text", "markdown", "junit"]), default="text")
-_check_option = click.option("--check", metavar="COMMAND", help="Exits with 0 when the work is done.")
-_attempts_option = click.option("--attempts", type=click.IntRange(1, 100), help="At most so many; 3.")
 
 
 @click.group("task")
@@ -36,20 +31,7 @@ def command() -> None:
 )
 @click.option("-j", "--jobs", type=click.IntRange(1, 1000), metavar="N", help="Run N of them at a time; 4.")
 @click.option("-s", "--name", help="The task's name, for its branch turnkeeper/NAME; or the batch's.")
-@click.option("-C", "folder", type=click.Path(), help="A folder in the repository; by default, this one.")
-@click.option("--repository", metavar="URL", help="Work in a clone of this instead.")
-@click.option("--ref", help="The branch, tag or commit to start from; by default, HEAD.")
-@_check_option
-@_attempts_option
-@click.option("--best-of", type=click.IntRange(1, 16), metavar="N", help="The smallest passing diff of N.")
-@click.option("--protect", multiple=True, metavar="GLOB", help="Paths that must not change.")
-@click.option("--copy", multiple=True, metavar="GLOB", help="Ignored files that it needs, such as .env.")
-@click.option("--setup", metavar="COMMAND", help="Prepares the workspace and each check, with the network.")
-@click.option("--check-timeout", type=SECONDS, metavar="SECONDS", help="For each run of the check; 1800.")
-@click.option("--timeout", type=SECONDS, metavar="SECONDS", help="For all its turns; 4 hours.")
-@click.option("--token-budget", type=click.IntRange(min=1), metavar="TOKENS", help="For all its turns.")
-@click.option("--author", metavar="'NAME <EMAIL>'", help="Of the commit; by default, git's user.")
-@option_flags
+@task_flags
 @click.option("--idempotency-key", "key", help="Running this again gives the same task.")
 @_detach_option
 @json_option
@@ -57,7 +39,8 @@ def run(
     prompt: str | None,
     file: Path | None,
     jobs: int | None,
-    folder: str | None,
+    name: str | None,
+    key: str | None,
     detach: bool,
     as_json: bool,
     **flags: Any,
@@ -66,10 +49,7 @@ def run(
 
     It exits with 0 only if each task ends as `passed` or `unchecked`. Ctrl-C leaves them running.
     """
-    fields = drop_unset({"workspace": folder, **{flag: flags.pop(flag) for flag in _FIELDS}})
-    fields["options"] = parse_options(flags)
-    if folder and "repository" in fields:
-        raise click.UsageError("Give either -C or --repository.")
+    fields = drop_unset({"name": name, "key": key}) | parse_task_flags(flags)
     if (prompt is None) == (file is None):
         raise click.UsageError("Give either PROMPT or -f FILE.")
     client = Client()
@@ -146,8 +126,8 @@ def cancel(tasks: tuple[str, ...], as_json: bool) -> None:
 @command.command("retry")
 @click.argument("task")
 @click.argument("text", required=False)
-@_check_option
-@_attempts_option
+@check_option
+@attempts_option
 @_detach_option
 @json_option
 def retry(task: str, text: str | None, detach: bool, as_json: bool, **changes: Any) -> int:

@@ -1,0 +1,54 @@
+"""The flags that describe a task."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from turnkeeper.cli.flags import SECONDS, drop_unset, option_flags, parse_options
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+check_option = click.option("--check", metavar="COMMAND", help="Exits with 0 when the work is done.")
+attempts_option = click.option("--attempts", type=click.IntRange(1, 100), help="At most so many; 3.")
+
+_FIELDS = (
+    *("workspace", "repository", "ref", "check", "attempts", "best_of", "protect", "copy", "setup"),
+    *("check_timeout", "timeout", "token_budget", "author"),
+)
+_FLAGS = [
+    click.option(
+        "-C", "workspace", type=click.Path(), help="A folder in the repository; by default, this one."
+    ),
+    click.option("--repository", metavar="URL", help="Work in a clone of this instead."),
+    click.option("--ref", help="The branch, tag or commit to start from; by default, HEAD."),
+    check_option,
+    attempts_option,
+    click.option(
+        "--best-of", type=click.IntRange(1, 16), metavar="N", help="The smallest passing diff of N."
+    ),
+    click.option("--protect", multiple=True, metavar="GLOB", help="Paths that must not change."),
+    click.option("--copy", multiple=True, metavar="GLOB", help="Ignored files that it needs, such as .env."),
+    click.option(
+        "--setup", metavar="COMMAND", help="Prepares the workspace and each check, with the network."
+    ),
+    click.option("--check-timeout", type=SECONDS, metavar="SECONDS", help="For each run of the check; 1800."),
+    click.option("--timeout", type=SECONDS, metavar="SECONDS", help="For all its turns; 4 hours."),
+    click.option("--token-budget", type=click.IntRange(min=1), metavar="TOKENS", help="For all its turns."),
+    click.option("--author", metavar="'NAME <EMAIL>'", help="Of the commit; by default, git's user."),
+    option_flags,
+]
+
+
+def task_flags(command: F) -> F:
+    for flag in reversed(_FLAGS):
+        command = flag(command)
+    return command
+
+
+def parse_task_flags(flags: dict[str, Any]) -> dict[str, Any]:
+    """Return the task's fields that were typed."""
+    fields = drop_unset({flag: flags.pop(flag) for flag in _FIELDS})
+    if "workspace" in fields and "repository" in fields:
+        raise click.UsageError("Give either -C or --repository.")
+    return {**fields, "options": parse_options(flags)}
