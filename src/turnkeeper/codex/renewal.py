@@ -37,22 +37,23 @@ def renew_login_if_due(homes: Path, program: Program) -> None:
 
     A failure is only logged: the login may work a while longer, and Codex says so when it does not.
     """
-    if _read_due_login(program) is None:
+    if read_due_login(program) is None:
         return
     # The folder, since a renewal replaces the file.
     lock = os.open(program.user_home, os.O_RDONLY)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if login := _read_due_login(program):
+        if login := read_due_login(program):
             _renew(homes, program)
-            if _read_due_login(program) == login:
+            if read_due_login(program) == login:
                 log.warning("the login in %s could not be renewed", program.user_home)
                 _retry_at[login] = time.monotonic() + RETRY_SECONDS
     finally:
         os.close(lock)
 
 
-def _read_due_login(program: Program) -> bytes | None:
+def read_due_login(program: Program) -> bytes | None:
+    """Return the user's login if it is to be renewed now."""
     with contextlib.suppress(OSError):
         login = (program.user_home / "auth.json").read_bytes()
         user = UserCodex(program.user_home, program.config, program.environment, login)

@@ -42,7 +42,11 @@ def run_command_in(home: Home, launch: Launch, command: str, timeout: float) -> 
     try:
         return CommandResult(run(home, launch, command, timeout), home.stderr_tail(_TAIL))
     finally:
-        discard_homes([home.folder])
+        if launch.sandbox.bubblewrap:
+            # All that ran has ended with the sandbox, so no process needs looking for.
+            home.remove()
+        else:
+            discard_homes([home.folder])
 
 
 def run_in_bubblewrap(

@@ -14,7 +14,7 @@ from turnkeeper.codex.db_templates import copy_templates
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Program
 from turnkeeper.codex.process import discard_homes, start_process
-from turnkeeper.codex.renewal import renew_login_if_due
+from turnkeeper.codex.renewal import read_due_login, renew_login_if_due
 from turnkeeper.codex.rpc import INITIALIZE
 from turnkeeper.codex.skill_watch import disable_skill_watch
 from turnkeeper.process.tracking import Process
@@ -86,12 +86,16 @@ class Spares:
         return await _start_in_thread(self._homes, program)
 
     def expect(self, program: Program) -> None:
-        """Have spares started for this program.
-
-        Have the next spares run this program, which the next session probably needs.
-        """
+        """Have the next spares run this program, which the next session probably needs."""
         self._program = program
         self._wanted.set()
+
+    async def start_first(self, program: Program) -> None:
+        """Start one spare at once, for the command that has just started the server."""
+        self.expect(program)
+        # A renewal waits for the network, and the server must not.
+        if self._size and not read_due_login(program):
+            self._ready.append(await _start_in_thread(self._homes, program))
 
     async def keep_filled(self) -> None:
         """Replace spares as they are taken or go stale. When cancelled, it ends those that are left."""

@@ -21,7 +21,7 @@ from turnkeeper.journal.decisions import QueueHeld, StopRequested
 from turnkeeper.runners.base import traits_of
 from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.runtime.leases import release_dead_leases
-from turnkeeper.sandbox.gateway.control import stop_gateway
+from turnkeeper.sandbox.gateway.control import ensure_gateway, stop_gateway
 from turnkeeper.sandbox.instance import Sandbox
 from turnkeeper.store.commits import Fenced
 from turnkeeper.workspace.folders import usable_folder
@@ -88,8 +88,11 @@ class HostPool:
         for session in sessions:
             await self.ensure_hosted(session.id)
         await asyncio.to_thread(discard_homes, orphans)
-        with contextlib.suppress(TurnkeeperError):
-            self.spares.expect(plan_launch(self._settings, "spare", self._settings.homes, Options()).program)
+        with contextlib.suppress(TurnkeeperError, OSError):
+            launch = plan_launch(self._settings, "spare", self._settings.homes, Options())
+            if self._settings.spares and launch.network_rules:
+                ensure_gateway(self._settings.sandboxes)
+            await self.spares.start_first(launch.program)
 
     async def stop(self) -> None:
         """Interrupt the turns, and leave no process."""

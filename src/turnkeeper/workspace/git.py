@@ -65,8 +65,10 @@ _FLAGS = {
 # These run git in each submodule, under its own config, and no flag stops them. Left with no git
 # to find, they fail there instead.
 _ENTER_SUBMODULES = frozenset({"add", "commit", "describe", "mv", "rm", "submodule"})
-# These read no file's content and run no hook, which saves asking for the drivers' names.
-_NEED_NO_DRIVERS = frozenset({"config", "for-each-ref", "init", "rev-parse"})
+# These read no working file's content and run no hook, which saves asking for the drivers' names.
+_NEED_NO_DRIVERS = frozenset(
+    {"check-attr", "config", "for-each-ref", "index-pack", "init", "merge-base", "rev-list", "rev-parse"}
+)
 USERS_CONFIG = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 
 
