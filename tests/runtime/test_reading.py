@@ -20,7 +20,8 @@ def test_large_and_small_commits_reach_a_reader_at_any_cursor_once_and_in_small_
             assert all(json.loads(line)["seq"] == seq for seq, line in piece)
             seen += [seq for seq, _ in piece]
             if seen[-1:] == [last]:
-                return seen
+                break
+        return seen
 
     async def check(storage):
         await create(storage, "ses_1")
