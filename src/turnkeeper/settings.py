@@ -11,9 +11,10 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, Struct
 
+from turnkeeper.api.agents import AgentSettings
 from turnkeeper.api.auth import is_named_token
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.options import Processes, Seconds
+from turnkeeper.api.options import CODEX, AgentName, Processes, Seconds
 from turnkeeper.api.patterns import explain_validation_error, matching
 from turnkeeper.api.projects import Defaults
 from turnkeeper.api.sizes import Size
@@ -102,6 +103,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     vault_key: Annotated[str, Meta(min_length=32)] | None = None
     spare_vault_key: Annotated[str, Meta(min_length=32)] | None = None
     repositories: dict[str, dict[str, Any]] = {}
+    agents: dict[AgentName, AgentSettings] = {}
     forges: dict[str, ForgeSettings] = {}
     poll_interval: Seconds = 60
 
@@ -112,6 +114,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
                     raise ValueError("`copy` needs a checkout to copy from")
             except ValueError as error:
                 raise ValueError(f'[repositories."{url}"]: {error}') from error
+        if CODEX in self.agents:
+            raise ValueError("[agents.codex] is not allowed, since Codex has settings of its own")
         if self.temporal and not self.database_url:
             raise ValueError("`temporal` needs `database_url`, since a cluster shares one PostgreSQL")
 

@@ -313,6 +313,15 @@ CATALOGUE: dict[str, Entry] = {
         "There is no Codex binary",
         "Correct the `codex` setting, or unset it for the bundled one.",
     ),
+    "agent_unknown": _bad_input(
+        "runner", 400, "There is no such agent", "Name another, or add it under [agents.NAME] in config.toml."
+    ),
+    "agent_not_found": _bad_input(
+        "runner", 424, "The agent is not installed", "Install it. `turnkeeper doctor` gives the command."
+    ),
+    "agent_unsupported": _bad_input(
+        "runner", 424, "The agent cannot run safely here", "Do as the message says, or use Codex."
+    ),
     "codex_config_invalid": _bad_input(
         "runner", 424, "Codex's config is not valid", "Correct the file at the place that `detail` names."
     ),
@@ -354,13 +363,13 @@ CATALOGUE: dict[str, Entry] = {
     "not_logged_in": _bad_input(
         "provider",
         424,
-        "Codex has no login",
+        "The agent has no login",
         "Run `codex login`, or export CODEX_API_KEY or the provider's key.",
     ),
     "login_unsupported": _bad_input(
         "provider",
         424,
-        "An evaluation cannot use this kind of login",
+        "This kind of login cannot be used here",
         "Export an API key, and name its variable with --key-env.",
     ),
     "provider_unauthorized": Entry(

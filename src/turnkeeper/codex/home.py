@@ -45,9 +45,18 @@ class Home:
     folder: Path
 
     @classmethod
-    def create(cls, homes: Path, program: Program) -> Self:
+    def create_empty(cls, homes: Path) -> Self:
+        """Make a home with only what any agent needs: a FIFO, a spool and a log."""
         home = cls(homes / secrets.token_hex(16))
         home.folder.mkdir(mode=0o700, parents=True)
+        os.mkfifo(home.fifo, 0o600)
+        home.spool.touch(0o600)
+        home.stderr.touch(0o600)
+        return home
+
+    @classmethod
+    def create(cls, homes: Path, program: Program) -> Self:
+        home = cls.create_empty(homes)
         home.codex_home.mkdir()
         home._user_link.symlink_to(program.user_home)
         for name in (*_LINKED, *_LOGINS):
@@ -59,9 +68,6 @@ class Home:
         (home.codex_home / ".tmp").symlink_to(shared)
         link_tools(homes, program.binary)
         home._write_config(program.config)
-        os.mkfifo(home.fifo, 0o600)
-        home.spool.touch(0o600)
-        home.stderr.touch(0o600)
         return home
 
     @property
@@ -91,7 +97,8 @@ class Home:
 
     @property
     def has_sandbox(self) -> bool:
-        return self.sandbox.folder.exists()
+        # An agent with full access has the folder too, for its meter.
+        return (self.sandbox.folder / "start").exists()
 
     @property
     def marker(self) -> dict[str, str]:

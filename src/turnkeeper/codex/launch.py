@@ -101,11 +101,19 @@ class Launch:
 
     @cached_property
     def fingerprint(self) -> str:
+        return _digest(replace(self, network_rules=None), self._forwarded_hosts)
+
+    @cached_property
+    def sandbox_fingerprint(self) -> str:
+        """Differs when commands need another sandbox, whichever agent runs them."""
+        return _digest(self.sandbox, self.limits, self._forwarded_hosts)
+
+    @property
+    def _forwarded_hosts(self) -> list[str]:
         # The gateway takes new rules as it runs, which spares the session's servers. But one of those
         # could hold a port that is now to be forwarded.
         hosts = self.network_rules.allow_hosts if self.network_rules else ()
-        forwarded = [text for text in hosts if HostPattern.parse(text).is_localhost]
-        return _digest(replace(self, network_rules=None), forwarded)
+        return [text for text in hosts if HostPattern.parse(text).is_localhost]
 
     def allowing(self, granted_hosts: Iterable[str]) -> Self:
         """Return this launch with the hosts that a person has approved for the session."""
@@ -140,7 +148,7 @@ def plan_launch(
     if needs_model:
         user.require_login()
         _require_usable_path(workspace)
-    options = _drop_action_variables(settings, options)
+    options = _drop_declared_variables(settings, options)
     # Each turn needs it twice, and working it out takes milliseconds.
     layers = read_layers(user, workspace)
     from_other_configs = (
@@ -161,9 +169,10 @@ def plan_launch(
     return plans[key]
 
 
-def _drop_action_variables(settings: Settings, options: Options) -> Options:
-    """Take services' addresses and credentials from the shell, or a command could go around an approval."""
-    private = (options.shell or {}).keys() & list_declared_variables(settings)
+def _drop_declared_variables(settings: Settings, options: Options) -> Options:
+    """Take out what is for services and agents, or a command could go around an approval or a budget."""
+    agents_keys = (agent.key_env for agent in settings.agents.values())
+    private = (options.shell or {}).keys() & {*list_declared_variables(settings), *agents_keys}
     if not options.shell or not private:
         return options
     shell = {name: value for name, value in options.shell.items() if name not in private}

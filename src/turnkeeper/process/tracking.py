@@ -15,6 +15,8 @@ import psutil
 from turnkeeper.settings import Settings
 
 MARKER = "TURNKEEPER_PROCESS"
+# Only the relay of an agent other than Codex has this. It holds the path of the home.
+RELAY_MARKER = "TURNKEEPER_RELAY"
 _HOME_NAME = re.compile(r"[0-9a-f]{32}")
 GRACE_SECONDS = 3
 
@@ -134,6 +136,7 @@ def find_process_groups(settings: Settings) -> list[ProcessGroup]:
         group.parents.add(parent)
         # Only Codex has a CODEX_HOME. Some homes, such as that of `open`, are not among the others.
         home, temporary = (Path(environ.get(variable, "")).parent for variable in ("CODEX_HOME", "TMPDIR"))
+        home = Path(environ.get(RELAY_MARKER, home))
         if home.name == name and group.codex is None:
             group.codex = pid
             group.home = home

@@ -22,6 +22,7 @@ from turnkeeper.sandbox import namespaces
 from turnkeeper.sandbox.bubblewrap import Arguments, build_arguments, build_environment, build_guard
 from turnkeeper.sandbox.cgroups import Cgroup
 from turnkeeper.sandbox.gateway.channel import Channel
+from turnkeeper.sandbox.gateway.meter import Meter
 from turnkeeper.sandbox.private import list_host_sockets, list_own_install
 from turnkeeper.sandbox.spec import SandboxSpec
 
@@ -45,6 +46,10 @@ class Sandbox:
     @property
     def channel(self) -> Channel:
         return Channel(self.folder / "network")
+
+    @property
+    def meter(self) -> Meter:
+        return Meter(self.folder / "model")
 
     @property
     def cgroup(self) -> Cgroup | None:

@@ -9,6 +9,8 @@ import time
 
 import psutil
 
+from turnkeeper.process.tracking import RELAY_MARKER
+
 # Enough for the git commands with which a cancelled request cleans up.
 PATIENCE_SECONDS = 3
 # Asked first, git removes its lock files.
@@ -16,7 +18,7 @@ GRACE_SECONDS = 0.2
 
 
 def end_children() -> None:
-    """End every child process from now on, except a Codex, which may be meant for the next server."""
+    """End every child process from now on, except an agent, which may be meant for the next server."""
     threading.Thread(target=_watch, name="child-reaper", daemon=True).start()
 
 
@@ -26,7 +28,7 @@ def _watch() -> None:
         now = time.monotonic()
         for child in psutil.Process().children():
             with contextlib.suppress(psutil.Error):
-                if "app-server" not in child.cmdline():
+                if "app-server" not in child.cmdline() and RELAY_MARKER not in child.environ():
                     deadlines.setdefault(child, now + PATIENCE_SECONDS)
         for child in [child for child, deadline in deadlines.items() if now > deadline]:
             _end(child)

@@ -8,6 +8,7 @@ import msgspec
 import tomli_w
 
 from turnkeeper.actions.environment import select_action_variables
+from turnkeeper.agents.providers import select_for_agent
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.nesting import MAX_VALUE_DEPTH, is_too_deep
 from turnkeeper.api.options import Options
@@ -78,7 +79,8 @@ def checked_options(options: Options, settings: Settings) -> Options:
     if options.shell is None:
         return options
     for_commands = select_for_commands(options.shell, build_redactor(settings, options))
-    return msgspec.structs.replace(options, shell=for_commands | user_codex(options).shell | for_actions)
+    for_agents = user_codex(options).shell | select_for_agent(settings, options)
+    return msgspec.structs.replace(options, shell=for_commands | for_agents | for_actions)
 
 
 def _check_hosts_and_limits(options: Options, settings: Settings) -> None:

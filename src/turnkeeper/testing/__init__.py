@@ -23,6 +23,7 @@ from turnkeeper.testing.steps import (
     spawn_agent,
     stall,
     together,
+    write_file,
 )
 
 __all__ = [
@@ -45,4 +46,5 @@ __all__ = [
     "spawn_agent",
     "stall",
     "together",
+    "write_file",
 ]

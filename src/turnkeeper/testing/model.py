@@ -1,4 +1,4 @@
-"""A Responses API on loopback that answers from a script."""
+"""A model on loopback that answers from a script, in OpenAI's, Anthropic's and Gemini's APIs."""
 
 import contextlib
 import json
@@ -10,10 +10,12 @@ from typing import Any, Self
 
 import msgspec
 
+from turnkeeper.testing.other_apis import OtherRequest, read_other_request
 from turnkeeper.testing.steps import HttpFault, Json, ModelRequest, Step, say
 
 # On every answer, so that an evaluation never takes this for a real provider.
 SCRIPTED_HEADER = "X-Turnkeeper-Scripted"
+_SIDE_ANSWER = say("{}", input_tokens=0, output_tokens=0)
 
 
 class ScriptedModel:
@@ -69,7 +71,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        request = ModelRequest(body, {name.lower(): value for name, value in self.headers.items()})
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        if other := read_other_request(self.path, body, headers):
+            with contextlib.suppress(ConnectionError):
+                self._answer_other(other)
+            return
+        request = ModelRequest(body, headers)
         try:
             events = self.server.model.next_step(request)(request)
         except HttpFault as fault:
@@ -80,6 +87,24 @@ class _Handler(BaseHTTPRequestHandler):
             self._begin(200, "text/event-stream")
             for event in chain([{"type": "response.created", "response": {"id": "resp"}}], events):
                 self.wfile.write(b"data: %b\n\n" % msgspec.json.encode(event))
+
+    def _answer_other(self, request: OtherRequest) -> None:
+        if "count" in request.path:
+            self._answer(200, {"input_tokens": 100, "totalTokens": 100})
+            return
+        step = _SIDE_ANSWER if request.is_side_request else self.server.model.next_step(request)
+        try:
+            events = request.translate(step(request))
+        except HttpFault as fault:
+            self._answer(fault.status, request.translate_error(fault.status, fault.error))
+            return
+        if not request.streams:
+            self._answer(200, request.gather(list(events)))
+            return
+        self._begin(200, "text/event-stream")
+        for event in events:
+            name = b"event: %b\n" % event["type"].encode() if "type" in event else b""
+            self.wfile.write(b"%bdata: %b\n\n" % (name, msgspec.json.encode(event)))
 
     def _begin(self, status: int, content_type: str) -> None:
         self.send_response(status)

@@ -16,6 +16,8 @@ from turnkeeper.client.local import LocalServer
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.user_config import Table, merge_tables
 from turnkeeper.sandbox.gateway.control import stop_gateway
+from turnkeeper.settings import read_toml
+from turnkeeper.testing.agents import build_agent_variables, build_qwen_settings
 
 if TYPE_CHECKING:
     from turnkeeper.testing.chatgpt import ChatGPTBackend
@@ -52,7 +54,8 @@ def offline_config(model_url: str) -> Table:
 class Rig:
     """A scratch user, workspace and server for a test.
 
-    The server starts at the first call. Until then, `env` and `configure_codex` can change it.
+    The server starts at the first call. Until then, `env`, `configure`, `configure_codex` and `add_agent`
+    can change it.
 
     `model_url` is a `ScriptedModel`'s URL, or a `ChatGPTBackend` for a user with a ChatGPT login.
     """
@@ -78,6 +81,7 @@ class Rig:
             },
         }
         self._config: Table = {}
+        self._model_url = model_url
         if isinstance(model_url, str):
             self.configure_codex(**offline_config(model_url))
             self.env["SCRIPTED_API_KEY"] = PROVIDER_KEY
@@ -94,6 +98,21 @@ class Rig:
         """Merge into the scratch user's `config.toml`."""
         self._config = merge_tables(self._config, config)
         (self.codex_home / "config.toml").write_text(tomli_w.dumps(self._config), encoding="utf-8")
+
+    def configure(self, **settings: Any) -> None:
+        """Merge into the server's `config.toml`."""
+        path = self.data / "config.toml"
+        self.data.mkdir(mode=0o700, exist_ok=True)
+        merged = merge_tables(read_toml(path, "settings_invalid"), settings)
+        path.write_text(tomli_w.dumps(merged), encoding="utf-8")
+
+    def add_agent(self, name: str) -> None:
+        """Point "claude", "gemini" or "qwen" at the scripted model. Its program must be on the PATH."""
+        if not isinstance(self._model_url, str):
+            raise ValueError(f"The agent {name!r} needs a rig that was given a ScriptedModel's URL.")
+        self.env |= build_agent_variables(name, self._model_url)
+        if name == "qwen":
+            self.configure(agents={name: build_qwen_settings(self._model_url)})
 
     def repository(self, name: str) -> Path:
         """Make a git repository with one commit."""

@@ -6,14 +6,19 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
 
+# Claude Code's, and that of Gemini CLI and Qwen Code.
+SHELL_TOOLS = ("Bash", "run_shell_command")
+_WRITE_TOOLS = ("Write", "write_file")
+
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """One call that Codex made to the model."""
+    """One call that an agent made to the model."""
 
     body: Json
     headers: dict[str, str]
@@ -157,8 +162,24 @@ def call(name: str, arguments: Json, namespace: str | None = None) -> Step:
 
 
 def shell(command: str, **options: Any) -> Step:
-    """Run a command. Options are those of Codex's `exec_command`, such as `tty=True`."""
-    return call("exec_command", {"cmd": command, **options})
+    """Run a command. Options are those of the agent's tool, such as `tty=True` for Codex."""
+    for_codex = call("exec_command", {"cmd": command, **options})
+    return _choose_tool(SHELL_TOOLS, {"command": command, **options}, for_codex)
+
+
+def write_file(path: str | Path, text: str) -> Step:
+    """Create a file with the agent's own tool. Codex ends it with a newline; Qwen Code needs a full path."""
+    added = "".join(f"+{line}\n" for line in text.splitlines())
+    for_codex = patch(f"*** Add File: {path}\n{added}")
+    return _choose_tool(_WRITE_TOOLS, {"file_path": str(path), "content": text}, for_codex)
+
+
+def _choose_tool(names: tuple[str, ...], arguments: Json, otherwise: Step) -> Step:
+    def step(request: ModelRequest) -> Iterable[Json]:
+        name = next((name for name in names if name in request.tools), None)
+        return (call(name, arguments) if name else otherwise)(request)
+
+    return step
 
 
 def patch(body: str) -> Step:

@@ -49,7 +49,7 @@ def ensure_gateway(sandboxes: Path) -> None:
 
 def revive_gateway(sandbox: Sandbox) -> None:
     """Start the gateway if a sandbox needs it and it has died."""
-    if sandbox.channel.folder.exists():
+    if sandbox.channel.folder.exists() or sandbox.meter.folder.exists():
         ensure_gateway(sandbox.folder.parent)
 
 
@@ -81,8 +81,20 @@ def connect_gateway(sandbox: Sandbox) -> None:
         with contextlib.suppress(FileNotFoundError), (sandbox.folder / SERVED_LOCK).open("rb") as lock:
             if not _try_lock(lock, fcntl.LOCK_SH):
                 return
-        if time.monotonic() > deadline:
-            hint = f"See {sandbox.folder.parent / LOG}."
-            raise TurnkeeperError.of("sandbox_unavailable", "The network gateway did not start.", hint=hint)
-        ensure_gateway(sandbox.folder.parent)
-        time.sleep(0.005)
+        _pause(sandbox, deadline)
+
+
+def connect_model(sandbox: Sandbox) -> None:
+    """Wait until the gateway serves an agent's model calls, if they have a route. It blocks."""
+    deadline = time.monotonic() + _CONNECT_SECONDS
+    route = sandbox.meter.read_route()
+    while route and not sandbox.meter.is_served and (route.network or sandbox.find_init()):
+        _pause(sandbox, deadline)
+
+
+def _pause(sandbox: Sandbox, deadline: float) -> None:
+    if time.monotonic() > deadline:
+        hint = f"See {sandbox.folder.parent / LOG}."
+        raise TurnkeeperError.of("sandbox_unavailable", "The network gateway did not start.", hint=hint)
+    ensure_gateway(sandbox.folder.parent)
+    time.sleep(0.005)

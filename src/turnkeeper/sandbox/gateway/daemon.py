@@ -20,6 +20,7 @@ from typing import BinaryIO
 from turnkeeper.sandbox import namespaces
 from turnkeeper.sandbox.gateway.control import SERVED_LOCK
 from turnkeeper.sandbox.gateway.hosts import PROXY_PORT, HostPattern
+from turnkeeper.sandbox.gateway.model_service import ModelServices
 from turnkeeper.sandbox.gateway.proxy import Proxy
 from turnkeeper.sandbox.instance import WAKE_FIFO, Sandbox
 from turnkeeper.sandbox.watcher import Watcher
@@ -108,6 +109,7 @@ class Gateway:
     def __init__(self, sandboxes: Path) -> None:
         self._sandboxes = sandboxes
         self._services: dict[Sandbox, _Service] = {}
+        self._models = ModelServices(open_listener)
 
     async def run(self) -> None:
         """Serve until no sandbox has run for a while, or our FIFO is removed."""
@@ -125,7 +127,7 @@ class Gateway:
         while os.fstat(descriptor).st_nlink and time.monotonic() - last_busy < _IDLE_SECONDS:
             eager = time.monotonic() < eager_until
             added = await self._scan(only_new=eager)
-            if self._services:
+            if self._services or self._models:
                 last_busy = time.monotonic()
             if added and len(self._services) == len(Sandbox.list_in(self._sandboxes)):
                 eager_until = 0
@@ -148,6 +150,7 @@ class Gateway:
                 self._services[sandbox] = _Service(sandbox, pid)
                 added = True
             await self._services[sandbox].update()
+        await self._models.update(listed)
         return added
 
 

@@ -33,6 +33,7 @@ class Upstream:
     tls: bool
     # A whole header line, or nothing.
     authorization: str
+    url: str
 
     @classmethod
     def choose(cls, proxies: Mapping[str, str], scheme: str, host: str, port: int) -> Self | None:
@@ -49,7 +50,7 @@ class Upstream:
             raise UpstreamError("is not an http:// or https:// URL") from None
         login = base64.b64encode(f"{unquote(url.username or '')}:{unquote(url.password or '')}".encode())
         authorization = f"Proxy-Authorization: Basic {login.decode()}\r\n" if url.username else ""
-        return cls(url.hostname, proxy_port, url.scheme == "https", authorization)
+        return cls(url.hostname, proxy_port, url.scheme == "https", authorization, url.geturl())
 
     async def send(self, host: str, port: int, head: bytes) -> tuple[StreamReader, StreamWriter]:
         """Pass on the head of a plain HTTP request. Proxies often refuse a tunnel to port 80."""

@@ -1,0 +1,1 @@
+"""Agent programs other than Codex: their definitions, homes and sandboxed processes."""
