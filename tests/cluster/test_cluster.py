@@ -487,3 +487,25 @@ def test_a_batch_runs_in_clones_that_are_set_up_and_landing_names_the_bundle(who
     assert done.returncode == 0 and "1 passed" in done.stdout, done
     assert "turnkeeper bundle" in rig.cli("task", "land", "in-batch").stderr
     assert "[repositories" in rig.cli("trust").stderr
+
+
+def test_two_servers_serve_each_due_time_of_a_schedule_once(rig, client, other, model):
+    rig.git("branch", "nightly")
+    checkout = rig.root / "checkout"
+    rig.git("clone", "--quiet", "--branch", "nightly", str(rig.workspace), str(checkout))
+    gate = Gate()
+    model.script(say("Nothing", gate, " to do."), when="Tidy up")
+    added = rig.cli("trigger", "add", "often", "--cron", "* * * * * *", "--json", "Tidy up", cwd=checkout)
+    assert json.loads(added.stdout)["task"]["ref"] == "nightly", added.stderr
+    # The other server would otherwise hear of it only at its next heartbeat.
+    other.resume_trigger("often")
+    eventually(lambda: client.tasks(batch="often").items)
+    rig.git("branch", "-D", "nightly")
+    gate.open()
+    eventually(lambda: other.trigger("often").status == "paused")
+
+    runs = [run for run in client.trigger_runs("often").items if run.status != "skipped"]
+    assert [run.status for run in runs] == ["error", "error", "error", "unchanged"]
+    assert len({run.time[:19] for run in runs}) == 4
+    assert len(other.tasks(batch="often").items) == 1
+    client.remove_trigger("often")

@@ -186,6 +186,10 @@ CATALOGUE: dict[str, Entry] = {
         "Read the change, and push it with `turnkeeper task pr --allow-ci`.",
     ),
     "task_busy": _transient("session", 409, "The task has not ended", "Wait for it, or cancel it."),
+    "trigger_not_found": _bad_input("session", 404, "No such trigger", "`turnkeeper trigger ls` lists them."),
+    "trigger_exists": _bad_input(
+        "session", 409, "The trigger's name is taken", "Pick another name, or remove that trigger first."
+    ),
     "session_busy": _transient("session", 409, "The session is busy", "Wait for it, or interrupt it."),
     "session_not_replayable": _bad_input(
         "session", 409, "The session cannot be made into a test", "Use one whose first turn completed."

@@ -7,11 +7,11 @@ from turnkeeper.client.endpoint import Endpoint
 from turnkeeper.client.operations.admin import AdminOperations
 from turnkeeper.client.operations.execution import ExecOperations
 from turnkeeper.client.operations.files import FileOperations
-from turnkeeper.client.operations.tasks import TaskOperations
 from turnkeeper.client.operations.transfer import TransferOperations
+from turnkeeper.client.operations.triggers import TriggerOperations
 
 
-class Api(AdminOperations, ExecOperations, FileOperations, TaskOperations, TransferOperations):
+class Api(AdminOperations, ExecOperations, FileOperations, TriggerOperations, TransferOperations):
     def __init__(
         self,
         url: str | None = None,

@@ -29,9 +29,12 @@ from turnkeeper.server.embedded import EmbeddedServer
 from turnkeeper.server.logs import configure_logging
 from turnkeeper.server.metrics import Metrics
 from turnkeeper.server.notifier import Notifier
+from turnkeeper.server.permissions import authorize_task
 from turnkeeper.server.publishing import Publishing
 from turnkeeper.settings import Settings
 from turnkeeper.tasks.driver import TaskDriver
+from turnkeeper.triggers.scheduler import Scheduler
+from turnkeeper.triggers.starting import Starter
 from turnkeeper.workspace.executor import join_threads
 
 log = logging.getLogger(__name__)
@@ -118,12 +121,18 @@ async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket
         serving = tasks.create_task(http.serve([listener]))
         jobs = [*(notifier.run for notifier in notifiers), publishing.run, service.collector.run]
         driver = TaskDriver(rt)
+        scheduler = Scheduler(Starter(rt, authorize_task))
+        jobs.append(scheduler.run)
         # A cluster's tasks are driven by its workers.
         if not settings.temporal:
             jobs.append(driver.run)
         running = [tasks.create_task(job()) for job in jobs]
         if background:
-            running.append(tasks.create_task(_leave_when_idle(service, lambda: hosts.busy or driver.busy)))
+            running.append(
+                tasks.create_task(
+                    _leave_when_idle(service, lambda: hosts.busy or driver.busy or scheduler.has_triggers)
+                )
+            )
         tune_interpreter()
         log.info("serving", extra={"url": publish(settings, listener).url})
 

@@ -1,0 +1,108 @@
+"""All that is stored of a trigger, and what follows from it. It has no I/O.
+
+Only a person's pause is stored. A spent budget and a row of failures are worked out from the runs, so
+nothing has to notice them in time.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct
+
+from turnkeeper.api.events import format_timestamp
+from turnkeeper.api.triggers import NewTrigger, Trigger, TriggerRun
+from turnkeeper.formatting import pluralize
+from turnkeeper.triggers.schedule import find_next_time
+
+
+class TriggerRecord(Struct, kw_only=True):
+    id: str
+    owner: str | None
+    # Its task is redacted, and without its images. The vault has that whole.
+    request: NewTrigger
+    # The `Idempotency-Key` that it came with, and a digest of that request.
+    key: tuple[str, str] | None = None
+    # When the scheduler next attends to it.
+    due_at: float
+    # Why the scheduler's last try failed, and when such tries began.
+    fault: str | None = None
+    faulty_since: float | None = None
+    paused_because: str | None = None
+    # Runs that began before these times no longer count.
+    renewed_at: float
+    resumed_at: float
+    created_at: float
+    version: Literal[1] = 1
+
+    @property
+    def name(self) -> str:
+        return self.request.name
+
+    @property
+    def timezone(self) -> str:
+        return self.request.timezone or "UTC"
+
+    def find_next_time(self, now: float) -> float:
+        """Return when its schedule is next due; without one, `now`."""
+        return find_next_time(self.request.cron, self.timezone, now) if self.request.cron else now
+
+    def clear_fault(self) -> None:
+        self.fault = None
+        self.faulty_since = None
+
+
+@dataclass(frozen=True)
+class TriggerState:
+    """A trigger, with the totals of its runs."""
+
+    record: TriggerRecord
+    used_tokens: int
+    # What its unfinished tasks may still use.
+    reserved_tokens: int
+    failures: int
+    unfinished: list[TriggerRun]
+    last_run: TriggerRun | None
+
+    @property
+    def is_spent(self) -> bool:
+        return self.used_tokens >= self.record.request.budget
+
+    @property
+    def free_tokens(self) -> int:
+        return self.record.request.budget - self.used_tokens - self.reserved_tokens
+
+    @property
+    def paused_because(self) -> str | None:
+        request = self.record.request
+        if self.record.paused_because:
+            return self.record.paused_because
+        if self.is_spent:
+            period = f" for this {request.period}" if request.period else ""
+            return f"Its budget of {pluralize(request.budget, 'token')}{period} is spent."
+        if self.failures >= request.max_failures:
+            return f"{pluralize(self.failures, 'run')} failed in a row."
+        return None
+
+    def to_api(self) -> Trigger:
+        record = self.record
+        request = record.request
+        paused_because = self.paused_because
+        return Trigger(
+            id=record.id,
+            name=record.name,
+            owner=record.owner,
+            status="paused" if paused_because else "active",
+            reason=paused_because or record.fault,
+            cron=request.cron,
+            timezone=record.timezone if request.cron else None,
+            label=None,
+            task=request.task,
+            next_run_at=format_timestamp(record.due_at) if request.cron and not paused_because else None,
+            last_run=self.last_run,
+            budget=request.budget,
+            period=request.period,
+            used_tokens=self.used_tokens,
+            failures=self.failures,
+            max_failures=request.max_failures,
+            created_at=format_timestamp(record.created_at),
+        )

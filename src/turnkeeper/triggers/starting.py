@@ -1,0 +1,80 @@
+"""Starts a trigger's task. The task and its run are stored in one transaction, so neither is ever alone."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import msgspec
+from sqlalchemy import Connection
+
+from turnkeeper.api.auth import Caller
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.options import Options
+from turnkeeper.api.tasks import NewTask
+from turnkeeper.runtime.context import Runtime
+from turnkeeper.store import tokens
+from turnkeeper.tasks import creation
+from turnkeeper.tasks.record import TaskRecord
+from turnkeeper.triggers.record import TriggerRecord, TriggerState
+from turnkeeper.triggers.store import Cause, Edit, LockedTrigger, edit_trigger
+
+# The vault's key for a trigger's task.
+SEALED_TASK = "task"
+
+# Returns the task as this caller may have it, or refuses.
+Authorize = Callable[[Caller, NewTask], NewTask]
+
+
+class Overtaken(Exception):
+    """The trigger has changed since it was read: by a person, or by another server's run."""
+
+
+@dataclass(frozen=True)
+class Starter:
+    rt: Runtime
+    authorize: Authorize
+
+    async def read_task(self, record: TriggerRecord) -> NewTask:
+        """Return the trigger's task, if its owner may still ask for it."""
+        owner = await tokens.find_by_name(self.rt.database, record.owner)
+        if owner is None:
+            raise TurnkeeperError.of("forbidden", f"The token {record.owner!r} has been revoked.")
+        sealed = await self.rt.secret_store.vault.get(record.id, SEALED_TASK)
+        if sealed is None:
+            detail = f"The vault has lost the task of the trigger {record.name}."
+            raise TurnkeeperError.of("trigger_not_found", detail, hint="Remove it, and add it again.")
+        return self.authorize(owner, msgspec.json.decode(sealed, type=NewTask))
+
+    async def start(self, state: TriggerState, new: NewTask, cause: Cause, guard: Edit) -> TaskRecord:
+        """Make the task, with no more tokens than the budget has free. Raises `Overtaken`.
+
+        `guard` runs in the same transaction, and raises to refuse.
+        """
+        record = state.record
+        allowance = min(new.token_budget, state.free_tokens)
+        new = msgspec.structs.replace(
+            new, name=_name_task(record, cause), batch=record.name, token_budget=allowance
+        )
+
+        def add_run(connection: Connection, task: TaskRecord) -> None:
+            def edit(trigger: LockedTrigger) -> None:
+                if trigger.has_run(cause) or trigger.read_state().free_tokens < allowance:
+                    raise Overtaken
+                guard(trigger)
+                trigger.add_task(cause, task)
+
+            edit_trigger(connection, record.id, edit)
+
+        return await creation.create_for_trigger(self.rt, new, record.owner, record.name, add_run)
+
+    def describe(self, error: TurnkeeperError) -> str:
+        problem = error.problem
+        return self.rt.secret_store.redactor(Options()).text(f"{problem.detail} ({problem.code})")
+
+
+def _name_task(record: TriggerRecord, cause: Cause) -> str:
+    subject = cause.issue or datetime.now(ZoneInfo(record.timezone)).strftime("%Y%m%d-%H%M")
+    # A branch can outlive its task, here or on a forge, so a name is never used twice.
+    return f"{record.name}-{subject}-{secrets.token_hex(2)}"
