@@ -87,6 +87,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_untracked_bytes: Count = 20 << 20
     heartbeat: Seconds = 15
     max_handoff_bytes: Annotated[int, Meta(ge=1)] = 4 << 30
+    max_upload_bytes: Count = 1 << 30
+    webhook_days: Annotated[float, Meta(gt=0)] = 7
     notify: str | None = None
     kafka_brokers: str | None = None
     kafka_frames_topic: Topic = "turnkeeper.frames.v1"

@@ -67,7 +67,7 @@ def test_inspect_hides_what_the_hidden_setting_hides_from_commands(tmp_path):
     (tmp_path / "keys").mkdir()
     settings = Settings(home=tmp_path / "data", hidden=[str(tmp_path / "keys")])
     with refused("outside_workspace"):
-        Inspector(tmp_path.resolve(), Options(shell={"HOME": str(tmp_path)}), settings).ls("keys")
+        Inspector("ses_1", tmp_path.resolve(), Options(shell={"HOME": str(tmp_path)}), settings).ls("keys")
 
 
 def test_a_caller_gets_the_runner_that_it_asks_for_or_an_error(client, service, session):

@@ -55,7 +55,7 @@ CATALOGUE: dict[str, Entry] = {
         "request",
         400,
         "A cluster's session needs a repository",
-        "Name one with --repository URL (`repository`).",
+        "Name one with --repository URL (`repository`), or use --empty.",
     ),
     "repository_unreachable": _transient(
         "session",
@@ -147,6 +147,9 @@ CATALOGUE: dict[str, Entry] = {
     "outside_workspace": _bad_input(
         "security", 403, "The path is outside the workspace", "Name a path inside the workspace."
     ),
+    "file_not_found": _bad_input("session", 404, "No such file", "List the folder that should have it."),
+    "not_a_file": _bad_input("request", 400, "The path is not that of a file", "Name a regular file."),
+    "file_unreadable": Entry("session", 409, "A file could not be read", "Remove the cause and try again."),
     "session_not_found": _bad_input("session", 404, "No such session", "`turnkeeper ls` lists the sessions."),
     "session_exists": _bad_input(
         "session", 409, "The name is taken", "Pick another name, or remove that session first."
@@ -270,6 +273,7 @@ CATALOGUE: dict[str, Entry] = {
         "The session has work that is saved nowhere else",
         "Keep it with `turnkeeper apply`, or move it to the trash with `turnkeeper rm --force`.",
     ),
+    "webhook_not_found": _bad_input("request", 404, "No such webhook", "`turnkeeper webhook ls` lists them."),
     "trash_not_found": _bad_input(
         "session", 404, "No such entry in the trash", "`turnkeeper trash ls` lists them."
     ),

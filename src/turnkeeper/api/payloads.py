@@ -330,6 +330,10 @@ class FilesRestored(FilesRewritten, frozen=True):
     event_type = "files.restored"
 
 
+class FilesUploaded(FilesRewritten, frozen=True):
+    event_type = "files.uploaded"
+
+
 class WorktreeCreated(Announcement, frozen=True):
     event_type = "worktree.created"
     root: str

@@ -20,6 +20,9 @@ class Source(Struct, frozen=True):
     branch: str | None = None
 
 
+# The `repository` of a session that began with an empty workspace. It has one commit, with no files.
+EMPTY_REPOSITORY = "turnkeeper://workspace"
+
 T = TypeVar("T")
 
 SessionState = Literal["idle", "running", "waiting", "asleep", "closed"]
@@ -106,6 +109,7 @@ class NewSession(NewOptions, frozen=True, kw_only=True, omit_defaults=True):
         Annotated[Words, Meta(description="A branch, tag or commit of the repository; by default, HEAD")]
         | None
     ) = None
+    empty: Annotated[bool, Meta(description="Work in an empty workspace of its own")] = False
     name: SessionName | None = None
     worktree: Annotated[bool, Meta(description="Work in a git worktree and branch of its own")] = False
     copy: Annotated[tuple[Words, ...], Meta(description="Ignored files, or globs, to copy into it")] = ()

@@ -12,7 +12,7 @@ class TrashItem(Struct, frozen=True, kw_only=True):
     """What one command overwrote or deleted."""
 
     id: str
-    operation: Annotated[str, Meta(description="undo, apply, restore, resume, rm or gc")]
+    operation: Annotated[str, Meta(description="undo, apply, restore, resume, upload, rm or gc")]
     session: Annotated[str | None, Meta(description="The id of the session that it acted on")]
     session_name: str | None
     time: str

@@ -116,6 +116,15 @@ class SharedCloneStore(CloneStore):
         latest = await self._database.read(partial(self.saves.manifest, session_id=session.id))
         return latest.left_out
 
+    @property
+    def max_upload_bytes(self) -> int:
+        return min(super().max_upload_bytes, copies.MAX_FILE_BYTES)
+
+    async def require_saveable(self, session: StoredSession, path: str) -> None:
+        if await in_thread(copies.is_never_saved, Path(session.workspace), path):
+            detail = f"{path!r} is ignored by git, or in a submodule, so a cluster's worker would not get it."
+            raise TurnkeeperError.of("invalid_request", detail, hint="Upload it under another path.")
+
     async def keep_swept(self, in_use: Callable[[str], bool] = lambda _: False) -> NoReturn:
         """Remove the copies of sessions that are gone, have moved, or have not been used for a day."""
         while True:

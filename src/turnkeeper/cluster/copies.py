@@ -25,7 +25,8 @@ from turnkeeper.workspace.clones.unsaved import (
     find_unwatched_edits,
     open_clone,
 )
-from turnkeeper.workspace.git import Git
+from turnkeeper.workspace.git import Git, join_paths
+from turnkeeper.workspace.paths import list_parent_folders
 from turnkeeper.workspace.snapshot.blobs import Blobs
 from turnkeeper.workspace.snapshot.capture import (
     IGNORED_FILES,
@@ -54,6 +55,15 @@ def _pack_name(number: int) -> str:
 def _is_too_large(root: Path, path: str) -> bool:
     found = lstat_at(root, path.rstrip("/"))
     return found is not None and found.st_size > MAX_FILE_BYTES
+
+
+def is_never_saved(root: Path, path: str) -> bool:
+    """Tell whether a path is ignored, or in a submodule or another repository."""
+    if any((root / folder / ".git").exists() for folder in list_parent_folders(path)):
+        return True
+    # It exits with 0 for an ignored path, and with 128 for one in a submodule.
+    asked = Git(root, root / ".git").attempt("check-ignore", "-z", "--stdin", input=join_paths([f"./{path}"]))
+    return asked.returncode != 1
 
 
 def _find_left_out(

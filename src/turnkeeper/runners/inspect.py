@@ -14,12 +14,12 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import text_of
 from turnkeeper.codex.launch import user_codex
-from turnkeeper.codex.private_paths import find_private_paths
 from turnkeeper.codex.skills import choose_skills
 from turnkeeper.journal.decisions import TurnAccepted
 from turnkeeper.runners.base import traits_of
 from turnkeeper.runners.in_process import InProcessRunner, Result
 from turnkeeper.runtime.digest import build_digest
+from turnkeeper.runtime.workspace_access import plan_access
 from turnkeeper.settings import Settings
 
 USAGE = "/pwd, /ls [FOLDER], /cat FILE, /skills and /context"
@@ -44,14 +44,11 @@ def _failed(detail: str) -> TurnkeeperError:
 class Inspector:
     """Reads a workspace, apart from what the sandbox hides. Its methods block."""
 
-    def __init__(self, workspace: Path, options: Options, settings: Settings) -> None:
+    def __init__(self, session_id: str, workspace: Path, options: Options, settings: Settings) -> None:
         self._workspace = workspace
         self._options = options
         self._user = user_codex(options)
-        hidden = (Path(path).resolve() for path in settings.hidden)
-        private = (settings.home, *hidden, *find_private_paths(self._user, needed=(workspace,)))
-        # A workspace such as the home folder holds what the sandbox hides.
-        self._hidden = [path for path in private if not workspace.is_relative_to(path)]
+        self._may_read = plan_access(settings, session_id, workspace, options).may_read
 
     def skills(self) -> str:
         skills = choose_skills(self._options.skills, self._user.home)
@@ -92,7 +89,7 @@ class Inspector:
     @contextmanager
     def _open(self, name: str) -> Iterator[int]:
         path = Path(os.path.realpath(self._workspace / name))
-        if not path.is_relative_to(self._workspace) or any(map(path.is_relative_to, self._hidden)):
+        if not path.is_relative_to(self._workspace) or not self._may_read(path):
             raise TurnkeeperError.of("outside_workspace", f"{name} is outside the workspace, or private.")
         with ExitStack() as opened:
             descriptor = None
@@ -132,7 +129,9 @@ class InspectRunner(InProcessRunner):
             return str(writer.workspace)
         if command == "context":
             return f"{self._describe_session()}\n\n{await build_digest(writer.events(), writer.options)}"
-        inspector = Inspector(writer.workspace, writer.options, self._settings)
+        inspector = await asyncio.to_thread(
+            Inspector, writer.id, writer.workspace, writer.options, self._settings
+        )
         if command == "skills":
             return await asyncio.to_thread(inspector.skills)
         if command == "ls":

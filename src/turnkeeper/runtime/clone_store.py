@@ -111,6 +111,13 @@ class CloneStore:
         """Name the work that only the session's worker has, which an opened copy therefore lacks."""
         return []
 
+    @property
+    def max_upload_bytes(self) -> int:
+        return self.settings.max_upload_bytes
+
+    async def require_saveable(self, session: StoredSession, path: str) -> None:
+        """Refuse a path of the open session at which a new file would not be saved."""
+
     def lock(self, session_id: str) -> asyncio.Lock:
         return self._locks.setdefault(session_id, asyncio.Lock())
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from turnkeeper.api.auth import Caller
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.handoff import NewHandoff
-from turnkeeper.api.sessions import Approval, NewSession, NewTurn, Source, Verdict
+from turnkeeper.api.sessions import EMPTY_REPOSITORY, Approval, NewSession, NewTurn, Source, Verdict
 from turnkeeper.api.tasks import NewTask
 from turnkeeper.store import tokens
 from turnkeeper.store.database import Database
@@ -20,7 +20,7 @@ OPTIONS = frozenset(
     | {"expires_after", "token_budget", "actions", "text_fallback"}
 )
 NARROWING = (("confined", True), ("network", False), ("apps", False))
-SESSION_FIELDS = frozenset({"name", "repository", "ref"})
+SESSION_FIELDS = frozenset({"name", "repository", "ref", "empty"})
 TURN_FIELDS = frozenset(
     {"input", "if_busy", "on_failure", "idle_timeout", "hard_timeout", "token_budget", "output_schema"}
     | {"on_limit", "trace_id", "new_thread", "options", "runner", "requires"}
@@ -46,7 +46,8 @@ def authorize_session(caller: Caller, new: NewSession) -> NewSession:
     if caller.admin:
         return new
     given = _get_given_fields(new)
-    _require_repository(caller, None if "workspace" in given else new.repository)
+    if not new.empty:
+        _require_repository(caller, None if "workspace" in given else new.repository)
     authorize_options(caller, {name: value for name, value in given.items() if name not in SESSION_FIELDS})
     return msgspec.structs.replace(new, confined=True)
 
@@ -66,8 +67,9 @@ def authorize_task(caller: Caller, new: NewTask) -> NewTask:
 
 
 def authorize_fork(caller: Caller, source: Source | None) -> None:
-    if not caller.admin:
-        _require_repository(caller, source.repository if source else None)
+    repository = source.repository if source else None
+    if not caller.admin and repository != EMPTY_REPOSITORY:
+        _require_repository(caller, repository)
 
 
 def authorize_turn(caller: Caller, turn: NewTurn) -> None:
@@ -123,7 +125,7 @@ def _require_repository(caller: Caller, repository: str | None) -> None:
         raise TurnkeeperError.of(
             "forbidden",
             f"A member's session works on a `repository` that an admin has listed: {listed}.",
-            hint="Name one with `--repository`, or ask an admin to list it.",
+            hint="Name one with `--repository`, ask an admin to list it, or begin a session `--empty`.",
         )
 
 

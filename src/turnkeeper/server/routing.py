@@ -1,12 +1,13 @@
 """FastAPI routes whose bodies and answers are msgspec types, described in the OpenAPI document."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 from fastapi import APIRouter, Depends, Request, Response
+from starlette.routing import compile_path
 
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.api.nesting import MAX_DOCUMENT_DEPTH, is_too_deep
@@ -14,6 +15,7 @@ from turnkeeper.api.patterns import explain_validation_error
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 
+JSON = "application/json"
 MAX_BODY_BYTES = 32 << 20
 
 
@@ -23,7 +25,9 @@ class Shape:
     path: str
     status: int
     body: Any
-    answer: Any
+    # The type of the answer under each media type. `bytes` stands for a stream of any content.
+    answers: Mapping[str, Any]
+    body_media_type: str
 
 
 def json_response(value: Any, status: int = 200) -> Response:
@@ -75,8 +79,9 @@ class Router:
 
     A handler's `body` parameter is decoded from the request, and what it returns is encoded.
 
-    A handler that returns a `Response` names its `media_type`. A route that needs a token is for
-    admins, unless it says `members`.
+    A handler that returns a `Response` names its `media_type`, or the types of its `answers` by media
+    type. One that reads the request itself names the media type that it `takes`. A route that needs a
+    token is for admins, unless it says `members`.
     """
 
     def __init__(self, prefix: str = "/v1") -> None:
@@ -91,6 +96,8 @@ class Router:
         media_type: str | None = None,
         *,
         members: bool = False,
+        answers: Mapping[str, Any] | None = None,
+        takes: str | None = None,
     ) -> Callable[[F], F]:
         def register(handler: F) -> F:
             hints = get_type_hints(handler)
@@ -122,10 +129,12 @@ class Router:
                 description=inspect.getdoc(handler),
                 dependencies=[] if members else [Depends(_require_admin)],
                 response_class=Response,
-                responses={status: {"content": {media_type: {}}}} if media_type else None,
             )
-            answer = None if media_type or status == 204 else hints["return"]
-            self.shapes.append(Shape(method.lower(), self.api.prefix + path, status, body_type, answer))
+            usual = {media_type: bytes} if media_type else {JSON: hints["return"]}
+            described = {} if status == 204 else answers or usual
+            _, template, _ = compile_path(self.api.prefix + path)
+            body = bytes if takes else body_type
+            self.shapes.append(Shape(method.lower(), template, status, body, described, takes or JSON))
             return handler
 
         return register

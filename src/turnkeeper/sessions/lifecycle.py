@@ -27,7 +27,7 @@ from turnkeeper.runtime.secrets import Sealed
 from turnkeeper.sessions.codex_defaults import complete_options, narrow_to_profile
 from turnkeeper.sessions.defaults import apply_defaults
 from turnkeeper.sessions.removal import erase_journal, trash_files
-from turnkeeper.sessions.repositories import plan_clone, require_fetched
+from turnkeeper.sessions.repositories import name_empty_repository, plan_clone, require_fetched
 from turnkeeper.sessions.validation import check_name, checked_options
 from turnkeeper.sessions.worktrees import Place, place_fork, place_new, remove_session_folder, require_saved
 from turnkeeper.store.idempotency import IdempotencyKey, Repeated
@@ -48,7 +48,7 @@ async def create(
     repeat = make_key(f"{owner or ''}/sessions", key, msgspec.structs.replace(new, shell=None))
     if first := await find_earlier_result(rt, repeat):
         return await rt.queries.session(first.session_id)
-    new, notices = await in_thread(apply_defaults, rt.settings, new, named)
+    new, notices = await in_thread(apply_defaults, rt.settings, name_empty_repository(new), named)
     options = complete_options(new, new.workspace, rt.settings)
     session_id = new_id("ses")
     writing = options.permissions != "read-only"

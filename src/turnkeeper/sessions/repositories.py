@@ -4,9 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import IO
 
+from msgspec.structs import replace
+
 from turnkeeper.api.changes import MAX_NAMED, Skipped
 from turnkeeper.api.errors import StoreError, TurnkeeperError
-from turnkeeper.api.sessions import NewSession, Source
+from turnkeeper.api.sessions import EMPTY_REPOSITORY, NewSession, Source
 from turnkeeper.formatting import describe_skipped, join_names
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import to_record
@@ -16,6 +18,7 @@ from turnkeeper.sessions.validation import invalid
 from turnkeeper.settings import Settings
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.clones.bundles import find_unfetched_work, write_bundle
+from turnkeeper.workspace.clones.empty import EMPTY_SOURCE
 from turnkeeper.workspace.clones.remotes import check_address
 from turnkeeper.workspace.clones.unsaved import find_untrackable, open_clone
 from turnkeeper.workspace.executor import in_thread
@@ -31,13 +34,22 @@ def require_repository(settings: Settings, repository: str | None) -> None:
         raise TurnkeeperError.of("repository_required", "A cluster's workers cannot read your folders.")
 
 
+def name_empty_repository(new: NewSession) -> NewSession:
+    """Turn a request for an empty workspace into one for a clone, which can be undone, forked and moved."""
+    if not new.empty:
+        return new
+    if new.workspace or new.repository or new.ref or new.worktree or new.copy:
+        raise invalid("`empty` does not go with `workspace`, `repository`, `ref`, `worktree` or `copy`.")
+    return replace(new, repository=EMPTY_REPOSITORY)
+
+
 async def plan_clone(rt: Storage, session_id: str, new: NewSession) -> Clone | None:
     """Plan a new session's clone.
 
     It is made at the first turn, on the machine that runs it. None for a session in a folder.
     """
     if (new.workspace is None) == (new.repository is None):
-        raise invalid("A session needs either a `workspace` or a `repository`.")
+        raise invalid("A session needs one of `workspace`, `repository` and `empty`.")
     require_repository(rt.settings, new.repository)
     if new.repository is None:
         if new.ref:
@@ -45,9 +57,10 @@ async def plan_clone(rt: Storage, session_id: str, new: NewSession) -> Clone | N
         return None
     if new.worktree or new.copy:
         raise invalid("`worktree` and `copy` are for a `workspace`; a clone is the session's own already.")
-    return Clone.of(
-        rt.settings, session_id, await in_thread(rt.clones.remotes.resolve, new.repository, new.ref)
+    source = (
+        EMPTY_SOURCE if new.empty else await in_thread(rt.clones.remotes.resolve, new.repository, new.ref)
     )
+    return Clone.of(rt.settings, session_id, source)
 
 
 async def plan_clone_for_handoff(

@@ -7,7 +7,7 @@ import msgspec
 
 from turnkeeper.api import payloads as p
 from turnkeeper.api.events import select_payloads
-from turnkeeper.api.sessions import Capability, Input, RunnerName, Session, TextPart
+from turnkeeper.api.sessions import EMPTY_REPOSITORY, Capability, Input, RunnerName, Session, TextPart
 from turnkeeper.cli.attach import detach_option, follow_turn
 from turnkeeper.cli.changes import find_worktree
 from turnkeeper.cli.flags import SECONDS, drop_unset, option_flags, parse_options, read_prompt, read_text
@@ -37,6 +37,7 @@ def _read_schema(_: click.Context, __: click.Parameter, path: Path | None) -> An
 @click.option("-i", "--image", "images", multiple=True, type=_FILE, help="An image for the model to see.")
 @click.option("--repository", metavar="URL", help="Have a new session work in its own clone of this.")
 @click.option("--ref", help="A branch, tag or commit of the repository; by default, HEAD.")
+@click.option("--empty", is_flag=True, help="Give a new session an empty workspace of its own.")
 @click.option("--worktree", is_flag=True, help="Give a new session a git worktree and branch of its own.")
 @click.option("--copy", multiple=True, metavar="GLOB", help="Ignored files to copy into it, such as .env.")
 @click.option("--setup", metavar="COMMAND", help="Run once in it or the clone, sandboxed, with the network.")
@@ -83,7 +84,7 @@ def command(
     if detach:
         request.setdefault("on_limit", "wait")
     place = drop_unset({flag: flags.pop(flag) for flag in ("worktree", "copy", "setup")})
-    source = drop_unset({flag: flags.pop(flag) for flag in ("repository", "ref")})
+    source = drop_unset({flag: flags.pop(flag) for flag in ("repository", "ref", "empty")})
     options = parse_options(flags)
     text = read_prompt(prompt)
     input: Input = [TextPart(text=text), *map(image, images)] if images else text
@@ -136,7 +137,9 @@ def _find_or_create(
 
 def _create(client: Client, name: str | None, folder: str | None, options: dict[str, Any]) -> Session:
     try:
-        return client.create_session(folder or (None if "repository" in options else "."), name, **options)
+        return client.create_session(
+            folder or (None if options.keys() & {"repository", "empty"} else "."), name, **options
+        )
     except TurnkeeperError as error:
         if error.code != "repository_required":
             raise
@@ -146,10 +149,12 @@ def _create(client: Client, name: str | None, folder: str | None, options: dict[
 
 
 def _require_source(session: Session, source: dict[str, str]) -> None:
+    if source.get("empty"):
+        source = {"repository": EMPTY_REPOSITORY}
     if any(getattr(session.source, field, None) != value for field, value in source.items()):
         at = f" from {session.source.ref}" if session.source else ""
         detail = f"{session.name or session.id} works in {session.workspace}{at}."
-        hint = "Leave out --repository and --ref, or pick another session name."
+        hint = "Leave out --repository, --ref and --empty, or pick another session name."
         raise TurnkeeperError.of("workspace_mismatch", detail, hint=hint)
 
 

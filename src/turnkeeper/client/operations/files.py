@@ -2,15 +2,55 @@
 
 import os
 from pathlib import Path
+from urllib.parse import quote
 
 from turnkeeper.api.bundles import FINGERPRINT_HEADER, BundleReceipt, SavedBundle
 from turnkeeper.api.changes import Apply, Diff, Rewritten, Undo, WorktreeInfo
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.files import FileInfo, Uploaded, split_path
 from turnkeeper.api.sessions import Page
 from turnkeeper.api.trash import Emptied, Restore, Restored, TrashItem
 from turnkeeper.client.calls import Call, Headers, new_key, operation, route
 
 
+def _route_to_file(session: str, path: str, **query: object) -> str:
+    target, mark, given = route("sessions", session, "files", **query).partition("?")
+    return f"{target}/{quote('/'.join(split_path(path)))}{mark}{given}"
+
+
 class FileOperations:
+    @operation
+    def list_files(
+        self, session: str, path: str = "", *, limit: int | None = None, cursor: str | None = None
+    ) -> Call[Page[FileInfo]]:
+        """List a folder of the workspace by name, or describe one file."""
+        target = _route_to_file(session, path, list="true", limit=limit, cursor=cursor)
+        return Call("GET", target, Page[FileInfo], timeout=None)
+
+    @operation
+    def read_file(self, session: str, path: str) -> Call[bytes]:
+        """Return a file's bytes. For a large one, use `download_file`."""
+        return Call("GET", _route_to_file(session, path, list="false"), bytes, timeout=None)
+
+    @operation
+    def download_file(self, session: str, path: str, file: str | os.PathLike[str]) -> Call[None]:
+        """Save a file of the workspace as `file`. One that is there already is renamed to `NAME.~1~`."""
+        target = _route_to_file(session, path, list="false")
+        return Call("GET", target, type(None), timeout=None, save_as=Path(file))
+
+    @operation
+    def upload_file(
+        self, session: str, path: str, content: bytes | os.PathLike[str], *, executable: bool | None = None
+    ) -> Call[Uploaded]:
+        """Write bytes, or a file of this machine, to the workspace. What they replace goes to the trash."""
+        if isinstance(content, str):
+            detail = "`content` is bytes or a `Path`, since a string could mean either."
+            raise TurnkeeperError.of("invalid_request", detail)
+        body = content if isinstance(content, bytes) else Path(content)
+        call = Call("PUT", _route_to_file(session, path, executable=executable), Uploaded, body, timeout=None)
+        call.repeatable = True
+        return call
+
     @operation
     def worktree(self, session: str) -> Call[WorktreeInfo]:
         return Call("GET", route("sessions", session, "worktree"), WorktreeInfo)

@@ -61,16 +61,19 @@ class SessionOperations:
         *,
         repository: str | None = None,
         ref: str | None = None,
+        empty: bool = False,
         worktree: bool = False,
         copy: Sequence[str] = (),
         setup: str | None = None,
         key: str | None = None,
         **options: Unpack[OptionChanges],
     ) -> Call[Session]:
-        """Create a session in a folder of the server's, or else in its own clone of a `repository`."""
+        """Create a session in a folder of the server's, a clone of a `repository`, or an `empty` folder."""
         folder = None if workspace is None else os.path.abspath(workspace)
         body = {"workspace": folder, "name": name, **self._with_shell(options)}
         body |= {"repository": repository, "ref": ref, "worktree": worktree, "copy": copy, "setup": setup}
+        if empty:
+            body["empty"] = True
         # The server limits a worktree's set-up, here and in a fork.
         timeout = None if worktree else TIMEOUT
         return Call("POST", route("sessions"), Session, body, key=key or new_key(), timeout=timeout)

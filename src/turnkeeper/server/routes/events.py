@@ -8,6 +8,7 @@ from fastapi import Header, Query, Response
 from fastapi.responses import StreamingResponse
 
 from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.events import Event
 from turnkeeper.runtime import reading
 from turnkeeper.server.context import MAX_CURSOR, Service, TheCaller, TheService, TheSession
 from turnkeeper.server.routing import Router
@@ -41,7 +42,7 @@ def _stream(service: Service, source: AsyncGenerator[reading.Numbered]) -> Respo
     )
 
 
-@router.route("GET", "/sessions/{session}/events", media_type=SSE, members=True)
+@router.route("GET", "/sessions/{session}/events", answers={SSE: Event}, members=True)
 async def session_events(
     service: TheService, stored: TheSession, after: After = 0, last: LastEventId = None, follow: Follow = True
 ) -> Response:
@@ -51,7 +52,7 @@ async def session_events(
     )
 
 
-@router.route("GET", "/events", media_type=SSE, members=True)
+@router.route("GET", "/events", answers={SSE: Event}, members=True)
 async def all_events(
     service: TheService, caller: TheCaller, after: After = 0, last: LastEventId = None, follow: Follow = True
 ) -> Response:

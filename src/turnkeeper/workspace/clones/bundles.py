@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from turnkeeper.formatting import pluralize
+from turnkeeper.workspace.clones.empty import EMPTY_SOURCE
 from turnkeeper.workspace.clones.unsaved import TAGS, find_own_refs, find_unwatched_edits, open_clone
 from turnkeeper.workspace.git import Git, join_paths
 from turnkeeper.workspace.snapshot.objects import as_lines
@@ -108,9 +109,12 @@ def write_bundle(
 def _pack_refs(git: Git, refs: Mapping[str, str], base: str, output: IO[bytes]) -> None:
     """Write git's bundle format. `git bundle create` would drop a new tag on an old commit."""
     signature = "# v2 git bundle" if len(base) == 40 else "# v3 git bundle\n@object-format=sha256"
-    output.write(as_lines([signature, f"-{base} ", *(f"{id} {name}" for name, id in refs.items()), ""]))
+    # Nobody else has an empty workspace's first commit, so its bundle is whole, for `git clone`.
+    needed = [] if base == EMPTY_SOURCE.commit else [base]
+    prerequisites = (f"-{commit} " for commit in needed)
+    output.write(as_lines([signature, *prerequisites, *(f"{id} {name}" for name, id in refs.items()), ""]))
     output.flush()
-    wanted = as_lines([*refs.values(), f"^{base}"])
+    wanted = as_lines([*refs.values(), *(f"^{commit}" for commit in needed)])
     git.run(
         "pack-objects",
         "-q",

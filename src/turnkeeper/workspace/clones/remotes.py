@@ -14,8 +14,9 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.sessions import Source
+from turnkeeper.api.sessions import EMPTY_REPOSITORY, Source
 from turnkeeper.files import remove_tree
+from turnkeeper.workspace.clones.empty import write_empty_commit
 from turnkeeper.workspace.git import Git, lock_folder
 from turnkeeper.workspace.snapshot.status import resolve_commit
 
@@ -81,6 +82,8 @@ class Remotes:
 
     def list_refs(self, repository: str) -> dict[str, str]:
         """Ask the remote for the object of each branch and tag."""
+        if repository == EMPTY_REPOSITORY:
+            return {}
         listing = self._ask(
             self._git(), "ls-remote", "--heads", "--tags", "--", repository, timeout=LOOKUP_TIMEOUT
         )
@@ -139,6 +142,9 @@ class Remotes:
         # A fetch that was cut short can leave a commit without its files; it then leaves no such ref.
         kept = f"refs/sessions/{commit}"
         if resolve_commit(cache, kept):
+            return
+        if repository == EMPTY_REPOSITORY:
+            write_empty_commit(cache, kept)
             return
         everything = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
         self._ask(cache, "fetch", "--quiet", "--prune", "--", repository, *everything)

@@ -1,0 +1,45 @@
+"""What the API says of the files in a session's workspace."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from turnkeeper.api.errors import TurnkeeperError
+
+MEDIA_TYPE = "application/octet-stream"
+MAX_PATH_BYTES = 4096
+MAX_NAME_BYTES = 255
+
+FileKind = Literal["file", "folder", "link", "other"]
+
+
+class FileInfo(Struct, frozen=True, kw_only=True):
+    path: Annotated[str, Meta(description="From the top of the workspace")]
+    kind: FileKind
+    size: Annotated[int, Meta(description="In bytes; 0 for all but a file")]
+    executable: bool
+    modified_at: str
+
+
+class Uploaded(Struct, frozen=True, kw_only=True):
+    path: str
+    status: Literal["added", "modified", "unchanged"]
+    size: int
+    trash: Annotated[str | None, Meta(description="The entry that has the file that it replaced")]
+
+
+def split_path(path: str) -> list[str]:
+    """Return the names in a path that starts at the top of a workspace. The top itself has none."""
+    names = [name for name in path.split("/") if name not in ("", ".")]
+    if path.startswith("/") or ".." in names:
+        detail = f"{path!r} is not a path from the top of the workspace: it begins with `/` or has `..`."
+        raise TurnkeeperError.of("outside_workspace", detail)
+    encoded = path.encode()
+    if (
+        b"\0" in encoded
+        or len(encoded) > MAX_PATH_BYTES
+        or max(map(len, encoded.split(b"/"))) > MAX_NAME_BYTES
+    ):
+        detail = f"A path has no NUL, and at most {MAX_PATH_BYTES:,} bytes, or {MAX_NAME_BYTES} in one name."
+        raise TurnkeeperError.of("invalid_request", detail)
+    return names
