@@ -14,6 +14,8 @@ from turnkeeper.api.errors import Problem, TurnkeeperError, problem
 from turnkeeper.cli import commands
 from turnkeeper.cli.output import print_json, print_problem
 
+COMPLETION_VARIABLE = "_TURNKEEPER_COMPLETE"
+
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -31,6 +33,10 @@ class _LazyGroup(click.Group):
         finally:
             gc.freeze()
             gc.enable()
+        if COMPLETION_VARIABLE in os.environ:
+            from turnkeeper.cli.completion import add_name_completion
+
+            add_name_completion(command)
         return command
 
 
@@ -49,7 +55,7 @@ def cli() -> None:
 
 def _run() -> int | Problem:
     try:
-        status = cli.main(prog_name="turnkeeper", standalone_mode=False)
+        status = cli.main(prog_name="turnkeeper", complete_var=COMPLETION_VARIABLE, standalone_mode=False)
         sys.stdout.flush()
         return status if isinstance(status, int) else 0
     except click.exceptions.NoArgsIsHelpError as error:
