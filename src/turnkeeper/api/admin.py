@@ -140,6 +140,7 @@ Check = Literal[
     "sandbox",
     "deny_rule",
     "skills",
+    "agents",
     "workspace",
     "disk",
     "sqlite",

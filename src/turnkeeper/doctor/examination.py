@@ -21,6 +21,7 @@ from turnkeeper.codex.launch import Program, user_codex
 from turnkeeper.codex.trusted_path import build_trusted_path
 from turnkeeper.codex.user_config import UserCodex
 from turnkeeper.doctor import facts, live_checks
+from turnkeeper.doctor.agents import check_agents
 from turnkeeper.doctor.findings import CUT, add_findings
 from turnkeeper.doctor.observing import decode_output, failed, inspect, observe_program
 from turnkeeper.redaction import Redactor
@@ -109,6 +110,8 @@ class _Examination:
         yield inspect("config", "read config.toml", self._read_config, self.limit)
         if user := self.user:
             yield inspect("login", "look for credentials", lambda: facts.check_login(user), self.limit)
+        if "agents" in self.checks:
+            yield inspect("agents", "look for programs and keys", self._check_agents, self.limit)
         if "disk" in self.checks:
             yield inspect("disk", "measure free space", lambda: facts.measure_disk(self.settings), self.limit)
         if "sqlite" in self.checks:
@@ -137,6 +140,9 @@ class _Examination:
     def _read_config(self) -> facts.Config:
         self.user = user_codex(self.options)
         return facts.read_config(self.user)
+
+    def _check_agents(self) -> object:
+        return check_agents(self.settings, self.options.shell or os.environ, self._environment["PATH"])
 
     def _workspace(self, folder: Path) -> Iterator[Observation]:
         writing = self.options.permissions != "read-only"

@@ -12,6 +12,7 @@ from turnkeeper.api.errors import UNREADABLE, Problem
 from turnkeeper.codex.binary import TESTED_VERSIONS
 from turnkeeper.codex.probe import probe_passed
 from turnkeeper.doctor import facts
+from turnkeeper.doctor.agents import AgentFacts
 from turnkeeper.doctor.live_checks import Skills
 from turnkeeper.formatting import format_size
 
@@ -119,6 +120,20 @@ def _judge_skills(seen: Observation) -> _Verdict:
     return _Verdict("warning", f"{skills.loaded} loaded, {len(skills.errors)} not. {broken}", fix)
 
 
+def _judge_agents(seen: Observation) -> _Verdict:
+    """Judge the agents. One that nobody has set up is no fault, since Turnkeeper does not need it."""
+    agents = decode(seen.stdout, type=list[AgentFacts])
+    summary = "\n".join(
+        f"{agent.name}: {agent.problem.detail} {agent.problem.hint}"
+        if agent.problem
+        else f"{agent.name}: ready, at {agent.program}"
+        for agent in agents
+    )
+    if broken := [f"[agents.{agent.name}]" for agent in agents if agent.configured and agent.problem]:
+        return _Verdict("warning", summary, f"Do as it says, or remove {', '.join(broken)} from config.toml.")
+    return _Verdict("clean", summary)
+
+
 def _judge_workspace(seen: Observation) -> _Verdict:
     return _Verdict("clean", decode(seen.stdout, type=facts.Workspace).path)
 
@@ -184,6 +199,7 @@ def _judge_git_state(seen: Observation) -> _Verdict | None:
 _INSPECTED: dict[Check, Callable[[Observation], _Verdict]] = {
     "config": _judge_config,
     "login": _judge_login,
+    "agents": _judge_agents,
     "workspace": _judge_workspace,
     "disk": _judge_disk,
     "sqlite": _judge_requirement,
