@@ -228,7 +228,10 @@ def test_stashes_and_other_branches_are_unsaved_work_and_go_to_the_trash(repo, h
         "stash@{1}",
         "the branch other, as the session has it",
     ]
-    assert git(repo, "for-each-ref", "--format=%(refname:short)").split() == ["main", BRANCH]
+    assert git(repo, "for-each-ref", "--format=%(refname:short)", "refs/heads", "refs/stash").split() == [
+        "main",
+        BRANCH,
+    ]
 
     trash = Trash(host.data)
     agent.worktree.remove(trash, Cause("rm"))
@@ -239,6 +242,23 @@ def test_stashes_and_other_branches_are_unsaved_work_and_go_to_the_trash(repo, h
 
     assert not agent.private.folder.exists()
     assert {git(repo, "show", f"{name}:poem.txt")[:2] for name in branches} == {"1\n", "2\n", "li"}
+
+
+def test_pruning_the_checkout_spares_what_the_agents_stashes_and_branches_rest_on(repo, host, in_worktree):
+    for name in ("used", "unused"):
+        git(repo, "switch", "-qc", name, "main")
+        users_commit(repo, name)
+    git(repo, "switch", "-q", "main")
+    agent = in_worktree()
+    agent.turn(f"git switch -qc mine used; {saving('a')}; echo 1 >> used; git stash -q; git switch -q -")
+    git(repo, "branch", "-qD", "used", "unused")
+    git(repo, "reflog", "expire", "--expire=now", "--all")
+    git(repo, "gc", "-q", "--prune=now")
+
+    script = "git switch -q mine; git stash pop -q; cat used; git log --format=%s -2; git branch -l '*used'"
+    assert agent.turn(script) == "used1\na\nused\n"
+    agent.worktree.remove(Trash(host.data), Cause("rm"))
+    assert git(repo, "for-each-ref", "refs/turnkeeper-kept") == ""
 
 
 def test_a_malformed_commit_is_refused_and_its_git_folder_goes_to_the_trash(repo, host, in_worktree):

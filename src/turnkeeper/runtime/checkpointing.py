@@ -28,6 +28,8 @@ from turnkeeper.workspace.checkpoints.store import Checkpoint, Checkpoints, Mark
 from turnkeeper.workspace.duplicates import is_worth_linking, link_duplicates
 from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Repository, printable
+from turnkeeper.workspace.worktrees.upstream import find_new_base
+from turnkeeper.workspace.worktrees.worktree import Worktree
 
 log = logging.getLogger(__name__)
 
@@ -213,12 +215,19 @@ class _TurnCheckpoints:
             # The second mark flushes the first, which keeps the disk off the way to the first token.
             # After a pause, a lost first mark would leave a turn that seems to be covered.
             durable = side == "after" or bool(self._store.steps(self._id))
-            self._store.mark(Mark(self._id, side, commit), durable=durable)
+            base = self._find_new_base(commit) if side == "after" else None
+            self._store.mark(Mark(self._id, side, commit, base=base), durable=durable)
         if not new:
             return []
         message = f"Checkpoints leave out {describe_skipped(new)}."
         paths = [item.path for item in new[:MAX_NAMED]]
         return [d.note(p.Notice("checkpoint_skipped", message=message, paths=paths), turn_id=self._id)]
+
+    def _find_new_base(self, after: str) -> str | None:
+        worktree = Worktree.of(self._store.folder.parent)
+        if worktree is None or after == self._store.steps(self._id)[0].before:
+            return None
+        return find_new_base(worktree)
 
     def _newly_skipped(self, taken: Checkpoint) -> list[Skipped]:
         """Return what is skipped now and was not at the last mark, so that each name is reported once."""

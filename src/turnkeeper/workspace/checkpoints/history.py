@@ -1,7 +1,7 @@
 """What turns changed, apart from what the user changed before and between them."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from turnkeeper.api.changes import FileDiff, Skipped
@@ -35,8 +35,15 @@ def add_permissions(change: Change, before: Gaps, after: Gaps) -> Change:
     )
 
 
-def sum_changes(store: Checkpoints, spans: Iterable[tuple[str, str]]) -> Changes:
-    """Return the sum of what changed from the first to the second commit of each span."""
+def sum_changes(
+    store: Checkpoints,
+    spans: Iterable[tuple[str, str]],
+    revise: Callable[[tuple[str, str], list[Change]], list[Change]] | None = None,
+) -> Changes:
+    """Return the sum of what changed from the first to the second commit of each span.
+
+    `revise` may replace a span's changes before they are added.
+    """
     spans = list(spans)
     gaps = store.gaps({commit for span in spans for commit in span})
     total: dict[str, Change] = {}
@@ -45,7 +52,7 @@ def sum_changes(store: Checkpoints, spans: Iterable[tuple[str, str]]) -> Changes
         skipped |= gaps[before].skipped | gaps[after].skipped
         unseen = {*gaps[before].skipped, *gaps[before].ignored}
         absent = set(gaps[before].absent)
-        for change in changes:
+        for change in revise((before, after), changes) if revise else changes:
             path = change.path
             change = add_permissions(change, gaps[before], gaps[after])
             if change.old is None and is_among(path, unseen) and path not in absent:

@@ -45,6 +45,8 @@ class Mark(Struct, frozen=True, omit_defaults=True):
     # For an undo: the step that it takes back, and the turn that had run last.
     undoes: str | None = None
     follows: str | None = None
+    # After a turn in a worktree: the last commit that it shared with the checkout, if that is a new one.
+    base: str | None = None
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from turnkeeper.workspace.private_git.folder import CONFIG, LENT, PrivateGit, Se
 from turnkeeper.workspace.private_git.index import read_entries, set_submodules_watched
 from turnkeeper.workspace.private_git.layout import UNBORN, write_git_dir, write_stashes
 from turnkeeper.workspace.private_git.objects import LFS_OBJECTS
-from turnkeeper.workspace.private_git.refs import Head, Refs
+from turnkeeper.workspace.private_git.refs import Head, Refs, split_own
 from turnkeeper.workspace.private_git.submodules import seed_submodules, write_placeholders
 
 _COPIED = ("shallow", "info/exclude", "info/attributes", "refs/remotes/origin/HEAD")
@@ -59,8 +59,16 @@ def _create(private: PrivateGit, outer: Repository, branch: str | None, ignored:
     inner = private.inner
     remove_tree(inner)
     head = state.inner_head if refs.head.commit else UNBORN
-    write_git_dir(inner, head, refs.values, (LENT / name for name in stores), [("include.path", str(CONFIG))])
-    write_stashes(inner, {id: refs.stashes[id] for id in state.stashes})
+    # A fork has its parent's.
+    inherited, stashes = split_own(git, refs.own) if branch else ({}, refs.stashes)
+    write_git_dir(
+        inner,
+        head,
+        refs.values | inherited,
+        (LENT / name for name in stores),
+        [("include.path", str(CONFIG))],
+    )
+    write_stashes(inner, stashes)
     _copy_files(outer, inner, ignored)
     entries = read_entries(git)
     set_submodules_watched(git, entries, watched=True)

@@ -22,17 +22,18 @@ STASH = "refs/stash"
 # Where the outer folder keeps the stashes and branches that only the session has. Git shows these refs in
 # that one worktree, and removes them with it.
 OWN = "refs/worktree/turnkeeper/"
+# In the checkout, `git gc` does not see those. So each session has a ref here for each of their objects.
+KEPT = "refs/turnkeeper-kept/"
 _SYNCED = (HEADS, REMOTES, "refs/tags/", "refs/notes/")
 
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 # A turn's end waits for this, and git waits for ever on a FIFO.
 READ_TIMEOUT = 120
-# For reflogs. In the checkout, `git gc` sees a worktree's refs only through theirs, so those must not expire.
+# For reflogs.
 _LOGGER = {
     "GIT_COMMITTER_NAME": "Turnkeeper",
     "GIT_COMMITTER_EMAIL": "sync@turnkeeper.invalid",
 }
-_NEVER_EXPIRING = {"GIT_COMMITTER_DATE": "2099-01-01T00:00:00Z"}
 
 
 class Head(Struct, frozen=True):
@@ -51,6 +52,7 @@ class Refs:
     folder: Path
     values: dict[str, str]
     own: dict[str, str]
+    kept: dict[str, str]
     head: Head
     # Each one's message, newest first.
     stashes: dict[str, str]
@@ -69,6 +71,7 @@ class Refs:
             folder,
             values={name: id for name, id in values.items() if name.startswith(_SYNCED)},
             own={name: id for name, id in values.items() if name.startswith(OWN)},
+            kept={name: id for name, id in values.items() if name.startswith(KEPT)},
             head=next(current, None) or _read_detached_head(git),
             stashes=read_stashes(git) if STASH in values else {},
             merge_heads=_read_merge_heads(folder),
@@ -76,11 +79,17 @@ class Refs:
 
     def update(self, wanted: Mapping[str, str | None]) -> None:
         """Move or delete refs. It fails if one has moved since it was read."""
-        self._swap(self.git, self.values, wanted)
+        self._swap(self.values, wanted)
 
-    def replace_own(self, wanted: Mapping[str, str]) -> None:
-        git = replace(self.git, env={**self.git.env, **_NEVER_EXPIRING})
-        self._swap(git, self.own, {**dict.fromkeys(self.own), **wanted}, "--create-reflog")
+    def replace_own(self, wanted: Mapping[str, str], keeper: str | None) -> None:
+        """Set the refs under `OWN`. `keeper` is the session's id, if the repository is the user's."""
+        prefix = f"{KEPT}{keeper}/"
+        kept = {prefix + id: id for id in wanted.values()} if keeper else {}
+        stale = [name for name in self.kept if name.startswith(prefix) and name not in kept]
+        # In this order, so that no ref under `OWN` is ever without its object.
+        self._swap(self.kept, kept)
+        self._swap(self.own, {**dict.fromkeys(self.own), **wanted})
+        self._swap(self.kept, dict.fromkeys(stale))
 
     def move_head(self, head: Head) -> None:
         if head.ref:
@@ -111,7 +120,7 @@ class Refs:
         self.merge_heads = commits
         self.written = True
 
-    def _swap(self, git: Git, known: dict[str, str], wanted: Mapping[str, str | None], *flags: str) -> None:
+    def _swap(self, known: dict[str, str], wanted: Mapping[str, str | None]) -> None:
         changes = {name: id for name, id in wanted.items() if known.get(name) != id}
         # Deletions go first and alone, since one transaction cannot replace `a` with `a/b`.
         deletions = [(f"delete {name}", known[name]) for name, id in changes.items() if id is None]
@@ -119,7 +128,7 @@ class Refs:
         for commands in (deletions, moves):
             if commands:
                 fields = join_paths(field for command in commands for field in command)
-                git.run("update-ref", "--no-deref", "-m", "sync", *flags, "-z", "--stdin", input=fields)
+                self.git.run("update-ref", "--no-deref", "-m", "sync", "-z", "--stdin", input=fields)
                 self.written = True
         for name, id in changes.items():
             if id:
@@ -137,6 +146,22 @@ def require_id(text: str) -> str:
 def list_own_refs(outer: Git) -> dict[str, str]:
     lines = outer.text("for-each-ref", "--format=%(refname) %(objectname)", OWN).split("\n")
     return dict(line.split(" ") for line in lines if line)
+
+
+def release_kept(shared: Git, keeper: str) -> None:
+    """Delete a session's refs under `KEPT`."""
+    if commands := shared.attempt("for-each-ref", "--format=delete %(refname)", f"{KEPT}{keeper}/").stdout:
+        shared.attempt("update-ref", "--stdin", input=commands)
+
+
+def split_own(git: Git, own: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the refs that those under `OWN` stand for, and each stash's message, newest first."""
+    refs = {f"refs/{name.removeprefix(OWN)}": id for name, id in own.items()}
+    ids: list[str] = []
+    while id := refs.pop(f"{STASH}/{len(ids)}", None):
+        ids.append(id)
+    subjects = git.paths("log", "-z", "--no-walk=unsorted", "--format=%s", *ids, "--") if ids else []
+    return refs, dict(zip(ids, subjects, strict=False))
 
 
 def read_stashes(git: Git) -> dict[str, str]:

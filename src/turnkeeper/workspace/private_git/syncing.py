@@ -114,7 +114,10 @@ class _Round:
             for name, id in inner.values.items()
             if id != agreed.get(name) and not name.startswith(REMOTES)
         }
-        outer.replace_own(own | name_stashes(inner.stashes) if self._state.branch else own)
+        if self._state.branch:
+            outer.replace_own(own | name_stashes(inner.stashes), keeper=self._private.folder.parent.name)
+        else:
+            outer.replace_own(own, keeper=None)
 
     def _may_import(self, name: str) -> bool:
         """A branch that is checked out must not move without its files, or the next commit would revert."""

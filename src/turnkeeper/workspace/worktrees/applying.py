@@ -15,7 +15,7 @@ from turnkeeper.workspace.snapshot.status import IGNORED, read_index, read_statu
 from turnkeeper.workspace.trash.entries import Cause, Record, Trash
 from turnkeeper.workspace.trash.rewriting import Rewriter
 from turnkeeper.workspace.worktrees.drafts import Drafts
-from turnkeeper.workspace.worktrees.upstream import find_merge_base, subtract_commits
+from turnkeeper.workspace.worktrees.upstream import Upstream, find_deleted, find_merge_base, subtract_commits
 from turnkeeper.workspace.worktrees.worktree import APPLIED, COPIED, ORIGIN, Worktree
 
 _HOW_TO_GO_ON = (
@@ -42,6 +42,9 @@ def apply(worktree: Worktree, trash: Trash, cause: Cause, *, everything: bool, d
         earlier = (None if everything else worktree.plan.applied_base) or worktree.inherited_base
         base = find_merge_base(worktree, earlier)
         own = subtract_commits(worktree, changes.files, earlier, base)
+        deleted = find_deleted(worktree, (since, now.commit), earlier, base)
+        undone = _list_undone(worktree) if deleted else set()
+        own += [change for change in deleted if change.path not in undone]
         if unresolved := _find_unresolved(worktree, own):
             hint = "No file was changed. Have the session resolve them, or abort its merge or rebase."
             raise conflict("The worktree has conflicts that are not resolved", unresolved, hint)
@@ -66,6 +69,14 @@ def apply(worktree: Worktree, trash: Trash, cause: Cause, *, everything: bool, d
             with contextlib.suppress(OSError):
                 worktree.mark_applied(now.commit, base)
     return applied
+
+
+def _list_undone(worktree: Worktree) -> set[str]:
+    """List the files that undos have changed. Undoing a rebase is no wish to delete the user's files."""
+    store = worktree.checkpoints
+    spans = [span for step in store.steps() if step.undoes for span in step.spans]
+    revisions = (None, Upstream(worktree).subtract) if spans else ()
+    return {change.path for revise in revisions for change in sum_changes(store, spans, revise).files}
 
 
 def _find_unresolved(worktree: Worktree, changes: list[Change]) -> list[str]:

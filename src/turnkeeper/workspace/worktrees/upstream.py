@@ -1,7 +1,12 @@
 """Tells a session's changes from the checkout's commits that it has merged or rebased onto."""
 
-from dataclasses import replace
+import contextlib
+import os
+import tempfile
+from dataclasses import dataclass, replace
 
+from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.workspace.checkpoints.store import Mark
 from turnkeeper.workspace.git import Git
 from turnkeeper.workspace.objects import (
     LINK,
@@ -10,19 +15,27 @@ from turnkeeper.workspace.objects import (
     Change,
     Entry,
     compare,
+    find_missing_blobs,
+    list_tree,
     merge_text,
     read_blobs,
     write_blob,
 )
-from turnkeeper.workspace.snapshot.status import query_git, resolve_commit
+from turnkeeper.workspace.snapshot.objects import as_lines
+from turnkeeper.workspace.snapshot.state import decode_path
+from turnkeeper.workspace.snapshot.status import query_git, read_index, resolve_commit
 from turnkeeper.workspace.worktrees.drafts import Drafts
 from turnkeeper.workspace.worktrees.worktree import Worktree
+
+Span = tuple[str, str]
 
 
 def find_merge_base(worktree: Worktree, earlier: str) -> str:
     """Return the last commit that the worktree and the checkout share, or `earlier` if that has it."""
     users = worktree.shared_git
     ours = resolve_commit(Git(worktree.checkout), "HEAD")
+    if ours == earlier:
+        return earlier
     theirs = resolve_commit(worktree.checkpoints.scope.repository.git(), "HEAD")
     shared = ours and theirs and query_git(users, "merge-base", ours, theirs)
     # Git fails if it has pruned `earlier`.
@@ -59,12 +72,85 @@ def subtract_commits(worktree: Worktree, changes: list[Change], earlier: str, la
     return [change for change in remaining.values() if change.old != change.new]
 
 
+def find_deleted(worktree: Worktree, span: Span, earlier: str, later: str) -> list[Change]:
+    """Return the deletions that a span hides: of files that the commits from `earlier` to `later` added."""
+    if earlier == later:
+        return []
+    users = worktree.shared_git
+    store = worktree.checkpoints
+    seen = {path for commit in span for path in list_tree(store.git, commit)}
+    deleted = [
+        Change(committed.path, committed.new, None)
+        for committed in compare(users, earlier, later)
+        if committed.old is None and committed.new and committed.new.mode != SUBMODULE
+        if committed.path not in seen and not os.path.lexists(worktree.root / committed.path)
+    ]
+    if not deleted or not worktree.root.exists():
+        return []
+    # A sparse checkout lacks files that nobody deleted.
+    index = read_index(store.scope.repository.git())
+    sparse = {decode_path(path) for path, indexed in index.items() if indexed.unwatched}
+    _copy_blobs(users, store.git, [change.old for change in deleted])
+    return [change for change in deleted if change.path not in sparse]
+
+
+def find_new_base(worktree: Worktree) -> str | None:
+    """Return the last commit that the worktree and the checkout share, unless a mark has it already."""
+    bases = [worktree.inherited_base, *filter(None, (mark.base for mark in worktree.checkpoints.marks()))]
+    base = find_merge_base(worktree, bases[-1])
+    return None if base == bases[-1] else base
+
+
+@dataclass(frozen=True)
+class _Intake:
+    """The user's commits from `earlier` to `later`, which came in during `span`."""
+
+    span: Span
+    earlier: str
+    later: str
+    undone: bool = False
+
+
+class Upstream:
+    """Knows which of the user's commits came into a worktree during each span of its checkpoints."""
+
+    def __init__(self, worktree: Worktree) -> None:
+        self._worktree = worktree
+        self._intakes: dict[Span, _Intake] = {}
+        by_step: dict[str, _Intake] = {}
+        befores: dict[str, Mark] = {}
+        base = worktree.inherited_base
+        for mark in worktree.checkpoints.marks():
+            if mark.side == "before":
+                befores[mark.name] = mark
+            elif mark.side == "after" and (before := befores.get(mark.name)):
+                span = (before.commit, mark.commit)
+                if mark.base:
+                    by_step[mark.name] = self._intakes[span] = _Intake(span, base, mark.base)
+                    base = mark.base
+                elif intake := by_step.get(before.undoes or ""):
+                    by_step[mark.name] = self._intakes[span] = replace(intake, undone=not intake.undone)
+
+    def subtract(self, span: Span, changes: list[Change]) -> list[Change]:
+        """Return a span's changes without what those commits brought, or an undo took away of them."""
+        worktree = self._worktree
+        if intake := self._intakes.get(span):
+            # The user may have pruned them, or deleted the repository.
+            with contextlib.suppress(TurnkeeperError):
+                deleted = find_deleted(worktree, intake.span, intake.earlier, intake.later)
+                if not intake.undone:
+                    return subtract_commits(worktree, changes, intake.earlier, intake.later) + deleted
+                restored = [Change(change.path, None, change.old) for change in deleted]
+                return subtract_commits(worktree, changes, intake.later, intake.earlier) + restored
+        return changes
+
+
 def _copy_blobs(source: Git, target: Git, entries: list[Entry | None]) -> None:
-    """Copy those that are small enough to merge."""
-    with read_blobs(source, entries, target.git_dir) as blobs:
-        for entry in filter(None, entries):
-            if (content := blobs.for_merge(entry)) is not None:
-                write_blob(target, content)
+    if missing := find_missing_blobs(target, {entry.blob for entry in entries if entry}):
+        with tempfile.TemporaryFile(dir=target.git_dir) as pack:
+            source.run("pack-objects", "-q", "--stdout", input=as_lines(missing), output=pack)
+            pack.seek(0)
+            target.run("unpack-objects", "-q", input=pack)
 
 
 def _advance(git: Git, blobs: Blobs, old: Entry | None, committed: Change) -> Entry | None:

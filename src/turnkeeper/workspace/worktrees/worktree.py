@@ -22,7 +22,7 @@ from turnkeeper.workspace.committed import USERS_REFS, committed_entries, is_on_
 from turnkeeper.workspace.git import Git, Repository, lock_folder, printable
 from turnkeeper.workspace.objects import SUBMODULE
 from turnkeeper.workspace.private_git.folder import PrivateGit
-from turnkeeper.workspace.private_git.refs import list_own_refs
+from turnkeeper.workspace.private_git.refs import Refs, list_own_refs, release_kept
 from turnkeeper.workspace.regenerable import is_made_again
 from turnkeeper.workspace.snapshot.status import resolve_commit
 from turnkeeper.workspace.trash.entries import Cause, Trash
@@ -148,6 +148,12 @@ class Worktree:
         self.checkpoints.save_scope()
         return self._check_out(own)
 
+    def inherit_refs(self, parent: "Worktree") -> None:
+        """Take a copy of the stashes, branches and tags that only the parent's agent has."""
+        if inherited := list_own_refs(parent.checkpoints.scope.repository.git()):
+            own = self.checkpoints.scope.repository
+            Refs.read(own.git(), own.git_dir).replace_own(inherited, keeper=self._file.parent.name)
+
     def mark_copied(self) -> None:
         """Note that a detached worktree now has all that it takes from the user."""
         self.checkpoints.mark(Mark(COPIED, "at", self.checkpoints.take().commit), durable=False)
@@ -208,6 +214,7 @@ class Worktree:
                 git.attempt("worktree", "remove", "--force", "--force", str(self.root))
                 if self._branch_goes():
                     git.attempt("branch", "-D", self.branch)
+                release_kept(git, self._file.parent.name)
         remove_tree(going)
         remove_tree(PrivateGit(self._file.parent).folder)
         self._save(removed=True)
