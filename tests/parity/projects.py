@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 
@@ -15,8 +14,8 @@ def _run(folder, *command):
 
 
 def _unpack(archive, inner, folder):
-    with tarfile.open(archive) as opened:
-        opened.extractall(unpacked := archive.with_suffix(""), filter="data")
+    (unpacked := archive.with_suffix("")).mkdir()
+    _run(unpacked, "tar", "--no-same-owner", "-xzf", archive)
     shutil.move(unpacked / inner, folder)
 
 

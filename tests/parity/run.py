@@ -23,9 +23,7 @@ SUBJECTS = ("bare", "in place", "worktree")
 # Commands that fail under bare Codex show nothing, so enough must pass there.
 LEAST_COMPARED = 40
 # Differences that docs/isolation.md explains, by subject and the start of the command.
-KNOWN = {("worktree", "rm -r node_modules &&")} | (
-    {("in place", "sleep 60 & ps")} if os.getuid() == 0 else set()
-)
+KNOWN = {("in place", "sleep 60 & ps")} if os.getuid() == 0 else set()
 _IGNORED = ".venv\nnode_modules\nbuild\ndist\n__pycache__\n*.egg-info\n"
 _WAIT = {"yield_time_ms": 30_000, "max_output_tokens": 500}
 

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 from sandbox.scratch_host import write
-from support import both_logins, codex_processes, history, need, outputs, refused, until
+from support import both_logins, codex_processes, history, need, outputs, until
 
-from turnkeeper.testing import patch, shell
+from turnkeeper.testing import patch, shell, write_file
 
 both_places = pytest.mark.parametrize("worktree", [False, True], ids=["in_place", "worktree"])
 
@@ -107,9 +107,16 @@ def test_commands_get_the_callers_variables_except_secrets_which_are_named_once(
     assert not [path for path in files if b"DUMMY-by" in path.read_bytes()]
 
 
-def test_a_folder_that_codex_would_mistake_for_another_is_refused(rig, client):
-    with refused("workspace_invalid"):
-        client.create_session(rig.repository("work\nspace"))
+@both_places
+def test_a_folder_with_a_tab_and_line_breaks_will_do(rig, client, model, backend, worktree):
+    workspace = rig.repository("a\tb\rc\nd\n")
+    session = client.create_session(workspace, worktree=worktree, approvals="deny").id
+    model.script(write_file("patched", "x\n"), shell("cp patched copied && git status -s"))
+    client.run(session, "go")
+    assert model.requests[-1].tool_outputs[-1].endswith("?? copied\n?? patched\n")
+    if worktree:
+        client.apply(session)
+    assert (workspace / "copied").read_text() == "x\n"
 
 
 @both_logins

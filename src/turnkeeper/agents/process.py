@@ -16,6 +16,7 @@ from turnkeeper.agents.launch import AgentLaunch
 from turnkeeper.agents.providers import CONVENTIONS
 from turnkeeper.codex.exec_server import build_spec
 from turnkeeper.codex.home import Home
+from turnkeeper.codex.limits import create_monitor
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.trusted_path import bwrap_of
 from turnkeeper.files import SYSTEM_PATH, write_private
@@ -34,7 +35,7 @@ def start_agent(homes: Path, launch: AgentLaunch) -> tuple[Home, Process]:
     try:
         _prepare(home, launch)
         process = _spawn(home, launch)
-        if launch.provider or launch.network_rules:
+        if launch.provider or launch.sandbox.bubblewrap:
             ensure_gateway(home.sandbox.folder.parent)
     except BaseException:
         discard_homes([home.folder])
@@ -68,6 +69,7 @@ def _prepare(home: Home, launch: AgentLaunch) -> None:
         sandbox = home.sandbox
         bwrap = bwrap_of(launch.commands.program.binary)
         sandbox.prepare(bwrap, _build_spec(launch, own, fixed), command, launch.limits.create_cgroup(sandbox))
+        create_monitor(sandbox, launch.limits, launch.sandbox.temporary.parent).save()
         if launch.network_rules:
             # Only a session's host can ask a person, and it sets the hold before each turn.
             sandbox.channel.write_rules(launch.network_rules.without_hold())

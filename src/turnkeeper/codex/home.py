@@ -25,6 +25,7 @@ from turnkeeper.codex.rules import copy_without_allowing
 from turnkeeper.codex.skills import write_skills
 from turnkeeper.codex.trusted_path import link_tools, tools_folder
 from turnkeeper.codex.user_config import Table
+from turnkeeper.codex.workspace_link import create_link
 from turnkeeper.files import remove_tree, write_private
 from turnkeeper.process.tracking import MARKER
 from turnkeeper.sandbox.entering import build_entry
@@ -125,21 +126,20 @@ class Home:
 
     def environments_for(self, launch: Launch) -> list[dict[str, str]]:
         """Return the one environment that a session's thread may use."""
-        return [
-            {"environmentId": choose_backend(launch).environment_id, "cwd": str(launch.sandbox.workspace)}
-        ]
+        return [{"environmentId": choose_backend(launch).environment_id, "cwd": str(launch.cwd)}]
 
     def _build_entry(self, launch: Launch) -> list[str]:
         """Return what runs the command that follows it as one of the session's own, from any process."""
         if launch.sandbox.bubblewrap:
             return build_entry(self.sandbox)
-        place = ("--permission-profile", self.profile_for(launch), "--cd", str(launch.sandbox.workspace))
+        place = ("--permission-profile", self.profile_for(launch), "--cd", str(launch.cwd))
         return [str(launch.program.binary), "sandbox", *build_enforced_arguments(), *place, "--"]
 
     def configure_for_session(self, launch: Launch) -> None:
         """Give a running Codex, which has no thread yet, to one session."""
         for folder in (launch.rollouts, launch.sandbox.temporary):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        create_link(launch.cwd, launch.sandbox.workspace)
         remove_tree(self.codex_home / "sessions")
         (self.codex_home / "sessions").symlink_to(launch.rollouts)
         config = launch.program.config

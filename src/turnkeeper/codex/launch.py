@@ -12,7 +12,6 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from turnkeeper.actions.environment import list_declared_variables
-from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.codex.advice import describe_withheld, permission_advice
 from turnkeeper.codex.binary import find_codex
@@ -34,6 +33,7 @@ from turnkeeper.codex.skills import SkillSet, choose_skills
 from turnkeeper.codex.trusted_path import build_trusted_path, bwrap_of, tools_folder
 from turnkeeper.codex.user_config import Table, UserCodex, table
 from turnkeeper.codex.variables import bypass_proxy_on_loopback, plan_variables
+from turnkeeper.codex.workspace_link import LINK_ADVICE, choose_cwd
 from turnkeeper.redaction import Redactor
 from turnkeeper.sandbox.gateway.channel import NetworkRules
 from turnkeeper.sandbox.gateway.hosts import HostPattern
@@ -73,6 +73,8 @@ class Launch:
 
     program: Program
     sandbox: SandboxPolicy
+    # The workspace as Codex is told of it.
+    cwd: Path
     rollouts: Path
     skills: SkillSet
     # Where the skills are written, if not in the Codex's own home.
@@ -147,7 +149,6 @@ def plan_launch(
     binary = find_codex(settings.codex)
     if needs_model:
         user.require_login()
-        _require_usable_path(workspace)
     options = _drop_declared_variables(settings, options)
     # Each turn needs it twice, and working it out takes milliseconds.
     layers = read_layers(user, workspace)
@@ -179,13 +180,6 @@ def _drop_declared_variables(settings: Settings, options: Options) -> Options:
     return msgspec.structs.replace(options, shell=shell)
 
 
-def _require_usable_path(workspace: Path) -> None:
-    # Codex reads the path as a URL, which drops these, and would work in another folder or in none.
-    if set(str(workspace)) & set("\t\n\r"):
-        detail = f"Codex cannot work in {str(workspace)!r}, whose path has a tab or a line break."
-        raise TurnkeeperError.of("workspace_invalid", detail, hint="Rename the folder.")
-
-
 def plan_standalone(settings: Settings, session_id: str, workspace: Path, options: Options) -> Launch:
     """Work out the launch of a Codex that opens its own threads, as its terminal interface does.
 
@@ -208,6 +202,9 @@ def _plan(
     binary: Path,
 ) -> Launch:
     sandbox = build_policy(settings, folder, workspace, options, user)
+    cwd = choose_cwd(workspace, folder if sandbox.bubblewrap else shared_skills_folder())
+    if cwd != workspace:
+        sandbox = replace(sandbox, readable=(*sandbox.readable, cwd))
     chosen = plan_variables(sandbox, options, user, layers, Redactor(settings.secrets | user.secrets()))
     variables = chosen.values
     if options.permissions != "full-access" and not sandbox.is_only_boundary:
@@ -228,10 +225,11 @@ def _plan(
         layers.config.get("developer_instructions"),
         options.instructions,
         permission_advice(sandbox),
+        LINK_ADVICE if cwd != workspace else None,
         describe_withheld(chosen.withheld),
     )
     thread = {
-        "cwd": str(workspace),
+        "cwd": str(cwd),
         "model": options.model or layers.config.get("model"),
         "modelProvider": user.provider_name,
         "approvalPolicy": "on-request",
@@ -262,6 +260,7 @@ def _plan(
             user.api_key,
         ),
         sandbox,
+        cwd=cwd,
         rollouts=folder / "rollouts",
         skills=choose_skills(options.skills, user.home, bundled=bundled_skills),
         skills_parent=None if sandbox.bubblewrap else shared_skills_folder(),

@@ -26,6 +26,7 @@ from turnkeeper.codex.user_config import UserCodex
 from turnkeeper.doctor.observing import failed
 from turnkeeper.journal.codex.frames import Warned, decode_frame
 from turnkeeper.process.pipes import Spool, encode_frame
+from turnkeeper.sandbox.gateway.control import stop_gateway
 from turnkeeper.settings import Settings
 
 COMMANDS: dict[Check, str] = {
@@ -89,13 +90,14 @@ def plan_trial(
     workspace = scratch / "workspace"
     elsewhere = msgspec.structs.replace(settings, home=scratch / "data")
     workspace.mkdir()
-    # With no network, the trial would start a gateway.
+    # With no network, the trial would wait for a gateway.
     trying = Options(network=True, shell=options.shell)
     sandbox = plan_sandbox(elsewhere, "trial", workspace, trying, user)
     arguments = tuple(word for setting in _OFFLINE for word in ("-c", setting))
     return Launch(
         dataclasses.replace(program, config=build_base_config(user), arguments=arguments),
         dataclasses.replace(sandbox, hidden=(*sandbox.hidden, settings.home)),
+        cwd=workspace,
         rollouts=elsewhere.rollouts("trial"),
         skills=choose_skills(options.skills, user.home),
         skills_parent=scratch / "skills",
@@ -189,6 +191,7 @@ class _Trial:
         os.close(self._input)
         self._output.close()
         discard_homes([self._home.folder])
+        stop_gateway(self._home.sandbox.folder.parent)
         self._process.alive()  # Reaps it.
 
     def _run_in_bubblewrap(self, command: tuple[str, ...]) -> _Ran:

@@ -48,8 +48,8 @@ def ensure_gateway(sandboxes: Path) -> None:
 
 
 def revive_gateway(sandbox: Sandbox) -> None:
-    """Start the gateway if a sandbox needs it and it has died."""
-    if sandbox.channel.folder.exists() or sandbox.meter.folder.exists():
+    """Start the gateway if there is a sandbox for it to serve and watch, and it has died."""
+    if sandbox.folder.exists():
         ensure_gateway(sandbox.folder.parent)
 
 
