@@ -80,12 +80,26 @@ class Client(Api, Blocking):
             self._end_server("restart")
         self.perform(Call("GET", "/healthz", bytes))
 
+    def dismiss_server(self) -> bool:
+        """Have a server that a command started exit, unless someone else needs it. True if it did."""
+        incarnation = self._find_incarnation()
+        leaving = self.perform(Call("POST", route("server", "dismiss"), dict[str, bool]))["leaving"]
+        if leaving:
+            self._wait_for_exit(incarnation)
+        return leaving
+
     def _end_server(self, how: str) -> None:
-        local = self.endpoint.local
-        self.endpoint.locate(waiting=False)
-        leaving = local and local.incarnation()
+        incarnation = self._find_incarnation()
         self.perform(Call("POST", route("server", how), type(None)))
-        while local and leaving and (local.incarnation() or "").startswith(leaving):
+        self._wait_for_exit(incarnation)
+
+    def _find_incarnation(self) -> str | None:
+        self.endpoint.locate(waiting=False)
+        return self.endpoint.local.incarnation() if self.endpoint.local else None
+
+    def _wait_for_exit(self, incarnation: str | None) -> None:
+        local = self.endpoint.local
+        while local and incarnation and (local.incarnation() or "").startswith(incarnation):
             time.sleep(0.01)
 
     def perform(self, call: Call[T]) -> T:

@@ -1,6 +1,7 @@
 """What route handlers ask for by type."""
 
 import asyncio
+from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
@@ -26,9 +27,14 @@ class Service:
     metrics: Metrics
     publishing: Publishing
     collector: Collector
+    # Whether it runs a turn or a task, or must stay for one to come.
+    is_busy: Callable[[], bool]
     exit: asyncio.Future[Exit] = field(default_factory=asyncio.Future)
     open_requests: int = 0
     requests: int = 0
+    connections: Sized = ()
+    # How many of those connections are asking it to leave.
+    dismissals: int = 0
 
     def request_exit(self, how: Exit) -> None:
         if not self.exit.done():

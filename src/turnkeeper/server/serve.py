@@ -9,7 +9,6 @@ import resource
 import signal
 import socket
 import sys
-import time
 from collections.abc import Callable
 
 import msgspec
@@ -26,6 +25,7 @@ from turnkeeper.server.app import create_app
 from turnkeeper.server.child_reaper import end_children
 from turnkeeper.server.context import Exit, Service
 from turnkeeper.server.embedded import EmbeddedServer
+from turnkeeper.server.idling import leave_when_idle
 from turnkeeper.server.logs import configure_logging
 from turnkeeper.server.metrics import Metrics
 from turnkeeper.server.notifier import Notifier
@@ -112,27 +112,28 @@ async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket
         stack.enter_context(storage.journal.changes.subscribe(*listeners))
         rt, hosts = await stack.enter_async_context(runtime(storage))
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
-        service = Service(rt, metrics, publishing, Collector(rt))
+        driver = TaskDriver(rt)
+        scheduler = Scheduler(Starter(rt, authorize_task))
+
+        def is_busy() -> bool:
+            return hosts.busy or driver.busy or scheduler.has_triggers
+
+        service = Service(rt, metrics, publishing, Collector(rt), is_busy)
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, service.request_exit, "stop")
         for number in (signal.SIGTERM, signal.SIGHUP):
             loop.add_signal_handler(number, service.request_exit, "leave")
         http = _http_server(service)
+        service.connections = http.server_state.connections
         serving = tasks.create_task(http.serve([listener]))
         jobs = [*(notifier.run for notifier in notifiers), publishing.run, service.collector.run]
-        driver = TaskDriver(rt)
-        scheduler = Scheduler(Starter(rt, authorize_task))
         jobs.append(scheduler.run)
         # A cluster's tasks are driven by its workers.
         if not settings.temporal:
             jobs.append(driver.run)
         running = [tasks.create_task(job()) for job in jobs]
         if background:
-            running.append(
-                tasks.create_task(
-                    _leave_when_idle(service, lambda: hosts.busy or driver.busy or scheduler.has_triggers)
-                )
-            )
+            running.append(tasks.create_task(leave_when_idle(service)))
         tune_interpreter()
         log.info("serving", extra={"url": publish(settings, listener).url})
 
@@ -163,17 +164,3 @@ def _http_server(service: Service) -> EmbeddedServer:
         timeout_keep_alive=75,
         timeout_graceful_shutdown=GRACEFUL_SECONDS,
     )
-
-
-async def _leave_when_idle(service: Service, busy: Callable[[], bool]) -> None:
-    patience = service.rt.settings.leave_after
-    needed_at = time.monotonic()
-    requests = service.requests
-    while time.monotonic() - needed_at < patience:
-        await asyncio.sleep(min(patience / 10, 5))
-        waiting = await service.rt.queries.sessions(state="waiting", limit=1)
-        unpublished = (await service.publishing.status()).lag
-        if busy() or waiting or unpublished or service.open_requests or service.requests != requests:
-            needed_at = time.monotonic()
-            requests = service.requests
-    service.request_exit("idle")

@@ -10,6 +10,7 @@ from turnkeeper.api.events import select_payloads
 from turnkeeper.api.sessions import EMPTY_REPOSITORY, Capability, Input, RunnerName, Session, TextPart
 from turnkeeper.cli.attach import detach_option, follow_turn
 from turnkeeper.cli.changes import find_worktree
+from turnkeeper.cli.ephemeral import Work, ephemeral_option
 from turnkeeper.cli.flags import SECONDS, drop_unset, option_flags, parse_options, read_prompt, read_text
 from turnkeeper.cli.output import json_option, note
 from turnkeeper.client import Client, TurnkeeperError, image
@@ -37,7 +38,7 @@ def _read_schema(_: click.Context, __: click.Parameter, path: Path | None) -> An
 @click.option("-i", "--image", "images", multiple=True, type=_FILE, help="An image for the model to see.")
 @click.option("--repository", metavar="URL", help="Have a new session work in its own clone of this.")
 @click.option("--ref", help="A branch, tag or commit of the repository; by default, HEAD.")
-@click.option("--empty", is_flag=True, help="Give a new session an empty workspace of its own.")
+@click.option("--empty", is_flag=True, default=None, help="Give a new session an empty workspace of its own.")
 @click.option("--worktree", is_flag=True, help="Give a new session a git worktree and branch of its own.")
 @click.option("--copy", multiple=True, metavar="GLOB", help="Ignored files to copy into it, such as .env.")
 @click.option("--setup", metavar="COMMAND", help="Run once in it or the clone, sandboxed, with the network.")
@@ -64,7 +65,9 @@ def _read_schema(_: click.Context, __: click.Parameter, path: Path | None) -> An
 @click.option("--idempotency-key", "key", help="With -s: running this again gives the same turn.")
 @detach_option
 @json_option
+@ephemeral_option
 def command(
+    work: Work,
     prompt: str,
     name: str | None,
     folder: str | None,
@@ -104,7 +107,7 @@ def command(
             if notice.code in ("project_untrusted", "config_not_obeyed"):
                 note(notice.message)
     try:
-        turn = client.send(session.id, input, **request, options=options)  # type: ignore[arg-type]
+        turn = work.start_turn(lambda: client.send(session.id, input, **request, options=options))  # type: ignore[arg-type]
     except TurnkeeperError as error:
         if created and error.problem.exit_code == 2 and not client.session(session.id).turns:
             client.remove_session(session.id)

@@ -8,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from turnkeeper import __version__
 from turnkeeper.api.sessions import SessionState
 from turnkeeper.server.context import TheService
+from turnkeeper.server.idling import leave_if_unneeded
 from turnkeeper.server.routing import Router
 
 router = Router(prefix="")
@@ -37,3 +38,9 @@ async def stop_server(service: TheService) -> None:
 async def restart_server(service: TheService) -> None:
     """Leave running turns for the next server, and start it."""
     service.request_exit("restart")
+
+
+@router.route("POST", "/v1/server/dismiss")
+async def dismiss_server(service: TheService) -> dict[str, bool]:
+    """Have a server that a command started exit, unless someone else needs it. Answers `leaving`."""
+    return {"leaving": await leave_if_unneeded(service)}
