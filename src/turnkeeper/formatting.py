@@ -51,6 +51,9 @@ def to_diff_lines(change: Mapping[str, Any]) -> list[str]:
     mark = {"add": "+", "delete": "-"}.get(change["kind"], "")
     # Not `splitlines`: after a form feed, say, the rest of an added line would pass for a removed one.
     text = str(change["diff"] or "").replace("\r\n", "\n")
+    if moved_to := change.get("moved_to"):
+        # Codex's own trailer is no line of the file.
+        text = text.removesuffix(f"\n\nMoved to: {moved_to}")
     return [mark + line for line in text.removesuffix("\n").split("\n")] if text else []
 
 

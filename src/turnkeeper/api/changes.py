@@ -41,6 +41,7 @@ class Diff(Struct, frozen=True):
 
 class Undo(Body, frozen=True):
     turn: Annotated[str | None, Meta(description="By default the last turn, or the undo after it")] = None
+    redo: Annotated[bool, Meta(description="Bring back the turn's changes, which were undone")] = False
 
 
 class Apply(Body, frozen=True):

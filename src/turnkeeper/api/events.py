@@ -118,6 +118,7 @@ def queued_turn(event: Event) -> Turn:
         kind=queued.kind,
         status="queued",
         input=queued.input or "",
+        images=queued.images or 0,
         runner=queued.runner,
         trace_id=queued.trace_id,
         seq=event.seq,

@@ -118,6 +118,7 @@ class NewSession(NewOptions, frozen=True, kw_only=True, omit_defaults=True):
 
 class NewFork(Body, frozen=True):
     name: SessionName | None = None
+    worktree: Annotated[bool, Meta(description="Get a worktree even if the parent works in place")] = False
 
 
 class Review(Body, frozen=True):
@@ -197,6 +198,7 @@ class Turn(Struct, kw_only=True):
     status: TurnStatus
     held: bool = False
     input: str
+    images: Annotated[int, Meta(description="How many came with the `input`")] = 0
     reply: str | None = None
     output: Any = None
     partial: str | None = None

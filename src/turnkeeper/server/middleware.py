@@ -7,7 +7,7 @@ import re
 import time
 
 import msgspec
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, QueryParams
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -29,6 +29,10 @@ def _trace_id(headers: Headers) -> str:
         return parent[1]
     given = headers.get("x-trace-id", "")
     return given if _TRACE_ID.fullmatch(given) else new_trace_id()
+
+
+def _waits_for_news(scope: Scope) -> bool:
+    return scope["method"] == "GET" and "wait" in QueryParams(scope["query_string"])
 
 
 def _problem_for(error: Exception, trace_id: str) -> Problem:
@@ -56,8 +60,12 @@ class RequestMiddleware:
 
         async def send_traced(message: Message) -> None:
             nonlocal started, checked_at
-            # A stream must not outlive its token.
-            if guarded and started and time.monotonic() - checked_at > service.rt.settings.heartbeat:
+            # Neither a stream nor an answer that was waited for may outlive its token.
+            if started:
+                due = time.monotonic() - checked_at > service.rt.settings.heartbeat
+            else:
+                due = message["status"] < 400 and _waits_for_news(scope)
+            if guarded and due:
                 await self._authenticate(scope, headers)
                 checked_at = time.monotonic()
             if message["type"] == "http.response.start":

@@ -44,7 +44,7 @@ async def make_exact_patch(rt: Storage, session: StoredSession, turn_id: str | N
         return await in_thread(lambda: Patch(store.git, changes.files).exact()) if changes.files else b""
 
 
-async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewritten:
+async def undo(rt: Runtime, session: StoredSession, turn_id: str | None, *, redo: bool = False) -> Rewritten:
     async with (
         hold_session_and_folder(rt, session, Path(session.workspace), "an undo"),
         rt.clones.opened(session, changing=True),
@@ -56,8 +56,9 @@ async def undo(rt: Runtime, session: StoredSession, turn_id: str | None) -> Rewr
         if not started:
             raise TurnkeeperError.of("nothing_to_undo", "Codex has run no turn.", hint="Run a turn first.")
         last = max(started, key=lambda turn: turn.ended_seq or 0)
+        step_id = await in_thread(undoing.find_undo_of, store, turn_id or last.id) if redo else turn_id
         undone = await in_thread(
-            undoing.undo, store, last.id, turn_id, rt.trash.local, cause_of("undo", session)
+            undoing.undo, store, last.id, step_id, rt.trash.local, cause_of("undo", session)
         )
         await rt.trash.save()
         number = (await rt.queries.turn(session.id, undone.turn_id)).number

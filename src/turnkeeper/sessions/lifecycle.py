@@ -165,7 +165,7 @@ async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | N
         if parent.source:
             place = Place(Clone.of(rt.settings, session_id, parent.source).workspace)
         else:
-            place = await place_fork(rt, session_id, new.name, parent, options)
+            place = await place_fork(rt, session_id, new, parent, options)
         history: list[d.Decision] = [
             d.ThreadChanged(state.thread_id, fork=True),
             d.note(

@@ -9,7 +9,7 @@ from turnkeeper.api import payloads as p
 from turnkeeper.api.changes import MAX_NAMED, Skipped
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
-from turnkeeper.api.sessions import NewSession
+from turnkeeper.api.sessions import NewFork, NewSession
 from turnkeeper.codex.run_command import run_command
 from turnkeeper.files import remove_tree
 from turnkeeper.formatting import describe_skipped, join_names
@@ -62,34 +62,42 @@ async def place_new(rt: Storage, session_id: str, new: NewSession, folder: Path,
         if new.copy or (new.setup and not new.repository):
             raise invalid("`copy` and `setup` prepare a worktree, so they need `worktree`.")
         return Place(folder)
+    plan = await _plan_worktree(folder, new.copy, new.setup)
+    return await _WorktreeBuilder(rt, session_id, plan, options).run(new.name)
+
+
+async def _plan_worktree(folder: Path, copy: tuple[str, ...], setup: str | None) -> Plan:
     repository = await in_thread(Repository.find, folder)
     if repository is None:
         detail = f"A worktree needs a git repository, and {folder} is not in one."
         raise TurnkeeperError.of(
             "workspace_invalid", detail, hint="Run `git init` and commit, or work in place."
         )
-    plan = Plan(
+    return Plan(
         checkout=str(repository.root),
         prefix=prefix_of(folder, repository.root),
         common_dir=str(repository.common_dir),
-        copy=new.copy,
-        setup=new.setup,
+        copy=copy,
+        setup=setup,
     )
-    return await _WorktreeBuilder(rt, session_id, plan, options).run(new.name)
 
 
 async def place_fork(
-    rt: Storage, session_id: str, name: str | None, forked: StoredSession, options: Options
+    rt: Storage, session_id: str, new: NewFork, forked: StoredSession, options: Options
 ) -> Place:
     """Choose where a fork works.
 
     A fork of a worktree session gets a worktree like its parent's, or a fresh one if that has gone.
     """
     parent = Worktree.of(rt.settings.session_folder(forked.id), even_if_removed=True)
-    if parent is None:
-        return Place(Path(forked.workspace))
-    plan = msgspec.structs.replace(parent.plan, branch="", base="", ready_at=None, removed=False)
-    return await _WorktreeBuilder(rt, session_id, plan, options, parent).run(name)
+    folder = Path(forked.workspace)
+    if parent:
+        plan = msgspec.structs.replace(parent.plan, branch="", base="", ready_at=None, removed=False)
+    elif new.worktree:
+        plan = await _plan_worktree(folder, copy=(), setup=None)
+    else:
+        return Place(folder)
+    return await _WorktreeBuilder(rt, session_id, plan, options, parent, moved_from=folder).run(new.name)
 
 
 async def require_saved(settings: Settings, session_id: str) -> None:
@@ -128,12 +136,19 @@ def find_copied(plan: Plan, root: Path, scope: Scope, *, required: bool = True) 
 
 class _WorktreeBuilder:
     def __init__(
-        self, rt: Storage, session_id: str, plan: Plan, options: Options, parent: Worktree | None = None
+        self,
+        rt: Storage,
+        session_id: str,
+        plan: Plan,
+        options: Options,
+        parent: Worktree | None = None,
+        moved_from: Path | None = None,
     ) -> None:
         self._rt = rt
         self._id = session_id
         self._options = options
         self._parent = parent
+        self._moved_from = moved_from
         self._folder = rt.settings.session_folder(session_id)
         self._worktree = Worktree(self._folder, plan)
         self._model = parent if parent and not parent.plan.removed else None
@@ -186,7 +201,7 @@ class _WorktreeBuilder:
         message = f"Working in {worktree.workspace}, on the branch {worktree.branch}."
         if skipped:
             message += f" Not copied: {describe_skipped(skipped)}."
-        if self._parent:
+        if self._moved_from:
             origin = "a copy of its files" if self._model else "a fresh copy of the user's checkout"
-            tell = f"You no longer work in {self._parent.workspace}, but in {worktree.workspace}, {origin}."
+            tell = f"You no longer work in {self._moved_from}, but in {worktree.workspace}, {origin}."
         return d.note(p.WorktreeCreated(str(worktree.root), worktree.branch, message=message), tell=tell)

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -45,3 +46,17 @@ def profile(browser):
 @pytest.fixture
 def visit(profile, client):
     return lambda path="/": signed_in(profile, client, path)
+
+
+@pytest.fixture
+def start(rig, client):
+    """Makes a session with a repository of its own, and closes it after the test."""
+    made = []
+
+    def create(name, **options):
+        made.append(client.create_session(rig.repository(re.sub(r"\W", "", name)), name, **options))
+        return made[-1]
+
+    yield create
+    for session in made:
+        client.close_session(session.id)

@@ -6,7 +6,7 @@ from contextlib import closing
 from actions.service import TOKEN, Service, declare
 from kafka.broker import MockBroker
 from playwright.sync_api import expect
-from server.console.browsing import signed_in
+from server.console.browsing import signed_in, use_shortcut
 from support import need
 
 from turnkeeper.testing.services import Postgres, postgres_programs
@@ -33,7 +33,7 @@ def test_it_lists_and_searches_on_postgresql_and_shows_actions_checks_disk_and_l
         expect(page.locator(".tool .verdict")).to_have_text(["succeeded"])
         expect(page.locator(".ending")).to_contain_text("answered by action")
 
-        page.keyboard.press("h")
+        use_shortcut(page, "h")
         lag = page.locator("[data-region=kafka] dd").first
         expect(lag).to_have_text(re.compile("^[1-9]"))
         broker.set_up()

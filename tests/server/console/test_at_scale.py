@@ -4,6 +4,7 @@ from itertools import chain
 
 import pytest
 from playwright.sync_api import expect
+from server.console.browsing import use_shortcut
 from server.console.seeding import message, seed, turn, with_storage
 from sqlalchemy import event, insert, select
 
@@ -99,12 +100,12 @@ def test_scrolling_back_joins_what_spans_leaves_and_keeps_the_reader_s_place(rig
     expect(page.locator(".prose")).to_have_text(said)
     expect(page.locator(".agent .prose")).to_have_count(2)
     expect(page.locator(".leaf:first-child .tool .output")).to_have_text(["at last"])
-    page.keyboard.press("e")
+    use_shortcut(page, "e")
     expect(page.get_by_text("line 299")).to_be_in_viewport()
     expect(page.locator(".diff .added")).to_have_count(0)
     page.locator(".diff > summary").click()
     expect(page.locator(".diff .added")).to_have_count(PATCH_LINES + 1)
-    page.keyboard.press("e")
+    use_shortcut(page, "e")
 
     def happen(*decisions):
         with_storage(rig, lambda storage: storage.journal.record(session, *decisions))

@@ -7,38 +7,12 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 from sandbox.scratch_host import serving
-from server.console.browsing import PHONE, go
+from server.console.browsing import ESCALATED, PHONE, button, go, use_shortcut, write
 from support import eventually, history, mcp_server, until
 
 from turnkeeper.testing import Gate, call, cut, http_error, mcp, patch, say, shell, spawn_agent, stall
 
 pytestmark = pytest.mark.xdist_group("console")
-
-ESCALATED = {"sandbox_permissions": "require_escalated", "justification": "It is outside the sandbox."}
-
-
-@pytest.fixture
-def start(rig, client):
-    """Makes a session with a repository of its own, and closes it after the test."""
-    made = []
-
-    def create(name, **options):
-        made.append(client.create_session(rig.repository(re.sub(r"\W", "", name)), name, **options))
-        return made[-1]
-
-    yield create
-    for session in made:
-        client.close_session(session.id)
-
-
-def write(page, text, key="Enter"):
-    page.get_by_label("Message").fill(text)
-    page.get_by_label("Message").press(key)
-    expect(page.get_by_label("Message")).to_have_value("")
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def test_a_session_is_started_by_keyboard_and_its_turn_streams_in(rig, model, visit):
@@ -98,14 +72,14 @@ def test_a_turn_is_steered_and_interrupted_and_what_it_held_is_released_or_cance
 
     button(page, "Interrupt").click()
     expect(page.locator(".queued .state")).to_have_text(["held", "held"])
-    page.keyboard.press("s")
+    use_shortcut(page, "s")
     row = page.locator("[data-row]", has_text="control")
     expect(row.locator(".gist")).to_have_text("2 held walk")
     row.click()
     button(page.locator(".queued").first, "Cancel").click()
     expect(page.locator(".queued")).to_have_count(1)
     button(page, "Release").click()
-    expect(page.locator(".ending .state")).to_have_text(["interrupted", "interrupted", "failed"])
+    expect(page.locator(".ending .state")).to_have_text(["interrupted", "cancelled", "failed"])
     expect(page.locator("#conversation .hint").last).to_have_text("Wait, then go on.")
 
     button(page, "Fork").click()
@@ -164,13 +138,13 @@ def test_who_waits_comes_first_and_gets_approvals_and_answers(rig, client, model
     button(page, "Deny").click()
     expect(page.locator(".approval .command")).to_have_text("touch approved # \\u202eeciton")
     # The first Tab reaches the reason to deny.
-    for key in ("a", "Tab", "Tab", "Enter"):
+    for key in ("Escape", "a", "Tab", "Tab", "Enter"):
         page.keyboard.press(key)
     page.get_by_role("button", name="like blue ink").click()
     button(page, "Answer").click()
     page.get_by_label("count").fill("many")
     button(page, "Answer").click()
-    expect(page.get_by_role("alert")).to_contain_text("does not fit")
+    expect(page.get_by_role("alert")).to_contain_text("The answer does not fit what was asked for: count:")
     page.get_by_label("count").fill("0")
     page.keyboard.press("Enter")
     expect(page.locator(".approval")).to_contain_text('{"what":"the cache"}')

@@ -5,17 +5,22 @@ import time
 import httpx2
 import pytest
 from playwright.sync_api import expect
-from server.console.browsing import PATIENCE_MS, go, link, signed_in
+from server.console.browsing import PATIENCE_MS, add_member, button, go, link, signed_in
 from server.console.seeding import with_storage
-from support import refused
+from support import eventually, refused
 
-from turnkeeper.client import Client
 from turnkeeper.server.routes.console_pages import PAGES
 from turnkeeper.store import sign_ins
+from turnkeeper.testing import Gate, say
 
 pytestmark = pytest.mark.xdist_group("sign-in")
 
 SECRET = "localStorage.getItem('turnkeeper.secret.v1')"
+
+
+def opens_the_api(client, secret):
+    url = f"{client.endpoint.url}/v1/sessions"
+    return httpx2.get(url, headers={"Authorization": f"Bearer {secret}"}, trust_env=False).is_success
 
 
 def test_a_link_signs_one_browser_in_without_a_cookie_until_it_signs_out(
@@ -47,9 +52,8 @@ def test_a_link_signs_one_browser_in_without_a_cookie_until_it_signs_out(
         assert anyone.post("/sign-in", json={"code": "x" * 2000}).status_code == 413
 
         page.get_by_role("button", name="Sign out").click()
-        page.wait_for_url(f"{client.endpoint.url}/")
         expect(page.locator("#dead-end")).to_contain_text("not signed in")
-        assert anyone.get("/v1/sessions", headers={"Authorization": f"Bearer {secret}"}).status_code == 401
+        eventually(lambda: not opens_the_api(client, secret))
 
     for elsewhere in ("//example.invalid", "/\\example.invalid", "/%09/example.invalid", "javascript:0"):
         page.goto(f"{link(client)}&next={elsewhere}")
@@ -68,9 +72,7 @@ def test_a_link_signs_one_browser_in_without_a_cookie_until_it_signs_out(
 
 def test_a_member_s_browser_has_only_that_token_s_rights_and_loses_them_with_it(rig, client, profile):
     session = client.create_session(rig.workspace).id
-    member = Client(
-        client.endpoint.url, client.create_token("guest", repositories=[str(rig.workspace)]).token
-    )
+    member = add_member(client, "guest", rig.workspace)
     page = signed_in(profile, member)
     expect(page.get_by_text("No sessions yet")).to_be_visible()
     page.keyboard.press("n")
@@ -89,6 +91,44 @@ def test_a_member_s_browser_has_only_that_token_s_rights_and_loses_them_with_it(
     client.revoke_token("guest")
     expect(page.locator("#dead-end")).to_contain_text("its sign-in has ended")
     assert page.evaluate("window.neverReloaded"), "signing in again leaves open tabs as they are"
+
+
+def test_no_secret_is_left_by_a_second_sign_in_or_by_signing_out_with_the_server_away(client, profile):
+    first = signed_in(profile, client)
+    earlier = first.evaluate(SECRET)
+    second = signed_in(profile, client)
+    assert not opens_the_api(client, earlier)
+    assert opens_the_api(client, second.evaluate(SECRET))
+
+    profile.route("**/v1/**", lambda route: route.abort())
+    button(second, "Sign out").click()
+    for page in (first, second):
+        expect(page.locator("#dead-end")).to_contain_text("not signed in")
+        assert page.evaluate(SECRET) is None
+
+
+def test_a_request_that_waits_tells_nothing_once_its_token_is_revoked(rig, client, model, profile):
+    member = add_member(client, "gone", rig.workspace)
+    session = member.create_session(repository=str(rig.workspace))
+    gate = Gate()
+    model.script(say("before", gate, " and after"), when="speak")
+    turn = member.send(session.id, "speak")
+    page = signed_in(profile, member, f"/sessions/{session.id}")
+    expect(page.locator(".prose")).to_have_text("before")
+    page.evaluate(
+        "([url, headers]) => { window.waiting = fetch(url, { headers }) }",
+        [f"/v1/sessions/{session.id}/turns/{turn.id}?wait=600", member.endpoint.headers],
+    )
+    page.wait_for_event("request", lambda request: "wait=true" in request.url)
+    views = []
+    page.on("response", lambda response: views.append(response))
+
+    client.revoke_token("gone")
+    gate.open()
+
+    expect(page.locator("#dead-end")).to_contain_text("its sign-in has ended")
+    assert page.evaluate("window.waiting.then((response) => response.status)") == 401
+    assert not [view.url for view in views if view.ok and "and after" in view.text()]
 
 
 def test_a_code_is_traded_once_in_its_time_and_is_no_secret_itself(rig, monkeypatch):

@@ -7,8 +7,9 @@ from turnkeeper.client import Client
 @click.command("fork")
 @click.argument("session")
 @click.option("-s", "--name", help="The new session's name.")
+@click.option("--worktree", is_flag=True, help="Work in a git worktree, if the session works in place.")
 @json_option
-def command(session: str, name: str | None, as_json: bool) -> None:
+def command(session: str, name: str | None, worktree: bool, as_json: bool) -> None:
     """Start a session from another's conversation."""
-    fork = Client().fork(session, name)
+    fork = Client().fork(session, name, worktree=worktree)
     report(fork, fork.name or fork.id, as_json=as_json)

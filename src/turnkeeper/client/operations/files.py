@@ -66,9 +66,11 @@ class FileOperations:
         return Call("GET", route("sessions", session, "patch", turn=turn), bytes, timeout=None)
 
     @operation
-    def undo(self, session: str, turn: str | None = None) -> Call[Rewritten]:
+    def undo(self, session: str, turn: str | None = None, *, redo: bool = False) -> Call[Rewritten]:
         """Take back the last turn's changes, or this turn's. A second undo takes back the first."""
-        return Call("POST", route("sessions", session, "undo"), Rewritten, Undo(turn=turn), timeout=None)
+        return Call(
+            "POST", route("sessions", session, "undo"), Rewritten, Undo(turn=turn, redo=redo), timeout=None
+        )
 
     @operation
     def apply(self, session: str, *, all: bool = False, dry_run: bool = False) -> Call[Rewritten]:

@@ -125,9 +125,13 @@ class SessionOperations:
         return Call("DELETE", target, type(None), timeout=None)
 
     @operation
-    def fork(self, session: str, name: str | None = None, *, key: str | None = None) -> Call[Session]:
+    def fork(
+        self, session: str, name: str | None = None, *, worktree: bool = False, key: str | None = None
+    ) -> Call[Session]:
         target = route("sessions", session, "fork")
-        return Call("POST", target, Session, NewFork(name=name), key=key or new_key(), timeout=None)
+        return Call(
+            "POST", target, Session, NewFork(name=name, worktree=worktree), key=key or new_key(), timeout=None
+        )
 
     @operation
     def send(self, session: str, input: Input, **turn: Unpack[TurnOptions]) -> Call[Turn]:

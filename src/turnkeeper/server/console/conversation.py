@@ -44,11 +44,13 @@ class Block:
     streamed: list[str] = field(default_factory=list)
     # What a sub-agent did; None for any other block.
     children: list["Block"] | None = None
+    # The answer to a request for approval.
+    verdict: Event | None = None
 
     @property
     def continues(self) -> bool:
         """Whether it only adds to what an earlier leaf may hold."""
-        return self.children is not None or self.event.type in STREAMED
+        return self.children is not None or self.event.type in (*STREAMED, "approval.resolved")
 
     @property
     def moves(self) -> bool:
@@ -82,6 +84,8 @@ def _key(event: Event) -> str | None:
             return item_key
         case p.ActionStarted() | p.ActionCompleted():
             return f"action/{payload.id}"
+        case p.ApprovalRequested() | p.ApprovalResolved():
+            return f"approval/{payload.id}"
         case p.PlanUpdated():
             return f"{scope}/plan"
     return str(event.seq)
@@ -113,6 +117,8 @@ def fold(events: Iterable[Event]) -> list[Block]:
             siblings(event).append(block)
         if event.type in STREAMED:
             block.streamed.append(event.text)
+        elif event.type == "approval.resolved":
+            block.verdict = event
         else:
             block.event = event
             block.streamed = []
@@ -173,5 +179,6 @@ async def read_leaf_after(rt: Storage, session_id: str, after: int, latest: int)
 
 
 async def _build_leaf(rt: Storage, session_id: str, after: int, events: list[Event]) -> Leaf:
-    ids = (event.turn_id for event in events if event.type in ("turn.started", "turn.ended"))
+    naming_a_turn = ("turn.started", "turn.ended", "files.changed")
+    ids = (event.turn_id for event in events if event.type in naming_a_turn)
     return Leaf(after, after + len(events), fold(events), await rt.queries.turns_by_id(session_id, ids))

@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from turnkeeper import __version__, formatting
 from turnkeeper.api.errors import UNREADABLE
 from turnkeeper.formatting import format_size, pluralize
+from turnkeeper.server import permissions
 from turnkeeper.server.console import conversation, diffs, markup
 
 
@@ -35,6 +36,12 @@ def _split_tail(text: str, lines: int, characters: int) -> tuple[str, str]:
     """Return what comes before a text's end, and that end."""
     end = "\n".join(text[-characters:].split("\n")[-lines:])
     return text[: len(text) - len(end)], end
+
+
+def _split_head(text: str, lines: int, characters: int) -> tuple[str, str]:
+    """Return a text's start, and what follows it."""
+    start = "\n".join(text[:characters].split("\n")[:lines])
+    return start, text[len(start) :].removeprefix("\n")
 
 
 def _clean_output(output: str) -> str:
@@ -71,6 +78,7 @@ environment = Environment(
     auto_reload=False,
 )
 environment.globals |= {"counted": pluralize, "version": __version__, "PATCH_LINES": conversation.PATCH_LINES}
+environment.globals["MEMBERS_APPROVALS"] = permissions.APPROVAL_KINDS
 environment.tests["fit_for_markdown"] = markup.fits_markdown
 environment.filters |= {
     "choices": _list_choices,
@@ -80,6 +88,7 @@ environment.filters |= {
     "diffs_of_patch": diffs.parse_patch,
     "duration": _format_duration,
     "fields": formatting.get_form_fields,
+    "first_lines": _split_head,
     "frame": _format_frame,
     "granted": formatting.describe_grants,
     "grouped": "{:,}".format,

@@ -37,7 +37,7 @@ async def get_patch(rt: Rt, stored: TheSession, turn: OneTurn = None) -> Respons
 @router.route("POST", "/sessions/{session}/undo", members=True)
 async def undo_turn(rt: Rt, stored: TheSession, body: Undo) -> Rewritten:
     """Take back the last turn's changes. A second undo takes back the first."""
-    return await changes.undo(rt, stored, body.turn)
+    return await changes.undo(rt, stored, body.turn, redo=body.redo)
 
 
 @router.route("POST", "/sessions/{session}/apply")

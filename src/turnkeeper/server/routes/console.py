@@ -1,6 +1,7 @@
 """What the console's pages show, as HTML. They change things only through the other routes."""
 
 from dataclasses import replace
+from pathlib import PurePath
 from typing import Annotated
 
 import msgspec
@@ -14,7 +15,7 @@ from turnkeeper.api.events import Event
 from turnkeeper.api.sessions import Body, SessionState
 from turnkeeper.runtime.context import Storage
 from turnkeeper.runtime.reading import wait_for_state
-from turnkeeper.server.console import conversation, diffs
+from turnkeeper.server.console import conversation, diffs, new_session
 from turnkeeper.server.console.overview import read_overview
 from turnkeeper.server.console.rendering import render, render_regions
 from turnkeeper.server.console.timeline import DELTAS_PER_ENTRY, read_timeline
@@ -87,8 +88,8 @@ async def overview_view(
         search=q,
         state=state,
         caller=caller,
-        in_cluster=bool(rt.settings.temporal),
     )
+    regions |= await new_session.render_form(rt.settings, caller, [row.session for row in overview.rows])
     waiting = await rt.queries.count_waiting(caller.owner)
     return View(
         title="Sessions",
@@ -113,13 +114,21 @@ async def session_view(
         leaf = await conversation.read_leaf_after(rt, stored.id, cursor, stored.state.seq)
     session = to_api_session(stored)
     queue = await rt.queries.turns_by_id(stored.id, (turn.id for turn in stored.state.queue))
+    regions = await render_regions(
+        "views/session",
+        session=session,
+        queue=list(queue.values()),
+        caller=caller,
+        # Worktrees and clones are in the data folder, and no other workspace may be.
+        in_place=not PurePath(stored.workspace).is_relative_to(rt.settings.home),
+    )
     return SessionView(
         title=session.name or session.id,
         waiting=await rt.queries.count_waiting(caller.owner),
         needs_you=session.state == "waiting",
         cursor=leaf.upto,
         pause_ms=50,
-        regions=await render_regions("views/session", session=session, queue=list(queue.values())),
+        regions=regions,
         session_id=session.id,
         running_turn=session.running_turn,
         leaf=await render("views/leaf", leaf=leaf, workspace=stored.workspace),
@@ -172,6 +181,11 @@ async def turn_view(
         pause_ms=1000 + (latest - found.seq) // 10,
         regions=regions,
     )
+
+
+@router.route("GET", "/sessions/{session}/turns/{turn}/input", media_type=HTML, members=True)
+async def turn_input(rt: Rt, stored: TheSession, turn: str) -> Response:
+    return HTMLResponse(await render("views/input", turn=await rt.queries.turn(stored.id, turn)))
 
 
 @router.route("GET", "/sessions/{session}/turns/{turn}/changes", media_type=HTML, members=True)

@@ -45,6 +45,10 @@ for path, name in PAGES.items():
     _add_page(path, name)
 
 
+async def show_not_found() -> Response:
+    return HTMLResponse(await render("pages/not-found", page="not-found"), 404, HEADERS)
+
+
 @router.api.get("/static/{name}", include_in_schema=False)
 async def static_file(request: Request, name: str) -> Response:
     file = next((file for file in (files(console) / "static").iterdir() if file.name == name), None)

@@ -37,7 +37,7 @@ class Undone:
 
 
 def undo(store: Checkpoints, last_turn: str, turn_id: str | None, trash: Trash, cause: Cause) -> Undone:
-    """Take back the named turn, or else the latest step. Call `finish` once that has been recorded.
+    """Take back the named step, or else the latest step. Call `finish` once that has been recorded.
 
     Until then, calling this again completes the same undo instead of reversing it.
     """
@@ -48,6 +48,16 @@ def undo(store: Checkpoints, last_turn: str, turn_id: str | None, trash: Trash, 
     rewriter = Rewriter(trash, cause, repository.root, committed, keep=store.scope.prefix)
     with store.held():
         return retry_on_change(lambda: _undo(store, last_turn, turn_id, rewriter))
+
+
+def find_undo_of(store: Checkpoints, turn_id: str) -> str:
+    """Return the step that took a turn back. Taking back that step brings the turn's changes back."""
+    steps = {step.id: step for step in store.steps()}
+    about_turn = [step for step in steps.values() if step.after and _trace_to_turn(steps, step)[0] == turn_id]
+    if not about_turn or not _trace_to_turn(steps, about_turn[-1])[1]:
+        detail = f"The changes of {turn_id} are not undone."
+        raise TurnkeeperError.of("nothing_to_undo", detail, hint="Only a turn that is undone can be redone.")
+    return about_turn[-1].id
 
 
 def finish(store: Checkpoints, undone: Undone) -> None:
@@ -90,11 +100,17 @@ def _undo(store: Checkpoints, last_turn: str, turn_id: str | None, rewriter: Rew
         after = _checkpoint_undo(store, before, changes, merge)
 
     trashed = merge.write(rewriter, effects.before.folder_permissions, then=take_last_checkpoint)
-    redone = False
-    while target.undoes:
-        target = steps[target.undoes]
-        redone = not redone
-    return Undone(undo_id, target.id, redone, describe(merge.edits), skipped, trashed, after)
+    turn, redone = _trace_to_turn(steps, target)
+    return Undone(undo_id, turn, redone, describe(merge.edits), skipped, trashed, after)
+
+
+def _trace_to_turn(steps: dict[str, Step], step: Step) -> tuple[str, bool]:
+    """Return the turn that a step is about, and whether the step took its changes back."""
+    took_back = False
+    while step.undoes:
+        step = steps[step.undoes]
+        took_back = not took_back
+    return step.id, took_back
 
 
 def _store_outgrown(store: Checkpoints, effects: Effects) -> dict[str, Stamp]:

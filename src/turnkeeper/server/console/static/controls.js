@@ -1,9 +1,9 @@
 // What works alike on every page: forms, dialogs, parts that load on demand, and keys.
 
-import { call, secret } from "./api.js";
-import { $, $$, hideProblem, parse, problemBox, showProblem } from "./dom.js";
+import { call, secret, SIGNED_OUT } from "./api.js";
+import { $, $$, hideProblem, parse, problemBox, showDeadEnd, showProblem } from "./dom.js";
 
-async function reportingProblems(work) {
+export async function reportingProblems(work) {
   try {
     await work();
   } catch (error) {
@@ -18,7 +18,10 @@ function filledIn(form) {
   return Object.fromEntries($$("[name]", form).filter(valueOf).map((field) => [field.name, valueOf(field)]));
 }
 
-/** Handles the forms whose `data-action` is `name`, each with one request at a time. */
+/**
+ * Handles the forms whose `data-action` is `name`, each with one request at a time.
+ * The handler's `signal` is aborted if the person closes the form's dialog meanwhile.
+ */
 export function onSubmit(name, handler) {
   document.addEventListener("submit", async (event) => {
     const form = event.target;
@@ -27,9 +30,15 @@ export function onSubmit(name, handler) {
     if (form.ariaBusy) return;
     form.ariaBusy = "true";
     hideProblem();
+    const dialog = form.closest("dialog");
+    const closing = new AbortController();
+    dialog?.addEventListener("close", () => closing.abort(), { once: true });
     await reportingProblems(async () => {
-      await handler({ form, button: event.submitter, values: filledIn(form) });
-      form.closest("dialog")?.close();
+      await handler({ form, button: event.submitter, values: filledIn(form), signal: closing.signal });
+      if (!dialog || closing.signal.aborted) return;
+      dialog.close();
+      // The Back button can bring this page back as it is now.
+      form.reset();
     });
     form.ariaBusy = null;
   });
@@ -47,7 +56,22 @@ document.addEventListener(
   { capture: true },
 );
 
+document.addEventListener("reconnected", () => {
+  for (const box of $$(".loaded > .outage")) load(box.closest("[data-load]"));
+});
+
 document.addEventListener("close", hideProblem, { capture: true });
+
+// The second click of a double click would land, unread, on whatever took the first button's place.
+document.addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !event.target.closest("button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
 
 document.addEventListener("click", ({ target }) => {
   const { opens, closes, fills } = target.dataset;
@@ -56,14 +80,11 @@ document.addEventListener("click", ({ target }) => {
   if (fills) $(`#${fills}`).value = target.value;
 });
 
-$("#sign-out").addEventListener("click", () =>
-  reportingProblems(async () => {
-    await call("DELETE", "/v1/sign-ins/current", { read: "text" });
-    secret.forget();
-    sessionStorage.clear();
-    location.assign("/");
-  }),
-);
+$("#sign-out").addEventListener("click", () => {
+  secret.replace(null);
+  sessionStorage.clear();
+  showDeadEnd(SIGNED_OUT);
+});
 
 export function moveAmongRows(step) {
   const rows = $$("[data-row]");

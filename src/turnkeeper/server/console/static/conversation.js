@@ -2,7 +2,9 @@
 // and what happens next is added below. server/console/conversation.py makes them.
 
 import { call, sleep } from "./api.js";
-import { $, $$, parse, showTimes } from "./dom.js";
+import { $, $$, parse, pointerReleased, showTimes } from "./dom.js";
+import { markProgress, markUndone, moveUnstarted } from "./marks.js";
+import { keepingSelection } from "./selection.js";
 
 const BLOCKS_PER_LEAF = 100;
 // A page that only follows the end starts afresh after so many blocks, or when it has slept through
@@ -77,13 +79,19 @@ export class Conversation {
     showTimes(leaf);
     insert(leaf);
     // Backwards, so that a sub-agent's blocks are joined before the block that holds them.
-    for (const block of $$(".block", leaf).reverse()) {
-      const twin = this.#blocks.get(block.dataset.key);
-      const joined = !twin ? block : isEarlier ? joinBlocks(block, twin) : joinBlocks(twin, block);
-      this.#blocks.set(block.dataset.key, joined);
-      if (twin && $("[data-slot]", joined)?.dataset.source) this.#format($("[data-slot]", joined));
-    }
+    this.#redraw(() => {
+      for (const block of $$(".block", leaf).reverse()) {
+        const twin = this.#blocks.get(block.dataset.key);
+        const joined = !twin ? block : isEarlier ? joinBlocks(block, twin) : joinBlocks(twin, block);
+        this.#blocks.set(block.dataset.key, joined);
+        if (twin && $("[data-slot]", joined)?.dataset.source) this.#format($("[data-slot]", joined));
+      }
+    });
     return leaf;
+  }
+
+  #redraw(change) {
+    keepingSelection((key) => this.#blocks.get(key), change);
   }
 
   /** Has the server render an unfinished message, until what is shown is all that has come. */
@@ -94,7 +102,8 @@ export class Conversation {
       const text = prose.dataset.source;
       try {
         const html = await call("POST", "/v1/console/markdown", { body: { text }, read: "text" });
-        prose.replaceChildren(parse(html));
+        await pointerReleased();
+        this.#redraw(() => prose.replaceChildren(parse(html)));
         shown = text;
       } catch ({ problem }) {
         prose.textContent = text;
@@ -108,14 +117,12 @@ export class Conversation {
   }
 
   #settle() {
-    const held = $$(".approval").map((approval) => approval.dataset.item);
-    for (const mark of $$(".progress", stack)) {
-      const { item, turn } = mark.dataset;
-      mark.dataset.state = held.includes(item) ? "waiting" : turn === this.#runningTurn ? "running" : "no result yet";
-    }
+    markProgress(stack, this.#runningTurn);
+    markUndone(stack);
+    moveUnstarted(stack);
     earlier.hidden = stack.firstElementChild.dataset.after === "0";
     if (this.#following) this.follow();
-    if (scroller.scrollTop < NEAR_START_PX) this.#loadEarlier();
+    if (scroller.scrollTop < NEAR_START_PX || mayLackMessageStart()) this.#loadEarlier();
   }
 
   #setFollowing(following) {
@@ -154,6 +161,13 @@ export class Conversation {
     if (scroller.scrollTop === top) scroller.scrollTop = scroller.scrollHeight - fromEnd;
     this.#settle();
   }
+}
+
+/** Whether the latest unfinished message may begin in an earlier leaf. Without its start it reads wrong. */
+function mayLackMessageStart() {
+  const turn = $$(".prose[data-slot]", stack).at(-1)?.dataset.turn;
+  const ofTurn = turn && `[data-turn="${CSS.escape(turn)}"]`;
+  return ofTurn && $(`.prose${ofTurn}`, stack.firstElementChild) && !$(`.prompt${ofTurn}`, stack);
 }
 
 /** Leaves one block on the page in place of two, and returns it. */

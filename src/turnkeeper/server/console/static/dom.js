@@ -1,5 +1,8 @@
 // Puts the server's HTML, and problems, on the page.
 
+import { sleep } from "./api.js";
+import { rewordDetail, rewordHint } from "./wording.js";
+
 export const $ = (selector, root = document) => root.querySelector(selector);
 export const $$ = (selector, root = document) => [...root.querySelectorAll(selector)];
 export const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
@@ -11,7 +14,15 @@ const views = globalThis.trustedTypes?.createPolicy("views", { createHTML: (html
 export function parse(html) {
   const template = document.createElement("template");
   template.innerHTML = views ? views.createHTML(html) : html;
+  for (const hint of $$(".hint[data-code]", template.content)) {
+    hint.replaceChildren(...ticked(hintOf({ code: hint.dataset.code, hint: hint.textContent })));
+  }
   return template.content;
+}
+
+/** A click or a selection is lost if what it began on is replaced, or moves, before it ends. */
+export async function pointerReleased() {
+  while ($("[data-region]:active, #conversation:active")) await sleep(50);
 }
 
 const sources = new WeakMap();
@@ -58,13 +69,20 @@ function ticked(text) {
   return text.split("`").map((part, index) => (index % 2 ? element("code", { textContent: part }) : part));
 }
 
+function hintOf({ code, hint = "" }) {
+  return rewordHint(code, hint, { admin: !document.body.matches(".member") });
+}
+
 function fill(box, problem) {
-  for (const field of $$("[data-field]", box)) field.replaceChildren(...ticked(problem[field.dataset.field] ?? ""));
+  const words = { title: problem.title, detail: rewordDetail(problem.detail), hint: hintOf(problem) };
+  for (const field of $$("[data-field]", box)) field.replaceChildren(...ticked(words[field.dataset.field]));
+  box.classList.toggle("outage", problem.status >= 500);
   box.hidden = false;
 }
 
 const toast = $("#toast");
 $("button", toast).addEventListener("click", hideProblem);
+document.addEventListener("reconnected", () => toast.matches(".outage") && hideProblem());
 
 export function problemBox(problem) {
   const box = element("div", { className: "problem" });
@@ -85,7 +103,7 @@ export function hideProblem() {
 
 /** In place of the page. */
 export function showDeadEnd(problem) {
-  $("main").remove();
+  $("main")?.remove();
   document.title = `${problem.title} · Turnkeeper`;
   document.body.classList.toggle("signed-out", problem.code === "unauthorized");
   fill($("#dead-end"), problem);

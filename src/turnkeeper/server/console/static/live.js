@@ -1,20 +1,13 @@
 // Keeps a page current by asking for what follows its cursor. The server remembers nothing about
 // the page, so a restart is only a request that has to be made again.
 
-import { call, secret, sleep } from "./api.js";
-import { $, patch, showDeadEnd, showProblem, showTimes } from "./dom.js";
+import { call, Refusal, secret, SIGNED_OUT, sleep } from "./api.js";
+import { $, patch, pointerReleased, showDeadEnd, showProblem, showTimes } from "./dom.js";
 
 // A browser gives all tabs of a host six connections. Only this many may hold one open.
 const WAITING_SLOTS = 3;
 const PAUSE_MS = { offline: 1000, failed: 5000, hidden: 3000, withoutSlot: 1000 };
 const PATIENCE_MS = 30_000;
-
-const SIGNED_OUT = {
-  code: "unauthorized",
-  title: "Sign in from your terminal",
-  detail: "This browser is not signed in, or its sign-in has ended.",
-  hint: "Run `turnkeeper ui`, or open the link that `turnkeeper ui --print-url` prints.",
-};
 
 /** Runs `work`, telling it whether it has a slot. Locks exist only on HTTPS and on loopback. */
 async function withSlot(work, slot = 0) {
@@ -34,7 +27,13 @@ function show({ title, waiting, needs_you, regions }) {
 
 function giveUp(problem) {
   showDeadEnd(problem.status === 401 ? SIGNED_OUT : problem);
-  secret.onChange(() => location.reload());
+  secret.onChange(() => secret.get() && location.reload());
+}
+
+function showOnline() {
+  if ($("#offline").hidden) return;
+  $("#offline").hidden = true;
+  document.dispatchEvent(new Event("reconnected"));
 }
 
 export class Live {
@@ -45,6 +44,7 @@ export class Live {
   constructor(path, onView = () => {}) {
     Object.assign(this, { path, onView });
     document.addEventListener("visibilitychange", () => this.refresh());
+    secret.onChange(() => this.refresh());
     setInterval(showTimes, 20_000);
     this.#run();
   }
@@ -67,7 +67,7 @@ export class Live {
       let pause = 0;
       try {
         pause = await withSlot((held) => this.#update(signal, held, patient));
-        $("#offline").hidden = true;
+        showOnline();
       } catch (error) {
         if (signal.aborted) continue;
         if (!error.problem) throw error;
@@ -82,13 +82,13 @@ export class Live {
 
   /** Resolves to the pause that should follow. */
   async #update(round, held, patient) {
+    if (!secret.get()) throw new Refusal(SIGNED_OUT);
     const url = new URL(`/v1/console${this.path}`, location.origin);
     const fresh = this.#cursor === null;
     if (!fresh) url.searchParams.set("cursor", this.#cursor);
     if (held && patient) url.searchParams.set("wait", true);
     const view = await call("GET", url, { signal: AbortSignal.any([round, AbortSignal.timeout(PATIENCE_MS)]) });
-    // A click is lost if its row is replaced, or moves, between press and release.
-    while ($("[data-region]:active")) await sleep(50);
+    await pointerReleased();
     round.throwIfAborted();
     this.#cursor = view.cursor;
     show(view);

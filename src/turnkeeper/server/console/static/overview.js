@@ -1,9 +1,9 @@
 // The list of sessions.
 
-import { postOnce } from "./api.js";
-import { moveAmongRows, onSubmit } from "./controls.js";
+import { moveAmongRows } from "./controls.js";
 import { $ } from "./dom.js";
 import { Live } from "./live.js";
+import "./new-session.js";
 
 const search = $("#search");
 // Set while the rows are not yet those of what was typed.
@@ -30,11 +30,4 @@ search.addEventListener("keydown", (event) => {
   event.preventDefault();
   if (searching) searching.entered = true;
   else moveAmongRows(1);
-});
-
-onSubmit("create", async ({ values: { input, ...options } }) => {
-  const { id } = await postOnce("/v1/sessions", options);
-  // The session's page sends it, so that a refused message is still there to correct.
-  if (input?.trim()) sessionStorage.setItem(`first.${id}`, input);
-  location.assign(`/sessions/${id}`);
 });

@@ -1,18 +1,16 @@
 // A session's page: what a person can do there. Each action is a call to the public API.
 
-import { call, postOnce } from "./api.js";
+import { call } from "./api.js";
+import { openComposer } from "./composer.js";
 import { onSubmit } from "./controls.js";
 import { Conversation } from "./conversation.js";
-import { $, $$, element } from "./dom.js";
+import { $, $$, element, showProblem } from "./dom.js";
 import { Live } from "./live.js";
+import "./new-session.js";
 
-const composer = $("#composer");
-const message = $("textarea", composer);
 let conversation;
 
 const route = (path) => `/v1/sessions/${conversation.sessionId}/${path}`;
-const draftKey = () => `draft.${conversation.sessionId}`;
-const keepDraft = () => sessionStorage.setItem(draftKey(), message.value);
 
 const live = new Live(location.pathname, (view, fresh) => {
   if (!conversation) open(view.session_id);
@@ -25,18 +23,14 @@ function open(sessionId) {
   conversation = new Conversation(sessionId);
   // From here on by id: a name can pass to another session.
   live.path = `/sessions/${sessionId}`;
-  const first = sessionStorage.getItem(`first.${sessionId}`);
-  sessionStorage.removeItem(`first.${sessionId}`);
-  message.value ||= first ?? sessionStorage.getItem(draftKey()) ?? "";
-  message.addEventListener("input", keepDraft);
-  keepDraft();
-  if (first) press("send");
-}
-
-/** With no turn to steer, a steer is sent as a turn. */
-function press(value) {
-  const button = $(`button[value=${value}]`, composer) ?? $("button[value=send]", composer);
-  if (button && !button.disabled) composer.requestSubmit(button);
+  $("#fork form").dataset.session = sessionId;
+  openComposer(sessionId, {
+    onSent() {
+      conversation.follow();
+      live.refresh();
+    },
+    onInterrupted: () => live.refresh(),
+  });
 }
 
 /** Shows an action's result without waiting for the next update. */
@@ -47,23 +41,6 @@ function onAction(name, handler) {
   });
 }
 
-message.addEventListener("keydown", (event) => {
-  // A touch keyboard has no Shift+Enter, so there Enter is a new line.
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing || matchMedia("(pointer: coarse)").matches) return;
-  event.preventDefault();
-  press(event.altKey ? "steer" : "send");
-});
-
-onAction("send", async ({ button, values: { input } }) => {
-  if (button.value === "interrupt") return call("POST", route(`interrupt?turn=${button.dataset.turn}`));
-  if (button.value === "steer") await postOnce(route("steer"), { input });
-  else await postOnce(route("turns"), { input, on_limit: "wait" });
-  // What was typed meanwhile stays.
-  if (message.value.startsWith(input)) message.value = message.value.slice(input.length);
-  keepDraft();
-  conversation.follow();
-});
-
 function answerOf(field) {
   if (field.multiple) return [...field.selectedOptions].map((option) => JSON.parse(option.value));
   try {
@@ -73,11 +50,6 @@ function answerOf(field) {
     return field.value;
   }
 }
-
-// The second click of a double click could land on the next approval, unread.
-document.addEventListener("click", (event) => {
-  if (event.detail > 1 && event.target.closest(".approval button")) event.preventDefault();
-});
 
 onAction("verdict", ({ form, button }) => {
   const given = $$("[data-answer]", form).filter((field) => field.value);
@@ -92,10 +64,23 @@ onAction("queued", ({ form: { dataset }, button }) =>
   call("POST", route(button.value === "release" ? `release?turn=${dataset.turn}` : `turns/${dataset.turn}/cancel`)),
 );
 
-onAction("undo", () => call("POST", route("undo"), { body: {} }));
+// The dialog takes its words from the turn's own button, so a turn that ends meanwhile changes nothing.
+$("#conversation").addEventListener("click", ({ target }) => {
+  const changes = target.matches("[data-undo]") && target.closest(".turn-changes");
+  if (!changes) return;
+  $("#undo").replaceChildren($(`template[data-for=${target.textContent}]`, changes).content.cloneNode(true));
+  $("#undo").showModal();
+});
 
-onSubmit("fork", async ({ values }) => {
-  location.assign(`/sessions/${(await postOnce(route("fork"), values)).id}`);
+onAction("undo", async ({ form, button }) => {
+  const body = { turn: form.dataset.turn, redo: button.value === "redo" };
+  const { skipped } = await call("POST", route("undo"), { body });
+  if (!skipped.length) return;
+  const detail = skipped.map(({ path, reason }) => `${path}: ${reason}`).join("\n");
+  const warn = () => showProblem({ title: "Some files were left alone", detail });
+  // Closing a dialog dismisses the problem that is shown.
+  if ($("#undo").open) $("#undo").addEventListener("close", warn, { once: true });
+  else warn();
 });
 
 const suspects = $("#suspects");
@@ -113,8 +98,11 @@ async function makeHandoff({ suspect, ...words }) {
   }
 }
 
-onSubmit("handoff", async ({ values }) => {
-  const href = URL.createObjectURL(await makeHandoff(values));
+onSubmit("handoff", async ({ values, signal }) => {
+  const handoff = await makeHandoff(values);
+  if (signal.aborted) return;
+  const href = URL.createObjectURL(handoff);
   element("a", { href, download: `${$("h1").textContent}.handoff.zip` }).click();
+  suspects.hidden = true;
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 });

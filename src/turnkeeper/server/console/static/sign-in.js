@@ -13,7 +13,7 @@ function destination() {
 }
 
 try {
-  secret.set((await call("POST", "/sign-in", { body: { code: query.get("code") ?? "" } })).secret);
+  await secret.replace((await call("POST", "/sign-in", { body: { code: query.get("code") ?? "" } })).secret);
   location.replace(destination());
 } catch ({ problem }) {
   // A browser that is signed in already loses nothing by a spent link.
