@@ -118,8 +118,11 @@ class HostPool:
                 if self.scheduler.is_running(session_id):
                     host.cancel()
             await self._wait_for_hosts(RETRY_SECONDS)
+        await asyncio.to_thread(self.stop_unused_gateway)
+
+    def stop_unused_gateway(self) -> None:
         if not Sandbox.list_in(self._settings.sandboxes):
-            await asyncio.to_thread(stop_gateway, self._settings.sandboxes)
+            stop_gateway(self._settings.sandboxes)
 
     def cancel(self) -> None:
         """Cancel every host, which leaves its Codex running."""
@@ -188,3 +191,5 @@ async def local_runtime(storage: Storage) -> AsyncIterator[tuple[Runtime, HostPo
         finally:
             filling.cancel()
             hosts.cancel()
+            # A request's own sandbox, such as a set-up command's, outlasts `leave`.
+            hosts.stop_unused_gateway()
