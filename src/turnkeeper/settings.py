@@ -56,58 +56,103 @@ class ServerAddress(Struct, frozen=True):
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The server's settings. docs/settings.md explains each."""
+    """The server's settings. Times are in seconds. The manual's page is made from these docstrings."""
 
     home: Path
     # Not for a user to set: whether a command started this server.
     background: bool = False
     host: str = "127.0.0.1"
+    """The address to listen on."""
     port: Annotated[int, Meta(ge=0, le=65535)] | None = None
+    """The port to listen on. Without it, the last one used."""
     token: Annotated[str, matching(r"^[!-~]{8,}\Z", "8 or more ASCII characters with no spaces")] | None = (
         None
     )
+    """The server's own token. Without it, one is made at the first start."""
     codex: str | None = None
+    """Another Codex binary than the one in OpenAI's wheel."""
     sandbox: Literal["bubblewrap", "codex"] | None = None
+    """The sandbox back end. Without it, `bubblewrap` on Linux with the bundled Codex, and else `codex`."""
     strict_config: bool = False
+    """Has Codex refuse a config with unknown keys."""
     hidden: list[Annotated[str, matching("^/", "an absolute path")]] = []
+    """More absolute paths that commands cannot read. In `TURNKEEPER_HIDDEN`, separate them with `:`."""
     spares: Count = 2
+    """How many Codex processes are started ahead."""
     max_awake: Annotated[int, Meta(ge=1)] = 128
+    """With more sessions awake, the longest idle one is put to sleep, or the turn waits."""
     max_memory: Size | None = None
+    """For a session's commands, unless it sets its own. Without it, half of the memory."""
     max_processes: Processes = 8192
+    """For a session's commands, unless it sets its own. Threads count too."""
     max_disk: Size | None = None
+    """For a session's worktree, `/tmp` and caches, unless it sets its own. Without it, half of the disk."""
     sleep_after: Seconds = 300
+    """How long a session is idle before it sleeps."""
     leave_after: Seconds = 600
+    """How long a server that a command started is idle before it exits."""
     idle_timeout: Seconds = 600
+    """How long a turn may be silent, unless it sets its own limit."""
     command_timeout_factor: Annotated[float, Meta(ge=1)] = 3
+    """Multiplies `idle_timeout` while a tool runs."""
     hard_timeout: Seconds | None = None
+    """How long a turn may take, unless it sets its own limit."""
     approval_timeout: Seconds = 3600
+    """How long an approval waits for a person before it is denied."""
     request_timeout: Seconds = 60
+    """How long an agent has to reply to a request."""
     interrupt_timeout: Seconds = 10
+    """How long an agent has to stop after an interrupt."""
     setup_timeout: Seconds = 1800
+    """How long a set-up command may take."""
     max_untracked_bytes: Count = 20 << 20
+    """Checkpoints leave out a larger untracked file. A session keeps the value that it began with."""
     heartbeat: Seconds = 15
+    """The time between comments on an idle event stream."""
     max_handoff_bytes: Annotated[int, Meta(ge=1)] = 4 << 30
+    """The most that a handoff may hold, unpacked."""
     max_upload_bytes: Count = 1 << 30
+    """The largest file that can be uploaded into a workspace."""
     webhook_days: Annotated[float, Meta(gt=0)] = 7
+    """How many days a webhook delivery is tried for."""
     notify: str | None = None
+    """A command to run when a turn ends or needs a person."""
     kafka_brokers: str | None = None
+    """`host:port`, separated by commas. Setting it turns publishing on."""
     kafka_frames_topic: Topic = "turnkeeper.frames.v1"
+    """The topic for the journal's records."""
     kafka_events_topic: Topic = "turnkeeper.events.v1"
+    """The topic for events."""
     kafka_debug_topic: Topic = "turnkeeper.debug.v1"
+    """Where `kafka replay --publish` sends."""
     kafka_options: dict[str, Any] = {}
+    """Any librdkafka property."""
     gc_interval: Annotated[float, Meta(ge=0)] = 3600
+    """The time between the server's own runs of `gc`. 0 turns them off."""
     gc_after: Annotated[float, Meta(ge=0)] = 3 * 86400
+    """Those runs spare sessions that were used within this time."""
     trash_days: Annotated[float, Meta(gt=0)] = 14
+    """How many days the trash keeps an entry."""
     retention_days: Annotated[float, Meta(gt=0)] | None = None
+    """Has `gc` remove closed and expired sessions after so many days. Without it, history is kept for good."""
     database_url: Annotated[str, matching(r"^postgres(ql)?://", "a postgresql:// URL")] | None = None
+    """PostgreSQL in place of SQLite: `postgresql://…`, with any of libpq's parameters."""
     temporal: Annotated[str, matching(r"^[^/\s]+:\d+\Z", "HOST:PORT")] | None = None
+    """Temporal's `host:port`. Setting it makes this a cluster."""
     failover_after: Annotated[float, Meta(ge=1, le=86400)] = 30
+    """How long a worker may miss heartbeats before it is replaced. Use one value everywhere."""
     vault_key: Annotated[str, Meta(min_length=32)] | None = None
+    """Encrypts a cluster's secrets and files. At least 32 characters, and required in a cluster."""
     spare_vault_key: Annotated[str, Meta(min_length=32)] | None = None
+    """A second key that only decrypts, for changing `vault_key`."""
     repositories: dict[str, dict[str, Any]] = {}
+    """`[repositories."URL"]`: a repository's set-up, check and session options, for its clones."""
     agents: dict[AgentName, AgentSettings] = {}
+    """`[agents.NAME]`: adds an agent, or changes a built-in one."""
     forges: dict[str, ForgeSettings] = {}
+    """`[forges.NAME]`: a GitHub or a Gitea that tasks may open pull requests on."""
     poll_interval: Seconds = 60
+    """The time between looks at a forge."""
 
     def __post_init__(self) -> None:
         for url, table in self.repositories.items():

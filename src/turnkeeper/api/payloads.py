@@ -58,6 +58,8 @@ def read_payload(event_type: str, data: dict[str, Any]) -> Payload:
 
 
 class SessionWoke(Payload, frozen=True):
+    """The agent has started, and has the thread open."""
+
     event_type = "session.woke"
     thread_id: str
     model: str | None = None
@@ -65,7 +67,7 @@ class SessionWoke(Payload, frozen=True):
 
 
 class TurnQueued(Payload, frozen=True, kw_only=True):
-    """`input` and `images` are null only in a replay whose source lacks them."""
+    """The turn is stored. `input` and `images` are null only in a replay whose source lacks them."""
 
     event_type = "turn.queued"
     number: int
@@ -77,21 +79,29 @@ class TurnQueued(Payload, frozen=True, kw_only=True):
 
 
 class TurnHeld(Payload, frozen=True):
+    """The turn waits to be released, since the turn `behind` did not complete."""
+
     event_type = "turn.held"
     behind: str | None = None
 
 
 class TurnReleased(Payload, frozen=True):
+    """A held turn may run again."""
+
     event_type = "turn.released"
 
 
 class TurnStarted(Payload, frozen=True):
+    """The turn has its place and its folder, and begins."""
+
     event_type = "turn.started"
     number: int
     runner: Runner
 
 
 class TurnFellBack(Payload, frozen=True):
+    """The turn goes on with another runner."""
+
     event_type = "turn.fell_back"
     runner: Runner
 
@@ -129,7 +139,7 @@ class LimitReset(Announcement, frozen=True):
 
 
 class TokensUsed(Usage, Payload, frozen=True):
-    """Counts the tokens of one model call."""
+    """Counts the tokens of one model call; in a review, of the `reviewer` agent's latest calls."""
 
     event_type = "usage"
     context_window: int | None = None
@@ -149,25 +159,33 @@ class ItemText(Item, frozen=True):
 
 
 class MessageDelta(ItemText, frozen=True):
+    """The next piece of a message."""
+
     event_type = "message.delta"
 
 
 class MessageCompleted(ItemText, frozen=True):
+    """A whole message."""
+
     event_type = "message.completed"
 
 
 class MessageAbandoned(Item, frozen=True):
-    """Says that a message will never complete."""
+    """Says that a message will never complete. Take it off the screen."""
 
     event_type = "message.abandoned"
     reason: Literal["retry", "steer"]
 
 
 class ReasoningDelta(ItemText, frozen=True):
+    """The next piece of the model's reasoning."""
+
     event_type = "reasoning.delta"
 
 
 class ReasoningCompleted(ItemText, frozen=True):
+    """A whole piece of reasoning."""
+
     event_type = "reasoning.completed"
 
 
@@ -200,26 +218,42 @@ class ToolCall(Item, frozen=True, omit_defaults=True):
 
 
 class ToolStarted(ToolCall, frozen=True):
+    """A tool call has begun. Fields that do not apply to its `kind` are left out."""
+
     event_type = "tool.started"
 
 
 class ToolCompleted(ToolCall, frozen=True):
+    """A tool call has ended. For a command, this can follow `turn.ended`.
+
+    A command that ends with its agent, as at sleep, is `failed` and has an `error`. On the `codex` back end,
+    a command that the sandbox stops at once may have no events.
+    """
+
     event_type = "tool.completed"
 
 
 class ToolOutput(ItemText, frozen=True):
+    """The next piece of a command's output. Codex leaves early output out; `tool.completed` has all of it."""
+
     event_type = "tool.output"
 
 
 class ToolInput(ItemText, frozen=True):
+    """What the model typed into a running command."""
+
     event_type = "tool.input"
 
 
 class AgentStarted(Payload, frozen=True):
+    """A sub-agent has started. `agent` names it."""
+
     event_type = "agent.started"
 
 
 class AgentEnded(Payload, frozen=True):
+    """A sub-agent has ended. `agent` names it."""
+
     event_type = "agent.ended"
     status: str
 
@@ -233,6 +267,8 @@ class PlanUpdated(Payload, frozen=True):
 
 
 class DiffUpdated(Payload, frozen=True):
+    """The turn's diff so far. It covers patches only, not what commands write."""
+
     event_type = "diff.updated"
     diff: str
 
@@ -241,7 +277,10 @@ class DiffUpdated(Payload, frozen=True):
 
 
 class ApprovalRequested(Approval, Payload, frozen=True, kw_only=True):
-    """`session_id` is null only in a replay whose source lacks it."""
+    """The agent asks for something. Only the kind `network` has `host`.
+
+    `session_id` is null only in a replay whose source lacks it.
+    """
 
     event_type = "approval.requested"
     session_id: str | None  # type: ignore[assignment]
@@ -258,7 +297,7 @@ class ApprovalRequested(Approval, Payload, frozen=True, kw_only=True):
 
 
 class ApprovalResolved(Payload, frozen=True):
-    """`decision` and `scope` are null only in a replay whose source lacks the answer."""
+    """A request has its answer. `decision` and `scope` are null only in a replay that lacks the answer."""
 
     event_type = "approval.resolved"
     id: str
@@ -270,18 +309,22 @@ class ApprovalResolved(Payload, frozen=True):
 
 
 class SteerAccepted(Payload, frozen=True):
+    """A steer is stored. Each one is later applied or dropped."""
+
     event_type = "steer.accepted"
     id: str
     input: str
 
 
 class SteerApplied(Payload, frozen=True):
+    """The agent has taken a steer in."""
+
     event_type = "steer.applied"
     id: str
 
 
 class SteerDropped(Payload, frozen=True):
-    """If `queued`, the steer becomes a turn with the same id."""
+    """A steer did not reach the agent. If `queued`, it becomes a turn with the same id."""
 
     event_type = "steer.dropped"
     id: str
@@ -290,6 +333,8 @@ class SteerDropped(Payload, frozen=True):
 
 
 class ActionStarted(ActionCall, Payload, frozen=True, kw_only=True):
+    """A declared action is about to be sent."""
+
     event_type = "action.started"
     method: str
     route: str
@@ -297,6 +342,8 @@ class ActionStarted(ActionCall, Payload, frozen=True, kw_only=True):
 
 
 class ActionCompleted(ActionRecord, Payload, frozen=True):
+    """An action's outcome, with the record of the call."""
+
     event_type = "action.completed"
 
 
@@ -317,24 +364,34 @@ class FilesRewritten(Announcement, frozen=True):
 
 
 class FilesUndone(FilesRewritten, frozen=True):
+    """`undo` has taken a turn's changes back or, if `redone`, made them again."""
+
     event_type = "files.undone"
     turn: str
     redone: bool
 
 
 class FilesApplied(FilesRewritten, frozen=True):
+    """`apply` has brought the session's changes into the checkout."""
+
     event_type = "files.applied"
 
 
 class FilesRestored(FilesRewritten, frozen=True):
+    """Files have been put back from the trash."""
+
     event_type = "files.restored"
 
 
 class FilesUploaded(FilesRewritten, frozen=True):
+    """A caller has uploaded a file into the workspace."""
+
     event_type = "files.uploaded"
 
 
 class WorktreeCreated(Announcement, frozen=True):
+    """The session has got a worktree of its own."""
+
     event_type = "worktree.created"
     root: str
     branch: str
@@ -351,7 +408,7 @@ class HandoffResumed(Announcement, frozen=True):
 
 
 class CheckRan(Announcement, frozen=True):
-    """`exit_code` is null if the check ran out of time."""
+    """A handoff's check has run. `exit_code` is null if it ran out of time."""
 
     event_type = "check.ran"
     command: str
@@ -363,6 +420,8 @@ class CheckRan(Announcement, frozen=True):
 
 
 class Retrying(Announcement, frozen=True):
+    """A model call has failed, and is being tried again."""
+
     event_type = "retrying"
     code: str
 
