@@ -134,7 +134,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     trash_days: Annotated[float, Meta(gt=0)] = 14
     """How many days the trash keeps an entry."""
     retention_days: Annotated[float, Meta(gt=0)] | None = None
-    """Has `gc` remove closed and expired sessions after so many days. Without it, history is kept for good."""
+    """Has `gc` remove sessions that have had no turn for so many days. Without it, they are kept."""
     database_url: Annotated[str, matching(r"^postgres(ql)?://", "a postgresql:// URL")] | None = None
     """PostgreSQL in place of SQLite: `postgresql://…`, with any of libpq's parameters."""
     temporal: Annotated[str, matching(r"^[^/\s]+:\d+\Z", "HOST:PORT")] | None = None
