@@ -188,6 +188,27 @@ def test_a_hook_outside_finds_the_workspace_empty(rig, client, model, backend):
     assert (rig.root / "hooked").exists() and not (rig.root / "escaped").exists()
 
 
+def test_codex_gets_no_login_command_or_hidden_instructions_through_the_workspace(rig, client, model):
+    instructions = write(rig.workspace / "prompt.md", "Be brief.")
+    rig.configure_codex(model_instructions_file=str(instructions))
+    session = client.create_session(rig.workspace).id
+    assert client.run(session, "go").status == "completed"
+    client.sleep(session)
+    instructions.unlink()
+    instructions.symlink_to(write(rig.home / ".ssh/key", "DUMMY-key"))
+    with refused("codex_config_invalid"):
+        client.run(session, "go")
+
+    instructions.unlink()
+    write(instructions, "Be brief.")
+    auth = {"command": "/bin/sh", "args": [str(rig.workspace / "token.sh")]}
+    provider = {"name": "Own", "base_url": model.url, "auth": auth}
+    rig.configure_codex(model_provider="own", model_providers={"own": provider})
+    with refused("codex_config_invalid") as caught:
+        client.create_session(rig.workspace)
+    assert "`auth` command" in caught.value.problem.detail
+
+
 def test_which_hooks_are_meant_for_the_workspace(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     write(tmp_path / "my app/.venv/bin/tool")

@@ -22,6 +22,7 @@ from turnkeeper.codex.config import (
     build_tool_arguments,
 )
 from turnkeeper.codex.config_keys import explain_unobeyed
+from turnkeeper.codex.config_reach import require_out_of_reach
 from turnkeeper.codex.hooks import build_hook_variables
 from turnkeeper.codex.layers import Layers, read_layers
 from turnkeeper.codex.limits import plan_limits, plan_network_rules
@@ -167,6 +168,9 @@ def plan_launch(
         plans[key] = _plan(
             settings, folder or settings.session_folder(session_id), workspace, options, user, layers, binary
         )
+    if needs_model:
+        # Not with the plan, since a link can change.
+        require_out_of_reach(user, layers, plans[key].sandbox)
     return plans[key]
 
 

@@ -92,12 +92,12 @@ def list_placeholders(policy: SandboxPolicy, config: Table) -> Table:
 
 def list_programs(user: UserCodex) -> Iterator[Path]:
     """List each server's program and script, where its config names them in full."""
-    for server in filter(_is_startable, table(user.config, "mcp_servers").values()):
+    for server in filter(is_startable, table(user.config, "mcp_servers").values()):
         paths = map(Path, (server["command"], *server.get("args", ())[:1]))
         yield from (path for path in paths if path.is_absolute() and os.path.isfile(path))
 
 
-def _is_startable(server: Table) -> bool:
+def is_startable(server: Table) -> bool:
     """Tell whether a server is an enabled command. A malformed one is left for Codex to complain of."""
     if not is_command(server) or server.get("enabled") is False:
         return False
@@ -110,11 +110,14 @@ def _is_startable(server: Table) -> bool:
 
 
 def _belongs_inside(server: Table, policy: SandboxPolicy) -> bool:
-    if policy.permissions == "full-access" or not _is_startable(server):
+    if policy.permissions == "full-access" or not is_startable(server):
         return False
-    if policy.confined:
-        return True
-    cwd = policy.workspace / server.get("cwd", ".")
+    return policy.confined or names_agents_files(server, policy.workspace, policy)
+
+
+def names_agents_files(server: Table, folder: Path, policy: SandboxPolicy) -> bool:
+    """Tell whether a command's config names a path of the agent's. A relative one starts at `folder`."""
+    cwd = folder / server.get("cwd", ".")
     words = [server["command"], *server.get("args", ()), *map(str, table(server, "env").values())]
     named = [word for word in words if word.startswith("/")]
     named += [path for word in words for path in _PATH.findall(word)]
@@ -122,10 +125,10 @@ def _belongs_inside(server: Table, policy: SandboxPolicy) -> bool:
         named.append(server["command"])
     if "cwd" in server:
         named.append(".")
-    return any(_is_agents(cwd / path, policy) for path in named)
+    return any(is_agents(cwd / path, policy) for path in named)
 
 
-def _is_agents(path: Path, policy: SandboxPolicy) -> bool:
+def is_agents(path: Path, policy: SandboxPolicy) -> bool:
     """Tell whether a path is one that the agent can write, now or with other permissions."""
     return any(
         any(map(spelling.is_relative_to, (policy.root, *policy.writable)))
