@@ -23,6 +23,8 @@ from turnkeeper.workspace.checkpoints.store import Checkpoints, Step
 from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Repository, printable
 from turnkeeper.workspace.worktrees import applying
+from turnkeeper.workspace.worktrees.upstream import Upstream
+from turnkeeper.workspace.worktrees.worktree import Worktree
 
 MAX_PATCH_BYTES = 2 << 20
 
@@ -145,7 +147,9 @@ async def _find_changes(
     def collect() -> tuple[Changes, set[str]]:
         steps = store.steps(turn_id)
         spans = [span for step in steps for span in list_spans(step)]
-        return sum_changes(store, spans), {step.id for step in steps if step.after}
+        worktree = Worktree.of(store.folder.parent, even_if_removed=True)
+        revise = Upstream(worktree).subtract if worktree else None
+        return sum_changes(store, spans, revise), {step.id for step in steps if step.after}
 
     changes, covered = await in_thread(collect)
     wrote = (

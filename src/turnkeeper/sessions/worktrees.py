@@ -183,6 +183,8 @@ class _WorktreeBuilder:
         named = find_copied(worktree.plan, root, scope, required=not self._parent)
         try:
             skipped = worktree.create(scope, self._id, name)
+            if self._model:
+                worktree.inherit_refs(self._model)
             for path in named:
                 copy_in(path, root, worktree.root)
         except OSError as error:

@@ -137,12 +137,15 @@ class Upstream:
         if intake := self._intakes.get(span):
             # The user may have pruned them, or deleted the repository.
             with contextlib.suppress(TurnkeeperError):
-                deleted = find_deleted(worktree, intake.span, intake.earlier, intake.later)
-                if not intake.undone:
-                    return subtract_commits(worktree, changes, intake.earlier, intake.later) + deleted
-                restored = [Change(change.path, None, change.old) for change in deleted]
-                return subtract_commits(worktree, changes, intake.later, intake.earlier) + restored
+                forward = _reverse(changes) if intake.undone else changes
+                own = subtract_commits(worktree, forward, intake.earlier, intake.later)
+                own += find_deleted(worktree, intake.span, intake.earlier, intake.later)
+                return _reverse(own) if intake.undone else own
         return changes
+
+
+def _reverse(changes: list[Change]) -> list[Change]:
+    return [Change(change.path, change.new, change.old) for change in changes]
 
 
 def _copy_blobs(source: Git, target: Git, entries: list[Entry | None]) -> None:
