@@ -16,6 +16,7 @@ BranchName = Annotated[
     matching(r"^(?![-/.])(?!.*(\.\.|@\{))[^\x00-\x20\x7f~^:?*\[\\]+\Z", "a branch's name", max_length=255),
 ]
 Title = Annotated[str, matching(r"^(?=\s*\S)[^\x00-\x1f]+\Z", "one line of text", max_length=200)]
+CommitId = Annotated[str, matching(r"^[0-9a-f]{7,64}\Z", "7 or more digits of a commit's id")]
 Rounds = Annotated[int, Meta(ge=0, le=100, description="How often it answers reviews and failed CI; 5")]
 
 
@@ -29,6 +30,7 @@ class NewPullRequest(Body, frozen=True, kw_only=True):
 
 class Publish(NewPullRequest, frozen=True, kw_only=True):
     allow_ci: Annotated[bool, Meta(description="Pushes this commit's changes to CI definitions")] = False
+    commit: Annotated[CommitId, Meta(description="Refuses if the task is at another")] | None = None
 
 
 class PullRequest(Struct, frozen=True, kw_only=True):

@@ -4,8 +4,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from turnkeeper.api.errors import Problem
 from turnkeeper.api.options import Seconds, Tokens
 from turnkeeper.api.patterns import matching
+from turnkeeper.api.pull_requests import NewPullRequest, PullRequest
 from turnkeeper.api.sessions import Body, Input, Usage, Words
 
 TaskStatus = Literal[
@@ -56,6 +58,7 @@ class NewTask(Body, frozen=True, kw_only=True):
     author: Annotated[Identity, Meta(description="Of its commits; by default, git's user")] | None = None
     batch: Annotated[TaskName, Meta(description="Groups tasks, to list and to limit them")] | None = None
     jobs: Annotated[int, Meta(ge=1, le=1000, description="Starts once fewer of its batch run")] | None = None
+    pull_request: Annotated[bool | NewPullRequest, Meta(description="Opens one, and follows it")] = False
     options: Annotated[dict[str, Any], Meta(description="Options of its sessions")] = field(
         default_factory=dict
     )
@@ -146,7 +149,8 @@ class Task(Struct, frozen=True, kw_only=True):
     usage: Usage
     landed_on: Annotated[str | None, Meta(description="The branch that `land` has put `commit` on")] = None
     needs_review: Annotated[bool, Meta(description="It has a result that nobody has acted on")] = False
-    pull_request: None = None
+    pull_request: Annotated[PullRequest | None, Meta(description="Null until it is opened")] = None
+    pull_request_error: Annotated[Problem | None, Meta(description="Why it is not pushed or followed")] = None
     created_at: str
     started_at: str | None
     ended_at: str | None
@@ -154,6 +158,13 @@ class Task(Struct, frozen=True, kw_only=True):
     @property
     def ended(self) -> bool:
         return self.status not in UNFINISHED
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether its work is done and, if it has asked for a pull request, is in that."""
+        pull = self.pull_request
+        is_published = self.pull_request_error is None or (pull is not None and pull.commit == self.commit)
+        return self.status in SUCCESSFUL and is_published
 
 
 class Landing(Struct, frozen=True, kw_only=True):

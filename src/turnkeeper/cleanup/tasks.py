@@ -17,9 +17,9 @@ PAGE = 200
 
 
 async def is_needed_by_task(sweep: Sweep, session: StoredSession) -> bool:
-    """Tell whether a session's task has yet to end. Between two of its steps, the session looks unused."""
+    """Tell whether a session's task may go on. Between two steps or rounds, the session looks unused."""
     task_id = session.options.metadata.get("task")
-    return bool(task_id and await TaskStore(sweep.rt).is_unfinished(task_id))
+    return bool(task_id and await TaskStore(sweep.rt).is_active(task_id))
 
 
 async def remove_old_tasks(sweep: Sweep) -> None:

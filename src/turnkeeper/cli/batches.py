@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.text import Text
 
 from turnkeeper.api.sessions import Page
-from turnkeeper.api.tasks import MAX_BATCH, SUCCESSFUL, Task
+from turnkeeper.api.tasks import MAX_BATCH, Task
 from turnkeeper.cli.flags import drop_unset
 from turnkeeper.cli.output import note, report
 from turnkeeper.cli.render.tasks import count_statuses, format_tasks
@@ -41,7 +41,7 @@ def run_batch(
     report(Page(tasks), f"{format_tasks(tasks)}\n{count_statuses(tasks)}", as_json=as_json)
     if not as_json:
         note(f"To see this again: {again}")
-    return 0 if all(task.status in SUCCESSFUL for task in tasks) else 1
+    return 0 if all(task.succeeded for task in tasks) else 1
 
 
 def _follow(client: Client, tasks: list[Task], *, quiet: bool) -> list[Task]:

@@ -1,6 +1,6 @@
 """The flags that describe a task."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -16,6 +16,20 @@ _FIELDS = (
     *("workspace", "repository", "ref", "check", "attempts", "best_of", "protect", "copy", "setup"),
     *("check_timeout", "timeout", "token_budget", "author"),
 )
+_PULL_REQUEST_FIELDS = ("base", "title", "draft", "closes", "rounds")
+_PULL_REQUEST_FLAGS = [
+    click.option(
+        "--pr-base", "base", metavar="BRANCH", help="Merge into this; by default, where it started."
+    ),
+    click.option("--pr-title", "title", metavar="TEXT", help="By default, the prompt's first line."),
+    click.option("--draft", is_flag=True, default=None, help="Open a draft, even if the task fails."),
+    click.option(
+        "--closes", type=click.IntRange(min=1), metavar="ISSUE", help="Merging it closes this issue."
+    ),
+    click.option(
+        "--rounds", type=click.IntRange(0, 100), metavar="N", help="Answer reviews and failed CI N times; 5."
+    ),
+]
 _FLAGS = [
     click.option(
         "-C", "workspace", type=click.Path(), help="A folder in the repository; by default, this one."
@@ -36,12 +50,24 @@ _FLAGS = [
     click.option("--timeout", type=SECONDS, metavar="SECONDS", help="For all its turns; 4 hours."),
     click.option("--token-budget", type=click.IntRange(min=1), metavar="TOKENS", help="For all its turns."),
     click.option("--author", metavar="'NAME <EMAIL>'", help="Of the commit; by default, git's user."),
+    click.option(
+        "--pr", is_flag=True, help="Push the branch and open a pull request. The next five imply it."
+    ),
+    *_PULL_REQUEST_FLAGS,
     option_flags,
 ]
 
 
 def task_flags(command: F) -> F:
-    for flag in reversed(_FLAGS):
+    return _add_flags(_FLAGS, command)
+
+
+def pull_request_flags(command: F) -> F:
+    return _add_flags(_PULL_REQUEST_FLAGS, command)
+
+
+def _add_flags(flags: Sequence[Callable[[Any], Any]], command: F) -> F:
+    for flag in reversed(flags):
         command = flag(command)
     return command
 
@@ -51,4 +77,7 @@ def parse_task_flags(flags: dict[str, Any]) -> dict[str, Any]:
     fields = drop_unset({flag: flags.pop(flag) for flag in _FIELDS})
     if "workspace" in fields and "repository" in fields:
         raise click.UsageError("Give either -C or --repository.")
+    pull_request = drop_unset({flag: flags.pop(flag) for flag in _PULL_REQUEST_FIELDS})
+    if flags.pop("pr") or pull_request:
+        fields["pull_request"] = pull_request or True
     return {**fields, "options": parse_options(flags)}

@@ -9,6 +9,9 @@ from typing import Literal, Protocol
 
 from turnkeeper.api.pull_requests import PullRequestState
 
+# No proxy is used for these.
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
 Verdict = Literal["approved", "changes_requested", "commented"]
 
 

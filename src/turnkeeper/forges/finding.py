@@ -15,6 +15,7 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.files import SYSTEM_PATH
 from turnkeeper.forges.base import Forge, Remote
 from turnkeeper.settings import GITHUB_TOKEN_VARIABLES, ForgeSettings, Settings
+from turnkeeper.workspace.clones.checkouts import choose_remote
 from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Git
 
@@ -63,9 +64,7 @@ def locate(settings: Settings, remote_url: str) -> Location:
 
 def read_remote_url(git: Git, branch: str | None) -> str:
     """Return the URL of the remote that a branch tracks, or else of `origin` or the only one. It blocks."""
-    names = git.text("remote").split()
-    choices = (git.config.get(f"branch.{branch}.remote"), "origin", *(names if len(names) == 1 else ()))
-    if name := next((choice for choice in choices if choice and choice in names), None):
+    if name := choose_remote(git, branch):
         return git.text("remote", "get-url", "--", name)
     hint = "Add one with `git remote add origin URL`."
     raise TurnkeeperError.of("forge_unknown", f"{git.folder} has no remote `origin`.", hint=hint)
@@ -78,11 +77,12 @@ async def open_forge(settings: Settings, remote_url: str) -> Forge:
 
     kinds: dict[str, Callable[[Remote], Forge]] = {"gitea": Gitea}
     location = locate(settings, remote_url)
-    token = await in_thread(_read_token, location.forge)
+    token = await in_thread(read_token, location.forge)
     return kinds[location.forge.kind](Remote(location.forge.url.rstrip("/"), location.path, token))
 
 
-def _read_token(forge: ForgeSettings) -> str:
+def read_token(forge: ForgeSettings) -> str:
+    """Return a forge's token, or raise `forge_unauthorized`. It blocks."""
     # The usual variables are for github.com, so another GitHub does not get them unasked.
     is_github_com = forge.url.rstrip("/") == _GITHUB.url
     names = [forge.token_env] if forge.token_env else GITHUB_TOKEN_VARIABLES if is_github_com else []

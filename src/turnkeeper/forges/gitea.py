@@ -279,8 +279,8 @@ class Gitea:
                     if job.conclusion == "failure" and f" / {job.name} (" in name:
                         return await self._api.read_tail(f"{actions}/jobs/{job.id}/logs")
         except TurnkeeperError as error:
-            # Actions are turned off, or the log has expired.
-            if not has_status(error, 403, 404):
+            # Only an owner may list runs. Or Actions are turned off, or the log is gone.
+            if not has_status(error, 403, 404, 500):
                 raise
         return ""
 

@@ -18,6 +18,7 @@ import msgspec
 
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.api.events import format_timestamp
+from turnkeeper.forges.base import LOOPBACK
 from turnkeeper.formatting import escape_controls, format_size, shorten
 from turnkeeper.redaction import Redactor
 
@@ -32,7 +33,6 @@ _MAX_CACHED_BYTES = 256 << 10
 # For a rate limit that names no time, and the most that one which does is believed.
 _PAUSE_SECONDS = 60
 _MAX_PAUSE_SECONDS = 3600
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class Api:
             async with (
                 asyncio.timeout(TIMEOUT),
                 httpx2.AsyncClient(
-                    verify=_load_certificates(), timeout=None, trust_env=url.host not in _LOOPBACK
+                    verify=_load_certificates(), timeout=None, trust_env=url.host not in LOOPBACK
                 ) as client,
                 client.stream(method, url, headers=headers, json=body) as response,
             ):

@@ -132,6 +132,10 @@ tasks = Table(
     # Who drives it, and when another may take over.
     Column("holder", Text),
     required("lease_until", Double),
+    # The host of the forge that is polled for its pull request, if any, and when that was last done.
+    Column("watched_on", Text),
+    Column("polled_at", Double, nullable=False, server_default="0"),
+    Index("tasks_by_forge", "watched_on"),
     Index("tasks_by_status", "status", "id"),
     Index("tasks_in_inbox", "needs_review", "id"),
     Index("tasks_by_owner", "owner", "id"),

@@ -41,9 +41,14 @@ async def wait(rt: Runtime, task: TaskRecord, seconds: float) -> TaskRecord:
 
 
 async def cancel(rt: Runtime, task: TaskRecord) -> TaskRecord:
-    """Stop a task, and deliver what it has committed so far. One that has ended stays as it is."""
+    """Stop a task, and deliver what it has committed so far. One that has ended stays as it is.
+
+    Its pull request is left open, and no longer followed.
+    """
 
     def edit(task: TaskRecord) -> None:
+        if task.pull:
+            task.pull.stopped = True
         if task.phase != "ended":
             task.phase = "cancel"
             # It takes no place in its batch.
@@ -78,12 +83,20 @@ async def dismiss(rt: Runtime, task: TaskRecord) -> TaskRecord:
 
 
 async def retry(
-    rt: Runtime, task: TaskRecord, new: Retry, *, key: str | None = None, base: str | None = None
+    rt: Runtime,
+    task: TaskRecord,
+    new: Retry,
+    *,
+    key: str | None = None,
+    base: str | None = None,
+    also: Callable[[TaskRecord], None] = lambda _: None,
 ) -> TaskRecord:
     """Send an ended task back to its agent, in the same thread and with its caps renewed.
 
     With `base`, a commit of the user's repository, the work is first moved onto that and checked again.
     The agent is then asked only for a conflict, a failure or a message.
+
+    `also` edits the record in the same write, and raises to refuse.
     """
     if key and key == task.retry_key:
         return task
@@ -110,6 +123,9 @@ async def retry(
 
     def edit(task: TaskRecord) -> None:
         require_ended(task)
+        also(task)
+        if task.pull:
+            task.pull.stopped = False
         resumed = _list_resumed(task)
         for candidate in resumed:
             candidate.max_attempts = new.attempts or request.attempts

@@ -16,6 +16,7 @@ from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.api.layering import layer_options
 from turnkeeper.api.options import NewOptions, Options, merge_options, option_fields
 from turnkeeper.api.projects import Defaults
+from turnkeeper.api.pull_requests import NewPullRequest
 from turnkeeper.api.sessions import NewSession, text_of
 from turnkeeper.api.tasks import NewBatch, NewTask
 from turnkeeper.codex.sandbox_plan import uses_bubblewrap
@@ -36,6 +37,8 @@ from turnkeeper.store.database import Job
 from turnkeeper.store.idempotency import IdempotencyKey
 from turnkeeper.tasks.branches import name_branch
 from turnkeeper.tasks.inspection import find_unmatched
+from turnkeeper.tasks.pulls.access import require_may_push
+from turnkeeper.tasks.pulls.planning import plan_pull
 from turnkeeper.tasks.record import AttemptRecord, CandidateRecord, TaskRecord
 from turnkeeper.tasks.store import TaskStore
 from turnkeeper.workspace.executor import in_thread
@@ -43,7 +46,13 @@ from turnkeeper.workspace.folders import usable_folder
 from turnkeeper.workspace.git import USERS_CONFIG, Git, Repository, printable
 from turnkeeper.workspace.paths import prefix_of
 from turnkeeper.workspace.snapshot.state import decode_path
-from turnkeeper.workspace.snapshot.status import IGNORED, read_identity, read_status, resolve_commit
+from turnkeeper.workspace.snapshot.status import (
+    IGNORED,
+    query_git,
+    read_identity,
+    read_status,
+    resolve_commit,
+)
 
 _WORDS_IN_NAME = 4
 
@@ -55,6 +64,7 @@ class _Start:
     commit: str
     branch: str
     project: Project
+    from_branch: str | None
     git_dir: str | None = None
     prefix: str = ""
     author: str | None = None
@@ -190,7 +200,7 @@ async def _plan(rt: Runtime, new: NewTask, owner: str | None) -> tuple[TaskRecor
     if clone := await plan_clone(rt, session_ids[0], place):
         folder = clone.workspace
         project = await in_thread(read_clone_project, rt.settings, rt.clones.remotes, clone.source)
-        start = _Start(clone.source.commit, name_branch(name), project)
+        start = _Start(clone.source.commit, name_branch(name), project, clone.source.branch)
     else:
         folder = usable_folder(new.workspace or "", writing=True, data_folder=rt.settings.home)
         start = await in_thread(_read_start, rt.settings, folder, new, name, options)
@@ -221,11 +231,17 @@ async def _plan(rt: Runtime, new: NewTask, owner: str | None) -> tuple[TaskRecor
         git_dir=start.git_dir,
         prefix=start.prefix,
         branch=start.branch,
+        start_branch=start.from_branch,
         author=new.author or start.author or f"{owner or 'Turnkeeper'} <agent@turnkeeper.invalid>",
         candidates=candidates,
         warnings=list(filter(None, [*start.warnings, start.project.warning])),
         created_at=time.time(),
     )
+    if asked := task.request.pull_request:
+        task.pull = await plan_pull(
+            rt, task, asked if isinstance(asked, NewPullRequest) else NewPullRequest()
+        )
+        await require_may_push(rt, owner, new.repository, task.pull.repository)
     return task, whole
 
 
@@ -289,6 +305,8 @@ def _read_start(settings: Settings, folder: Path, new: NewTask, name: str, optio
     if not ref and (left_out := _list_uncommitted(git)):
         names = join_names(left_out)
         warnings.append(f"The task starts from {commit[:12]}, without your uncommitted work in {names}.")
+    if new.pull_request and git.text("rev-list", "-1", commit, "--not", "--remotes", "--"):
+        warnings.append(f"{commit[:12]} seems not to be pushed. The pull request cannot open until it is.")
     if unmatched := find_unmatched(git, commit, new.protect, prefix):
         names = join_names(unmatched)
         warnings.append(f"No file of {commit[:12]} matches {names}, so `protect` only bars new files there.")
@@ -296,11 +314,19 @@ def _read_start(settings: Settings, folder: Path, new: NewTask, name: str, optio
         commit,
         name_branch(name, git),
         read_project(settings, repository, commit, folder),
+        _read_branch(git, ref or "HEAD"),
         git_dir=str(repository.common_dir),
         prefix=prefix,
         author=read_identity(git),
         warnings=tuple(map(printable, warnings)),
     )
+
+
+def _read_branch(git: Git, ref: str) -> str | None:
+    """Return the branch that a ref names, here or on a remote."""
+    name = query_git(git, "rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", ref)
+    branch = re.fullmatch(r"refs/(?:heads|remotes/[^/]+)/(.+)", name or "")
+    return branch[1] if branch else None
 
 
 def _list_uncommitted(git: Git) -> list[str]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.runtime.context import Runtime
+from turnkeeper.tasks.pulls.watcher import PullWatcher
 from turnkeeper.tasks.run import Baseline, TaskRun
 from turnkeeper.tasks.steps import drive
 from turnkeeper.tasks.store import POLL_SECONDS, REQUESTS, Superseded, TaskStore
@@ -35,11 +36,13 @@ class TaskDriver:
         self._driven: dict[str, _Driven] = {}
         self._baselines: dict[str, Baseline] = {}
         self._renewed_at = -math.inf
+        self._watcher = PullWatcher(rt)
+        self._watching: asyncio.Task[None] | None = None
         self._closed = False
 
     @property
     def busy(self) -> bool:
-        return bool(self._driven)
+        return bool(self._driven) or self._watcher.busy
 
     async def run(self) -> None:
         try:
@@ -48,6 +51,7 @@ class TaskDriver:
             log.warning("a landing that was cut short is left to the next `task land`: %s", error)
         with self._rt.journal.changes.watch(REQUESTS) as watch:
             async with asyncio.TaskGroup() as group:
+                self._watching = None if self._closed else group.create_task(self._watcher.run())
                 while not self._closed:
                     watch.take()
                     try:
@@ -60,6 +64,8 @@ class TaskDriver:
     def close(self) -> None:
         """Leave the tasks to the next driver. Call it first on leaving, or a killed check would count."""
         self._closed = True
+        if self._watching:
+            self._watching.cancel()
         for driven in self._driven.values():
             driven.driving.cancel()
 

@@ -79,10 +79,17 @@ def write_commit_message(task: TaskRecord, candidate: CandidateRecord, asked: st
 
     `asked` replaces the task's prompt for a commit that follows a delivered one.
     """
-    first_line = (asked or text_of(task.request.input)).strip().partition("\n")[0]
-    subject = textwrap.shorten(first_line, _SUBJECT_WIDTH, placeholder="...").strip(".") or task.name
+    subject = write_subject(asked or text_of(task.request.input), task.name)
     attempts = candidate.attempts if candidate.parent == candidate.base else candidate.counted
-    replies = dict.fromkeys(filter(None, (attempt.reply.strip() for attempt in attempts)))
-    body = shorten("\n\n".join(replies), _MAX_BODY)
-    paragraphs = (subject[0].upper() + subject[1:], body, f"{TRAILER}: {task.name}")
+    paragraphs = (subject, shorten(join_replies(attempts), _MAX_BODY), f"{TRAILER}: {task.name}")
     return escape_controls("\n\n".join(filter(None, paragraphs))) + "\n"
+
+
+def write_subject(asked: str, fallback: str) -> str:
+    first_line = asked.strip().partition("\n")[0]
+    subject = textwrap.shorten(first_line, _SUBJECT_WIDTH, placeholder="...").strip(".") or fallback
+    return subject[0].upper() + subject[1:]
+
+
+def join_replies(attempts: list[AttemptRecord]) -> str:
+    return "\n\n".join(dict.fromkeys(filter(None, (attempt.reply.strip() for attempt in attempts))))

@@ -2,7 +2,7 @@
 
 A task goes through phases, and in `work` each of its candidates goes through steps:
 
-    prepare -> baseline -> work -> deliver -> ended         `cancel` may follow any phase
+    prepare -> baseline -> work -> deliver [-> publish] -> ended         `cancel` may follow any phase
                             |
              [rebase ->] turn -> commit -> check -> done         a clean rebase needs no turn
                           ^---------'--------'              while attempts are left
@@ -16,8 +16,9 @@ from msgspec import Struct
 
 from turnkeeper.api.sessions import Usage
 from turnkeeper.api.tasks import AttemptOutcome, CheckRun, DiffStat, NewTask, TaskStatus
+from turnkeeper.tasks.pulls.record import PullRecord
 
-Phase = Literal["prepare", "baseline", "work", "deliver", "cancel", "ended"]
+Phase = Literal["prepare", "baseline", "work", "deliver", "publish", "cancel", "ended"]
 Step = Literal["rebase", "turn", "commit", "check", "done"]
 
 _STATUS_AFTER: dict[AttemptOutcome, TaskStatus] = {
@@ -150,6 +151,9 @@ class TaskRecord(Struct, kw_only=True):
     branch: str
     # Where the task last put the branch.
     branch_tip: str | None = None
+    # The branch that the work started from, if any.
+    start_branch: str | None = None
+    pull: PullRecord | None = None
     author: str
     phase: Phase = "prepare"
     # Until a driver takes it, which its batch may delay.
@@ -171,6 +175,11 @@ class TaskRecord(Struct, kw_only=True):
     version: Literal[1] = 1
 
     @property
+    def commits(self) -> set[str]:
+        """Every commit that it has made."""
+        return {each.commit for candidate in self.candidates for each in candidate.attempts if each.commit}
+
+    @property
     def has_landed(self) -> bool:
         return self.phase == "ended" and bool(self.landed_commit) and self.landed_commit == self.winner.commit
 
@@ -178,6 +187,9 @@ class TaskRecord(Struct, kw_only=True):
     def needs_review(self) -> bool:
         """Whether it has a result that no person has acted on."""
         if self.phase != "ended" or self.status == "cancelled":
+            return False
+        if self.pull and self.pull.opened and self.pull.pushed == self.winner.commit:
+            # It is reviewed on the forge.
             return False
         return not self.has_landed and self.dismissed != self.ended_at
 

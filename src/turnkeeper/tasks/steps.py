@@ -23,6 +23,7 @@ from turnkeeper.tasks.checks import remove_checkout, run_baseline, run_check
 from turnkeeper.tasks.commits import Committer
 from turnkeeper.tasks.inspection import Work
 from turnkeeper.tasks.prompts import write_commit_message
+from turnkeeper.tasks.pulls.publishing import publish
 from turnkeeper.tasks.record import CandidateRecord, Phase, Step
 from turnkeeper.tasks.run import TaskRun
 from turnkeeper.tasks.store import Superseded
@@ -113,7 +114,7 @@ async def _deliver(run: TaskRun) -> Phase:
         task.branch_tip = task.branch_tip if held else tip
     task.chosen = winner.number
     task.ended_at = time.time()
-    return "ended"
+    return "publish" if task.pull else "ended"
 
 
 async def _rebase(run: TaskRun, candidate: CandidateRecord) -> None:
@@ -201,6 +202,7 @@ _PHASES: dict[Phase, Callable[[TaskRun], Awaitable[Phase]]] = {
     "work": _work,
     "cancel": _cancel,
     "deliver": _deliver,
+    "publish": publish,
 }
 _STEPS: dict[Step, Callable[[TaskRun, CandidateRecord], Awaitable[None]]] = {
     "rebase": _rebase,

@@ -30,6 +30,8 @@ POLL_SECONDS = 0.5
 _decode = msgspec.json.Decoder(TaskRecord).decode
 _UNFINISHED = select(*tasks.c["id", "owner", "batch", "jobs", "status", "epoch", "holder", "lease_until"])
 _UNFINISHED = _UNFINISHED.where(tasks.c.status.in_(UNFINISHED)).order_by(tasks.c.id)
+# Unlike `IS NOT NULL`, this makes SQLite use the index.
+_IS_WATCHED = tasks.c.watched_on > ""
 
 
 class Superseded(Exception):
@@ -44,8 +46,14 @@ def _to_columns(task: TaskRecord) -> dict[str, Any]:
     return {
         "status": task.status,
         "needs_review": int(task.needs_review),
+        "watched_on": task.pull.watched_on if task.pull else None,
         "record": msgspec.json.encode(task),
     }
+
+
+def _is_poll_due(interval: float) -> ColumnElement[bool]:
+    # A time in the future is from before the clock was set back.
+    return ~tasks.c.polled_at.between(time.time() - interval, time.time() + interval)
 
 
 def _match(**columns: str | int | None) -> list[ColumnElement[bool]]:
@@ -82,8 +90,24 @@ class TaskStore:
         rows = await self._rows(select(tasks.c.record).where(tasks.c.key == key))
         return _decode(rows[0].record) if rows else None
 
-    async def is_unfinished(self, task_id: str) -> bool:
-        return bool(await self._rows(_UNFINISHED.where(tasks.c.id == task_id)))
+    async def is_active(self, task_id: str) -> bool:
+        """Tell whether a task has yet to end, or has a pull request that may send it back to work."""
+        may_go_on = tasks.c.status.in_(UNFINISHED) | _IS_WATCHED
+        return bool(await self._rows(select(tasks.c.id).where(tasks.c.id == task_id, may_go_on)))
+
+    async def list_watched(self, interval: float) -> list[tuple[str, str, bool]]:
+        """List each task whose forge is polled, with that forge's host and whether a poll is due."""
+        rows = await self._rows(
+            select(tasks.c.id, tasks.c.watched_on, _is_poll_due(interval)).where(_IS_WATCHED)
+        )
+        return [(id, host, bool(is_due)) for id, host, is_due in rows]
+
+    async def claim_poll(self, task_id: str, interval: float) -> TaskRecord | None:
+        """Return a task to the one caller that is to poll for it in this interval."""
+        due = update(tasks).where(tasks.c.id == task_id, _IS_WATCHED, _is_poll_due(interval))
+        claim = due.values(polled_at=time.time()).returning(tasks.c.record)
+        record = await self._database.write(lambda connection: connection.scalar(claim))
+        return _decode(record) if record else None
 
     async def list_newest(
         self,

@@ -1,8 +1,10 @@
 """A stored task, as the API shows it."""
 
 from turnkeeper.api.events import format_timestamp
+from turnkeeper.api.pull_requests import PullRequest
 from turnkeeper.api.sessions import Usage, text_of
 from turnkeeper.api.tasks import Attempt, Candidate, DiffStat, Task
+from turnkeeper.tasks.pulls.record import PullRecord
 from turnkeeper.tasks.record import CandidateRecord, TaskRecord
 
 
@@ -34,9 +36,25 @@ def to_api_task(task: TaskRecord) -> Task:
         usage=sum((candidate.usage for candidate in candidates), Usage()),
         landed_on=task.landed_on if task.has_landed else None,
         needs_review=task.needs_review,
+        pull_request=_to_api_pull_request(task.pull),
+        pull_request_error=(task.pull.error or task.pull.watch_error) if task.pull else None,
         created_at=format_timestamp(task.created_at),
         started_at=format_timestamp(task.started_at) if task.started_at else None,
-        ended_at=format_timestamp(task.ended_at) if task.ended_at else None,
+        ended_at=format_timestamp(task.ended_at) if delivered and task.ended_at else None,
+    )
+
+
+def _to_api_pull_request(pull: PullRecord | None) -> PullRequest | None:
+    if not (pull and pull.opened and pull.pushed):
+        return None
+    return PullRequest(
+        url=pull.opened.url,
+        number=pull.opened.number,
+        state=pull.opened.state,
+        draft=pull.opened.draft,
+        commit=pull.pushed,
+        rounds=pull.rounds,
+        rounds_left=pull.rounds_left if pull.watched_on else 0,
     )
 
 

@@ -116,6 +116,7 @@ def test_a_member_reaches_no_route_of_another_owners_session_and_none_of_the_ser
         *("get /trash", "delete /trash", "delete /trash/{entry}", "post /trash/{entry}/restore"),
         *("post /tasks", "post /batches", "get /tasks", "get /tasks/{task}", "delete /tasks/{task}"),
         *("post /tasks/{task}/cancel", "post /tasks/{task}/retry", "post /tasks/{task}/choose"),
+        "post /tasks/{task}/pull-request",
     }
 
 

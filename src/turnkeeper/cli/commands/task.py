@@ -5,11 +5,17 @@ import click
 
 from turnkeeper.api.errors import Problem
 from turnkeeper.api.sessions import Page
-from turnkeeper.api.tasks import MAX_BATCH, SUCCESSFUL, Landing, Task, TaskStatus
+from turnkeeper.api.tasks import MAX_BATCH, Landing, Task, TaskStatus
 from turnkeeper.cli.flags import drop_unset, read_prompt
 from turnkeeper.cli.output import json_option, note, print_json, print_problem, report
 from turnkeeper.cli.render.tasks import format_details, format_result, format_tasks, list_progress
-from turnkeeper.cli.task_flags import attempts_option, check_option, parse_task_flags, task_flags
+from turnkeeper.cli.task_flags import (
+    attempts_option,
+    check_option,
+    parse_task_flags,
+    pull_request_flags,
+    task_flags,
+)
 from turnkeeper.cli.task_requests import create_task
 from turnkeeper.client import Client, TurnkeeperError
 
@@ -110,7 +116,7 @@ def wait(tasks: tuple[str, ...], as_json: bool) -> int:
         return _follow(client, found[0], detach=False, as_json=as_json)
     ended = [client.wait_for_task(task.id) for task in found]
     _report_each(ended, as_json=as_json)
-    return 0 if all(task.status in SUCCESSFUL for task in ended) else 1
+    return 0 if all(task.succeeded for task in ended) else 1
 
 
 @command.command("cancel")
@@ -177,6 +183,22 @@ def land(tasks: tuple[str, ...], force: bool, as_json: bool) -> int:
     return 0 if not refused and all(landing.landed for landing in landings) else 1
 
 
+@command.command("pr")
+@click.argument("task")
+@pull_request_flags
+@click.option("--allow-ci", is_flag=True, help="Also push its changes to CI definitions.")
+@click.option("--commit", metavar="ID", help="Refuse if the task is no longer at this commit.")
+@json_option
+def pr(task: str, as_json: bool, **fields: Any) -> None:
+    """Push a task's branch, open its pull request unless it has one, and follow that.
+
+    Work that did not pass opens a draft.
+    """
+    client = Client()
+    published = client.open_pull_request(task, **drop_unset(fields))
+    _report_each([published if published.ended else client.wait_for_task(published.id)], as_json=as_json)
+
+
 @command.command("rm")
 @click.argument("tasks", nargs=-1, required=True, metavar="TASK...")
 @click.option("-f", "--force", is_flag=True, help="Also if it is running, or has unsaved work.")
@@ -213,7 +235,7 @@ def _follow(client: Client, task: Task, *, detach: bool, as_json: bool) -> int:
         note(f"The task goes on. To stop it: turnkeeper task cancel {task.name}")
         return 130
     report(task, format_result(task), as_json=as_json)
-    return 0 if task.status in SUCCESSFUL else 1
+    return 0 if task.succeeded else 1
 
 
 def _report_each(tasks: list[Task], *, as_json: bool) -> None:

@@ -8,6 +8,7 @@ from turnkeeper.cli.render.markdown import escape, fence
 from turnkeeper.cli.render.tasks import (
     HEADER,
     count_statuses,
+    describe_pull_request,
     find_last_attempt,
     list_cells,
     list_progress,
@@ -22,7 +23,13 @@ def render_markdown(tasks: Sequence[Task], *, details: bool) -> str:
     blocks = [count_statuses(tasks), "\n".join(f"| {' | '.join(row)} |" for row in rows)]
     for task in tasks if details else ():
         delivered = [f"{task.commit[:12]} on {task.branch}"] if task.commit else []
-        facts = (*delivered, f"Check: {task.check or 'none'}", *task.warnings, *list_progress(task))
+        facts = (
+            *delivered,
+            f"Check: {task.check or 'none'}",
+            *task.warnings,
+            *list_progress(task),
+            *describe_pull_request(task),
+        )
         blocks += [f"## {escape(task.name)}", fence(task.input)]
         blocks.append("\n".join(f"- {escape(fact)}" for fact in facts))
         if output := _read_failure(task):

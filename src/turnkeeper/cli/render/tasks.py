@@ -25,8 +25,16 @@ def list_cells(task: Task) -> list[str]:
         format_changes(task.changes),
         f"{task.usage.total_tokens:,}",
         format_elapsed(task),
-        task.reason or "",
+        _summarize(task),
     ]
+
+
+def _summarize(task: Task) -> str:
+    if error := task.pull_request_error:
+        return f"{error.title} ({error.code})."
+    if (pull := task.pull_request) and task.succeeded:
+        return f"{pull.url} is {pull.state}."
+    return task.reason or ""
 
 
 def count_statuses(tasks: Sequence[Task]) -> str:
@@ -65,7 +73,21 @@ def format_result(task: Task) -> str:
         if task.repository:
             session = task.candidates[task.chosen - 1].session_id
             lines.append(f"  Get it with: turnkeeper bundle {session} -o work.bundle && git pull work.bundle")
+    lines += (f"  {line}" for line in describe_pull_request(task))
     return "\n".join(lines)
+
+
+def describe_pull_request(task: Task) -> Iterator[str]:
+    if pull := task.pull_request:
+        facts: list[str] = ["draft" if pull.draft and pull.state == "open" else pull.state]
+        if pull.rounds:
+            facts.append(f"after {pluralize(pull.rounds, 'round')}")
+        if pull.state == "open" and not pull.rounds_left:
+            facts.append("taking no more rounds")
+        yield f"Pull request: {pull.url} ({', '.join(facts)})"
+    if error := task.pull_request_error:
+        yield f"{error.title} ({error.code}). {error.detail}"
+        yield error.hint
 
 
 def format_details(task: Task) -> str:

@@ -6,6 +6,7 @@ from typing import Any, TypedDict, Unpack
 
 from turnkeeper.api.options import OptionChanges
 from turnkeeper.api.projects import ProjectTrust, Trust
+from turnkeeper.api.pull_requests import Publish
 from turnkeeper.api.sessions import Input, Page
 from turnkeeper.api.tasks import Choice, Land, Landing, Retry, Task, TaskStatus
 from turnkeeper.client.calls import TIMEOUT, Call, Headers, new_key, operation, route
@@ -13,6 +14,14 @@ from turnkeeper.client.operations.sessions import SessionOperations
 
 # How long each request of `wait_for_task` waits.
 _WAIT_SECONDS = 600
+
+
+class PullRequestFields(TypedDict, total=False):
+    base: str
+    title: str
+    draft: bool
+    closes: int
+    rounds: int
 
 
 class TaskFields(TypedDict, total=False):
@@ -31,6 +40,7 @@ class TaskFields(TypedDict, total=False):
     author: str
     batch: str
     jobs: int
+    pull_request: bool | PullRequestFields
 
 
 class _UntilEnded(Call[Task]):
@@ -128,6 +138,19 @@ class TaskOperations(SessionOperations):
         """Move a task onto the current branch of its checkout, check it again, and fast-forward."""
         body = Land(force=force)
         return Call("POST", route("tasks", task, "land"), Landing, body, key=new_key(), timeout=None)
+
+    @operation
+    def open_pull_request(
+        self,
+        task: str,
+        *,
+        allow_ci: bool = False,
+        commit: str | None = None,
+        **fields: Unpack[PullRequestFields],
+    ) -> Call[Task]:
+        """Push an ended task's branch, and open its pull request unless it has one."""
+        body = Publish(allow_ci=allow_ci, commit=commit, **fields)
+        return Call("POST", route("tasks", task, "pull-request"), Task, body, key=new_key(), timeout=None)
 
     @operation
     def remove_task(self, task: str, *, force: bool = False, purge: bool = False) -> Call[None]:

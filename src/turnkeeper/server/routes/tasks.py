@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import Depends, Path, Query
 from msgspec.structs import replace
 
+from turnkeeper.api.pull_requests import Publish
 from turnkeeper.api.sessions import Page
 from turnkeeper.api.tasks import Choice, Land, Landing, NewBatch, NewTask, Retry, Task, TaskStatus
 from turnkeeper.cleanup.reserve import using_reserve
@@ -12,6 +13,7 @@ from turnkeeper.server import permissions
 from turnkeeper.server.context import KeyHeader, Limit, Rt, TheCaller
 from turnkeeper.server.routing import Router
 from turnkeeper.tasks import control, creation, landing
+from turnkeeper.tasks.pulls import requests as pull_requests
 from turnkeeper.tasks.record import TaskRecord
 from turnkeeper.tasks.store import TaskStore
 from turnkeeper.tasks.views import to_api_task
@@ -95,6 +97,12 @@ async def dismiss_task(rt: Rt, stored: TheTask) -> Task:
 async def land_task(rt: Rt, stored: TheTask, body: Land) -> Landing:
     """Move the task onto the current branch of its checkout, check it again, and fast-forward."""
     return await landing.land(rt, stored, force=body.force)
+
+
+@router.route("POST", "/tasks/{task}/pull-request", members=True)
+async def open_pull_request(rt: Rt, caller: TheCaller, stored: TheTask, body: Publish) -> Task:
+    """Push the task's branch, and open its pull request unless it has one."""
+    return to_api_task(await pull_requests.publish(rt, stored, body, caller))
 
 
 @router.route("DELETE", "/tasks/{task}", 204, members=True)

@@ -19,12 +19,18 @@ from turnkeeper.workspace.snapshot.status import (
 _HTTP_CREDENTIALS = re.compile(r"^(https?://)[^/]*@")
 
 
+def choose_remote(git: Git, branch: str | None) -> str | None:
+    """Return the remote that a branch tracks, or else `origin`, or else the only one."""
+    remotes = git.text("remote").split()
+    likely = (query_git(git, "config", f"branch.{branch}.remote"), "origin")
+    return next((name for name in likely if name in remotes), remotes[0] if len(remotes) == 1 else None)
+
+
 @dataclass(frozen=True)
 class Checkout:
     """A user's checkout, with the remote that it can be cloned from."""
 
     git: Git
-    # The current branch's remote, or else `origin`, or else the only one.
     remote: str
     url: str
 
@@ -34,9 +40,7 @@ class Checkout:
         if repository is None:
             raise TurnkeeperError.of("repository_required", f"{folder} is not in a git repository.")
         git = repository.git()
-        remotes = git.text("remote").split()
-        likely = (query_git(git, "config", f"branch.{read_current_branch(git)}.remote"), "origin")
-        remote = next((name for name in likely if name in remotes), remotes[0] if len(remotes) == 1 else None)
+        remote = choose_remote(git, read_current_branch(git))
         if remote is None:
             raise TurnkeeperError.of("repository_required", f"{repository.root} has no remote `origin`.")
         return cls(git, remote, _HTTP_CREDENTIALS.sub(r"\1", git.text("remote", "get-url", "--", remote)))

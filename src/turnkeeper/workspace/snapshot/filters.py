@@ -17,7 +17,7 @@ from turnkeeper.workspace.snapshot.objects import read_objects
 LFS = "lfs"
 
 _NO_DRIVER = ("unspecified", "unset", "set")
-_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:([0-9a-f]{64})\nsize (\d+)\n")
+LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:([0-9a-f]{64})\nsize (\d+)\n")
 _STAT_DATA = re.compile(
     rb"([^\0]+)\0  ctime: (\d+):(\d+)\n  mtime: (\d+):(\d+)\n.*\n.*\n  size: (\d+)\t.*\n",
 )
@@ -92,7 +92,7 @@ def _match_pointers(git: Git, blobs: Mapping[str, str]) -> set[str]:
     """Return the files whose content is what their LFS pointer names."""
     if not blobs:
         return set()
-    pointers = {id: _POINTER.fullmatch(piece) for id, _, piece in read_objects(git, set(blobs.values()))}
+    pointers = {id: LFS_POINTER.fullmatch(piece) for id, _, piece in read_objects(git, set(blobs.values()))}
     return {
         path
         for path, id in blobs.items()
