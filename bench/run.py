@@ -8,6 +8,7 @@ from pathlib import Path
 
 import caches
 import features
+import products
 import scale
 import tasks
 import turns
@@ -17,7 +18,7 @@ from turnkeeper.testing import Rig
 
 SECTIONS = {
     section.__name__: section
-    for module in (turns, scale, features, tasks, caches)
+    for module in (turns, scale, features, tasks, caches, products)
     for section in module.SECTIONS
 }
 

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -15,6 +16,7 @@ from cluster.upheaval import upheaval, work_then_answer
 from kafka.broker import open_broker
 from support import codex_processes, eventually, history, homes, processes_under, refused, until
 from temporalio.client import Client as TemporalClient
+from webhooks.receiver import receiving
 
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.testing import Gate, ScriptedModel, say, shell
@@ -445,13 +447,53 @@ def test_two_servers_publish_each_record_to_kafka_once_and_in_order(whole, rig, 
         )
 
 
+def test_files_go_in_by_one_server_and_come_out_by_another(rig, client, other, model):
+    session = client.create_session(empty=True).id
+    client.upload_file(session, ".gitignore", b"ignored\n")
+    other.upload_file(session, "in", b"first\n")
+    assert run_shell(client, model, session, "cp in out; cat in") == "first\n"
+    assert other.read_file(session, "out") == b"first\n"
+    replaced = client.upload_file(session, "in", b"second\n")
+    assert run_shell(client, model, session, "cat in") == "second\n"
+    with refused("invalid_request"):
+        other.upload_file(session, "ignored/file", b"no worker would get this")
+    other.restore_from_trash(replaced.trash)
+    assert client.read_file(session, "in") == b"first\n"
+    assert [item.path for item in other.list_files(session).items] == [".gitignore", "in", "out"]
+    client.remove_session(session, force=True)
+
+
+def test_two_servers_send_each_message_once_and_take_over_from_each_other(
+    whole, nodes, client, other, session
+):
+    with receiving(client, "turn.ended") as receiver:
+        turns = [(client, other)[number % 2].run(session, "/pwd").id for number in range(4)]
+        assert [each["data"]["event"]["turn_id"] for each in receiver.wait_for("turn.ended", 4)] == turns
+        eventually(lambda: not sql(whole, "SELECT 1 FROM webhook_messages"))
+        ((box,),) = sql(whole, "SELECT value FROM sealed WHERE key = %s", receiver.webhook.id)
+        assert b"whsec_" not in box
+
+        sender, heir = nodes.servers
+        heir.stop()
+        crashed = threading.Event()
+        receiver.answer = lambda _: 200 if crashed.is_set() else crashed.wait() and 500
+        last = client.run(session, "/pwd").id
+        eventually(lambda: len(receiver.deliveries) == 5)
+        sender.stop(signal.SIGKILL)
+        crashed.set()
+        heir.start()
+        assert receiver.wait_for("turn.ended", 5)[-1]["data"]["event"]["turn_id"] == last
+        sender.start()
+
+
 def test_a_dump_of_the_database_is_all_that_a_new_cluster_needs_even_with_a_new_key(
     whole, rig, nodes, client, model, session, tmp_path
 ):
     run_shell(client, model, session, "echo kept > file")
     turn, gate = hang(client, model, session)
     programs, restored = postgres_programs(), whole.postgres.new_database()
-    dump = subprocess.check_output([programs / "pg_dump", "-Fc", whole.postgres.url()])
+    with receiving(client) as receiver:
+        dump = subprocess.check_output([programs / "pg_dump", "-Fc", whole.postgres.url()])
     subprocess.run([programs / "pg_restore", "-d", restored], input=dump, check=True)
     gate.open()
 
@@ -466,6 +508,7 @@ def test_a_dump_of_the_database_is_all_that_a_new_cluster_needs_even_with_a_new_
         assert client.wait(turn).status == "lost"
         assert run_shell(client, model, session, "cat file; echo $DEPLOY_KEY") == f"kept\n{SECRET}\n"
         assert "echo kept" in model.requests[-1].text
+        assert [webhook.url for webhook in client.webhooks().items] == [receiver.url]
 
 
 @pytest.mark.timeout(600)

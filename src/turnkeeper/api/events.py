@@ -76,9 +76,12 @@ def _second(second: int) -> str:
     return datetime.fromtimestamp(second, UTC).isoformat().removesuffix("+00:00")
 
 
+FEED_PREFIXES = ("turn.", "approval.", "limit.")
+
+
 def is_in_feed(event: Event) -> bool:
     """Return whether the feed across all sessions carries this event."""
-    return event.type.startswith(("turn.", "approval.", "limit."))
+    return event.type.startswith(FEED_PREFIXES)
 
 
 def select_payloads(events: Iterable[Event], kind: type[P]) -> list[P]:

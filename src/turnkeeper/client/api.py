@@ -9,9 +9,12 @@ from turnkeeper.client.operations.execution import ExecOperations
 from turnkeeper.client.operations.files import FileOperations
 from turnkeeper.client.operations.transfer import TransferOperations
 from turnkeeper.client.operations.triggers import TriggerOperations
+from turnkeeper.client.operations.webhooks import WebhookOperations
 
 
-class Api(AdminOperations, ExecOperations, FileOperations, TriggerOperations, TransferOperations):
+class Api(
+    AdminOperations, ExecOperations, FileOperations, TriggerOperations, TransferOperations, WebhookOperations
+):
     def __init__(
         self,
         url: str | None = None,

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +13,7 @@ from turnkeeper.kafka.messages import to_messages
 from turnkeeper.kafka.sender import Sender
 from turnkeeper.settings import Settings
 from turnkeeper.store.commits import Commit
+from turnkeeper.store.holders import name_holder
 from turnkeeper.store.journal import Batch, Journal
 from turnkeeper.store.outbox import Outbox
 
@@ -37,8 +37,7 @@ class Publisher:
         self._journal = journal
         self._sender = Sender(build_client_options(settings))
         self._outbox = Outbox(journal.database)
-        # A data folder has one server at a time, which can take its predecessor's leases at once.
-        self._holder = secrets.token_hex(8) if settings.database_url else "local"
+        self._holder = name_holder(settings)
         self._thread = ThreadPoolExecutor(1, "kafka")
         self._grown: set[str] = set()
         self._looked_at = 0.0

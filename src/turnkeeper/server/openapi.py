@@ -10,9 +10,11 @@ from fastapi.openapi.utils import get_openapi
 from turnkeeper.api.errors import Problem
 from turnkeeper.api.events import Event
 from turnkeeper.api.payloads import PAYLOAD_TYPES
-from turnkeeper.server.routing import Shape
+from turnkeeper.api.webhooks import SessionMessage, TaskMessage
+from turnkeeper.server.routing import JSON, Shape
 
 _REFERENCE = "#/components/schemas/{name}"
+_MESSAGES = {"session": SessionMessage, "task": TaskMessage}
 
 
 def build_openapi_document(app: FastAPI, shapes: list[Shape]) -> dict[str, Any]:
@@ -22,6 +24,7 @@ def build_openapi_document(app: FastAPI, shapes: list[Shape]) -> dict[str, Any]:
             [
                 Problem,
                 Event,
+                *_MESSAGES.values(),
                 *PAYLOAD_TYPES.values(),
                 *(t for shape in shapes for t in (shape.body, *shape.answers.values()) if t),
             ]
@@ -48,6 +51,11 @@ def build_openapi_document(app: FastAPI, shapes: list[Shape]) -> dict[str, Any]:
             operation["requestBody"] = content({shape.body_media_type: shape.body})
         if shape.path != "/healthz":
             operation["security"] = [{"token": []}]
+    taken = {"2XX": {"description": "The message was taken"}}
+    document["webhooks"] = {
+        name: {"post": {"requestBody": content({JSON: message}), "responses": taken}}
+        for name, message in _MESSAGES.items()
+    }
     document["components"] = {
         "schemas": components,
         "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},

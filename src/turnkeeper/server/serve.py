@@ -35,6 +35,7 @@ from turnkeeper.settings import Settings
 from turnkeeper.tasks.driver import TaskDriver
 from turnkeeper.triggers.scheduler import Scheduler
 from turnkeeper.triggers.starting import Starter
+from turnkeeper.webhooks.dispatcher import Dispatcher
 from turnkeeper.workspace.executor import join_threads
 
 log = logging.getLogger(__name__)
@@ -116,7 +117,7 @@ async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket
         scheduler = Scheduler(Starter(rt, authorize_task))
 
         def is_busy() -> bool:
-            return hosts.busy or driver.busy or scheduler.has_triggers
+            return hosts.busy or webhooks.busy or driver.busy or scheduler.has_triggers
 
         service = Service(rt, metrics, publishing, Collector(rt), is_busy)
         loop = asyncio.get_running_loop()
@@ -126,7 +127,13 @@ async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket
         http = _http_server(service)
         service.connections = http.server_state.connections
         serving = tasks.create_task(http.serve([listener]))
-        jobs = [*(notifier.run for notifier in notifiers), publishing.run, service.collector.run]
+        webhooks = Dispatcher(rt)
+        jobs = [
+            *(notifier.run for notifier in notifiers),
+            publishing.run,
+            webhooks.run,
+            service.collector.run,
+        ]
         jobs.append(scheduler.run)
         # A cluster's tasks are driven by its workers.
         if not settings.temporal:
@@ -151,7 +158,7 @@ async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket
         end_children()
         # Uvicorn has cancelled these. Unless they clean up now, the loop's end cancels that too.
         await asyncio.gather(*http.server_state.tasks, return_exceptions=True)
-        await publishing.catch_up(GRACEFUL_SECONDS)
+        await asyncio.gather(publishing.catch_up(GRACEFUL_SECONDS), webhooks.catch_up(GRACEFUL_SECONDS))
         for job in running:
             job.cancel()
     return how

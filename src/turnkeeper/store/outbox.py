@@ -4,9 +4,10 @@ import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from sqlalchemy import BigInteger, Column, Connection, Double, Table, Text, func, insert, or_, select, update
+from sqlalchemy import BigInteger, Column, Connection, Double, Table, Text, func, insert, select, update
 
 from turnkeeper.store.database import Database
+from turnkeeper.store.holders import is_free_for
 from turnkeeper.store.tables import batches, metadata, required, session_key, sessions
 
 outbox = Table(
@@ -68,7 +69,7 @@ class Outbox:
     ) -> dict[str, int]:
         """Take sessions that are behind and that no one else holds, longest unserved first: their cursors."""
         now = time.time()
-        free = or_(outbox.c.holder.is_(None), outbox.c.holder == holder, outbox.c.lease_until < now)
+        free = is_free_for(holder, outbox, now)
         query = select(sessions.c.id).select_from(_ALL).where(_BEHIND, free)
         if among is not None:
             query = query.where(sessions.c.id.in_(among))

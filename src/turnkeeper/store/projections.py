@@ -10,6 +10,7 @@ from turnkeeper.journal.records import Record
 from turnkeeper.store.prepared import Prepared
 from turnkeeper.store.search import fold_prompt
 from turnkeeper.store.tables import feed, feed_head, labels, sessions, turns
+from turnkeeper.store.webhook_messages import HAS_WEBHOOKS, queue_session_messages
 
 decode_turn = msgspec.json.Decoder(Turn).decode
 
@@ -21,7 +22,7 @@ _ADD_TURN = Prepared(insert(turns))
 _ADVANCE_FEED = Prepared(
     update(feed_head)
     .values(position=feed_head.c.position + bindparam("count"))
-    .returning(feed_head.c.position)
+    .returning(feed_head.c.position, HAS_WEBHOOKS)
 )
 _ADD_TO_FEED = Prepared(insert(feed))
 _SAVE_SESSION = Prepared(update(sessions).where(sessions.c.id == bindparam("session")))
@@ -45,8 +46,11 @@ def project_events(connection: Connection, notable: list[Event], *, news: bool) 
             _project_turn(connection, event)
     if not (notable and news):
         return
-    last = _ADVANCE_FEED.value(connection, count=len(notable))
-    for position, event in enumerate(notable, last - len(notable) + 1):
+    last, has_webhooks = _ADVANCE_FEED.run(connection, count=len(notable)) or ()
+    first = last - len(notable) + 1
+    if has_webhooks:
+        queue_session_messages(connection, notable, first)
+    for position, event in enumerate(notable, first):
         encoded = msgspec.json.encode(event)
         _ADD_TO_FEED.run(connection, position=position, session_id=event.session_id, event=encoded)
 

@@ -20,6 +20,8 @@ from turnkeeper.store.database import Job
 from turnkeeper.store.queries import Queries
 from turnkeeper.store.tables import tasks
 from turnkeeper.store.trigger_tables import trigger_runs
+from turnkeeper.store.webhook_messages import HAS_WEBHOOKS
+from turnkeeper.tasks.announcing import announce
 from turnkeeper.tasks.record import TaskRecord
 
 # The topic on which this process's driver hears of callers' changes. Each task's id is a topic too.
@@ -148,6 +150,9 @@ class TaskStore:
                     raise TurnkeeperError.of("task_exists", detail) from error
             if also:
                 also(connection)
+            if connection.scalar(select(HAS_WEBHOOKS)):
+                for task in new:
+                    announce(connection, None, task)
 
         await self._database.write(job)
         self._changes.poke(REQUESTS)
@@ -226,13 +231,18 @@ def _lock(connection: Connection, task_id: str) -> TaskRecord:
 
 def _stage_update(task: TaskRecord, *conditions: ColumnElement[bool], **columns: Any) -> Job[bool]:
     """Return a job that stores the task as it is now, and tells whether the conditions held."""
-    statement = update(tasks).where(tasks.c.id == task.id, *conditions).values(**_to_columns(task), **columns)
+    columns |= _to_columns(task)
+    statement = update(tasks).where(tasks.c.id == task.id, *conditions).values(columns)
+    if_announced = select(tasks.c.record).where(tasks.c.id == task.id, HAS_WEBHOOKS, *conditions)
     progress = _describe_run(task) if task.trigger else None
 
     def job(connection: Connection) -> bool:
+        before = connection.scalar(if_announced.with_for_update(of=tasks))
         is_stored = bool(connection.execute(statement).rowcount)
         if is_stored and progress:
             connection.execute(update(trigger_runs).where(trigger_runs.c.task_id == task.id).values(progress))
+        if before:
+            announce(connection, _decode(before), _decode(columns["record"]))
         return is_stored
 
     return job

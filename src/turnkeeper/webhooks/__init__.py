@@ -1,0 +1,1 @@
+"""Webhooks: signed requests that tell other programs of turns, approvals and tasks."""
