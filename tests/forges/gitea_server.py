@@ -113,6 +113,9 @@ class GiteaRepository:
     def open_issue(self, title, body="", by="reader"):
         return self.call(by, "POST", "/issues", title=title, body=body)["number"]
 
+    def edit_issue(self, number, by="reader", **fields):
+        self.call(by, "PATCH", f"/issues/{number}", **fields)
+
     def set_label(self, number, label, by="writer"):
         self.call(by, "POST", f"/issues/{number}/labels", labels=[self._ensure_label(label)])
 

@@ -39,7 +39,12 @@ class Issue:
     author: str
     labels: tuple[str, ...]
     is_open: bool
+    # Pull requests share the issues' numbers.
+    is_pull: bool
     updated_at: datetime
+
+    def has_label(self, label: str) -> bool:
+        return label.casefold() in map(str.casefold, self.labels)
 
 
 @dataclass(frozen=True)
@@ -108,6 +113,9 @@ class Forge(Protocol):
     async def read_issue(self, number: int) -> Issue: ...
 
     async def list_label_events(self, number: int) -> list[LabelEvent]: ...
+
+    async def may_be_edited_since(self, issue: Issue, time: datetime) -> bool:
+        """Tell whether the title or the body, as they were read, may be newer than a time."""
 
     async def list_comments(self, number: int) -> list[Comment]:
         """List the comments of an issue, or of a pull request's conversation."""

@@ -74,8 +74,9 @@ async def open_forge(settings: Settings, remote_url: str) -> Forge:
     """Return the forge's interface to the repository at a git URL. It sends no request."""
     # The HTTP library is slow to import, and most servers never need it.
     from turnkeeper.forges.gitea import Gitea
+    from turnkeeper.forges.github import GitHub
 
-    kinds: dict[str, Callable[[Remote], Forge]] = {"gitea": Gitea}
+    kinds: dict[str, Callable[[Remote], Forge]] = {"gitea": Gitea, "github": GitHub}
     location = locate(settings, remote_url)
     token = await in_thread(read_token, location.forge)
     return kinds[location.forge.kind](Remote(location.forge.url.rstrip("/"), location.path, token))

@@ -2,14 +2,12 @@
 
 from datetime import datetime
 from typing import Any, Literal
-from urllib.parse import quote
 
 from msgspec import Struct
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.forges.base import (
     CiFailure,
-    Comment,
     Issue,
     LabelEvent,
     LineComment,
@@ -19,6 +17,7 @@ from turnkeeper.forges.base import (
     Verdict,
 )
 from turnkeeper.forges.http import MAX_PAGES, Api, has_status
+from turnkeeper.forges.rest import Authored, Label, RestComment, RestForge, User
 
 _PAGE = 50
 _RECENT_PULLS = 500
@@ -31,51 +30,9 @@ _VERDICTS: dict[str, Verdict] = {
 }
 
 
-class _User(Struct):
-    login: str
-
-
-class _Label(Struct):
-    name: str
-
-
-class _Authored(Struct, kw_only=True):
-    id: int
-    user: _User | None = None
-    body: str = ""
-
-    @property
-    def author(self) -> str:
-        return self.user.login if self.user else ""
-
-
-class _Issue(_Authored, kw_only=True):
-    number: int
-    html_url: str
-    title: str
-    state: str
-    labels: list[_Label] | None = None
-    updated_at: datetime
-
-    def convert(self) -> Issue:
-        labels = tuple(label.name for label in self.labels or ())
-        is_open = self.state == "open"
-        return Issue(
-            self.number, self.html_url, self.title, self.body, self.author, labels, is_open, self.updated_at
-        )
-
-
-class _Comment(_Authored, kw_only=True):
-    created_at: datetime
-    updated_at: datetime
-
-    def convert(self) -> Comment:
-        return Comment(self.id, self.author, self.body, self.created_at, self.updated_at)
-
-
-class _Event(_Comment, kw_only=True):
+class _Event(RestComment, kw_only=True):
     type: str
-    label: _Label | None = None
+    label: Label | None = None
 
 
 class _Branch(Struct):
@@ -100,12 +57,12 @@ class _Pull(Struct):
         )
 
 
-class _Review(_Authored, kw_only=True):
+class _Review(Authored, kw_only=True):
     state: str
     dismissed: bool
 
 
-class _LineComment(_Authored, kw_only=True):
+class _LineComment(Authored, kw_only=True):
     path: str
     diff_hunk: str
     position: int
@@ -140,37 +97,17 @@ class _Jobs(Struct):
     jobs: list[_Job]
 
 
-class _Permission(Struct):
-    permission: str
-
-
-class _Repository(Struct):
-    default_branch: str
-
-
-class Gitea:
+class Gitea(RestForge):
     def __init__(self, remote: Remote) -> None:
-        self.remote = remote
-        self._api = Api(f"{remote.forge_url}/api/v1", remote.token)
-        self._root = f"/repos/{remote.path}"
-
-    async def read_default_branch(self) -> str:
-        return (await self._api.get(self._root, _Repository)).default_branch
+        super().__init__(remote, Api(f"{remote.forge_url}/api/v1", remote.token), {"limit": _PAGE})
 
     async def can_write(self, user: str) -> bool:
-        if not user:
-            return False
         try:
-            found = await self._api.get(
-                f"{self._root}/collaborators/{quote(user, safe='')}/permission", _Permission
-            )
+            return await super().can_write(user)
         except TurnkeeperError as error:
-            if has_status(error, 404):
-                return False
             if has_status(error, 403):
                 return user in await self._list_writers()
             raise
-        return found.permission in ("write", "admin", "owner")
 
     async def _list_writers(self) -> list[str]:
         """List who may write, for a token that is no admin's and so cannot ask about other users."""
@@ -180,24 +117,12 @@ class Gitea:
             # No organization owns the repository, so only writers can be assigned. A team's readers can be.
             if not has_status(error, 405):
                 raise
-            return [user.login for user in await self._api.get(f"{self._root}/assignees", list[_User])]
+            return [user.login for user in await self._api.get(f"{self._root}/assignees", list[User])]
         raise TurnkeeperError.of(
             "forge_unauthorized",
             f"Gitea tells only an admin of {self.remote.path} who may write to it.",
             hint="Make the token's user an administrator of that repository.",
         )
-
-    async def list_issues(self, label: str) -> list[Issue]:
-        # Gitea ignores a filter that names no label of the repository's own, and splits one at commas.
-        query = {} if "," in label else {"labels": label}
-        found = await self._api.list_all(
-            f"{self._root}/issues", list[_Issue], state="open", type="issues", limit=_PAGE, **query
-        )
-        issues = {issue.number: issue.convert() for issue in found}
-        return [issue for _, issue in sorted(issues.items()) if label in issue.labels]
-
-    async def read_issue(self, number: int) -> Issue:
-        return (await self._api.get(f"{self._root}/issues/{number}", _Issue)).convert()
 
     async def list_label_events(self, number: int) -> list[LabelEvent]:
         events = await self._list_until_empty(f"{self._root}/issues/{number}/timeline", list[_Event] | None)
@@ -207,14 +132,9 @@ class Gitea:
             if event.type == "label" and event.label
         ]
 
-    async def list_comments(self, number: int) -> list[Comment]:
-        comments = await self._api.list_all(f"{self._root}/issues/{number}/comments", list[_Comment])
-        return [comment.convert() for comment in comments]
-
-    async def add_comment(self, number: int, body: str) -> Comment:
-        return (
-            await self._api.post(f"{self._root}/issues/{number}/comments", _Comment, {"body": body})
-        ).convert()
+    async def may_be_edited_since(self, issue: Issue, time: datetime) -> bool:
+        # The API has no record of edits, so any later change, even a comment, may hide one.
+        return issue.updated_at > time
 
     async def open_pull(self, *, branch: str, base: str, title: str, body: str, draft: bool) -> Pull:
         new = {"head": branch, "base": base, "title": _DRAFT_PREFIX + title if draft else title, "body": body}
@@ -239,7 +159,7 @@ class Gitea:
     async def list_reviews(self, number: int) -> list[Review]:
         reviews = await self._list_until_empty(f"{self._root}/pulls/{number}/reviews", list[_Review] | None)
         return [
-            Review(review.id, review.author, _VERDICTS[review.state], review.body)
+            Review(review.id, review.author, _VERDICTS[review.state], review.text)
             for review in reviews
             if review.state in _VERDICTS and not review.dismissed
         ]
@@ -249,7 +169,7 @@ class Gitea:
             f"{self._root}/pulls/{number}/reviews/{review}/comments", list[_LineComment]
         )
         return [
-            LineComment(each.path, each.position or each.original_position or None, each.body, each.diff_hunk)
+            LineComment(each.path, each.position or each.original_position or None, each.text, each.diff_hunk)
             for each in sorted(comments, key=lambda each: each.id)
         ]
 

@@ -87,7 +87,12 @@ class Api:
         """Yield each page, as the `Link` header leads. Only the link's query is used."""
         for _ in range(MAX_PAGES):
             answer = await self._call("GET", path, query)
-            yield self._decode(answer, path, type)
+            page = self._decode(answer, path, type)
+            is_full = isinstance(page, list) and str(len(page)) == str(query.get("per_page"))
+            if is_full and answer.next_url is None:
+                # It can gain a successor and keep its ETag, and a 304 need not have the link.
+                self._account.answers.pop(str(httpx2.URL(self._url + path, params=query)), None)
+            yield page
             if answer.next_url is None:
                 return
             query = dict(httpx2.URL(answer.next_url).params)
