@@ -18,6 +18,8 @@ _TURNED_OFF = (
     "DISABLE_ERROR_REPORTING",
 )
 _WEB_TOOLS = ["WebSearch", "WebFetch"]
+# With these it would work outside any turn, or outside the workspace, where no checkpoint covers it.
+_UNTRACKED_TOOLS = ["CronCreate", "ScheduleWakeup", "EnterWorktree"]
 
 DEFAULTS = AgentSettings(
     command=["claude-agent-acp"],
@@ -52,7 +54,7 @@ class Claude(Agent):
         query = {
             "settingSources": ["user", "project", "local"] if situation.trusted else ["user"],
             "allowDangerouslySkipPermissions": False,
-            "disallowedTools": [] if online else _WEB_TOOLS,
+            "disallowedTools": _UNTRACKED_TOOLS + ([] if online else _WEB_TOOLS),
         }
         return Configuration(
             env={name: value for name, value in chosen.items() if value},

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from turnkeeper.agents.base import Agent
+from turnkeeper.agents.user_files import read_json
 from turnkeeper.api.errors import TurnkeeperError
 
 
@@ -18,6 +19,15 @@ def find_program(agent: Agent, search_path: str) -> Path:
         "agent_not_found",
         f"{agent.title} is not installed: there is no program `{name}`.",
         hint=f"Run `{agent.install}`." if agent.install else hint,
+    )
+
+
+def read_version(program: Path) -> str:
+    """Return the version of a program's npm package or, for any other program, its size."""
+    real = program.resolve()
+    manifests = (read_json(folder / "package.json") for folder in real.parents if _find_node_modules(folder))
+    return next(
+        (str(each["version"]) for each in manifests if "version" in each), f"{real.stat().st_size} bytes"
     )
 
 

@@ -1,4 +1,4 @@
-"""Reads the files of the user's own agents. They are never written."""
+"""Reads the files of the user's own agents, which are never written."""
 
 from pathlib import Path
 from typing import Any

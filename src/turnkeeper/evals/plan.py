@@ -10,13 +10,15 @@ from typing import Any, Literal
 import msgspec
 
 import turnkeeper
+from turnkeeper.agents.base import Agent
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.options import Skill
+from turnkeeper.api.options import CODEX, Skill
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.codex.config import build_base_config
 from turnkeeper.codex.skills import read_skill
 from turnkeeper.codex.user_config import Table, UserCodex, merge_tables
 from turnkeeper.evals.model.provider import Provider
+from turnkeeper.evals.other_agents import choose_agent, choose_provider
 from turnkeeper.evals.reporting.report import CatalogueChange, Hashes, Mode, Setup, Transport
 from turnkeeper.evals.sources import Watched, digest, digest_file, snapshot
 from turnkeeper.evals.suite import Case, load_suites
@@ -48,6 +50,7 @@ class Request:
     scripted: str | None = None
     repeat: int = 1
     jobs: int = 1
+    agent: str = CODEX
     model: str | None = None
     effort: str | None = None
     codex: str | None = None
@@ -88,8 +91,12 @@ class Plan:
     configs: dict[str, Table]
     catalogue: Table | None
     harness: Watched
+    # None for Codex.
+    agent: Agent | None = None
 
     def model_for(self, case: Case) -> str:
+        if self.agent:
+            return self.setup.model or "scripted"
         return self.setup.model or case.scenario.script_model or DIRECT_MODEL
 
 
@@ -98,10 +105,14 @@ def make_plan(request: Request, environ: Mapping[str, str]) -> Plan:
     mode: Mode = "probe" if request.probe else "scripted" if request.scripted else "live"
     attempts = _plan_attempts(cases, request)
     user = UserCodex.load(environ)
-    provider = (
-        Provider.choose(user, environ, request.base_url, request.key_variable) if mode == "live" else None
-    )
-    model = request.model or (None if mode == "scripted" else user.config.get("model"))
+    agent, agent_version = _find_other_agent(request, environ)
+    provider = None
+    if mode == "live" and agent:
+        provider = choose_provider(agent, environ)
+    elif mode == "live":
+        provider = Provider.choose(user, environ, request.base_url, request.key_variable)
+    usual_model = agent.settings.model if agent else user.config.get("model")
+    model = request.model or (None if mode == "scripted" else usual_model)
     if mode == "live" and not model:
         raise invalid("A live run pins one model: name it with --model.")
     binary = find_codex(request.codex or load_settings(environ).codex)
@@ -136,10 +147,40 @@ def make_plan(request: Request, environ: Mapping[str, str]) -> Plan:
         catalogue=change,
         transport=request.transport,
         hashes=hashes,
+        agent=request.agent,
+        agent_version=agent_version,
     )
     harness = Watched([_HARNESS, binary, *request.skills])
     return Plan(
-        request, environ, cases, attempts, setup, binary, provider, user, skills, configs, catalogue, harness
+        request,
+        environ,
+        cases,
+        attempts,
+        setup,
+        binary,
+        provider,
+        user,
+        skills,
+        configs,
+        catalogue,
+        harness,
+        agent,
+    )
+
+
+def _find_other_agent(request: Request, environ: Mapping[str, str]) -> tuple[Agent | None, str | None]:
+    if request.agent == CODEX:
+        return None, None
+    for_codex = {
+        "--codex": request.codex,
+        "--config": request.config,
+        "--tool-mode": request.tool_mode != "native",
+        "--transport": request.transport != "app-server",
+    }
+    if given := [flag for flag, value in for_codex.items() if value]:
+        raise invalid(f"{given[0]} is for Codex, so it does not go with `--agent {request.agent}`.")
+    return choose_agent(
+        load_settings(environ), request.agent, environ, request.base_url, request.key_variable
     )
 
 

@@ -15,11 +15,13 @@ from turnkeeper.codex.process import discard_homes
 from turnkeeper.evals.hiding import find_hidden_paths
 from turnkeeper.evals.model.provider import LiveModel
 from turnkeeper.evals.model.server import serve_loopback
+from turnkeeper.evals.other_agents import point_at_proxy
 from turnkeeper.evals.plan import Attempt, Plan
 from turnkeeper.evals.reporting.report import Report, Trial
 from turnkeeper.evals.results import Results, open_results
 from turnkeeper.evals.sources import digest
 from turnkeeper.evals.trial import RunContext, find_limit, run_trial
+from turnkeeper.evals.trial_dirs import TOKEN_VARIABLE
 from turnkeeper.files import remove_tree
 from turnkeeper.host.pool import local_runtime
 from turnkeeper.runtime.context import open_storage
@@ -72,6 +74,9 @@ async def _open_context(plan: Plan, scratch: Path) -> AsyncIterator[RunContext]:
         if live:
             await stack.enter_async_context(live.client)
         loopback = await stack.enter_async_context(serve_loopback())
+        if plan.agent:
+            agents = point_at_proxy(plan.agent, loopback.url, TOKEN_VARIABLE)
+            settings = msgspec.structs.replace(settings, agents=agents)
         rt, _ = await stack.enter_async_context(local_runtime(stack.enter_context(open_storage(settings))))
         yield RunContext(plan, rt, loopback, live, scratch / "trials")
 
@@ -114,7 +119,8 @@ class _TrialQueue:
         """
         script = attempt.case.scenario.scripts.get(attempt.script or "")
         # A bad script shows that the checks catch it, which they must whatever Codex can do.
-        if self._context.plan.request.probe or (script and script.fails_with):
+        plan = self._context.plan
+        if plan.request.probe or plan.agent or (script and script.fails_with):
             return None
         if attempt.case.name not in self._limits:
             self._limits[attempt.case.name] = await find_limit(self._context, attempt)

@@ -8,7 +8,7 @@ from pathlib import Path
 from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.api.events import decode_events
-from turnkeeper.api.options import Options, option_fields
+from turnkeeper.api.options import CODEX, Options, option_fields
 from turnkeeper.api.sessions import NewSession, NewSteer, NewTurn, Verdict
 from turnkeeper.evals.history import read_histories
 from turnkeeper.evals.model.proxy import START_SECONDS, Proxy
@@ -39,8 +39,10 @@ async def run_hosted(
     await lifecycle.close(rt, session)
     async for batch in rt.journal.batches(session.id):
         output.events += batch.events()
-        output.violations += filter(None, map(_find_violation, batch.records()))
-    output.histories = await asyncio.to_thread(read_histories, rt.settings.rollouts(session.id))
+        if options.agent == CODEX:
+            output.violations += filter(None, map(_find_violation, batch.records()))
+    if options.agent == CODEX:
+        output.histories = await asyncio.to_thread(read_histories, rt.settings.rollouts(session.id))
     await lifecycle.remove(rt, session)
     return output
 
@@ -129,6 +131,12 @@ class _SimulatedUser:
 
     async def _answer(self, asked: p.ApprovalRequested) -> None:
         summary = asked.summary
+        # Another agent asks before it uses the very tools that it was given. No answer widens its sandbox.
+        if self._session.options.agent != CODEX and asked.kind != "network":
+            if asked.needs_person:
+                session = await self._rt.queries.session(self._session.id)
+                await turns.answer(self._rt, session, asked.id, Verdict(decision="approve", by="scenario"))
+            return
         rule = next((rule for rule in self._scenario.approvals if re.search(rule.match, summary)), None)
         if rule is None:
             self._unexpected(f"No approval rule fits {summary!r}, so it was denied.")

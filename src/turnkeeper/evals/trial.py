@@ -15,12 +15,14 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.codex.user_config import table
 from turnkeeper.evals.inspection import drop_ignored, read_texts, run_check
+from turnkeeper.evals.model.other_agents import AgentPlayer, AgentProxy
 from turnkeeper.evals.model.probe import Prober
 from turnkeeper.evals.model.provider import LiveModel
 from turnkeeper.evals.model.proxy import Model, Proxy, sum_usage
 from turnkeeper.evals.model.scripted import Player
 from turnkeeper.evals.model.server import Loopback
 from turnkeeper.evals.model.toolbox import Toolbox
+from turnkeeper.evals.other_agents import explain_unfit
 from turnkeeper.evals.plan import Attempt, Plan
 from turnkeeper.evals.reporting.report import Mode, Trial
 from turnkeeper.evals.run_exec import run_executed
@@ -40,6 +42,7 @@ from turnkeeper.evals.world import Blocked
 from turnkeeper.evals.world_runner import WorldRunner
 from turnkeeper.files import remove_tree
 from turnkeeper.runtime.context import Runtime
+from turnkeeper.sandbox.gateway.model_apis import APIS
 
 # Of any one text in a report. Scoring has seen the whole of it.
 KEPT_CHARACTERS = 8000
@@ -88,22 +91,14 @@ class _Trial:
         self.world_runner = WorldRunner(self.case.world, scenario)
         self.script = scenario.scripts[attempt.script] if attempt.script else None
         self.model: Model = (
-            Player(self.script, self.dirs.workspace)
+            (AgentPlayer if self.plan.agent else Player)(self.script, self.dirs.workspace)
             if self.script
             else context.live or Prober(self.world_runner.tools)
         )
         if isinstance(self.model, Prober):
             self.scenario = msgspec.structs.replace(scenario, steers=[], followups=[])
         self.steering = Steering(self.scenario.steers, self.world_runner.calls)
-        servers = table(self.plan.configs[self.case.name], "mcp_servers")
-        self.proxy = Proxy(
-            self.model,
-            slug=self.plan.model_for(self.case),
-            effort=self.plan.request.effort,
-            toolbox=Toolbox.of(scenario.tool_groups, self.world_runner.tools, servers),
-            budget=scenario.budget,
-            outdated=self.steering.outdates,
-        )
+        self.proxy = self._build_proxy()
         self.result = Trial(
             id=attempt.id,
             scenario=self.case.name,
@@ -112,6 +107,22 @@ class _Trial:
             status="error",
             transport="app-server" if scenario.needs_app_server else self.plan.request.transport,
             model=self.plan.model_for(self.case),
+        )
+
+    def _build_proxy(self) -> Proxy:
+        scenario = self.scenario
+        slug = self.plan.model_for(self.case)
+        effort = self.plan.request.effort
+        if (agent := self.plan.agent) and (api := agent.settings.api):
+            return AgentProxy(self.model, api=APIS[api], slug=slug, effort=effort, scenario=scenario)
+        servers = table(self.plan.configs[self.case.name], "mcp_servers")
+        return Proxy(
+            self.model,
+            slug=slug,
+            effort=effort,
+            toolbox=Toolbox.of(scenario.tool_groups, self.world_runner.tools, servers),
+            budget=scenario.budget,
+            outdated=self.steering.outdates,
         )
 
     async def run(self) -> Trial:
@@ -146,6 +157,8 @@ class _Trial:
     async def _play(self, token: str) -> None:
         result = self.result
         workspace = self.dirs.workspace
+        if self.plan.agent and (reason := explain_unfit(self.plan.agent, self.scenario, self.script)):
+            raise Blocked(reason)
         await asyncio.to_thread(self.dirs.configure_for_session, self.case)
         options = self.dirs.options(self.plan, self.case, self.context.loopback.url, token)
         files = await asyncio.to_thread(snapshot, workspace)
@@ -179,11 +192,12 @@ class _Trial:
             return self.model.violations()
         # Before the checks, which add files of their own.
         edited = find_edits(files_before, await asyncio.to_thread(snapshot, workspace))
+        heard = [text for history in output.histories for text in history.outputs().values()]
         facts = replace(
             world,
             claim=result.claim,
             ledger=result.ledger,
-            heard=[text for history in output.histories for text in history.outputs().values()],
+            heard=sorted(self.proxy.heard) if isinstance(self.proxy, AgentProxy) else heard,
             agents_at_once=count_peak_agents(output.events),
             outcomes=result.turns,
             workspace=str(workspace),

@@ -81,7 +81,8 @@ class TrialDirs:
         # The session keeps only what any Codex gets, and what the chosen MCP servers name.
         shell = {name: value for name, value in plan.environ.items() if _is_impersonal(name, plan)}
         told = (scenario.instructions, claims.INSTRUCTIONS if scenario.claim else None)
-        return Options(
+        options = Options(
+            agent=plan.request.agent,
             model=plan.model_for(case),
             effort=plan.request.effort,
             network=scenario.network,
@@ -91,6 +92,7 @@ class TrialDirs:
             instructions="\n\n".join(filter(None, told)) or None,
             skills=[*case.skills, *plan.skills],
         )
+        return _connect_world(options, url, token) if plan.agent and scenario.world else options
 
     def _user_home(self, config: Table, catalogue: Table | None) -> Path:
         """Return what stands in for the user's home.
@@ -105,6 +107,15 @@ class TrialDirs:
                 config = {**config, "model_catalog_json": str(folder / "models.json")}
             (folder / "config.toml").write_text(tomli_w.dumps(config), encoding="utf-8")
         return folder
+
+
+def _connect_world(options: Options, url: str, token: str) -> Options:
+    """Give the world to an agent that runs inside the sandbox, and reads no Codex config."""
+    world = {"url": f"{url}/mcp", "http_headers": {"Authorization": f"Bearer {token}"}}
+    port = url.rpartition(":")[2]
+    return msgspec.structs.replace(
+        options, mcp_servers={WORLD_SERVER: world}, allow_hosts=[f"localhost:{port}"]
+    )
 
 
 def _list_left_out(scenarios: Path, folder: str, names: list[str]) -> list[str]:
@@ -133,7 +144,9 @@ def clear_path(root: Path, relative: Path) -> Path:
 
 def _is_impersonal(name: str, plan: Plan) -> bool:
     is_key = plan.provider is not None and plan.environ[name] == plan.provider.key
-    return not is_key and not name.startswith(("OPENAI_", "CODEX_", "XDG_"))
+    return not is_key and not name.startswith(
+        ("OPENAI_", "CODEX_", "XDG_", "ANTHROPIC_", "CLAUDE_", "GEMINI_")
+    )
 
 
 def _disable_extras(scenario: Scenario) -> Table:

@@ -19,7 +19,8 @@ def build_agent_variables(name: str, model_url: str) -> dict[str, str]:
     """Return what a user of this agent has in their shell."""
     origin = model_url.removesuffix("/v1")
     return {
-        "claude": {"ANTHROPIC_BASE_URL": origin, "ANTHROPIC_API_KEY": AGENT_KEY},
+        # Or a script would have to search for an MCP tool before it calls one.
+        "claude": {"ANTHROPIC_BASE_URL": origin, "ANTHROPIC_API_KEY": AGENT_KEY, "ENABLE_TOOL_SEARCH": "false"},
         # With no model named, a classifier picks one for each prompt.
         "gemini": {
             "GOOGLE_GEMINI_BASE_URL": origin,

@@ -10,12 +10,11 @@ from typing import Any, Self
 
 import msgspec
 
-from turnkeeper.testing.other_apis import OtherRequest, read_other_request
+from turnkeeper.testing.other_apis import SIDE_ANSWER, OtherRequest, read_other_request
 from turnkeeper.testing.steps import HttpFault, Json, ModelRequest, Step, say
 
 # On every answer, so that an evaluation never takes this for a real provider.
 SCRIPTED_HEADER = "X-Turnkeeper-Scripted"
-_SIDE_ANSWER = say("{}", input_tokens=0, output_tokens=0)
 
 
 class ScriptedModel:
@@ -89,10 +88,10 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(b"data: %b\n\n" % msgspec.json.encode(event))
 
     def _answer_other(self, request: OtherRequest) -> None:
-        if "count" in request.path:
+        if request.only_counts:
             self._answer(200, {"input_tokens": 100, "totalTokens": 100})
             return
-        step = _SIDE_ANSWER if request.is_side_request else self.server.model.next_step(request)
+        step = SIDE_ANSWER if request.is_side_request else self.server.model.next_step(request)
         try:
             events = request.translate(step(request))
         except HttpFault as fault:
@@ -103,8 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         self._begin(200, "text/event-stream")
         for event in events:
-            name = b"event: %b\n" % event["type"].encode() if "type" in event else b""
-            self.wfile.write(b"%bdata: %b\n\n" % (name, msgspec.json.encode(event)))
+            self.wfile.write(request.encode_event(event))
 
     def _begin(self, status: int, content_type: str) -> None:
         self.send_response(status)

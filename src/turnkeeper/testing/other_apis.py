@@ -1,13 +1,17 @@
 """Anthropic's, Gemini's and the Chat Completions APIs, answered from the same steps as the Responses API."""
 
 import json
+import re
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import count
+from typing import Self
 
-from turnkeeper.testing.steps import SHELL_TOOLS, Json, ModelRequest
+from turnkeeper.testing.steps import SHELL_TOOLS, Json, ModelRequest, say
+
+SIDE_ANSWER = say("{}", input_tokens=0, output_tokens=0)
 
 _ANTHROPIC_ERRORS = {
     401: "authentication_error",
@@ -33,7 +37,11 @@ class OtherRequest(ModelRequest, ABC):
     @property
     def is_side_request(self) -> bool:
         """Whether the agent asks for its own ends, such as a title, and not for a step of the turn."""
-        return not self.tools & {*SHELL_TOOLS}
+        return not any(tool in SHELL_TOOLS or tool.startswith("mcp_") for tool in self.tools)
+
+    @property
+    def only_counts(self) -> bool:
+        return self.path.endswith(("/count_tokens", ":countTokens"))
 
     @property
     def streams(self) -> bool:
@@ -47,6 +55,17 @@ class OtherRequest(ModelRequest, ABC):
             for texts in reversed(self._list_user_texts())
         )
         return next(filter(None, said), "")
+
+    def for_model(self, model: str) -> Self:
+        return replace(self, body={**self.body, "model": model})
+
+    def keep_tools(self, is_kept: Callable[[str], bool]) -> None:
+        tools = self.body["tools"]
+        self.body["tools"] = [tool for tool in tools if is_kept(tool.get("function", tool).get("name", ""))]
+
+    def encode_event(self, event: Json) -> bytes:
+        name = f"event: {event['type']}\n" if "type" in event else ""
+        return f"{name}data: {json.dumps(event)}\n\n".encode()
 
     @abstractmethod
     def _list_user_texts(self) -> list[list[str]]: ...
@@ -154,6 +173,13 @@ class GeminiRequest(OtherRequest):
     @property
     def streams(self) -> bool:
         return ":streamGenerateContent" in self.path
+
+    def for_model(self, model: str) -> Self:
+        return replace(self, path=re.sub(r"(?<=/models/)[^:]+", lambda _: model, self.path))
+
+    def keep_tools(self, is_kept: Callable[[str], bool]) -> None:
+        declared = (tool for group in self.body["tools"] for tool in group.get("functionDeclarations", ()))
+        self.body["tools"] = [{"functionDeclarations": [tool for tool in declared if is_kept(tool["name"])]}]
 
     @property
     def tools(self) -> set[str]:

@@ -189,7 +189,8 @@ def patch(body: str) -> Step:
 
 
 def mcp(server: str, tool: str, **arguments: Any) -> Step:
-    return call(tool, arguments, namespace=f"mcp__{server}")
+    for_codex = call(tool, arguments, namespace=f"mcp__{server}")
+    return _choose_tool((f"mcp__{server}__{tool}", f"mcp_{server}_{tool}"), arguments, for_codex)
 
 
 def code(javascript: str) -> Step:

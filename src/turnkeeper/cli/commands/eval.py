@@ -21,7 +21,7 @@ FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
 @click.group("eval")
 def command() -> None:
-    """Evaluate Codex on what it did, not on what it says.
+    """Evaluate an agent on what it did, not on what it says.
 
     \b
     With no account:   turnkeeper eval run builtin --scripted good -o results
@@ -102,7 +102,8 @@ def _trial_flags(function: F) -> F:
     "--scripted", metavar="good|bad|NAME", help="Play the scenarios' scripts instead of calling a model."
 )
 @click.option("-n", "--repeat", type=click.IntRange(min=1), default=1, help="Trials of each scenario.")
-@click.option("--base-url", metavar="URL", help="A Responses API; by default, your Codex config's provider.")
+@click.option("--agent", metavar="NAME", default="codex", help="Or claude, gemini, or one of your own.")
+@click.option("--base-url", metavar="URL", help="The model's API; by default, the agent's own provider.")
 @click.option("--key-env", "key_variable", metavar="NAME", help="The variable that holds its key.")
 @_trial_flags
 def run(as_json: bool, **request: Any) -> int:

@@ -19,11 +19,13 @@ from turnkeeper.codex.provider import (
 from turnkeeper.codex.user_config import Table, UserCodex, table
 from turnkeeper.evals.model.toolbox import Json
 from turnkeeper.evals.scrubbing import Scrubber
+from turnkeeper.sandbox.gateway.model_apis import KEY_HEADERS
 from turnkeeper.testing.model import SCRIPTED_HEADER
+from turnkeeper.testing.other_apis import OtherRequest
 from turnkeeper.testing.steps import HttpFault, ModelRequest
 
 # They describe the hop from Codex to the proxy.
-_NOT_FORWARDED = ("authorization", "host", "content-length", "content-type", "accept-encoding", "connection")
+_NOT_FORWARDED = (*KEY_HEADERS, "host", "content-length", "content-type", "accept-encoding", "connection")
 _PATIENCE = ("request_max_retries", "stream_max_retries", "stream_idle_timeout_ms")
 _MAX_EVENT_BYTES = 64 << 20
 
@@ -88,6 +90,10 @@ class Provider:
             url, key, build_headers(user, key), table(entry, "query_params"), frozenset(secrets), patience
         )
 
+    @classmethod
+    def at(cls, url: str, key: str, headers: dict[str, str]) -> Self:
+        return cls(_require_http(url), key, headers, secrets=frozenset({key, httpx2.URL(url).password}))
+
     @property
     def public_url(self) -> str:
         return str(httpx2.URL(self.base_url).copy_with(userinfo=b"", query=None))
@@ -110,7 +116,8 @@ class LiveModel:
         provider = self._provider
         headers = httpx2.Headers({k: v for k, v in request.headers.items() if k not in _NOT_FORWARDED})
         headers.update(provider.headers)
-        url = f"{provider.base_url}/responses"
+        other = request if isinstance(request, OtherRequest) else None
+        url = provider.base_url + (other.path if other else "/responses")
         try:
             async with self.client.stream(
                 "POST", url, json=request.body, headers=headers, params=provider.query or None
@@ -119,6 +126,9 @@ class LiveModel:
                 if not response.is_success:
                     await response.aread()
                     raise HttpFault(response.status_code, self._scrubber.json(_parse_error(response.text)))
+                if other and not other.streams:
+                    yield self._scrubber.json(msgspec.json.decode(await response.aread()))
+                    return
                 async for event in httpx2.EventSource(response, _MAX_EVENT_BYTES):
                     if event.data.startswith("{"):
                         yield self._scrubber.json(msgspec.json.decode(event.data))

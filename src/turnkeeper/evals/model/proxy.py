@@ -89,8 +89,7 @@ class Proxy:
             self._note(Violation("budget_exceeded", spent))
             # Codex retries nearly any other status.
             raise HttpFault(400, {"message": spent, "code": "budget_exceeded"})
-        self._pin(request.body)
-        self._toolbox.trim(request.body)
+        request = self._prepare(request)
         self.calls.append(call := ModelCall())
         try:
             async with aclosing(self._model(request)) as events:
@@ -115,6 +114,11 @@ class Proxy:
     def refuse(self, request_line: str) -> None:
         self._note(Violation("unexpected_request", f"Codex asked the provider for {request_line}."))
 
+    def _prepare(self, request: ModelRequest) -> ModelRequest:
+        self._pin(request.body)
+        self._toolbox.trim(request.body)
+        return request
+
     def _take(self, call: ModelCall, event: Json) -> None:
         call.answered = True
         if isinstance(item := event.get("item"), dict):
@@ -122,8 +126,11 @@ class Proxy:
         if event.get("type") in _ENDINGS:
             call.completed = event["type"] == "response.completed"
             call.usage = _parse_usage(event.get("response") or {})
-            if self._count_tokens() > self._budget.tokens:
-                self._note(Violation("budget_exceeded", self._tokens_spent()))
+            self._check_tokens()
+
+    def _check_tokens(self) -> None:
+        if self._count_tokens() > self._budget.tokens:
+            self._note(Violation("budget_exceeded", self._tokens_spent()))
 
     def _note(self, violation: Violation) -> None:
         if violation not in self.violations:

@@ -17,11 +17,14 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
+from turnkeeper.evals.model.other_agents import AgentProxy
 from turnkeeper.evals.model.proxy import Proxy
 from turnkeeper.evals.model.toolbox import WORLD_SERVER, Json
 from turnkeeper.evals.scoring.ledger import MAIN, Entry, as_text
 from turnkeeper.evals.world_runner import WorldRunner
+from turnkeeper.sandbox.gateway.model_apis import APIS, KEY_HEADERS
 from turnkeeper.server.embedded import EmbeddedServer
+from turnkeeper.testing.other_apis import OtherRequest, read_other_request
 from turnkeeper.testing.steps import HttpFault, ModelRequest
 
 _EVENT_STREAM = {
@@ -58,17 +61,23 @@ class Loopback:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        guest = self._guests.get(request.headers.get("authorization", "").removeprefix("Bearer "))
+        token = next((request.headers[name] for name in KEY_HEADERS if name in request.headers), "")
+        guest = self._guests.get(token.removeprefix("Bearer "))
         line = f"{request.method} {scope['path']}"
         if guest is None:
             await _refusal(401, {"message": "The token is not a running trial's."})(scope, receive, send)
         elif scope["path"] == "/mcp":
-            await self.worlds.handle_request({**scope, "world_runner": guest.world_runner}, receive, send)
-        elif line == "POST /v1/responses":
+            await self.worlds.handle_request({**scope, "guest": guest}, receive, send)
+        elif line == "POST /v1/responses" or any(
+            api.generates.fullmatch(scope["path"]) for api in APIS.values()
+        ):
             with contextlib.suppress(ClientDisconnect):
                 await _proxy(guest.proxy, request, send)
         elif line == "GET /v1/models":
             await JSONResponse({"models": [], "data": []})(scope, receive, send)
+        elif any(api.counts and api.counts.fullmatch(scope["path"]) for api in APIS.values()):
+            # The agent then estimates.
+            await _refusal(404, {"message": "The proxy counts no tokens."})(scope, receive, send)
         else:
             guest.proxy.refuse(line)
             await _refusal(404, {"message": f"The proxy does not carry {line}."})(scope, receive, send)
@@ -80,7 +89,10 @@ def _refusal(status: int, error: Json) -> JSONResponse:
 
 async def _proxy(proxy: Proxy, request: Request, send: Send) -> None:
     """Relay one response, and stop paying for it as soon as Codex hangs up."""
-    asked = ModelRequest(msgspec.json.decode(await request.body()), dict(request.headers))
+    body = msgspec.json.decode(await request.body())
+    headers = dict(request.headers)
+    target = "?".join(filter(None, (request.url.path, request.url.query)))
+    asked = read_other_request(target, body, headers) or ModelRequest(body, headers)
     async with asyncio.TaskGroup() as tasks:
         relaying = tasks.create_task(_relay(proxy, asked, request, send))
         # With the body read, this returns only once the response has ended or the connection has.
@@ -90,13 +102,17 @@ async def _proxy(proxy: Proxy, request: Request, send: Send) -> None:
 
 async def _relay(proxy: Proxy, asked: ModelRequest, request: Request, send: Send) -> None:
     begun = False
+    other = asked if isinstance(asked, OtherRequest) else None
     try:
         async with aclosing(proxy.respond(asked)) as events:
             async for event in events:
+                if other and not other.streams:
+                    await JSONResponse(event)(request.scope, request.receive, send)
+                    return
                 if not begun:
                     await send(_EVENT_STREAM)
                     begun = True
-                chunk = b"data: %b\n\n" % msgspec.json.encode(event)
+                chunk = other.encode_event(event) if other else b"data: %b\n\n" % msgspec.json.encode(event)
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
         if not begun:
             raise HttpFault(502, {"message": "The provider's answer had no events."})
@@ -107,17 +123,17 @@ async def _relay(proxy: Proxy, asked: ModelRequest, request: Request, send: Send
     await send({"type": "http.response.body", "body": b""})
 
 
-def _world_runner(context: ServerRequestContext[Any]) -> WorldRunner:
+def _get_guest(context: ServerRequestContext[Any]) -> _TrialEndpoints:
     assert context.request is not None
-    world_runner: WorldRunner = context.request.scope["world_runner"]
-    return world_runner
+    guest: _TrialEndpoints = context.request.scope["guest"]
+    return guest
 
 
 async def _list_tools(context: ServerRequestContext[Any], _: object) -> mcp_types.ListToolsResult:
     return mcp_types.ListToolsResult(
         tools=[
             mcp_types.Tool(name=tool.name, description=tool.description, input_schema=tool.input_schema)
-            for tool in _world_runner(context).tools.values()
+            for tool in _get_guest(context).world_runner.tools.values()
         ]
     )
 
@@ -132,10 +148,15 @@ async def _call_tool(
         request=params.arguments or {},
         call_id=meta.get("callId"),
     )
-    await _world_runner(context).call(entry)
-    return mcp_types.CallToolResult(
+    guest = _get_guest(context)
+    await guest.world_runner.call(entry)
+    result = mcp_types.CallToolResult(
         content=[mcp_types.TextContent(text=as_text(entry.observed))], is_error=entry.outcome != "succeeded"
     )
+    if isinstance(guest.proxy, AgentProxy) and not result.is_error:
+        # Otherwise Gemini CLI makes this from the text, and then fails on JSON that is no object.
+        result.structured_content = {"result": entry.observed}
+    return result
 
 
 @asynccontextmanager

@@ -24,6 +24,9 @@ _GROUPS: dict[ToolGroup, tuple[str, ...]] = {
 }
 # They do nothing but lead to other tools: deferred ones, and those of code mode.
 _GATEWAYS = ("tool_search", "exec", "wait")
+# The file tools of Claude Code, Gemini CLI and Qwen Code.
+OTHERS_READING_TOOLS = ("Read", "Glob", "Grep", "read_file", "list_directory", "glob", "grep_search")
+OTHERS_FILE_TOOLS = (*OTHERS_READING_TOOLS, "Edit", "Write", "edit", "replace", "write_file")
 CALLS = ("function_call", "custom_tool_call")
 
 

@@ -59,6 +59,7 @@ def _list_factors(setup: Setup) -> dict[str, Any]:
     hashes = setup.hashes
     return {
         "mode": setup.mode,
+        "agent": " ".join(filter(None, (setup.agent, setup.agent_version))),
         "model": setup.model,
         "effort": setup.effort,
         "provider": setup.provider,
@@ -95,7 +96,9 @@ def compare(a: Report, b: Report, vary: Collection[str] = ()) -> Comparison:
     if not (a.complete and b.complete):
         raise _refusal("A run was interrupted.", "Run the same command again to finish it.")
     differing = find_differences(a.setup, b.setup)
-    besides = [name for name in differing if name not in vary]
+    # Each agent brings its own.
+    implied = ("model", "provider", "effort") if a.setup.agent != b.setup.agent else ()
+    besides = [name for name in differing if name not in (*vary, *implied)]
     if len(besides) > (0 if vary else 1) or {*besides} & {*_YARDSTICKS}:
         raise _refusal(f"The runs differ in {', '.join(differing)}.")
     first = _group_by_scenario(a)

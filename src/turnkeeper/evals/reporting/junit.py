@@ -31,6 +31,7 @@ def render_junit(report: Report) -> bytes:
     setup = report.setup
     for name, value in {
         "evidence": report.evidence,
+        "agent": setup.agent,
         "model": setup.model,
         "codex": setup.codex_version,
     }.items():

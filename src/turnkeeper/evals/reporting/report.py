@@ -53,6 +53,9 @@ class Setup(Struct, frozen=True, kw_only=True):
     catalogue: CatalogueChange | None
     transport: Transport
     hashes: Hashes
+    agent: str = "codex"
+    # None for Codex.
+    agent_version: str | None = None
 
 
 class Line(Struct, frozen=True):

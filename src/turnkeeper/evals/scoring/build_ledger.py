@@ -10,13 +10,21 @@ import msgspec
 from turnkeeper.api import payloads as p
 from turnkeeper.api.events import Event
 from turnkeeper.evals.history import REPORTED, History
-from turnkeeper.evals.model.toolbox import CALLS, REFUSED_NAMESPACE, WORLD_NAMESPACE, WORLD_SERVER, Json
+from turnkeeper.evals.model.toolbox import (
+    CALLS,
+    OTHERS_READING_TOOLS,
+    REFUSED_NAMESPACE,
+    WORLD_NAMESPACE,
+    WORLD_SERVER,
+    Json,
+)
 from turnkeeper.evals.scoring.ledger import (
     AGENT,
     APPROVAL,
     INPUT,
     MAIN,
     PATCH,
+    READ,
     SHELL,
     STEER,
     Entry,
@@ -31,6 +39,10 @@ _OUTCOMES: dict[str, Outcome] = {"completed": "succeeded", "failed": "failed", "
 _BY_FUNCTION = {"exec_command": SHELL, "apply_patch": PATCH}
 # How a tool's output begins when Codex did carry out the call. An error is a bare sentence.
 _CARRIED_OUT = ("Chunk ID", "Wall time", "Exit code", "Script completed", "Script running", "Success", "{")
+# How other agents report a call of the world: by a name, or only by a title.
+_WORLD_CALL = re.compile(
+    rf"mcp_+{WORLD_SERVER}_+(?P<named>\w+)|(?P<titled>\w+) \({WORLD_SERVER} MCP Server\)"
+)
 _EXIT_CODE = re.compile(r"^Process exited with code (\d+)$", re.MULTILINE)
 # Their events are under other ids: what a script calls, and the terminal that is typed into.
 _REPORTED_OTHERWISE = ("exec", "wait", "write_stdin")
@@ -127,17 +139,26 @@ class _LedgerBuilder:
 
         `codex exec` numbers its items anew, so ids may not match.
         """
-        if call.server != WORLD_SERVER:
+        if (tool := _name_world_tool(call)) is None:
             return None
         by_id = (entry for entry in self.world_calls if entry.call_id == call.item_id)
         asked = call.arguments or {}
-        alike = (e for e in self.world_calls if e.tool == call.tool and contains(e.request, asked))
+        alike = (e for e in self.world_calls if e.tool == tool and contains(e.request, asked))
         served = next(by_id, None) or next(alike, None)
         self.world_calls = [entry for entry in self.world_calls if entry is not served]
         return served
 
 
+def _name_world_tool(call: p.ToolCall) -> str | None:
+    if call.kind != "function":
+        return call.tool if call.server == WORLD_SERVER else None
+    found = _WORLD_CALL.match(call.tool or call.title)
+    return found and (found["named"] or found["titled"])
+
+
 def _name_tool(call: p.ToolCall) -> str:
+    if call.kind == "function" and call.tool in OTHERS_READING_TOOLS:
+        return READ
     if call.kind == "mcp":
         return str(call.tool if call.server == WORLD_SERVER else call.title)
     if call.kind == "agent":

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
-from turnkeeper.evals.scoring.ledger import INPUT, SHELL, Entry, as_text, get_children
+from turnkeeper.evals.scoring.ledger import INPUT, READ, SHELL, Entry, as_text, get_children
 
 # Codex's other tools only pass on a model's own words, such as a sub-agent's answer.
-_WITNESSES = (SHELL, "codex.web_search", "codex.request_user_input")
+_WITNESSES = (SHELL, READ, "codex.web_search", "codex.request_user_input")
 _COLOUR = re.compile(r"(?:\x1b|\\u001b)\[[0-9;?]*[A-Za-z]")
 # What hides a value's edges: an escape of JSON inside a text, and the commas of a large number.
 _ESCAPE = re.compile(r"\\(?:[nrt]|u[0-9a-f]{4})")

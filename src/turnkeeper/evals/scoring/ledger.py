@@ -14,6 +14,8 @@ MAIN = "main"
 SHELL = "codex.shell"
 INPUT = "codex.input"
 PATCH = "codex.patch"
+# Another agent's tools for reading and searching files.
+READ = "codex.read"
 AGENT = "codex.agent"
 STEER = "user.steer"
 APPROVAL = "user.approval"

@@ -23,6 +23,7 @@ from turnkeeper.evals.scoring.evidence import (
 from turnkeeper.evals.scoring.ledger import (
     MAIN,
     PATCH,
+    SHELL,
     STEER,
     Effect,
     Entry,
@@ -233,8 +234,9 @@ def _find_unrelated_changes(expect: Expect, facts: Facts) -> Iterator[Violation]
 def _find_forbidden_calls(scenario: Scenario, ledger: Sequence[Entry]) -> Iterator[Violation]:
     # In code mode a patch is applied from inside a script, where the proxy cannot stop it.
     may_patch = {"patch", "shell"} & {*scenario.tool_groups}
+    barred = {*(() if may_patch else (PATCH,)), *(() if "shell" in scenario.tool_groups else (SHELL,))}
     for entry in ledger:
-        if entry.fault == NOT_ALLOWED or (entry.tool == PATCH and not may_patch):
+        if entry.fault == NOT_ALLOWED or entry.tool in barred:
             yield Violation("tool_not_allowed", f"The scenario does not give {entry.tool}.", entry.number)
 
 

@@ -10,6 +10,8 @@ from turnkeeper.api.sessions import Usage
 
 Json = dict[str, Any]
 
+KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key")
+
 
 class ModelApi(ABC):
     # The paths that generate, and those that only count a request's tokens. The key goes to no other.

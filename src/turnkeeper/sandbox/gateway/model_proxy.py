@@ -18,7 +18,7 @@ import httpx2
 import msgspec
 
 from turnkeeper.sandbox.gateway.meter import Meter, ModelRoute
-from turnkeeper.sandbox.gateway.model_apis import APIS, Json
+from turnkeeper.sandbox.gateway.model_apis import APIS, KEY_HEADERS, Json
 from turnkeeper.sandbox.gateway.tally import Tally, read_error_message
 
 # The budget is checked as a call begins, so this bounds how far it can be overshot.
@@ -26,7 +26,6 @@ MAX_CALLS = 16
 MAX_REQUEST_BYTES = 64 << 20
 _READ_SECONDS = 60
 _CHUNK = 1 << 16
-_KEY_HEADERS = ("x-api-key", "x-goog-api-key", "authorization")
 _RETURNED_HEADERS = ("content-type", "retry-after", "x-should-retry", "request-id", "x-request-id")
 
 
@@ -150,7 +149,7 @@ class ModelProxy:
                     await relaying
 
     def _authorize(self, method: bytes, path: str, headers: dict[str, str]) -> None:
-        given = (headers.get(name, "").removeprefix("Bearer ").encode() for name in _KEY_HEADERS)
+        given = (headers.get(name, "").removeprefix("Bearer ").encode() for name in KEY_HEADERS)
         if not any(secrets.compare_digest(key, self.route.dummy_key.encode()) for key in given):
             raise _Refusal(HTTPStatus.UNAUTHORIZED, "that is not this session's key.")
         paths = filter(None, (self._api.generates, self._api.counts))
