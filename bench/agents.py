@@ -1,4 +1,4 @@
-"""Claude Code and Gemini CLI under Turnkeeper, beside each of them bare. One that is not on PATH is left out."""
+"""Claude Code and Gemini CLI under Turnkeeper, beside each of them bare, if it is on PATH."""
 
 import json
 import os
@@ -22,14 +22,21 @@ from turnkeeper.testing.agents import PROGRAMS
 
 
 class Bare:
-    """An agent on pipes, with a session's settings, but no sandbox, gateway or journal. Its home is reused."""
+    """An agent on pipes, with a session's settings, but no sandbox, gateway or journal."""
 
     def __init__(self, rig: Rig, name: str) -> None:
         settings = load_settings({"TURNKEEPER_HOME": str(rig.root / "bare")})
-        self._launch = launch = plan_agent_launch(settings, name, rig.workspace, Options(agent=name, shell=rig.env))
+        self._launch = launch = plan_agent_launch(
+            settings, name, rig.workspace, Options(agent=name, shell=rig.env)
+        )
         write_home(launch, build_placeholders(launch, "", ""))
         own = launch.agent.settings
-        self._environment = {**rig.env, **own.env, **launch.configuration.env, str(own.home_env): str(launch.home)}
+        self._environment = {
+            **rig.env,
+            **own.env,
+            **launch.configuration.env,
+            str(own.home_env): str(launch.home),
+        }
         self._ids = count(1)
 
     def start(self) -> "Bare":

@@ -1,6 +1,5 @@
 """Finds an agent's model API and key in the caller's variables. Only the gateway gets them."""
 
-import contextlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -64,26 +63,27 @@ def list_key_variables(agent: Agent) -> dict[str, str]:
     return {agent.settings.key_env: usual.keys[usual.key_variable]} if agent.settings.key_env else usual.keys
 
 
-def select_keys(settings: Settings, options: Options) -> dict[str, str]:
-    """Return the caller's variables that are keys for the session's agent."""
+def collect_agent_keys(settings: Settings, options: Options) -> set[str]:
+    """Return the caller's keys for any agent, since a task holds those of several."""
     shell = read_shell(options)
-    if options.agent != CODEX:
-        # An unknown agent stops a turn; it must not stop a clean-up.
-        with contextlib.suppress(TurnkeeperError):
-            names = (*list_key_variables(find_agent(settings, options.agent)), _SUBSCRIPTION_VARIABLE)
-            return {name: shell[name].strip() for name in names if name in shell}
-    return {}
+    names = (
+        *(name for usual in CONVENTIONS.values() for name in usual.keys),
+        *(agent.key_env for agent in settings.agents.values() if agent.key_env),
+        _SUBSCRIPTION_VARIABLE,
+    )
+    return {shell[name].strip() for name in names if name in shell}
 
 
 def select_for_agent(settings: Settings, options: Options) -> dict[str, str]:
     """Return the caller's variables that a session must keep for its agent, although they are secret."""
     if options.agent == CODEX:
         return {}
-    # A URL can have a password. Without it, the key would go to the provider's usual address.
-    api = find_agent(settings, options.agent).settings.api
+    agent = find_agent(settings, options.agent)
+    # A URL can have a password. If it were left out, the key would go to the provider's usual address.
+    urls = [CONVENTIONS[agent.settings.api].url_variable] if agent.settings.api else []
     shell = read_shell(options)
-    urls = [CONVENTIONS[api].url_variable] if api else []
-    return {name: shell[name] for name in urls if name in shell} | select_keys(settings, options)
+    names = (*urls, *list_key_variables(agent), _SUBSCRIPTION_VARIABLE)
+    return {name: shell[name] for name in names if name in shell}
 
 
 def find_provider(agent: Agent, shell: Mapping[str, str]) -> Provider | None:

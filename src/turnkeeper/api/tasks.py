@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from turnkeeper.api.errors import Problem
-from turnkeeper.api.options import Seconds, Tokens
+from turnkeeper.api.options import AgentName, Seconds, Tokens
 from turnkeeper.api.patterns import matching
 from turnkeeper.api.pull_requests import NewPullRequest, PullRequest
 from turnkeeper.api.sessions import Body, Input, Usage, Words
@@ -49,6 +49,9 @@ class NewTask(Body, frozen=True, kw_only=True):
     check: Annotated[Command, Meta(description="Exits with 0 when the work is done")] | None = None
     attempts: AttemptCount = 3
     best_of: Annotated[int, Meta(ge=1, le=16, description="Sessions that work side by side")] = 1
+    agents: Annotated[
+        tuple[AgentName, ...], Meta(description="Agents that each get a session, at least", max_length=16)
+    ] = ()
     protect: Annotated[tuple[Glob, ...], Meta(description="Paths that must not change", max_length=256)] = ()
     copy: Annotated[tuple[Words, ...], Meta(description="Ignored files, or globs, that it needs")] = ()
     setup: Annotated[Command, Meta(description="Prepares its workspace, and each check's")] | None = None
@@ -117,6 +120,7 @@ class Candidate(Struct, frozen=True, kw_only=True):
     """One session's answer to a task. There are `best_of` of them."""
 
     number: int
+    agent: str = "codex"
     session_id: Annotated[str | None, Meta(description="Null until the session has been made")]
     status: TaskStatus
     reason: str | None

@@ -79,8 +79,8 @@ def _read_skills(_: click.Context, __: click.Parameter, folders: tuple[Path, ...
         raise click.BadParameter(str(error)) from error
 
 
+AGENT_HELP = "codex (the default), claude, gemini, or one of your own."
 _FLAGS = [
-    click.option("--agent", metavar="NAME", help="codex (the default), claude, gemini, or one of your own."),
     click.option("-m", "--model", help="The model; by default, the one in the agent's config."),
     click.option("--effort", help="Reasoning effort, such as low or high."),
     click.option("-p", "--profile", metavar="NAME", help="Lay NAME.config.toml over your Codex config."),
@@ -141,6 +141,10 @@ _FLAGS = [
 
 
 def option_flags(command: F) -> F:
+    return click.option("--agent", metavar="NAME", help=AGENT_HELP)(option_flags_without_agent(command))
+
+
+def option_flags_without_agent(command: F) -> F:
     for flag in reversed(_FLAGS):
         command = flag(command)
     return command

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from turnkeeper.cli.flags import SECONDS, drop_unset, option_flags, parse_options
+from turnkeeper.cli.flags import AGENT_HELP, SECONDS, drop_unset, option_flags_without_agent, parse_options
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,7 +54,8 @@ _FLAGS = [
         "--pr", is_flag=True, help="Push the branch and open a pull request. The next five imply it."
     ),
     *_PULL_REQUEST_FLAGS,
-    option_flags,
+    click.option("--agent", "agents", multiple=True, metavar="NAME", help=f"{AGENT_HELP} Several compete."),
+    option_flags_without_agent,
 ]
 
 
@@ -80,4 +81,9 @@ def parse_task_flags(flags: dict[str, Any]) -> dict[str, Any]:
     pull_request = drop_unset({flag: flags.pop(flag) for flag in _PULL_REQUEST_FIELDS})
     if flags.pop("pr") or pull_request:
         fields["pull_request"] = pull_request or True
+    agents = flags.pop("agents")
+    if len(agents) > 1:
+        fields["agents"] = agents
+    elif agents:
+        flags["agent"] = agents[0]
     return {**fields, "options": parse_options(flags)}

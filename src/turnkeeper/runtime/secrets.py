@@ -14,7 +14,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from turnkeeper.actions.environment import collect_action_secrets
-from turnkeeper.agents.providers import select_keys
+from turnkeeper.agents.providers import collect_agent_keys
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.codex.launch import user_codex
@@ -70,7 +70,7 @@ def _collect_secrets(settings: Settings, *all_options: Options) -> set[str]:
     secrets = settings.secrets
     for options in all_options:
         secrets.update(options.secrets.values(), collect_action_secrets(settings, options))
-        secrets.update(select_keys(settings, options).values())
+        secrets |= collect_agent_keys(settings, options)
         # A broken config stops Codex from starting; it must not stop a steer or a clean-up.
         with contextlib.suppress(TurnkeeperError):
             secrets |= user_codex(options).secrets()

@@ -28,7 +28,7 @@ TURN_FIELDS = frozenset(
 # Not `setup`, which has the network. A check runs in the same sandbox as the agent's commands.
 TASK_FIELDS = frozenset(
     {"input", "name", "repository", "ref", "check", "protect", "attempts", "best_of", "author", "options"}
-    | {"check_timeout", "timeout", "token_budget", "batch", "jobs", "pull_request"}
+    | {"check_timeout", "timeout", "token_budget", "batch", "jobs", "agents", "pull_request"}
 )
 # Not `check`, which runs a command on the server.
 HANDOFF_FIELDS = frozenset(

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection
 
+from turnkeeper.agents.providers import select_for_agent
 from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.api.layering import layer_options
 from turnkeeper.api.options import NewOptions, Options, merge_options, option_fields
@@ -36,6 +37,7 @@ from turnkeeper.settings import Settings
 from turnkeeper.store.database import Job
 from turnkeeper.store.idempotency import IdempotencyKey
 from turnkeeper.tasks.branches import name_branch
+from turnkeeper.tasks.candidates import count_candidates, fit_options
 from turnkeeper.tasks.inspection import find_unmatched
 from turnkeeper.tasks.pulls.access import require_may_push
 from turnkeeper.tasks.pulls.planning import plan_pull
@@ -193,7 +195,7 @@ async def _plan(rt: Runtime, new: NewTask, owner: str | None) -> tuple[TaskRecor
     options = _check_request(rt.settings, new)
     id = new_id("task")
     name = new.name or _make_name(rt.secret_store.redactor(options).text(text_of(new.input)), id)
-    session_ids = [new_id("ses") for _ in range(new.best_of)]
+    session_ids = [new_id("ses") for _ in range(count_candidates(new))]
     place = NewSession(
         workspace=new.workspace, repository=new.repository, ref=new.repository and new.ref, copy=new.copy
     )
@@ -207,7 +209,8 @@ async def _plan(rt: Runtime, new: NewTask, owner: str | None) -> tuple[TaskRecor
     if start.project.defaults != Defaults():
         new = _apply_defaults(new, start.project.defaults)
         options = _check_request(rt.settings, new)
-    await check_session(rt.placement, session_ids[0], folder, options)
+    for agent in dict.fromkeys((options.agent, *new.agents)):
+        await check_session(rt.placement, session_ids[0], folder, fit_options(options, agent))
 
     fields = msgspec.to_builtins(option_fields(options))
     whole = msgspec.structs.replace(new, workspace=None if clone else str(folder), options=fields)
@@ -265,7 +268,14 @@ def _check_request(settings: Settings, new: NewTask) -> Options:
     check_input(new.input)
     fields = option_fields(merge_options(Options(), new.options))
     given = NewOptions(**{name: fields[name] for name in new.options})
+    if new.agents:
+        given = msgspec.structs.replace(given, agent=new.agents[0])
     options = complete_options(given, new.workspace, settings)
+    if 1 < new.best_of < len(new.agents):
+        raise invalid(f"`best_of` is {new.best_of}, which is too few for {len(new.agents)} agents.")
+    for agent in new.agents[1:] if options.shell else ():
+        keys = select_for_agent(settings, msgspec.structs.replace(given, agent=agent))
+        options = msgspec.structs.replace(options, shell={**(options.shell or {}), **keys})
     if options.permissions == "read-only" and "permissions" not in new.options:
         raise invalid(
             "Your Codex config says read-only, and a task writes. Give `--permissions workspace-write`."

@@ -4,6 +4,7 @@ from turnkeeper.api.events import format_timestamp
 from turnkeeper.api.pull_requests import PullRequest
 from turnkeeper.api.sessions import Usage, text_of
 from turnkeeper.api.tasks import Attempt, Candidate, DiffStat, Task
+from turnkeeper.tasks.candidates import name_agent
 from turnkeeper.tasks.pulls.record import PullRecord
 from turnkeeper.tasks.record import CandidateRecord, TaskRecord
 
@@ -61,6 +62,7 @@ def _to_api_pull_request(pull: PullRecord | None) -> PullRequest | None:
 def _to_api_candidate(task: TaskRecord, candidate: CandidateRecord) -> Candidate:
     return Candidate(
         number=candidate.number,
+        agent=name_agent(task.request, candidate.number),
         session_id=candidate.session_id if candidate.has_session else None,
         status="queued" if task.queued and candidate.step != "done" else candidate.status,
         reason=candidate.reason,

@@ -18,8 +18,10 @@ from turnkeeper.runtime.context import Storage
 from turnkeeper.runtime.git_sync import sync_git
 from turnkeeper.runtime.setup import may_add_network_in_clone, plan_setup, require_set_up
 from turnkeeper.sessions import lifecycle
+from turnkeeper.sessions.validation import checked_options
 from turnkeeper.sessions.worktrees import find_copied, remove_session_folder
 from turnkeeper.store.queries import StoredSession
+from turnkeeper.tasks.candidates import fit_options, name_agent
 from turnkeeper.tasks.prompts import write_instructions
 from turnkeeper.tasks.record import CandidateRecord
 from turnkeeper.tasks.run import TaskRun
@@ -153,7 +155,7 @@ async def ensure_session(run: TaskRun, candidate: CandidateRecord) -> None:
         message = f"Working in {workspace}, for the task {run.task.name}."
         history = [d.note(p.WorktreeCreated(str(checkout.root), "", message=message))]
     name = await _name_session(run, candidate)
-    options = _add_task_options(run)
+    options = _add_task_options(run, candidate)
     await lifecycle.store_session(
         rt,
         id,
@@ -187,8 +189,12 @@ async def _name_session(run: TaskRun, candidate: CandidateRecord) -> str | None:
     return None if is_taken else name
 
 
-def _add_task_options(run: TaskRun) -> Options:
+def _add_task_options(run: TaskRun, candidate: CandidateRecord) -> Options:
     options = run.options
+    if run.request.agents:
+        # Checking them again drops the other agents' keys.
+        own = fit_options(options, name_agent(run.request, candidate.number))
+        options = checked_options(own, run.rt.settings)
     instructions = "\n\n".join(filter(None, [options.instructions, write_instructions(run.request)]))
     metadata = {**options.metadata, "task": run.task.id}
     return msgspec.structs.replace(options, instructions=instructions, metadata=metadata)

@@ -20,7 +20,11 @@ def build_agent_variables(name: str, model_url: str) -> dict[str, str]:
     origin = model_url.removesuffix("/v1")
     return {
         # Or a script would have to search for an MCP tool before it calls one.
-        "claude": {"ANTHROPIC_BASE_URL": origin, "ANTHROPIC_API_KEY": AGENT_KEY, "ENABLE_TOOL_SEARCH": "false"},
+        "claude": {
+            "ANTHROPIC_BASE_URL": origin,
+            "ANTHROPIC_API_KEY": AGENT_KEY,
+            "ENABLE_TOOL_SEARCH": "false",
+        },
         # With no model named, a classifier picks one for each prompt.
         "gemini": {
             "GOOGLE_GEMINI_BASE_URL": origin,

@@ -141,6 +141,7 @@ def _format_candidates(task: Task) -> str:
     rows = [
         [
             f"{candidate.number}{' (chosen)' if candidate.number == task.chosen else ''}",
+            candidate.agent,
             candidate.status,
             format_changes(candidate.changes),
             f"{candidate.usage.total_tokens:,}",
@@ -149,6 +150,6 @@ def _format_candidates(task: Task) -> str:
         ]
         for candidate in task.candidates
     ]
-    table = format_table(["CANDIDATE", "STATUS", "LINES", "TOKENS", "COMMIT", "SESSION"], rows)
+    table = format_table(["CANDIDATE", "AGENT", "STATUS", "LINES", "TOKENS", "COMMIT", "SESSION"], rows)
     choose = f"turnkeeper task choose {task.name} CANDIDATE"
     return f"{table}\nCompare them with `turnkeeper diff SESSION`, and switch with `{choose}`."

@@ -31,6 +31,7 @@ class TaskFields(TypedDict, total=False):
     check: str
     attempts: int
     best_of: int
+    agents: Sequence[str]
     protect: Sequence[str]
     copy: Sequence[str]
     setup: str

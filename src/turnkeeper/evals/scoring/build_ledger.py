@@ -41,7 +41,7 @@ _BY_FUNCTION = {"exec_command": SHELL, "apply_patch": PATCH}
 _CARRIED_OUT = ("Chunk ID", "Wall time", "Exit code", "Script completed", "Script running", "Success", "{")
 # How other agents report a call of the world: by a name, or only by a title.
 _WORLD_CALL = re.compile(
-    rf"mcp_+{WORLD_SERVER}_+(?P<named>\w+)|(?P<titled>\w+) \({WORLD_SERVER} MCP Server\)"
+    rf"mcp_+{WORLD_SERVER}_+(?P<named>\w+)|(?P<titled>\w+)(\(| \({WORLD_SERVER} MCP Server\))"
 )
 _EXIT_CODE = re.compile(r"^Process exited with code (\d+)$", re.MULTILINE)
 # Their events are under other ids: what a script calls, and the terminal that is typed into.
