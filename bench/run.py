@@ -6,6 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
+import agents
 import caches
 import features
 import products
@@ -18,7 +19,7 @@ from turnkeeper.testing import Rig
 
 SECTIONS = {
     section.__name__: section
-    for module in (turns, scale, features, tasks, caches, products)
+    for module in (turns, scale, features, tasks, caches, products, agents)
     for section in module.SECTIONS
 }
 
