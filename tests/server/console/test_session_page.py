@@ -29,6 +29,7 @@ PIXEL = (
     "data:image/png;base64,"
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 )
+ASK_AGAIN = "document.dispatchEvent(new Event('visibilitychange'))"
 SELECTED = "getSelection().toString()"
 
 
@@ -126,7 +127,7 @@ def test_a_verdict_stands_by_its_command_and_a_long_one_keeps_its_buttons_in_vie
             expect(part).to_be_in_viewport(ratio=1)
     button(page, "Interrupt").click()
     for _ in ("as it happened", "when opened again"):
-        verdicts = (f"{earlier}.*Approved by", f"{later}.*Denied by", "echo 27.*Never answered")
+        verdicts = (f"{earlier}.*Approved by", f"{later}.*Denied by", "echo 1 ….*Never answered")
         expect(page.locator(".asked")).to_have_text([re.compile(text, re.S) for text in verdicts])
         expect(page.locator(".progress")).to_have_attribute("data-state", "interrupted")
         page.reload()
@@ -213,10 +214,11 @@ def test_an_outage_s_error_goes_when_the_server_is_back(client, start, visit):
     start("outage")
     page = visit("/sessions/outage")
     fault = {"code": "store_unavailable", "status": 503, "title": "No store", "detail": "Away.", "hint": ""}
-    page.route("**/v1/console/**", lambda route: route.fulfill(status=503, json=fault), times=1)
-    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    page.route("**/v1/console/**", lambda route: route.fulfill(status=503, json=fault))
+    page.evaluate(ASK_AGAIN)
     expect(page.get_by_role("alert")).to_contain_text("No store")
-    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    page.unroute("**/v1/console/**")
+    page.evaluate(ASK_AGAIN)
     expect(page.get_by_role("alert")).to_be_hidden()
 
 
