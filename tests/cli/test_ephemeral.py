@@ -67,3 +67,12 @@ def test_someone_elses_turn_and_their_server_go_on(rig, model):
     assert rig.client.endpoint.local.holder() == server
     gate.open()
     assert rig.client.wait(theirs).reply == "Mine."
+
+
+def test_a_signal_cancels_a_batch_with_its_queued_tasks_and_leaves_no_process(rig, model):
+    model.script(shell(SLEEP, yield_time_ms=600_000))
+    (file := rig.root / "tasks.toml").write_text('[[task]]\nprompt = "wait"\n' * 3)
+    end(rig, start(rig, "task", "run", "-f", str(file), "-j", "1"))
+    assert_no_process(rig)
+    assert [task.status for task in rig.client.tasks().items] == ["cancelled"] * 3
+    assert len(model.requests) == 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from rich.text import Text
 
 from turnkeeper.api.sessions import Page
 from turnkeeper.api.tasks import MAX_BATCH, Task
+from turnkeeper.cli.ephemeral import Work
 from turnkeeper.cli.flags import drop_unset
 from turnkeeper.cli.output import note, report
 from turnkeeper.cli.render.tasks import count_statuses, format_tasks
@@ -22,11 +24,19 @@ _REFRESH_SECONDS = 1
 
 
 def run_batch(
-    client: Client, file: Path, fields: dict[str, Any], jobs: int | None, *, detach: bool, as_json: bool
+    client: Client,
+    work: Work,
+    file: Path,
+    fields: dict[str, Any],
+    jobs: int | None,
+    *,
+    detach: bool,
+    as_json: bool,
 ) -> int:
     """Run the file's tasks, and return the exit code. `fields` are the command's flags."""
     batch = drop_unset({"name": fields.pop("name", None), "key": fields.pop("key", None), "jobs": jobs})
-    tasks = submit(read_tasks(file, fields), lambda requests: client.create_batch(requests, **batch)).items
+    requests = read_tasks(file, fields)
+    tasks = work.start_tasks(lambda: submit(requests, partial(client.create_batch, **batch)).items)
     for warning in () if as_json else dict.fromkeys(each for task in tasks for each in task.warnings):
         note(warning)
     if detach:

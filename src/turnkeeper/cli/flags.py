@@ -84,21 +84,35 @@ _FLAGS = [
     click.option("-m", "--model", help="The model; by default, the one in the agent's config."),
     click.option("--effort", help="Reasoning effort, such as low or high."),
     click.option("-p", "--profile", metavar="NAME", help="Lay NAME.config.toml over your Codex config."),
-    click.option("--permissions", type=click.Choice(["read-only", "workspace-write", "full-access"])),
+    click.option(
+        "--permissions",
+        type=click.Choice(["read-only", "workspace-write", "full-access"]),
+        help="What commands may write.",
+    ),
     click.option("--read-only", is_flag=True, help="Short for --permissions read-only."),
     click.option("--network/--no-network", default=None, help="Let commands use the network."),
     click.option(
-        "--allow-host", "allow_hosts", multiple=True, metavar="HOST[:PORT]", help="Let them reach one host."
+        "--allow-host",
+        "allow_hosts",
+        multiple=True,
+        metavar="HOST[:PORT]",
+        help="Let commands reach one host.",
     ),
     click.option("--apps/--no-apps", default=None, help="Let Codex use your ChatGPT account's apps."),
     click.option(
-        "--confined/--no-confined", default=None, help="Let them read only the system and workspace."
+        "--confined/--no-confined", default=None, help="Let commands read only the system and workspace."
     ),
     click.option(
-        "--writable", "--add-dir", multiple=True, type=click.Path(resolve_path=True), help="Another folder."
+        "--writable",
+        "--add-dir",
+        multiple=True,
+        type=click.Path(resolve_path=True),
+        help="Let commands write in another folder.",
     ),
     click.option("--readable", multiple=True, type=click.Path(resolve_path=True), help="Show a hidden path."),
-    click.option("--approvals", type=click.Choice(["ask", "deny"])),
+    click.option(
+        "--approvals", type=click.Choice(["ask", "deny"]), help="Ask a person for more, or always deny."
+    ),
     click.option("--allow", multiple=True, metavar="PREFIX", help="Approve commands that begin so."),
     click.option(
         "--env", multiple=True, metavar="NAME=VALUE", callback=parse_pairs, help="A variable for commands."
@@ -109,11 +123,16 @@ _FLAGS = [
         multiple=True,
         metavar="NAME",
         callback=_read_secrets,
-        help="Likewise, redacted.",
+        help="Give commands this variable of your shell, and redact it.",
     ),
     click.option("--instructions", help="Standing instructions for the model."),
     click.option(
-        "--mcp", "mcp_servers", multiple=True, metavar="NAME=COMMAND|URL", callback=_parse_mcp_servers
+        "--mcp",
+        "mcp_servers",
+        multiple=True,
+        metavar="NAME=COMMAND|URL",
+        callback=_parse_mcp_servers,
+        help="An MCP server.",
     ),
     click.option(
         "--skill",
@@ -133,9 +152,16 @@ _FLAGS = [
     click.option(
         "--expires-after", type=SECONDS, metavar="SECONDS", help="Expire after so long without a turn."
     ),
-    click.option("--session-token-budget", type=click.IntRange(min=1), metavar="TOKENS"),
+    click.option(
+        "--session-token-budget", type=click.IntRange(min=1), metavar="TOKENS", help="For all its turns."
+    ),
     click.option("--max-memory", metavar="SIZE", help="Memory for all commands together, such as 4G."),
-    click.option("--max-processes", type=click.IntRange(min=1), metavar="COUNT", help="Threads count too."),
+    click.option(
+        "--max-processes",
+        type=click.IntRange(min=1),
+        metavar="COUNT",
+        help="Processes and threads for all commands together.",
+    ),
     click.option("--max-disk", metavar="SIZE", help="Disk for the session's worktree, /tmp and caches."),
 ]
 

@@ -12,6 +12,7 @@ import click
 from turnkeeper import __version__
 from turnkeeper.api.errors import Problem, TurnkeeperError, problem
 from turnkeeper.cli import commands
+from turnkeeper.cli.help import format_example, write_jobs
 from turnkeeper.cli.output import print_json, print_problem
 
 COMPLETION_VARIABLE = "_TURNKEEPER_COMPLETE"
@@ -33,11 +34,15 @@ class _LazyGroup(click.Group):
         finally:
             gc.freeze()
             gc.enable()
+        command.epilog = format_example(cmd_name)
         if COMPLETION_VARIABLE in os.environ:
             from turnkeeper.cli.completion import add_name_completion
 
             add_name_completion(command)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_jobs(formatter, lambda name: self.get_command(ctx, name))
 
 
 @click.group(
@@ -45,11 +50,9 @@ class _LazyGroup(click.Group):
 )
 @click.version_option(__version__, prog_name="turnkeeper")
 def cli() -> None:
-    """Run Codex unattended, and never lose a turn.
+    """Run Codex and other coding agents unattended, and never lose a turn.
 
-    \b
-    Try it with no account:   turnkeeper demo
-    Work in this folder:      turnkeeper run -s fix "make the tests pass"
+    `turnkeeper COMMAND --help` has each command's flags, and an example.
     """
 
 

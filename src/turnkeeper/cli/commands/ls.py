@@ -30,9 +30,17 @@ def _format_row(session: Session) -> list[str]:
 
 
 @click.command("ls")
-@click.option("--state", type=click.Choice(get_args(SessionState)))
-@click.option("--metadata", multiple=True, metavar="KEY=VALUE", callback=parse_pairs)
-@click.option("-n", "--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
+@click.option("--state", type=click.Choice(get_args(SessionState)), help="Only the sessions in this state.")
+@click.option(
+    "--metadata",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=parse_pairs,
+    help="Only the sessions with this label.",
+)
+@click.option(
+    "-n", "--limit", type=click.IntRange(1, 1000), default=50, show_default=True, help="At most so many."
+)
 @click.option("--cursor", help="Where the last page ended.")
 @json_option
 def command(

@@ -6,6 +6,7 @@ import click
 from turnkeeper.api.errors import Problem
 from turnkeeper.api.sessions import Page
 from turnkeeper.api.tasks import MAX_BATCH, Landing, Task, TaskStatus
+from turnkeeper.cli.ephemeral import Work, ephemeral_option
 from turnkeeper.cli.flags import drop_unset, read_prompt
 from turnkeeper.cli.output import json_option, note, print_json, print_problem, report
 from turnkeeper.cli.render.tasks import format_details, format_result, format_tasks, list_progress
@@ -22,7 +23,9 @@ from turnkeeper.client import Client, TurnkeeperError
 _PROGRESS_SECONDS = 1
 
 _detach_option = click.option("-d", "--detach", is_flag=True, help="Print the task's name, and do not wait.")
-_format_option = click.option("--format", type=click.Choice(["text", "markdown", "junit"]), default="text")
+_format_option = click.option(
+    "--format", type=click.Choice(["text", "markdown", "junit"]), default="text", help="By default, text."
+)
 
 
 @click.group("task")
@@ -41,7 +44,9 @@ def command() -> None:
 @click.option("--idempotency-key", "key", help="Running this again gives the same task.")
 @_detach_option
 @json_option
+@ephemeral_option
 def run(
+    work: Work,
     prompt: str | None,
     file: Path | None,
     jobs: int | None,
@@ -51,9 +56,10 @@ def run(
     as_json: bool,
     **flags: Any,
 ) -> int:
-    """Have Codex work until the check passes; `-` reads PROMPT from standard input.
+    """Have an agent work until the check passes; `-` reads PROMPT from standard input.
 
-    It exits with 0 only if each task ends as `passed` or `unchecked`. Ctrl-C leaves them running.
+    It exits with 0 only if each task ends as `passed` or `unchecked`. Ctrl-C leaves them running,
+    unless they are --ephemeral.
     """
     fields = drop_unset({"name": name, "key": key}) | parse_task_flags(flags)
     if (prompt is None) == (file is None):
@@ -62,15 +68,16 @@ def run(
     if file:
         from turnkeeper.cli.batches import run_batch
 
-        return run_batch(client, file, fields, jobs, detach=detach, as_json=as_json)
+        return run_batch(client, work, file, fields, jobs, detach=detach, as_json=as_json)
     if jobs:
         raise click.UsageError("-j is for a file of tasks, so it needs -f.")
-    task = create_task(client, read_prompt(prompt or ""), fields.pop("workspace", "."), fields)
+    text = read_prompt(prompt or "")
+    (task,) = work.start_tasks(lambda: [create_task(client, text, fields.pop("workspace", "."), fields)])
     return _follow(client, task, detach=detach, as_json=as_json)
 
 
 @command.command("ls")
-@click.option("--status", type=click.Choice(get_args(TaskStatus)))
+@click.option("--status", type=click.Choice(get_args(TaskStatus)), help="Only the tasks with this status.")
 @click.option("--batch", metavar="NAME", help="Only the tasks of this batch.")
 @click.option("-n", "--limit", type=click.IntRange(1, 1000), help="At most so many; 50, or a whole batch.")
 @_format_option
