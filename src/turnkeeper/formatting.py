@@ -23,6 +23,12 @@ def strip_colour(text: str) -> str:
     return _COLOUR.sub("", text)
 
 
+def fence(text: str, language: str = "text") -> str:
+    """Return a Markdown code block that the text cannot end."""
+    ticks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{ticks}{language}\n{text.rstrip()}\n{ticks}"
+
+
 def format_duration(seconds: float) -> str:
     for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
         if seconds >= 2 * size:

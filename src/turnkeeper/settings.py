@@ -173,8 +173,13 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         Not the database's password alone, which may be an ordinary word such as "postgres".
         """
         own = {self.token or "", self.vault_key or "", self.spare_vault_key or "", self.database_url or ""}
-        variables = (*GITHUB_TOKEN_VARIABLES, *(forge.token_env for forge in self.forges.values()))
-        return own | {os.environ.get(name, "").strip() for name in variables if name}
+        names = (*GITHUB_TOKEN_VARIABLES, *self.token_variables)
+        return own | {os.environ.get(name, "").strip() for name in names}
+
+    @property
+    def token_variables(self) -> set[str]:
+        """The variables that the forges' tables name."""
+        return {forge.token_env for forge in self.forges.values() if forge.token_env}
 
     @property
     def server_file(self) -> Path:

@@ -81,10 +81,15 @@ class Review:
     author: str
     verdict: Verdict
     body: str
+    # How many line comments it has, on a forge that adds later replies to it.
+    size: int = 0
 
 
 @dataclass(frozen=True)
 class LineComment:
+    id: int
+    # Not always the review's: Gitea files a reply under the review that it answers.
+    author: str
     path: str
     line: int | None
     body: str

@@ -60,6 +60,7 @@ class _Pull(Struct):
 class _Review(Authored, kw_only=True):
     state: str
     dismissed: bool
+    comments_count: int
 
 
 class _LineComment(Authored, kw_only=True):
@@ -159,7 +160,7 @@ class Gitea(RestForge):
     async def list_reviews(self, number: int) -> list[Review]:
         reviews = await self._list_until_empty(f"{self._root}/pulls/{number}/reviews", list[_Review] | None)
         return [
-            Review(review.id, review.author, _VERDICTS[review.state], review.text)
+            Review(review.id, review.author, _VERDICTS[review.state], review.text, review.comments_count)
             for review in reviews
             if review.state in _VERDICTS and not review.dismissed
         ]
@@ -169,7 +170,14 @@ class Gitea(RestForge):
             f"{self._root}/pulls/{number}/reviews/{review}/comments", list[_LineComment]
         )
         return [
-            LineComment(each.path, each.position or each.original_position or None, each.text, each.diff_hunk)
+            LineComment(
+                each.id,
+                each.author,
+                each.path,
+                each.position or each.original_position or None,
+                each.text,
+                each.diff_hunk,
+            )
             for each in sorted(comments, key=lambda each: each.id)
         ]
 

@@ -216,7 +216,9 @@ class GitHub(RestForge):
         # One list for all reviews, which its ETag then serves to each.
         path = f"{self._root}/pulls/{number}/comments"
         return [
-            LineComment(each.path, each.line or each.original_line, each.text, each.diff_hunk)
+            LineComment(
+                each.id, each.author, each.path, each.line or each.original_line, each.text, each.diff_hunk
+            )
             for each in await self._api.list_all(path, list[_LineComment], per_page=_PAGE)
             if each.pull_request_review_id == review
         ]

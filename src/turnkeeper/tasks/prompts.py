@@ -1,5 +1,6 @@
 """The words that a task sends to its agent, and puts in its commits."""
 
+import re
 import textwrap
 
 from turnkeeper.api.sessions import Input, TextPart, parts_of, text_of
@@ -10,6 +11,11 @@ from turnkeeper.tasks.record import AttemptRecord, CandidateRecord, TaskRecord
 TRAILER = "Turnkeeper-Task"
 _SUBJECT_WIDTH = 72
 _MAX_BODY = 4000
+# When a commit is merged, a forge closes the issue that follows one of these words.
+_CLOSING_WORD = re.compile(
+    r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?|reopen(?:s|ed)?):?\s+(?=[\w./-]*[#!]\d|GH-\d|\S+/issues/\d)",
+    re.I,
+)
 _CUT_SHORT = (
     "Your last turn was cut short by a fault that was not yours. Look at the files, since some of the work "
     "may be done, and go on from there. You were asked:"
@@ -81,7 +87,9 @@ def write_commit_message(task: TaskRecord, candidate: CandidateRecord, asked: st
     """
     subject = write_subject(asked or text_of(task.request.input), task.name)
     attempts = candidate.attempts if candidate.parent == candidate.base else candidate.counted
-    paragraphs = (subject, shorten(join_replies(attempts), _MAX_BODY), f"{TRAILER}: {task.name}")
+    # The agent may name an issue, but not close it.
+    body = _CLOSING_WORD.sub(r"\g<0>issue ", shorten(join_replies(attempts), _MAX_BODY))
+    paragraphs = (subject, body, f"{TRAILER}: {task.name}")
     return escape_controls("\n\n".join(filter(None, paragraphs))) + "\n"
 
 

@@ -6,18 +6,13 @@ from typing import IO
 from turnkeeper.api import payloads as p
 from turnkeeper.api.replay import RebuiltEvent
 from turnkeeper.cli.render.transcript import describe_approval
-from turnkeeper.formatting import escape_controls, strip_colour, unwrap_shell
+from turnkeeper.formatting import escape_controls, fence, strip_colour, unwrap_shell
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#!@:]")
 
 
 def escape(text: object) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(str(text).split()))
-
-
-def fence(text: str, language: str = "text") -> str:
-    ticks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{ticks}{language}\n{text.rstrip()}\n{ticks}"
 
 
 class Markdown:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from turnkeeper.api.tasks import Task
-from turnkeeper.cli.render.markdown import escape, fence
+from turnkeeper.cli.render.markdown import escape
 from turnkeeper.cli.render.tasks import (
     HEADER,
     count_statuses,
@@ -15,7 +15,7 @@ from turnkeeper.cli.render.tasks import (
     measure_elapsed,
 )
 from turnkeeper.evals.reporting.junit import escape_for_xml
-from turnkeeper.formatting import strip_colour
+from turnkeeper.formatting import fence, strip_colour
 
 
 def render_markdown(tasks: Sequence[Task], *, details: bool) -> str:

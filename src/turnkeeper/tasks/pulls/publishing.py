@@ -4,10 +4,13 @@ It may be cut short anywhere and run again, so it looks at the forge before each
 """
 
 import logging
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from turnkeeper.api.errors import Problem, StoreError, TurnkeeperError, is_disk_full, problem
 from turnkeeper.api.tasks import SUCCESSFUL
@@ -50,7 +53,18 @@ async def publish(run: TaskRun) -> Phase:
         failure = problem("internal_error", f"{type(error).__name__}: {error}")
     pull.error = failure and run.redactor.value(failure)
     pull.repeats = pull.repeats if failure else 0
+    pull.published_at = time.time()
+    if pull.error and pull.error.code.startswith("forge_"):
+        hint = f"{pull.error.hint} {_explain_next_step(run.task, pull)}"
+        pull.error = msgspec.structs.replace(pull.error, hint=hint)
     return "ended"
+
+
+def _explain_next_step(task: TaskRecord, pull: PullRecord) -> str:
+    kept = f"The work is on the local branch {task.branch}"
+    if pull.should_repeat:
+        return f"{kept}, and is sent when the forge takes it."
+    return f"{kept}, and `turnkeeper task pr {task.name}` sends it."
 
 
 def _choose_commit(task: TaskRecord, pull: PullRecord) -> str | None:

@@ -34,7 +34,9 @@ class PullRecord(Struct, kw_only=True):
     reply_key: str | None = None
     # Whether that comment has a push to report.
     has_pushed_news: bool = False
-    # The task was cancelled, so nothing is sent or read.
+    # When the `publish` phase last ran.
+    published_at: float = 0
+    # The task was cancelled or abandoned, so nothing is sent or read.
     stopped: bool = False
     # Why the last publishing fell short, and how often it has been repeated since.
     error: Problem | None = None

@@ -4,12 +4,12 @@ What a user, a model or a command wrote goes in a code block. There it mentions 
 loads no image.
 """
 
-import re
 import textwrap
 
 from turnkeeper.api.errors import Problem
 from turnkeeper.api.sessions import text_of
-from turnkeeper.formatting import escape_controls, shorten, strip_colour
+from turnkeeper.api.tasks import SUCCESSFUL
+from turnkeeper.formatting import escape_controls, fence, shorten, strip_colour
 from turnkeeper.redaction import Redactor
 from turnkeeper.tasks.prompts import join_replies, write_subject
 from turnkeeper.tasks.pulls.record import PullRecord
@@ -52,7 +52,7 @@ def write_reply(task: TaskRecord, pull: PullRecord, refusal: Problem | None, red
         )
     elif pull.has_pushed_news:
         outcome = f"Pushed {pull.pushed}. {_warn_unless_passed(task)}".strip()
-    elif task.winner.status in ("passed", "unchecked"):
+    elif winner.status in SUCCESSFUL:
         outcome = "Nothing was changed."
     else:
         outcome = f"**Nothing was pushed,** since the work ended as `{winner.status}`."
@@ -66,11 +66,6 @@ def write_reply(task: TaskRecord, pull: PullRecord, refusal: Problem | None, red
         write_mark(pull),
     ]
     return "\n\n".join(filter(None, paragraphs))
-
-
-def fence(text: str) -> str:
-    ticks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{ticks}text\n{text.rstrip()}\n{ticks}"
 
 
 def write_mark(pull: PullRecord) -> str:

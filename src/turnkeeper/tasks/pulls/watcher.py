@@ -5,6 +5,7 @@ A poll changes a record only if that is still as the poll found it, so several w
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -23,6 +24,9 @@ from turnkeeper.tasks.record import TaskRecord
 from turnkeeper.tasks.store import REQUESTS, Superseded, TaskStore
 
 log = logging.getLogger(__name__)
+
+# A pull request that has called for no work in so long is taken to be abandoned.
+MAX_IDLE_SECONDS = 30 * 86400
 
 
 class PullWatcher:
@@ -77,6 +81,9 @@ class _Poll:
         self._pull = pull
 
     async def run(self) -> None:
+        if self._task.phase == "ended" and time.time() - self._pull.published_at > MAX_IDLE_SECONDS:
+            await self._change(_stop)
+            return
         try:
             await self._look(await open_forge(self._rt.settings, self._pull.repository))
         except TurnkeeperError as error:
@@ -149,6 +156,10 @@ class _Poll:
             raise Superseded(task.id)
         assert task.pull
         return task.pull
+
+
+def _stop(task: TaskRecord, pull: PullRecord) -> None:
+    pull.stopped = True
 
 
 def _publish_again(task: TaskRecord, pull: PullRecord) -> None:
