@@ -1,6 +1,7 @@
 """Schedules on a real server."""
 
 import json
+import os
 import sqlite3
 import time
 from contextlib import closing
@@ -89,7 +90,13 @@ def test_a_wrong_trigger_is_refused_when_it_is_added(rig, client):
         with refused("invalid_request"):
             add(rig, "bad", cron, task)
     assert client.triggers().items == [first]
-    assert len(list(rig.data.glob("sessions/trigger_*"))) == 1
+    (kept,) = rig.data.glob("sessions/trigger_*")
+
+    (leftover := kept.with_name("trigger_0")).mkdir()
+    for folder in (kept, leftover):
+        os.utime(folder, (0, 0))
+    client.gc()
+    assert list(rig.data.glob("sessions/trigger_*")) == [kept]
 
 
 def test_times_are_skipped_during_a_run_and_the_budget_outlasts_removed_tasks(rig, client, model):

@@ -32,9 +32,18 @@ class NewTrigger(Body, frozen=True, kw_only=True):
     task: Annotated[NewTask, Meta(description="What each run does")]
     cron: Annotated[Line, Meta(description="When it runs, as in a crontab")] | None = None
     timezone: Annotated[Line, Meta(description="Of `cron`, such as Europe/Paris; UTC")] | None = None
+    label: (
+        Annotated[Line, Meta(description="Instead of `cron`: a task for each issue that gets it")] | None
+    ) = None
     budget: Annotated[Tokens, Meta(description="Tokens for all its runs")] = 500_000_000
     period: Annotated[Period, Meta(description="Renews `budget`, in UTC")] | None = None
     max_failures: Annotated[int, Meta(ge=1, le=100, description="So many in a row pause it")] = 3
+
+
+class RunNow(Body, frozen=True):
+    issue: (
+        Annotated[IssueNumber, Meta(description="For a label trigger; it is taken as it is now")] | None
+    ) = None
 
 
 class Resume(Body, frozen=True):

@@ -1,7 +1,8 @@
-"""Removes the tasks whose sessions retention has ended, and what a crash left of one."""
+"""Removes the tasks whose sessions retention has ended, and what a crash left of a task or a trigger."""
 
 import time
 from collections.abc import AsyncIterator
+from itertools import chain
 
 from turnkeeper.cleanup.orphans import NEW_FOLDER_SECONDS, is_older
 from turnkeeper.cleanup.sweep import Sweep
@@ -11,6 +12,7 @@ from turnkeeper.tasks import control
 from turnkeeper.tasks.record import TaskRecord
 from turnkeeper.tasks.store import TaskStore
 from turnkeeper.tasks.workspaces import find_session
+from turnkeeper.triggers.store import TriggerStore
 from turnkeeper.workspace.executor import in_thread
 
 PAGE = 200
@@ -25,7 +27,10 @@ async def is_needed_by_task(sweep: Sweep, session: StoredSession) -> bool:
 async def remove_old_tasks(sweep: Sweep) -> None:
     settings = sweep.rt.settings
     # Listed first, so that a task made meanwhile is not taken for a leftover.
-    orphans = {folder.name: folder for folder in await in_thread(list, settings.sessions.glob("task_*"))}
+    folders = chain(settings.sessions.glob("task_*"), settings.sessions.glob("trigger_*"))
+    orphans = {folder.name: folder for folder in await in_thread(list, folders)}
+    for trigger_id in await TriggerStore(sweep.rt).read_due_times():
+        orphans.pop(trigger_id, None)
     async for task in _list_tasks(sweep):
         orphans.pop(task.id, None)
         if await _has_expired(sweep, task):

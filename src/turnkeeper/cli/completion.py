@@ -11,6 +11,7 @@ from turnkeeper.client import Client, TurnkeeperError
 _NEWEST = 200
 _SUBJECTS: dict[str, Callable[[Client], Iterable[str]]] = {
     "session": lambda client: (each.name or each.id for each in client.sessions(limit=_NEWEST).items),
+    "trigger": lambda client: (each.name for each in client.triggers().items),
     "task": lambda client: (each.name for each in client.tasks(limit=_NEWEST).items),
 }
 
@@ -39,7 +40,7 @@ def _is_plain(name: str) -> bool:
 
 
 def add_name_completion(command: click.Command) -> None:
-    """Have each parameter that names a session or a task complete to those that exist."""
+    """Have each parameter that names a session, a task or a trigger complete to those that exist."""
     for parameter in command.params:
         subject = "session" if "--session" in parameter.opts else (parameter.name or "").removesuffix("s")
         if subject in _SUBJECTS and parameter.type is click.STRING:

@@ -66,10 +66,14 @@ class Pusher:
         """Tell whether a branch of the forge's, last seen at `tip`, has a commit."""
         if is_ancestor(self.git, commit, tip):
             return True
-        # With this ref, only what is newer than the commit is fetched.
-        self.git.run("update-ref", "refs/heads/start", commit)
+        return is_ancestor(self.git, commit, self.fetch(branch, commit))
+
+    def fetch(self, branch: str, known: str) -> str:
+        """Fetch a branch of the forge's, and return its commit."""
+        # With this ref, only what is newer than the known commit is fetched.
+        self.git.run("update-ref", "refs/heads/start", known)
         self._ask("fetch", "--quiet", "--no-tags", "forge", f"+refs/heads/{branch}:refs/heads/base")
-        return is_ancestor(self.git, commit, "refs/heads/base")
+        return self.git.text("rev-parse", "refs/heads/base")
 
     def push(self, commit: str, branch: str, *, replacing: str | None, since: str) -> None:
         """Put a branch at a commit, if it is still at `replacing`. The forge has all up to `since`."""

@@ -82,13 +82,36 @@ async def create(
 
 
 async def create_for_trigger(
-    rt: Runtime, new: NewTask, owner: str | None, trigger: str, also: Callable[[Connection, TaskRecord], None]
+    rt: Runtime,
+    new: NewTask,
+    owner: str | None,
+    trigger: str,
+    also: Callable[[Connection, TaskRecord], None],
+    *,
+    key: str | None,
 ) -> TaskRecord:
-    """Store a trigger's task. `also` runs in the same transaction, and raises to refuse."""
+    """Store a trigger's task. `also` runs in the same transaction, and raises to refuse.
+
+    Of all the triggers of one owner, only one can make a task with a given `key`.
+    """
     task, whole = await _plan(rt, new, owner)
     task.trigger = trigger
-    await _store(rt, [(task, whole)], [None], lambda connection: also(connection, task))
+    await _store(
+        rt,
+        [(task, whole)],
+        [_make_trigger_key(owner, key) if key else None],
+        lambda connection: also(connection, task),
+    )
     return task
+
+
+async def find_triggered(rt: Runtime, owner: str | None, key: str) -> TaskRecord | None:
+    return await _find_earlier(rt, _make_trigger_key(owner, key))
+
+
+def _make_trigger_key(owner: str | None, key: str) -> IdempotencyKey:
+    # No token's name has a slash, so no caller's key can be taken for this one.
+    return IdempotencyKey(f"trigger/{owner or ''}", key, "")
 
 
 async def check(rt: Runtime, new: NewTask, owner: str | None) -> NewTask:

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from turnkeeper.api.auth import Caller
 from turnkeeper.api.errors import StoreError, TurnkeeperError
+from turnkeeper.api.pull_requests import NewPullRequest
 from turnkeeper.api.tasks import NewTask
-from turnkeeper.api.triggers import NewTrigger, Resume
+from turnkeeper.api.triggers import NewTrigger, Resume, RunNow
 from turnkeeper.ids import new_id
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.runtime.idempotency import make_key
@@ -18,6 +19,8 @@ from turnkeeper.sessions.validation import invalid
 from turnkeeper.tasks import creation
 from turnkeeper.tasks.record import TaskRecord
 from turnkeeper.tasks.store import TaskStore
+from turnkeeper.triggers.issues import describe_issue
+from turnkeeper.triggers.labels import explain_taken
 from turnkeeper.triggers.record import TriggerRecord, TriggerState
 from turnkeeper.triggers.starting import SEALED_TASK, Overtaken, Starter
 from turnkeeper.triggers.store import Cause, LockedTrigger, TriggerStore
@@ -25,10 +28,19 @@ from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Git
 from turnkeeper.workspace.snapshot.status import read_current_branch
 
+# How many tasks of a label trigger run at a time, unless its task has `jobs`.
+LABEL_JOBS = 4
 
-async def create(rt: Runtime, new: NewTrigger, caller: Caller, *, key: str | None = None) -> TriggerState:
+
+async def create(
+    starter: Starter, new: NewTrigger, caller: Caller, *, key: str | None = None
+) -> TriggerState:
     """Store a trigger, having refused one whose task could not start now."""
+    rt = starter.rt
     _check_request(new)
+    if new.label:
+        task = replace(new.task, pull_request=new.task.pull_request or True, jobs=new.task.jobs or LABEL_JOBS)
+        new = replace(new, task=task)
     once = make_key("", key, replace(new, task=creation.drop_shell(new.task)))
     now = time.time()
     record = TriggerRecord(
@@ -45,6 +57,8 @@ async def create(rt: Runtime, new: NewTrigger, caller: Caller, *, key: str | Non
     public = await creation.check(rt, replace(new.task, batch=new.name), caller.name)
     ref = new.task.ref or await _find_branch(new.task)
     record.request = replace(new, task=replace(public, ref=ref))
+    if new.label:
+        await (await starter.open_forge(record, record.request.task)).read_default_branch()
     store = TriggerStore(rt)
     await rt.secret_store.vault.put(record.id, SEALED_TASK, msgspec.json.encode(replace(new.task, ref=ref)))
     try:
@@ -62,10 +76,19 @@ async def create(rt: Runtime, new: NewTrigger, caller: Caller, *, key: str | Non
 
 
 def _check_request(new: NewTrigger) -> None:
-    if new.cron is None:
-        raise invalid("A trigger needs a `cron`.")
-    if new.task.name or new.task.batch:
+    task = new.task
+    if (new.cron is None) == (new.label is None):
+        raise invalid("A trigger needs either a `cron` or a `label`.")
+    if new.timezone and not new.cron:
+        raise invalid("`timezone` is that of a `cron`, so it needs one.")
+    if task.name or task.batch:
         raise invalid("A trigger's tasks are named after it, so its `task` takes no `name` or `batch`.")
+    if isinstance(task.pull_request, NewPullRequest) and task.pull_request.closes:
+        raise invalid(
+            "A trigger opens many pull requests, so its `task` cannot say which issue one `closes`."
+        )
+    if new.label and not isinstance(task.input, str):
+        raise invalid("The `input` of a label trigger is plain text, which the issue is added to.")
 
 
 async def _find_branch(task: NewTask) -> str | None:
@@ -77,32 +100,53 @@ async def _find_branch(task: NewTask) -> str | None:
     raise invalid(f"No branch is checked out in {task.workspace}. Give the one to start from as `ref`.")
 
 
-async def run_now(starter: Starter, state: TriggerState, *, key: str | None = None) -> TaskRecord:
-    """Start a run, also of a paused trigger. The schedule stays as it is."""
+async def run_now(
+    starter: Starter, state: TriggerState, asked: RunNow, *, key: str | None = None
+) -> TaskRecord:
+    """Start a run, also of a paused trigger. A schedule stays as it is."""
     store = TriggerStore(starter.rt)
     record = state.record
-    cause = Cause("manual", key and f"request/{key}")
+    if record.request.cron and asked.issue:
+        raise invalid(f"The trigger {record.name} is a schedule, so it takes no `issue`.")
+    if record.request.label and not asked.issue:
+        raise invalid(f"The trigger {record.name} works on issues. Name one with `--issue NUMBER`.")
+    cause = Cause("manual", key and f"request/{key}", asked.issue)
     while True:
-        earlier = await store.find_run(record.id, cause.key) if cause.key else None
-        if earlier and earlier.task_id:
+        if (earlier := await store.find_run(record.id, cause)) and earlier.task_id:
             return await TaskStore(starter.rt).get(earlier.task_id)
-        _require_room(state)
+        _require_room(state, asked.issue)
+        new = await starter.read_task(record)
+        if asked.issue:
+            new = await _take_issue(starter, record, new, asked.issue)
         with suppress(Overtaken):
-            new = await starter.read_task(record)
-            return await starter.start(state, new, cause, lambda trigger: _require_room(trigger.read_state()))
+            return await starter.start(
+                state, new, cause, lambda trigger: _require_room(trigger.read_state(), asked.issue)
+            )
         state = await store.get(record.id)
 
 
-def _require_room(state: TriggerState) -> None:
+async def _take_issue(starter: Starter, record: TriggerRecord, new: NewTask, number: int) -> NewTask:
+    """Return the task for an issue as it is now. The caller vouches for it, as a label would."""
+    forge = await starter.open_forge(record, new)
+    issue = await forge.read_issue(number)
+    if issue.is_pull or not issue.is_open:
+        raise invalid(f"{issue.url} is not an open issue.")
+    if reason := await explain_taken(starter, record, number):
+        raise invalid(f"{issue.url} needs no further task. {reason}")
+    return await describe_issue(forge, issue, new)
+
+
+def _require_room(state: TriggerState, issue: int | None) -> None:
     name = state.record.name
-    if state.unfinished:
-        detail = f"The trigger {name} has a task that has not ended: {state.unfinished[0].task_name}."
-        raise TurnkeeperError.of("task_busy", detail)
+    if last := next((run for run in state.unfinished if run.issue == issue), None):
+        raise TurnkeeperError.of(
+            "task_busy", f"The trigger {name} has a task that has not ended: {last.task_name}."
+        )
     if state.free_tokens <= 0:
         raise TurnkeeperError.of(
             "token_budget_exceeded",
-            f"The trigger {name} has no tokens left in its budget.",
-            hint=f"Renew it with `turnkeeper trigger resume {name}`.",
+            f"The budget of the trigger {name} is spent, or held by its unfinished tasks.",
+            hint=f"Renew it with `turnkeeper trigger resume {name} --budget TOKENS`.",
         )
 
 

@@ -95,7 +95,7 @@ class TriggerState:
             reason=paused_because or record.fault,
             cron=request.cron,
             timezone=record.timezone if request.cron else None,
-            label=None,
+            label=request.label,
             task=request.task,
             next_run_at=format_timestamp(record.due_at) if request.cron and not paused_because else None,
             last_run=self.last_run,

@@ -6,6 +6,7 @@ import time
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.triggers.due_times import run_due_time
+from turnkeeper.triggers.labels import poll_label
 from turnkeeper.triggers.starting import Starter
 from turnkeeper.triggers.store import CHANGES, TriggerStore
 
@@ -51,7 +52,8 @@ class Scheduler:
         try:
             state = await self._store.get(trigger_id)
             if state.record.due_at <= time.time():
-                await run_due_time(self._starter, state)
+                attend = run_due_time if state.record.request.cron else poll_label
+                await attend(self._starter, state)
         except Exception as error:
             log.warning("trigger %s will be tried again: %r", trigger_id, error)
             await asyncio.sleep(RETRY_SECONDS)

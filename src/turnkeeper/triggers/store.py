@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from itertools import takewhile
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
@@ -38,6 +38,15 @@ class Cause:
     cause: Literal["schedule", "label", "manual"]
     key: str | None = None
     issue: int | None = None
+
+
+class LabelledRun(NamedTuple):
+    """A run whose issue was open and labelled at the last look."""
+
+    id: str
+    key: str
+    issue: int
+    task_id: str
 
 
 class LockedTrigger:
@@ -114,8 +123,22 @@ class TriggerStore:
         older = [runs.c.id < before] if before else []
         return await self._find_runs(trigger_id, *older, limit=limit)
 
-    async def find_run(self, trigger_id: str, key: str) -> TriggerRun | None:
-        return next(iter(await self._find_runs(trigger_id, runs.c.key == key)), None)
+    async def find_run(self, trigger_id: str, cause: Cause) -> TriggerRun | None:
+        found = await self._find_runs(trigger_id, runs.c.key == cause.key) if cause.key else []
+        return found[0] if found else None
+
+    async def list_task_ids(self, trigger_id: str, issue: int) -> list[str]:
+        return [
+            run.task_id for run in await self._find_runs(trigger_id, runs.c.issue == issue) if run.task_id
+        ]
+
+    async def list_labelled(self, trigger_id: str) -> list[LabelledRun]:
+        query = select(*runs.c[LabelledRun._fields]).where(runs.c.trigger_id == trigger_id, runs.c.has_label)
+        return [LabelledRun(*row) for row in await self._queries.rows(query)]
+
+    async def clear_label(self, run_id: str) -> None:
+        statement = update(runs).where(runs.c.id == run_id).values(has_label=False)
+        await self._database.write(lambda connection: connection.execute(statement).close())
 
     async def add(self, record: TriggerRecord) -> None:
         count_owned = select(func.count()).where(triggers.c.owner == record.owner)

@@ -12,7 +12,8 @@ from turnkeeper.cli.task_flags import parse_task_flags, task_flags
 from turnkeeper.cli.task_requests import submit
 from turnkeeper.client import Client
 
-_FIELDS = ("cron", "timezone", "budget", "period", "max_failures")
+_FIELDS = ("cron", "timezone", "label", "budget", "period", "max_failures")
+_ISSUE_PROMPT = "Resolve this issue."
 
 _budget_option = click.option(
     "--budget", type=click.IntRange(min=1), metavar="TOKENS", help="For all its runs; at first 500,000,000."
@@ -26,22 +27,34 @@ def command() -> None:
 
 @command.command("add")
 @click.argument("name")
-@click.argument("prompt")
+@click.argument("prompt", required=False)
 @click.option("--cron", metavar="EXPR", help="When to run, such as '0 3 * * MON-FRI' or @daily.")
 @click.option(
     "--timezone", metavar="ZONE", help="Of --cron, such as Europe/Paris; by default, this machine's."
+)
+@click.option("--label", help="Instead: a task and a pull request for each open issue that has this label.")
+@click.option(
+    "-j", "--jobs", type=click.IntRange(1, 1000), metavar="N", help="Work on N issues at a time; 4."
 )
 @_budget_option
 @click.option("--period", type=click.Choice(get_args(Period)), help="Renew the budget so often.")
 @click.option("--max-failures", type=click.IntRange(1, 100), metavar="N", help="Pause after N in a row; 3.")
 @task_flags
 @json_option
-def add(name: str, prompt: str, as_json: bool, **flags: Any) -> None:
+def add(name: str, prompt: str | None, jobs: int | None, as_json: bool, **flags: Any) -> None:
     """Add a trigger. Its tasks take the flags of `task run`; `-` reads PROMPT from standard input."""
     fields = drop_unset({flag: flags.pop(flag) for flag in _FIELDS})
+    if ("cron" in fields) == ("label" in fields):
+        raise click.UsageError("Give either --cron or --label.")
+    if "cron" in fields and prompt is None:
+        raise click.UsageError("A schedule needs a PROMPT.")
     if "cron" in fields and "timezone" not in fields:
         fields["timezone"] = _find_local_zone()
-    task = {"input": read_prompt(prompt), **parse_task_flags(flags)}
+    task = {
+        "input": read_prompt(_ISSUE_PROMPT if prompt is None else prompt),
+        "jobs": jobs,
+        **parse_task_flags(flags),
+    }
     if "repository" not in task:
         task.setdefault("workspace", ".")
     client = Client()
@@ -80,10 +93,11 @@ def show(trigger: str, limit: int, as_json: bool) -> None:
 
 @command.command("run")
 @click.argument("trigger")
+@click.option("--issue", type=click.IntRange(min=1), metavar="NUMBER", help="For a label trigger.")
 @json_option
-def run(trigger: str, as_json: bool) -> None:
+def run(trigger: str, issue: int | None, as_json: bool) -> None:
     """Start a run now, also of a paused trigger, and print its task's name."""
-    task = Client().run_trigger(trigger)
+    task = Client().run_trigger(trigger, issue=issue)
     report(task, task.name, as_json=as_json)
     if not as_json:
         note(f"To follow it: turnkeeper task wait {task.name}")

@@ -6,7 +6,7 @@ from typing import Any, TypedDict, Unpack
 from turnkeeper.api.auth import Period
 from turnkeeper.api.sessions import Page
 from turnkeeper.api.tasks import Task
-from turnkeeper.api.triggers import Resume, Trigger, TriggerRun
+from turnkeeper.api.triggers import Resume, RunNow, Trigger, TriggerRun
 from turnkeeper.client.calls import Call, new_key, operation, route
 from turnkeeper.client.operations.tasks import TaskOperations
 
@@ -14,6 +14,7 @@ from turnkeeper.client.operations.tasks import TaskOperations
 class TriggerFields(TypedDict, total=False):
     cron: str
     timezone: str
+    label: str
     budget: int
     period: Period
     max_failures: int
@@ -44,9 +45,16 @@ class TriggerOperations(TaskOperations):
         return Call("GET", route("triggers", trigger, "runs", limit=limit, cursor=cursor), Page[TriggerRun])
 
     @operation
-    def run_trigger(self, trigger: str, *, key: str | None = None) -> Call[Task]:
-        """Start a run now, and return its task."""
-        return Call("POST", route("triggers", trigger, "run"), Task, key=key or new_key(), timeout=None)
+    def run_trigger(self, trigger: str, *, issue: int | None = None, key: str | None = None) -> Call[Task]:
+        """Start a run now, and return its task. A label trigger needs an `issue`."""
+        return Call(
+            "POST",
+            route("triggers", trigger, "run"),
+            Task,
+            RunNow(issue=issue),
+            key=key or new_key(),
+            timeout=None,
+        )
 
     @operation
     def pause_trigger(self, trigger: str) -> Call[Trigger]:

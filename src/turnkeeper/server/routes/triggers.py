@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from turnkeeper.api.sessions import Page
 from turnkeeper.api.tasks import Task
-from turnkeeper.api.triggers import NewTrigger, Resume, Trigger, TriggerRun
+from turnkeeper.api.triggers import NewTrigger, Resume, RunNow, Trigger, TriggerRun
 from turnkeeper.server import permissions
 from turnkeeper.server.context import KeyHeader, Limit, Rt, TheCaller
 from turnkeeper.server.routing import Router
@@ -33,7 +33,7 @@ TheTrigger = Annotated[TriggerState, Depends(_find_trigger)]
 async def create_trigger(rt: Rt, caller: TheCaller, body: NewTrigger, key: KeyHeader = None) -> Trigger:
     """Start a task on a schedule, or for each issue that gets a label."""
     new = replace(body, task=permissions.authorize_task(caller, body.task))
-    return (await control.create(rt, new, caller, key=key)).to_api()
+    return (await control.create(Starter(rt, permissions.authorize_task), new, caller, key=key)).to_api()
 
 
 @router.route("GET", "/triggers", members=True)
@@ -60,9 +60,9 @@ async def list_trigger_runs(
 
 
 @router.route("POST", "/triggers/{trigger}/run", 202, members=True)
-async def run_trigger(rt: Rt, state: TheTrigger, key: KeyHeader = None) -> Task:
+async def run_trigger(rt: Rt, state: TheTrigger, body: RunNow, key: KeyHeader = None) -> Task:
     """Start a run now, also if it is paused."""
-    return to_api_task(await control.run_now(Starter(rt, permissions.authorize_task), state, key=key))
+    return to_api_task(await control.run_now(Starter(rt, permissions.authorize_task), state, body, key=key))
 
 
 @router.route("POST", "/triggers/{trigger}/pause", members=True)

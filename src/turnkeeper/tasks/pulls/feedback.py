@@ -18,6 +18,11 @@ _PREFACE = (
 )
 
 
+def quote_from_forge(heading: str, text: str) -> str:
+    lines = escape_controls(strip_colour(text)).splitlines()
+    return shorten("\n".join([heading, *(f"> {line}" for line in lines)]), _MAX_ITEM)
+
+
 @dataclass
 class Feedback:
     # Of all that was read, whether or not it calls for work.
@@ -31,8 +36,7 @@ class Feedback:
         return sum(map(len, self.items)) > MAX_MESSAGE - _MAX_ITEM
 
     def add(self, heading: str, text: str) -> None:
-        lines = escape_controls(strip_colour(text)).splitlines()
-        self.items.append(shorten("\n".join([heading, *(f"> {line}" for line in lines)]), _MAX_ITEM))
+        self.items.append(quote_from_forge(heading, text))
 
     def write_message(self) -> str:
         """Return the agent's next input. Its first line becomes the commit's subject."""
