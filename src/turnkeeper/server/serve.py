@@ -134,10 +134,10 @@ async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket
             webhooks.run,
             service.collector.run,
         ]
-        jobs.append(scheduler.run)
         # A cluster's tasks are driven by its workers.
         if not settings.temporal:
             jobs.append(driver.run)
+        scheduling = tasks.create_task(scheduler.run())
         running = [tasks.create_task(job()) for job in jobs]
         if background:
             running.append(tasks.create_task(leave_when_idle(service)))
@@ -147,6 +147,8 @@ async def _serve(storage: Storage, runtime: OpenRuntime, listener: socket.socket
         how = await service.exit
         log.info("exiting: %s", how)
         driver.close()
+        # Now, or a git that the exit ends would count as a failed run.
+        scheduling.cancel()
         if how == "stop":
             with contextlib.suppress(OSError):
                 settings.stop_marker.touch()
