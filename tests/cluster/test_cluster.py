@@ -525,7 +525,10 @@ def test_a_batch_runs_in_clones_that_are_set_up_and_landing_names_the_bundle(who
         '[[task]]\nname = "in-batch"\nprompt = "copy what was set up"\n'
     )
     model.script(shell("cp ignored copy"), say("Copied."), when="copy what was set up")
-    done = rig.cli("task", "run", "-f", str(file))
+    with receiving(nodes.servers[0].client, "task.*") as receiver:
+        done = rig.cli("task", "run", "-f", str(file))
+        statuses = [message["data"]["task"]["status"] for message in receiver.wait_for("task.ended")]
+    assert statuses == ["queued", "running", "passed"]
 
     assert done.returncode == 0 and "1 passed" in done.stdout, done
     assert "turnkeeper bundle" in rig.cli("task", "land", "in-batch").stderr

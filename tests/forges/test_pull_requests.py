@@ -11,6 +11,7 @@ from forges.fixtures import clone, configure_forge, on_gitea
 from server.tokens.clients import client_with
 from support import eventually, need, refused
 from tasks.agents import finish, works
+from webhooks.receiver import receiving
 
 from turnkeeper.testing import Gate, say
 
@@ -180,9 +181,12 @@ def test_work_that_did_not_pass_is_a_draft_only_when_asked_and_rounds_are_capped
     task = finish(client, "work", folder, name="capped", check="grep 2 work", attempts=1, pull_request=True)
     assert (task.status, task.pull_request, task.pull_request_error) == ("failed", None, None)
     assert list(hosted.list_branches()) == ["main"]
-    for _ in range(2):
-        assert rig.cli("task", "pr", "capped", "--rounds", "1").returncode == 0
+    with receiving(client, "task.pull_request") as receiver:
+        for _ in range(2):
+            assert rig.cli("task", "pr", "capped", "--rounds", "1").returncode == 0
+        (announced,) = receiver.wait_for("task.pull_request")
     (pull,) = hosted.list_pulls()
+    assert announced["data"]["task"]["pull_request"]["number"] == pull["number"]
     assert pull["draft"] and "This work did not pass" in pull["body"]
     with refused("invalid_request"):
         client.open_pull_request(task.id, title="Another")

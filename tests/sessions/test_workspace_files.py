@@ -61,6 +61,10 @@ def test_a_member_sends_a_file_to_an_empty_workspace_and_gets_the_agents_answer_
     assert (paths(alice, session.id), paths(alice, fork)) == (["in"], ["b.pdf", "in"])
     with refused("work_unsaved"):
         alice.remove_session(session.id)
+    handoff = str(rig.root / "work.zip")
+    assert "--repository turnkeeper://workspace" in rig.cli("handoff", "create", fork, "-o", handoff).stdout
+    rig.cli("handoff", "resume", handoff, "-s", "moved", "--repository", "turnkeeper://workspace")
+    assert client.read_file("moved", "b.pdf") == PDF * 2
     alice.save_bundle(session.id, rig.root / "work.bundle")
     rig.git("clone", "-q", "work.bundle", "cloned", cwd=rig.root)
     assert (rig.root / "cloned/in/a.pdf").read_bytes() == PDF
@@ -125,6 +129,7 @@ def test_no_link_leads_out_and_no_spelling_reaches_git_or_codex(rig, client, ses
     for name, target in links.items():
         (folder / name).symlink_to(target)
     os.mkfifo(folder / "pipe")
+    (folder / os.fsdecode(b"\xff")).touch()
     closed = ("out", "up/outside", "dangling", "repo/config", ".git/config", "a/.GIT/x", ".codex/config.toml")
     with http(rig) as api:
         for path in (*closed, "%2E%2E/outside", f"/{outside}", ".g\u200cit/x"):
@@ -136,7 +141,7 @@ def test_no_link_leads_out_and_no_spelling_reaches_git_or_codex(rig, client, ses
     assert (outside.read_text(), sorted(os.listdir(folder.parent))) == ("private", ["outside", "work"])
     assert client.read_file(session, "alias") == b"shared"
     kinds = {item.path: item.kind for item in client.list_files(session).items}
-    assert kinds == {**dict.fromkeys(links, "link"), "data": "file", "pipe": "other"}
+    assert kinds == {**dict.fromkeys(links, "link"), "data": "file", "pipe": "other", "\\xff": "other"}
     for path, code in (("pipe", "not_a_file"), ("", "not_a_file"), ("loop", "not_a_file")):
         with refused(code):
             client.read_file(session, path)
@@ -178,6 +183,11 @@ def test_an_upload_past_the_limit_or_cut_short_leaves_nothing(rig, client, sessi
             api.put(target, content=break_off())
     assert client.upload_file(session, "fits", bytes(LIMIT)).size == LIMIT
     assert os.listdir(folder) == ["fits"]
+
+    small = client.create_session(empty=True, max_disk="3M").id
+    client.upload_file(small, "first", PDF)
+    with refused("resource_limit"):
+        client.upload_file(small, "second", PDF)
 
 
 def test_only_a_turn_that_writes_keeps_uploads_out(client, model, folder):  # noqa: F811

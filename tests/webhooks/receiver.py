@@ -58,8 +58,11 @@ class Receiver(ThreadingHTTPServer):
 
 
 @contextmanager
-def receiving(client, *events, answer=lambda _: 200, login=""):
+def receiving(client, *events, answer=lambda _: 200, login="", tls=None):
     with Receiver(answer) as receiver:
+        if tls:
+            receiver.socket = tls.wrap_socket(receiver.socket, server_side=True)
+            receiver.url = receiver.url.replace("http", "https")
         threading.Thread(target=receiver.serve_forever, args=(0.01,), daemon=True).start()
         receiver.webhook = client.add_webhook(
             receiver.url.replace("//", f"//{login}"), events=events or ["*"]

@@ -3,10 +3,12 @@
 import base64
 import json
 import sqlite3
+import ssl
 import threading
 from contextlib import closing
 
 import pytest
+import trustme
 from jsonschema import Draft202012Validator
 from server.tokens.clients import client_with
 from shared_rig import model, shared_model, shared_rig  # noqa: F401
@@ -154,6 +156,15 @@ def test_old_messages_are_given_up_and_a_stop_still_sends_the_last(tmp_path, mod
             client.stop_server()
             gate.open()
             assert healthy.list_taken()[-1]["data"]["event"]["data"]["status"] == "interrupted"
+
+
+def test_a_receiver_with_an_untrusted_certificate_is_sent_nothing(client, session):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+    with receiving(client, tls=context) as receiver:
+        client.run(session, "/pwd")
+        assert "CERTIFICATE_VERIFY_FAILED" in eventually(lambda: look_up(client, receiver).error)
+        assert receiver.deliveries == []
 
 
 def test_the_delay_doubles_up_to_five_minutes_and_heeds_retry_after():

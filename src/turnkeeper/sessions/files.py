@@ -12,6 +12,7 @@ from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.files import FileInfo, Uploaded
 from turnkeeper.api.sessions import Page
+from turnkeeper.codex.limits import require_disk
 from turnkeeper.formatting import format_size
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.state import State
@@ -71,6 +72,9 @@ async def upload(
         await _receive(chunks, content, limit)
         async with _hold_for_upload(rt, session) as state, rt.clones.opened(session, changing=True):
             files = await _load_access_for_upload(rt, session, path)
+            if files.root.is_relative_to(folder := rt.settings.session_folder(session.id)):
+                options = await rt.secret_store.options(session)
+                await in_thread(require_disk, rt.settings, options, folder, content.tell())
             with hold_folder(rt, files.root):
                 cause = cause_of("upload", session)
                 uploaded = await finish_in_thread(

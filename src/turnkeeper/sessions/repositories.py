@@ -75,6 +75,11 @@ async def plan_clone_for_handoff(
         raise TurnkeeperError.of(
             "handoff_wrong_repository", detail, hint="Resume it on one machine, with -C."
         )
+    if repository == EMPTY_REPOSITORY:
+        if set(history.bases) - {EMPTY_SOURCE.commit}:
+            detail = "The work builds on a repository's commits, which an empty workspace does not have."
+            raise TurnkeeperError.of("handoff_wrong_repository", detail)
+        return Clone.of(rt.settings, session_id, EMPTY_SOURCE)
     check_address(repository)
     start = (
         history.bases[0]

@@ -9,7 +9,7 @@ from turnkeeper.api import payloads as p
 from turnkeeper.api.changes import MAX_NAMED, Skipped
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
-from turnkeeper.api.sessions import NewFork, NewSession
+from turnkeeper.api.sessions import EMPTY_REPOSITORY, NewFork, NewSession
 from turnkeeper.codex.run_command import run_command
 from turnkeeper.files import remove_tree
 from turnkeeper.formatting import describe_skipped, join_names
@@ -49,6 +49,9 @@ def require_worktree(settings: Settings, session: StoredSession) -> Worktree:
     if worktree := Worktree.of(settings.session_folder(session.id)):
         return worktree
     name = session.name or session.id
+    if session.source and session.source.repository == EMPTY_REPOSITORY:
+        hint = f"To get its files, run `turnkeeper cp -r {name}: FOLDER`."
+        raise TurnkeeperError.of("no_worktree", f"{name} works in a workspace of its own.", hint=hint)
     if session.source:
         detail = f"{name} works in its own clone of {session.source.repository}."
         hint = f"To get its work, run `turnkeeper bundle {name} -o work.bundle && git pull work.bundle`."

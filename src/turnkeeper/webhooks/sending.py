@@ -13,7 +13,7 @@ import msgspec
 
 from turnkeeper import __version__
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.formatting import shorten
+from turnkeeper.formatting import escape_controls, shorten
 from turnkeeper.webhooks.store import Destination, Message
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ async def _post(
         return Failure(f"No answer within {TIMEOUT_SECONDS} seconds.")
     except (httpx2.HTTPError, OSError, UnicodeError) as error:
         # A receiver's own bytes can be in it, and PostgreSQL takes no NUL.
-        return Failure(shorten(f"{type(error).__name__}: {str(error)!a}", 300))
+        return Failure(shorten(f"{type(error).__name__}: {escape_controls(str(error))}", 300))
     if answer.is_success:
         return None
     wait = answer.headers.get("retry-after", "")

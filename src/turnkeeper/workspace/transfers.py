@@ -39,7 +39,8 @@ def _is_reserved(name: str) -> bool:
 
 
 def _describe(path: str, status: os.stat_result) -> FileInfo:
-    kind = _KINDS.get(stat.S_IFMT(status.st_mode), "other")
+    # No request can spell a name that is not UTF-8.
+    kind = _KINDS.get(stat.S_IFMT(status.st_mode), "other") if printable(path) == path else "other"
     return FileInfo(
         path=printable(path),
         kind=kind,
@@ -104,7 +105,7 @@ class WorkspaceFiles:
                 )
                 first = heapq.nsmallest(limit + 1, shown)
                 cursor = first[limit - 1][0] if len(first) > limit else None
-                return Page(list(_describe_existing(folder, first[:limit])), cursor)
+                return Page(list(_describe_existing(folder, names, first[:limit])), cursor)
 
     def open(self, path: str) -> IO[bytes]:
         real = self.resolve(path)
@@ -169,7 +170,7 @@ class WorkspaceFiles:
             raise TurnkeeperError.of("invalid_request", detail) from error
 
 
-def _describe_existing(folder: int, entries: list[tuple[str, str]]) -> Iterator[FileInfo]:
-    for path, name in entries:
+def _describe_existing(folder: int, parents: list[str], entries: list[tuple[str, str]]) -> Iterator[FileInfo]:
+    for _, name in entries:
         with contextlib.suppress(FileNotFoundError):
-            yield _describe(path, os.lstat(name, dir_fd=folder))
+            yield _describe("/".join((*parents, name)), os.lstat(name, dir_fd=folder))

@@ -5,12 +5,19 @@ from collections.abc import Iterator
 from turnkeeper.api.handoff import CheckResult, Contents, Resumed, Summary
 from turnkeeper.cli.output import quote_for_shell, shorten_to_line
 from turnkeeper.formatting import format_size, pluralize
+from turnkeeper.workspace.clones.empty import EMPTY_SOURCE
 
 _LINES_OF_A_FAILURE = 10
 
 
 def _escape_path(path: str) -> str:
     return path.replace("\n", "\\n")
+
+
+def _describe_base(commit: str) -> str:
+    if commit == EMPTY_SOURCE.commit:
+        return f"an empty workspace: resume it with --repository {EMPTY_SOURCE.repository}"
+    return f"a clone that has {commit[:12]}"
 
 
 def _describe_work(contents: Contents) -> str:
@@ -36,7 +43,7 @@ def format_summary(heading: str, summary: Summary, *, every_path: bool = False) 
     lines = [
         f"{heading} ({format_size(summary.unpacked_bytes)} unpacked)",
         f"  work         {_describe_work(contents)}",
-        *(f"  needs        a clone that has {base[:12]}" for base in contents.bases),
+        *(f"  needs        {_describe_base(base)}" for base in contents.bases),
         f"  conversation {turns}",
         *_describe_check("check", contents.check),
     ]
