@@ -8,6 +8,7 @@ from pathlib import Path
 
 import agents
 import caches
+import console
 import features
 import products
 import scale
@@ -19,7 +20,7 @@ from turnkeeper.testing import Rig
 
 SECTIONS = {
     section.__name__: section
-    for module in (turns, scale, features, tasks, caches, products, agents)
+    for module in (turns, scale, features, tasks, caches, products, agents, console)
     for section in module.SECTIONS
 }
 

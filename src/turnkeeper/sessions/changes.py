@@ -37,12 +37,12 @@ async def diff(rt: Storage, session: StoredSession, turn_id: str | None) -> Diff
         return Diff(patch.files(), *patch.readable(MAX_PATCH_BYTES), changes.skipped, unknown)
 
     async with rt.clones.opened(session):
-        return await in_thread(describe, *await _find_changes(rt, session, turn_id))
+        return await in_thread(describe, *await find_changes(rt, session, turn_id))
 
 
 async def make_exact_patch(rt: Storage, session: StoredSession, turn_id: str | None) -> bytes:
     async with rt.clones.opened(session):
-        store, changes, _ = await _find_changes(rt, session, turn_id)
+        store, changes, _ = await find_changes(rt, session, turn_id)
         return await in_thread(lambda: Patch(store.git, changes.files).exact()) if changes.files else b""
 
 
@@ -51,7 +51,7 @@ async def undo(rt: Runtime, session: StoredSession, turn_id: str | None, *, redo
         hold_session_and_folder(rt, session, Path(session.workspace), "an undo"),
         rt.clones.opened(session, changing=True),
     ):
-        store = await _require_checkpoints(rt, session)
+        store = await require_checkpoints(rt, session)
         started = list(filter(_could_change_files, await rt.queries.turns(session.id)))
         if turn_id:
             turn_id = (await _find_turn(rt, session, turn_id)).id
@@ -116,7 +116,7 @@ def hold_folder(rt: Runtime, folder: Path) -> Iterator[None]:
             raise TurnkeeperError.of("files_unwritable", detail) from error
 
 
-async def _require_checkpoints(rt: Storage, session: StoredSession) -> Checkpoints:
+async def require_checkpoints(rt: Storage, session: StoredSession) -> Checkpoints:
     store = Checkpoints(rt.settings.session_folder(session.id))
     if store.exists:
         return store
@@ -127,14 +127,14 @@ async def _require_checkpoints(rt: Storage, session: StoredSession) -> Checkpoin
     return store
 
 
-async def _find_changes(
+async def find_changes(
     rt: Storage, session: StoredSession, turn_id: str | None
 ) -> tuple[Checkpoints, Changes, list[str]]:
     """Return the changes, and the turns that could write but are not covered.
 
     A running turn counts up to now.
     """
-    store = await _require_checkpoints(rt, session)
+    store = await require_checkpoints(rt, session)
     running = session.state.turn
     turns = [await _find_turn(rt, session, turn_id)] if turn_id else await rt.queries.turns(session.id)
     turn_id = turn_id and turns[0].id

@@ -90,18 +90,65 @@ def stage(rig, model):
     )
     fixed = client.run("fix-checkout", "Cart totals are sometimes a cent short. Find out why and fix it.")
     until(client, client.send("fix-checkout", "Good. Commit it."), "approval.requested")
+    client.create_session(shop, "add-coupons")
+    until(client, client.send("add-coupons", "Add coupons to the cart"), "notice", code="waiting")
     names = ("fix-checkout", "docs-review", "job-queue", "search-index", "billing-export")
     return {
-        "overview": "/",
+        **stage_tasks(rig, model),
+        **{name: f"/{name}" for name in ("sessions", "triggers", "usage", "trash", "sign-ins")},
+        "inbox": "/",
+        "folder": "/sessions/fix-checkout/files/",
+        "file": "/sessions/fix-checkout/files/cart.py",
         **{name: f"/sessions/{name}" for name in names},
         "timeline": f"/sessions/fix-checkout/turns/{fixed.id}",
         "health": "/health",
     }
 
 
+def stage_tasks(rig, model):
+    """A task with two candidates, one that failed, a discarded one and a trigger. Returns their pages."""
+    client = rig.client
+    store = rig.repository("store")
+    (store / "cart.py").write_text(PRICES)
+    (store / "check.py").write_text(CHECK)
+    rig.git("add", ".", cwd=store)
+    rig.git("commit", "-qm", "Add the cart", cwd=store)
+
+    def run(name, prompt, *steps, **fields):
+        model.script(*steps, when=prompt)
+        client.wait_for_task(
+            client.create_task(prompt, store, name=name, check="python -B check.py", **fields).id
+        )
+
+    notes = "mkdir -p docs/guides; echo 'Totals are rounded to a cent.' > docs/guides/prices.md"
+    work = iter([f"{notes}; sed -i s/int/round/ cart.py", "sed -i 's/))$/) + 0.5)/' cart.py"])
+
+    def answer(request):
+        has_worked = "call_id" in request.body["input"][-1]
+        return (say("Rounded it.", input_tokens=9_100) if has_worked else shell(next(work)))(request)
+
+    run("rounding", "Round cart totals to the nearest cent", *[answer] * 4, best_of=2)
+    run("tax", "Add sales tax to the total", shell("echo 'TAX = 0.2' >> cart.py"), say("Done."), attempts=1)
+    run("draft", "Sketch a wish list", shell("echo wishes > wishes.py"), say("Done."), attempts=1)
+    client.remove_task("draft", force=True)
+    client.create_trigger(
+        "nightly", {"input": "Update the dependencies", "workspace": store}, cron="0 3 * * *"
+    )
+    larger = max(client.task("rounding").candidates, key=lambda each: each.changes.lines)
+    client.choose_candidate("rounding", larger.number)
+    return {
+        "tasks": "/tasks",
+        "new-task": "/tasks#new-task",
+        "task": "/tasks/rounding",
+        "failed-task": "/tasks/tax",
+        "review": "/tasks/rounding/review",
+        "trigger": "/triggers/nightly",
+    }
+
+
 def shoot(context, client, path, file):
     page = signed_in(context, client, path)
-    page.wait_for_selector("section > .loaded:empty", state="detached")
+    page.wait_for_selector(":is(section, div) > .loaded:empty", state="detached")
     page.screenshot(path=file)
     page.close()
 

@@ -26,7 +26,7 @@ def test_a_session_is_started_by_keyboard_and_its_turn_streams_in(rig, model, vi
         say("**Half** way", gate, " and done."),
         when="build it",
     )
-    page = visit()
+    page = visit("/sessions")
     page.keyboard.press("n")
     for text, key in (("/no/such/folder", "Tab"), ("build it", "Tab"), ("typed", "Enter")):
         page.keyboard.type(text)
@@ -96,7 +96,7 @@ def test_a_host_is_approved_for_the_session(client, model, start, visit):
         model.script(
             shell(f"until curl -sf http://{host}/; do sleep 0.1; done", yield_time_ms=30_000), when="fetch"
         )
-        page = visit()
+        page = visit("/sessions")
         turn = client.send(session.id, "fetch")
         page.locator("[data-row]").filter(has_text=f"Connect to {host}").locator("b").click()
         expect(page.locator(".approval")).to_contain_text("asks to reach a host")
@@ -119,7 +119,7 @@ def test_who_waits_comes_first_and_gets_approvals_and_answers(rig, client, model
         mcp("m", "destroy", what="the cache"),
         when="ask away",
     )
-    page = visit()
+    page = visit("/sessions")
     expect(page).to_have_title("Sessions · Turnkeeper")
     turn = client.send(session.id, "ask away")
     expect(page).to_have_title("(1) Sessions · Turnkeeper")
@@ -190,7 +190,7 @@ def test_a_turn_s_diff_is_shown_then_handed_off_and_undone(rig, client, model, s
 
 def test_a_click_opens_a_session_that_changes_between_press_and_release(client, start, visit):
     session = start("pressed")
-    page = visit("/?q=pressed")
+    page = visit("/sessions?q=pressed")
     page.locator("[data-row]").hover()
     page.mouse.down()
     client.run(session.id, "hello")
@@ -251,10 +251,10 @@ def test_markup_stays_text_and_long_words_fit_a_phone_on_every_page(client, mode
     requested = []
     profile.on("request", lambda request: requested.append(request.url))
 
-    page = visit()
+    page = visit("/sessions")
     page.set_viewport_size(PHONE)
     by_name = f"/sessions/{quote(session.name, safe='')}"
-    for path in ("/", f"{by_name}/turns/{turn.id}", by_name):
+    for path in ("/sessions", f"{by_name}/turns/{turn.id}", by_name):
         go(page, client.endpoint.url + path)
         expect(page.locator("main")).to_contain_text(markup)
         assert page.locator("main :is(img, script, [onerror], a[href^=javascript])").count() == 0

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import time
 
 import httpx2
@@ -45,9 +46,9 @@ def test_a_link_signs_one_browser_in_without_a_cookie_until_it_signs_out(
             expect(stranger.locator("#dead-end")).to_contain_text("Run turnkeeper ui")
 
         for path in PAGES:
-            frame = anyone.get(path.format(session="work", turn="any"))
+            frame = anyone.get(re.sub("{.*?}", "work", path))
             assert "default-src 'none'" in frame.headers["content-security-policy"]
-            assert frame.text == anyone.get(path.format(session="absent", turn="any")).text
+            assert frame.text == anyone.get(re.sub("{.*?}", "absent", path)).text
         assert anyone.get("/v1/console/overview").status_code == 401
         assert anyone.post("/sign-in", json={"code": "x" * 2000}).status_code == 413
 
@@ -73,7 +74,7 @@ def test_a_link_signs_one_browser_in_without_a_cookie_until_it_signs_out(
 def test_a_member_s_browser_has_only_that_token_s_rights_and_loses_them_with_it(rig, client, profile):
     session = client.create_session(rig.workspace).id
     member = add_member(client, "guest", rig.workspace)
-    page = signed_in(profile, member)
+    page = signed_in(profile, member, "/sessions")
     expect(page.get_by_text("No sessions yet")).to_be_visible()
     page.keyboard.press("n")
     page.get_by_label("Repository").fill(str(rig.workspace))

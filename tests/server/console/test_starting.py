@@ -12,7 +12,7 @@ from turnkeeper.testing import shell
 
 pytestmark = pytest.mark.xdist_group("console-session")
 
-LIST = "/"
+LIST = "/sessions"
 
 
 def fill_in(page, folder, name, text):

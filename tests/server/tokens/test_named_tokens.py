@@ -109,6 +109,12 @@ def test_a_member_reaches_no_route_of_another_owners_session_and_none_of_the_ser
         *("get /healthz", "get /sessions", "get /events", "get /approvals", "get /actions", "get /tokens"),
         *("post /sign-ins", "delete /sign-ins/current", "get /console/overview", "post /console/markdown"),
         *("get /caller", "get /sign-ins", "delete /sign-ins/{sign_in}", "post /tasks/{task}/dismiss"),
+        *(
+            f"get /console/{name}"
+            for name in ("inbox", "usage", "trash", "sign-ins", "tasks", "tasks/{task}")
+        ),
+        *(f"get /console/tasks/{{task}}/review{part}" for part in ("", "/diff", "/file")),
+        *("get /console/triggers", "get /console/triggers/{trigger}"),
         "get /usage",
         *("post /triggers", "get /triggers", "get /triggers/{trigger}", "delete /triggers/{trigger}"),
         *(f"post /triggers/{{trigger}}/{verb}" for verb in ("run", "pause", "resume")),

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from turnkeeper.api.sessions import Session, SessionState, Turn
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Storage
+from turnkeeper.server.console.views import PAGE_SIZE, clamp_page
 from turnkeeper.sessions.views import to_api_session
 from turnkeeper.store.queries import StoredSession
-
-PAGE_SIZE = 50
 
 _TIERS: list[tuple[SessionState, ...]] = [("waiting",), ("running",), ("idle", "asleep", "closed")]
 
@@ -37,7 +36,7 @@ async def read_overview(
 ) -> Overview:
     counts = await rt.queries.count_by_state(owner, search)
     total = counts.get(state, 0) if state else sum(counts.values())
-    page = max(min(page, -(-total // PAGE_SIZE)), 1)
+    page = clamp_page(page, total)
 
     named = await rt.queries.search_exact(owner, search) if search else []
     exact = [one for one in named if state in (None, one.state.name)]

@@ -12,9 +12,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from turnkeeper import __version__, formatting
 from turnkeeper.api.errors import UNREADABLE
+from turnkeeper.api.sessions import text_of
 from turnkeeper.formatting import format_size, pluralize
 from turnkeeper.server import permissions
 from turnkeeper.server.console import conversation, diffs, markup
+
+_SYSTEMS = {name: name for name in ("Android", "iPhone", "iPad", "Windows", "Mac", "Linux")}
 
 
 def _escape_value(value: Any) -> Any:
@@ -61,6 +64,17 @@ def _list_choices(schema: dict[str, Any]) -> list[tuple[Any, Any]]:
     return [(value, label or value) for value, label in pairs]
 
 
+def _name_browser(user_agent: str | None) -> str:
+    """Return such as "Firefox on Linux". Browsers also name those that they descend from, so order counts."""
+
+    def find(names: dict[str, str]) -> str | None:
+        return next((name for mark, name in names.items() if mark in (user_agent or "")), None)
+
+    browser = find({"Firefox/": "Firefox", "Edg/": "Edge", "Chrome/": "Chrome", "Safari/": "Safari"})
+    system = find(_SYSTEMS)
+    return " on ".join(filter(None, [browser or "A browser", system]))
+
+
 def _format_frame(record: bytes) -> str:
     """Return a record as text, indented if Codex wrote JSON."""
     with suppress(*UNREADABLE):
@@ -81,6 +95,7 @@ environment.globals |= {"counted": pluralize, "version": __version__, "PATCH_LIN
 environment.globals["MEMBERS_APPROVALS"] = permissions.APPROVAL_KINDS
 environment.tests["fit_for_markdown"] = markup.fits_markdown
 environment.filters |= {
+    "browser": _name_browser,
     "choices": _list_choices,
     "code": markup.code,
     "compact": _format_count,
@@ -99,6 +114,7 @@ environment.filters |= {
     "seconds": lambda time: datetime.fromisoformat(time).timestamp(),
     "shown_command": formatting.unwrap_shell,
     "size": format_size,
+    "text_of": text_of,
     "with_folding": diffs.with_folding,
 }
 environment.globals["ui"] = environment.get_template("parts.html").module

@@ -7,7 +7,6 @@ from typing import Annotated
 import msgspec
 from fastapi import Path, Query, Response
 from fastapi.responses import HTMLResponse
-from msgspec import Struct
 
 from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import TurnkeeperError
@@ -19,6 +18,7 @@ from turnkeeper.server.console import conversation, diffs, new_session
 from turnkeeper.server.console.overview import read_overview
 from turnkeeper.server.console.rendering import render, render_regions
 from turnkeeper.server.console.timeline import DELTAS_PER_ENTRY, read_timeline
+from turnkeeper.server.console.views import HTML, WAIT_SECONDS, Cursor, PageNumber, View, Wait, wait_for_feed
 from turnkeeper.server.context import MAX_CURSOR, Rt, TheCaller, TheService, TheSession
 from turnkeeper.server.routes.changes import get_diff
 from turnkeeper.server.routes.cleanup import get_disk_use
@@ -26,32 +26,11 @@ from turnkeeper.server.routes.doctor import check_server
 from turnkeeper.server.routes.kafka import kafka_status
 from turnkeeper.server.routing import Router
 from turnkeeper.sessions.views import to_api_session
-from turnkeeper.store.watch import FEED
 
 router = Router(prefix="/v1/console")
 
-# Not every change wakes a waiting request (tokens, sleep, another session's approval), so it is short.
-WAIT_SECONDS = 3
-HTML = "text/html"
-
-Cursor = Annotated[int | None, Query(ge=0, le=MAX_CURSOR, description="From the last answer")]
-Wait = Annotated[bool, Query(description="Wait a few seconds for something after `cursor`")]
-PageNumber = Annotated[int, Query(ge=1, le=10**9)]
 Seq = Annotated[int, Path(ge=1, le=MAX_CURSOR)]
 FileIndex = Annotated[int, Path(ge=0)]
-
-
-class View(Struct, kw_only=True):
-    title: str
-    # How many sessions wait for a person.
-    waiting: int
-    # Whether what this page is about waits for one. The tab's icon says so.
-    needs_you: bool = False
-    cursor: int = 0
-    # How long the page should rest before it asks again.
-    pause_ms: int
-    # HTML for the page's regions, by name. One that is left out stays as it is.
-    regions: dict[str, str] = {}
 
 
 class SessionView(View, kw_only=True):
@@ -77,10 +56,7 @@ async def overview_view(
     cursor: Cursor = None,
     wait: Wait = False,
 ) -> View:
-    with rt.journal.changes.watch(FEED) as watch:
-        if wait and cursor == await rt.queries.feed_position():
-            await watch.wait(WAIT_SECONDS)
-    position = await rt.queries.feed_position()
+    position = await wait_for_feed(rt, cursor if wait else None)
     overview = await read_overview(rt, caller.owner, search=q, state=state, page=page)
     regions = await render_regions(
         "views/overview",

@@ -15,9 +15,20 @@ from turnkeeper.server.routing import Router
 router = Router(prefix="")
 
 PAGES = {
-    "/": "overview",
+    "/": "inbox",
+    "/sessions": "overview",
     "/sessions/{session}": "session",
     "/sessions/{session}/turns/{turn}": "turn",
+    "/sessions/{session}/review": "review",
+    "/sessions/{session}/files/{path:path}": "files",
+    "/tasks": "tasks",
+    "/tasks/{task}": "task",
+    "/tasks/{task}/review": "review",
+    "/triggers": "triggers",
+    "/triggers/{trigger}": "trigger",
+    "/usage": "usage",
+    "/trash": "trash",
+    "/sign-ins": "sign-ins",
     "/health": "health",
     "/sign-in": "sign-in",
 }

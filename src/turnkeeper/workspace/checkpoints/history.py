@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import Self
 
 from turnkeeper.api.changes import FileDiff, Skipped
 from turnkeeper.workspace.checkpoints.scope import Gaps
@@ -12,6 +13,7 @@ from turnkeeper.workspace.objects import (
     LINK,
     Change,
     Entry,
+    compare,
     compare_each,
     merge_text,
     read_blobs,
@@ -98,12 +100,24 @@ def move_edit_first(git: Git, first: Change, second: Change, *, force: bool) -> 
 class Patch:
     """Changes as a git patch."""
 
-    def __init__(self, git: Git, changes: list[Change]) -> None:
+    def __init__(self, git: Git, changes: list[Change], trees: tuple[str, str] | None = None) -> None:
         self._git = git
         self._changes = changes
-        old = write_tree(git, {change.path: change.old for change in changes})
-        new = write_tree(git, {change.path: change.new for change in changes})
-        self._command = ("diff-tree", "-r", "--no-renames", old, new)
+        # Before and after.
+        self.trees = trees or (
+            write_tree(git, {change.path: change.old for change in changes}),
+            write_tree(git, {change.path: change.new for change in changes}),
+        )
+        self._command = ("diff-tree", "-r", "--no-renames", *self.trees)
+
+    @classmethod
+    def between(cls, git: Git, old: str, new: str) -> Self:
+        """Return the patch from one commit or tree to another."""
+        return cls(git, compare(git, old, new), (old, new))
+
+    @property
+    def paths(self) -> list[str]:
+        return [change.path for change in self._changes]
 
     def files(self) -> list[FileDiff]:
         counts = {}
@@ -119,10 +133,11 @@ class Patch:
         """Return the patch byte for byte, for `git apply`."""
         return self._git.run(*self._command, "--patch", "--binary")
 
-    def readable(self, limit: int) -> tuple[str, bool]:
-        """Return whole lines up to `limit` bytes, and whether there were more."""
+    def readable(self, limit: int, paths: Iterable[str] = (), context: int = 3) -> tuple[str, bool]:
+        """Return whole lines up to `limit` bytes, and whether there were more. By default, of all paths."""
+        pathspecs = (f":(top,literal){path}" for path in paths)
         with tempfile.TemporaryFile(dir=self._git.git_dir) as spool:
-            self._git.run(*self._command, "--patch", output=spool)
+            self._git.run(*self._command, "--patch", f"--unified={context}", "--", *pathspecs, output=spool)
             spool.seek(0)
             text = spool.read(limit)
             more = bool(spool.read(1))

@@ -57,11 +57,18 @@ export function showTimes(root = document) {
   for (const time of $$("time", root)) {
     const then = new Date(time.dateTime);
     const seconds = (Date.now() - then) / 1000;
-    const [size, unit] = UNITS.find(([size]) => seconds >= size) ?? [];
-    const text = unit ? `${Math.floor(seconds / size)} ${unit} ago` : "just now";
+    const [size, unit] = UNITS.find(([size]) => Math.abs(seconds) >= size) ?? [];
+    const amount = `${Math.floor(Math.abs(seconds) / size)} ${unit}`;
+    const text = !unit ? "just now" : seconds > 0 ? `${amount} ago` : `in ${amount}`;
     if (time.textContent !== text) time.textContent = text;
     time.title ||= then.toString();
   }
+}
+
+export function saveAs(name, blob) {
+  const href = URL.createObjectURL(blob);
+  element("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 /** Text between backticks is code, as in the catalogue's hints. */

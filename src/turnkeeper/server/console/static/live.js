@@ -21,7 +21,7 @@ function show({ title, waiting, needs_you, regions }) {
   const icon = `/static/${needs_you ? "icon-waiting" : "icon"}.svg`;
   if (!$("#icon").href.endsWith(icon)) $("#icon").href = icon;
   document.title = `${waiting ? `(${waiting}) ` : ""}${title} · Turnkeeper`;
-  Object.assign($("#waiting"), { hidden: !waiting, textContent: `${waiting} waiting` });
+  Object.assign($("#waiting"), { hidden: !waiting, textContent: waiting });
   for (const [name, html] of Object.entries(regions)) patch($(`[data-region=${name}]`), html);
 }
 

@@ -2,17 +2,18 @@
 
 import { moveAmongRows } from "./controls.js";
 import { $ } from "./dom.js";
-import { Live } from "./live.js";
 import "./new-session.js";
+import { keepLive, restoreScroll } from "./page.js";
 
 const search = $("#search");
 // Set while the rows are not yet those of what was typed.
 let searching = null;
 
-const live = new Live(`/overview${location.search}`, () => {
+const live = keepLive(() => {
+  restoreScroll();
   if (searching?.entered) moveAmongRows(1);
   searching = null;
-});
+}, "/overview");
 
 search.value = new URLSearchParams(location.search).get("q") ?? "";
 search.addEventListener("input", () => {

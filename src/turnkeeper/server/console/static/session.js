@@ -1,10 +1,11 @@
 // A session's page: what a person can do there. Each action is a call to the public API.
 
+import "./actions.js";
 import { call } from "./api.js";
 import { openComposer } from "./composer.js";
 import { onSubmit } from "./controls.js";
 import { Conversation } from "./conversation.js";
-import { $, $$, element, showProblem } from "./dom.js";
+import { $, $$, element, showProblem, saveAs } from "./dom.js";
 import { Live } from "./live.js";
 import "./new-session.js";
 
@@ -101,8 +102,6 @@ async function makeHandoff({ suspect, ...words }) {
 onSubmit("handoff", async ({ values, signal }) => {
   const handoff = await makeHandoff(values);
   if (signal.aborted) return;
-  const href = URL.createObjectURL(handoff);
-  element("a", { href, download: `${$("h1").textContent}.handoff.zip` }).click();
+  saveAs(`${$("h1").textContent}.handoff.zip`, handoff);
   suspects.hidden = true;
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 });

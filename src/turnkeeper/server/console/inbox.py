@@ -1,0 +1,58 @@
+"""Gathers all that needs a person, and the sessions that wait for something else."""
+
+from dataclasses import dataclass, field
+
+from turnkeeper.api.tasks import SUCCESSFUL, Task
+from turnkeeper.api.triggers import Trigger
+from turnkeeper.runtime.context import Storage
+from turnkeeper.server.console.overview import Row, read_rows
+from turnkeeper.tasks.store import TaskStore
+from turnkeeper.tasks.views import to_api_task
+from turnkeeper.triggers.store import TriggerStore
+
+# Of sessions, and of tasks. The rest come up as these are dealt with.
+MAX_LISTED = 100
+
+
+@dataclass
+class Inbox:
+    """Each session is in the first list that fits it."""
+
+    asking: list[Row] = field(default_factory=list)
+    held: list[Row] = field(default_factory=list)
+    failed: list[Row] = field(default_factory=list)
+    failed_tasks: list[Task] = field(default_factory=list)
+    to_review: list[Task] = field(default_factory=list)
+    # Those that have paused themselves. Finding them costs too much for every page to count them.
+    triggers: list[Trigger] = field(default_factory=list)
+    # These need nobody, so they are not counted.
+    blocked: list[Row] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        return len([*self.asking, *self.held, *self.failed, *self.failed_tasks, *self.to_review])
+
+
+async def read_inbox(rt: Storage, owner: str | None) -> Inbox:
+    inbox = Inbox()
+    for row in await read_rows(rt, await rt.queries.needing_person(owner, MAX_LISTED)):
+        session = row.session
+        if session.pending_approvals:
+            inbox.asking.append(row)
+        elif session.held_turns:
+            inbox.held.append(row)
+        elif session.failed_turn:
+            # Turns that were queued behind it, and cancelled, come later.
+            is_shown = row.turn and row.turn.id == session.failed_turn
+            turn = row.turn if is_shown else await rt.queries.turn(session.id, session.failed_turn)
+            inbox.failed.append(Row(session, turn))
+    records = await TaskStore(rt).list_newest(limit=MAX_LISTED, owner=owner, needs_review=True)
+    for task in map(to_api_task, records):
+        (inbox.to_review if task.status in SUCCESSFUL else inbox.failed_tasks).append(task)
+    triggers = await TriggerStore(rt).list_by_name(owner)
+    inbox.triggers = [
+        one.to_api() for one in triggers if one.paused_because and not one.record.paused_because
+    ]
+    running = await rt.queries.sessions(state="running", owner=owner, limit=MAX_LISTED)
+    inbox.blocked = [row for row in await read_rows(rt, running) if row.session.blocked_by]
+    return inbox

@@ -1,0 +1,5 @@
+// A page with no behaviour of its own.
+
+import { keepLive, restoreScroll } from "./page.js";
+
+keepLive(restoreScroll, location.pathname === "/" ? "/inbox" : location.pathname);
