@@ -155,7 +155,10 @@ def _examine(agent: Agent, policy: SandboxPolicy, session_folder: Path, options:
 
 
 def _choose_variables(agent: Agent, offered: Mapping[str, str]) -> dict[str, str]:
-    unwanted = (*agent.unwanted_variables, *list_key_variables(agent))
+    unwanted = [*agent.unwanted_variables, *list_key_variables(agent)]
+    if agent.settings.home_env is None:
+        # These would lead it out of the HOME that it is given.
+        unwanted.append("XDG_*_HOME")
     return {
         name: value
         for name, value in offered.items()

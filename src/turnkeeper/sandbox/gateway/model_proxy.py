@@ -23,6 +23,8 @@ from turnkeeper.sandbox.gateway.tally import Tally, read_error_message
 
 # The budget is checked as a call begins, so this bounds how far it can be overshot.
 MAX_CALLS = 16
+# So that one sandbox cannot use up the descriptors of the gateway, which all share.
+MAX_CONNECTIONS = 256
 MAX_REQUEST_BYTES = 64 << 20
 _READ_SECONDS = 60
 _CHUNK = 1 << 16
@@ -104,6 +106,7 @@ class ModelProxy:
         self.route = route
         self._meter = meter
         self._api = APIS[route.provider.api]
+        self._connections = 0
         self._places = asyncio.Semaphore(MAX_CALLS)
         self._client = httpx2.AsyncClient(
             proxy=route.provider.proxy,
@@ -115,6 +118,16 @@ class ModelProxy:
         )
 
     async def serve(self, reader: StreamReader, writer: StreamWriter) -> None:
+        if self._connections >= MAX_CONNECTIONS:
+            writer.transport.abort()
+            return
+        self._connections += 1
+        try:
+            await self._serve(reader, writer)
+        finally:
+            self._connections -= 1
+
+    async def _serve(self, reader: StreamReader, writer: StreamWriter) -> None:
         caller = _Caller(reader, writer)
         with contextlib.closing(writer), contextlib.suppress(OSError, h11.ProtocolError, httpx2.HTTPError):
             try:
