@@ -49,6 +49,16 @@ def test_a_running_command_sees_no_store_or_socket_that_is_made_later(host, form
     assert result.out == "kept\nopened\n" and "ConnectionRefusedError" in result.err
 
 
+def test_the_data_folder_and_a_worktree_in_it_stay_as_they_were_in_a_rebuilt_folder(host):
+    share = host.home / ".local/share"
+    write(share / "turnkeeper/server.json", "DUMMY")
+    (worktree := share / "turnkeeper/worktree").mkdir()
+    spec = host.spec(cwd=worktree, writable=(worktree,), hidden=(share / "turnkeeper",))
+    sandbox, root = start_command(host, spec)
+    eventually(lambda: not share.samefile(f"{root}{share}"))
+    assert host.enter(sandbox, "touch made; ls ..").out == "worktree\n" and (worktree / "made").exists()
+
+
 def test_a_store_is_hidden_when_it_appears_in_a_home_that_is_the_workspace(host):
     sandbox, root = start_command(host, host.spec("nested", cwd=host.home, writable=(host.home,)))
     key = write(host.home / ".ssh/key", "DUMMY")
