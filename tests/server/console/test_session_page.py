@@ -21,7 +21,7 @@ from support import history, refused, until
 
 from turnkeeper.api.catalogue import CATALOGUE
 from turnkeeper.api.sessions import ImagePart, TextPart
-from turnkeeper.testing import Gate, ask, patch, say, shell, together
+from turnkeeper.testing import Gate, ask, http_error, patch, say, shell, together
 
 pytestmark = pytest.mark.xdist_group("console-session")
 
@@ -229,20 +229,19 @@ def test_problems_are_said_in_the_console_s_terms(client, visit):
     hints = page.evaluate(
         """async (hints) => {
             const { rewordHint } = await import("/static/wording.js");
-            const reword = (admin) => hints.map((pair) => rewordHint(...pair, { admin })).join("\\n");
-            return [reword(true), reword(false)];
+            return hints.map((pair) => rewordHint(...pair)).join("\\n");
         }""",
         [(code, entry.hint) for code, entry in CATALOGUE.items()],
     )
-    for_admins, for_members = hints
-    assert not re.search(r"--\w|`detail`", re.sub("`(turnkeeper|codex) .*?`", "", for_admins))
-    assert "turnkeeper doctor`" in for_admins
-    assert not re.search("turnkeeper (doctor|serve|token)|codex login", for_members)
+    assert not re.search(r"--\w|`detail`", re.sub("`(turnkeeper|codex) .*?`", "", hints))
+    assert "turnkeeper doctor`" in hints
 
 
 def test_a_member_is_offered_only_what_a_member_may_do(rig, client, model, profile):
     member = add_member(client, "guest", rig.workspace)
     session = member.create_session(repository=str(rig.workspace))
+    model.script(*[http_error(401)] * 3, when="fail")
+    assert "codex login" in member.run(session.id, "fail").error.hint
     with serving("127.0.0.2") as site:
         model.script(
             shell(f"curl -s http://127.0.0.2:{site.server_port}/", yield_time_ms=30_000), when="reach"
@@ -250,4 +249,5 @@ def test_a_member_is_offered_only_what_a_member_may_do(rig, client, model, profi
         until(member, member.send(session.id, "reach"), "approval.requested")
         page = signed_in(profile, member, f"/sessions/{session.id}")
         expect(page.locator(".approval button")).to_have_text(["Deny"])
+        expect(page.locator("#conversation .hint")).to_have_text("Ask an admin.", use_inner_text=True)
         member.close_session(session.id)

@@ -76,6 +76,7 @@ def test_a_member_s_browser_has_only_that_token_s_rights_and_loses_them_with_it(
     member = add_member(client, "guest", rig.workspace)
     page = signed_in(profile, member, "/sessions")
     expect(page.get_by_text("No sessions yet")).to_be_visible()
+    expect(page.get_by_text("from a terminal")).to_be_hidden()
     page.keyboard.press("n")
     page.get_by_label("Repository").fill(str(rig.workspace))
     page.get_by_label("Name").fill("mine")

@@ -62,6 +62,15 @@ def test_a_first_message_that_is_refused_is_there_to_correct(rig, visit):
     expect(page.get_by_label("Message")).to_have_value("many words")
 
 
+def test_the_chosen_agent_is_asked_for(rig, visit):
+    page = visit(LIST)
+    held = hold_requests(page, "**/v1/sessions")
+    form = fill_in(page, rig.workspace, "other", "go")
+    form.get_by_label("Agent").select_option("gemini")
+    button(form, "Start").click()
+    assert take_request(page, held).request.post_data_json["agent"] == "gemini"
+
+
 def test_a_fork_leaves_its_parent_s_files_alone_and_its_folder_is_not_suggested(
     rig, client, model, start, visit
 ):
@@ -70,6 +79,7 @@ def test_a_fork_leaves_its_parent_s_files_alone_and_its_folder_is_not_suggested(
     notes.write_text("parent\n")
     client.run(parent.id, "hello")
     page = visit("/sessions/parent")
+    expect(page.locator(".identity .meta")).to_contain_text("codex")
     button(page, "Fork").click()
     page.keyboard.type("child\n")
     expect(page.get_by_role("heading", level=1)).to_have_text("child")

@@ -1,7 +1,7 @@
 // Puts the server's HTML, and problems, on the page.
 
 import { sleep } from "./api.js";
-import { rewordDetail, rewordHint } from "./wording.js";
+import { ASK_AN_ADMIN, isForAdmins, rewordDetail, rewordHint } from "./wording.js";
 
 export const $ = (selector, root = document) => root.querySelector(selector);
 export const $$ = (selector, root = document) => [...root.querySelectorAll(selector)];
@@ -15,7 +15,7 @@ export function parse(html) {
   const template = document.createElement("template");
   template.innerHTML = views ? views.createHTML(html) : html;
   for (const hint of $$(".hint[data-code]", template.content)) {
-    hint.replaceChildren(...ticked(hintOf({ code: hint.dataset.code, hint: hint.textContent })));
+    hint.replaceChildren(...hintOf({ code: hint.dataset.code, hint: hint.textContent }));
   }
   return template.content;
 }
@@ -77,12 +77,17 @@ function ticked(text) {
 }
 
 function hintOf({ code, hint = "" }) {
-  return rewordHint(code, hint, { admin: !document.body.matches(".member") });
+  const words = ticked(rewordHint(code, hint));
+  if (!isForAdmins(hint)) return words;
+  // Who is signed in may not be known yet, so the styles choose.
+  const forAdmins = element("span", { className: "for-admins" });
+  forAdmins.append(...words);
+  return [forAdmins, element("span", { className: "for-members", textContent: ASK_AN_ADMIN })];
 }
 
 function fill(box, problem) {
-  const words = { title: problem.title, detail: rewordDetail(problem.detail), hint: hintOf(problem) };
-  for (const field of $$("[data-field]", box)) field.replaceChildren(...ticked(words[field.dataset.field]));
+  const words = { title: ticked(problem.title), detail: ticked(rewordDetail(problem.detail)), hint: hintOf(problem) };
+  for (const field of $$("[data-field]", box)) field.replaceChildren(...words[field.dataset.field]);
   box.classList.toggle("outage", problem.status >= 500);
   box.hidden = false;
 }

@@ -2,7 +2,7 @@
 // a program, and name flags, fields and commands that a page does not have.
 
 const NEW_THREAD = "To go on from a digest, run `turnkeeper run -s SESSION --new-thread` in a terminal.";
-const ASK_AN_ADMIN = "Ask an admin.";
+export const ASK_AN_ADMIN = "Ask an admin.";
 
 // What takes the place of a hint that names a flag or a field. With no entry, there is no hint.
 const HINTS = {
@@ -38,8 +38,9 @@ const WHOLE_COMMAND = /`(turnkeeper|codex|git) [^`]*`/g;
 const FLAG_OR_FIELD = /(^|[ `])--?[a-zA-Z]|`[a-z_]+`/;
 const ADMINS_WORK = /`(turnkeeper (apply|doctor|serve|token)|codex login)|data folder|server's log/;
 
-export function rewordHint(code, hint, { admin }) {
-  if (!admin && ADMINS_WORK.test(hint)) return ASK_AN_ADMIN;
+export const isForAdmins = (hint) => ADMINS_WORK.test(hint);
+
+export function rewordHint(code, hint) {
   if (FLAG_OR_FIELD.test(hint.replace(WHOLE_COMMAND, ""))) return HINTS[code] ?? "";
   return PAGES[code] ?? hint;
 }
