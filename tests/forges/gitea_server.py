@@ -135,6 +135,15 @@ class GiteaRepository:
         comments = [{"path": path, "new_position": line, "body": text} for path, line, text in lines]
         self.call(by, "POST", f"/pulls/{number}/reviews", event=event, body=body, comments=comments)
 
+    def reply(self, number, review, path, line, text, by):
+        """Answer a line comment, which only the web pages can do."""
+        with httpx2.Client(base_url=self.server.url, trust_env=False, timeout=120) as browser:
+            browser.post("/user/login", data={"user_name": by, "password": PASSWORD})
+            browser.get("/")
+            place = {"origin": "timeline", "side": "proposed", "path": path, "line": line, "reply": review}
+            form = {"_csrf": browser.cookies["_csrf"], "single_review": "true", "content": text, **place}
+            browser.post(f"/{self.path}/pulls/{number}/files/reviews/comments", data=form).raise_for_status()
+
     def set_status(self, commit, name, state, description=""):
         self.call("writer", "POST", f"/statuses/{commit}", context=name, state=state, description=description)
 

@@ -47,41 +47,66 @@ class Feedback:
 
 async def read_feedback(forge: Forge, number: int, commit: str, seen: Collection[str]) -> Feedback:
     """Collect new reviews and comments of those who may write, and new CI failures of the commit."""
-    feedback = Feedback()
-    writers: dict[str, bool] = {}
+    reader = _Reader(forge, number, seen)
+    for review in await forge.list_reviews(number):
+        await reader.read_review(review)
+    await reader.read_comments()
+    reader.feedback.has_review = bool(reader.feedback.items)
+    await reader.read_ci_failures(commit)
+    return reader.feedback
 
-    def take(key: str) -> bool:
-        is_new = key not in seen and not feedback.is_full
+
+class _Reader:
+    def __init__(self, forge: Forge, number: int, seen: Collection[str]) -> None:
+        self._forge = forge
+        self._number = number
+        self._seen = seen
+        self._writers: dict[str, bool] = {}
+        self.feedback = Feedback()
+
+    async def read_review(self, review: Review) -> None:
+        """Take a new review, or the replies that an old one has gained."""
+        if not self._take(f"review:{review.id}/{review.size}"):
+            return
+        is_new = self._take(f"review:{review.id}")
+        is_approval = is_new and review.verdict == "approved"
+        paragraphs = []
+        if is_new and not is_approval and review.body.strip() and await self._can_write(review.author):
+            paragraphs.append(f"{review.author}: {review.body}")
+        for line in await self._forge.list_line_comments(self._number, review.id):
+            is_approving = is_approval and line.author == review.author
+            if self._take(f"line:{line.id}") and not is_approving and await self._can_write(line.author):
+                paragraphs.append(_format_line_comment(line))
+        if paragraphs:
+            self.feedback.add("A review:" if is_new else "A reply in a review:", "\n\n".join(paragraphs))
+
+    async def read_comments(self) -> None:
+        for comment in await self._forge.list_comments(self._number):
+            if self._take(f"comment:{comment.id}") and await self._can_write(comment.author):
+                self.feedback.add("A comment:", f"{comment.author}: {comment.body}")
+
+    async def read_ci_failures(self, commit: str) -> None:
+        for failure in await self._forge.list_ci_failures(commit):
+            if self._take(f"ci:{commit}:{failure.name}"):
+                log = await self._forge.read_ci_log(commit, failure.name)
+                heading = "CI failed. Its log ends with:" if log else "CI failed. Its log cannot be had:"
+                self.feedback.add(heading, f"{failure.name}: {failure.description}\n{log}")
+
+    def _take(self, key: str) -> bool:
+        """Count something as read, unless it has been already or there is no room for it."""
+        is_new = key not in self._seen and not self.feedback.is_full
         if is_new:
-            feedback.keys.append(key)
+            self.feedback.keys.append(key)
         return is_new
 
-    async def can_write(user: str) -> bool:
-        if user not in writers:
-            writers[user] = await forge.can_write(user)
-        return writers[user]
-
-    for review in await forge.list_reviews(number):
-        if take(f"review:{review.id}") and review.verdict != "approved" and await can_write(review.author):
-            lines = await forge.list_line_comments(number, review.id)
-            if review.body.strip() or lines:
-                asks = " that asks for changes" if review.verdict == "changes_requested" else ""
-                feedback.add(f"A review{asks}:", _format_review(review, lines))
-    for comment in await forge.list_comments(number):
-        if take(f"comment:{comment.id}") and await can_write(comment.author):
-            feedback.add("A comment:", f"{comment.author}: {comment.body}")
-    feedback.has_review = bool(feedback.items)
-    for failure in await forge.list_ci_failures(commit):
-        if take(f"ci:{commit}:{failure.name}"):
-            log = await forge.read_ci_log(commit, failure.name)
-            heading = "CI failed, and its log ends so:" if log else "CI failed. The forge has no log of it:"
-            feedback.add(heading, f"{failure.name}: {failure.description}\n{log}")
-    return feedback
+    async def _can_write(self, user: str) -> bool:
+        if user not in self._writers:
+            self._writers[user] = await self._forge.can_write(user)
+        return self._writers[user]
 
 
-def _format_review(review: Review, lines: list[LineComment]) -> str:
-    paragraphs = [f"{review.author}: {review.body}"]
-    for comment in lines:
-        place = f"{comment.path}:{comment.line}" if comment.line else comment.path
-        paragraphs.append("\n".join([place, *comment.hunk.splitlines()[-_HUNK_LINES:], "", comment.body]))
-    return "\n\n".join(paragraphs)
+def _format_line_comment(comment: LineComment) -> str:
+    place = f"{comment.path}:{comment.line}" if comment.line else comment.path
+    return "\n".join(
+        [place, *comment.hunk.splitlines()[-_HUNK_LINES:], "", f"{comment.author}: {comment.body}"]
+    )
