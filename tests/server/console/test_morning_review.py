@@ -13,8 +13,11 @@ from tasks.agents import commit, finish, works
 
 from turnkeeper.api.events import format_timestamp
 from turnkeeper.api.plans import PlanUsage, UsageWindow
+from turnkeeper.journal.decisions import LimitReached
+from turnkeeper.server.console.inbox import read_inbox
+from turnkeeper.server.console.templating import environment
 from turnkeeper.store.usage import save_plan
-from turnkeeper.testing import Gate, http_error, say, shell
+from turnkeeper.testing import Gate, Rig, http_error, say, shell
 
 pytestmark = pytest.mark.xdist_group("console-review")
 
@@ -71,6 +74,22 @@ def test_the_inbox_has_all_that_needs_a_person_and_links_what_blocks(client, mod
     expect(page.get_by_text("Nothing needs you just now")).to_be_visible()
 
 
+def test_a_session_that_waits_for_a_usage_limit_is_listed_as_blocked(tmp_path, model):
+    resets_at = format_timestamp(time.time() + 3600)
+    accepted, started, _ = turn("t")
+
+    async def check(storage):
+        (row,) = (await read_inbox(storage, None)).blocked
+        shown = environment.globals["ui"]
+        assert "blocked" in shown.session_state(row.session)
+        assert f'the usage limit, which resets <time datetime="{resets_at}">' in shown.blocker(row.session)
+        assert await storage.queries.count_waiting(None) == 0
+
+    with Rig(tmp_path, model.url) as unserved:
+        seed(unserved, {"night": [accepted, started, LimitReached("t", resets_at, time.time() + 3600)]})
+        with_storage(unserved, check)
+
+
 def test_a_task_is_started_compared_reviewed_by_keyboard_and_landed(rig, client, model, visit):
     commit(rig, {"answer": "0\n"})
     model.script(*works("echo 41 > answer"), when="find the answer")
@@ -79,7 +98,7 @@ def test_a_task_is_started_compared_reviewed_by_keyboard_and_landed(rig, client,
     page.get_by_label("What to do").fill("find the answer")
     page.get_by_label("Name", exact=True).fill("answer")
     page.get_by_label("Workspace").fill("/no/such/folder")
-    page.get_by_label("Check").fill('echo "it is $(cat answer)"; grep -q 42 answer')
+    page.get_by_label("Check", exact=True).fill('echo "it is $(cat answer)"; grep -q 42 answer')
     button(page, "Start").click()
     expect(page.locator("dialog .problem")).to_contain_text("/no/such/folder")
     page.get_by_label("Workspace").fill(str(rig.workspace))
@@ -276,6 +295,14 @@ def test_a_trigger_is_run_stops_itself_in_the_inbox_and_is_resumed_and_removed(r
     expect(page.locator(".subject .state")).to_have_text("paused")
     confirm(page, "Remove")
     expect(page.get_by_text("No triggers yet")).to_be_visible()
+
+    press(page, "n")
+    fields = {"Name": "leap", "schedule": "0 3 29 2 *", "What to do": "tidy", "Workspace": task["workspace"]}
+    for label, value in fields.items():
+        page.get_by_label(label).fill(str(value))
+    button(page, "Add").click()
+    expect(page.locator(".subject")).to_have_text("leapactive")
+    assert client.trigger("leap").task.input == "tidy"
 
 
 def test_a_member_is_named_is_not_offered_health_and_sees_only_their_own(rig, client, browser, visit):

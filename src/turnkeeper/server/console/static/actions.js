@@ -66,6 +66,8 @@ async function perform(action, button, body) {
     return await send(action, body);
   } catch (error) {
     announce();
+    // A refusal can change what the page should offer.
+    document.dispatchEvent(new Event("acted"));
     if (error.problem.code !== action.forceable) throw error;
     const agreed = await confirm(button, `${button.textContent} it all the same?`, `${error.problem.detail} ${action.warning}`);
     return agreed ? send({ ...action, path: `${action.path}?force=true` }) : null;

@@ -3,7 +3,7 @@
 import { load } from "./controls.js";
 import { $, $$ } from "./dom.js";
 
-const isEmpty = (file) => !$(".loaded > *", file);
+const isEmpty = (file) => !$(".loaded > :not(.problem)", file);
 
 const nearby = new IntersectionObserver(
   (entries) => {

@@ -8,7 +8,7 @@ import { loadWhenNear } from "./diff.js";
 import { $, $$, parse, problemBox } from "./dom.js";
 import { keepLive, restoreScroll } from "./page.js";
 
-const diff = $("#diff > .loaded");
+const diff = $("#diff");
 const narrow = matchMedia("(max-width: 900px)");
 const comments = new Comments(showComments);
 
@@ -49,6 +49,7 @@ new MutationObserver((changes) => {
 
 let revision;
 loadDiff();
+document.addEventListener("reconnected", loadDiff);
 const live = keepLive((view) => {
   if (revision !== undefined && revision !== view.revision) loadDiff();
   revision = view.revision;

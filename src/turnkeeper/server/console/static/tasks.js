@@ -4,6 +4,7 @@ import { postOnce } from "./api.js";
 import { onSubmit } from "./controls.js";
 import { $, $$ } from "./dom.js";
 import { keepLive } from "./page.js";
+import { readTask, toNumber } from "./task-form.js";
 
 const list = $("#task-list");
 
@@ -14,24 +15,16 @@ function addTask() {
 
 addTask();
 $("#add-task").addEventListener("click", addTask);
+$("#new-task").addEventListener("reset", () => $$("fieldset + fieldset", list).forEach((fields) => fields.remove()));
 list.addEventListener("click", ({ target }) => {
   if (!("removes" in target.dataset)) return;
   target.closest("fieldset").remove();
   $("#add-task").focus();
 });
 
-const toNumber = (text) => text && Number(text);
-
-onSubmit("create-tasks", async ({ values: { batch, jobs, attempts, best_of, protect, agent, model, ...rest } }) => {
-  const shared = {
-    ...rest,
-    attempts: toNumber(attempts),
-    best_of: toNumber(best_of),
-    protect: protect?.split("\n").map((line) => line.trim()).filter(Boolean),
-    options: { agent, model },
-  };
+onSubmit("create-tasks", async ({ values: { batch, jobs, ...shared } }) => {
   const tasks = $$("fieldset", list).map((fields) => ({
-    ...shared,
+    ...readTask(shared),
     input: $("[data-task=input]", fields).value,
     name: $("[data-task=name]", fields).value.trim() || undefined,
   }));

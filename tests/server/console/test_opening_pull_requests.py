@@ -1,0 +1,30 @@
+"""From a review to a pull request, on a real Gitea."""
+
+from forges.fixtures import clone, configure_forge, on_gitea
+from playwright.sync_api import expect
+from server.console.browsing import button
+from tasks.agents import finish, works
+
+pytestmark = on_gitea
+
+
+def test_a_pull_request_is_opened_once_its_change_to_ci_is_allowed(rig, client, model, gitea, visit):
+    hosted = gitea.create_repository()
+    hosted.token = gitea.tokens["bot"]
+    configure_forge(rig, hosted)
+    model.script(*works("mkdir -p .gitea/workflows; echo 'on: {}' > .gitea/workflows/new.yml"))
+    task = finish(client, "add a workflow", clone(rig, hosted), name="ci")
+
+    page = visit("/tasks/ci/review")
+    button(page, "Open pull request").click()
+    expect(page.locator("#confirm")).to_contain_text("as a draft")
+    button(page.locator("#confirm"), "Open pull request").click()
+    button(page, "Allow and push").click()
+    expect(page.locator("#confirm")).to_contain_text(".gitea/workflows/new.yml")
+    assert list(hosted.list_branches()) == ["main"]
+    button(page.locator("#confirm"), "Allow and push").click()
+
+    (link := page.get_by_role("link", name="Draft pull request #1")).wait_for()
+    assert link.get_attribute("href") == client.task("ci").pull_request.url
+    assert hosted.list_branches()[task.branch] == task.commit
+    expect(page.locator("#waiting")).to_be_hidden()
