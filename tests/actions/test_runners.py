@@ -12,7 +12,7 @@ from turnkeeper.api.options import Options, Skill
 from turnkeeper.api.sessions import NewTurn, Runner
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.journal.state import CodexCall, PendingAction, QueuedTurn, RunningTurn, State
-from turnkeeper.runners.codex.timeouts import find_timeout
+from turnkeeper.runners.agent.timeouts import find_timeout
 from turnkeeper.runners.inspect import Inspector
 from turnkeeper.runners.readiness import server_readiness
 from turnkeeper.settings import Settings

@@ -5,7 +5,7 @@ from contextlib import closing
 import zstandard
 from support import eventually, history, homes, mcp_server, until
 
-from turnkeeper.runners.codex.connection import RESERVED_BYTES
+from turnkeeper.runners.agent.connection import RESERVED_BYTES
 from turnkeeper.testing import Gate, http_error, mcp, say, shell, together
 from turnkeeper.testing.rig import PROVIDER_KEY
 

@@ -4,7 +4,7 @@ import secrets
 from typing import Any
 
 from turnkeeper import __version__
-from turnkeeper.journal.codex.frames import Frame
+from turnkeeper.journal.jsonrpc import Frame
 from turnkeeper.process.pipes import encode_frame
 
 # The handshake: we send `INITIALIZE`, Codex replies with its `userAgent`, and we send `INITIALIZED`.

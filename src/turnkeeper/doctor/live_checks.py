@@ -24,7 +24,8 @@ from turnkeeper.codex.skills import choose_skills
 from turnkeeper.codex.spares import StartedCodex, start_codex
 from turnkeeper.codex.user_config import UserCodex
 from turnkeeper.doctor.observing import failed
-from turnkeeper.journal.codex.frames import Warned, decode_frame
+from turnkeeper.journal.codex.frames import Warned
+from turnkeeper.journal.jsonrpc import decode_frame
 from turnkeeper.process.pipes import Spool, encode_frame
 from turnkeeper.sandbox.gateway.control import stop_gateway
 from turnkeeper.settings import Settings

@@ -17,8 +17,8 @@ from turnkeeper.evals.scoring.violations import Violation
 from turnkeeper.evals.steering import Steering
 from turnkeeper.evals.trial_output import TrialOutput, malformed, past_cap
 from turnkeeper.journal.codex import approvals
-from turnkeeper.journal.codex.frames import decode_frame
 from turnkeeper.journal.decisions import CodexStopped
+from turnkeeper.journal.jsonrpc import decode_frame
 from turnkeeper.journal.records import DECIDED, RECEIVED, decode_decision
 from turnkeeper.runtime import reading
 from turnkeeper.runtime.context import Runtime

@@ -19,8 +19,8 @@ from turnkeeper.api.actions import ActionCall, ActionRecord, Dispatch
 from turnkeeper.api.errors import Problem
 from turnkeeper.api.plans import PlanUsage
 from turnkeeper.api.sessions import Approval, Blocker, Ending, Input, SessionState, TurnKind, Usage, Verdict
-from turnkeeper.journal.codex.frames import RequestId
 from turnkeeper.journal.decisions import CodexProcess, LimitReached, Reserved, TurnAccepted, TurnBlocked
+from turnkeeper.journal.jsonrpc import RequestId
 
 # The vault's keys in a state that was stored before decisions named their own. `BY_ID` stands for the id
 # of the steer or the approval. The reducer replaces each of these defaults with what its decision names.
@@ -224,6 +224,11 @@ class Connection(_State):
     token_totals: dict[str, int] = {}
     # How many of the session's `untold` notes this process has been given.
     told: int = 0
+
+    @property
+    def title(self) -> str:
+        """What messages call the agent."""
+        return "Codex"
 
 
 class State(_State):

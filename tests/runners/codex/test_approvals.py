@@ -3,7 +3,7 @@ import shlex
 import pytest
 from support import both_logins, folder_outside_tmp, history, mcp_server, refused, until
 
-from turnkeeper.runners.codex.approval_policy import is_listed
+from turnkeeper.runners.agent.approval_policy import is_listed
 from turnkeeper.testing import call, mcp, patch, shell
 
 

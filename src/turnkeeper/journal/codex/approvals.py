@@ -7,6 +7,7 @@ import msgspec
 
 from turnkeeper.api.sessions import Approval, ApprovalKind, Verdict
 from turnkeeper.journal.codex.frames import CodexRequest, Grants
+from turnkeeper.journal.jsonrpc import build_refusal
 from turnkeeper.journal.state import CodexCall
 
 KINDS: dict[str, ApprovalKind] = {
@@ -16,7 +17,6 @@ KINDS: dict[str, ApprovalKind] = {
     "item/tool/requestUserInput": "question",
     "mcpServer/elicitation/request": "elicitation",
 }
-METHOD_NOT_FOUND = -32601
 
 
 def _extract_grants(asked: Grants) -> dict[str, Any]:
@@ -86,8 +86,7 @@ def answer_frame(call: CodexCall, verdict: Verdict | None) -> dict[str, Any]:
         content = [{"type": "inputText", "text": record.for_model()}]
         return {"id": call.rpc_id, "result": {"success": record.error is None, "contentItems": content}}
     if call.approval is None or verdict is None:
-        error = {"code": METHOD_NOT_FOUND, "message": f"Turnkeeper does not handle {call.method}"}
-        return {"id": call.rpc_id, "error": error}
+        return build_refusal(call.rpc_id, call.method)
     approved = verdict.decision == "approve"
     answers = verdict.answers if approved else {}
     result: dict[str, Any]

@@ -9,8 +9,9 @@ from turnkeeper.api.actions import TOOL_CALL
 from turnkeeper.api.errors import problem
 from turnkeeper.api.sessions import Approval
 from turnkeeper.journal.codex import approvals
-from turnkeeper.journal.codex.frames import CodexRequest, Frame, OurRequest, RequestId, TurnList
+from turnkeeper.journal.codex.frames import CodexRequest, OurRequest, TurnList
 from turnkeeper.journal.codex.notifications import record_outcome
+from turnkeeper.journal.jsonrpc import Frame, RequestId
 from turnkeeper.journal.reducer.decisions import drop_steer
 from turnkeeper.journal.reducer.reduction import Reduction
 from turnkeeper.journal.state import CodexCall, OurCall, Outcome

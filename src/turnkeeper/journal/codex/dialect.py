@@ -1,8 +1,8 @@
 """Reads the frames of `codex app-server` for the reducer."""
 
 from turnkeeper.journal.codex import calls
-from turnkeeper.journal.codex.frames import decode_frame
 from turnkeeper.journal.codex.notifications import on_notification
+from turnkeeper.journal.jsonrpc import decode_frame
 from turnkeeper.journal.reducer.reduction import Reduction
 
 

@@ -3,13 +3,11 @@
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from turnkeeper.api import payloads as p
 from turnkeeper.api.sessions import Usage
-
-RequestId = int | str
-
+from turnkeeper.journal.jsonrpc import RequestId
 
 DELTA_EVENTS = {
     "item/agentMessage/delta": p.MessageDelta.event_type,
@@ -22,19 +20,6 @@ DELTA_EVENTS = {
 
 class _Wire(Struct, rename="camel"):
     pass
-
-
-class RpcError(_Wire):
-    code: int = 0
-    message: str = ""
-
-
-class Frame(_Wire, gc=False):
-    id: RequestId | None = None
-    method: str | None = None
-    params: Raw = Raw(b"{}")
-    result: Raw = Raw(b"null")
-    error: RpcError | None = None
 
 
 class Scoped(_Wire):
@@ -192,5 +177,4 @@ class OurRequest(Scoped):
     client_user_message_id: str | None = None
 
 
-decode_frame = msgspec.json.Decoder(Frame).decode
 decode_delta = msgspec.json.Decoder(Delta).decode

@@ -6,7 +6,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from turnkeeper.journal.codex.approvals import KINDS
-from turnkeeper.journal.codex.frames import DELTA_EVENTS, Item, RequestId, RpcError
+from turnkeeper.journal.codex.frames import DELTA_EVENTS, Item
+from turnkeeper.journal.jsonrpc import RequestId, RpcError
 from turnkeeper.journal.records import RECEIVED, SENT
 from turnkeeper.redaction import error_excerpt
 from turnkeeper.replay.collector import EventCollector

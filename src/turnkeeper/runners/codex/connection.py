@@ -1,96 +1,43 @@
-"""The journaled conversation with one Codex process."""
+"""The conversation with one Codex process, and the faults that it reports only on standard error."""
 
-import time
-from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
-from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
+from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
-from turnkeeper.codex.rpc import build_request, get_reply_id
+from turnkeeper.codex.rpc import build_request
 from turnkeeper.codex.stderr import StderrWatch
-from turnkeeper.journal.codex.frames import Frame, decode_frame
 from turnkeeper.journal.codex.stream_redaction import StreamRedactor
-from turnkeeper.journal.decisions import Decision
-from turnkeeper.journal.records import Record, received_record, sent_record
-from turnkeeper.process.pipes import READ_SIZE, Fifo, Spool, encode_frame
 from turnkeeper.process.tracking import Process
 from turnkeeper.redaction import error_excerpt
-from turnkeeper.runners.base import IDLE_POLL
+from turnkeeper.runners.agent.connection import AgentConnection
 from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.store.commits import SpoolCursor
-
-FASTEST_POLL = 0.001
-SLOWEST_POLL = 0.025
-# How long output may wait for a commit to share. Before a first token, none of it is worth showing.
-COMMIT_INTERVAL = 0.02
-QUIET_COMMIT_INTERVAL = 0.1
-# Nobody reads output that comes at this many bytes a second as it comes, so it goes in larger batches.
-FLOOD_RATE = 1 << 20
-FLOOD_POLL = 0.07
-# Disk space that is kept for a turn's output: about 4,000 streamed words.
-RESERVED_BYTES = 1 << 20
-# An ending, and what Codex waits for an answer to.
-_URGENT = (b'"turn/completed"', b'/requestApproval"', b'"item/tool/', b'/elicitation/request"')
-
-
-class Refused(TurnkeeperError):
-    """Codex answered a request with an error."""
 
 
 class Unparsed(TurnkeeperError):
     """Codex dropped a frame that it could not parse."""
 
 
-def _has_any(lines: list[bytes], *marks: bytes) -> bool:
-    data = b"".join(lines)
-    return any(mark in data for mark in marks)
-
-
-class CodexConnection:
-    """Sends frames to Codex and reads its output, journaling both.
-
-    One task uses it, so that frames are journaled in the order they pass. Output may wait for a
-    commit to share, so whatever follows from it is journaled through `record` or `append` here.
-    """
+class CodexConnection(AgentConnection):
+    DIED = "codex_died"
+    UNRESPONSIVE = "codex_unresponsive"
+    FAILED = "codex_failed"
+    TOKEN_MARKS = (b'"delta":',)
+    URGENT_MARKS = (b'"turn/completed"', b'/requestApproval"', b'"item/tool/', b'/elicitation/request"')
 
     def __init__(
         self, writer: SessionWriter, home: Home, process: Process | None, cursor: SpoolCursor, timeout: float
     ) -> None:
-        self.writer = writer
-        self.home = home
-        self.process = process
-        self._timeout = timeout
-        # How far the spool is journaled.
-        self._cursor = cursor
-        # Output that goes with the next commit, and where it ends. Until then the spool keeps it safe.
-        self._deferred: list[Record] = []
-        self._deferred_cursor: SpoolCursor | None = None
-        self._in_doubt = False
-        self._fifo = Fifo(home.fifo)
-        self._spool = Spool(home.spool, cursor.held_from)
+        super().__init__(
+            writer, home, process, cursor, timeout, title="Codex", stream=StreamRedactor(writer.redactor)
+        )
         self._stderr = StderrWatch(home.stderr)
         # Until the next reply, what Codex cannot parse is the frame that we spoiled.
         self._spoiling = False
-        self._stream = StreamRedactor(writer.redactor)
-        # Rebuilds what redaction was holding back. These lines are in the journal already.
-        while (start := self._spool.offset) < cursor.offset and (
-            lines := self._spool.read_lines(cursor.offset)
-        ):
-            self._stream.feed(lines, start)
-        self._waiting_since = self._committed_at = self._read_at = time.monotonic()
-        self._token_awaited = self._flooded = False
         # What Codex was started with; unknown after an adoption.
         self.launch: Launch | None = None
         self.skills_stamp: object = None
-        self.hosts_polled_at = 0.0
-        self._unsent: list[bytes] = []
-        self._replies: dict[str, Frame | None] = {}
-
-    def alive(self) -> bool:
-        return self.process is not None and self.process.alive()
 
     @property
     def write_failure(self) -> str | None:
@@ -98,110 +45,22 @@ class CodexConnection:
         reason = self._stderr.write_failure
         return reason and f"Codex could not write its output: {reason}."
 
+    def build_request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        return build_request(method, params)
+
     def require_working(self) -> None:
-        """Raise if Codex has said that a reply will never come."""
         if self.write_failure:
-            raise TurnkeeperError.of("codex_unresponsive", self.write_failure)
+            raise TurnkeeperError.of(self.UNRESPONSIVE, self.write_failure)
         if (reason := self._stderr.parse_failure) and not self._spoiling:
             excerpt = error_excerpt(self.writer.redactor.text(reason))
-            raise Unparsed.of("codex_failed", f"Codex could not parse what it was sent: {excerpt}")
-
-    @property
-    def poll_interval(self) -> float:
-        """Seconds until the next read: few while a first token is awaited, then more, which batches."""
-        state = self.writer.state
-        waited = time.monotonic() - self._waiting_since
-        slowest = SLOWEST_POLL if state.turn or state.codex.agents or self._deferred_cursor else IDLE_POLL
-        if self._token_awaited:
-            return min(max(waited / 50, FASTEST_POLL), slowest)
-        return min(max(waited / 4, FASTEST_POLL), FLOOD_POLL if self._flooded else slowest)
+            raise Unparsed.of(self.FAILED, f"Codex could not parse what it was sent: {excerpt}")
 
     async def read_output(self) -> None:
-        """Read what Codex has written so far. What someone waits for is journaled at once."""
         # First, so that the spool is read to its end before a fault is judged.
         self._stderr.read()
         if self.writer.state.turn:
-            self._spool.reserve(RESERVED_BYTES)
             self._stderr.reserve()
-        end = self._spool.size
-        now = time.monotonic()
-        self._flooded = end - self._spool.offset > (now - self._read_at) * FLOOD_RATE
-        self._read_at = now
-        due = now - self._committed_at > (QUIET_COMMIT_INTERVAL if self._token_awaited else COMMIT_INTERVAL)
-        while (start := self._spool.offset) < end and (lines := self._spool.read_lines(end)):
-            self._stream.redactor = self.writer.redactor
-            self._defer(self._stream.feed(lines, start))
-            if self._token_awaited and _has_any(lines, b'"delta":'):
-                self._token_awaited = False
-                self._waiting_since = now
-                due = True
-            due = due or _has_any(lines, *_URGENT)
-            # The host must see a turn that Codex begins by itself before it starts a queued one.
-            due = due or (not self.writer.state.turn and _has_any(lines, b'"turn/started"'))
-            if self._spool.offset - self._cursor.offset > READ_SIZE // 2:
-                await self.flush()
-        if due:
-            await self.flush()
-
-    async def append(self, records: Sequence[Record]) -> None:
-        """Commit the deferred output, and then these records, which must be redacted already."""
-        if self._in_doubt:
-            raise TurnkeeperError.of("store_unavailable", "A commit of Codex's output failed.")
-        # If this fails, going on could skip or repeat frames. A new host reads them from the spool.
-        self._in_doubt = bool(self._deferred)
-        await self.writer.append([*self._deferred, *records], self._deferred_cursor)
-        self._in_doubt = False
-        self._cursor = self._deferred_cursor or self._cursor
-        self._deferred = []
-        self._deferred_cursor = None
-
-    async def record(self, *decisions: Decision) -> None:
-        """Commit the deferred output, and then these decisions."""
-        await self.append(self.writer.encode(*decisions))
-
-    async def flush(self) -> None:
-        """Commit the deferred output, and free the part of the spool that is journaled."""
-        if self._deferred_cursor:
-            self._committed_at = time.monotonic()
-            await self.append([])
-        self._spool.free(self._cursor.held_from)
-
-    async def drain(self) -> None:
-        """Journal the rest of the output of a Codex that has gone."""
-        await self.read_output()
-        if held := self._stream.finish():
-            self._defer(held)
-        await self.flush()
-
-    async def send(self, frame: dict[str, Any], *, journaled: dict[str, Any] | None = None) -> None:
-        """Journal a frame, then write it. `journaled` takes its place in the journal."""
-        line = encode_frame(frame)
-        public = self.writer.redactor.line(encode_frame(journaled) if journaled else line)
-        waiting = self._unsent
-        self._unsent = []
-        await self.append([*map(sent_record, waiting), sent_record(public)])
-        await self._write(b"\n".join([*waiting, line]))
-        self._committed_at = self._waiting_since
-        self._token_awaited = True
-
-    def send_with_next(self, frame: dict[str, Any]) -> None:
-        """Have a frame go with the next one, which saves a commit. The frame must hold no secret."""
-        self._unsent.append(encode_frame(frame))
-
-    async def post(self, method: str, **params: Any) -> None:
-        """Send a request whose reply is left to the reducer."""
-        await self.send(build_request(method, params))
-
-    async def call(self, method: str, *, timeout: float | None = None, **params: Any) -> Any:
-        """Send a request, and return its result."""
-        return await self.wait_for_reply(await self.begin_call(method, **params), method, timeout)
-
-    async def begin_call(self, method: str, **params: Any) -> str:
-        """Send a request, and return its id. Its reply is kept for `wait_for_reply`."""
-        request = build_request(method, params)
-        await self.send(request)
-        self._replies[request["id"]] = None
-        return str(request["id"])
+        await super().read_output()
 
     async def tell(self, thread_id: str | None, *notes: str) -> None:
         """Add to a thread's history, for the model to read at its next request."""
@@ -211,70 +70,21 @@ class CodexConnection:
         ]
         await self.call("thread/inject_items", threadId=thread_id, items=items)
 
-    async def wait_for_reply(self, request_id: str, method: str, timeout: float | None = None) -> Any:
-        """Read until a request is answered, and return its result. Raises `Refused` for an error."""
-        limit = timeout or self._timeout
-        deadline = time.monotonic() + limit
-        self._replies.setdefault(request_id, None)
-        try:
-            while True:
-                # Judged before reading, so that the spool is read to its end first.
-                alive = self.alive()
-                late = time.monotonic() > deadline
-                await self.read_output()
-                if reply := self._replies[request_id]:
-                    break
-                if not alive:
-                    raise TurnkeeperError.of(
-                        "codex_died", self.exit_message(f"Codex exited during {method}.")
-                    )
-                self.require_working()
-                if late:
-                    raise TurnkeeperError.of(
-                        "codex_unresponsive", f"No reply to {method} in {limit:g} seconds."
-                    )
-                await self.writer.wait_for_change(min(self.poll_interval, SLOWEST_POLL))
-        finally:
-            del self._replies[request_id]
+    async def discard_torn_frame(self) -> None:
+        self._spoiling = True
+        await super().discard_torn_frame()
+
+    def close(self) -> None:
+        super().close()
+        self._stderr.close()
+
+    def _is_urgent(self, lines: list[bytes]) -> bool:
+        # The host must see a turn that Codex begins by itself before it starts a queued one.
+        began = not self.writer.state.turn and any(b'"turn/started"' in line for line in lines)
+        return began or super()._is_urgent(lines)
+
+    def _on_reply(self) -> None:
         if self._spoiling:
             self._stderr.read()
             self._spoiling = False
             self._stderr.parse_failure = None
-        if reply.error:
-            raise Refused.of("codex_failed", f"{method}: {error_excerpt(reply.error.message)}")
-        return msgspec.json.decode(reply.result)
-
-    async def discard_torn_frame(self) -> None:
-        """Spoil any frame that a crash left half written, so that Codex drops it."""
-        # A bare newline would run a frame that lacked nothing else.
-        self._spoiling = True
-        await self._write(b"#")
-
-    def exit_message(self, event: str) -> str:
-        """Return `event`, followed by the redacted end of Codex's standard error."""
-        return f"{event} {error_excerpt(self.writer.redactor.text(self.home.stderr_tail()))}".strip()
-
-    def close(self) -> None:
-        self._fifo.close()
-        self._spool.close()
-        self._stderr.close()
-
-    async def _write(self, line: bytes) -> None:
-        try:
-            await self._fifo.write(line, self._timeout, self.alive)
-        except TimeoutError:
-            raise TurnkeeperError.of("codex_unresponsive", "Codex stopped reading its input.") from None
-        self._waiting_since = time.monotonic()
-
-    def _defer(self, lines: list[bytes]) -> None:
-        offset = self._spool.offset
-        held_from = self._stream.held_from
-        self._deferred_cursor = SpoolCursor(offset, offset if held_from is None else held_from)
-        self._deferred += map(received_record, lines)
-        for line in lines if self._replies else ():
-            try:
-                frame = decode_frame(line)
-            except UNREADABLE:
-                continue
-            if get_reply_id(frame) in self._replies:
-                self._replies[str(frame.id)] = frame

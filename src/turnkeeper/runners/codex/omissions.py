@@ -11,7 +11,8 @@ from turnkeeper.codex.project_docs import read_as_session, read_project_docs
 from turnkeeper.codex.skill_watch import list_skill_files
 from turnkeeper.journal import decisions as d
 from turnkeeper.redaction import error_excerpt
-from turnkeeper.runners.codex.connection import CodexConnection, Refused
+from turnkeeper.runners.agent.connection import Refused
+from turnkeeper.runners.codex.connection import CodexConnection
 
 MAX_FRONT_MATTER_BYTES = 64 << 10
 

@@ -12,15 +12,14 @@ from turnkeeper.ids import new_id
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.codex.approvals import answer_frame
 from turnkeeper.journal.state import BY_SANDBOX, HOST_REQUEST, CodexCall, State
-from turnkeeper.runners.codex.approval_policy import (
+from turnkeeper.runners.agent.approval_policy import (
     automatic_answer,
     deny_if_overdue,
-    find_danger,
-    is_needless,
     standing_answer,
 )
+from turnkeeper.runners.agent.network import answer_hosts
 from turnkeeper.runners.codex.connection import CodexConnection
-from turnkeeper.runners.codex.network import answer_hosts
+from turnkeeper.runners.codex.grants import find_danger, is_needless
 from turnkeeper.runtime.checkpointing import checkpoint_before_approved
 from turnkeeper.runtime.writer import SessionWriter
 from turnkeeper.sandbox.policy import SandboxPolicy

@@ -6,23 +6,21 @@ import re
 from typing import Any
 
 from turnkeeper.api.errors import StoreError, TurnkeeperError
-from turnkeeper.api.payloads import ToolCompleted
 from turnkeeper.codex.advice import describe_withheld
 from turnkeeper.codex.config_check import explain_refusal
 from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch
-from turnkeeper.codex.process import end_codexes
 from turnkeeper.codex.renewal import renew_login_if_due
 from turnkeeper.codex.rollouts import set_thread_tools
 from turnkeeper.codex.rpc import INITIALIZE, INITIALIZE_ID, INITIALIZED
 from turnkeeper.codex.skill_watch import read_skills_stamp
-from turnkeeper.codex.spares import Spares, discard_in_thread
+from turnkeeper.codex.spares import Spares
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import sent_record, to_record
-from turnkeeper.journal.state import RunningCommand
 from turnkeeper.process.tracking import Process
-from turnkeeper.runners.codex.connection import CodexConnection, Refused
-from turnkeeper.runners.codex.limit_watch import LimitWatch
+from turnkeeper.runners.agent.connection import Refused
+from turnkeeper.runners.agent.supervisor import AgentSupervisor, describe_process
+from turnkeeper.runners.codex.connection import CodexConnection
 from turnkeeper.runners.codex.omissions import report_setup, report_skills
 from turnkeeper.runners.codex.rollout_recovery import recover_from_rollout
 from turnkeeper.runners.codex.sandbox_check import start_sandbox
@@ -36,38 +34,22 @@ from turnkeeper.workspace.executor import finish_in_thread
 _NEEDS_SANDBOX = "it must run inside the sandbox, which the `codex` back end cannot do."
 
 
-class Supervisor:
+class Supervisor(AgentSupervisor[CodexConnection]):
     """Owns a session's Codex process, and the connection to it."""
 
     def __init__(self, writer: SessionWriter, settings: Settings, spares: Spares) -> None:
-        self.writer = writer
-        self._settings = settings
+        super().__init__(writer, settings)
         self._spares = spares
-        self.connection: CodexConnection | None = None
-        self._limit_watch: LimitWatch | None = None
 
-    async def adopt(self, cursor: SpoolCursor) -> None:
-        """Take over the Codex that an earlier host left, if it is still there."""
+    async def _catch_up(self, connection: CodexConnection) -> None:
         writer = self.writer
-        recorded = writer.state.codex.process
-        if recorded is None:
-            return
-        home = Home(self._settings.homes / recorded.home)
-        if not (home.spool.exists() and home.fifo.exists() and home.stderr.exists()):
-            await self.stop("Codex's home is gone.")
-            return
-        connection = self._connect(home, Process.find(home.name, recorded.pid, recorded.started), cursor)
-        thread_id = writer.state.codex.thread_id
-        if thread_id is None or not connection.alive():
-            await self.stop(connection.exit_message("Codex exited while no server was running."))
-            return
         try:
             # Before its output, which would blame a sandbox that died.
             await self.check_limits()
             await connection.discard_torn_frame()
             # Codex answers in order: what has no reply by the time that this has one never arrived.
             with contextlib.suppress(Refused):
-                await connection.call("thread/read", threadId=thread_id)
+                await connection.call("thread/read", threadId=writer.state.codex.thread_id)
         except StoreError:
             raise
         except TurnkeeperError as error:
@@ -80,14 +62,7 @@ class Supervisor:
     async def ensure_started(self, launch: Launch) -> CodexConnection:
         """Return a Codex that was started as `launch` says, with the session's thread open."""
         await asyncio.to_thread(renew_login_if_due, self._settings.homes, launch.program)
-        recorded = self.writer.state.codex.process
-        if (
-            self.connection
-            and recorded
-            and recorded.fingerprint == launch.fingerprint
-            and self.connection.alive()
-            and not self.writer.state.codex.sandbox_ended
-        ):
+        if self.connection and self.fits(launch.fingerprint):
             self.connection.home.show_instructions(launch)
             if (stamp := read_skills_stamp(launch)) != self.connection.skills_stamp:
                 self.connection.skills_stamp = stamp
@@ -120,53 +95,17 @@ class Supervisor:
             raise _explain(error, launch) from error
         return connection
 
-    async def check_limits(self, *, at_end: bool = False) -> None:
-        """End the sandbox and raise `resource_limit` if its commands are past a limit."""
-        if self._limit_watch is None and self.connection and self.connection.home.has_sandbox:
-            self._limit_watch = LimitWatch(self.connection, self._settings)
-        if watch := self._limit_watch:
-            await (watch.check_at_end() if at_end else watch.poll())
-
-    async def stop(self, reason: str) -> None:
-        """End Codex and all that it started. Each step can be repeated after a crash."""
-        recorded = self.writer.state.codex.process
-        if recorded is None:
-            return
-        await asyncio.to_thread(end_codexes, [self._settings.homes / recorded.home])
-        if self.connection:
-            await self.connection.drain()
-            await recover_from_rollout(self.connection, self._settings)
-        self.detach()
-        await asyncio.to_thread(Home(self._settings.homes / recorded.home).remove)
-        running = self.writer.state.codex.commands.items()
-        await self.writer.record(
-            *(_report_ended(*entry, reason) for entry in running), d.CodexStopped(reason)
-        )
-
-    def detach(self) -> None:
-        """Leave Codex running, for the next host."""
-        if self.connection:
-            self.connection.close()
-            self.connection = None
-            self._limit_watch = None
-
     async def _start(self, launch: Launch) -> CodexConnection:
         started = await self._spares.take(launch.program)
-        home = started.home
-        process = started.process
-        recorded = d.CodexProcess(home.name, process.pid, process.started, launch.fingerprint)
-        try:
-            await self.writer.append(
-                [to_record(d.CodexStarted(recorded)), sent_record(INITIALIZE)], SpoolCursor()
-            )
-        except BaseException:
-            await discard_in_thread([home.folder])
-            raise
-        return self._connect(home, process, SpoolCursor())
+        recorded = describe_process(started.home, started.process, launch.fingerprint)
+        records = [to_record(d.CodexStarted(recorded)), sent_record(INITIALIZE)]
+        return await self._take_charge(started.home, started.process, records)
 
     def _connect(self, home: Home, process: Process | None, cursor: SpoolCursor) -> CodexConnection:
-        self.connection = CodexConnection(self.writer, home, process, cursor, self._settings.request_timeout)
-        return self.connection
+        return CodexConnection(self.writer, home, process, cursor, self._settings.request_timeout)
+
+    async def _salvage(self, connection: CodexConnection) -> None:
+        await recover_from_rollout(connection, self._settings)
 
     async def _finish_handshake(self, connection: CodexConnection, launch: Launch) -> str:
         """Finish the handshake, and return Codex's version."""
@@ -177,6 +116,7 @@ class Supervisor:
         else:
             connection.home.configure_for_session(launch)
         connection.launch = launch
+        connection.limits = launch.limits
         connection.skills_stamp = read_skills_stamp(launch)
         connection.send_with_next(INITIALIZED)
         if key := launch.program.api_key:
@@ -231,20 +171,6 @@ class Supervisor:
                 message = f"The MCP server {name} did not start: {_NEEDS_SANDBOX}"
                 decisions.append(d.notice("mcp_failed", message, turn_id=state.current_turn_id))
         await connection.record(*decisions)
-
-
-def _report_ended(item_id: str, running: RunningCommand, reason: str) -> d.Noted:
-    """Complete a command that ended with its Codex, which had no time to say so."""
-    completed = ToolCompleted(
-        item_id=item_id,
-        kind="command",
-        title=running.command,
-        command=running.command,
-        status="failed",
-        error=f"It was ended when Codex stopped. {reason}",
-    )
-    told = f"This command of yours was ended when the session's sandbox stopped: {running.command}"
-    return d.note(completed, turn_id=running.turn_id, tell=told)
 
 
 async def _reload_skills(connection: CodexConnection) -> None:

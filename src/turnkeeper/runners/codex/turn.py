@@ -8,25 +8,24 @@ from pathlib import Path
 
 from turnkeeper import clock
 from turnkeeper.actions.library import load_granted_actions
-from turnkeeper.api.errors import StoreError, TurnkeeperError, problem
+from turnkeeper.api.errors import TurnkeeperError, problem
 from turnkeeper.api.sessions import NewTurn
 from turnkeeper.codex.db_templates import save_templates
 from turnkeeper.codex.launch import plan_launch
-from turnkeeper.codex.rollouts import UnreportedUsageReader, is_written_since
-from turnkeeper.files import sync
+from turnkeeper.codex.rollouts import UnreportedUsageReader
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.state import Outcome
-from turnkeeper.runners.codex.connection import CodexConnection, Refused, Unparsed
+from turnkeeper.runners.agent.connection import Refused
+from turnkeeper.runners.agent.network import renew_rules, settle_hosts
+from turnkeeper.runners.agent.timeouts import find_timeout
+from turnkeeper.runners.agent.turn import AgentTurn
+from turnkeeper.runners.codex.connection import CodexConnection, Unparsed
 from turnkeeper.runners.codex.images import has_images, remove_rejected_images, report_omitted_images
-from turnkeeper.runners.codex.network import renew_rules, settle_hosts
 from turnkeeper.runners.codex.params import build_turn_request, to_codex_input
 from turnkeeper.runners.codex.requests import answer_calls, judge_questions
 from turnkeeper.runners.codex.rollout_recovery import POLL_SECONDS, RolloutFollower, flush_rollout
 from turnkeeper.runners.codex.supervisor import Supervisor
-from turnkeeper.runners.codex.timeouts import find_timeout
 from turnkeeper.runtime.budgets import TokenBudget
-from turnkeeper.runtime.checkpointing import checkpoint_before
-from turnkeeper.runtime.digest import build_digest
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Repository
@@ -49,35 +48,16 @@ def require_revision(workspace: Path, revision: str) -> None:
 
 USAGE_POLL = 0.5
 
-_NEW_THREAD = (
-    "This conversation began in an earlier thread, which cannot be continued. You have only "
-    "this digest of it. The files are as that thread left them, so look before you rely on it.\n\n"
-)
 
-
-def _secure_rollouts(folder: Path, since: float) -> None:
-    """Make the rollouts that were written since then private and durable."""
-    for path in (folder, *folder.rglob("*")) if folder.exists() else ():
-        status = path.stat()
-        # A new file is known by its mode, whatever the clock did.
-        if is_written_since(status, since) or status.st_mode & 0o077:
-            # A umask for Codex would also apply to the files that it writes in the workspace.
-            path.chmod(0o700 if path.is_dir() else 0o600)
-            sync(path)
-
-
-class CodexTurn:
+class CodexTurn(AgentTurn[CodexConnection]):
     """Sends a turn to Codex unless that has been done, and follows it to its outcome."""
+
+    supervisor: Supervisor
 
     def __init__(
         self, supervisor: Supervisor, settings: Settings, budget: TokenBudget, accepted: d.TurnAccepted
     ) -> None:
-        self.supervisor = supervisor
-        self.writer = supervisor.writer
-        self.settings = settings
-        self.accepted = accepted
-        self.request = accepted.request
-        self._budget = budget
+        super().__init__(supervisor, settings, budget, accepted)
         self._has_images = has_images(self.request.input)
         self._unreported = UnreportedUsageReader(
             settings.rollouts(self.writer.id), self.writer.turn.started_at
@@ -87,22 +67,7 @@ class CodexTurn:
     async def run(self) -> Outcome:
         """Return the outcome, once Codex is done with the turn and its rollout is on disk."""
         writer = self.writer
-        started_at = writer.turn.started_at
-        try:
-            refusal = None if writer.turn.sent else await self._send()
-            outcome = refusal or await self._follow()
-        except TurnkeeperError as error:
-            if isinstance(error, StoreError) or not writer.turn.sent:
-                raise
-            # Stopping Codex ends its sandbox too, which must not be taken for the cause.
-            earlier_stop = writer.turn.stop
-            await self.supervisor.stop(error.problem.detail)
-            never_began = isinstance(error, Unparsed) and writer.turn.codex_id is None
-            cut_short = Outcome("failed" if never_began else "lost", error.problem)
-            outcome = writer.turn.outcome or earlier_stop or cut_short
-        # Codex may have completed the turn all the same, with its commands killed.
-        if (stop := writer.turn.stop) and stop.error and stop.error.code == "resource_limit":
-            outcome = stop
+        outcome = await self._send_and_follow()
         await self._count_unreported_usage()
         if outcome.status == "completed":
             await judge_questions(writer, self.settings)
@@ -110,33 +75,22 @@ class CodexTurn:
         if self._has_images and (connection := self.supervisor.connection):
             await report_omitted_images(connection, rollouts)
         outcome = await remove_rejected_images(self.supervisor, rollouts, outcome)
-        # The two differ if the clock was set meanwhile.
-        since = min(started_at, writer.turn.started_at)
-        await asyncio.to_thread(_secure_rollouts, rollouts, since)
+        await self._secure_conversation()
         if outcome.status == "completed" and (connection := self.supervisor.connection) and connection.launch:
             binary = connection.launch.program.binary
             await asyncio.to_thread(save_templates, self.settings.homes, binary, connection.home.codex_home)
         return outcome
 
+    def _never_began(self, error: TurnkeeperError) -> bool:
+        return isinstance(error, Unparsed) and self.writer.turn.codex_id is None
+
     async def _send(self) -> Outcome | None:
-        """Send the turn, or say why it must not be sent."""
         writer = self.writer
-        if refusal := writer.turn.stop or await self._check_budget():
+        if refusal := await self._find_refusal():
             return refusal
-        if not writer.workspace.is_dir():
-            raise TurnkeeperError.of("workspace_invalid", f"{writer.workspace} no longer exists.")
         if (review := self.accepted.review) and (revision := review.base or review.commit):
             await in_thread(require_revision, writer.workspace, revision)
-        if self.request.new_thread and writer.state.thread_id and not writer.turn.prompted:
-            await self._abandon_thread()
-        async with checkpoint_before(writer, self.settings):
-            try:
-                connection = await self._prepare_connection()
-            except TurnkeeperError as error:
-                if error.code != "codex_died":
-                    raise
-                # Nothing has been sent, so nothing can be done twice.
-                connection = await self._prepare_connection()
+        connection = await self._wake()
         if writer.turn.stop:
             return writer.turn.stop
         method, params = build_turn_request(self.accepted, writer.turn)
@@ -155,16 +109,6 @@ class CodexTurn:
             await connection.tell(codex.thread_id, *notes[codex.told :])
             await connection.record(d.Told(len(notes)))
         return connection
-
-    async def _abandon_thread(self) -> None:
-        writer = self.writer
-        await self.supervisor.stop("The thread was abandoned.")
-        summary = await build_digest(writer.events(), writer.options)
-        message = "Continuing in a new thread, which knows only a digest of this session."
-        await writer.record(
-            d.ThreadChanged(None),
-            d.notice("thread_replaced", message, turn_id=writer.turn.id, tell=_NEW_THREAD + summary),
-        )
 
     async def _follow(self) -> Outcome:
         writer = self.writer
@@ -254,10 +198,6 @@ class CodexTurn:
         if limit and limit.error and not self.writer.turn.outcome:
             await self.writer.record(d.StopRequested(self.writer.turn.id, limit.status, limit.error))
 
-    async def _check_budget(self) -> Outcome | None:
-        spent = await self._budget.check(self.request.token_budget)
-        return Outcome("timed_out", spent) if spent else None
-
     async def _find_passed_limit(self) -> Outcome | None:
         spent = await self._check_budget()
         writer = self.writer
@@ -267,11 +207,7 @@ class CodexTurn:
 
     async def _interrupt(self, connection: CodexConnection) -> None:
         turn = self.writer.turn
-        limit = self.settings.interrupt_timeout
-        if clock.now(self.writer.state.clock) - turn.stop_requested_at > limit:
-            raise TurnkeeperError.of(
-                "codex_unresponsive", f"Codex ignored an interrupt for {limit:g} seconds."
-            )
+        self._require_prompt_stop(connection)
         # Only once: Codex may never answer a second.
         if turn.codex_id and not turn.interrupt_sent and not connection.home.is_renewing_login():
             await connection.post(

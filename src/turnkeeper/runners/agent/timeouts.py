@@ -1,6 +1,7 @@
-"""Tells when a Codex turn has run out of time, and what it was waiting for."""
+"""Tells when an agent's turn has run out of time, and what it was waiting for."""
 
 from turnkeeper.api.errors import problem
+from turnkeeper.api.options import CODEX
 from turnkeeper.api.sessions import NewTurn
 from turnkeeper.journal.state import Outcome, RunningTurn, State
 from turnkeeper.settings import Settings
@@ -13,7 +14,7 @@ def _awaited(state: State, turn: RunningTurn) -> str:
         return "a person"
     if turn.tools:
         return f"a tool ({', '.join(sorted(set(turn.tools.values())))})"
-    return "the model" if turn.codex_id else "Codex to start the turn"
+    return "the model" if turn.codex_id or turn.runner != CODEX else "Codex to start the turn"
 
 
 def find_timeout(

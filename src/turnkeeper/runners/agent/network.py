@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from turnkeeper.api.sessions import Approval
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.state import HOST_REQUEST, CodexCall, State
-from turnkeeper.runners.codex.approval_policy import automatic_answer, deny_if_overdue, standing_answer
-from turnkeeper.runners.codex.connection import CodexConnection
+from turnkeeper.runners.agent.approval_policy import automatic_answer, deny_if_overdue, standing_answer
+from turnkeeper.runners.agent.connection import AgentConnection
 from turnkeeper.sandbox.gateway.channel import HostRequest, NetworkRules
 from turnkeeper.sandbox.gateway.control import revive_gateway
 from turnkeeper.settings import Settings
@@ -19,7 +19,7 @@ from turnkeeper.settings import Settings
 _POLL_SECONDS = 0.1
 
 
-async def answer_hosts(connection: CodexConnection, settings: Settings) -> None:
+async def answer_hosts(connection: AgentConnection, settings: Settings) -> None:
     """Serve the gateway's requests. It is cheap enough to call at every poll."""
     if time.monotonic() - connection.hosts_polled_at < _POLL_SECONDS:
         return
@@ -29,13 +29,13 @@ async def answer_hosts(connection: CodexConnection, settings: Settings) -> None:
     await _serve(connection, settings, None if state.turn or state.codex.agents else "No turn is running.")
 
 
-async def settle_hosts(connection: CodexConnection, settings: Settings) -> None:
+async def settle_hosts(connection: AgentConnection, settings: Settings) -> None:
     """Report and deny the hosts that still wait as a turn ends. Its answers end with it."""
     await _serve(connection, settings, "The turn ended.")
     connection.home.sandbox.channel.forget_answers()
 
 
-def renew_rules(connection: CodexConnection, rules: NetworkRules | None) -> None:
+def renew_rules(connection: AgentConnection, rules: NetworkRules | None) -> None:
     """Apply the session's options and grants to the gateway, before a turn."""
     channel = connection.home.sandbox.channel
     if rules:
@@ -43,7 +43,7 @@ def renew_rules(connection: CodexConnection, rules: NetworkRules | None) -> None
         channel.forget_answers()
 
 
-async def _serve(connection: CodexConnection, settings: Settings, refusal: str | None) -> None:
+async def _serve(connection: AgentConnection, settings: Settings, refusal: str | None) -> None:
     """With a `refusal`, nobody is asked, and it is the reason for denying."""
     writer = connection.writer
     channel = connection.home.sandbox.channel
@@ -70,7 +70,7 @@ def _list_calls(state: State) -> list[CodexCall]:
 
 
 def _decide(
-    connection: CodexConnection, settings: Settings, call: CodexCall, refusal: str | None
+    connection: AgentConnection, settings: Settings, call: CodexCall, refusal: str | None
 ) -> d.Decision | None:
     writer = connection.writer
     approval = call.approval

@@ -5,7 +5,7 @@ import time
 
 from turnkeeper.codex.limits import create_monitor, plan_limits
 from turnkeeper.journal import decisions as d
-from turnkeeper.runners.codex.connection import CodexConnection
+from turnkeeper.runners.agent.connection import AgentConnection
 from turnkeeper.sandbox.limits import Breach
 from turnkeeper.settings import Settings
 
@@ -14,13 +14,12 @@ _IDLE_SECONDS = 2
 
 
 class LimitWatch:
-    """Checks one Codex's sandbox in a thread, so that measuring a large folder holds up no output."""
+    """Checks one agent's sandbox in a thread, so that measuring a large folder holds up no output."""
 
-    def __init__(self, connection: CodexConnection, settings: Settings) -> None:
+    def __init__(self, connection: AgentConnection, settings: Settings) -> None:
         self._connection = connection
         writer = connection.writer
-        # An adopted Codex has no launch.
-        limits = connection.launch.limits if connection.launch else plan_limits(settings, writer.options)
+        limits = connection.limits or plan_limits(settings, writer.options)
         self._monitor = create_monitor(connection.home.sandbox, limits, settings.session_folder(writer.id))
         self._checking: asyncio.Future[Breach | None] | None = None
         self._checked_at = time.monotonic()
