@@ -35,7 +35,7 @@ CATALOGUE: dict[str, Entry] = {
     "body_too_large": _bad_input(
         "request", 413, "The request body is too large", "Put large material in the workspace instead."
     ),
-    "prompt_empty": _bad_input("request", 400, "The prompt is empty", "Say what Codex should do."),
+    "prompt_empty": _bad_input("request", 400, "The prompt is empty", "Say what the agent should do."),
     "prompt_too_long": _bad_input(
         "request", 413, "The prompt is too long", "Save the text in the workspace and name the file."
     ),
@@ -348,6 +348,16 @@ CATALOGUE: dict[str, Entry] = {
         502,
         "Codex died",
         "What the turn did is unknown: check the workspace. The next turn resumes the thread.",
+    ),
+    "agent_failed": Entry("runner", 502, "The agent refused or failed", "Run `turnkeeper doctor`."),
+    "agent_unresponsive": _transient(
+        "runner", 504, "The agent did not answer", "The next turn starts it anew; see `turnkeeper doctor`."
+    ),
+    "agent_died": Entry(
+        "runner",
+        502,
+        "The agent died",
+        "What the turn did is unknown: check the workspace. The next turn starts the agent anew.",
     ),
     "too_many_denials": Entry(
         "runner",

@@ -3,7 +3,7 @@
 import operator
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import astuple
 
 from turnkeeper.api.errors import Problem
@@ -30,7 +30,8 @@ Ending = Literal["completed", "failed", "interrupted", "timed_out", "lost"]
 TurnStatus = Literal["queued", "running", "completed", "failed", "interrupted", "timed_out", "lost"]
 TurnKind = Literal["prompt", "review", "compact"]
 ApprovalKind = Literal["command", "file", "permissions", "question", "elicitation", "action", "network"]
-RunnerName = Literal["codex", "action", "inspect", "text"]
+# A built-in runner, or the session's agent.
+RunnerName = Annotated[str, matching(r"^[a-z][a-z0-9_-]*\Z", "a runner's name", max_length=64)]
 Capability = Literal["keeps_thread", "has_tools", "can_write"]
 
 # A name is a segment of a URL and is printed in terminals.
@@ -67,6 +68,15 @@ class Usage(Struct, frozen=True):
         return Usage(*map(operator.sub, astuple(self), astuple(other)))
 
 
+class Abilities(Struct, frozen=True, kw_only=True):
+    """Where an agent may fall short of Codex."""
+
+    takes_steers: Annotated[bool, Meta(description="If not, a steer is queued as a turn")]
+    resumes_thread: Annotated[bool, Meta(description="If not, it wakes, forks and moves from a digest")]
+    approvals: Annotated[Literal["enforced", "advisory"], Meta(description="The sandbox holds either way")]
+    usage: Annotated[Literal["complete", "partial"], Meta(description="Whether every model call is counted")]
+
+
 class Runner(Struct, frozen=True):
     """Who answered a turn, and what it is able to do."""
 
@@ -77,6 +87,7 @@ class Runner(Struct, frozen=True):
     fallback: bool = False
     # For a fallback: why Codex did not answer.
     reason: str | None = None
+    abilities: Annotated[Abilities, Meta(description="Only of an agent other than Codex")] | UnsetType = UNSET
 
 
 class TextPart(Body, frozen=True, tag="text"):
@@ -94,6 +105,10 @@ Input = str | list[TextPart | ImagePart]
 
 def parts_of(input: Input) -> list[TextPart | ImagePart]:
     return [TextPart(text=input)] if isinstance(input, str) else input
+
+
+def has_images(input: Input) -> bool:
+    return any(isinstance(part, ImagePart) for part in parts_of(input))
 
 
 def text_of(input: Input) -> str:

@@ -5,9 +5,10 @@ import contextlib
 import logging
 import os
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.codex.db_templates import copy_templates
@@ -20,6 +21,8 @@ from turnkeeper.codex.skill_watch import disable_skill_watch
 from turnkeeper.process.tracking import Process
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # Starting a spare takes a core, which the turn that just took one needs first.
 REFILL_DELAY = 0.35
@@ -55,15 +58,20 @@ async def discard_in_thread(folders: Collection[Path]) -> None:
     await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, discard_homes, folders))
 
 
-async def _start_in_thread(homes: Path, program: Program) -> StartedCodex:
-    starting = asyncio.get_running_loop().run_in_executor(None, start_codex, homes, program)
+async def start_in_thread(start: Callable[[], T], get_home: Callable[[T], Home]) -> T:
+    """Start an agent off the event loop. If the caller is cancelled, the agent is ended."""
+    starting = asyncio.get_running_loop().run_in_executor(None, start)
     try:
         return await asyncio.shield(starting)
     except asyncio.CancelledError:
         # A thread cannot be cancelled, and nobody else would know of the process that it starts.
         with contextlib.suppress(OSError, TurnkeeperError):
-            await discard_in_thread([(await starting).home.folder])
+            await discard_in_thread([get_home(await starting).folder])
         raise
+
+
+async def _start_in_thread(homes: Path, program: Program) -> StartedCodex:
+    return await start_in_thread(lambda: start_codex(homes, program), lambda started: started.home)
 
 
 class Spares:

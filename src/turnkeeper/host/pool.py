@@ -7,8 +7,9 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from turnkeeper.agents.launch import plan_agent_launch
 from turnkeeper.api.errors import StoreError, TurnkeeperError, is_disk_full, problem
-from turnkeeper.api.options import Options
+from turnkeeper.api.options import CODEX, Options
 from turnkeeper.codex.config_check import require_valid_config
 from turnkeeper.codex.launch import plan_launch, user_codex
 from turnkeeper.codex.process import discard_homes
@@ -53,6 +54,9 @@ class HostPool:
         if not workspace.is_relative_to(self._settings.session_folder(session_id)):
             writing = options.permissions != "read-only"
             usable_folder(str(workspace), writing=writing, data_folder=self._settings.home)
+        if options.agent != CODEX:
+            plan_agent_launch(self._settings, session_id, workspace, options)
+            return
         launch = plan_launch(self._settings, session_id, workspace, options)
         await require_valid_config(launch.program.binary, user_codex(options), self._settings.home)
 

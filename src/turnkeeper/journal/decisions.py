@@ -1,4 +1,4 @@
-"""Our own entries in the journal, beside Codex's frames."""
+"""Our own entries in the journal, beside the agent's frames."""
 
 from typing import Any
 
@@ -140,6 +140,13 @@ class SteerAccepted(_Decision, frozen=True):
     sealed_as: str | None = None
 
 
+class SteerDeclined(_Decision, frozen=True):
+    """The agent cannot be given this steer during its turn."""
+
+    steer_id: str
+    reason: str
+
+
 class PersonAsked(_Decision, frozen=True):
     approval_id: str
 
@@ -202,6 +209,24 @@ class CodexStarted(_Decision, frozen=True):
     process: CodexProcess
 
 
+class AcpStarted(_Decision, frozen=True):
+    """An agent that speaks ACP has started, so the frames that follow are in that dialect."""
+
+    process: CodexProcess
+    name: str
+    title: str
+    is_metered: bool = False
+
+
+class Metered(_Decision, frozen=True):
+    """The gateway's count of all that the agent's process has spent."""
+
+    usage: Usage
+    calls: int
+    # The calls that broke off, whose tokens were estimated.
+    estimated: int = 0
+
+
 class ThreadOpened(_Decision, frozen=True):
     thread_id: str
     model: str | None = None
@@ -215,6 +240,8 @@ class Adopted(_Decision, frozen=True):
 
 
 class CodexStopped(_Decision, frozen=True):
+    """The session's agent has gone, whichever it is."""
+
     reason: str
 
 
@@ -288,6 +315,7 @@ Decision = (
     | TurnEnded
     | UsageFound
     | SteerAccepted
+    | SteerDeclined
     | PersonAsked
     | Answered
     | HostRequested
@@ -297,6 +325,8 @@ Decision = (
     | ActionSent
     | ActionEnded
     | CodexStarted
+    | AcpStarted
+    | Metered
     | ThreadOpened
     | Adopted
     | CodexStopped

@@ -19,6 +19,7 @@ from turnkeeper.api.actions import ActionCall, ActionRecord, Dispatch
 from turnkeeper.api.errors import Problem
 from turnkeeper.api.plans import PlanUsage
 from turnkeeper.api.sessions import Approval, Blocker, Ending, Input, SessionState, TurnKind, Usage, Verdict
+from turnkeeper.journal.acp.state import AcpState
 from turnkeeper.journal.decisions import CodexProcess, LimitReached, Reserved, TurnAccepted, TurnBlocked
 from turnkeeper.journal.jsonrpc import RequestId
 
@@ -31,6 +32,7 @@ BY_ID = ""
 BY_SANDBOX = "sandbox"
 # The `method` of a call that comes from the gateway, and is answered there.
 HOST_REQUEST = "gateway/connect"
+MAX_COMMAND_KEPT = 500
 
 
 def _resolve_key(sealed_as: str | None, id: str) -> str | None:
@@ -86,6 +88,8 @@ class PendingSteer(_State):
     otherwise: TurnAccepted | None = None
     sent: bool = False
     sealed_as: str | None = BY_ID
+    # The agent may have it, and would act on it again as a turn.
+    in_doubt: bool = False
 
 
 class RunningTurn(_State):
@@ -205,7 +209,7 @@ class RunningCommand(_State):
 
 
 class Connection(_State):
-    """What ends with a Codex process."""
+    """What ends with an agent's process."""
 
     process: CodexProcess | None = None
     thread_id: str | None = None
@@ -224,11 +228,13 @@ class Connection(_State):
     token_totals: dict[str, int] = {}
     # How many of the session's `untold` notes this process has been given.
     told: int = 0
+    # Set if the agent speaks ACP, and so is not Codex.
+    acp: AcpState | None = None
 
     @property
     def title(self) -> str:
         """What messages call the agent."""
-        return "Codex"
+        return self.acp.title if self.acp else "Codex"
 
 
 class State(_State):

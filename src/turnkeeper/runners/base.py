@@ -29,15 +29,15 @@ class Traits:
     features: frozenset[Feature] = frozenset()
 
 
+AGENT_TRAITS = Traits(
+    needs_process=True,
+    reads_workspace=True,
+    writes_workspace=True,
+    takes_steers=True,
+    spends_tokens=True,
+    features=frozenset({"images", "output_schema", "new_thread"}),
+)
 _TRAITS = {
-    "codex": Traits(
-        needs_process=True,
-        reads_workspace=True,
-        writes_workspace=True,
-        takes_steers=True,
-        spends_tokens=True,
-        features=frozenset({"images", "output_schema", "new_thread"}),
-    ),
     "action": Traits(),
     "inspect": Traits(reads_workspace=True),
     "text": Traits(spends_tokens=True),
@@ -45,8 +45,8 @@ _TRAITS = {
 
 
 def traits_of(runner_name: str) -> Traits:
-    """Return a runner's traits. A name that only a foreign journal knows has none."""
-    return _TRAITS.get(runner_name, Traits())
+    """Return a runner's traits. Any name but those of the built-in runners is an agent's."""
+    return _TRAITS.get(runner_name, AGENT_TRAITS)
 
 
 class TurnRunner(Protocol):

@@ -7,10 +7,19 @@ from msgspec.structs import replace
 
 from turnkeeper.actions import routing
 from turnkeeper.actions.library import Action, find, load_granted_actions
+from turnkeeper.agents.definitions import find_agent
 from turnkeeper.api.actions import Routed
 from turnkeeper.api.errors import Problem, TurnkeeperError
-from turnkeeper.api.options import Options
-from turnkeeper.api.sessions import ImagePart, NewTurn, Runner, TurnKind, codex_runner, parts_of, text_of
+from turnkeeper.api.options import CODEX, Options
+from turnkeeper.api.sessions import (
+    Abilities,
+    NewTurn,
+    Runner,
+    TurnKind,
+    codex_runner,
+    has_images,
+    text_of,
+)
 from turnkeeper.runners import inspect, text
 from turnkeeper.runners.base import traits_of
 from turnkeeper.runtime.context import Placement
@@ -35,13 +44,35 @@ def action_runner(*, changes: bool) -> Runner:
     return Runner("action", has_tools=True, can_write=changes)
 
 
+def describe_agent(settings: Settings, options: Options) -> Runner:
+    """Return the session's agent as a runner."""
+    runner = codex_runner(options)
+    if options.agent == CODEX:
+        return runner
+    has = find_agent(settings, options.agent).abilities
+    abilities = Abilities(
+        takes_steers=has.steer_method is not None,
+        resumes_thread=has.keeps_conversation,
+        approvals="advisory" if has.advisory_approvals else "enforced",
+        usage="complete" if has.metered else "partial",
+    )
+    return replace(runner, name=options.agent, abilities=abilities)
+
+
+def require_codex(options: Options, feature: str, hint: str) -> None:
+    """Refuse what only Codex can do, if the session has another agent."""
+    if options.agent != CODEX:
+        detail = f"{feature} needs Codex, and this session's agent is {options.agent}."
+        raise TurnkeeperError.of("agent_unsupported", detail, hint=hint)
+
+
 async def _codex_blocker(
     placement: Placement, session_id: str, workspace: Path, options: Options
 ) -> Problem | None:
     try:
         await placement.check(session_id, workspace, options)
     except TurnkeeperError as error:
-        if error.code not in CODEX_UNAVAILABLE:
+        if error.code not in CODEX_UNAVAILABLE or options.agent != CODEX:
             raise
         return error.problem
     return None
@@ -69,11 +100,15 @@ async def choose_runner(
     request: NewTurn,
     kind: TurnKind,
 ) -> Choice:
-    """Pick who answers: what the message itself calls for, or else Codex, or else its fallback."""
+    """Pick who answers: what the message itself calls for, or else the agent, or else Codex's fallback."""
+    _require_known(options, request, kind)
     if kind == "prompt" and (
         choice := _choose_by_message(load_granted_actions(settings, options.actions), request)
     ):
         return choice
+    if options.agent != CODEX:
+        await placement.check(session_id, workspace, options)
+        return Choice(_require_able(describe_agent(settings, options), request))
     blocker = await _codex_blocker(placement, session_id, workspace, options)
     if request.runner == "text":
         text.require_ready(options)
@@ -85,6 +120,14 @@ async def choose_runner(
     if runner := choose_fallback(options, request, kind, blocker):
         return Choice(runner)
     raise TurnkeeperError(blocker)
+
+
+def _require_known(options: Options, request: NewTurn, kind: TurnKind) -> None:
+    if kind != "prompt":
+        require_codex(options, f"`{kind}`", "Ask for it in a prompt.")
+    known = (options.agent, "action", "inspect", *(["text"] if options.agent == CODEX else []))
+    if request.runner not in (None, *known):
+        raise _unavailable(f"This session has no runner {request.runner!r}. It has {', '.join(known)}.")
 
 
 def _text_runner(cause: Problem) -> Runner:
@@ -132,7 +175,7 @@ def _failing_turn(refusal: Problem) -> Choice:
 def _list_missing(runner: Runner, request: NewTurn) -> list[str]:
     lacks: list[str] = [capability for capability in request.requires if not getattr(runner, capability)]
     wanted = {
-        "images": any(isinstance(part, ImagePart) for part in parts_of(request.input)),
+        "images": has_images(request.input),
         "output_schema": request.output_schema is not None,
         "new_thread": request.new_thread,
     }

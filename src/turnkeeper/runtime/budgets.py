@@ -44,3 +44,12 @@ class TokenBudget:
             or _over_budget("session", state.usage, writer.options.token_budget)
             or self._over_quota
         )
+
+    async def count_left(self, turn_budget: int | None) -> int | None:
+        """Return the tokens that the running turn may still spend; None with no limit."""
+        writer = self._writer
+        budgets = ((turn_budget, writer.turn.usage), (writer.options.token_budget, writer.state.usage))
+        left: list[int | None] = [budget - usage.total_tokens for budget, usage in budgets if budget]
+        if owner := writer.session.owner:
+            left.append(await self._database.read(lambda connection: quotas.count_left(connection, owner)))
+        return min((tokens for tokens in left if tokens is not None), default=None)

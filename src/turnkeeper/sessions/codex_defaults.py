@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import UNSET
 
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.options import NewOptions, Options, merge_options, option_fields
+from turnkeeper.api.options import CODEX, NewOptions, Options, merge_options, option_fields
 from turnkeeper.codex.config_defaults import read_default_options
 from turnkeeper.codex.launch import user_codex
 from turnkeeper.codex.layers import read_layers
@@ -22,6 +22,8 @@ def complete_options(new: NewOptions, workspace: str | None, settings: Settings)
     """Return a new session's checked options. `workspace` is None for one that works in a clone."""
     given = {name: value for name, value in option_fields(new).items() if value is not UNSET}
     options = checked_options(Options(**given), settings)
+    if options.agent != CODEX:
+        return options
     defaults = _read_defaults(options, workspace)
     chosen = {name: given.get(name, defaults[name]) for name in ("permissions", "approvals")}
     # A confined session may be a member's, and the config is the server owner's.

@@ -11,7 +11,7 @@ import msgspec
 
 from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import problem
-from turnkeeper.api.options import Options, merge_options
+from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import NewFork, NewSession, Source
 from turnkeeper.ids import new_id
 from turnkeeper.journal import decisions as d
@@ -28,7 +28,7 @@ from turnkeeper.sessions.codex_defaults import complete_options, narrow_to_profi
 from turnkeeper.sessions.defaults import apply_defaults
 from turnkeeper.sessions.removal import erase_journal, trash_files
 from turnkeeper.sessions.repositories import name_empty_repository, plan_clone, require_fetched
-from turnkeeper.sessions.validation import check_name, checked_options
+from turnkeeper.sessions.validation import change_options, check_name
 from turnkeeper.sessions.worktrees import Place, place_fork, place_new, remove_session_folder, require_saved
 from turnkeeper.store.idempotency import IdempotencyKey, Repeated
 from turnkeeper.store.queries import StoredSession
@@ -137,7 +137,7 @@ async def _configure_unless_changed(rt: Runtime, session: StoredSession, changes
     require_open(session.state)
     current = await rt.secret_store.options(session)
     changes = narrow_to_profile(current, changes, session.workspace)
-    options = checked_options(merge_options(current, changes), rt.settings)
+    options = change_options(current, changes, rt.settings)
     await check_session(rt.placement, session.id, Path(session.workspace), options)
     sealed = Sealed()
     record = to_record(await rt.secret_store.seal_change(sealed, session.state, current, options))

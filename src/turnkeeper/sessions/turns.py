@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from turnkeeper.api.errors import TurnkeeperError, problem
 from turnkeeper.api.events import queued_turn
-from turnkeeper.api.options import merge_options
+from turnkeeper.api.options import CODEX
 from turnkeeper.api.sessions import (
     Approval,
     NewSteer,
@@ -25,7 +25,7 @@ from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import Record, to_record
 from turnkeeper.journal.state import State
 from turnkeeper.runners.base import traits_of
-from turnkeeper.runners.choice import choose_runner, refuse_forbidden
+from turnkeeper.runners.choice import choose_runner, describe_agent, refuse_forbidden
 from turnkeeper.runtime.budgets import check_owner_quota
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.runtime.idempotency import find_earlier_result, make_key
@@ -33,7 +33,7 @@ from turnkeeper.runtime.leases import require_open, require_quiet
 from turnkeeper.runtime.schemas import check_schema, find_mismatch
 from turnkeeper.runtime.secrets import Sealed, mask_options
 from turnkeeper.sessions.codex_defaults import narrow_to_profile
-from turnkeeper.sessions.validation import check_input, checked_options, invalid
+from turnkeeper.sessions.validation import change_options, check_input, invalid
 from turnkeeper.store.idempotency import Repeated
 from turnkeeper.store.queries import StoredSession
 
@@ -67,7 +67,7 @@ async def submit(
     current = await rt.secret_store.options(session)
     try:
         request = replace(request, options=narrow_to_profile(current, request.options, session.workspace))
-        options = checked_options(merge_options(current, request.options), rt.settings)
+        options = change_options(current, request.options, rt.settings)
         choice = await choose_runner(
             rt.placement, rt.settings, session.id, Path(session.workspace), options, request, kind
         )
@@ -137,7 +137,7 @@ async def start_review(
 
 
 async def start_compaction(rt: Runtime, session: StoredSession, *, key: str | None = None) -> Turn:
-    if not session.state.turns and session.state.thread_id is None:
+    if session.options.agent == CODEX and not session.state.turns and session.state.thread_id is None:
         raise invalid("The session has no conversation to compact.")
     return await submit(rt, session, NewTurn(input="Compact the thread"), key=key, kind="compact")
 
@@ -152,7 +152,14 @@ async def steer(rt: Runtime, session: StoredSession, new: NewSteer, *, key: str 
     refuse_forbidden(rt.settings, options, text_of(new.input))
     public = rt.secret_store.redactor(options).value(whole)
     sealed = Sealed()
-    accepted = d.SteerAccepted(steer_id, public.input, sealed_as=sealed.add(whole, public))
+    if options.agent == CODEX:
+        accepted = d.SteerAccepted(steer_id, public.input, sealed_as=sealed.add(whole, public))
+    else:
+        # The agent may not take it. Then it becomes a turn, whose request is sealed under its id.
+        sealed_as = sealed.add(whole, public, key=steer_id)
+        request = replace(public, trace_id=new_trace_id())
+        turn = d.TurnAccepted(steer_id, request, describe_agent(rt.settings, options), sealed=bool(sealed_as))
+        accepted = d.SteerAccepted(steer_id, public.input, turn, sealed_as)
 
     def decide(state: State) -> list[Record]:
         _require_running(state)
@@ -218,7 +225,9 @@ async def answer(rt: Runtime, session: StoredSession, approval_id: str, verdict:
     )
     if approval.id in session.state.questions and verdict.decision == "approve":
         # Codex does not wait on this question, so the answer steers the running turn, or starts one.
-        request = NewTurn(input=format_answer(approval, verdict.answers), if_busy="steer", runner="codex")
+        request = NewTurn(
+            input=format_answer(approval, verdict.answers), if_busy="steer", runner=session.options.agent
+        )
         await submit(rt, session, request, answered=d.Answered(approval.id, public))
         return approval
     sealed = Sealed()

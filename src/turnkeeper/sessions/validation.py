@@ -2,7 +2,9 @@
 
 import os
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import tomli_w
@@ -11,7 +13,7 @@ from turnkeeper.actions.environment import select_action_variables
 from turnkeeper.agents.providers import select_for_agent
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.nesting import MAX_VALUE_DEPTH, is_too_deep
-from turnkeeper.api.options import Options
+from turnkeeper.api.options import Options, merge_options
 from turnkeeper.api.sessions import ImagePart, Input, parts_of, text_of
 from turnkeeper.codex.launch import user_codex
 from turnkeeper.codex.sandbox_plan import uses_bubblewrap
@@ -41,8 +43,18 @@ def check_input(input: Input) -> None:
     if not text.strip() and not any(isinstance(part, ImagePart) for part in parts_of(input)):
         raise TurnkeeperError.of("prompt_empty", "The prompt has no text.")
     if len(text) > MAX_PROMPT_CHARACTERS:
-        detail = f"The prompt has {len(text):,} characters; Codex takes {MAX_PROMPT_CHARACTERS:,}."
+        detail = f"The prompt has {len(text):,} characters; the limit is {MAX_PROMPT_CHARACTERS:,}."
         raise TurnkeeperError.of("prompt_too_long", detail)
+
+
+def change_options(current: Options, changes: Mapping[str, Any], settings: Settings) -> Options:
+    """Return a session's options with these changes, checked."""
+    options = merge_options(current, changes)
+    if options.agent != current.agent:
+        detail = f"The session's agent is {current.agent}, and it cannot be changed to {options.agent}."
+        hint = "Start another session. `handoff create` and `handoff resume --agent` carry the work over."
+        raise TurnkeeperError.of("invalid_request", detail, hint=hint)
+    return checked_options(options, settings)
 
 
 def checked_options(options: Options, settings: Settings) -> Options:

@@ -82,25 +82,38 @@ def count_period(connection: Connection, owner: str, period: Period | None) -> i
     return count_spending(connection, owner, _find_bounds(period)[0]) if period else None
 
 
-def check_quota(connection: Connection, owner: str) -> Problem | None:
-    """Return why the owner's sessions may not call the model any more, if they may not."""
+def _read_quota(connection: Connection, owner: str) -> tuple[int, int, Period | None] | None:
+    """Return the model tokens that the owner has used, its limit and its period; None with no limit."""
     row = connection.execute(
         select(*tokens.c["grants", "model_tokens"]).where(tokens.c.name == owner)
     ).first()
     if row is None or (limit := (grants := decode_grants(row.grants)).max_model_tokens) is None:
         return None
     in_period = count_period(connection, owner, grants.period)
-    used = row.model_tokens if in_period is None else in_period
+    return row.model_tokens if in_period is None else in_period, limit, grants.period
+
+
+def count_left(connection: Connection, owner: str) -> int | None:
+    """Return the model tokens that the owner may still use; None with no limit."""
+    quota = _read_quota(connection, owner)
+    return quota[1] - quota[0] if quota else None
+
+
+def check_quota(connection: Connection, owner: str) -> Problem | None:
+    """Return why the owner's sessions may not call the model any more, if they may not."""
+    if (quota := _read_quota(connection, owner)) is None:
+        return None
+    used, limit, period = quota
     if used < limit:
         return None
     detail = f"The token {owner!r} has used {used:,} of its {limit:,} model tokens"
-    if grants.period is None:
+    if period is None:
         hint = "An admin can raise the limit."
         return problem("quota_exceeded", f"{detail}.", hint=hint, limit="max_model_tokens")
-    resets_at = f"{_find_bounds(grants.period)[1]}T00:00:00.000Z"
+    resets_at = f"{_find_bounds(period)[1]}T00:00:00.000Z"
     error = problem(
         "quota_exceeded",
-        f"{detail} for this {grants.period}.",
+        f"{detail} for this {period}.",
         hint=f"Go on after {resets_at}, or ask an admin to raise the limit.",
         limit="max_model_tokens",
         resets_at=resets_at,

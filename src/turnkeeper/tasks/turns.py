@@ -38,7 +38,7 @@ async def take_turn(run: TaskRun, candidate: CandidateRecord) -> None:
         return
     request = NewTurn(
         input=write_prompt(run.request, candidate, await run.read_message(attempt)),
-        runner="codex",
+        runner=run.options.agent,
         on_failure="continue",
         on_limit="wait",
         hard_timeout=seconds,

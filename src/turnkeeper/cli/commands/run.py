@@ -7,7 +7,7 @@ import msgspec
 
 from turnkeeper.api import payloads as p
 from turnkeeper.api.events import select_payloads
-from turnkeeper.api.sessions import EMPTY_REPOSITORY, Capability, Input, RunnerName, Session, TextPart
+from turnkeeper.api.sessions import EMPTY_REPOSITORY, Capability, Input, Session, TextPart
 from turnkeeper.cli.attach import detach_option, follow_turn
 from turnkeeper.cli.changes import find_worktree
 from turnkeeper.cli.ephemeral import Work, ephemeral_option
@@ -59,7 +59,7 @@ def _read_schema(_: click.Context, __: click.Parameter, path: Path | None) -> An
     "--output-schema", type=_FILE, callback=_read_schema, help="A JSON Schema that the reply must fit."
 )
 @click.option("--new-thread", is_flag=True, help="Go on in a new thread, from a digest of the session.")
-@click.option("--runner", type=click.Choice(get_args(RunnerName)), help="This runner, or an error.")
+@click.option("--runner", metavar="NAME", help="The session's agent, action, inspect or text; or an error.")
 @click.option("--require", "requires", multiple=True, type=click.Choice(get_args(Capability)))
 @click.option("--trace-id")
 @click.option("--idempotency-key", "key", help="With -s: running this again gives the same turn.")
@@ -76,7 +76,7 @@ def command(
     as_json: bool,
     **flags: Any,
 ) -> int:
-    """Give Codex a task; `-` reads it from standard input.
+    """Give an agent a task; `-` reads it from standard input.
 
     Put PROMPT in quotes, and `--` before one that begins with a dash.
 

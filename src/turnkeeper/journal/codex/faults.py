@@ -4,6 +4,7 @@ import re
 
 from turnkeeper.api.errors import Problem, problem
 from turnkeeper.journal.codex.frames import TurnError
+from turnkeeper.journal.provider_faults import classify_status
 from turnkeeper.redaction import error_excerpt
 
 _BY_KIND = {
@@ -34,13 +35,6 @@ _BY_KIND = {
     "responseStreamDisconnected": "provider_stream_failed",
     "responseTooManyFailedAttempts": "provider_error",
 }
-_BY_STATUS = {
-    401: "provider_unauthorized",
-    403: "provider_unauthorized",
-    408: "provider_error",
-    429: "provider_rate_limited",
-    503: "provider_overloaded",
-}
 # Codex calls all of these `other`, so only the message tells them apart.
 _BY_MESSAGE = [
     (re.compile(r"exceed_context_size|context_length_exceeded|context (size|length|window)"), "context_full"),
@@ -58,7 +52,7 @@ def _code(error: TurnError, text: str) -> str:
         kind, fields = next(iter(kind.items()))
         status = fields.get("httpStatusCode") if isinstance(fields, dict) else None
     if isinstance(status, int) and status >= 400:
-        return _BY_STATUS.get(status, "provider_error" if status >= 500 else "provider_rejected")
+        return classify_status(status)
     if isinstance(kind, str) and kind in _BY_KIND:
         return _BY_KIND[kind]
     return next((code for pattern, code in _BY_MESSAGE if pattern.search(text)), "codex_failed")

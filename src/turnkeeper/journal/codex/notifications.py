@@ -17,7 +17,7 @@ from turnkeeper.journal.codex.usage_limits import LimitsUpdated, add_reset_time,
 from turnkeeper.journal.reducer import questions
 from turnkeeper.journal.reducer.decisions import begin_unrequested_turn
 from turnkeeper.journal.reducer.reduction import Reduction
-from turnkeeper.journal.state import Message, Outcome, RunningCommand, RunningTurn
+from turnkeeper.journal.state import MAX_COMMAND_KEPT, Message, Outcome, RunningCommand, RunningTurn
 from turnkeeper.redaction import error_excerpt
 
 P = TypeVar("P")
@@ -37,7 +37,6 @@ _SANDBOX_ENDED = Outcome(
         hint="Send the turn again: the next one gets a new sandbox.",
     ),
 )
-MAX_COMMAND_KEPT = 500
 
 _HANDLERS: dict[str, tuple[Callable[[Raw], Any], Handler[Any]]] = {}
 
@@ -181,13 +180,8 @@ def _item_completed(r: Reduction, completed: f.ItemChanged) -> None:
 
 
 def _message_taken_in(r: Reduction, turn: RunningTurn, item: f.Item) -> None:
-    state = r.state
-    state.thread_id = state.codex.thread_id
-    state.fork = False
+    r.note_thread_written()
     turn.prompted = turn.prompted or item.client_id == turn.message_id
-    # Only now is what Codex was told sure to be in its rollout.
-    del state.untold[: state.codex.told]
-    state.codex.told = 0
     steer_id = item.client_id or ""
     if turn.steers.pop(steer_id, None):
         r.abandon_message(turn, "steer")

@@ -6,8 +6,10 @@ from typing import assert_never
 import msgspec
 
 from turnkeeper.api import payloads as p
+from turnkeeper.api.options import CODEX
 from turnkeeper.api.sessions import ImagePart, NewTurn, Runner, Usage, parts_of, text_of
 from turnkeeper.journal import decisions as d
+from turnkeeper.journal.acp.state import AcpState
 from turnkeeper.journal.codex.approvals import grant_key
 from turnkeeper.journal.reducer import actions, limits, questions
 from turnkeeper.journal.reducer.reduction import Reduction
@@ -73,14 +75,17 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             _end(r, decision)
         case d.UsageFound(agent, usage):
             if turn:
-                turn.usage = turn.usage + usage
-                state.usage = state.usage + usage
                 turn.found_usage += usage
-                r.emit(turn.id, p.TokensUsed(**msgspec.structs.asdict(usage)), agent)
+                r.spend(usage, agent)
+        case d.Metered():
+            _count_metered(r, decision)
         case d.SteerAccepted(steer_id, input, otherwise, sealed_as):
             if turn:
                 turn.steers[steer_id] = PendingSteer(input, state.records, otherwise, sealed_as=sealed_as)
                 r.emit(turn.id, p.SteerAccepted(steer_id, text_of(input)))
+        case d.SteerDeclined(steer_id, reason):
+            if turn:
+                decline_steer(r, turn, steer_id, reason)
         case d.PersonAsked(approval_id):
             if call := state.codex.codex_calls.get(approval_id):
                 r.announce(call, needs_person=True)
@@ -95,6 +100,13 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
                     call.verdict = verdict
                     call.sealed_as = None
                 r.resolve(call, verdict, reason, sealed_as)
+                if state.codex.acp and turn and verdict.decision == "deny" and verdict.reason:
+                    # ACP's answer carries no text.
+                    told = (
+                        f"The user denied your request ({call.approval.summary}), and said: {verdict.reason}"
+                    )
+                    turn.steers[f"steer_{approval_id}"] = PendingSteer(told, state.records, sealed_as=None)
+                    r.emit(turn.id, p.SteerAccepted(f"steer_{approval_id}", told))
                 if verdict.decision == "approve" and verdict.scope == "session":
                     state.granted.append(grant_key(call.approval))
                     # A name that held a secret is no host any more.
@@ -116,6 +128,8 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             actions.on_ended(r, decision)
         case d.CodexStarted(process):
             state.codex = Connection(process)
+        case d.AcpStarted(process, name, title, is_metered):
+            state.codex = Connection(process, acp=AcpState(name, title, is_metered))
         case d.ThreadOpened(thread_id, model, version, instructions):
             state.codex.thread_id = thread_id
             state.instructions = instructions
@@ -126,7 +140,7 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             if turn and turn.sent:
                 turn.codex_gone = reason
             for call_id in list(state.codex.codex_calls):
-                r.withdraw(call_id, "Codex stopped")
+                r.withdraw(call_id, f"{state.codex.title} stopped")
             state.codex = Connection()
             state.sleep_requested = False
             _forget_unused_options(state)
@@ -182,10 +196,31 @@ def begin_unrequested_turn(r: Reduction, turn_id: str, input: str = "") -> Runni
 
 def drop_steer(r: Reduction, turn: RunningTurn, steer_id: str, reason: str) -> None:
     if steer := turn.steers.pop(steer_id, None):
-        instead = None if r.state.closed else steer.otherwise
+        instead = None if r.state.closed or steer.in_doubt else steer.otherwise
         r.emit(turn.id, p.SteerDropped(steer_id, reason, queued=instead is not None))
         if instead:
             _accept(r, instead).record = steer.record
+
+
+def decline_steer(r: Reduction, turn: RunningTurn, steer_id: str, reason: str) -> None:
+    """Queue a steer that the agent did not take. One that is no prompt goes with the next as a note."""
+    if (steer := turn.steers.get(steer_id)) and steer.otherwise is None:
+        r.tell(text_of(steer.input))
+    drop_steer(r, turn, steer_id, reason)
+
+
+def _count_metered(r: Reduction, metered: d.Metered) -> None:
+    acp = r.state.codex.acp
+    if acp is None:
+        return
+    if (spent := metered.usage - acp.metered).total_tokens > 0:
+        r.spend(spent, context_window=acp.context_window)
+    if metered.estimated > acp.estimated:
+        message = "A model call broke off before its provider counted it, so its tokens are an estimate."
+        r.emit(r.sent_turn_id, p.Notice("usage_partial", message=message))
+    acp.metered = metered.usage
+    acp.calls = metered.calls
+    acp.estimated = metered.estimated
 
 
 def _configure(r: Reduction, configured: d.Configured) -> None:
@@ -277,8 +312,9 @@ def _end(r: Reduction, ended: d.TurnEnded) -> None:
             state.queue.remove(queued)
             _emit_ending(r, ended, queued, None, Usage())
         return
+    agent = "Codex" if turn.runner == CODEX else "the agent"
     for steer_id in list(turn.steers):
-        drop_steer(r, turn, steer_id, "The turn ended before Codex took it in.")
+        drop_steer(r, turn, steer_id, f"The turn ended before {agent} took it in.")
     for call_id, call in list(state.codex.codex_calls.items()):
         # A sub-agent can outlive a turn that completed, and still wants its answer.
         if ended.status != "completed" or not (call.approval and call.approval.agent):

@@ -10,7 +10,8 @@ from typing import Protocol
 
 from turnkeeper.api.errors import UNREADABLE
 from turnkeeper.api.events import Event
-from turnkeeper.journal.codex import dialect
+from turnkeeper.journal.acp import dialect as acp
+from turnkeeper.journal.codex import dialect as codex
 from turnkeeper.journal.records import RECEIVED, SENT, Record, decode_decision
 from turnkeeper.journal.reducer.decisions import on_decision
 from turnkeeper.journal.reducer.reduction import Reduction
@@ -28,10 +29,6 @@ class Dialect(Protocol):
     def on_sent(self, reduction: Reduction, line: bytes) -> None: ...
 
 
-# A second would need a field in `CodexStarted` that names it.
-_DIALECT: Dialect = dialect
-
-
 def reduce(state: State, records: Iterable[Record], now: float) -> list[Event]:
     """Advance `state`, in place, over records that were journaled at `now`."""
     reduction = Reduction(state, now)
@@ -45,11 +42,12 @@ def reduce_one(reduction: Reduction, record: Record) -> bool:
     reduction.state.records += 1
     mark = record[:1]
     body = record[1:]
+    dialect: Dialect = acp if reduction.state.codex.acp else codex
     try:
         if mark == RECEIVED:
-            _DIALECT.on_received(reduction, body)
+            dialect.on_received(reduction, body)
         elif mark == SENT:
-            _DIALECT.on_sent(reduction, body)
+            dialect.on_sent(reduction, body)
         else:
             on_decision(reduction, decode_decision(body))
     except UNREADABLE:

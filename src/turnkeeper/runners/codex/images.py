@@ -8,7 +8,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.sessions import ImagePart, Input, parts_of
 from turnkeeper.codex.rollout_images import list_omissions, remove_images
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.state import Outcome
@@ -21,10 +20,6 @@ _ABOUT_AN_IMAGE = re.compile(
 _REMOVED = (
     "The image has been taken out of the conversation, so the session can go on. Send another, or none."
 )
-
-
-def has_images(input: Input) -> bool:
-    return any(isinstance(part, ImagePart) for part in parts_of(input))
 
 
 async def report_omitted_images(connection: CodexConnection, rollouts: Path) -> None:

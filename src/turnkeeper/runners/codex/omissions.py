@@ -1,17 +1,15 @@
 """Says, once in a session, what of the user's set-up is not obeyed or does not reach the model."""
 
 import contextlib
-import hashlib
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.project_docs import read_as_session, read_project_docs
 from turnkeeper.codex.skill_watch import list_skill_files
-from turnkeeper.journal import decisions as d
 from turnkeeper.redaction import error_excerpt
 from turnkeeper.runners.agent.connection import Refused
+from turnkeeper.runners.agent.notices import say_once
 from turnkeeper.runners.codex.connection import CodexConnection
 
 MAX_FRONT_MATTER_BYTES = 64 << 10
@@ -21,8 +19,8 @@ _LINKED = "Codex does not follow a linked SKILL.md. Link the skill's folder inst
 
 
 async def report_setup(connection: CodexConnection, launch: Launch) -> None:
-    await _say_once(connection, "config_not_obeyed", launch.unobeyed)
-    await _say_once(connection, "input_omitted", read_project_docs(launch.sandbox, launch.config).omissions)
+    await say_once(connection, "config_not_obeyed", launch.unobeyed)
+    await say_once(connection, "input_omitted", read_project_docs(launch.sandbox, launch.config).omissions)
     await report_skills(connection, launch)
 
 
@@ -38,7 +36,7 @@ async def report_skills(connection: CodexConnection, launch: Launch) -> None:
         f"The skill {_name_skill(file, connection.home.skills)} does not reach the model: {fault}."
         for file, fault in faults.items()
     )
-    await _say_once(connection, "input_omitted", messages)
+    await say_once(connection, "input_omitted", messages)
 
 
 def _find_fault(file: Path, launch: Launch) -> str | None:
@@ -59,11 +57,3 @@ def _name_skill(file: Path, own_folder: Path | None) -> str:
     """Name a skill by its folder, or by its name if it is the session's own, whose folder is temporary."""
     is_own = own_folder and file.is_relative_to(own_folder)
     return repr(file.parent.name) if is_own else f"in {file.parent}"
-
-
-async def _say_once(connection: CodexConnection, code: str, messages: Iterable[str]) -> None:
-    writer = connection.writer
-    for message in map(writer.redactor.text, messages):
-        key = hashlib.sha256(message.encode(errors="backslashreplace")).hexdigest()[:12]
-        if key not in writer.state.said:
-            await connection.record(d.notice(code, message, turn_id=writer.state.current_turn_id, once=key))

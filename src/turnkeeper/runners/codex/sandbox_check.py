@@ -11,9 +11,9 @@ from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.probe import PROBE, build_exec_params, probe_passed
 from turnkeeper.codex.run_command import run_command
 from turnkeeper.redaction import error_excerpt
-from turnkeeper.sandbox.commands import NotStarted
 from turnkeeper.runners.agent.connection import Refused
 from turnkeeper.runners.codex.connection import CodexConnection
+from turnkeeper.sandbox.commands import NotStarted
 from turnkeeper.settings import Settings
 
 # What decides it is the kernel, the binary and the bubblewrap on PATH, so one pass holds for every

@@ -9,7 +9,7 @@ from pathlib import Path
 from turnkeeper import clock
 from turnkeeper.actions.library import load_granted_actions
 from turnkeeper.api.errors import TurnkeeperError, problem
-from turnkeeper.api.sessions import NewTurn
+from turnkeeper.api.sessions import NewTurn, has_images
 from turnkeeper.codex.db_templates import save_templates
 from turnkeeper.codex.launch import plan_launch
 from turnkeeper.codex.rollouts import UnreportedUsageReader
@@ -20,7 +20,7 @@ from turnkeeper.runners.agent.network import renew_rules, settle_hosts
 from turnkeeper.runners.agent.timeouts import find_timeout
 from turnkeeper.runners.agent.turn import AgentTurn
 from turnkeeper.runners.codex.connection import CodexConnection, Unparsed
-from turnkeeper.runners.codex.images import has_images, remove_rejected_images, report_omitted_images
+from turnkeeper.runners.codex.images import remove_rejected_images, report_omitted_images
 from turnkeeper.runners.codex.params import build_turn_request, to_codex_input
 from turnkeeper.runners.codex.requests import answer_calls, judge_questions
 from turnkeeper.runners.codex.rollout_recovery import POLL_SECONDS, RolloutFollower, flush_rollout
