@@ -4,6 +4,7 @@ Starting an agent takes seconds, so each has one server, and most tests share on
 """
 
 import json
+import os
 import shutil
 
 import pytest
@@ -119,7 +120,9 @@ def test_a_denied_command_does_not_run(rig, client, model, session, agent):
     assert "Not on Fridays" in model.requests[-1].text
 
 
-def test_a_turn_survives_the_server_with_an_approval_pending_and_in_mid_stream(rig, client, model, session, agent):
+def test_a_turn_survives_the_server_with_an_approval_pending_and_in_mid_stream(
+    rig, client, model, session, agent
+):
     gate = Gate()
     model.script(asking(agent, "echo once >> count"), say("one, ", "two, ", gate, "three."))
     turn = client.send(session, "survive")
@@ -201,7 +204,12 @@ def test_a_session_wakes_forks_and_moves_with_its_conversation(rig, client, mode
     assert check_remembers(client, session)
     assert client.frames(session).count(b"The heron it is.") <= (3 if agent == "codex" else 1)
 
+    # Commands can write where another agent keeps its conversation.
+    (planted := rig.data / "sessions" / session / "rollouts" / "conversation").mkdir(exist_ok=True)
+    (planted / "link.jsonl").symlink_to(rig.home / ".gitconfig")
+    os.mkfifo(planted / "fifo.jsonl")
     fork = client.fork(session).id
+    assert not list((rig.data / "sessions" / fork).rglob("link.jsonl"))
     assert check_remembers(client, fork)
     client.run(fork, "only in the fork")
     client.close_session(fork)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from turnkeeper.codex.rollouts import CONVERSATION
 from turnkeeper.settings import Settings
 
 
@@ -10,4 +11,4 @@ def conversation_folder(settings: Settings, session_id: str) -> Path:
 
     Commands can write there too, so whoever reads it must follow no link.
     """
-    return settings.rollouts(session_id) / "conversation"
+    return settings.rollouts(session_id) / CONVERSATION

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
-from turnkeeper.api.options import NewOptions, Seconds, VariableValue
+from turnkeeper.api.options import CODEX, AgentName, NewOptions, Seconds, VariableValue
 from turnkeeper.api.patterns import matching
 from turnkeeper.api.sessions import Body, Session, SessionName
 
@@ -54,6 +54,10 @@ class NewHandoff(Body, frozen=True):
 class NewResume(NewOptions, frozen=True, kw_only=True, omit_defaults=True):
     """Where to resume a handoff. Give one of `workspace` and `repository`."""
 
+    agent: (
+        Annotated[AgentName, Meta(description="By default the handoff's. Another starts a new thread")]
+        | UnsetType
+    ) = UNSET  # type: ignore[assignment]
     workspace: str | None = None
     repository: Annotated[str, Meta(description="A git URL, to resume in the session's own clone")] | None = (
         None
@@ -103,6 +107,7 @@ class Origin(Struct, frozen=True):
     model: str | None
     effort: str | None
     turns: int
+    agent: AgentName = CODEX
 
 
 class Contents(Struct, frozen=True, kw_only=True):

@@ -5,14 +5,16 @@ rollouts and the checkpoints' marks as the lines that were added to them.
 """
 
 import hashlib
+import os
 import shutil
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 
 import msgspec
 
 from turnkeeper.cluster.snapshots import Log, Manifest, SnapshotDelta, Span
-from turnkeeper.codex.rollouts import list_rollout_names, redact_lines
+from turnkeeper.codex.rollouts import CONVERSATION, list_rollout_names, open_rollout, redact_lines
 from turnkeeper.journal.state import State
 from turnkeeper.redaction import Redactor
 from turnkeeper.runtime.clone_store import Clone
@@ -143,8 +145,11 @@ def _pack_log(
     folder: Path, name: str, saved: Log | None, delta: SnapshotDelta, redactor: Redactor, scratch: Path
 ) -> None:
     addition = scratch / f"log-{len(delta.spans)}"
-    with (folder / name).open("rb") as log, addition.open("wb") as output:
-        head = hashlib.sha256(next(redact_lines(log, redactor), b"")).hexdigest()
+    with open_rollout(folder, name) as log, addition.open("wb") as output:
+        lines = redact_lines(log, redactor)
+        # Only Codex's rollouts are known never to be rewritten.
+        is_rewritable = name.startswith(f"rollouts/{CONVERSATION}/")
+        head = hashlib.sha256(b"".join(lines if is_rewritable else islice(lines, 1))).hexdigest()
         start = saved.size if saved and saved.head == head and saved.size <= log.seek(0, 2) else 0
         log.seek(start)
         # A mark begins with its line break, and holds no secret.
@@ -187,9 +192,19 @@ def catch_up(clone: Clone, held: Manifest, latest: Manifest, scratch: Path, max_
     if latest.tree:
         _detach(clone, latest.tree)
         restore(latest.tree, Blobs(scratch / "blobs"), clone.workspace)
+    _tidy_conversation(clone, latest)
     for name, log in latest.logs.items():
         if log != held.logs.get(name):
             _extend(clone.folder / name, _count_reusable_bytes(held.logs.get(name), log), scratch / name)
+
+
+def _tidy_conversation(clone: Clone, latest: Manifest) -> None:
+    """Remove from an agent's conversation what the save lacks, and links, which commands may have left."""
+    for parent, folders, files in os.walk(clone.folder / "rollouts" / CONVERSATION):
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            is_saved = path.is_file() and path.relative_to(clone.folder).as_posix() in latest.logs
+            if path.is_symlink() or not (is_saved or path.is_dir()):
+                path.unlink()
 
 
 def _git(clone: Clone) -> Git:

@@ -1,9 +1,14 @@
-"""Reads, places and changes a session's rollouts, the files from which Codex resumes a thread."""
+"""Reads, places and changes a session's rollouts, the files from which its agent resumes a thread.
 
+Another agent keeps its own in `CONVERSATION`, inside the sandbox, where commands can put a link or a FIFO.
+"""
+
+import contextlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+import stat
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
 
@@ -13,11 +18,13 @@ from msgspec import Struct
 from turnkeeper.api.errors import UNREADABLE
 from turnkeeper.api.events import format_timestamp
 from turnkeeper.api.sessions import Usage
-from turnkeeper.files import sync
+from turnkeeper.files import replacing, sync
+from turnkeeper.nofollow import open_file, open_parent
 from turnkeeper.redaction import MIN_SECRET_LENGTH, REDACTED, Redactor
 
 # Relative to Codex's `sessions/`, such as 2027/01/04/rollout-TIME-THREAD.jsonl.
-ROLLOUT_NAME = re.compile(r"(?:[\w-]{1,32}/){0,4}[\w-]{1,200}\.jsonl", re.ASCII)
+ROLLOUT_NAME = re.compile(r"(?:[\w-]{1,64}/){0,4}[\w-]{1,200}\.jsonl", re.ASCII)
+CONVERSATION = "conversation"
 
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _SHORT_MARK = b"[hidden]".ljust(MIN_SECRET_LENGTH)
@@ -56,11 +63,43 @@ def is_written_since(status: os.stat_result, moment: float) -> bool:
     return status.st_mtime > moment - 2
 
 
+def scan_files(folder: Path) -> dict[str, os.stat_result]:
+    """Return the regular files beneath a folder, by name. Links are not followed."""
+    found = {}
+    for parent, _, names, descriptor in os.fwalk(folder) if folder.exists() else ():
+        for name in names:
+            with contextlib.suppress(OSError):
+                status = os.stat(name, dir_fd=descriptor, follow_symlinks=False)
+                if stat.S_ISREG(status.st_mode):
+                    found[Path(parent, name).relative_to(folder).as_posix()] = status
+    return found
+
+
 def list_rollout_names(folder: Path) -> list[str]:
-    """List a session's rollouts, with its ancestors' and sub-agents'. Links are not followed."""
-    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    names = (path.relative_to(folder).as_posix() for path in paths if not path.is_symlink())
-    return sorted(filter(ROLLOUT_NAME.fullmatch, names))
+    """List a session's rollouts, with its ancestors' and sub-agents'."""
+    return sorted(filter(ROLLOUT_NAME.fullmatch, scan_files(folder)))
+
+
+def includes_thread(names: Iterable[str], thread_id: str) -> bool:
+    """Tell whether these rollouts can hold a thread. Only Codex is sure to name a file for it."""
+    return any(thread_id in name or name.startswith(f"{CONVERSATION}/") for name in names)
+
+
+def open_rollout(folder: Path, name: str) -> IO[bytes]:
+    """Open a file for reading, following no link."""
+    with open_parent(folder, name) as (parent, last):
+        return open_file(last, parent)
+
+
+def copy_rollouts(source: Path, target: Path) -> None:
+    """Copy the regular files, with their times, to a new session's folder."""
+    for name, status in scan_files(source).items():
+        path = target / name
+        for parent in (target.parent, target, path.parent):
+            parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open_rollout(source, name) as original, replacing(path, durable=False) as copy:
+            shutil.copyfileobj(original, copy)
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def find_rollouts(folder: Path, thread_id: str) -> Iterator[Path]:

@@ -17,7 +17,7 @@ from turnkeeper.api.events import format_timestamp
 from turnkeeper.api.handoff import Author, Change, Commit, Contents, NewHandoff, Origin, Summary
 from turnkeeper.api.options import Options
 from turnkeeper.codex.launch import user_codex
-from turnkeeper.codex.rollouts import list_rollout_names, redact_lines
+from turnkeeper.codex.rollouts import includes_thread, list_rollout_names, open_rollout, redact_lines
 from turnkeeper.formatting import join_names
 from turnkeeper.handoff import layout
 from turnkeeper.handoff.archive import MAX_LISTING_BYTES, require_within, write_archive
@@ -81,7 +81,7 @@ async def hand_off(rt: Storage, session: StoredSession, new: NewHandoff, output:
         if not os.path.isdir(session.workspace):
             raise TurnkeeperError.of("workspace_invalid", f"{session.workspace} is gone.")
         options = await rt.secret_store.options(session)
-        origin = Origin(session.id, session.name, options.model, options.effort, state.turns)
+        origin = Origin(session.id, session.name, options.model, options.effort, state.turns, options.agent)
         async with discard_afterwards(new_scratch(rt.settings)) as staging:
             redactor = rt.secret_store.redactor(options)
             draft = _Draft(rt.settings, staging, Path(session.workspace), options, redactor, new, origin)
@@ -133,10 +133,10 @@ class _Draft:
         for name in names:
             path = self.staging / layout.ROLLOUTS / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            with (folder / name).open("rb") as rollout, path.open("wb") as copy:
+            with open_rollout(folder, name) as rollout, path.open("wb") as copy:
                 copy.writelines(redact_lines(rollout, self.redactor))
                 self.sizes[f"{layout.ROLLOUTS}/{name}"] = copy.tell()
-        if thread_id and any(thread_id in name for name in names):
+        if thread_id and includes_thread(names, thread_id):
             self.thread_id = thread_id
 
     def finish(self, output: Output | None) -> Summary:

@@ -1,4 +1,4 @@
-"""Makes a session from a handoff. Of the file's settings it takes the model and the effort, and no other."""
+"""Makes a session from a handoff. Of its settings it takes only the agent, the model and the effort."""
 
 import asyncio
 import contextlib
@@ -9,11 +9,13 @@ from collections.abc import AsyncIterable, Iterator
 from functools import partial
 from pathlib import Path
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.handoff import CheckResult, Contents, NewResume, Resumed, Upload
+from turnkeeper.api.options import CODEX
 from turnkeeper.codex.rollouts import place_rollout
 from turnkeeper.handoff import layout
 from turnkeeper.handoff.archive import Archive
@@ -184,12 +186,18 @@ async def _make_session(
 
 
 def _keeps_thread(description: layout.Description, new: NewResume) -> bool:
-    return description.thread_id is not None and not new.fresh
+    return description.thread_id is not None and not new.fresh and _keeps_agent(new, description.contents)
+
+
+def _keeps_agent(new: NewResume, contents: Contents) -> bool:
+    return new.agent in (UNSET, contents.session.agent if contents.session else CODEX)
 
 
 def _inherit_model(new: NewResume, contents: Contents) -> NewResume:
-    if origin := contents.session:
-        return replace(new, model=new.model or origin.model, effort=new.effort or origin.effort)
+    if (origin := contents.session) and _keeps_agent(new, contents):
+        return replace(
+            new, agent=origin.agent, model=new.model or origin.model, effort=new.effort or origin.effort
+        )
     return new
 
 

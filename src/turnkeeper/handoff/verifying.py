@@ -7,7 +7,7 @@ import msgspec
 
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.api.handoff import Summary
-from turnkeeper.codex.rollouts import ROLLOUT_NAME
+from turnkeeper.codex.rollouts import ROLLOUT_NAME, includes_thread
 from turnkeeper.handoff import layout
 from turnkeeper.handoff.archive import Archive, damaged, open_archive, require_within
 from turnkeeper.journal.records import Record
@@ -64,7 +64,7 @@ def _check_names(archive: Archive, description: layout.Description) -> None:
         needed |= {layout.JOURNAL, *(f"{layout.ROLLOUTS}/{name}" for name in rollouts)}
     for name in sorted(needed ^ archive.files.keys()):
         raise damaged(f"{name!r} is missing." if name in needed else f"{name!r} is an extra file.")
-    if description.thread_id and not any(description.thread_id in name for name in rollouts):
+    if description.thread_id and not includes_thread(rollouts, description.thread_id):
         raise damaged(f"The rollout of the thread {description.thread_id!r} is missing.")
 
 

@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from turnkeeper.actions.environment import read_variables, require_configured
 from turnkeeper.actions.library import list_declared_files, load_granted_actions
+from turnkeeper.agents.launch import plan_agent_launch
 from turnkeeper.api.admin import Check, Diagnosis, Readiness, RunnerReadiness
 from turnkeeper.api.errors import Problem, TurnkeeperError, problem
-from turnkeeper.api.options import Options
+from turnkeeper.api.options import CODEX, Options
 from turnkeeper.api.sessions import Runner, codex_runner
 from turnkeeper.doctor.examination import diagnose
 from turnkeeper.runners import text
@@ -38,6 +41,12 @@ def readiness(settings: Settings, workspace: Path | None, options: Options) -> R
     checks = [check for check in _CODES if sandboxed or check not in _OF_SANDBOX]
     failed = _failed_checks(diagnose(settings, workspace, options, only=checks))
     shared = [failed[check] for check in _OF_EVERY_RUNNER if check in failed]
+    if options.agent != CODEX:
+        in_sandbox = [failed["sandbox"]] if "sandbox" in failed else []
+        agent = _judged_agent(settings, workspace or settings.homes, options, in_sandbox + shared)
+        return Readiness(
+            [agent, _judged_actions(settings, options, shared), _judged(Runner("inspect"), shared)]
+        )
     return Readiness(
         [
             _judged(codex_runner(options), list(failed.values())),
@@ -62,6 +71,17 @@ def _failed_checks(diagnosis: Diagnosis) -> dict[Check, Problem]:
     # A check that another's failure kept from running is no blocker of its own.
     not_run = {seen.check for seen in diagnosis.evidence if seen.fault == "not_run"}
     return {check: blocker for check, blocker in failed.items() if check not in not_run} or failed
+
+
+def _judged_agent(
+    settings: Settings, workspace: Path, options: Options, shared: list[Problem]
+) -> RunnerReadiness:
+    runner = replace(codex_runner(options), name=options.agent)
+    try:
+        plan_agent_launch(settings, "readiness", workspace, options)
+    except TurnkeeperError as error:
+        return _judged(runner, [error.problem, *shared])
+    return _judged(runner, shared)
 
 
 def _judged_actions(settings: Settings, options: Options, shared: list[Problem]) -> RunnerReadiness:

@@ -13,7 +13,7 @@ from turnkeeper.api.changes import MAX_NAMED, Skipped
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.codex.launch import plan_sandbox
-from turnkeeper.codex.rollouts import list_rollout_names
+from turnkeeper.codex.rollouts import scan_files
 from turnkeeper.formatting import describe_skipped, join_names
 from turnkeeper.journal import decisions as d
 from turnkeeper.runtime.git_sync import sync_git_or_warn
@@ -190,7 +190,7 @@ class _TurnCheckpoints:
             # A command may have written until it was ended.
             return None
         rollouts = self._settings.rollouts(self._writer.id)
-        last = max(((rollouts / name).stat().st_mtime for name in list_rollout_names(rollouts)), default=0)
+        last = max((status.st_mtime for status in scan_files(rollouts).values()), default=0)
         return last if turn.started_at < last < time.time() - PROMPT_END_SECONDS else None
 
     def _create_store(self) -> bool:

@@ -1,7 +1,6 @@
 """Creating, changing, forking, closing and removing sessions."""
 
 import asyncio
-import shutil
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import problem
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import NewFork, NewSession, Source
+from turnkeeper.codex.rollouts import copy_rollouts
 from turnkeeper.ids import new_id
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import Past, Record, to_record
@@ -156,9 +156,7 @@ async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | N
     def copy_files(folder: Path) -> None:
         if parent.source:
             rt.clones.duplicate(parent.id, session_id)
-        if rollouts.exists():
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            shutil.copytree(rollouts, folder / rollouts.name, dirs_exist_ok=True)
+        copy_rollouts(rollouts, folder / rollouts.name)
 
     async with hold_session(rt, parent.id, "a fork") as state, rt.clones.opened(parent, exact=True):
         options = await rt.secret_store.options(parent)
@@ -206,7 +204,7 @@ async def dismiss_failure(rt: Runtime, session: StoredSession) -> StoredSession:
 
 
 async def close(rt: Runtime, session: StoredSession) -> StoredSession:
-    """Close a session: interrupt its turn, cancel its queue and end its Codex. The history stays."""
+    """Close a session: interrupt its turn, cancel its queue and end its agent. The history stays."""
     reason = "The session was closed."
 
     def decide(state: State) -> list[Record]:

@@ -16,6 +16,7 @@ from turnkeeper.api.sessions import Turn
 from turnkeeper.codex.rollouts import list_rollout_names, redact_lines
 from turnkeeper.redaction import Redactor
 from turnkeeper.runners.base import traits_of
+from turnkeeper.runners.choice import require_codex
 from turnkeeper.runtime.context import Storage
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.checkpoints.store import Checkpoints, Step
@@ -24,6 +25,7 @@ from turnkeeper.workspace.git import printable
 
 
 async def pack(rt: Storage, session: StoredSession, file: IO[bytes]) -> None:
+    require_codex(session.options, "Making a test of a session", "Write a scenario; see docs/scenarios.md.")
     store = Checkpoints(rt.settings.session_folder(session.id))
     if not store.exists:
         detail = (

@@ -33,6 +33,7 @@ from turnkeeper.redaction import Redactor
 from turnkeeper.replay.collector import UNNAMED
 from turnkeeper.replay.history import History, RecordBuffer, Step
 from turnkeeper.replay.threads import RolloutFile, RolloutIndex, read_valid_rollouts
+from turnkeeper.runners.choice import require_codex
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.runtime.leases import RENEW_SECONDS, Lease, require_open, require_quiet, wait_until
 from turnkeeper.sandbox.gateway.control import stop_gateway
@@ -81,6 +82,7 @@ def _session_in_use() -> TurnkeeperError:
 
 
 async def open_terminal(rt: Runtime, session: StoredSession, new: NewTerminal) -> Terminal:
+    require_codex(session.options, "`open`", "Follow it with `turnkeeper watch` or `turnkeeper ui`.")
     if rt.settings.temporal:
         detail = "A cluster's session lives on a worker, so it cannot be opened in a terminal here."
         raise TurnkeeperError.of("invalid_request", detail, hint=_BRING_IT_HERE)

@@ -20,7 +20,7 @@ from turnkeeper.tasks.run import TaskRun
 MAX_FAULTS = 12
 MAX_PAUSE_SECONDS = 600
 # After these, the files are sound and another turn can go on from them.
-_LOST = ("codex_died", "worker_lost", "idle_timeout")
+_LOST = ("codex_died", "agent_died", "worker_lost", "idle_timeout")
 _NEED_NEW_THREAD = ("context_full", "thread_lost", "thread_stuck")
 _OUT_OF_TIME = "hard_timeout"
 _WORK_BEGINS = ("turn.started", "limit.reset")

@@ -11,6 +11,9 @@ _QWEN_SETTINGS = {
     "privacy": {"usageStatisticsEnabled": False},
     "telemetry": {"enabled": False},
     "general": {"enableAutoUpdate": False},
+    # These call the model by themselves, and would use up the script's steps.
+    "memory": {"enableManagedAutoMemory": False, "enableManagedAutoDream": False, "enableAutoSkill": False},
+    "ui": {"enableFollowupSuggestions": False},
     "tools": {"approvalMode": "default"},
 }
 

@@ -11,6 +11,8 @@ Line = tuple[str, str]
 def describe_runner(runner: Runner) -> Line:
     if runner.fallback:
         return f"fallback: a plain model call answers, with no tools or thread ({runner.reason})", "yellow"
+    if runner.abilities:
+        return f"agent: {runner.name}", "dim"
     return f"runner: {runner.name}, with no model", "dim"
 
 

@@ -111,7 +111,7 @@ class Transcript:
             case p.SteerAccepted():
                 self._line(f">> {payload.input}", "bold")
             case p.SteerApplied():
-                self._line("Codex took the steer in.", "dim")
+                self._line("The agent took the steer in.", "dim")
             case p.SteerDropped():
                 self._line(f"The steer was dropped. {payload.reason}", "yellow")
                 if payload.queued:

@@ -9,6 +9,8 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.replay import Provenance
 from turnkeeper.api.sessions import Runner
 from turnkeeper.journal import decisions as d
+from turnkeeper.journal.acp.frames import UPDATE
+from turnkeeper.journal.acp.state import AcpState
 from turnkeeper.journal.codex.frames import Scoped
 from turnkeeper.journal.records import decode_decision
 from turnkeeper.replay.collector import NO_START, UNNAMED, EventCollector, ThreadReducer
@@ -115,6 +117,11 @@ def _bridge(reducer: ThreadReducer, entry: JournalLine) -> None:
             supply(msgspec.structs.replace(decision, turn_id=state.turn.id))
         return
     frame = _decode_frame(entry.frame)
+    if frame.method.startswith("session/"):
+        # The record that names the agent was in the gap.
+        state.codex.acp = state.codex.acp or AcpState("agent", "The agent")
+        if frame.method == UPDATE and state.turn:
+            state.turn.sent = state.codex.acp.prompted = True
     scope = frame.params
     if not (frame.method.startswith(("item/", "turn/")) and scope):
         return
