@@ -184,6 +184,18 @@ def test_a_forge_that_fails_is_named_and_loses_no_label(rig, client, model, host
     assert client.trigger("fix").reason is None
 
 
+def test_work_that_the_forge_keeps_refusing_pauses_its_trigger(rig, client, model, hosted):
+    (hook := hosted.folder / "hooks" / "pre-receive").write_text("#!/bin/sh\necho Protected; exit 1\n")
+    hook.chmod(0o755)
+    model.script(*works("echo x > work"))
+    hosted.set_label(hosted.open_issue("Refused"), "agent")
+    add(rig, hosted, task={"check": "test -f work"}, max_failures=1)
+    assert client.wait_for_task(wait_for_runs(client, 1)[0].task_id).status == "passed"
+    trigger = client.trigger("fix")
+    assert trigger.status == "paused"
+    assert "Protected" in trigger.last_run.reason
+
+
 def test_html_comments_are_dropped_except_in_code():
     code = "`<!-- a -->`\n```html\n<!-- b -->\n```\n"
     assert drop_hidden(f"One<!-- x\ny -->two {code}<!-- never closed") == f"Onetwo {code}"

@@ -218,7 +218,9 @@ class TaskRecord(Struct, kw_only=True):
 
     @property
     def has_failed(self) -> bool:
-        """Whether it failed, or changed nothing where its check was failing."""
+        """Whether it failed, changed nothing where its check was failing, or was refused a pull request."""
+        if self.pull and self.pull.refusal:
+            return True
         was_failing = self.baseline is not None and self.baseline.exit_code != 0
         return self.status == "failed" or (self.status == "unchanged" and was_failing)
 

@@ -252,7 +252,9 @@ def _describe_run(task: TaskRecord) -> dict[str, Any]:
     """Return what a trigger keeps of its task. A retry leaves the last verdict until it has its own."""
     tokens = sum(attempt.usage.total_tokens for each in task.candidates for attempt in each.attempts)
     verdict = {} if task.status in (*UNFINISHED, "cancelled") else {"failed": task.has_failed}
-    return {"status": task.status, "reason": (task.reason or "").encode(), "tokens": tokens, **verdict}
+    refusal = task.pull.refusal if task.pull else None
+    reason = refusal.detail if refusal else task.reason
+    return {"status": task.status, "reason": (reason or "").encode(), "tokens": tokens, **verdict}
 
 
 def _choose_due(rows: Sequence[Row[Any]], holder: str, driven: Collection[str]) -> list[Row[Any]]:

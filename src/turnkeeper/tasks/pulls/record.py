@@ -60,6 +60,12 @@ class PullRecord(Struct, kw_only=True):
         return is_unsent and self.repeats < MAX_REPEATS
 
     @property
+    def refusal(self) -> Problem | None:
+        """Why it was not opened, unless it is still being tried or waits for a person."""
+        is_final = self.error is not None and not self.should_repeat and self.error.code != "push_held"
+        return self.error if is_final and self.opened is None else None
+
+    @property
     def takes_feedback(self) -> bool:
         """Whether a round may begin. A held commit must stay the one that a person is reading."""
         is_held = self.error is not None and self.error.code == "push_held"
