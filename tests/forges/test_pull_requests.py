@@ -14,6 +14,7 @@ from support import eventually, need, refused
 from tasks.agents import finish, works
 from webhooks.receiver import receiving
 
+from turnkeeper.client import Client
 from turnkeeper.forges.base import Remote
 from turnkeeper.forges.gitea import Gitea
 from turnkeeper.testing import Gate, say
@@ -274,7 +275,9 @@ def test_each_refusal_is_clear_and_leaves_the_work_on_its_branch(rig, client, mo
         client.create_task("work", rig.workspace, pull_request=True)
     rig.git("commit", "-qm", "Private", "--allow-empty", cwd=folder)
     model.script(*works("env; echo 1 > work"))
-    task = finish(client, "work", folder, name="refused", check="true", pull_request=True)
+    caller = Client(environ=rig.env | {"FORGE_ACCESS": "a-newer-one"})
+    task = finish(caller, "work", folder, name="refused", check="true", pull_request=True)
+    assert "HOME=" in model.requests[-1].text and "a-newer-one" not in model.requests[-1].text
     assert "seems not to be pushed" in task.warnings[0]
     assert (task.status, task.pull_request_error.code) == ("passed", "push_refused")
     assert "commits that are not the task's" in task.pull_request_error.detail

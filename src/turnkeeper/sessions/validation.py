@@ -90,7 +90,9 @@ def checked_options(options: Options, settings: Settings) -> Options:
     for_actions = select_action_variables(settings, options)
     if options.shell is None:
         return options
-    for_commands = select_for_commands(options.shell, build_redactor(settings, options))
+    # By name, since the caller may have a newer token than the one that the server redacts.
+    offered = {name: value for name, value in options.shell.items() if name not in settings.token_variables}
+    for_commands = select_for_commands(offered, build_redactor(settings, options))
     for_agents = user_codex(options).shell | select_for_agent(settings, options)
     return msgspec.structs.replace(options, shell=for_commands | for_agents | for_actions)
 
