@@ -13,7 +13,7 @@ import pytest
 import zstandard
 from event_schema import assert_typed
 from server.tokens.clients import client_with
-from support import history, outputs, refused
+from support import history, http, outputs, refused
 
 from turnkeeper.journal.decisions import Decision
 from turnkeeper.testing import Rig
@@ -254,3 +254,10 @@ def test_kafka_records_replay(rig):
 
     (ended,) = (event["data"] for event in events if event.get("type") == "turn.ended")
     assert (ended["status"], ended["reply"]) == ("completed", "Published.")
+
+
+def test_its_held_turn_is_in_the_inbox_and_its_sessions_are_found_by_search(old):
+    held = old.client.session("held").id
+    with http(old) as api:
+        assert held in api.get("/v1/console/inbox").json()["regions"]["held"]
+        assert held in api.get("/v1/console/overview?q=HELD+queue").json()["regions"]["rows"]

@@ -33,6 +33,11 @@ def test_it_lists_and_searches_on_postgresql_and_shows_actions_checks_disk_and_l
         expect(page.locator(".tool .verdict")).to_have_text(["succeeded"])
         expect(page.locator(".ending")).to_contain_text("answered by action")
 
+        use_shortcut(page, "w")
+        expect(page.get_by_text("Nothing needs you just now")).to_be_visible()
+        page.locator("#caller").click()
+        expect(page.get_by_text("This browser")).to_be_visible()
+
         use_shortcut(page, "h")
         lag = page.locator("[data-region=kafka] dd").first
         expect(lag).to_have_text(re.compile("^[1-9]"))

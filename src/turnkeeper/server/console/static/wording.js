@@ -28,9 +28,11 @@ const HINTS = {
 // What takes the place of a terminal's command, where a page does the same.
 const PAGES = {
   approval_not_found: "It has been answered, or its turn has ended.",
+  push_held: "Read the change. An admin can then choose Allow and push.",
   session_not_found: "Check the address, or look in the list of sessions.",
   task_not_found: "Check the address, or look in the list of tasks.",
   trash_not_found: "Check the address, or look in the trash.",
+  trigger_not_found: "Check the address, or look in the list of triggers.",
   turn_not_found: "Check the address, or open the turn from its session.",
 };
 
