@@ -12,6 +12,7 @@ from turnkeeper.formatting import format_duration
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.reading import wait_for_state
 from turnkeeper.sessions import turns
+from turnkeeper.tasks.candidates import name_agent
 from turnkeeper.tasks.prompts import write_prompt
 from turnkeeper.tasks.record import CandidateRecord, TaskRecord
 from turnkeeper.tasks.run import TaskRun
@@ -38,7 +39,7 @@ async def take_turn(run: TaskRun, candidate: CandidateRecord) -> None:
         return
     request = NewTurn(
         input=write_prompt(run.request, candidate, await run.read_message(attempt)),
-        runner=run.options.agent,
+        runner=name_agent(run.request, candidate.number),
         on_failure="continue",
         on_limit="wait",
         hard_timeout=seconds,

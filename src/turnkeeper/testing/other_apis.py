@@ -11,7 +11,8 @@ from typing import Self
 
 from turnkeeper.testing.steps import SHELL_TOOLS, Json, ModelRequest, say
 
-SIDE_ANSWER = say("{}", input_tokens=0, output_tokens=0)
+# Without a title, Claude Code asks for one again at every turn.
+SIDE_ANSWER = say('{"title": "Scripted"}', input_tokens=0, output_tokens=0)
 
 _ANTHROPIC_ERRORS = {
     401: "authentication_error",
