@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from turnkeeper.api.changes import Skipped
+from turnkeeper.api.options import CODEX
 from turnkeeper.api.sessions import Approval
 
 # grep and gcc follow each colour with "erase to the end of the line".
@@ -116,3 +117,8 @@ def describe_skipped(skipped: list[Skipped]) -> str:
 
 def pluralize(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def name_agent(runner_name: str) -> str:
+    """Return what to call the agent that is this runner."""
+    return "Codex" if runner_name == CODEX else runner_name

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -14,12 +15,13 @@ import psycopg
 import pytest
 from cluster.upheaval import upheaval, work_then_answer
 from kafka.broker import open_broker
-from support import codex_processes, eventually, history, homes, processes_under, refused, until
+from support import codex_processes, eventually, history, homes, need, processes_under, refused, until
 from temporalio.client import Client as TemporalClient
 from webhooks.receiver import receiving
 
 from turnkeeper.codex.binary import find_codex
 from turnkeeper.testing import Gate, ScriptedModel, say, shell
+from turnkeeper.testing.agents import PROGRAMS
 from turnkeeper.testing.cluster import LocalCluster, cluster_rig
 from turnkeeper.testing.services import Temporal, postgres_programs
 
@@ -40,7 +42,7 @@ def model():
 def whole(services, tmp_path_factory, model):
     # The poll is so slow that only notifications can carry these tests.
     with cluster_rig(
-        tmp_path_factory.mktemp("cluster"), model.url, failover_after=4, heartbeat=100
+        tmp_path_factory.mktemp("cluster"), model.url, agents=["gemini"], failover_after=4, heartbeat=100
     ) as started:
         (started.rig.workspace / ".gitignore").write_text("ignored\n")
         (started.rig.workspace / "large").write_bytes(os.urandom(1 << 20))
@@ -555,3 +557,22 @@ def test_two_servers_serve_each_due_time_of_a_schedule_once(rig, client, other, 
     assert len({run.time[:19] for run in runs}) == 4
     assert len(other.tasks(batch="often").items) == 1
     client.remove_trigger("often")
+
+
+def test_another_agent_fails_over_with_its_own_conversation(rig, nodes, client, model):
+    need(shutil.which(PROGRAMS["gemini"]), "Gemini CLI is not installed")
+    session = client.create_session(repository=str(rig.workspace), agent="gemini").id
+    model.script(shell("echo kept > note"), say("The heron it is."))
+    assert client.run(session, "pick a bird").status == "completed"
+    turn, _ = hang(client, model, session)
+    first, second = workers_of(nodes, client, session)
+    first.stop(signal.SIGKILL)
+    assert client.wait(turn).error.code == "worker_lost"
+
+    model.script(shell("cat note"))
+    assert client.run(session, "which bird?").status == "completed"
+    last = model.requests[-1]
+    assert "The heron it is." in last.text and "the turn in flight" not in last.text
+    assert "kept" in last.tool_outputs[-1]
+    assert (client.session(session).worker, notices(client, session)) == (second.id, ["worker_lost"])
+    client.remove_session(session, force=True)

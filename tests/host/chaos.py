@@ -1,4 +1,4 @@
-"""Kills the server, Codex and readers at random while real Codex turns and tasks run, then checks the record.
+"""Kills the server, agents and readers at random while real turns and tasks run, then checks the record.
 
 Run it with `make chaos`. The seed fixes whom the kills aim at and when; the machine does the rest.
 """
@@ -21,20 +21,28 @@ import psutil
 from support import codex_processes, eventually, homes, processes_under
 from tasks.under_faults import check_commit, check_task, is_for_task, solve, start_task
 
+from turnkeeper.agents import relay
 from turnkeeper.client import Client
+from turnkeeper.process.tracking import find_marked_processes
 from turnkeeper.testing import Rig, ScriptedModel, say
 
 DELTAS = 25
+AGENTS = ("codex", "claude", "gemini", "qwen")
 
 
 def words(prompt):
     return [f"{prompt}:{number} " for number in range(DELTAS)]
 
 
+def prompt_of(request):
+    """The turn's own words. An agent may join them to notes, or to a prompt that it never answered."""
+    return "".join(re.findall(r"p\d+-\d+", request.prompt)[-1:])
+
+
 def answer(request):
     if is_for_task(request):
         return solve(request)
-    return say(*words(request.prompt), delay=0.02)(request)
+    return say(*words(prompt_of(request)), delay=0.02)(request)
 
 
 class Reader:
@@ -66,8 +74,9 @@ class Reader:
         self._start()
 
 
-def check_session(client, session, accepted, asked, lost_as="codex_died"):
+def check_session(client, session, accepted, asked, lost_as=None):
     """`accepted` has the prompt of each acknowledged turn, by id; `asked` counts the model's requests."""
+    lost_as = lost_as or ("codex_died" if client.session(session).agent == "codex" else "agent_died")
     events = list(client.events(session, follow=False))
     assert [event.seq for event in events] == list(range(1, len(events) + 1)), "a seq is missing or repeated"
     for type in ("turn.queued", "turn.started", "turn.ended"):
@@ -92,12 +101,17 @@ def check_session(client, session, accepted, asked, lost_as="codex_died"):
     return statuses
 
 
-def chaos(root, *, seed, sessions, kills, readers=3):
+def chaos(root, *, seed, sessions, kills, readers=3, agents=AGENTS):
     dice, done = random.Random(seed), threading.Event()
     with ScriptedModel(answer) as model, Rig(root, model.url) as rig:
         rig.env["TURNKEEPER_SPARES"] = "1"
+        for agent in set(agents) - {"codex"}:
+            rig.add_agent(agent)
         client = Client(environ=rig.env, patience=300)
-        ids = [client.create_session(rig.repository(f"w{number}")).id for number in range(sessions)]
+        ids = [
+            client.create_session(rig.repository(f"w{number}"), agent=agents[number % len(agents)]).id
+            for number in range(sessions)
+        ]
         watching = [Reader(rig, session) for session in ids[:readers]]
 
         def work(session):
@@ -129,7 +143,7 @@ def chaos(root, *, seed, sessions, kills, readers=3):
             accepted = {session: future.result() for session, future in zip(ids, working, strict=True)}
             tasks.result()
 
-        asked = Counter(request.prompt for request in model.requests)
+        asked = Counter(map(prompt_of, model.requests))
         statuses = sum(
             (check_session(client, session, accepted[session], asked) for session in ids), Counter()
         )
@@ -144,8 +158,11 @@ def chaos(root, *, seed, sessions, kills, readers=3):
         assert len(worktrees) == len(client.tasks(limit=1000).items), "a task has a second worktree"
         check_threads(client, model, accepted)
         assert statuses["completed"], "no turn completed"
-        assert statuses.total() - statuses["completed"] <= killed["codex"], (
-            "more turns failed than Codex was killed"
+        # A server's death can cut off a prompt, which only Codex may be sent again.
+        turns = (turn for session in ids for turn in client.turns(session, limit=1000).items)
+        cut_off = sum(bool(turn.error) and "The server died" in turn.error.detail for turn in turns)
+        assert statuses.total() - statuses["completed"] - cut_off <= killed["agent"], (
+            "more turns failed than agents were killed"
         )
         client.stop_server()
         eventually(lambda: not processes_under(rig.root))
@@ -161,13 +178,24 @@ def check_threads(client, model, accepted):
             prompt for turn, prompt in prompts.items() if client.turn(session, turn).status == "completed"
         ]
         if completed:
-            last = next(request for request in model.requests if request.prompt == completed[-1])
-            remembered = Counter(re.findall(r'"text": "(p\d+-\d+)"', last.text))
+            last = next(request for request in model.requests if prompt_of(request) == completed[-1])
+            remembered = Counter(re.findall(r'(p\d+-\d+)(?:\\n)?"', last.text))
             assert all(remembered[prompt] == 1 for prompt in completed), f"{session} forgot or doubled a turn"
 
 
+def agent_processes(rig):
+    """Each Codex, and the relay that another agent ends with."""
+    marked = find_marked_processes({home.name for home in homes(rig)})
+    relays = []
+    for process in marked:
+        with contextlib.suppress(psutil.Error):
+            if relay.__file__ in process.cmdline():
+                relays.append(process)
+    return codex_processes(rig) + relays
+
+
 def kill_one(rig, client, dice, readers):
-    victim, pick = dice.choice(["server", "codex", "reader"]), dice.random()
+    victim, pick = dice.choice(["server", "agent", "reader"]), dice.random()
     if victim == "server":
         # Now and then one that is still starting; otherwise nothing would ever run.
         if pick > 0.2:
@@ -179,7 +207,7 @@ def kill_one(rig, client, dice, readers):
     elif victim == "reader":
         readers[int(pick * len(readers))].replace()
         yield victim
-    elif running := codex_processes(rig):
+    elif running := agent_processes(rig):
         with contextlib.suppress(psutil.NoSuchProcess):
             running[int(pick * len(running))].kill()
             yield victim
@@ -190,6 +218,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--sessions", type=int, default=20)
     parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--agents", nargs="+", choices=AGENTS, default=AGENTS)
     scratch = tempfile.mkdtemp(prefix="turnkeeper-chaos-")
     print(f"Working in {scratch}, which is kept if a check fails.", file=sys.stderr)
     killed, statuses = chaos(Path(scratch), **vars(parser.parse_args()))

@@ -89,6 +89,7 @@ def test_chunks_become_messages_and_a_retried_one_is_abandoned():
         chunk("who"),
         chunk("aside", _meta={"claudeCode": {"parentToolUseId": "task"}}),
         chunk("le"),
+        update("usage_update", used=110, size=1000),
         ending(),
     )
     told = [(event.type, event.text) for event in events if not event.type.endswith(".delta")]
@@ -100,6 +101,11 @@ def test_chunks_become_messages_and_a_retried_one_is_abandoned():
         ("message.completed", "whole"),
     ]
     assert (state.turn.outcome.status, state.turn.message.text) == ("completed", "whole")
+
+
+def test_a_turn_whose_last_try_broke_off_too_is_no_success():
+    state, _ = play(chunk("par"), chunk("par", _meta={"retry": True}), ending())
+    assert (state.turn.outcome.status, state.turn.outcome.error.code) == ("failed", "provider_stream_failed")
 
 
 def test_the_official_types_give_a_plan_and_an_edit():

@@ -15,6 +15,7 @@ from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import text_of
 from turnkeeper.codex.launch import user_codex
 from turnkeeper.codex.skills import choose_skills
+from turnkeeper.formatting import name_agent
 from turnkeeper.journal.decisions import TurnAccepted
 from turnkeeper.runners.base import traits_of
 from turnkeeper.runners.in_process import InProcessRunner, Result
@@ -146,7 +147,7 @@ class InspectRunner(InProcessRunner):
             "Session": writer.id,
             "Workspace": writer.workspace,
             "Permissions": options.permissions + (", with the network" if options.network else ""),
-            "Model": options.model or "the one in Codex's config",
+            "Model": options.model or f"the one in {name_agent(options.agent)}'s config",
             "Thread": writer.state.thread_id or "none yet",
             "Actions": ", ".join(options.actions) or "none",
             "Tokens used": f"{writer.state.usage.total_tokens:,}",

@@ -3,7 +3,7 @@
 import secrets
 import signal
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -115,16 +115,21 @@ class ClusterRig:
 
 
 @contextmanager
-def cluster_rig(root: Path, model_url: str, **settings: object) -> Iterator[ClusterRig]:
+def cluster_rig(
+    root: Path, model_url: str, *, agents: Iterable[str] = (), **settings: object
+) -> Iterator[ClusterRig]:
     """Yield a running cluster.
 
     Two servers and two workers, with a `Rig`'s scratch user. The rig's CLI talks to the first server.
+    `agents` are the built-in ones to point at the model, beside Codex.
     """
     with (
         Rig(root / "rig", model_url) as rig,
         Postgres() as postgres,
         Temporal(root / "temporal") as temporal,
     ):
+        for agent in agents:
+            rig.add_agent(agent)
         env = rig.env | {f"TURNKEEPER_{name.upper()}": str(value) for name, value in settings.items()}
         nodes = LocalCluster(root, env, postgres.url(), temporal.address)
         for worker in nodes.workers:

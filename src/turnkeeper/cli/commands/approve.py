@@ -11,7 +11,7 @@ from turnkeeper.client import Client
 @click.option("--always", is_flag=True, help="Also approve the same request for the rest of the session.")
 @json_option
 def command(session: str, approval: str | None, always: bool, as_json: bool) -> None:
-    """Approve what Codex is waiting to do."""
+    """Approve what the agent is waiting to do."""
     client = Client()
     pending = choose_approval(client, session, approval)
     client.approve(session, pending.id, scope="session" if always else "once", by=get_user_name())

@@ -8,5 +8,5 @@ from turnkeeper.client import Client
 @click.argument("session")
 @json_option
 def command(session: str, as_json: bool) -> None:
-    """End a session's turns and its Codex, and keep its history."""
+    """End a session's turns and its agent, and keep its history."""
     report(Client().close_session(session), f"Closed {session}.", as_json=as_json)

@@ -11,7 +11,7 @@ from turnkeeper.client import Client
 @click.option("--reason", help="Why, or what to do instead. The model is told.")
 @json_option
 def command(session: str, approval: str | None, reason: str | None, as_json: bool) -> None:
-    """Refuse what Codex is waiting to do. The turn goes on."""
+    """Refuse what the agent is waiting to do. The turn goes on."""
     client = Client()
     pending = choose_approval(client, session, approval)
     denied = client.deny(session, pending.id, reason=reason, by=get_user_name())

@@ -20,14 +20,17 @@ class Markdown:
         self._file = file
         self._source = source
         self._titled = False
+        self._agent = "Codex"
 
     def section(self, identity: str) -> None:
         self._write(f"## {escape(identity)}")
 
     def show(self, event: RebuiltEvent) -> None:
-        who = f"Agent {escape(event.agent[-4:])}" if event.agent else "Codex"
+        who = f"Agent {escape(event.agent[-4:])}" if event.agent else escape(self._agent)
         match payload := event.payload:
             case p.TurnQueued():
+                if payload.runner.abilities:
+                    self._agent = payload.runner.name
                 when = f" ({event.time})" if event.time else ""
                 self._write(f"### Turn {event.provenance.turn}{when}", "**User**", fence(payload.input or ""))
             case p.SteerAccepted():

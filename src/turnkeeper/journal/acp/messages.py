@@ -1,10 +1,13 @@
 """Joins an agent's chunks into messages and thoughts. One is complete when something else begins."""
 
 from turnkeeper.api import payloads as p
+from turnkeeper.api.errors import problem
 from turnkeeper.journal.acp.frames import MESSAGE_CHUNK, Update
 from turnkeeper.journal.acp.state import OpenText
 from turnkeeper.journal.reducer.reduction import Reduction
 from turnkeeper.journal.state import Message
+
+_BROKE_OFF = problem("provider_stream_failed", "The model's answer broke off or was blocked at every try.")
 
 
 def on_chunk(r: Reduction, update: Update) -> None:
@@ -45,6 +48,15 @@ def complete_text(r: Reduction) -> None:
 def _take_back_attempt(r: Reduction) -> None:
     """Abandon what the model said in a call that is being made again."""
     complete_text(r)
-    if (turn := r.sent_turn) and turn.open_message:
-        r.abandon_message(turn, "retry")
-        turn.message = None
+    if turn := r.sent_turn:
+        # Once it has no tries left, Gemini CLI says `end_turn` all the same.
+        turn.fault = _BROKE_OFF
+        if turn.open_message:
+            r.abandon_message(turn, "retry")
+            turn.message = None
+
+
+def note_call_finished(r: Reduction) -> None:
+    """Record that a model call gave a whole answer, which makes up for those that broke off."""
+    if turn := r.sent_turn:
+        turn.fault = None

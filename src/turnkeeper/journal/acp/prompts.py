@@ -89,15 +89,22 @@ def _judge(r: Reduction, turn: RunningTurn, frame: Frame) -> Outcome:
         result = f.PromptResult()
     if not r.acp.is_metered:
         _count_reported_usage(r, turn, result)
-    # Some agents say `end_turn` of a turn that they cancelled.
-    if turn.stop or frame.error or result.stop_reason != "end_turn":
+    if failure := _find_failure(turn, frame, result, r.acp.title):
         r.acp.text = None
-        title = r.acp.title
-        return turn.stop or (
-            classify_error(frame.error, title) if frame.error else classify_stop(result.stop_reason, title)
-        )
+        return failure
     complete_text(r)
     return Outcome("completed")
+
+
+def _find_failure(turn: RunningTurn, frame: Frame, result: f.PromptResult, title: str) -> Outcome | None:
+    # First, since some agents say `end_turn` of a turn that they cancelled.
+    if turn.stop:
+        return turn.stop
+    if frame.error:
+        return classify_error(frame.error, title)
+    if result.stop_reason != "end_turn":
+        return classify_stop(result.stop_reason, title)
+    return Outcome("failed", turn.fault) if turn.fault else None
 
 
 def _count_reported_usage(r: Reduction, turn: RunningTurn, result: f.PromptResult) -> None:

@@ -143,7 +143,6 @@ class Reduction:
     def withdraw(self, call_id: str, reason: str) -> None:
         """Drop a request whose answer the agent no longer waits for."""
         call = self.state.codex.codex_calls.pop(call_id)
-        acp = self.state.codex.acp
-        self.resolve(call, Verdict(decision="deny", by=acp.name if acp else "codex"), reason)
+        self.resolve(call, Verdict(decision="deny", by="agent" if self.state.codex.acp else "codex"), reason)
         if call.record and not call.sent:
             self.tell_of_action(call.record)

@@ -12,7 +12,8 @@ from typing import Literal, get_args
 from turnkeeper.api import payloads as p
 from turnkeeper.api.events import Event
 from turnkeeper.api.sessions import Turn
-from turnkeeper.journal.records import RECEIVED
+from turnkeeper.formatting import name_agent
+from turnkeeper.journal.records import RECEIVED, Record
 from turnkeeper.runners.base import traits_of
 from turnkeeper.runtime.context import Storage
 from turnkeeper.server.console.conversation import STREAMED
@@ -96,7 +97,7 @@ class Tracer:
                 self._begin(f"tool {payload.item_id}", Span("tool", payload.title, now))
             case p.ToolCompleted():
                 self._end(f"tool {payload.item_id}", now)
-            # A call by Codex is a tool's span already.
+            # A call by the agent is a tool's span already.
             case p.ActionStarted() if payload.via != "codex":
                 self._begin(f"action {payload.id}", Span("tool", payload.action, now))
             case p.ActionCompleted():
@@ -114,14 +115,21 @@ class Tracer:
             case p.Retrying():
                 self._begin(retry, Span("retry", payload.message, now))
 
-    def timeline(self, turn: Turn, codex_began: float | None, now: float) -> Timeline:
-        """Return the finished timeline. `codex_began` is when Codex took the turn up, if it did."""
+    def timeline(self, turn: Turn, agent_began: float | None, now: float) -> Timeline:
+        """Return the finished timeline. `agent_began` is when the agent took the turn up, if it did."""
         start = _seconds(turn.created_at)
         end = max(_seconds(turn.ended_at) if turn.ended_at else now, start)
         spans = list(self.spans)
         traits = traits_of(turn.runner.name)
         if turn.started_at and traits.needs_process:
-            spans.append(Span("start", "Starting Codex", _seconds(turn.started_at), codex_began))
+            spans.append(
+                Span(
+                    "start",
+                    f"Starting {name_agent(turn.runner.name)}",
+                    _seconds(turn.started_at),
+                    agent_began,
+                )
+            )
         elif turn.started_at and not traits.spends_tokens:
             spans.append(Span("tool", f"The {turn.runner.name} runner", _seconds(turn.started_at)))
         for span in spans:
@@ -156,7 +164,7 @@ class Tracer:
 
 
 def _apportion(spans: list[Span], start: float, end: float) -> tuple[dict[Kind, float], list[Span]]:
-    """Return seconds by kind, and the gaps that no span covers: in those, Codex waited for the model."""
+    """Return seconds by kind, and the gaps that no span covers: in those, the agent awaited the model."""
     edges: list[tuple[float, Kind, int]] = [(start, "model", 1), (end, "model", 0)]
     for span in spans:
         edges += [(span.start, span.kind, 1), (span.end or end, span.kind, -1)]
@@ -186,18 +194,23 @@ async def read_timeline(rt: Storage, turn: Turn) -> Timeline:
                 answered = event
         if event.seq == turn.ended_seq:
             break
-    began = await _find_codex_start(rt, started, answered) if started else None
+    began = await _find_agent_start(rt, started, answered) if started else None
     return await asyncio.to_thread(tracer.timeline, turn, began, time.time())
 
 
-async def _find_codex_start(rt: Storage, started: Event, answered: Event | None) -> float | None:
-    """Find when Codex took the turn up.
+def _marks_start(record: Record) -> bool:
+    # An ACP agent does not announce a turn.
+    return (b'"turn/started"' if record.startswith(RECEIVED) else b'"session/prompt"') in record
+
+
+async def _find_agent_start(rt: Storage, started: Event, answered: Event | None) -> float | None:
+    """Find when the agent took the turn up.
 
     No event marks it, so it is looked for among the frames before the first answer.
     """
     async for batch in rt.journal.batches(started.session_id, started.record - 1):
         records = batch.records()[max(started.record - batch.first_record, 0) :]
-        found = any(record.startswith(RECEIVED) and b'"turn/started"' in record for record in records)
+        found = any(map(_marks_start, records))
         if found or (answered and batch.last_record >= answered.record):
             return batch.time
     return None

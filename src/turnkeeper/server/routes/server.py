@@ -30,7 +30,7 @@ async def metrics(service: TheService) -> Response:
 
 @router.route("POST", "/v1/server/stop", 204)
 async def stop_server(service: TheService) -> None:
-    """Interrupt all turns, end every Codex, and exit."""
+    """Interrupt all turns, end every agent, and exit."""
     service.request_exit("stop")
 
 
