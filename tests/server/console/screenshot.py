@@ -1,4 +1,4 @@
-"""Makes docs/console.png: the real console, server and Codex, with a scripted model."""
+"""Makes the pictures in docs/: the real console, server and Codex, with a scripted model."""
 
 import argparse
 import itertools
@@ -167,6 +167,8 @@ def main():
         if folder is None:
             context = browser.new_context(viewport={"width": 1000, "height": 1104})
             shoot(context, rig.client, pages["fix-checkout"], ROOT / "docs/console.png")
+            context = browser.new_context(viewport={"width": 1000, "height": 720})
+            shoot(context, rig.client, pages["inbox"], ROOT / "docs/inbox.png")
             return
         for theme, viewport in itertools.product(("light", "dark"), (DESKTOP, PHONE)):
             context = browser.new_context(viewport=viewport, color_scheme=theme)

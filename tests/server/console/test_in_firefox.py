@@ -95,6 +95,24 @@ def test_a_session_is_started_streams_is_approved_and_undone(rig, client, model,
     tab.expect("main h1", "fox / Turn 1")
 
 
+def test_a_diff_is_commented_on_by_keyboard_and_applied(rig, client, model, tab):
+    folder = rig.repository("reviewed")
+    model.script(shell("echo first > notes"), say("Done."), when="take notes")
+    client.run(client.create_session(folder, "reviewed", worktree=True).id, "take notes")
+    tab.driver.get(link(client, "/sessions/reviewed/review"))
+    tab.expect(".file .added", "first")
+    tab.expect("#send-comments", "Comment")
+    tab.type("j", Keys.DOWN, "c", "Say more.", Keys.ESCAPE, "m")
+    tab.click("Send")
+    tab.expect("#news", "Your review has gone to the agent.")
+    assert client.wait(client.turns("reviewed").items[0]).input.endswith("notes:1\n> first\nSay more.")
+
+    tab.click("Apply")
+    tab.expect("#confirm li", "notes")
+    tab.find("#confirm [value=yes]").click()
+    tab.expect("#news", f"Applied the changes to 1 file in {folder}.")
+
+
 def test_a_turn_is_typed_and_interrupted_across_a_restart_and_signing_out_ends_it_all(
     rig, client, model, start, tab
 ):

@@ -209,6 +209,7 @@ def test_200_files_load_as_they_are_reached_and_are_applied_closed_and_removed(r
     rig.git("commit", "-qm", "More", cwd=folder)
     client.create_session(folder, "wide", worktree=True)
     edits = "mkdir -p src/deep; for n in $(seq 101 298); do seq $n $((n + 9)) > src/deep/f$n.py; done"
+    edits += "; seq -s ' ' 900 > src/deep/f249.py"
     model.script(*works(f"{edits}; sed -i s/20/twenty/ long.txt; ln -sf long.txt README.md"), when="spread")
     client.run("wide", "spread")
 
@@ -225,6 +226,8 @@ def test_200_files_load_as_they_are_reached_and_are_applied_closed_and_removed(r
     page.get_by_role("link", name="f250.py").click()
     far = page.locator("[data-path='src/deep/f250.py']")
     expect(far.locator(".added").first).to_be_in_viewport()
+    expect(page.locator("[data-path='src/deep/f249.py'] .added")).to_have_count(1)
+    assert far.bounding_box()["y"] == pytest.approx(56, abs=10), "the files above do not push it down"
     assert page.locator(".file table").count() < 40
     far.locator(".added [data-number='2']").click()
     page.keyboard.type("Too large.")
