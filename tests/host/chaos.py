@@ -21,10 +21,10 @@ import psutil
 from support import codex_processes, eventually, homes, processes_under
 from tasks.under_faults import check_commit, check_task, is_for_task, solve, start_task
 
-from turnkeeper.agents import relay
 from turnkeeper.client import Client
 from turnkeeper.process.tracking import find_marked_processes
 from turnkeeper.testing import Rig, ScriptedModel, say
+from turnkeeper.testing.agents import PROGRAMS
 
 DELTAS = 25
 AGENTS = ("codex", "claude", "gemini", "qwen")
@@ -136,6 +136,10 @@ def chaos(root, *, seed, sessions, kills, readers=3, agents=AGENTS):
             working = [pool.submit(work, session) for session in ids]
             try:
                 while killed.total() < kills and not any(future.done() for future in (*working, tasks)):
+                    # Some agents take seconds to start, and would otherwise never be killed in a turn.
+                    if killed.total() % 2:
+                        asked = len(model.requests)
+                        eventually(lambda asked=asked: any(map(prompt_of, model.requests[asked:])), 300)
                     time.sleep(dice.uniform(0, 1))
                     killed.update(kill_one(rig, client, dice, watching))
             finally:
@@ -184,14 +188,15 @@ def check_threads(client, model, accepted):
 
 
 def agent_processes(rig):
-    """Each Codex, and the relay that another agent ends with."""
-    marked = find_marked_processes({home.name for home in homes(rig)})
-    relays = []
-    for process in marked:
+    """Each Codex, each other agent, and the `cat` processes that relay such an agent's input and output."""
+    found = codex_processes(rig)
+    for process in find_marked_processes(
+        {home.name for home in homes(rig) if (home / "agent.json").exists()}
+    ):
         with contextlib.suppress(psutil.Error):
-            if relay.__file__ in process.cmdline():
-                relays.append(process)
-    return codex_processes(rig) + relays
+            if any(Path(word).name in ("cat", *PROGRAMS.values()) for word in process.cmdline()[:2]):
+                found.append(process)
+    return found
 
 
 def kill_one(rig, client, dice, readers):

@@ -328,7 +328,7 @@ CATALOGUE: dict[str, Entry] = {
         "runner", 424, "The agent is not installed", "Install it. `turnkeeper doctor` gives the command."
     ),
     "agent_unsupported": _bad_input(
-        "runner", 424, "The agent cannot run safely here", "Do as the message says, or use Codex."
+        "runner", 424, "The agent cannot do this, or not safely", "Do as the message says, or use Codex."
     ),
     "codex_config_invalid": _bad_input(
         "runner", 424, "Codex's config is not valid", "Correct the file at the place that `detail` names."

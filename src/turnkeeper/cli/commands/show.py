@@ -2,6 +2,7 @@ import click
 import msgspec
 
 from turnkeeper.api.changes import WorktreeInfo
+from turnkeeper.api.options import CODEX
 from turnkeeper.api.sessions import Session, Turn
 from turnkeeper.cli.changes import find_worktree
 from turnkeeper.cli.output import (
@@ -80,6 +81,7 @@ def _format_session(session: Session, worktree: WorktreeInfo | None, turns: list
             + (", confined" if session.confined else "")
             + (", with the network" if session.network else "")
             + (", with apps" if session.apps else ""),
+            "agent": None if session.agent == CODEX else session.agent,
             "model": session.model,
             "actions": ", ".join(session.actions),
             "tokens": f"{session.usage.total_tokens:,}",

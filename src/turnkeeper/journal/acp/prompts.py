@@ -43,6 +43,7 @@ def on_sent(r: Reduction, frame: Frame) -> None:
         acp.prompted = True
         acp.delivered = False
         acp.calls_before = acp.calls
+        acp.estimated_before = acp.estimated
         turn.sent = True
         r.touch("turn.started")
     elif turn and frame.method == f.CANCEL:

@@ -41,8 +41,9 @@ class AcpState(Struct, omit_defaults=True):
     metered: Usage = Usage()
     calls: int = 0
     estimated: int = 0
-    # How many model calls it had made before the latest prompt.
+    # Those two counts, as of the latest prompt.
     calls_before: int = 0
+    estimated_before: int = 0
     context_window: int | None = None
     # Until its first prompt, an update can only be history, which the journal has already.
     prompted: bool = False

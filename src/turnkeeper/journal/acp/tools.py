@@ -94,7 +94,9 @@ def _complete(r: Reduction, update: Update, tool: OpenTool) -> None:
     state.codex.commands.pop(item_id, None)
     if state.turn:
         state.turn.tools.pop(item_id, None)
-    status = "completed" if update.status == "completed" else "failed"
+    # Gemini CLI says `completed` of a command that a cancel has killed.
+    is_cancelled = state.turn is not None and state.turn.interrupt_sent and tool.kind == "execute"
+    status = "completed" if update.status == "completed" and not is_cancelled else "failed"
     for call_id, call in list(state.codex.codex_calls.items()):
         if call.approval and call.approval.item_id == item_id:
             if call.verdict and call.verdict.decision == "deny":

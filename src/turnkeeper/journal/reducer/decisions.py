@@ -215,7 +215,8 @@ def _count_metered(r: Reduction, metered: d.Metered) -> None:
         return
     if (spent := metered.usage - acp.metered).total_tokens > 0:
         r.spend(spent, context_window=acp.context_window)
-    if metered.estimated > acp.estimated:
+    # Once for each prompt.
+    if metered.estimated > acp.estimated == acp.estimated_before:
         message = "A model call broke off before its provider counted it, so its tokens are an estimate."
         r.emit(r.sent_turn_id, p.Notice("usage_partial", message=message))
     acp.metered = metered.usage

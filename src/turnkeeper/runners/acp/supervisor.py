@@ -123,7 +123,13 @@ async def _resume(connection: AcpConnection, launch: AgentLaunch, thread_id: str
 
 
 async def _report_omissions(connection: AcpConnection, launch: AgentLaunch) -> None:
-    await say_once(connection, "config_not_obeyed", launch.ignored)
+    options = connection.writer.options
+    ignored = list(launch.ignored)
+    if options.actions:
+        ignored.append(f"{connection.title} cannot call actions itself. Messages and the API still can.")
+    if options.text_fallback:
+        ignored.append(f"`text_fallback` stands in only for Codex, and not for {connection.title}.")
+    await say_once(connection, "config_not_obeyed", ignored)
     if launch.withheld:
         message = f"{describe_withheld(launch.withheld)} Pass one with `--secret NAME`."
         await say_once(connection, "variables_withheld", [message])
