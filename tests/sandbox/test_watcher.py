@@ -82,8 +82,19 @@ def test_a_borrowed_folder_can_be_removed_for_good_and_the_users_stays(host):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_only_a_sandbox_that_holds_another_can_make_user_namespaces(host, form):
+def test_commands_make_a_browsers_namespaces_but_mounts_only_in_a_sandbox_that_holds_another(host, form):
     spec = host.spec(form)
-    script = "unshare --user true"
-    codes = {host.run(spec, script).code, host.enter(host.start(spec), script).code}
-    assert codes == ({0} if form == "nested" else {1})
+    script = (
+        "unshare -U --pid --net --fork echo browser; unshare -U --mount --propagation unchanged echo mounts"
+    )
+    printed = {host.run(spec, script).out, host.enter(host.start(spec), script).out}
+    assert printed == {{"nested": "browser\nmounts\n", "alone": "browser\n", "confined": ""}[form]}
+
+
+def test_a_command_can_neither_raise_the_limit_on_mounts_nor_use_the_rights_that_set_it(host):
+    raising = (
+        "echo 9 > /proc/sys/user/max_mnt_namespaces; unshare -U --mount --propagation unchanged echo mounts"
+    )
+    script = f"{raising}; unshare -Ur sh -c '{raising}'; grep -h CapPrm /proc/1/status /proc/self/status"
+    for result in (host.run(host.spec(), script), host.enter(host.start(host.spec()), script)):
+        assert result.out == "CapPrm:\t0000000000000000\n" * 2

@@ -18,14 +18,16 @@ Arguments = list[str | Path]
 # Without capabilities, root cannot map itself into a further user namespace. Any other id can.
 _UNPRIVILEGED_ID = 1000
 _SCRATCH_BYTES = 16 << 20
-_OUTER = (
-    *("--unshare-user", "--uid", str(_UNPRIVILEGED_ID), "--gid", str(_UNPRIVILEGED_ID)),
-    *("--die-with-parent", "--dev-bind", "/", "/"),
-)
+_OUTER = ("--unshare-user", "--die-with-parent", "--dev-bind", "/", "/")
+_AS_USER = ("--uid", str(_UNPRIVILEGED_ID), "--gid", str(_UNPRIVILEGED_ID))
+_AS_ROOT = ("--uid", "0", "--gid", "0", "--cap-add", "ALL")
+# In a mount namespace of its own, a command could move a mount point, such as a worktree's `.git`.
+# The two bubblewraps use this limit up. Browsers' sandboxes need only the other kinds of namespace.
+_LIMIT_MOUNT_NAMESPACES = 'echo 2 >/proc/sys/user/max_mnt_namespaces && exec /usr/bin/env -i "$@"'
 
 
 def build_arguments(bwrap: Path, spec: SandboxSpec, folder: Path) -> tuple[Arguments, Arguments]:
-    """Return the arguments of an outer bubblewrap, which is needed only for overlays, and of the sandbox.
+    """Return the options of an outer bubblewrap, or none if it is not needed, and of the sandbox.
 
     The outer one mounts each overlay once, in `folder`, so that the sandbox can show it at several
     paths. Two overlays on the same files would not see each other's changes.
@@ -40,8 +42,7 @@ def build_arguments(bwrap: Path, spec: SandboxSpec, folder: Path) -> tuple[Argum
 
     inner: Arguments = ["--unshare-user", "--uid", str(uid), "--gid", str(gid), "--cap-drop", "ALL"]
     inner += ["--unshare-pid", "--unshare-ipc", "--new-session", "--die-with-parent"]
-    if spec.form != "nested":
-        # With a user namespace of its own, a command could move a mount point, such as a worktree's `.git`.
+    if spec.form == "confined":
         inner.append("--disable-userns")
     if not spec.network:
         inner.append("--unshare-net")
@@ -56,7 +57,14 @@ def build_arguments(bwrap: Path, spec: SandboxSpec, folder: Path) -> tuple[Argum
     inner += ["--chdir", spec.cwd, "--clearenv"]
     for name, value in build_environment(spec).items():
         inner += ["--setenv", name, value]
-    return overlays.arguments, inner
+    if spec.form == "alone":
+        return [*_OUTER, *_AS_ROOT, *overlays.arguments], inner
+    return [*_OUTER, *_AS_USER, *overlays.arguments] if overlays.arguments else [], inner
+
+
+def build_outer_command(spec: SandboxSpec) -> tuple[str, ...]:
+    """Return what the outer bubblewrap runs. It is followed by the sandbox's own."""
+    return ("/bin/sh", "-c", _LIMIT_MOUNT_NAMESPACES, "sh") if spec.form == "alone" else ()
 
 
 def build_environment(spec: SandboxSpec) -> dict[str, str]:
@@ -120,8 +128,7 @@ class _Overlays:
 
     @property
     def arguments(self) -> Arguments:
-        mounts = [word for words in self._staged.values() for word in words]
-        return [*_OUTER, *mounts] if mounts else []
+        return [word for words in self._staged.values() for word in words]
 
     def stage(self, node: Node) -> Node:
         """Return the plain mount that shows an overlay."""
@@ -147,6 +154,7 @@ def supports_overlays(bwrap: Path, folder: Path) -> bool:
         trial: Arguments = [
             bwrap,
             *_OUTER,
+            *_AS_USER,
             "--overlay-src",
             lower,
             "--overlay",

@@ -19,7 +19,13 @@ import psutil
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.files import remove_tree, write_private
 from turnkeeper.sandbox import namespaces
-from turnkeeper.sandbox.bubblewrap import Arguments, build_arguments, build_environment, build_guard
+from turnkeeper.sandbox.bubblewrap import (
+    Arguments,
+    build_arguments,
+    build_environment,
+    build_guard,
+    build_outer_command,
+)
 from turnkeeper.sandbox.cgroups import Cgroup
 from turnkeeper.sandbox.gateway.channel import Channel
 from turnkeeper.sandbox.gateway.meter import Meter
@@ -94,7 +100,8 @@ class Sandbox:
             os.mkfifo(self.folder / "output", 0o600)
         self._write("outer", _pack(outer))
         self._write("inner", _pack(inner))
-        self._write("start", os.fsencode(self._build_script(bwrap, command, relay, has_outer=bool(outer))))
+        around: Arguments = [bwrap, "--args", "3", "--", *build_outer_command(spec)] if outer else []
+        self._write("start", os.fsencode(self._build_script(around, bwrap, command, relay)))
 
     def read_settings(self) -> dict[str, Any]:
         """Return what `prepare` left for the processes that enter the sandbox or watch it."""
@@ -149,12 +156,10 @@ class Sandbox:
         write_private(self.folder / name, data, durable=False)
 
     def _build_script(
-        self, bwrap: Path, command: Sequence[str | Path], relay: Sequence[str], *, has_outer: bool
+        self, outer: Arguments, bwrap: Path, command: Sequence[str | Path], relay: Sequence[str]
     ) -> str:
         # Bubblewrap stays inside as pid 1, where commands can read its variables and arguments.
-        words: Arguments = ["/usr/bin/env", "-i"]
-        if has_outer:
-            words += [bwrap, "--args", "3", "--"]
+        words: Arguments = ["/usr/bin/env", "-i", *outer]
         words += [
             bwrap,
             "--args",
@@ -165,7 +170,7 @@ class Sandbox:
             "TURNKEEPER_SANDBOX_NAME",
             self.folder.name,
         ]
-        files = "3<outer 4<inner 5>info.json" if has_outer else "4<inner 5>info.json"
+        files = "3<outer 4<inner 5>info.json" if outer else "4<inner 5>info.json"
         lines = ["set -e", f"cd {shlex.quote(str(self.folder))}"]
         if self.cgroup:
             lines.append("echo 0 >cgroup/cgroup.procs")
