@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint chaos bench
+.PHONY: demo test lint reference chaos bench
 
 demo: $(BIN)/.installed
 	$(BIN)/turnkeeper demo
@@ -14,6 +14,9 @@ lint: $(BIN)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: $(BIN)/.installed
+	$(BIN)/python docs/make_reference.py
 
 chaos: $(BIN)/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m host.chaos $(ARGS)

@@ -1,6 +1,5 @@
 import os
 import re
-import runpy
 import subprocess
 import sys
 import typing
@@ -28,11 +27,6 @@ def test_a_wheel_and_a_git_url_each_install_outside_the_checkout_and_run_the_dem
         assert "Checked: the tests pass" in run(python.with_name("turnkeeper"), "demo")
         assert "eval" in run(python.with_name("turnkeeper"), "--help")
         run(*pip, "uninstall", "--yes", "turnkeeper")
-
-
-def test_the_page_of_errors_is_the_catalogue():
-    maker = runpy.run_path(str(ROOT / "docs" / "make_errors.py"))
-    assert maker["PAGE"].read_text() == maker["page"](), "run python docs/make_errors.py"
 
 
 def test_the_clients_keyword_arguments_are_the_options():

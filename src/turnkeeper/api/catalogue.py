@@ -1,4 +1,4 @@
-"""Every error that Turnkeeper can give. docs/errors.md is generated from this table."""
+"""Every error that Turnkeeper can give. docs/reference/errors.md is generated from this table."""
 
 from typing import Literal, NamedTuple
 

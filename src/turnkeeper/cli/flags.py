@@ -22,6 +22,9 @@ class _Seconds(click.types.FloatParamType):
 
     name = "number of seconds"
 
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return "SECONDS"
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         seconds: float = super().convert(value, param, ctx)
         if not 0 < seconds < float("inf"):

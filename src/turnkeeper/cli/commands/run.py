@@ -43,7 +43,11 @@ def _read_schema(_: click.Context, __: click.Parameter, path: Path | None) -> An
 @click.option("--copy", multiple=True, metavar="GLOB", help="Ignored files to copy into it, such as .env.")
 @click.option("--setup", metavar="COMMAND", help="Run once in it or the clone, sandboxed, with the network.")
 @option_flags
-@click.option("--if-busy", type=click.Choice(["queue", "steer", "reject"]))
+@click.option(
+    "--if-busy",
+    type=click.Choice(["queue", "steer", "reject"]),
+    help="If a turn is running; by default, queue.",
+)
 @click.option(
     "--on-failure", type=click.Choice(["hold", "continue"]), help="If a turn ahead does not complete."
 )
@@ -52,16 +56,22 @@ def _read_schema(_: click.Context, __: click.Parameter, path: Path | None) -> An
     type=click.Choice(["wait", "fail"]),
     help="At your plan's usage limit; by default, wait only with --detach.",
 )
-@click.option("--idle-timeout", type=SECONDS, metavar="SECONDS")
-@click.option("--hard-timeout", type=SECONDS, metavar="SECONDS")
+@click.option("--idle-timeout", type=SECONDS, metavar="SECONDS", help="End the turn after so long a silence.")
+@click.option("--hard-timeout", type=SECONDS, metavar="SECONDS", help="End the turn after so long in all.")
 @click.option("--token-budget", type=click.IntRange(min=1), metavar="TOKENS", help="For this turn.")
 @click.option(
     "--output-schema", type=_FILE, callback=_read_schema, help="A JSON Schema that the reply must fit."
 )
 @click.option("--new-thread", is_flag=True, help="Go on in a new thread, from a digest of the session.")
 @click.option("--runner", metavar="NAME", help="The session's agent, action, inspect or text; or an error.")
-@click.option("--require", "requires", multiple=True, type=click.Choice(get_args(Capability)))
-@click.option("--trace-id")
+@click.option(
+    "--require",
+    "requires",
+    multiple=True,
+    type=click.Choice(get_args(Capability)),
+    help="Refuse a runner that lacks this.",
+)
+@click.option("--trace-id", help="An id of your own, to find the turn by in logs and replays.")
 @click.option("--idempotency-key", "key", help="With -s: running this again gives the same turn.")
 @detach_option
 @json_option

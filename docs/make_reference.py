@@ -1,0 +1,217 @@
+"""Writes docs/reference/ from the code."""
+
+import ast
+import inspect
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+import msgspec
+
+from turnkeeper.api.catalogue import CATALOGUE, Layer
+from turnkeeper.api.payloads import PAYLOAD_TYPES
+from turnkeeper.cli import flags
+from turnkeeper.cli.help import EXAMPLES, JOBS
+from turnkeeper.cli.main import cli
+from turnkeeper.server.app import create_app
+from turnkeeper.settings import Settings
+
+FOLDER = Path(__file__).with_name("reference")
+Schema = dict[str, Any]
+
+
+def format_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    def format_row(cells: Iterable[object]) -> str:
+        return "| " + " | ".join(" ".join(str(cell).split()).replace("|", "\\|") for cell in cells) + " |"
+
+    header = list(header)
+    return "\n".join([format_row(header), "|" + "---|" * len(header), *map(format_row, rows)])
+
+
+def describe_commands() -> Iterator[str]:
+    yield "# Commands"
+    yield (
+        "Every command takes `--json` and works with no terminal. It exits with 0 when done, 1 when the work "
+        "failed, and 2 for bad input."
+    )
+    shared = flags.option_flags(click.Command("")).params
+    for title, job in JOBS.items():
+        yield f"## {title}"
+        for name in job:
+            command = cli.get_command(click.Context(cli), name)
+            assert command
+            yield from _describe_command(name, command, shared)
+    yield "## Session flags"
+    yield "These set a [session's options](../sessions.md#session-options), which stay with it."
+    yield _format_flags(reversed(shared))
+
+
+def _describe_command(path: str, command: click.Command, shared: list[click.Parameter]) -> Iterator[str]:
+    arguments = command.collect_usage_pieces(click.Context(command))[1:]
+    yield f"### `{' '.join([path, *arguments])}`"
+    for paragraph in inspect.cleandoc(command.help or "").split("\n\n"):
+        yield f"```{paragraph[1:]}\n```" if paragraph.startswith("\b") else paragraph
+    if path in EXAMPLES:
+        yield f"```sh\n{EXAMPLES[path]}\n```"
+    options = [each for each in command.params if isinstance(each, click.Option) and each.name != "as_json"]
+    shared_names = {each.name for each in shared}
+    takes_shared = shared_names <= {each.name for each in options}
+    if own := [each for each in options if not (each.hidden or (takes_shared and each.name in shared_names))]:
+        yield _format_flags(own)
+    if takes_shared:
+        yield "It also takes the [session flags](#session-flags)."
+    for name, child in command.commands.items() if isinstance(command, click.Group) else ():
+        if not child.hidden:
+            yield from _describe_command(f"{path} {name}", child, shared)
+
+
+def _format_flags(options: Iterable[click.Parameter]) -> str:
+    records = filter(None, (option.get_help_record(click.Context(cli)) for option in options))
+    rows = ((f"`{flag.replace('INTEGER RANGE', 'N')}`", meaning) for flag, meaning in records)
+    return format_table(("Flag", "Meaning"), rows)
+
+
+def describe_settings() -> Iterator[str]:
+    yield "# Settings"
+    yield (
+        "Settings are in `config.toml` in the data folder. That folder is `TURNKEEPER_HOME`, by default\n"
+        "`~/.local/share/turnkeeper` on Linux and `~/Library/Application Support/turnkeeper` on macOS.\n"
+        "A variable such as `TURNKEEPER_MAX_AWAKE` outranks the file. A change applies after\n"
+        "`turnkeeper restart`. Times are in seconds, unless the name says days."
+    )
+    meanings = read_field_docstrings(Settings)
+    fields = (field for field in msgspec.structs.fields(Settings) if field.name in meanings)
+    rows = ((f"`{field.name}`", _format_default(field.default), meanings[field.name]) for field in fields)
+    yield format_table(("Setting", "Default", "Meaning"), rows)
+
+
+def read_field_docstrings(record: type) -> dict[str, str]:
+    (definition,) = ast.parse(inspect.getsource(record)).body
+    assert isinstance(definition, ast.ClassDef)
+    return {
+        ast.unparse(field.target): ast.literal_eval(following.value)
+        for field, following in itertools.pairwise(definition.body)
+        if isinstance(field, ast.AnnAssign) and isinstance(following, ast.Expr)
+    }
+
+
+def _format_default(value: object) -> str:
+    return "" if value is None or value is msgspec.NODEFAULT else f"`{msgspec.json.encode(value).decode()}`"
+
+
+def describe_events() -> Iterator[str]:
+    yield "# Events"
+    yield "The types of [event](../api.md#events). A `?` marks a field that may be null or absent."
+    found, components = msgspec.json.schema_components(list(PAYLOAD_TYPES.values()))
+    rows = (
+        (f"`{name}`", inspect.getdoc(payload), _list_fields(_resolve(schema, components)))
+        for (name, payload), schema in zip(PAYLOAD_TYPES.items(), found, strict=True)
+    )
+    yield format_table(("Type", "Meaning", "`data`"), rows)
+
+
+def _resolve(schema: Schema, components: Schema) -> Schema:
+    return components[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+
+
+def _list_fields(schema: Schema) -> str:
+    required = schema.get("required", ())
+    return ", ".join(f"`{name}{'' if name in required else '?'}`" for name in schema.get("properties", ()))
+
+
+def describe_routes() -> Iterator[str]:
+    yield "# Routes"
+    yield (
+        "The [HTTP API](../api.md). `/openapi.json` has the same with every schema. A `?` marks what may be\n"
+        "left out."
+    )
+    document = create_app(None).openapi()  # type: ignore[arg-type]
+    bodies: dict[str, Schema] = {}
+    rows = []
+    for path, methods in sorted(document["paths"].items()):
+        for method, operation in () if "/console" in path else methods.items():
+            given = [
+                f"`{each['name']}{'' if each['required'] else '?'}`"
+                for each in operation.get("parameters", ())
+                if each["in"] != "path"
+            ]
+            body = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
+            if name := body.get("schema", {}).get("$ref", "").rpartition("/")[2]:
+                bodies[name] = document["components"]["schemas"][name]
+                given.append(f"[{name}](#{name.lower()})")
+            rows.append((f"`{method.upper()} {path}`", ", ".join(given), operation.get("description", "")))
+    yield format_table(("Route", "Parameters and body", "What it does"), rows)
+    yield "## Bodies"
+    for name, schema in sorted(bodies.items()):
+        yield f"### {name}"
+        yield from filter(None, [schema.get("description")])
+        required = schema.get("required", ())
+        yield format_table(
+            ("Field", "Type", "Notes"),
+            (
+                (f"`{field}{'' if field in required else '?'}`", _name_type(each), _find_description(each))
+                for field, each in schema["properties"].items()
+            ),
+        )
+
+
+def _name_type(schema: Schema) -> str:
+    if "enum" in schema:
+        return ", ".join(f"`{value}`" for value in schema["enum"])
+    if "anyOf" in schema:
+        return " or ".join(_name_type(each) for each in schema["anyOf"] if each.get("type") != "null")
+    if schema.get("type") == "array" and "items" in schema:
+        return f"list of {_name_type(schema['items'])}"
+    return str(schema.get("$ref", "").rpartition("/")[2] or schema.get("type", "any"))
+
+
+def _find_description(schema: Schema) -> str:
+    return ". ".join(filter(None, (each.get("description") for each in (*schema.get("anyOf", ()), schema))))
+
+
+def describe_errors() -> Iterator[str]:
+    yield "# Errors"
+    yield (
+        "An error has one shape in HTTP (RFC 9457), in a turn, in the client and under `--json`. It has\n"
+        "`code`, `layer`, `retryable`, `detail`, `hint`, `trace_id`, and `context` with facts for programs,\n"
+        "beside the RFC's `type`, `title` and `status`."
+    )
+    for layer in get_args(Layer):
+        yield f"## {layer.capitalize()}"
+        rows = (
+            (
+                f"`{code}`",
+                entry.status,
+                entry.exit_code,
+                "yes" if entry.retryable else "",
+                entry.title,
+                entry.hint,
+            )
+            for code, entry in CATALOGUE.items()
+            if entry.layer == layer
+        )
+        yield format_table(("Code", "HTTP", "Exit", "Retryable", "Meaning", "What to do"), rows)
+
+
+PAGES: dict[Path, Callable[[], Iterator[str]]] = {
+    FOLDER / "commands.md": describe_commands,
+    FOLDER / "settings.md": describe_settings,
+    FOLDER / "routes.md": describe_routes,
+    FOLDER / "events.md": describe_events,
+    FOLDER / "errors.md": describe_errors,
+}
+
+
+def render(path: Path) -> str:
+    return (
+        "\n\n".join(["<!-- Written by `make reference`. Change the code, not this page. -->", *PAGES[path]()])
+        + "\n"
+    )
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for page in PAGES:
+        page.write_text(render(page), encoding="utf-8")
