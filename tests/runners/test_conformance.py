@@ -15,12 +15,13 @@ from tasks.agents import finish, outcomes, works
 from turnkeeper.testing import Gate, Rig, ScriptedModel, http_error, say, shell, stall, write_file
 from turnkeeper.testing.agents import PROGRAMS
 
-pytestmark = pytest.mark.xdist_group("conformance")
-
+AGENTS = [
+    pytest.param(name, marks=pytest.mark.xdist_group(f"conformance-{name}")) for name in ("codex", *PROGRAMS)
+]
 SECRET = "correct-horse-battery"
 
 
-@pytest.fixture(scope="module", params=["codex", "claude", "gemini", "qwen"])
+@pytest.fixture(scope="module", params=AGENTS)
 def agent(request):
     if program := PROGRAMS.get(request.param):
         need(shutil.which(program), f"{program} is not installed")

@@ -140,7 +140,7 @@ def test_each_second_of_a_turn_is_counted_once():
     identity = {"id": "t", "session_id": "s", "number": 1, "seq": 1, "trace_id": None}
     turn = Turn(kind="prompt", status="lost", input="", runner=Runner("codex"), **identity, **times)
 
-    timeline = tracer.timeline(turn, codex_began=3, now=99)
+    timeline = tracer.timeline(turn, agent_began=3, now=99)
 
     expected = {"queue": 1, "limit": 0, "start": 2, "approval": 10, "tool": 6, "retry": 5, "model": 6}
     assert (timeline.totals, timeline.length) == (pytest.approx(expected), 30)
