@@ -1,6 +1,7 @@
 """Runs one turn on an ACP agent."""
 
 import contextlib
+import time
 
 from turnkeeper import clock
 from turnkeeper.agents.definitions import find_agent
@@ -20,6 +21,9 @@ from turnkeeper.runners.agent.network import renew_rules, settle_hosts
 from turnkeeper.runners.agent.timeouts import find_timeout
 from turnkeeper.runners.agent.turn import AgentTurn
 from turnkeeper.sandbox.gateway.meter import ModelFailure
+
+# The gateway enforces the budget, so its count can wait, and need not hold up a first token.
+METER_POLL = 0.1
 
 
 class AcpTurn(AgentTurn[AcpConnection]):
@@ -70,12 +74,16 @@ class AcpTurn(AgentTurn[AcpConnection]):
     async def _follow(self) -> Outcome:
         writer = self.writer
         connection = self.supervisor.connection
+        failure = None
+        counted_at = time.monotonic()
         while connection:
             alive = connection.alive()
             await connection.read_output()
             # Read after the output, so that a turn that has ended has all its calls counted.
             is_over = writer.turn.outcome is not None
-            failure = await count_usage(connection)
+            if is_over or time.monotonic() - counted_at > METER_POLL:
+                counted_at = time.monotonic()
+                failure = await count_usage(connection)
             if is_over and (outcome := writer.turn.outcome):
                 if alive:
                     await settle_hosts(connection, self.settings)
