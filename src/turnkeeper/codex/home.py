@@ -19,7 +19,8 @@ from turnkeeper.codex.hooks import route_notify, write_hook_plan
 from turnkeeper.codex.launch import Launch, Program
 from turnkeeper.codex.login import LOGIN_LOGGER, is_renewing
 from turnkeeper.codex.mcp_servers import list_placeholders, start_outside
-from turnkeeper.codex.profile import ProfileBackend
+from turnkeeper.codex.probe import probe_globs
+from turnkeeper.codex.profile import ProfileBackend, map_open_folders
 from turnkeeper.codex.project_docs import combine_instructions
 from turnkeeper.codex.rules import copy_without_allowing
 from turnkeeper.codex.skills import write_skills
@@ -27,6 +28,7 @@ from turnkeeper.codex.trusted_path import link_tools, tools_folder
 from turnkeeper.codex.user_config import Table
 from turnkeeper.codex.workspace_link import create_link
 from turnkeeper.files import remove_tree, write_private
+from turnkeeper.process.running import run_program
 from turnkeeper.process.tracking import MARKER
 from turnkeeper.sandbox.entering import build_entry
 from turnkeeper.sandbox.instance import Sandbox
@@ -35,6 +37,7 @@ _LINKED = ("AGENTS.md", "AGENTS.override.md", "rules", "plugins", "agents", "hoo
 # Codex renews these. A copy would hold a spent token.
 _LOGINS = ("auth.json", ".credentials.json")
 _STDERR_NOISE = ("bubblewrap", "PATH alias", f"INFO {LOGIN_LOGGER}")
+_PROBE_SECONDS = 60
 
 
 def choose_backend(launch: Launch) -> Backend:
@@ -163,8 +166,20 @@ class Home:
     def configure_standalone(self, launch: Launch) -> None:
         """Give the home to a Codex that opens its own threads. `plan_standalone` makes its launch."""
         self.configure_for_session(launch)
+        self.require_globs_hold(launch)
         if launch.sandbox.bubblewrap:
             write_environments(self.codex_home, self.sandbox, only=True)
+
+    def require_globs_hold(self, launch: Launch) -> None:
+        """Try the configured profile's globs on this machine, if it has any. It blocks."""
+        if folders := list(map_open_folders(launch.sandbox)):
+            entry = self._build_entry(launch)
+            environment = self.environment(launch.program)
+            probe_globs(
+                folders,
+                launch.sandbox.temporary,
+                lambda words: run_program([*entry, *words], environment, self.codex_home, _PROBE_SECONDS),
+            )
 
     def show_instructions(self, launch: Launch) -> None:
         """Write the session's combined AGENTS.md.

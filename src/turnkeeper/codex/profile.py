@@ -4,13 +4,25 @@ Codex's stock sandboxes read the whole disk. This one hides the data folder and 
 home. A `write` entry beneath a `deny` takes effect; a `read` entry there does not.
 """
 
+import sys
 from pathlib import Path
 
 from turnkeeper.codex.backend import Backend, Confinement
+from turnkeeper.codex.deny_globs import (
+    build_globs,
+    list_other_entries,
+    looks_like_glob,
+    map_ways,
+    spell_denial,
+)
 from turnkeeper.codex.launch import Launch
 from turnkeeper.codex.user_config import Table
 from turnkeeper.sandbox.instance import Sandbox
 from turnkeeper.sandbox.policy import SandboxPolicy
+
+# On macOS a denied folder cannot even be `lstat`ed, which git and Node do to each folder above their own.
+# On Linux, Codex would search the data folder for each glob at each command's start.
+DENIES_BY_GLOB = sys.platform == "darwin"
 
 
 class ProfileBackend(Backend):
@@ -55,9 +67,43 @@ def build_permission_profile(policy: SandboxPolicy, skills: tuple[Path, ...] = (
             )
             if nearest == "write" and _writes_below(policy, folder) and folder.is_dir():
                 access[str(folder)] = "write"
-    profile: Table = {"filesystem": access, "network": {"enabled": policy.network}}
+    if ways := map_open_folders(policy):
+        _deny_around(policy, ways, access)
+    if looks_like_glob(policy.workspace) and policy.permissions == "workspace-write" and not policy.confined:
+        # Codex would refuse the key, and the base profile writes the workspace without it.
+        access.pop(str(policy.workspace), None)
+    spelled = {
+        key: how
+        for path, how in access.items()
+        for key in (spell_denial(Path(path)) if how == "deny" else [path])
+    }
+    spelled |= {glob: "deny" for folder, kept in ways.items() for glob in build_globs(folder, kept)}
+    profile: Table = {"filesystem": spelled, "network": {"enabled": policy.network}}
     base = ":read-only" if policy.permissions == "read-only" else ":workspace"
     return profile if policy.confined else {"extends": base, **profile}
+
+
+def map_open_folders(policy: SandboxPolicy) -> dict[Path, set[str]]:
+    """Map the parts of the data folder that lead to the session's files to the names that stay open there.
+
+    Globs deny all else in them. It is empty if the data folder is denied whole, or not by a profile.
+    """
+    data, *others = policy.hidden
+    has_profile = not policy.bubblewrap and policy.permissions != "full-access"
+    if not DENIES_BY_GLOB or not has_profile or any(map(data.is_relative_to, others)):
+        return {}
+    return map_ways(data, (policy.temporary, policy.worktree.parent if policy.worktree else policy.workspace))
+
+
+def _deny_around(policy: SandboxPolicy, ways: dict[Path, set[str]], access: dict[str, str]) -> None:
+    """Deny the entries that lie beside the ways, in place of the data folder."""
+    data = policy.hidden[0]
+    access.pop(str(data), None)
+    if not policy.confined or _writes_below(policy, data):
+        # So that no write root above it, now or by an approval, reaches the folders on the way.
+        access[str(data)] = "read"
+    for folder, kept in ways.items():
+        access |= dict.fromkeys(map(str, list_other_entries(folder, kept)), "deny")
 
 
 def _writes_below(policy: SandboxPolicy, path: Path) -> bool:

@@ -76,6 +76,7 @@ def run_in_bubblewrap(
 def build_profile_command(home: Home, launch: Launch, command: Sequence[str]) -> list[str]:
     """Set a home up for `codex sandbox`, and return what runs a command under the session's profile."""
     home.configure_for_session(dataclasses.replace(launch, skills=choose_skills([], home.folder)))
+    home.require_globs_hold(launch)
     place = ("--permission-profile", home.profile_for(launch), "--cd", str(launch.sandbox.workspace))
     return codex_command(launch.program, ["sandbox"], [*place, "--", *command])
 

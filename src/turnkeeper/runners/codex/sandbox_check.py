@@ -29,6 +29,8 @@ async def start_sandbox(
     if not launch.sandbox.bubblewrap:
         if launch.sandbox.permissions != "full-access":
             await _probe_profile(connection, launch, settings.request_timeout)
+            # At each waking, since each session has globs of its own.
+            await asyncio.to_thread(connection.home.require_globs_hold, launch)
         yield
         return
     request_id = await connection.begin_call("environment/info", environmentId=ENVIRONMENT_ID)
