@@ -1,11 +1,14 @@
 import json
 import plistlib
 import shutil
+import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
+from cli.service_manager import replace_service_manager
 from support import eventually, need
 
 from turnkeeper.cli.user_service import plan_service
@@ -14,31 +17,22 @@ from turnkeeper.settings import load_settings
 
 @pytest.fixture
 def manager(rig):
-    """Stands in for systemd's commands, which would act on this machine. Returns the log of their calls."""
-    (folder := rig.root / "bin").mkdir()
-    for name in ("systemctl", "loginctl"):
-        script = f'#!/bin/sh\necho {name} "$@" >>{folder}/log\n! grep -qs {name} {folder}/failing\n'
-        (folder / name).write_text(script)
-        (folder / name).chmod(0o755)
-    rig.env["PATH"] = f"{folder}:{rig.env['PATH']}"
-    return folder / "log"
+    return replace_service_manager(rig)
 
 
 def test_the_installed_service_serves_with_the_shells_key_which_its_unit_lacks(rig, manager):
-    unit = Path(json.loads(rig.cli("service", "install", "--json").stdout)["path"])
+    earlier = rig.client.endpoint.local.ensure()
+    installed = json.loads(rig.cli("service", "install", "--json").stdout)
+    unit = Path(installed["path"])
     assert unit.parent == rig.home / ".config/systemd/user"
     assert f"systemctl --user enable {unit.name}" in manager.read_text()
     assert rig.env["SCRIPTED_API_KEY"] not in unit.read_text()
     assert (rig.data / "service.json").stat().st_mode & 0o077 == 0
 
-    (line,) = (line for line in unit.read_text().splitlines() if line.startswith("ExecStart="))
-    bare = {name: rig.env[name] for name in ("HOME", "PYTHONPATH") if name in rig.env}
-    with subprocess.Popen(f"exec {line.partition('=')[2]}", shell=True, env=bare) as server:
-        eventually(rig.client.endpoint.local.running)
-        environment = psutil.Process(server.pid).environ()
-        rig.client.stop_server()
-    assert environment["SCRIPTED_API_KEY"] == rig.env["SCRIPTED_API_KEY"]
-    assert server.returncode == 0
+    server = rig.client.endpoint.local.running()
+    assert installed["url"] == server.url
+    assert server.pid != earlier.pid
+    assert psutil.Process(server.pid).environ()["SCRIPTED_API_KEY"] == rig.env["SCRIPTED_API_KEY"]
 
     assert rig.cli("service", "uninstall").returncode == 0
     assert f"disable --now {unit.name}" in manager.read_text()
@@ -51,6 +45,17 @@ def test_a_step_that_fails_is_named_with_those_that_remain(rig, manager):
     done = rig.cli("service", "install")
     assert done.returncode == 1
     assert "To finish, run: loginctl enable-linger" in done.stderr
+
+
+def test_a_service_whose_server_does_not_start_is_an_error(rig, manager):
+    impatient = "from turnkeeper.cli import main, user_service; user_service.START_PATIENCE = 1; main.main()"
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        rig.configure(port=taken.getsockname()[1])
+        command = [sys.executable, "-c", impatient, "service", "install"]
+        done = subprocess.run(command, env=rig.env, capture_output=True, text=True)
+        eventually(lambda: "Cannot listen" in manager.with_name("journal").read_text())
+    assert done.returncode == 1
+    assert "To see why: journalctl --user -u turnkeeper" in done.stderr
 
 
 def test_systemd_reads_an_odd_data_folder_as_one_word_and_launchd_gets_the_same(tmp_path):

@@ -64,6 +64,7 @@ def test_doctor_checks_everything_changes_nothing_and_reads_its_evidence_back(ri
     assert tuple(findings) == CHECKS
     for check in ("codex", "resume", "fork", "review", "login", "sandbox", "deny_rule", "git_state"):
         assert findings[check]["state"] == "clean"
+    assert findings["handshake"]["state"] == "clean"
     assert findings["deny_rule"]["summary"].startswith("3 private files")
     assert findings["git_branch"]["summary"] == "main"
 

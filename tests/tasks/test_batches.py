@@ -37,7 +37,12 @@ def test_a_batch_runs_in_order_and_reports_in_each_format(rig, client, model):
     assert client.task("good").ended_at <= client.task("bad").started_at
     assert rig.cli(*command).stdout == done.stdout
 
-    suite = ElementTree.fromstring(rig.cli("task", "ls", "--batch", "night", "--format", "junit").stdout)
+    junit = rig.cli("task", "ls", "--batch", "night", "--format", "junit").stdout
+    attached = rig.cli(*command, "--format", "junit")
+    assert attached.returncode == 1
+    assert sorted(attached.stdout.splitlines()) == sorted(junit.splitlines())
+    assert "contradicts --detach" in rig.cli(*command, "--format", "junit", "--detach").stderr
+    suite = ElementTree.fromstring(junit)
     assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
     assert suite.findtext(".//testcase[@name='bad']/failure") == "<b>\\x01|"
     page = rig.cli("task", "show", "good", "bad", "--format", "markdown").stdout

@@ -15,6 +15,7 @@ from turnkeeper.api.tasks import MAX_BATCH, Task
 from turnkeeper.cli.ephemeral import Work
 from turnkeeper.cli.flags import drop_unset
 from turnkeeper.cli.output import note, report
+from turnkeeper.cli.render.task_reports import render_report
 from turnkeeper.cli.render.tasks import count_statuses, format_tasks
 from turnkeeper.cli.task_file import read_tasks
 from turnkeeper.cli.task_requests import submit
@@ -31,6 +32,7 @@ def run_batch(
     jobs: int | None,
     *,
     detach: bool,
+    format: str,
     as_json: bool,
 ) -> int:
     """Run the file's tasks, and return the exit code. `fields` are the command's flags."""
@@ -48,7 +50,9 @@ def run_batch(
     except KeyboardInterrupt:
         note(f"The tasks go on. To see them: {again}")
         return 130
-    report(Page(tasks), f"{format_tasks(tasks)}\n{count_statuses(tasks)}", as_json=as_json)
+    table = f"{format_tasks(tasks)}\n{count_statuses(tasks)}"
+    text = table if format == "text" else render_report(tasks, format, details=False)
+    report(Page(tasks), text, as_json=as_json)
     if not as_json:
         note(f"To see this again: {again}")
     return 0 if all(task.succeeded for task in tasks) else 1

@@ -4,6 +4,7 @@ import hashlib
 import os
 import plistlib
 import sys
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.client.local import START_PATIENCE, LocalServer
 from turnkeeper.files import write_private
 from turnkeeper.settings import Settings, data_folder
 
@@ -42,6 +44,8 @@ class UserService:
     content: bytes
     start: tuple[Command, ...]
     stop: Command
+    # How a person reads its log.
+    log: Command
 
 
 class _SavedEnvironment(Struct):
@@ -77,6 +81,7 @@ def _plan_systemd(path: Path, command: list[str]) -> UserService:
             ("loginctl", "enable-linger"),
         ),
         stop=(*systemctl, "disable", "--now", path.name),
+        log=("journalctl", "--user", "-u", path.name),
     )
 
 
@@ -105,7 +110,22 @@ def _plan_launchd(label: str, command: list[str], log: Path) -> UserService:
         plistlib.dumps(job),
         start=(("launchctl", "bootstrap", domain, str(path)),),
         stop=("launchctl", "bootout", f"{domain}/{label}"),
+        log=("tail", str(log)),
     )
+
+
+def wait_for_server(local: LocalServer, previous: str | None) -> str | None:
+    """Return the URL of the service's server once that listens, or None if it does not.
+
+    `previous` is the incarnation of the server that ran before, which the service's replaces.
+    """
+    deadline = time.monotonic() + START_PATIENCE
+    while time.monotonic() < deadline:
+        incarnation = local.incarnation() or ""
+        if incarnation != previous and " serve " in incarnation and (address := local.running()):
+            return address.url
+        time.sleep(0.05)
+    return None
 
 
 def environment_file(home: Path) -> Path:

@@ -221,8 +221,8 @@ class _Trial:
             reply = None
             for frame in map(decode_frame, self._output.read_lines()):
                 if frame.method in ("warning", "configWarning", "deprecationNotice"):
-                    warned = msgspec.json.decode(frame.params, type=Warned)
-                    self._warnings.append(" ".join((warned.message or warned.summary or "").split()))
+                    if warning := msgspec.json.decode(frame.params, type=Warned).text:
+                        self._warnings.append(" ".join(warning.split()))
                 elif get_reply_id(frame) == request_id:
                     reply = frame
             if reply and reply.error:

@@ -96,7 +96,7 @@ def read_token(forge: ForgeSettings) -> str:
         raise TurnkeeperError.of(
             "forge_unauthorized",
             f"The server has no token for {forge.url} from {' or '.join(sources)}.",
-            hint="Export the token, and run `turnkeeper stop` so that the next server has it.",
+            hint="Export it and run `turnkeeper restart`, or for a service, `turnkeeper service install`.",
         )
     return token
 

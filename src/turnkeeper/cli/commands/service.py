@@ -8,7 +8,15 @@ import click
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.cli.output import json_option, report
-from turnkeeper.cli.user_service import Command, environment_file, exec_server, plan_service, save_environment
+from turnkeeper.cli.user_service import (
+    Command,
+    environment_file,
+    exec_server,
+    plan_service,
+    save_environment,
+    wait_for_server,
+)
+from turnkeeper.client.local import LocalServer
 from turnkeeper.files import write_private
 from turnkeeper.redaction import error_excerpt
 from turnkeeper.settings import load_settings
@@ -27,10 +35,12 @@ def install(start: bool, as_json: bool) -> None:
 
     The server gets this shell's variables. Install again when one changes, such as a key or PATH.
     """
-    settings = load_settings()
+    local = LocalServer(os.environ)
+    settings = local.settings
     service = plan_service(settings, os.environ, sys.platform)
     if start and service.path.exists():
         _try_run(service.stop)
+    previous = local.incarnation()
     save_environment(settings.home)
     write_private(service.path, service.content)
     remaining = list(service.start)
@@ -40,11 +50,15 @@ def install(start: bool, as_json: bool) -> None:
     to_finish = f"To finish, run: {' && '.join(map(shlex.join, remaining))}"
     if fault:
         raise TurnkeeperError.of("system_error", f"{service.path} is written, but {fault}", hint=to_finish)
+    url = wait_for_server(local, previous) if start else None
+    if start and not url:
+        detail = f"{service.path} is installed, but its server has not started."
+        raise TurnkeeperError.of("server_failed", detail, hint=f"To see why: {shlex.join(service.log)}")
     saved = environment_file(settings.home)
     report(
-        {"path": str(service.path), "started": start},
+        {"path": str(service.path), "started": start, "url": url},
         f"Wrote {service.path}, and saved this shell's variables in {saved}.\n"
-        + ("The service is started." if start else to_finish),
+        + (f"Serving at {url}." if start else to_finish),
         as_json=as_json,
     )
 

@@ -43,6 +43,7 @@ def command() -> None:
 @task_flags
 @click.option("--idempotency-key", "key", help="Running this again gives the same task.")
 @_detach_option
+@_format_option
 @json_option
 @ephemeral_option
 def run(
@@ -53,6 +54,7 @@ def run(
     name: str | None,
     key: str | None,
     detach: bool,
+    format: str,
     as_json: bool,
     **flags: Any,
 ) -> int:
@@ -64,16 +66,18 @@ def run(
     fields = drop_unset({"name": name, "key": key}) | parse_task_flags(flags)
     if (prompt is None) == (file is None):
         raise click.UsageError("Give either PROMPT or -f FILE.")
+    if detach and format != "text":
+        raise click.UsageError("--format reports on tasks that have ended, so it contradicts --detach.")
     client = Client()
     if file:
         from turnkeeper.cli.batches import run_batch
 
-        return run_batch(client, work, file, fields, jobs, detach=detach, as_json=as_json)
+        return run_batch(client, work, file, fields, jobs, detach=detach, format=format, as_json=as_json)
     if jobs:
         raise click.UsageError("-j is for a file of tasks, so it needs -f.")
     text = read_prompt(prompt or "")
     (task,) = work.start_tasks(lambda: [create_task(client, text, fields.pop("workspace", "."), fields)])
-    return _follow(client, task, detach=detach, as_json=as_json)
+    return _follow(client, task, detach=detach, format=format, as_json=as_json)
 
 
 @command.command("ls")
@@ -104,9 +108,9 @@ def show(tasks: tuple[str, ...], format: str, as_json: bool) -> None:
 
 def _render(tasks: list[Task], format: str, *, details: bool) -> str:
     if format != "text":
-        from turnkeeper.cli.render.task_reports import render_junit, render_markdown
+        from turnkeeper.cli.render.task_reports import render_report
 
-        return render_junit(tasks) if format == "junit" else render_markdown(tasks, details=details)
+        return render_report(tasks, format, details=details)
     if details:
         return "\n\n".join(map(format_details, tasks))
     return format_tasks(tasks) if tasks else "There are no tasks."
@@ -220,7 +224,7 @@ def rm(tasks: tuple[str, ...], force: bool, purge: bool, as_json: bool) -> None:
     report({"removed": list(found)}, f"Removed {', '.join(found.values())}.", as_json=as_json)
 
 
-def _follow(client: Client, task: Task, *, detach: bool, as_json: bool) -> int:
+def _follow(client: Client, task: Task, *, detach: bool, as_json: bool, format: str = "text") -> int:
     """Print a task's progress until it ends, and return the exit code."""
     told: set[str] = set()
 
@@ -241,7 +245,11 @@ def _follow(client: Client, task: Task, *, detach: bool, as_json: bool) -> int:
     except KeyboardInterrupt:
         note(f"The task goes on. To stop it: turnkeeper task cancel {task.name}")
         return 130
-    report(task, format_result(task), as_json=as_json)
+    if format == "text" or as_json:
+        report(task, format_result(task), as_json=as_json)
+    else:
+        note(format_result(task))
+        report(task, _render([task], format, details=True), as_json=False)
     return 0 if task.succeeded else 1
 
 

@@ -82,7 +82,7 @@ def create(name: str, admin: bool, as_json: bool, **grants: Any) -> None:
     if not as_json:
         note("The token is shown only now. Use it as TURNKEEPER_TOKEN, with TURNKEEPER_URL elsewhere.")
         if not (admin or issued.repositories):
-            note(f"To let it start sessions: turnkeeper token update {issued.name} --repository URL")
+            note(f"To let it work on a repository: turnkeeper token update {issued.name} --repository URL")
 
 
 @command.command("list")

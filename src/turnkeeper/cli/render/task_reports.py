@@ -18,6 +18,10 @@ from turnkeeper.evals.reporting.junit import escape_for_xml
 from turnkeeper.formatting import fence, strip_colour
 
 
+def render_report(tasks: Sequence[Task], format: str, *, details: bool) -> str:
+    return render_junit(tasks) if format == "junit" else render_markdown(tasks, details=details)
+
+
 def render_markdown(tasks: Sequence[Task], *, details: bool) -> str:
     rows = [HEADER, ["---"] * len(HEADER), *(map(escape, list_cells(task)) for task in tasks)]
     blocks = [count_statuses(tasks), "\n".join(f"| {' | '.join(row)} |" for row in rows)]

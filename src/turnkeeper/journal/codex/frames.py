@@ -132,6 +132,12 @@ class Warned(Scoped):
     message: str | None = None
     summary: str | None = None
 
+    @property
+    def text(self) -> str:
+        """The warning, or nothing if it is the one said at every start about a fallback that works."""
+        text = self.message or self.summary or ""
+        return "" if "will use the bundled bubblewrap" in text else text
+
 
 class McpStatus(Scoped):
     name: str = ""

@@ -242,9 +242,7 @@ def _request_resolved(r: Reduction, resolved: f.RequestResolved) -> None:
 
 @_on(f.Warned, "warning", "configWarning", "deprecationNotice")
 def _warning(r: Reduction, warned: f.Warned) -> None:
-    message = error_excerpt(_OUR_CONFIG.sub("your Codex config.toml", warned.message or warned.summary or ""))
-    # Said at every start about a fallback that works; `doctor` reports it instead.
-    if message and "will use the bundled bubblewrap" not in message:
+    if message := error_excerpt(_OUR_CONFIG.sub("your Codex config.toml", warned.text)):
         r.report(warned, p.Notice("codex_warning", message=message))
 
 
