@@ -159,7 +159,10 @@ CATALOGUE: dict[str, Entry] = {
         "session", 409, "The task's name is taken", "Pick another name, or remove that task or branch first."
     ),
     "forge_unknown": _bad_input(
-        "request", 400, "The repository is on no known forge", "Add a `[forges.NAME]` table to config.toml."
+        "request",
+        400,
+        "The repository is on no known forge",
+        "Add a `[forges.NAME]` table to config.toml, and run `turnkeeper restart`.",
     ),
     "forge_unauthorized": Entry(
         "security",
