@@ -329,6 +329,31 @@ def test_a_member_is_named_is_not_offered_health_and_sees_only_their_own(rig, cl
     assert member.sign_ins().items == []
 
 
+def test_a_member_s_task_in_a_clone_is_cancelled_retried_and_reviewed(rig, client, model, profile):
+    remote = rig.repository("remote")
+    slow = Gate()
+    model.script(say(slow, "never"), when="start slowly")
+    model.script(*works("echo done > result"), when="hurry up")
+    page = signed_in(profile, add_member(client, "noor", remote), "/tasks#new-task")
+    page.get_by_label("What to do").fill("start slowly")
+    page.get_by_label("Repository").fill(str(remote))
+    button(page, "Start").click()
+    slow.wait_until_reached()
+    confirm(page, "Cancel task")
+    expect(page.locator(".subject .state")).to_have_text("cancelled")
+    slow.open()
+    button(page, "Retry").click()
+    page.get_by_label("Message").fill("hurry up")
+    button(page.locator("#retry"), "Retry").click()
+    expect(page.locator(".subject .state")).to_have_text("unchecked")
+
+    press(page, "w")
+    expect(page.locator(".item .state"), "and nothing of anyone else's").to_have_text(["unchecked"])
+    page.locator(".item .cover").click()
+    expect(page.locator(".file .added")).to_have_text(["done"])
+    expect(page.locator(".heading button")).to_have_text(["Open pull request", "Discard"])
+
+
 def test_search_finds_what_the_list_shows_and_a_reload_keeps_the_scroll(rig, client, visit):
     rig.git("clone", "-q", "--bare", ".", str(rig.root / "app.git"))
     client.create_session(name="cloned", repository=str(rig.root / "app.git"))
