@@ -47,6 +47,8 @@ class ModelServices:
         # An HTTP client is slow to import, and a gateway that serves only Codex needs none.
         from turnkeeper.sandbox.gateway.model_proxy import ModelProxy
 
+        # Connections inherit it. Otherwise a token could wait for the one before it to be acknowledged.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         stack = self._open[sandbox] = contextlib.AsyncExitStack()
         proxy = ModelProxy(sandbox.meter, route)
         stack.push_async_callback(proxy.close)
