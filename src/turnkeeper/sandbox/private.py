@@ -7,6 +7,7 @@ import stat
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 import turnkeeper
@@ -78,12 +79,13 @@ def list_credential_stores(variables: Mapping[str, str]) -> list[Path]:
     exists, and the watcher sees to the rest after the start.
     """
     home = find_user_folder(variables, "HOME", "")
-    stores = [home / name for name in _IN_HOME]
+    stores = list(_list_in_home(home))
     for folder, name in list_xdg_stores(variables):
-        if os.path.lexists(folder / name.partition("/")[0]):
+        # Every turn asks, and `access` is much the quickest way to learn that a path is missing.
+        if os.access(f"{folder}/{name.partition('/')[0]}", os.F_OK, follow_symlinks=False):
             stores.append(folder / name)
-    for name in STORE_VARIABLES:
-        paths = map(Path, variables.get(name, "").split(os.pathsep))
+    for name in filter(variables.get, STORE_VARIABLES):
+        paths = map(Path, variables[name].split(os.pathsep))
         stores += [path for path in paths if path.is_absolute() and not path.is_relative_to("/dev")]
     for name in _MIXED:
         with contextlib.suppress(OSError):
@@ -92,6 +94,11 @@ def list_credential_stores(variables: Mapping[str, str]) -> list[Path]:
     for name in (".ssh", ".gnupg", ".aws", ".kube"):
         stores += list_linked_files(home / name)
     return stores
+
+
+@lru_cache(maxsize=16)
+def _list_in_home(home: Path) -> tuple[Path, ...]:
+    return tuple(home / name for name in _IN_HOME)
 
 
 def list_linked_files(folder: Path) -> list[Path]:
