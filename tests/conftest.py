@@ -7,6 +7,9 @@ from hypothesis.internal.constants_ast import Constants
 
 pytest_plugins = ["turnkeeper.testing.fixtures", "forges.fixtures"]
 
+# A client that a test forgot to point at its rig must fail, not start a server on the user's own data.
+os.environ["TURNKEEPER_HOME"] = f"{os.devnull}/turnkeeper"
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
