@@ -39,6 +39,13 @@ def _age_at_start(process: psutil.Process) -> float:
     return process.create_time() - psutil.boot_time()
 
 
+def _rank_by_start(process: psutil.Process) -> tuple[float, int]:
+    try:
+        return process.create_time(), process.pid
+    except psutil.Error:
+        return 0, process.pid
+
+
 class Process:
     def __init__(self, process: psutil.Process, child: subprocess.Popen[bytes] | None = None) -> None:
         self._process = process
@@ -91,7 +98,8 @@ def end_processes(home_names: Collection[str]) -> None:
     """
     deadline = time.monotonic() + GRACE_SECONDS
     processes = find_marked_processes(home_names)
-    for process in processes:
+    # The oldest first. An agent that outlives its commands reports them as failed, and the model is not told.
+    for process in sorted(processes, key=_rank_by_start):
         with contextlib.suppress(psutil.Error):
             process.terminate()
     while time.monotonic() < deadline and any(map(_is_running, processes)):
