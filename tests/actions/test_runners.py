@@ -11,7 +11,7 @@ from support import history, refused
 from turnkeeper.api.options import Options, Skill
 from turnkeeper.api.sessions import NewTurn, Runner
 from turnkeeper.codex.binary import find_codex
-from turnkeeper.journal.state import CodexCall, PendingAction, QueuedTurn, RunningTurn, State
+from turnkeeper.journal.state import AgentCall, PendingAction, QueuedTurn, RunningTurn, State
 from turnkeeper.runners.agent.timeouts import find_timeout
 from turnkeeper.runners.inspect import Inspector
 from turnkeeper.runners.readiness import server_readiness
@@ -107,7 +107,7 @@ def test_a_turn_that_waits_for_an_action_is_not_idle(tmp_path):
     state = State("ses_1", turn=turn, actions={"act_1": PendingAction(None, codex_call="ap_1")})
     limits = NewTurn(input="go", idle_timeout=1), Settings(home=tmp_path)
     assert find_timeout(state, turn, *limits, now=100).error.code == "idle_timeout"
-    state.codex.codex_calls["ap_1"] = CodexCall(0, "item/tool/call", {}, 0, turn.id)
+    state.agent.their_calls["ap_1"] = AgentCall(0, "item/tool/call", {}, 0, turn.id)
     assert find_timeout(state, turn, *limits, now=100) is None
 
 

@@ -157,8 +157,8 @@ def test_a_reused_pid_is_neither_adopted_nor_signalled(rig, client, model, sessi
         started = psutil.Process(stranger.pid).create_time() - psutil.boot_time()
 
         def point_at_stranger(state):
-            state.codex.process = msgspec.structs.replace(
-                state.codex.process, pid=stranger.pid, started=started
+            state.agent.process = msgspec.structs.replace(
+                state.agent.process, pid=stranger.pid, started=started
             )
 
         edit_state(rig, session, point_at_stranger)

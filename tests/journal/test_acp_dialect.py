@@ -43,7 +43,7 @@ def play(*items):
     start = [
         d.TurnAccepted("t", NewTurn(input="hi"), RUNNER),
         d.TurnStarted("t", RUNNER),
-        d.AcpStarted(d.CodexProcess("home", 1, 0, "f"), "some", "Some", is_metered=True),
+        d.AcpStarted(d.AgentProcess("home", 1, 0, "f"), "some", "Some", is_metered=True),
         d.ThreadOpened("s"),
         b">" + encode(id="prompt-1", method="session/prompt"),
         b">" + encode(id="receipt", method="_turnkeeper/receipt"),

@@ -63,7 +63,7 @@ async def running(rt, rig):
         "ses_1", d.TurnAccepted("turn_1", NewTurn(input="go"), CODEX), d.TurnStarted("turn_1", CODEX)
     )
     state = (await rt.journal.append("ses_1", lambda _: [received_record(json.dumps(ASKING).encode())])).state
-    (approval,) = state.codex.codex_calls
+    (approval,) = state.agent.their_calls
     await rt.journal.record("ses_1", d.PersonAsked(approval))
     return await rt.queries.session("ses_1"), approval
 
@@ -226,7 +226,7 @@ def test_values_under_the_last_releases_keys_still_apply(rt, rig):
 
         await lifecycle.configure(rt, await rt.queries.session("ses_1"), {"secrets": {"S": "new-secret"}})
         writer = await open_writer(rt)
-        call = writer.state.codex.codex_calls[approval]
+        call = writer.state.agent.their_calls[approval]
         steer = await rt.secret_store.unseal("ses_1", writer.turn.steer_key("steer_1"), NewTurn(input=""))
         assert writer.options == Options(secrets={"S": "old-secret"})
         assert "secret" not in writer.redactor.text("older-secret old-secret new-secret")

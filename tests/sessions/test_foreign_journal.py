@@ -31,7 +31,7 @@ EAGER = [
         1000.0,
         [to_record(d.Configured(Options(permissions="full-access", allow=["sh"], metadata={"a": "b"})))],
     ),
-    (1001.0, [to_record(d.CodexStarted(d.CodexProcess("no-such-home", 2**30, 0, ""))), accepted("one")]),
+    (1001.0, [to_record(d.CodexStarted(d.AgentProcess("no-such-home", 2**30, 0, ""))), accepted("one")]),
     (1002.0, [to_record(d.TurnStarted("one", RUNNER)), received_record(json.dumps(ASKING).encode())]),
     (1003.0, [to_record(d.Answered("ap_5", Verdict(decision="approve", scope="session"))), accepted("two")]),
     (1004.0, [to_record(d.Reserved("someone", "ever", 1e11)), to_record(d.Closed())]),
@@ -42,7 +42,7 @@ def test_an_inherited_journal_is_history_that_grants_nothing_and_replays_to_the_
     foreign = State("")
     for then, records in EAGER:
         reduce(foreign, records, then)
-    assert foreign.granted and foreign.queue and foreign.turn and foreign.codex.process
+    assert foreign.granted and foreign.queue and foreign.turn and foreign.agent.process
 
     async def scenario(rt):
         session = await store_session(
@@ -50,7 +50,7 @@ def test_an_inherited_journal_is_history_that_grants_nothing_and_replays_to_the_
         )
         state = session.state
         assert (session.options, state.name, state.needs_host) == (Options(), "asleep", False)
-        assert (state.granted, state.reserved, state.codex) == ([], None, Connection())
+        assert (state.granted, state.reserved, state.agent) == ([], None, Connection())
         assert [turn.status for turn in await rt.queries.turns("ses_1")] == ["interrupted", "lost"]
         assert await rt.queries.feed(0, 10) == await rt.queries.sessions(metadata={"a": "b"}) == []
         again = State("ses_1")

@@ -93,7 +93,7 @@ class Collector:
         state = session.state
         now = clock.now(state.clock)
         stopping = state.closed and state.needs_host
-        if state.current_turn_id or state.codex.agents or state.reservation(now) or stopping:
+        if state.current_turn_id or state.agent.subagents or state.reservation(now) or stopping:
             return
         if await is_needed_by_task(sweep, session):
             return

@@ -57,7 +57,7 @@ async def _remove_temporary(sweep: Sweep, session: StoredSession, temporary: Pat
     elif await in_thread(measure, temporary) >= MIN_TEMPORARY_BYTES:
         async with _hold(sweep, session):
             # It may have woken since it was read.
-            if (await sweep.rt.journal.state(session.id)).codex.process:
+            if (await sweep.rt.journal.state(session.id)).agent.process:
                 return
             await sweep.remove("temporary", temporary, session.id)
             if not sweep.dry_run:

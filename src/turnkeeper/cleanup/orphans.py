@@ -38,7 +38,7 @@ async def remove_orphan_homes(sweep: Sweep) -> None:
     groups = await in_thread(find_process_groups, settings)
     # Asked last, so that a session that woke meanwhile is in the answer.
     hosted = await sweep.rt.queries.needing_host()
-    wanted = {process.home for session in hosted if (process := session.state.codex.process)}
+    wanted = {process.home for session in hosted if (process := session.state.agent.process)}
     # A spare, a set-up command, or the Codex of a session that has yet to record it.
     wanted |= {group.home.name for group in groups if os.getpid() in group.parents and not group.stray}
     # A sandbox with no Codex runs a set-up command, and ends with the process that waits for it.

@@ -166,7 +166,7 @@ class WorkerHosts(HostPool):
             self._homes.pop(session_id, None)
 
     def _note_home(self, state: State) -> None:
-        if state.codex.process:
-            self._homes[state.session_id] = state.codex.process.home
+        if state.agent.process:
+            self._homes[state.session_id] = state.agent.process.home
         else:
             self._homes.pop(state.session_id, None)

@@ -81,12 +81,12 @@ class TemporalPlacement:
         """Ask Temporal for a worker. It does not fail: the turn is stored, and `reconcile` will ask again."""
         # A host stays for as long as it has a Codex, and the database has told it already.
         latest, self._latest = self._latest, None
-        if latest and latest.session_id == session_id and latest.codex.process:
+        if latest and latest.session_id == session_id and latest.agent.process:
             return
         query = select(sessions.c.state, sessions.c.worker).where(sessions.c.id == session_id)
         try:
             for state, worker in await self._storage.queries.rows(query):
-                if decode_state(state).codex.process is None:
+                if decode_state(state).agent.process is None:
                     await self._wake(session_id, worker, asleep=True)
         except TurnkeeperError as error:
             log.warning("the session is not placed yet: %s", error, extra={"session_id": session_id})

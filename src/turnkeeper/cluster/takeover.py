@@ -74,13 +74,13 @@ def decide_takeover(
     decisions: list[d.Decision] = []
     # Even a turn that Codex finished: its files and its rollout were not saved.
     lost = state.turn if state.turn and state.turn.sent else None
-    if state.codex.process:
-        decisions.append(d.CodexStopped(f"The worker {last} was lost."))
+    if state.agent.process:
+        decisions.append(d.AgentStopped(f"The worker {last} was lost."))
     if (state.thread_id, state.fork) != (saved.thread_id, saved.fork):
         decisions.append(d.ThreadChanged(saved.thread_id, saved.fork))
     code, cause = (
         ("worker_lost", f"{last} was lost")
-        if state.codex.process or lost
+        if state.agent.process or lost
         else ("moved", f"{last} let the session go")
     )
     saved_at = "its turn's usage limit" if state.turn and state.turn.pauses else "its last ended turn"

@@ -76,7 +76,7 @@ class Incident:
                     self._ran = replace(self._ran, version=version, model=model, thread_id=thread_id)
                 case d.CodexStarted():
                     self._ran = Ran()
-                case d.CodexStopped():
+                case d.AgentStopped():
                     # The running turn keeps what ran it.
                     self._ran = Ran()
                     return

@@ -91,7 +91,7 @@ def _gaps(report: Report) -> Iterator[str]:
 
 
 def _activity(settings: Settings, state: State) -> Activity:
-    process = state.codex.process
+    process = state.agent.process
     turn = state.turn
     processes: int | None = 0
     if process:
@@ -102,7 +102,7 @@ def _activity(settings: Settings, state: State) -> Activity:
         running_turn=turn.queued.number if turn else None,
         queued_turns=len(state.queue),
         tools=len(turn.tools) if turn else 0,
-        agents=len(state.codex.agents),
+        agents=len(state.agent.subagents),
         processes=processes,
     )
 

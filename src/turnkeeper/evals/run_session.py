@@ -17,7 +17,7 @@ from turnkeeper.evals.scoring.violations import Violation
 from turnkeeper.evals.steering import Steering
 from turnkeeper.evals.trial_output import TrialOutput, malformed, past_cap
 from turnkeeper.journal.codex import approvals
-from turnkeeper.journal.decisions import CodexStopped
+from turnkeeper.journal.decisions import AgentStopped
 from turnkeeper.journal.jsonrpc import decode_frame
 from turnkeeper.journal.records import DECIDED, RECEIVED, decode_decision
 from turnkeeper.runtime import reading
@@ -52,7 +52,7 @@ def _find_violation(record: bytes) -> Violation | None:
     body = record[1:]
     if mark == DECIDED:
         decision = decode_decision(body)
-        if isinstance(decision, CodexStopped) and decision.reason.startswith("Codex exited"):
+        if isinstance(decision, AgentStopped) and decision.reason.startswith("Codex exited"):
             return Violation("bad_exit", decision.reason)
     elif mark == RECEIVED:
         try:
@@ -98,7 +98,7 @@ class _SimulatedUser:
             if await self._endings.get() != "completed":
                 return
         await reading.wait_for_state(
-            rt, self._session.id, lambda state: not state.codex.agents, STRAGGLER_SECONDS
+            rt, self._session.id, lambda state: not state.agent.subagents, STRAGGLER_SECONDS
         )
         with contextlib.suppress(TimeoutError):
             if self._commands:

@@ -79,7 +79,7 @@ class HostPool:
     async def recover(self) -> None:
         """Adopt what the last server left, and end what belongs to no session."""
         sessions = await self._storage.queries.needing_host()
-        owned = {process.home for session in sessions if (process := session.state.codex.process)}
+        owned = {process.home for session in sessions if (process := session.state.agent.process)}
         orphans = [folder for folder in self._settings.homes.glob("*") if folder.name not in owned]
         for session in sessions:
             turn = session.state.turn

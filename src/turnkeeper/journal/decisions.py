@@ -196,7 +196,7 @@ class ActionEnded(_Decision, frozen=True):
     record: ActionRecord
 
 
-class CodexProcess(Struct, frozen=True):
+class AgentProcess(Struct, frozen=True):
     home: str
     pid: int
     # Seconds after boot, so that setting the clock does not change it.
@@ -206,13 +206,13 @@ class CodexProcess(Struct, frozen=True):
 
 
 class CodexStarted(_Decision, frozen=True):
-    process: CodexProcess
+    process: AgentProcess
 
 
 class AcpStarted(_Decision, frozen=True):
     """An agent that speaks ACP has started, so the frames that follow are in that dialect."""
 
-    process: CodexProcess
+    process: AgentProcess
     name: str
     title: str
     is_metered: bool = False
@@ -239,7 +239,7 @@ class Adopted(_Decision, frozen=True):
     """A new server has shown that the requests still without a reply never arrived."""
 
 
-class CodexStopped(_Decision, frozen=True):
+class AgentStopped(_Decision, frozen=True, tag="CodexStopped"):
     """The session's agent has gone, whichever it is."""
 
     reason: str
@@ -329,7 +329,7 @@ Decision = (
     | Metered
     | ThreadOpened
     | Adopted
-    | CodexStopped
+    | AgentStopped
     | ThreadChanged
     | Told
     | SleepRequested

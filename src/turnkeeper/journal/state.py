@@ -20,7 +20,7 @@ from turnkeeper.api.errors import Problem
 from turnkeeper.api.plans import PlanUsage
 from turnkeeper.api.sessions import Approval, Blocker, Ending, Input, SessionState, TurnKind, Usage, Verdict
 from turnkeeper.journal.acp.state import AcpState
-from turnkeeper.journal.decisions import CodexProcess, LimitReached, Reserved, TurnAccepted, TurnBlocked
+from turnkeeper.journal.decisions import AgentProcess, LimitReached, Reserved, TurnAccepted, TurnBlocked
 from turnkeeper.journal.jsonrpc import RequestId
 
 # The vault's keys in a state that was stored before decisions named their own. `BY_ID` stands for the id
@@ -40,7 +40,7 @@ def _resolve_key(sealed_as: str | None, id: str) -> str | None:
 
 
 class _State(Struct, omit_defaults=True):
-    pass
+    """A part of the state. It is stored, so a field that is renamed keeps its stored `name`."""
 
 
 class ClockSetting(Struct, frozen=True):
@@ -103,8 +103,8 @@ class RunningTurn(_State):
     interrupt_sent: bool = False
     outcome: Outcome | None = None
     fault: Problem | None = None
-    # Why its Codex stopped, if it has.
-    codex_gone: str | None = None
+    # Why its agent stopped, if it has.
+    agent_gone: str | None = field(default=None, name="codex_gone")
     open_message: str | None = None
     message: Message | None = None
     # The messages before `message` that the model marked as parts of its answer.
@@ -160,8 +160,8 @@ class OurCall(_State):
     subject: str | None = None
 
 
-class CodexCall(_State):
-    """A request that Codex, or one of its commands, still waits on."""
+class AgentCall(_State):
+    """A request that the agent, or one of its commands, still waits on."""
 
     rpc_id: RequestId
     method: str
@@ -211,14 +211,14 @@ class RunningCommand(_State):
 class Connection(_State):
     """What ends with an agent's process."""
 
-    process: CodexProcess | None = None
+    process: AgentProcess | None = None
     thread_id: str | None = None
     our_calls: dict[str, OurCall] = {}
-    codex_calls: dict[str, CodexCall] = {}
+    their_calls: dict[str, AgentCall] = field(default_factory=dict, name="codex_calls")
     # Recent Codex turns, sub-agents' too, and the turn of ours that each belongs to.
     turn_ids: dict[str, str] = {}
     # Sub-agents at work: their Codex turn, by thread.
-    agents: dict[str, str] = {}
+    subagents: dict[str, str] = field(default_factory=dict, name="agents")
     # Patches in progress; their approval requests do not repeat them.
     patches: dict[str, list[dict[str, Any]]] = {}
     # Commands in progress, by item id. One can outlast its turn.
@@ -247,10 +247,10 @@ class State(_State):
     blocked: TurnBlocked | None = None
     # The latest turn, if it failed and nobody has acted on that.
     failed_turn: str | None = None
-    codex: Connection = field(default_factory=Connection)
-    # A call outlives the turn and the Codex that asked for it.
+    agent: Connection = field(default_factory=Connection, name="codex")
+    # A call outlives the turn and the agent that asked for it.
     actions: dict[str, PendingAction] = {}
-    # By approval id. These outlive their turn and their Codex too.
+    # By approval id. These outlive their turn and their agent too.
     questions: dict[str, Question] = {}
     # The thread to resume. Codex writes no rollout before a thread's first message.
     thread_id: str | None = None
@@ -275,7 +275,7 @@ class State(_State):
     # The vault's keys that this record names.
     options_key: str | None = OPTIONS_KEY
     former_key: str | None = FORMER_KEY
-    # The options that the latest turn started with, if they were replaced while it or its Codex runs.
+    # The options that the latest turn started with, if they were replaced while it or its agent runs.
     superseded: OptionsVersion | None = None
     sleep_requested: bool = False
     reserved: Reserved | None = None
@@ -297,13 +297,13 @@ class State(_State):
 
     @property
     def pending_approvals(self) -> list[Approval]:
-        calls = self.codex.codex_calls.values()
+        calls = self.agent.their_calls.values()
         blocking = [call.approval for call in calls if call.approval and call.asked and not call.verdict]
         return blocking + [question.approval for question in self.questions.values() if question.asked]
 
     @property
     def awaits_person(self) -> bool:
-        """Whether Codex may be silent for want of an answer. A question of an ended turn holds nothing up."""
+        """Whether the agent may be silent for want of an answer. An ended turn's question does not count."""
         running = self.turn.id if self.turn else None
         return any(
             approval.id not in self.questions or approval.turn_id == running
@@ -328,7 +328,7 @@ class State(_State):
     def sealed_keys(self) -> set[str]:
         """The vault's values that are still needed. A key that has left this set never returns."""
         keys = {self.options_key, self.former_key, self.options_in_use.key}
-        keys.update(call.verdict_key for call in self.codex.codex_calls.values())
+        keys.update(call.verdict_key for call in self.agent.their_calls.values())
         keys.update(queued.id for queued in self.queue if queued.sealed)
         if turn := self.turn:
             keys.update(map(turn.steer_key, turn.steers))
@@ -337,7 +337,7 @@ class State(_State):
 
     @property
     def needs_host(self) -> bool:
-        return bool(self.current_turn_id or self.codex.process or self.actions)
+        return bool(self.current_turn_id or self.agent.process or self.actions)
 
     @property
     def name(self) -> SessionState:
@@ -347,7 +347,7 @@ class State(_State):
             return "running"
         if self.closed:
             return "closed"
-        return "idle" if self.codex.process else "asleep"
+        return "idle" if self.agent.process else "asleep"
 
     def shift_times(self, seconds: float) -> None:
         """Move every time along with a clock that was set, so that each wait keeps its length."""
@@ -358,17 +358,17 @@ class State(_State):
             self.turn.stop_requested_at += seconds
             if paused := self.turn.paused:
                 self.turn.paused = structs.replace(paused, retry_at=paused.retry_at + seconds)
-        for ours in self.codex.our_calls.values():
+        for ours in self.agent.our_calls.values():
             ours.sent_at += seconds
-        for theirs in self.codex.codex_calls.values():
+        for theirs in self.agent.their_calls.values():
             theirs.received_at += seconds
         for question in self.questions.values():
             question.received_at += seconds
         if self.reserved:
             self.reserved = structs.replace(self.reserved, until=self.reserved.until + seconds)
 
-    def tool_call_for(self, action: PendingAction) -> CodexCall | None:
-        return self.codex.codex_calls.get(action.codex_call or "")
+    def tool_call_for(self, action: PendingAction) -> AgentCall | None:
+        return self.agent.their_calls.get(action.codex_call or "")
 
     def reservation(self, now: float) -> Reserved | None:
         reserved = self.reserved

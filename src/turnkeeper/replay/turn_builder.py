@@ -113,7 +113,7 @@ class TurnBuilder:
 
     def _begin(self, coming: _PendingTurn) -> None:
         reducer = self.reducer
-        if self.thread_id and not self.state.codex.thread_id:
+        if self.thread_id and not self.state.agent.thread_id:
             reducer.decide(d.ThreadOpened(self.thread_id, self.model, self.version))
         unnamed = f"{UNNAMED}{self.state.turns + 1}"
         usable = coming.id and _ID.fullmatch(coming.id) and coming.id not in reducer.turns

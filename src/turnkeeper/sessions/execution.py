@@ -84,7 +84,7 @@ async def _find_or_hold(
     deadline = time.monotonic() + rt.settings.request_timeout
     while True:
         state = await rt.journal.state(session_id)
-        process = state.codex.process
+        process = state.agent.process
         sandbox = Home(rt.settings.homes / process.home).sandbox if process else None
         if sandbox and sandbox.list_processes():
             return sandbox

@@ -49,22 +49,22 @@ def find_closing_decisions(past: Past) -> list[d.Decision]:
                 messages.clear()
             elif event.type.startswith("message."):
                 messages.append(event)
-        codex = state.codex
-        lists: list[Sized] = [state.queue, state.granted, state.actions, codex.our_calls, codex.codex_calls]
-        lists += [codex.acp.tools] if codex.acp else []
+        agent = state.agent
+        lists: list[Sized] = [state.queue, state.granted, state.actions, agent.our_calls, agent.their_calls]
+        lists += [agent.acp.tools] if agent.acp else []
         if sum(map(len, lists)) > MAX_OPEN:
             raise invalid(f"The journal has more than {MAX_OPEN:,} turns or requests open at once.")
     cancelled = problem("turn_cancelled", "The turn was still queued where this history was recorded.")
     endings: list[d.Decision] = [d.TurnEnded(turn.id, "interrupted", cancelled) for turn in state.queue]
     if turn := state.turn:
         lost = problem(
-            "agent_died" if state.codex.acp else "codex_died", "The recorded history ends during this turn."
+            "agent_died" if state.agent.acp else "codex_died", "The recorded history ends during this turn."
         )
         endings.append(d.TurnEnded(turn.id, "lost", lost, collect_reply_text(messages, turn.id) or None))
         # The turn's ending queues these.
         waiting = [steer.otherwise for steer in turn.steers.values() if steer.otherwise]
         endings += [d.TurnEnded(accepted.turn_id, "interrupted", cancelled) for accepted in waiting]
-    return [*endings, d.CodexStopped("The session has moved."), d.Inherited()]
+    return [*endings, d.AgentStopped("The session has moved."), d.Inherited()]
 
 
 def _check_batch(then: float, records: Sequence[Record]) -> None:

@@ -191,7 +191,7 @@ async def sleep(rt: Runtime, session: StoredSession) -> StoredSession:
     def decide(state: State) -> list[Record]:
         if state.current_turn_id:
             require_quiet(state)
-        return [to_record(d.SleepRequested())] if state.codex.process else []
+        return [to_record(d.SleepRequested())] if state.agent.process else []
 
     await rt.journal.append(session.id, decide)
     return await wait_until(rt, session.id, lambda state: not state.sleep_requested)

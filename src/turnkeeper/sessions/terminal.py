@@ -135,7 +135,7 @@ async def renew(rt: Runtime, session: StoredSession, terminal_id: str) -> None:
 
     def require_unused(state: State) -> None:
         require_open(state)
-        if state.turn or state.codex.process:
+        if state.turn or state.agent.process:
             raise TurnkeeperError.of("session_busy", "The session is no longer held for this terminal.")
 
     if (ticket := _read_ticket(rt, session.id)) is None or ticket.id != terminal_id:
@@ -176,7 +176,7 @@ async def _end_terminal(rt: Runtime, session_id: str) -> None:
 
 async def _import_turns(rt: Runtime, session: StoredSession) -> TakenIn:
     """With the session held: leave no Codex on its thread, and no turn outside its journal."""
-    state = (await wait_until(rt, session.id, lambda state: state.codex.process is None)).state
+    state = (await wait_until(rt, session.id, lambda state: state.agent.process is None)).state
     ticket = _read_ticket(rt, session.id)
     folder = _folder(rt, session.id)
     if ticket is None:
@@ -193,10 +193,10 @@ async def _import_turns(rt: Runtime, session: StoredSession) -> TakenIn:
     message = f"Back from {PURPOSE}, with {pluralize(len(taken), 'new turn')}."
     closing: list[d.Decision] = [d.note(p.Notice("returned", message=message, turn_ids=list(taken)))]
     if taken:
-        closing += [d.CodexStopped("The terminal was closed."), d.ThreadChanged([*taken.values()][-1])]
+        closing += [d.AgentStopped("The terminal was closed."), d.ThreadChanged([*taken.values()][-1])]
 
     def close(state: State) -> list[Record]:
-        if state.turn or state.codex.process:
+        if state.turn or state.agent.process:
             raise _session_in_use()
         return list(map(to_record, closing))
 

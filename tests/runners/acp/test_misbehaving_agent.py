@@ -84,7 +84,7 @@ def test_a_prompt_that_a_crash_cut_is_never_sent_again(rig, client, session, wri
         state = lock_state(connection, session)
         commit(connection, state, [*map(to_record, decisions), sent_record(line)], time.time())
     arrived = written == "the prompt alone"
-    (rig.data / "homes" / state.codex.process.home / "stdin").write_bytes(line + b"\n" if arrived else line)
+    (rig.data / "homes" / state.agent.process.home / "stdin").write_bytes(line + b"\n" if arrived else line)
 
     turn = client.turn(session, "t", wait=60)
     assert (turn.status, turn.reply) == (("completed", '["warm up", "cut"]') if arrived else ("lost", None))

@@ -12,7 +12,7 @@ from turnkeeper.journal.acp.state import OpenTool
 from turnkeeper.journal.acp.tools import announce, get_command, get_kind, merge_update
 from turnkeeper.journal.jsonrpc import Frame, RequestId, build_refusal
 from turnkeeper.journal.reducer.reduction import Reduction
-from turnkeeper.journal.state import CodexCall
+from turnkeeper.journal.state import AgentCall
 
 # The tools that only look. One of no known kind, as an MCP server's is, may act anywhere.
 _LOOKING = ("read", "search", "fetch", "think")
@@ -21,9 +21,9 @@ _LOOKING = ("read", "search", "fetch", "think")
 def on_request(r: Reduction, rpc_id: RequestId, method: str, raw: Raw) -> None:
     state = r.state
     call_id = f"ap_{state.records}"
-    call = CodexCall(rpc_id, method, {}, r.now, r.sent_turn_id)
+    call = AgentCall(rpc_id, method, {}, r.now, r.sent_turn_id)
     # Listed before its parameters are read: one that we cannot read still gets an answer.
-    state.codex.codex_calls[call_id] = call
+    state.agent.their_calls[call_id] = call
     r.touch(method)
     if method != REQUEST_PERMISSION:
         return
@@ -60,7 +60,7 @@ def _summarize(tool: OpenTool) -> tuple[ApprovalKind, str]:
 
 
 def on_answer_sent(r: Reduction, frame: Frame) -> None:
-    calls = r.state.codex.codex_calls
+    calls = r.state.agent.their_calls
     for call_id, call in list(calls.items()):
         if call.rpc_id == frame.id:
             call.sent = True
@@ -69,7 +69,7 @@ def on_answer_sent(r: Reduction, frame: Frame) -> None:
                 del calls[call_id]
 
 
-def build_answer(call: CodexCall, *, cancelled: bool = False) -> dict[str, Any]:
+def build_answer(call: AgentCall, *, cancelled: bool = False) -> dict[str, Any]:
     """Return the answer to a request. It never says "always": each later request must reach the journal."""
     if call.approval is None:
         return {"jsonrpc": "2.0", **build_refusal(call.rpc_id, call.method)}

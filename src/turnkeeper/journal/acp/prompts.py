@@ -38,7 +38,7 @@ def on_sent(r: Reduction, frame: Frame) -> None:
         acp.barrier = request_id
     elif turn and frame.method == f.PROMPT:
         complete_text(r)
-        acp.tools = {key: tool for key, tool in acp.tools.items() if key in r.state.codex.commands}
+        acp.tools = {key: tool for key, tool in acp.tools.items() if key in r.state.agent.commands}
         acp.prompt = request_id
         acp.prompted = True
         acp.delivered = False

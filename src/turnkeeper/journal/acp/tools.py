@@ -82,7 +82,7 @@ def announce(r: Reduction, item_id: str, tool: OpenTool) -> None:
     if turn := r.sent_turn:
         turn.tools[item_id] = get_kind(tool)
     if command := get_command(tool):
-        r.state.codex.commands[item_id] = RunningCommand(shorten(command, MAX_COMMAND_KEPT), tool.turn_id)
+        r.state.agent.commands[item_id] = RunningCommand(shorten(command, MAX_COMMAND_KEPT), tool.turn_id)
     r.emit(tool.turn_id, _describe(p.ToolStarted, item_id, tool, status="running"), tool.agent)
     r.touch("tool.started")
 
@@ -91,13 +91,13 @@ def _complete(r: Reduction, update: Update, tool: OpenTool) -> None:
     item_id = update.tool_call_id
     state = r.state
     del r.acp.tools[item_id]
-    state.codex.commands.pop(item_id, None)
+    state.agent.commands.pop(item_id, None)
     if state.turn:
         state.turn.tools.pop(item_id, None)
     # Gemini CLI says `completed` of a command that a cancel has killed.
     is_cancelled = state.turn is not None and state.turn.interrupt_sent and tool.kind == "execute"
     status = "completed" if update.status == "completed" and not is_cancelled else "failed"
-    for call_id, call in list(state.codex.codex_calls.items()):
+    for call_id, call in list(state.agent.their_calls.items()):
         if call.approval and call.approval.item_id == item_id:
             if call.verdict and call.verdict.decision == "deny":
                 status = "declined"

@@ -8,7 +8,7 @@ import msgspec
 from turnkeeper.api.sessions import Approval, ApprovalKind, Verdict
 from turnkeeper.journal.codex.frames import CodexRequest, Grants
 from turnkeeper.journal.jsonrpc import build_refusal
-from turnkeeper.journal.state import CodexCall
+from turnkeeper.journal.state import AgentCall
 
 KINDS: dict[str, ApprovalKind] = {
     "item/commandExecution/requestApproval": "command",
@@ -81,7 +81,7 @@ def grant_key(approval: Approval) -> str:
     return hashlib.sha256(msgspec.json.encode(subject, order="sorted")).hexdigest()[:32]
 
 
-def answer_frame(call: CodexCall, verdict: Verdict | None) -> dict[str, Any]:
+def answer_frame(call: AgentCall, verdict: Verdict | None) -> dict[str, Any]:
     if record := call.record:
         content = [{"type": "inputText", "text": record.for_model()}]
         return {"id": call.rpc_id, "result": {"success": record.error is None, "contentItems": content}}

@@ -14,7 +14,7 @@ from turnkeeper.journal.codex.notifications import record_outcome
 from turnkeeper.journal.jsonrpc import Frame, RequestId
 from turnkeeper.journal.reducer.decisions import drop_steer
 from turnkeeper.journal.reducer.reduction import Reduction
-from turnkeeper.journal.state import CodexCall, OurCall, Outcome
+from turnkeeper.journal.state import AgentCall, OurCall, Outcome
 from turnkeeper.redaction import error_excerpt
 
 TURN_METHODS = ("turn/start", "review/start", "thread/compact/start")
@@ -38,11 +38,11 @@ def on_sent(r: Reduction, frame: Frame) -> None:
         turn.steers[subject].sent = True
     elif turn and frame.method == "turn/interrupt" and not r.agent(params):
         turn.interrupt_sent = True
-    r.state.codex.our_calls[str(frame.id)] = OurCall(frame.method, r.now, subject)
+    r.state.agent.our_calls[str(frame.id)] = OurCall(frame.method, r.now, subject)
 
 
 def _on_our_answer(r: Reduction, frame: Frame) -> None:
-    calls = r.state.codex.codex_calls
+    calls = r.state.agent.their_calls
     for call_id, call in list(calls.items()):
         if call.rpc_id == frame.id:
             r.resolve(call, approvals.parse_verdict(msgspec.json.decode(frame.result)))
@@ -53,7 +53,7 @@ def _on_our_answer(r: Reduction, frame: Frame) -> None:
 
 
 def on_reply(r: Reduction, frame: Frame) -> None:
-    call = r.state.codex.our_calls.pop(str(frame.id), None)
+    call = r.state.agent.our_calls.pop(str(frame.id), None)
     turn = r.state.turn
     if call is None or turn is None:
         return
@@ -72,15 +72,15 @@ def on_reply(r: Reduction, frame: Frame) -> None:
 def on_codex_call(r: Reduction, rpc_id: RequestId, method: str, raw: Raw) -> None:
     state = r.state
     call_id = f"ap_{state.records}"
-    call = CodexCall(rpc_id, method, {}, r.now, state.turn.id if state.turn else None)
+    call = AgentCall(rpc_id, method, {}, r.now, state.turn.id if state.turn else None)
     # Listed before its parameters are read: one that we cannot read still gets an answer.
-    state.codex.codex_calls[call_id] = call
+    state.agent.their_calls[call_id] = call
     r.touch(method)
     call.params = msgspec.json.decode(raw, type=dict[str, Any])
     if kind := approvals.KINDS.get(method):
         request = msgspec.convert(call.params, CodexRequest)
         call.turn_id = r.turn_id(request)
-        changes = state.codex.patches.get(request.item_id or "", [])
+        changes = state.agent.patches.get(request.item_id or "", [])
         call.approval = Approval(
             id=call_id,
             session_id=state.session_id,

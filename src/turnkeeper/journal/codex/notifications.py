@@ -68,11 +68,11 @@ def _on(params: type[P], *methods: str) -> Callable[[Handler[P]], Handler[P]]:
 
 @_on(f.TurnChanged, "turn/started")
 def _turn_started(r: Reduction, started: f.TurnChanged) -> None:
-    codex = r.state.codex
+    codex = r.state.agent
     codex_id = started.turn.id
     codex.thread_id = codex.thread_id or started.thread_id
     if agent := r.agent(started):
-        codex.agents[agent] = codex_id
+        codex.subagents[agent] = codex_id
         r.report(started, p.AgentStarted())
     elif codex_id not in codex.turn_ids:
         turn = r.state.turn or begin_unrequested_turn(r, codex_id)
@@ -90,7 +90,7 @@ def _turn_started(r: Reduction, started: f.TurnChanged) -> None:
 def _turn_completed(r: Reduction, completed: f.TurnChanged) -> None:
     completed.turn_id = completed.turn.id
     if agent := r.agent(completed):
-        r.state.codex.agents.pop(agent, None)
+        r.state.agent.subagents.pop(agent, None)
         r.report(completed, p.AgentEnded(completed.turn.status))
     elif turn := r.running(completed):
         record_outcome(r, turn, completed.turn)
@@ -101,7 +101,7 @@ def record_outcome(r: Reduction, turn: RunningTurn, told: f.CodexTurn) -> None:
     if turn.outcome:
         return
     fault = classify(told.error, compacting=turn.compacting) if told.error else turn.fault
-    if r.state.codex.sandbox_ended:
+    if r.state.agent.sandbox_ended:
         turn.outcome = turn.stop or _SANDBOX_ENDED
     elif told.status == "completed" and (turn.message or not fault):
         turn.outcome = Outcome("completed")
@@ -137,9 +137,9 @@ def _item_started(r: Reduction, started: f.ItemChanged) -> None:
             turn.tools[item.id] = tool.kind
         if tool.command:
             command = shorten(tool.command, MAX_COMMAND_KEPT)
-            r.state.codex.commands[item.id] = RunningCommand(command, r.turn_id(started))
+            r.state.agent.commands[item.id] = RunningCommand(command, r.turn_id(started))
         if tool.changes:
-            r.state.codex.patches[item.id] = [dict(change) for change in tool.changes]
+            r.state.agent.patches[item.id] = [dict(change) for change in tool.changes]
         r.report(started, tool)
     elif own and item.type == "agentMessage":
         own.open_message = item.id
@@ -155,10 +155,10 @@ def _item_completed(r: Reduction, completed: f.ItemChanged) -> None:
     if tool := read_tool_call(item, p.ToolCompleted):
         if turn := r.running(completed):
             turn.tools.pop(item.id, None)
-        codex = r.state.codex
+        codex = r.state.agent
         codex.patches.pop(item.id, None)
         codex.commands.pop(item.id, None)
-        for call_id, call in list(codex.codex_calls.items()):
+        for call_id, call in list(codex.their_calls.items()):
             if call.params.get("callId") == item.id:
                 r.withdraw(call_id, "Codex withdrew the request")
         r.report(completed, tool)
@@ -200,7 +200,7 @@ def _on_message(r: Reduction, turn: RunningTurn, item: f.Item) -> None:
 @_on(f.UsageUpdated, "thread/tokenUsage/updated")
 def _usage(r: Reduction, updated: f.UsageUpdated) -> None:
     counts = updated.token_usage
-    totals = r.state.codex.token_totals
+    totals = r.state.agent.token_totals
     thread = updated.thread_id or ""
     repeated = totals.get(thread) == counts.total.total_tokens
     totals[thread] = counts.total.total_tokens
@@ -235,7 +235,7 @@ def _terminal_input(r: Reduction, typed: f.TerminalInput) -> None:
 
 @_on(f.RequestResolved, "serverRequest/resolved")
 def _request_resolved(r: Reduction, resolved: f.RequestResolved) -> None:
-    for call_id, call in list(r.state.codex.codex_calls.items()):
+    for call_id, call in list(r.state.agent.their_calls.items()):
         if call.rpc_id == resolved.request_id:
             r.withdraw(call_id, "Codex withdrew the request")
 
@@ -249,7 +249,7 @@ def _warning(r: Reduction, warned: f.Warned) -> None:
 @_on(f.Scoped, "thread/environment/disconnected")
 def _sandbox_ended(r: Reduction, _: f.Scoped) -> None:
     """Stop the turn. Codex would carry on, with every command failing, and call it completed."""
-    r.state.codex.sandbox_ended = True
+    r.state.agent.sandbox_ended = True
     turn = r.state.turn
     if turn and turn.sent and not (turn.stop or turn.outcome):
         turn.stop = _SANDBOX_ENDED

@@ -14,7 +14,7 @@ from turnkeeper.journal.state import PendingAction
 def on_requested(r: Reduction, requested: d.ActionRequested) -> None:
     call = requested.call
     r.state.actions.setdefault(call.id, PendingAction(call, requested.codex_call))
-    if waiting := r.state.codex.codex_calls.get(requested.codex_call or ""):
+    if waiting := r.state.agent.their_calls.get(requested.codex_call or ""):
         waiting.action_id = call.id
 
 

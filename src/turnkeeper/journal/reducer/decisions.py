@@ -16,7 +16,7 @@ from turnkeeper.journal.reducer.reduction import Reduction
 from turnkeeper.journal.state import (
     BY_SANDBOX,
     HOST_REQUEST,
-    CodexCall,
+    AgentCall,
     Connection,
     Message,
     Outcome,
@@ -87,20 +87,20 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             if turn:
                 decline_steer(r, turn, steer_id, reason)
         case d.PersonAsked(approval_id):
-            if call := state.codex.codex_calls.get(approval_id):
+            if call := state.agent.their_calls.get(approval_id):
                 r.announce(call, needs_person=True)
             elif question := state.questions.get(approval_id):
                 questions.announce(r, question, needs_person=True)
         case d.Answered(approval_id, verdict, reason) if approval_id in state.questions:
             questions.on_answered(r, state.questions[approval_id], verdict, reason)
         case d.Answered(approval_id, verdict, reason, sealed_as):
-            call = state.codex.codex_calls.get(approval_id)
+            call = state.agent.their_calls.get(approval_id)
             if call and call.approval and call.verdict is None:
                 if verdict.by == BY_SANDBOX and not call.asked:
                     call.verdict = verdict
                     call.sealed_as = None
                 r.resolve(call, verdict, reason, sealed_as)
-                if state.codex.acp and turn and verdict.decision == "deny" and verdict.reason:
+                if state.agent.acp and turn and verdict.decision == "deny" and verdict.reason:
                     # ACP's answer carries no text.
                     told = (
                         f"The user denied your request ({call.approval.summary}), and said: {verdict.reason}"
@@ -113,11 +113,11 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
                     if call.approval.host and REDACTED not in call.approval.host:
                         state.granted_hosts.append(call.approval.host)
         case d.HostRequested(request_id, approval):
-            asking = CodexCall(request_id, HOST_REQUEST, {}, r.now, approval.turn_id, approval)
-            state.codex.codex_calls.setdefault(approval.id, asking)
+            asking = AgentCall(request_id, HOST_REQUEST, {}, r.now, approval.turn_id, approval)
+            state.agent.their_calls.setdefault(approval.id, asking)
         case d.HostsAnswered(request_ids):
-            calls = state.codex.codex_calls.items()
-            state.codex.codex_calls = {key: call for key, call in calls if call.rpc_id not in request_ids}
+            calls = state.agent.their_calls.items()
+            state.agent.their_calls = {key: call for key, call in calls if call.rpc_id not in request_ids}
         case d.ActionRequested():
             actions.on_requested(r, decision)
         case d.ActionHeld():
@@ -127,33 +127,33 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
         case d.ActionEnded():
             actions.on_ended(r, decision)
         case d.CodexStarted(process):
-            state.codex = Connection(process)
+            state.agent = Connection(process)
         case d.AcpStarted(process, name, title, is_metered):
-            state.codex = Connection(process, acp=AcpState(name, title, is_metered))
+            state.agent = Connection(process, acp=AcpState(name, title, is_metered))
         case d.ThreadOpened(thread_id, model, version, instructions):
-            state.codex.thread_id = thread_id
+            state.agent.thread_id = thread_id
             state.instructions = instructions
             r.emit(turn.id if turn else None, p.SessionWoke(thread_id, model, version))
         case d.Adopted():
             _forget_unsent(r)
-        case d.CodexStopped(reason):
+        case d.AgentStopped(reason):
             if turn and turn.sent:
-                turn.codex_gone = reason
-            for call_id in list(state.codex.codex_calls):
-                r.withdraw(call_id, f"{state.codex.title} stopped")
-            state.codex = Connection()
+                turn.agent_gone = reason
+            for call_id in list(state.agent.their_calls):
+                r.withdraw(call_id, f"{state.agent.title} stopped")
+            state.agent = Connection()
             state.sleep_requested = False
             _forget_unused_options(state)
         case d.ThreadChanged(thread_id, fork):
             state.thread_id = thread_id
             state.fork = fork
         case d.Told(count):
-            state.codex.told = count
+            state.agent.told = count
         case d.SleepRequested():
-            state.sleep_requested = state.codex.process is not None
+            state.sleep_requested = state.agent.process is not None
         case d.KeptAwake():
             # A turn's own idle limit is about Codex.
-            if turn is None and state.codex.process:
+            if turn is None and state.agent.process:
                 r.touch("exec")
         case d.Reserved():
             state.reserved = decision
@@ -161,7 +161,7 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
             state.closed = True
             questions.withdraw(r, list(state.questions.values()), "The session was closed")
         case d.Inherited():
-            state.codex = Connection()
+            state.agent = Connection()
             state.granted = []
             state.login = None
             state.plan = None
@@ -210,7 +210,7 @@ def decline_steer(r: Reduction, turn: RunningTurn, steer_id: str, reason: str) -
 
 
 def _count_metered(r: Reduction, metered: d.Metered) -> None:
-    acp = r.state.codex.acp
+    acp = r.state.agent.acp
     if acp is None:
         return
     if (spent := metered.usage - acp.metered).total_tokens > 0:
@@ -226,7 +226,7 @@ def _count_metered(r: Reduction, metered: d.Metered) -> None:
 
 def _configure(r: Reduction, configured: d.Configured) -> None:
     state = r.state
-    if state.superseded is None and (state.turn or state.codex.process):
+    if state.superseded is None and (state.turn or state.agent.process):
         state.superseded = state.latest_options
     state.configured = state.records
     state.options_key = configured.sealed_as
@@ -236,7 +236,7 @@ def _configure(r: Reduction, configured: d.Configured) -> None:
 
 
 def _forget_unused_options(state: State) -> None:
-    if state.turn is None and state.codex.process is None:
+    if state.turn is None and state.agent.process is None:
         state.superseded = None
 
 
@@ -316,7 +316,7 @@ def _end(r: Reduction, ended: d.TurnEnded) -> None:
     agent = "Codex" if turn.runner == CODEX else "the agent"
     for steer_id in list(turn.steers):
         drop_steer(r, turn, steer_id, f"The turn ended before {agent} took it in.")
-    for call_id, call in list(state.codex.codex_calls.items()):
+    for call_id, call in list(state.agent.their_calls.items()):
         # A sub-agent can outlive a turn that completed, and still wants its answer.
         if ended.status != "completed" or not (call.approval and call.approval.agent):
             r.withdraw(call_id, "The turn ended")
@@ -364,17 +364,17 @@ def _emit_ending(
 
 
 def _forget_unsent(r: Reduction) -> None:
-    codex = r.state.codex
+    agent = r.state.agent
     turn = r.state.turn
-    for call in codex.our_calls.values():
+    for call in agent.our_calls.values():
         if turn and call.subject == turn.id and turn.codex_id is None:
             turn.sent = False
         elif turn and call.subject in turn.steers:
             turn.steers[call.subject].sent = False
-    codex.our_calls.clear()
+    agent.our_calls.clear()
     # These get no reply, or a late one, and repeating them is harmless.
-    for codex_call in codex.codex_calls.values():
-        codex_call.sent = False
+    for theirs in agent.their_calls.values():
+        theirs.sent = False
     if turn:
         turn.interrupt_sent = False
         turn.stop_requested_at = r.now

@@ -17,7 +17,7 @@ def on_reached(r: Reduction, reached: d.LimitReached) -> None:
     turn.paused = reached
     turn.pauses += 1
     turn.sent = turn.interrupt_sent = turn.compacting = False
-    turn.codex_id = turn.codex_gone = turn.full_until = None
+    turn.codex_id = turn.agent_gone = turn.full_until = None
     turn.outcome = None
     turn.fault = None
     if turn.message and turn.message.phase == "partial_answer":

@@ -42,7 +42,7 @@ def reduce_one(reduction: Reduction, record: Record) -> bool:
     reduction.state.records += 1
     mark = record[:1]
     body = record[1:]
-    dialect: Dialect = acp if reduction.state.codex.acp else codex
+    dialect: Dialect = acp if reduction.state.agent.acp else codex
     try:
         if mark == RECEIVED:
             dialect.on_received(reduction, body)

@@ -10,7 +10,7 @@ from turnkeeper.api.events import Event, format_timestamp
 from turnkeeper.api.sessions import Approval, Usage, Verdict
 from turnkeeper.journal.acp.state import AcpState
 from turnkeeper.journal.codex.frames import Delta, Scoped
-from turnkeeper.journal.state import CodexCall, RunningTurn, State
+from turnkeeper.journal.state import AgentCall, RunningTurn, State
 
 MAX_UNTOLD = 50
 MAX_TOLD = 4000
@@ -25,8 +25,8 @@ class Reduction:
 
     @property
     def acp(self) -> AcpState:
-        assert self.state.codex.acp, "only the ACP dialect asks"
-        return self.state.codex.acp
+        assert self.state.agent.acp, "only the ACP dialect asks"
+        return self.state.agent.acp
 
     @property
     def sent_turn(self) -> RunningTurn | None:
@@ -74,15 +74,15 @@ class Reduction:
             state.untold.append(note)
         if len(state.untold) > MAX_UNTOLD:
             del state.untold[0]
-            state.codex.told = max(state.codex.told - 1, 0)
+            state.agent.told = max(state.agent.told - 1, 0)
 
     def note_thread_written(self) -> None:
         """Record that the open thread can be resumed, with all that the agent has been told."""
         state = self.state
-        state.thread_id = state.codex.thread_id
+        state.thread_id = state.agent.thread_id
         state.fork = False
-        del state.untold[: state.codex.told]
-        state.codex.told = 0
+        del state.untold[: state.agent.told]
+        state.agent.told = 0
 
     def spend(self, usage: Usage, agent: str | None = None, context_window: int | None = None) -> None:
         """Count and report tokens, for the running turn if there is one."""
@@ -100,12 +100,12 @@ class Reduction:
 
     def agent(self, scope: Scoped) -> str | None:
         """Return the sub-agent that a frame is about; None for the main agent."""
-        main = self.state.codex.thread_id
+        main = self.state.agent.thread_id
         return scope.thread_id if main is not None and scope.thread_id != main else None
 
     def turn_id(self, scope: Scoped) -> str | None:
         state = self.state
-        return state.codex.turn_ids.get(scope.turn_id or "") or (state.turn.id if state.turn else None)
+        return state.agent.turn_ids.get(scope.turn_id or "") or (state.turn.id if state.turn else None)
 
     def running(self, scope: Scoped) -> RunningTurn | None:
         """Return the running turn, if the frame is about it, through a sub-agent or not."""
@@ -121,13 +121,13 @@ class Reduction:
             self.emit(turn.id, p.MessageAbandoned(turn.open_message, reason))
             turn.open_message = None
 
-    def announce(self, call: CodexCall, *, needs_person: bool) -> None:
+    def announce(self, call: AgentCall, *, needs_person: bool) -> None:
         if call.approval and not call.asked:
             call.asked = True
             self.emit(call.turn_id, p.ApprovalRequested(**asdict(call.approval), needs_person=needs_person))
 
     def resolve(
-        self, call: CodexCall, verdict: Verdict, reason: str | None = None, sealed_as: str | None = None
+        self, call: AgentCall, verdict: Verdict, reason: str | None = None, sealed_as: str | None = None
     ) -> None:
         if call.approval and call.verdict is None:
             self.announce(call, needs_person=False)
@@ -142,7 +142,7 @@ class Reduction:
 
     def withdraw(self, call_id: str, reason: str) -> None:
         """Drop a request whose answer the agent no longer waits for."""
-        call = self.state.codex.codex_calls.pop(call_id)
-        self.resolve(call, Verdict(decision="deny", by="agent" if self.state.codex.acp else "codex"), reason)
+        call = self.state.agent.their_calls.pop(call_id)
+        self.resolve(call, Verdict(decision="deny", by="agent" if self.state.agent.acp else "codex"), reason)
         if call.record and not call.sent:
             self.tell_of_action(call.record)

@@ -119,13 +119,13 @@ def _bridge(reducer: ThreadReducer, entry: JournalLine) -> None:
     frame = _decode_frame(entry.frame)
     if frame.method.startswith("session/"):
         # The record that names the agent was in the gap.
-        state.codex.acp = state.codex.acp or AcpState("agent", "The agent")
+        state.agent.acp = state.agent.acp or AcpState("agent", "The agent")
         if frame.method == UPDATE and state.turn:
-            state.turn.sent = state.codex.acp.prompted = True
+            state.turn.sent = state.agent.acp.prompted = True
     scope = frame.params
     if not (frame.method.startswith(("item/", "turn/")) and scope):
         return
-    if state.turn is None and scope.turn_id not in state.codex.turn_ids:
+    if state.turn is None and scope.turn_id not in state.agent.turn_ids:
         if queued := state.next_turn:
             supply(d.TurnStarted(queued.id, Runner("codex")))
         elif scope.turn_id and scope.turn_id not in reducer.turns:

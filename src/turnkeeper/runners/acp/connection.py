@@ -34,7 +34,7 @@ class AcpConnection(AgentConnection):
     def __init__(
         self, writer: SessionWriter, home: Home, process: Process | None, cursor: SpoolCursor, timeout: float
     ) -> None:
-        title = writer.state.codex.title
+        title = writer.state.agent.title
         super().__init__(
             writer, home, process, cursor, timeout, title=title, stream=ChunkRedactor(writer.redactor)
         )
@@ -44,13 +44,13 @@ class AcpConnection(AgentConnection):
 
     @property
     def state(self) -> AcpState:
-        assert self.writer.state.codex.acp, "a connection ends before its process is recorded as stopped"
-        return self.writer.state.codex.acp
+        assert self.writer.state.agent.acp, "a connection ends before its process is recorded as stopped"
+        return self.writer.state.agent.acp
 
     @property
     def session_id(self) -> str | None:
         """The agent's id for the open conversation."""
-        return self.writer.state.codex.thread_id
+        return self.writer.state.agent.thread_id
 
     def build_request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         return {"jsonrpc": "2.0", **build_request(method, params)}

@@ -12,7 +12,7 @@ from turnkeeper.api.sessions import Approval
 from turnkeeper.codex.launch import plan_sandbox
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.acp.approvals import build_answer
-from turnkeeper.journal.state import BY_SANDBOX, HOST_REQUEST, CodexCall
+from turnkeeper.journal.state import BY_SANDBOX, HOST_REQUEST, AgentCall
 from turnkeeper.runners.acp.connection import AcpConnection
 from turnkeeper.runners.agent.approval_policy import automatic_answer, deny_if_overdue, standing_answer
 from turnkeeper.runners.agent.network import answer_hosts
@@ -30,7 +30,7 @@ async def answer_calls(connection: AcpConnection, settings: Settings) -> None:
             and (decision := _decide(connection, settings, call, call.approval))
         ):
             await connection.record(decision)
-        latest = connection.writer.state.codex.codex_calls.get(call_id)
+        latest = connection.writer.state.agent.their_calls.get(call_id)
         if latest and latest.answerable:
             await connection.send(build_answer(latest))
 
@@ -41,13 +41,13 @@ async def cancel_calls(connection: AcpConnection) -> None:
         await connection.send(build_answer(call, cancelled=True))
 
 
-def _list_unanswered(connection: AcpConnection) -> list[tuple[str, CodexCall]]:
-    calls = connection.writer.state.codex.codex_calls.items()
+def _list_unanswered(connection: AcpConnection) -> list[tuple[str, AgentCall]]:
+    calls = connection.writer.state.agent.their_calls.items()
     return [(key, call) for key, call in calls if not call.sent and call.method != HOST_REQUEST]
 
 
 def _decide(
-    connection: AcpConnection, settings: Settings, call: CodexCall, approval: Approval
+    connection: AcpConnection, settings: Settings, call: AgentCall, approval: Approval
 ) -> d.Decision | None:
     writer = connection.writer
     if call.asked:

@@ -101,7 +101,7 @@ class AcpTurn(AgentTurn[AcpConnection]):
                 await self._check_limits(connection, failure)
             if not writer.turn.outcome:
                 await writer.wait_for_change(connection.poll_interval)
-        gone = problem(AcpConnection.DIED, writer.turn.codex_gone or "The agent is gone.")
+        gone = problem(AcpConnection.DIED, writer.turn.agent_gone or "The agent is gone.")
         return writer.turn.outcome or Outcome("lost", gone)
 
     async def _reconsider(self, outcome: Outcome, failure: ModelFailure | None) -> Outcome:

@@ -113,7 +113,7 @@ class AgentConnection(ABC):
         """Seconds until the next read: few while a first token is awaited, then more, which batches."""
         state = self.writer.state
         waited = time.monotonic() - self._waiting_since
-        slowest = SLOWEST_POLL if state.turn or state.codex.agents or self._deferred_cursor else IDLE_POLL
+        slowest = SLOWEST_POLL if state.turn or state.agent.subagents or self._deferred_cursor else IDLE_POLL
         if self._token_awaited:
             return min(max(waited / 50, FASTEST_POLL), slowest)
         return min(max(waited / 4, FASTEST_POLL), FLOOD_POLL if self._flooded else slowest)

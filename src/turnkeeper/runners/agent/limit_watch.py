@@ -29,7 +29,7 @@ class LimitWatch:
         await self._enforce(self._monitor.read_breach())
         if self._checking and self._checking.done():
             await self._finish_check()
-        pause = _BUSY_SECONDS if self._connection.writer.state.codex.commands else _IDLE_SECONDS
+        pause = _BUSY_SECONDS if self._connection.writer.state.agent.commands else _IDLE_SECONDS
         if self._checking is None and time.monotonic() - self._checked_at > pause:
             self._checking = asyncio.get_running_loop().run_in_executor(None, self._monitor.check)
 

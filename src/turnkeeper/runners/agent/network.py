@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from turnkeeper.api.sessions import Approval
 from turnkeeper.journal import decisions as d
-from turnkeeper.journal.state import HOST_REQUEST, CodexCall, State
+from turnkeeper.journal.state import HOST_REQUEST, AgentCall, State
 from turnkeeper.runners.agent.approval_policy import automatic_answer, deny_if_overdue, standing_answer
 from turnkeeper.runners.agent.connection import AgentConnection
 from turnkeeper.sandbox.gateway.channel import HostRequest, NetworkRules
@@ -26,7 +26,7 @@ async def answer_hosts(connection: AgentConnection, settings: Settings) -> None:
     connection.hosts_polled_at = time.monotonic()
     revive_gateway(connection.home.sandbox)
     state = connection.writer.state
-    await _serve(connection, settings, None if state.turn or state.codex.agents else "No turn is running.")
+    await _serve(connection, settings, None if state.turn or state.agent.subagents else "No turn is running.")
 
 
 async def settle_hosts(connection: AgentConnection, settings: Settings) -> None:
@@ -65,12 +65,12 @@ async def _serve(connection: AgentConnection, settings: Settings, refusal: str |
     await connection.record(d.HostsAnswered([str(request_id) for request_id, _ in answered]))
 
 
-def _list_calls(state: State) -> list[CodexCall]:
-    return [call for call in state.codex.codex_calls.values() if call.method == HOST_REQUEST]
+def _list_calls(state: State) -> list[AgentCall]:
+    return [call for call in state.agent.their_calls.values() if call.method == HOST_REQUEST]
 
 
 def _decide(
-    connection: AgentConnection, settings: Settings, call: CodexCall, refusal: str | None
+    connection: AgentConnection, settings: Settings, call: AgentCall, refusal: str | None
 ) -> d.Decision | None:
     writer = connection.writer
     approval = call.approval

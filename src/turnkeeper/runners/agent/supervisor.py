@@ -21,8 +21,8 @@ from turnkeeper.store.commits import SpoolCursor
 C = TypeVar("C", bound=AgentConnection)
 
 
-def describe_process(home: Home, process: Process, fingerprint: str) -> d.CodexProcess:
-    return d.CodexProcess(home.name, process.pid, process.started, fingerprint)
+def describe_process(home: Home, process: Process, fingerprint: str) -> d.AgentProcess:
+    return d.AgentProcess(home.name, process.pid, process.started, fingerprint)
 
 
 class AgentSupervisor(ABC, Generic[C]):
@@ -36,7 +36,7 @@ class AgentSupervisor(ABC, Generic[C]):
 
     async def adopt(self, cursor: SpoolCursor) -> None:
         """Take over the agent that an earlier host left, if it is still there."""
-        state = self.writer.state.codex
+        state = self.writer.state.agent
         recorded = state.process
         if recorded is None:
             return
@@ -53,7 +53,7 @@ class AgentSupervisor(ABC, Generic[C]):
 
     def fits(self, fingerprint: str) -> bool:
         """Tell whether the agent is at hand, and was started with what a turn needs."""
-        state = self.writer.state.codex
+        state = self.writer.state.agent
         return bool(
             self.connection
             and state.process
@@ -71,7 +71,7 @@ class AgentSupervisor(ABC, Generic[C]):
 
     async def stop(self, reason: str) -> None:
         """End the agent and all that it started. Each step can be repeated after a crash."""
-        recorded = self.writer.state.codex.process
+        recorded = self.writer.state.agent.process
         if recorded is None:
             return
         await asyncio.to_thread(end_codexes, [self._settings.homes / recorded.home])
@@ -80,10 +80,10 @@ class AgentSupervisor(ABC, Generic[C]):
             await self._salvage(self.connection)
         self.detach()
         await asyncio.to_thread(Home(self._settings.homes / recorded.home).remove)
-        state = self.writer.state.codex
+        state = self.writer.state.agent
         error = f"It was ended when {state.title} stopped. {reason}"
         await self.writer.record(
-            *(_report_ended(*entry, error) for entry in state.commands.items()), d.CodexStopped(reason)
+            *(_report_ended(*entry, error) for entry in state.commands.items()), d.AgentStopped(reason)
         )
 
     def detach(self) -> None:

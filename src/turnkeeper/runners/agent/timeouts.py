@@ -36,7 +36,7 @@ def find_timeout(
         return timed_out("hard_timeout", "hard_timeout", hard, _awaited(state, turn))
     if turn.paused:
         return None
-    for call in state.codex.our_calls.values():
+    for call in state.agent.our_calls.values():
         if call.subject and now - call.sent_at > settings.request_timeout:
             awaited = f"the reply to {call.method}"
             return timed_out("codex_unresponsive", "request_timeout", settings.request_timeout, awaited)

@@ -11,7 +11,7 @@ from turnkeeper.codex.launch import plan_sandbox
 from turnkeeper.ids import new_id
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.codex.approvals import answer_frame
-from turnkeeper.journal.state import BY_SANDBOX, HOST_REQUEST, CodexCall, State
+from turnkeeper.journal.state import BY_SANDBOX, HOST_REQUEST, AgentCall, State
 from turnkeeper.runners.agent.approval_policy import (
     automatic_answer,
     deny_if_overdue,
@@ -30,8 +30,8 @@ async def answer_calls(connection: CodexConnection, settings: Settings) -> None:
     """Decide what policy can decide, and send Codex each answer that is ready."""
     writer = connection.writer
     await answer_hosts(connection, settings)
-    for call_id in list(writer.state.codex.codex_calls):
-        call = writer.state.codex.codex_calls.get(call_id)
+    for call_id in list(writer.state.agent.their_calls):
+        call = writer.state.agent.their_calls.get(call_id)
         if call and call.method == HOST_REQUEST:
             continue
         if call and call.method == TOOL_CALL and call.action_id is None:
@@ -39,7 +39,7 @@ async def answer_calls(connection: CodexConnection, settings: Settings) -> None:
             continue
         if call and call.approval and call.verdict is None:
             await _decide(connection, settings, call, call.approval)
-            call = writer.state.codex.codex_calls.get(call_id)
+            call = writer.state.agent.their_calls.get(call_id)
         if call and not call.sent and call.answerable:
             verdict = call.verdict and await writer.unseal(call.verdict_key, call.verdict)
             if verdict and verdict.decision == "approve":
@@ -67,7 +67,7 @@ async def judge_questions(writer: SessionWriter, settings: Settings) -> None:
 
 
 async def _decide(
-    connection: CodexConnection, settings: Settings, call: CodexCall, approval: Approval
+    connection: CodexConnection, settings: Settings, call: AgentCall, approval: Approval
 ) -> None:
     writer = connection.writer
     if call.asked:
@@ -106,7 +106,7 @@ def _find_policy(connection: CodexConnection, settings: Settings) -> SandboxPoli
     return plan_sandbox(as_started, writer.id, writer.workspace, writer.options)
 
 
-def _build_action_request(state: State, call_id: str, call: CodexCall) -> d.ActionRequested:
+def _build_action_request(state: State, call_id: str, call: AgentCall) -> d.ActionRequested:
     action_call = ActionCall(
         id=new_id("act"),
         action=to_action_name(str(call.params.get("tool"))),

@@ -18,7 +18,7 @@ POLL_SECONDS = 0.5
 
 
 def find_rollout(writer: SessionWriter, settings: Settings) -> Path | None:
-    thread_id = writer.state.codex.thread_id
+    thread_id = writer.state.agent.thread_id
     return next(find_rollouts(settings.rollouts(writer.id), thread_id), None) if thread_id else None
 
 
@@ -27,7 +27,7 @@ async def flush_rollout(connection: CodexConnection, settings: Settings) -> None
     if (rollout := find_rollout(connection.writer, settings)) and is_torn(rollout):
         # Codex keeps the lines that it failed to write, and tries again before it reads the turns.
         send = connection.post if connection.write_failure else connection.call
-        await send("thread/read", threadId=connection.writer.state.codex.thread_id, includeTurns=True)
+        await send("thread/read", threadId=connection.writer.state.agent.thread_id, includeTurns=True)
 
 
 async def recover_from_rollout(connection: CodexConnection, settings: Settings) -> Missed:
@@ -37,7 +37,7 @@ async def recover_from_rollout(connection: CodexConnection, settings: Settings) 
     turn = writer.state.turn
     if turn is None or not turn.sent or turn.outcome or (rollout := find_rollout(writer, settings)) is None:
         return Missed([])
-    missed = await asyncio.to_thread(read_missed_frames, rollout, turn, writer.state.codex)
+    missed = await asyncio.to_thread(read_missed_frames, rollout, turn, writer.state.agent)
     if lines := [writer.redactor.line(msgspec.json.encode(frame)) for frame in missed.frames]:
         await connection.append(list(map(received_record, lines)))
     return missed

@@ -66,8 +66,8 @@ class CodexRunner(AgentRunner[CodexConnection]):
         return outcome
 
     async def _serve_idle(self, connection: CodexConnection) -> None:
-        if self._writer.state.codex.sandbox_ended:
+        if self._writer.state.agent.sandbox_ended:
             raise TurnkeeperError.of("sandbox_unavailable", "The sandbox ended between turns.")
-        if self._writer.state.codex.agents and (exceeded := await self._budget.check()):
+        if self._writer.state.agent.subagents and (exceeded := await self._budget.check()):
             raise TurnkeeperError(exceeded)
         await answer_calls(connection, self._settings)

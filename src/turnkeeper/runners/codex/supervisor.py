@@ -49,7 +49,7 @@ class Supervisor(AgentSupervisor[CodexConnection]):
             await connection.discard_torn_frame()
             # Codex answers in order: what has no reply by the time that this has one never arrived.
             with contextlib.suppress(Refused):
-                await connection.call("thread/read", threadId=writer.state.codex.thread_id)
+                await connection.call("thread/read", threadId=writer.state.agent.thread_id)
         except StoreError:
             raise
         except TurnkeeperError as error:

@@ -94,7 +94,7 @@ class CodexTurn(AgentTurn[CodexConnection]):
         if writer.turn.stop:
             return writer.turn.stop
         method, params = build_turn_request(self.accepted, writer.turn)
-        await connection.post(method, threadId=writer.state.codex.thread_id, **params)
+        await connection.post(method, threadId=writer.state.agent.thread_id, **params)
         return None
 
     async def _prepare_connection(self) -> CodexConnection:
@@ -103,7 +103,7 @@ class CodexTurn(AgentTurn[CodexConnection]):
         tools = [action.tool for action in load_granted_actions(self.settings, writer.options.actions)]
         connection = await self.supervisor.ensure_started(replace(launch, tools=tools) if tools else launch)
         renew_rules(connection, launch.network_rules)
-        codex = writer.state.codex
+        codex = writer.state.agent
         notes = writer.state.untold
         if len(notes) > codex.told:
             await connection.tell(codex.thread_id, *notes[codex.told :])
@@ -148,7 +148,7 @@ class CodexTurn(AgentTurn[CodexConnection]):
                 await self._check_limits(connection)
             await writer.wait_for_change(connection.poll_interval)
         return writer.turn.outcome or Outcome(
-            "lost", problem("codex_died", writer.turn.codex_gone or "Codex is gone.")
+            "lost", problem("codex_died", writer.turn.agent_gone or "Codex is gone.")
         )
 
     async def _send_steers(self, connection: CodexConnection) -> None:
@@ -161,7 +161,7 @@ class CodexTurn(AgentTurn[CodexConnection]):
                 self._has_images |= has_images(whole.input)
                 await connection.post(
                     "turn/steer",
-                    threadId=writer.state.codex.thread_id,
+                    threadId=writer.state.agent.thread_id,
                     expectedTurnId=writer.turn.codex_id,
                     clientUserMessageId=steer_id,
                     input=to_codex_input(whole.input),
@@ -186,7 +186,7 @@ class CodexTurn(AgentTurn[CodexConnection]):
             return
         # Codex has been known to finish a turn and never say so.
         try:
-            thread_id = self.writer.state.codex.thread_id
+            thread_id = self.writer.state.agent.thread_id
             await connection.call(
                 "thread/turns/list", timeout=self.settings.interrupt_timeout, threadId=thread_id, limit=1
             )
@@ -211,15 +211,15 @@ class CodexTurn(AgentTurn[CodexConnection]):
         # Only once: Codex may never answer a second.
         if turn.codex_id and not turn.interrupt_sent and not connection.home.is_renewing_login():
             await connection.post(
-                "turn/interrupt", threadId=self.writer.state.codex.thread_id, turnId=turn.codex_id
+                "turn/interrupt", threadId=self.writer.state.agent.thread_id, turnId=turn.codex_id
             )
 
     async def _end_leftovers(self, connection: CodexConnection) -> None:
         """End the sub-agents and commands that an interrupt leaves running."""
-        codex = self.writer.state.codex
+        codex = self.writer.state.agent
         limit = self.settings.interrupt_timeout
-        for thread_id, turn_id in codex.agents.items():
+        for thread_id, turn_id in codex.subagents.items():
             await connection.post("turn/interrupt", threadId=thread_id, turnId=turn_id)
-        for thread in dict.fromkeys((codex.thread_id, *codex.agents, *codex.token_totals)):
+        for thread in dict.fromkeys((codex.thread_id, *codex.subagents, *codex.token_totals)):
             with contextlib.suppress(Refused):
                 await connection.call("thread/backgroundTerminals/clean", timeout=limit, threadId=thread)
