@@ -9,11 +9,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from figures import interleaved, report, timed
 from scale import sibling
-from subjects import Floor, server_of
+from subjects import CODEX, Floor, server_of
 from turns import TURNKEEPER, repository_of
 
 from turnkeeper.client.calls import Call
@@ -133,7 +134,23 @@ def replay_file(rig: Rig, rounds: int) -> None:
             file.writelines(
                 json.dumps({"method": method, "params": params}) + "\n" for method, params in frames
             )
+    _replay_beside_parsing(rig, path, "A file of a million frames")
 
+
+def replay_exec(rig: Rig, rounds: int) -> None:
+    """The output of one real `codex exec` with one command, as if it had run 50,000 times."""
+    command = [CODEX, "exec", "--json", "shell cat README.md"]
+    done = subprocess.run(command, cwd=rig.workspace, env=rig.env, input=b"", check=True, capture_output=True)
+    thread_id = json.loads(done.stdout.splitlines()[0])["thread_id"].encode()
+    path = rig.root / "exec.jsonl"
+    with path.open("wb") as file:
+        file.writelines(done.stdout.replace(thread_id, b"%036d" % number) for number in range(50_000))
+    _replay_beside_parsing(
+        rig, path, f"50,000 turns of {len(done.stdout.splitlines())} lines from `codex exec`"
+    )
+
+
+def _replay_beside_parsing(rig: Rig, path: Path, title: str) -> None:
     def parse() -> None:
         with path.open("rb") as lines:
             for line in lines:
@@ -143,7 +160,7 @@ def replay_file(rig: Rig, rounds: int) -> None:
         "replay --json": lambda: timed(_command(rig, "replay", path, "--json", "-o", "/dev/null")),
         "json.loads": lambda: timed(parse),
     }
-    report("A file of a million frames", interleaved(subjects, 2, settle=0))
+    report(title, interleaved(subjects, 2, settle=0))
 
 
 def evaluation(rig: Rig, rounds: int) -> None:
@@ -168,4 +185,4 @@ def evaluation(rig: Rig, rounds: int) -> None:
     report(f"{TRIALS} scripted trials, one at a time on each of {cores} cores", figures)
 
 
-SECTIONS = [features, replay_file, evaluation]
+SECTIONS = [features, replay_file, replay_exec, evaluation]

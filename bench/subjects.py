@@ -137,14 +137,17 @@ class Floor:
             "initialize", clientInfo={"name": "floor", "version": "0"}, capabilities={"experimentalApi": True}
         )
 
-    def open(self, workspace: Path) -> "Floor":
+    def open(self, workspace: Path, resume: str | None = None) -> "Floor":
+        method, which = (
+            ("thread/resume", {"threadId": resume, "excludeTurns": True}) if resume else ("thread/start", {})
+        )
         if self._home is None:
-            opened = self._call("thread/start", cwd=str(workspace), sandbox="workspace-write")
+            opened = self._call(method, cwd=str(workspace), sandbox="workspace-write", **which)
             self.thread = opened["thread"]["id"]
             return self
         launch = replace(self._plan(workspace), network_rules=None)
         self._home.configure_for_session(launch)
-        self.thread = self._call("thread/start", **launch.thread)["thread"]["id"]
+        self.thread = self._call(method, **launch.thread, **which)["thread"]["id"]
         self._call(
             "thread/settings/update",
             threadId=self.thread,

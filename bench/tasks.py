@@ -1,8 +1,10 @@
 """A batch of tasks beside a shell loop, and what finished tasks cost."""
 
 import sqlite3
+import statistics
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from itertools import count
@@ -14,6 +16,7 @@ from scale import sibling
 from subjects import CODEX
 from turns import TURNKEEPER, repository_of
 
+from turnkeeper.client.calls import Call
 from turnkeeper.ids import new_id
 from turnkeeper.tasks.record import TaskRecord
 from turnkeeper.testing import Rig
@@ -89,4 +92,46 @@ def finished_tasks(rig: Rig, rounds: int) -> None:
             report(title, interleaved({name: partial(measure, each) for name, each in rigs.items()}, rounds))
 
 
-SECTIONS = [batch, finished_tasks]
+def _time_review(rig: Rig, size: int) -> dict[str, float]:
+    """Time what a morning's review asks for, with 50 tasks, 5 triggers and 200 files for each `size`."""
+    client = rig.client
+    _store_finished(rig, TASKS * size)
+    for number in range(5 * size):
+        client.create_trigger(f"t{number}", {"input": PROMPT, "workspace": rig.workspace}, cron="0 3 1 1 *")
+    (folder := rig.workspace / "many").mkdir()
+    for number in range(FILES * size):
+        (folder / f"{number}.txt").write_text(f"{number}\n")
+    client.create_session(rig.workspace, "s")
+    copies = (rig.root / f"copy{number}" for number in count())
+
+    def command(*words: str) -> Callable[[], object]:
+        return lambda: subprocess.run([TURNKEEPER, *words], env=rig.env, check=True, capture_output=True)
+
+    def console(page: str) -> Callable[[], object]:
+        return lambda: client.perform(Call("GET", f"/v1/console/{page}", bytes))
+
+    work: dict[str, Callable[[], object]] = {
+        "task ls (CLI)": command("task", "ls", "-n", "1000"),
+        "tasks (client)": lambda: client.tasks(limit=1000),
+        "tasks (console)": console("tasks"),
+        "inbox (console)": console("inbox"),
+        "trigger ls (CLI)": command("trigger", "ls"),
+        "triggers (client)": client.triggers,
+        "triggers (console)": console("triggers"),
+        "a folder's files (client)": lambda: client.list_files("s", "many"),
+        "a folder's files (console)": console("sessions/s/files/many"),
+        "cp -r of that folder (CLI)": lambda: command("cp", "-r", "s:many", str(next(copies)))(),
+    }
+    return {name: statistics.median(timed(job) for _ in range(3)) for name, job in work.items()}
+
+
+def morning(rig: Rig, rounds: int) -> None:
+    with sibling(rig, "usual") as usual, sibling(rig, "tenfold") as tenfold:
+        small = _time_review(usual, 1)
+        large = _time_review(tenfold, 10)
+    print(f"\n{TASKS} finished tasks, 5 triggers and a folder of {FILES} files; and ten times each")
+    for name in small:
+        print(f"  {name:<44}{small[name]:8.3f} {large[name]:8.3f}   x{large[name] / small[name]:.1f}")
+
+
+SECTIONS = [batch, finished_tasks, morning]

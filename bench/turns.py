@@ -100,8 +100,25 @@ def wake(rig: Rig, rounds: int) -> None:
     def sdk() -> float:
         return from_nothing(lambda: Sdk(rig.env, rig.workspace, resume=first.thread.id))
 
+    def started_ahead(**how: bool) -> Callable[[], float]:
+        with closing(Floor(rig, **how).open(rig.workspace)) as earlier:
+            earlier.turn("hi")
+
+        def resume() -> float:
+            floor = Floor(rig, **how)
+            time.sleep(SETTLE_SECONDS)
+            return from_nothing(lambda: floor.open(rig.workspace, earlier.thread))
+
+        return resume
+
+    subjects = {
+        "Turnkeeper": ours,
+        "SDK": sdk,
+        "bare Codex, started ahead": started_ahead(),
+        "the same, isolated as ours is": started_ahead(isolated=True),
+    }
     with closing(Ours(server_of(rig)[0], rig.workspace)) as session:
-        report("Waking a session, to first token", interleaved({"Turnkeeper": ours, "SDK": sdk}, rounds))
+        report("Waking a session, to first token", interleaved(subjects, rounds))
 
 
 def next_turn(rig: Rig, rounds: int, workspace: Path | None = None, title: str = "Next turn") -> None:
