@@ -113,6 +113,18 @@ def test_a_background_command_that_sleep_ends_is_completed_and_the_model_is_told
     assert "was ended when the session's sandbox stopped" in model.requests[-1].text
 
 
+def test_the_model_is_told_of_a_background_command_whose_sandbox_died_between_turns(
+    rig, client, model, session
+):
+    model.script(shell("sleep 600", yield_time_ms=250))
+    client.run(session, "go")
+    sandbox_of(rig).kill()
+    eventually(lambda: not homes(rig))
+    assert [event.data["status"] for event in history(client, session, "tool.completed")] == ["failed"]
+    client.run(session, "again")
+    assert model.requests[-1].text.count("was ended when the session's sandbox stopped") == 1
+
+
 def test_a_sandbox_outlives_the_server_and_a_stop_leaves_nothing(rig, client, model, session):
     client.run(session, "wake")
     sandbox = sandbox_of(rig)

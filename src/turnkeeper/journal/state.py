@@ -207,6 +207,9 @@ class RunningCommand(_State):
     command: str
     turn_id: str | None
 
+    def describe_loss(self) -> str:
+        return f"This command of yours was ended when the session's sandbox stopped: {self.command}"
+
 
 class Connection(_State):
     """What ends with an agent's process."""

@@ -157,7 +157,10 @@ def _item_completed(r: Reduction, completed: f.ItemChanged) -> None:
             turn.tools.pop(item.id, None)
         codex = r.state.agent
         codex.patches.pop(item.id, None)
-        codex.commands.pop(item.id, None)
+        running = codex.commands.pop(item.id, None)
+        # Codex gives -1 for a command that it has lost, and between turns does not tell the model.
+        if running and tool.exit_code == -1 and not r.state.turn:
+            r.tell(running.describe_loss())
         for call_id, call in list(codex.their_calls.items()):
             if call.params.get("callId") == item.id:
                 r.withdraw(call_id, "Codex withdrew the request")

@@ -125,5 +125,4 @@ def _report_ended(item_id: str, running: RunningCommand, error: str) -> d.Noted:
         status="failed",
         error=error,
     )
-    told = f"This command of yours was ended when the session's sandbox stopped: {running.command}"
-    return d.note(completed, turn_id=running.turn_id, tell=told)
+    return d.note(completed, turn_id=running.turn_id, tell=running.describe_loss())
