@@ -45,6 +45,8 @@ def test_a_step_that_fails_is_named_with_those_that_remain(rig, manager):
     done = rig.cli("service", "install")
     assert done.returncode == 1
     assert "To finish, run: loginctl enable-linger" in done.stderr
+    # The steps before it took effect.
+    eventually(rig.client.endpoint.local.running)
 
 
 def test_a_service_whose_server_does_not_start_is_an_error(rig, manager):
