@@ -1,6 +1,11 @@
 """Kills the server, agents and readers at random while real turns and tasks run, then checks the record.
 
 Run it with `make chaos`. The seed fixes whom the kills aim at and when; the machine does the rest.
+`ARGS="--seed 2 --kills 500 --agents codex"` changes the run.
+
+It checks that each accepted turn started and ended once, that the model was asked at most once for it, that
+replies are whole, that threads remember their turns, that no `seq` is missing or repeated, and that no
+process is left.
 """
 
 import argparse

@@ -52,9 +52,11 @@ class Skill(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     agent: Annotated[AgentName, Meta(description="The program that answers. It cannot be changed")] = CODEX
-    model: str | None = None
-    effort: str | None = None
-    profile: ProfileName | None = None
+    model: Annotated[str | None, Meta(description="By default, the one in the agent's config")] = None
+    effort: Annotated[str | None, Meta(description="Reasoning effort, such as `low` or `high`")] = None
+    profile: Annotated[
+        ProfileName | None, Meta(description="Lays NAME.config.toml over the Codex config")
+    ] = None
     permissions: Permissions = "workspace-write"
     approvals: Literal["ask", "deny"] = "ask"
     allow: Annotated[list[str], Meta(description="Command prefixes that are approved beforehand")] = []
@@ -66,25 +68,34 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     confined: Annotated[bool, Meta(description="Commands read only the system and the workspace")] = False
     writable: Annotated[list[str], Meta(description="Folders beside the workspace")] = []
     readable: Annotated[list[str], Meta(description="Paths to show that are hidden by default")] = []
-    env: dict[VariableName, VariableValue] = {}
-    secrets: Annotated[dict[VariableName, VariableValue], Meta(description="Redacted variables")] = {}
+    env: Annotated[dict[VariableName, VariableValue], Meta(description="Variables for commands")] = {}
+    secrets: Annotated[
+        dict[VariableName, VariableValue], Meta(description="Redacted variables, of 8 characters or more")
+    ] = {}
     shell: Annotated[
         dict[str, VariableValue] | None,
         Meta(description="The caller's environment, of which commands get what is not secret"),
     ] = None
-    instructions: str | None = None
+    instructions: Annotated[str | None, Meta(description="Standing instructions for the model")] = None
     mcp_servers: Annotated[dict[str, dict[str, Any]], Meta(description="As in Codex's config.toml")] = {}
-    skills: list[Skill] = []
+    skills: Annotated[
+        list[Skill],
+        Meta(description="Each has `name`, `description`, `instructions`, `files` and `binary_files`"),
+    ] = []
     actions: Annotated[
         list[str], Meta(description="Declared actions: FILE, or FILE.ACTION", max_length=256)
     ] = []
     text_fallback: Annotated[bool, Meta(description="A plain model call may stand in for Codex")] = False
-    metadata: Annotated[dict[Label, Label], Meta(max_length=64)] = {}
+    metadata: Annotated[
+        dict[Label, Label], Meta(max_length=64, description="Up to 64 strings, to filter by")
+    ] = {}
     expires_after: Annotated[Seconds, Meta(description="Seconds without a turn")] | None = None
-    token_budget: Tokens | None = None
-    max_memory: Size | None = None
+    token_budget: Annotated[Tokens, Meta(description="For all its turns")] | None = None
+    max_memory: Annotated[
+        Size | None, Meta(description="For all its commands: bytes, or a size such as `4G`")
+    ] = None
     max_processes: Processes | None = None
-    max_disk: Size | None = None
+    max_disk: Annotated[Size | None, Meta(description="For its worktree or clone, /tmp and caches")] = None
 
 
 class NewOptions(Options, frozen=True, kw_only=True):

@@ -171,7 +171,7 @@ class MessageCompleted(ItemText, frozen=True):
 
 
 class MessageAbandoned(Item, frozen=True):
-    """Says that a message will never complete. Take it off the screen."""
+    """Says that a message will never complete, after a `retry` or a `steer`. Take it off the screen."""
 
     event_type = "message.abandoned"
     reason: Literal["retry", "steer"]

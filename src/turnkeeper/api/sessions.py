@@ -116,7 +116,7 @@ def text_of(input: Input) -> str:
 
 
 class NewSession(NewOptions, frozen=True, kw_only=True, omit_defaults=True):
-    workspace: str | None = None
+    workspace: Annotated[str | None, Meta(description="A folder on the server's machine")] = None
     repository: Annotated[Words, Meta(description="A git URL to clone, instead of a `workspace`")] | None = (
         None
     )
@@ -139,26 +139,37 @@ class NewFork(Body, frozen=True):
 class Review(Body, frozen=True):
     """What to review. At most one target; with none, the uncommitted changes."""
 
-    base: str | None = None
-    commit: str | None = None
-    instructions: str | None = None
+    base: Annotated[str | None, Meta(description="The changes since this branch")] = None
+    commit: Annotated[str | None, Meta(description="The changes of this commit")] = None
+    instructions: Annotated[str | None, Meta(description="What to review, in words")] = None
 
 
 class NewTurn(Body, frozen=True):
-    input: Input
-    if_busy: Literal["queue", "steer", "reject"] = "queue"
+    input: Annotated[
+        Input,
+        Meta(description='Text, or parts: `{"type": "text", "text"}`, `{"type": "image", "url": "data:…"}`'),
+    ]
+    if_busy: Annotated[
+        Literal["queue", "steer", "reject"],
+        Meta(description="If a turn is running; `reject` gives `session_busy`"),
+    ] = "queue"
     on_failure: Annotated[
         Literal["hold", "continue"], Meta(description="If a turn ahead of this one does not complete")
     ] = "hold"
     on_limit: Annotated[
         Literal["wait", "fail"], Meta(description="At a usage limit of the plan that will reset")
     ] = "fail"
-    idle_timeout: Seconds | None = None
-    hard_timeout: Seconds | None = None
-    token_budget: Tokens | None = None
-    output_schema: dict[str, Any] | None = None
-    trace_id: TraceId | None = None
-    new_thread: bool = False
+    idle_timeout: Annotated[Seconds, Meta(description="Seconds of silence that end it")] | None = None
+    hard_timeout: Annotated[Seconds, Meta(description="Seconds that it may take in all")] | None = None
+    token_budget: Annotated[Tokens, Meta(description="For this turn")] | None = None
+    output_schema: Annotated[
+        dict[str, Any] | None,
+        Meta(description="A reply that fits is parsed into `output`; any other fails the turn"),
+    ] = None
+    trace_id: Annotated[
+        TraceId | None, Meta(description="By default from `traceparent` or `X-Trace-Id`, or a new one")
+    ] = None
+    new_thread: Annotated[bool, Meta(description="Go on in a new thread, from a digest")] = False
     runner: Annotated[RunnerName | None, Meta(description="This runner, or an error")] = None
     requires: Annotated[list[Capability], Meta(description="A runner that has these, or an error")] = []
     options: Annotated[dict[str, Any], Meta(description="Session options, changed as this turn starts")] = {}
@@ -175,9 +186,14 @@ class Steer(Struct, frozen=True):
 
 class Verdict(Body, frozen=True):
     decision: Literal["approve", "deny"]
-    scope: Literal["once", "session"] = "once"
+    scope: Annotated[
+        Literal["once", "session"], Meta(description="`session` also covers identical requests later")
+    ] = "once"
     answers: Annotated[dict[str, Any], Meta(description="By question id, or an elicitation's fields")] = {}
-    by: Annotated[str, Meta(max_length=128)] | None = None
+    by: (
+        Annotated[str, Meta(max_length=128, description="Who decided; a named token gives its own name")]
+        | None
+    ) = None
     reason: (
         Annotated[str, Meta(max_length=4096, description="The model is told a denial's reason")] | None
     ) = None
@@ -236,7 +252,10 @@ class Turn(Struct, kw_only=True):
 class Blocker(Struct, frozen=True, omit_defaults=True):
     """What keeps a session's turn from going on, other than a person."""
 
-    reason: Literal["folder", "place", "worker", "limit", "lease"]
+    reason: Annotated[
+        Literal["folder", "place", "worker", "limit", "lease"],
+        Meta(description="`place`: among the awake sessions. `lease`: a command such as `undo` holds it"),
+    ]
     waits_for: Annotated[str, Meta(description="In words, such as `a free place`")]
     session_id: Annotated[str | None, Meta(description="The session whose turn has the folder")] = None
     session_name: str | None = None

@@ -42,12 +42,14 @@ AttemptCount = Annotated[int, Meta(ge=1, le=100)]
 
 class NewTask(Body, frozen=True, kw_only=True):
     input: Input
-    workspace: str | None = None
+    workspace: Annotated[str | None, Meta(description="A folder in a repository on the server's machine")] = (
+        None
+    )
     repository: Annotated[Words, Meta(description="A git URL, instead of a `workspace`")] | None = None
     ref: Annotated[Words, Meta(description="The branch, tag or commit to start from; HEAD")] | None = None
     name: TaskName | None = None
     check: Annotated[Command, Meta(description="Exits with 0 when the work is done")] | None = None
-    attempts: AttemptCount = 3
+    attempts: Annotated[AttemptCount, Meta(description="For each session")] = 3
     best_of: Annotated[int, Meta(ge=1, le=16, description="Sessions that work side by side")] = 1
     agents: Annotated[
         tuple[AgentName, ...], Meta(description="Agents that each get a session, at least", max_length=16)
@@ -55,8 +57,8 @@ class NewTask(Body, frozen=True, kw_only=True):
     protect: Annotated[tuple[Glob, ...], Meta(description="Paths that must not change", max_length=256)] = ()
     copy: Annotated[tuple[Words, ...], Meta(description="Ignored files, or globs, that it needs")] = ()
     setup: Annotated[Command, Meta(description="Prepares its workspace, and each check's")] | None = None
-    check_timeout: Seconds = 1800
-    timeout: Annotated[Seconds, Meta(description="For all the turns of one session")] = 4 * 3600
+    check_timeout: Annotated[Seconds, Meta(description="Seconds for each run of the check")] = 1800
+    timeout: Annotated[Seconds, Meta(description="Seconds for all the turns of one session")] = 4 * 3600
     token_budget: Annotated[Tokens, Meta(description="For all its turns")] = 50_000_000
     author: Annotated[Identity, Meta(description="Of its commits; by default, git's user")] | None = None
     batch: Annotated[TaskName, Meta(description="Groups tasks, to list and to limit them")] | None = None
@@ -84,7 +86,7 @@ class Retry(Body, frozen=True):
 
 
 class Choice(Body, frozen=True):
-    candidate: Annotated[int, Meta(ge=1)]
+    candidate: Annotated[int, Meta(ge=1, description="Its `number`")]
 
 
 class CheckRun(Struct, frozen=True):
@@ -173,7 +175,7 @@ class Task(Struct, frozen=True, kw_only=True):
 
 class Landing(Struct, frozen=True, kw_only=True):
     task: Task
-    landed: Annotated[bool, Meta(description="The branch has the task's commit")]
+    landed: Annotated[bool, Meta(description="The branch has the task's work")]
     branch: Annotated[str, Meta(description="The user's current branch")]
     message: str
     trash: Annotated[str | None, Meta(description="The entry with what it replaced, if no commit has that")]

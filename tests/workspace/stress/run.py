@@ -1,6 +1,17 @@
 """Mixes edits, git states, our commands and faults at random, and checks that no work is ever lost.
 
 Run it with `make chaos`. An episode starts from a fresh repository, so a failure can be replayed alone.
+`STRESS_ARGS="--seed 2 --steps 50000"` changes the run.
+
+Half of the commands are disturbed: by `kill -9`, by a file that is saved meanwhile, or, without a server, by
+a full disk or a git that does not start. After each, a checker that shares no code with Turnkeeper requires:
+
+- every version of a file that was replaced or deleted is in the trash or in a commit on one of the user's
+  refs, with its mode, unless its folder is regenerable;
+- `undo`, `apply` and `trash restore` named each file that they changed, and left no temporary file;
+- a command that failed changed nothing, and one that was killed changed all or nothing (a killed
+  `handoff resume` is run again first);
+- `rm` and `gc` lost no commit, stash or staged content, and without `--force` removed no last copy.
 """
 
 import argparse

@@ -16,11 +16,13 @@ router = Router(prefix="")
 
 @router.route("GET", "/healthz")
 async def health() -> dict[str, str]:
+    """Get the server's version. It needs no token."""
     return {"status": "ok", "version": __version__}
 
 
 @router.route("GET", "/metrics", media_type="text/plain")
 async def metrics(service: TheService) -> Response:
+    """Get Prometheus metrics: sessions, turns, tokens, events, commits, readers and responses."""
     counts = await service.rt.queries.count_by_state()
     for state in get_args(SessionState):
         service.metrics.sessions.labels(state).set(counts.get(state, 0))

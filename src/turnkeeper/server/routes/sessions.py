@@ -20,6 +20,7 @@ router = Router()
 async def create_session(
     request: Request, rt: Rt, caller: TheCaller, body: NewSession, key: KeyHeader = None
 ) -> Session:
+    """Create a session. It is asleep until its first turn."""
     new = permissions.authorize_session(caller, body)
     named = permissions.select_settable(caller, list_named_fields(request))
     return to_api_session(await lifecycle.create(rt, new, key=key, owner=caller.name, named=named))
@@ -47,6 +48,7 @@ async def list_sessions(
 
 @router.route("GET", "/sessions/{session}", members=True)
 async def get_session(rt: Rt, stored: TheSession) -> Session:
+    """Get a session, with its options and what it waits for."""
     return (await load_api_sessions(rt.database, [stored]))[0]
 
 
@@ -70,17 +72,19 @@ async def remove_session(rt: Rt, stored: TheSession, force: bool = False, purge:
 
 @router.route("POST", "/sessions/{session}/close", members=True)
 async def close_session(rt: Rt, stored: TheSession) -> Session:
+    """Interrupt the session's turn, cancel its queue and end its agent. The history stays."""
     return to_api_session(await lifecycle.close(rt, stored))
 
 
 @router.route("POST", "/sessions/{session}/dismiss", members=True)
 async def dismiss_failure(rt: Rt, stored: TheSession) -> Session:
-    """Take the session's failed turn out of the inbox."""
+    """Clear the session's `failed_turn`, which takes it out of the inbox."""
     return to_api_session(await lifecycle.dismiss_failure(rt, stored))
 
 
 @router.route("POST", "/sessions/{session}/sleep", members=True)
 async def sleep_session(rt: Rt, stored: TheSession) -> Session:
+    """End an idle session's agent and background commands. Its next turn wakes it."""
     return to_api_session(await lifecycle.sleep(rt, stored))
 
 
@@ -88,5 +92,6 @@ async def sleep_session(rt: Rt, stored: TheSession) -> Session:
 async def fork_session(
     rt: Rt, caller: TheCaller, stored: TheSession, body: NewFork, key: KeyHeader = None
 ) -> Session:
+    """Create a session with a copy of this one's conversation."""
     permissions.authorize_fork(caller, stored.source)
     return to_api_session(await lifecycle.fork(rt, stored, body, key=key))

@@ -66,6 +66,7 @@ async def get_task(
     stored: TheTask,
     wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for it to end")] = 0,
 ) -> Task:
+    """Get a task. With `wait`, wait so many seconds for it to end."""
     return to_api_task(await control.wait(rt, stored, wait))
 
 
@@ -89,19 +90,22 @@ async def choose_candidate(rt: Rt, stored: TheTask, body: Choice) -> Task:
 
 @router.route("POST", "/tasks/{task}/dismiss", members=True)
 async def dismiss_task(rt: Rt, stored: TheTask) -> Task:
-    """Take an ended task out of the inbox, until it has a new result."""
+    """Clear an ended task's `needs_review`, which takes it out of the inbox until it has a new result."""
     return to_api_task(await control.dismiss(rt, stored))
 
 
 @router.route("POST", "/tasks/{task}/land")
 async def land_task(rt: Rt, stored: TheTask, body: Land) -> Landing:
-    """Move the task onto the current branch of its checkout, check it again, and fast-forward."""
+    """Move the task onto the current branch of its checkout, check it again, and fast-forward.
+
+    It answers when that is done, and `landed` says whether the branch has the work.
+    """
     return await landing.land(rt, stored, force=body.force)
 
 
 @router.route("POST", "/tasks/{task}/pull-request", members=True)
 async def open_pull_request(rt: Rt, caller: TheCaller, stored: TheTask, body: Publish) -> Task:
-    """Push the task's branch, and open its pull request unless it has one."""
+    """Push the task's branch, and open its pull request unless it has one. It answers after the push."""
     return to_api_task(await pull_requests.publish(rt, stored, body, caller))
 
 

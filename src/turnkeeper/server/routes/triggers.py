@@ -44,6 +44,7 @@ async def list_triggers(rt: Rt, caller: TheCaller) -> Page[Trigger]:
 
 @router.route("GET", "/triggers/{trigger}", members=True)
 async def get_trigger(state: TheTrigger) -> Trigger:
+    """Get a trigger, by id or name."""
     return state.to_api()
 
 

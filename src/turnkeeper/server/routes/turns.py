@@ -43,6 +43,7 @@ async def get_turn(
     turn: str,
     wait: Annotated[float, Query(ge=0, le=86400, description="Seconds to wait for its end")] = 0,
 ) -> Turn:
+    """Get a turn, by id or number. With `wait`, wait so many seconds for it to end."""
     return await read_turn(rt, stored.id, await rt.queries.turn_id(stored.id, turn), wait)
 
 
@@ -66,7 +67,10 @@ async def steer_turn(rt: Rt, stored: TheSession, body: NewSteer, key: KeyHeader 
 
 @router.route("POST", "/sessions/{session}/interrupt", 202, members=True)
 async def interrupt_turn(rt: Rt, stored: TheSession, turn: str | None = None) -> Turn:
-    """Stop the current turn and its commands. With `turn`, stop that one, queued or running, and no other."""
+    """Stop the current turn, its sub-agents and the session's commands.
+
+    With `turn`, stop that one, queued or running, and no other.
+    """
     return await (
         turns.cancel(rt, stored, turn, even_if_running=True) if turn else turns.interrupt(rt, stored)
     )
@@ -74,11 +78,13 @@ async def interrupt_turn(rt: Rt, stored: TheSession, turn: str | None = None) ->
 
 @router.route("POST", "/sessions/{session}/review", 202, members=True)
 async def start_review(rt: Rt, stored: TheSession, body: Review, key: KeyHeader = None) -> Turn:
+    """Queue Codex's code review as a turn."""
     return await turns.start_review(rt, stored, body, key=key)
 
 
 @router.route("POST", "/sessions/{session}/compact", 202, members=True)
 async def start_compaction(rt: Rt, stored: TheSession, key: KeyHeader = None) -> Turn:
+    """Queue a turn in which Codex summarises its thread."""
     return await turns.start_compaction(rt, stored, key=key)
 
 
@@ -93,5 +99,6 @@ async def list_approvals(rt: Rt, caller: TheCaller) -> Page[Approval]:
 async def answer_approval(
     rt: Rt, caller: TheCaller, stored: TheSession, approval: str, body: Verdict
 ) -> Approval:
+    """Approve or deny a request, or answer its questions."""
     verdict = permissions.authorize_verdict(caller, turns.find_pending_approval(stored.state, approval), body)
     return await turns.answer(rt, stored, approval, verdict)
