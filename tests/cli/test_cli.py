@@ -188,7 +188,8 @@ def test_control_commands_act_on_the_running_turn_and_its_queue(rig, client, mod
     assert rig.cli("cancel", "work", turns[1].id).stdout == "Cancelled turn 2.\n"
     assert rig.cli("release", "work").stdout == "Released turn 3.\n"
     assert rig.cli("compact", "work").returncode == 0
-    assert rig.cli("fork", "work", "-s", "copy").stdout == "copy\n"
+    forked = rig.cli("fork", "work", "-s", "copy")
+    assert forked.stdout == "copy\n" and f"It shares {rig.workspace} with work" in forked.stderr
     assert rig.cli("review", "copy", "--base", "main").stdout == "ok\n"
     mistyped = rig.cli("review", "copy", "--base", "mian")
     assert (mistyped.returncode, "no branch or commit 'mian'" in mistyped.stderr) == (2, True)

@@ -150,7 +150,8 @@ def test_a_waiting_turn_outlives_a_restart_and_stop_interrupts_it(chatgpt, rig, 
 
     assert rig.cli("restart").returncode == 0
     assert client.turn(session, turn.id).status == "running"
-    assert rig.cli("stop").returncode == 0
+    stopped = rig.cli("stop")
+    assert stopped.returncode == 0 and "That interrupted the turns of: " in stopped.stdout
     assert json.loads(rig.cli("show", session, turn.id, "--json").stdout)["status"] == "interrupted"
 
 

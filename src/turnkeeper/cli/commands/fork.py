@@ -1,6 +1,6 @@
 import click
 
-from turnkeeper.cli.output import json_option, report
+from turnkeeper.cli.output import json_option, note, report
 from turnkeeper.client import Client
 
 
@@ -11,5 +11,8 @@ from turnkeeper.client import Client
 @json_option
 def command(session: str, name: str | None, worktree: bool, as_json: bool) -> None:
     """Start a session from another's conversation."""
-    fork = Client().fork(session, name, worktree=worktree)
+    client = Client()
+    fork = client.fork(session, name, worktree=worktree)
     report(fork, fork.name or fork.id, as_json=as_json)
+    if not (as_json or fork.source) and fork.workspace == client.session(session).workspace:
+        note(f"It shares {fork.workspace} with {session}. For files of its own, fork with --worktree.")
