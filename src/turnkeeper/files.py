@@ -92,7 +92,13 @@ def remove_tree(path: Path) -> None:
     if path.is_symlink():
         path.unlink()
         return
-    shutil.rmtree(path, ignore_errors=True)
+    try:
+        shutil.rmtree(path, ignore_errors=True)
+    except RecursionError:
+        # A command can nest folders more deeply than Python recurses.
+        import subprocess
+
+        subprocess.run(["rm", "-rf", "--", path], env={"PATH": SYSTEM_PATH}, capture_output=True)
     if path.exists():
         make_removable(path)
         shutil.rmtree(path)

@@ -3,14 +3,23 @@
 import asyncio
 import json
 import os
+import shutil
+import subprocess
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from server.tokens.clients import client_with
 from shared_rig import model, shared_model, shared_rig  # noqa: F401
 from support import history, http, outputs, refused
 
-from turnkeeper.client import AsyncClient
+from turnkeeper.client import AsyncClient, Client
+from turnkeeper.client.calls import FileBody
+from turnkeeper.sessions.disk_budget import DiskBudget
 from turnkeeper.testing import Gate, say
+from turnkeeper.workspace.copies import copy_folder
 
 pytestmark = pytest.mark.xdist_group("workspace-files")
 
@@ -184,10 +193,107 @@ def test_an_upload_past_the_limit_or_cut_short_leaves_nothing(rig, client, sessi
     assert client.upload_file(session, "fits", bytes(LIMIT)).size == LIMIT
     assert os.listdir(folder) == ["fits"]
 
-    small = client.create_session(empty=True, max_disk="3M").id
-    client.upload_file(small, "first", PDF)
+
+def test_max_disk_counts_the_trash_and_restores_but_not_a_repeated_upload(client):
+    small = client.create_session(empty=True, max_disk="3500K").id
+    first, second, third = (bytes([number]) * (1 << 20) for number in range(3))
+    client.upload_file(small, "a", first)
+    entries = [client.upload_file(small, "a", content).trash for content in (second, third)]
     with refused("resource_limit"):
-        client.upload_file(small, "second", PDF)
+        client.upload_file(small, "a", first)
+    assert client.upload_file(small, "a", third).status == "unchanged"
+    client.restore_from_trash(entries[0])
+    with refused("resource_limit"):
+        client.restore_from_trash(entries[1])
+    for entry in entries:
+        client.empty_trash(entry)
+    assert client.upload_file(small, "a", second).status == "modified"
+
+
+def test_a_file_that_cannot_fit_is_refused_before_it_is_sent(client):
+    small = client.create_session(empty=True, max_disk="1M").id
+    headers = client.endpoint.headers | {"Content-Length": str(LIMIT)}
+    with closing(HTTPConnection(urlsplit(client.endpoint.url).netloc, timeout=60)) as connection:
+        connection.request("PUT", f"/v1/sessions/{small}/files/big", headers=headers)
+        assert json.load(connection.getresponse())["code"] == "resource_limit"
+
+
+def test_a_nearly_full_disk_takes_no_upload_and_no_fork(monkeypatch, folder):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: (100 << 30, 99 << 30, (1 << 30) + 1000))
+    budget = DiskBudget(folder, folder, None)
+    budget.require_room(1000)
+    with refused("store_full"):
+        budget.require_room(1001)
+    (folder / "a").write_bytes(PDF)
+    with refused("store_full"):
+        copy_folder(folder, folder.parent / "fork", keep_reserve=True)
+
+
+def test_a_sparse_file_stays_sparse_in_a_fork(rig, client):
+    session = client.create_session(empty=True).id
+    client.upload_file(session, "sparse", b"head")
+    sparse = rig.data / "sessions" / session / "worktree/workspace/sparse"
+    with sparse.open("r+b") as file:
+        file.seek(16 << 20)
+        file.write(PDF)
+        file.truncate(32 << 20)
+    content = sparse.read_bytes()
+    forked = rig.data / "sessions" / client.fork(session).id / "worktree/workspace/sparse"
+    assert forked.stat().st_blocks * 512 < 8 << 20
+    assert forked.read_bytes() == content
+
+
+def test_folders_that_are_too_deep_are_not_uploaded_and_can_be_purged(request, rig, client):
+    session = client.create_session(empty=True)
+    for path in ("d/" * 101 + "f", f"{'d' * 250}/" * 5 + "f"):
+        with refused("invalid_request"):
+            client.upload_file(session.id, path, b"x")
+    workspace = rig.data / "sessions" / session.id / "worktree/workspace"
+    before = os.listdir(rig.data / "sessions")
+    # If they were left, pytest could not clear its temporary folders.
+    request.addfinalizer(lambda: subprocess.run(["rm", "-rf", workspace / "d"]))
+    subprocess.run(["mkdir", "-p", "d/" * 1100], cwd=workspace, check=True)
+    with refused("files_unwritable"):
+        client.fork(session.id)
+    with refused("files_unwritable"):
+        client.remove_session(session.id, force=True)
+    client.remove_session(session.id, force=True, purge=True)
+    assert set(os.listdir(rig.data / "sessions")) == set(before) - {session.id}
+
+
+def test_what_is_not_a_whole_file_is_not_stored_as_one(rig, client, session, folder):
+    parts = {
+        "Content-Range": "bytes 1-1/2",
+        "Content-Encoding": "gzip",
+        "Content-Type": "multipart/form-data",
+    }
+    with http(rig) as api:
+        for name, value in parts.items():
+            answer = api.put(f"/v1/sessions/{session}/files/a", content=b"x", headers={name: value})
+            assert answer.json()["code"] == "invalid_request"
+        assert api.put(f"/v1/sessions/{session}/files/new/", content=b"x").json()["code"] == "not_a_file"
+    os.mkfifo(pipe := folder.parent / "pipe")
+    for source in (folder, pipe, folder / "missing", Path("/proc/version")):
+        with refused("invalid_request"):
+            client.upload_file(session, "a", source)
+    with refused("invalid_request"):
+        client.upload_file(session, os.fsdecode(b"\xff"), b"x")
+    assert os.listdir(folder) == []
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_file_whose_size_changes_is_never_sent_whole(tmp_path, size):
+    (tmp_path / "log").write_bytes(b"ab")
+    body = FileBody(tmp_path / "log")
+    os.truncate(tmp_path / "log", size)
+    with refused("invalid_request"):
+        next(iter(body))
+
+
+def test_a_token_with_an_empty_url_does_not_mean_the_local_server(rig):
+    with refused("settings_invalid"):
+        Client("", "a-remote-token", environ=rig.env)
+    assert Client(None, "tkn_local", environ=rig.env).endpoint.local
 
 
 def test_only_a_turn_that_writes_keeps_uploads_out(client, model, folder):  # noqa: F811
@@ -219,16 +325,27 @@ def test_cp_copies_files_folders_and_streams_both_ways(rig, client, tmp_path):
     (tmp_path / "src/run").write_text("#!/bin/sh\n")
     (tmp_path / "src/run").chmod(0o755)
     (tmp_path / "src/link").symlink_to("run")
+    for name in (".GIT", os.fsdecode(b"\xff")):
+        (tmp_path / "src" / name).touch()
 
     def cp(*arguments, **options):
         return rig.cli("cp", *arguments, cwd=tmp_path, **options)
 
-    assert json.loads(cp("-r", "src", "box:", "--json").stdout)["skipped"] == ["src/link"]
+    assert json.loads(cp("-r", "src", "box:", "--json").stdout)["skipped"] == [
+        "src/.GIT",
+        "src/link",
+        "src/\\xff",
+    ]
     assert cp("-", "box:src/note", input="piped").returncode == 0
     assert cp("box:src/note", "-").stdout == "piped"
     assert cp("-r", "box:src", "back").stdout.startswith("Copied 3 files")
     assert (tmp_path / "back/deep/a.pdf").read_bytes() == PDF
     assert [os.access(tmp_path / "back" / name, os.X_OK) for name in ("run", "note")] == [True, False]
+    (tmp_path / "back/run").chmod(0o600)
     assert "run.~1~" in cp("box:src/note", "back/run").stderr
+    assert (tmp_path / "back/run").stat().st_mode & 0o777 == 0o600
+    os.mkfifo(tmp_path / "pipe")
+    assert (cp("box:src/note", "pipe").returncode, (tmp_path / "pipe").is_fifo()) == (2, True)
+    assert "not_a_file" in cp("-", "box:new/").stderr
     for arguments in (("box:src", "x"), ("src/run", "back"), ("box:nothing", ".")):
         assert cp(*arguments).returncode == 2

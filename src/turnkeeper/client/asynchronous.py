@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from functools import cached_property
-from pathlib import Path
 from typing import Self, TypeVar, Unpack
 
 import httpx2
@@ -13,7 +12,7 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import Event, advance_turn
 from turnkeeper.api.sessions import Input, Turn
 from turnkeeper.client.api import Api
-from turnkeeper.client.calls import TIMEOUT, Awaiting, Call, decode_error, read_file_chunks
+from turnkeeper.client.calls import TIMEOUT, Awaiting, Call, FileBody, decode_error
 from turnkeeper.client.downloads import saving
 from turnkeeper.client.endpoint import Retries
 from turnkeeper.client.operations.sessions import TurnOptions
@@ -24,8 +23,8 @@ T = TypeVar("T")
 _FAULTS = (httpx2.TransportError, ConnectionError, TurnkeeperError)
 
 
-async def _stream_file(path: Path) -> AsyncIterator[bytes]:
-    for chunk in read_file_chunks(path):
+async def _stream_file(file: FileBody) -> AsyncIterator[bytes]:
+    for chunk in file:
         yield chunk
 
 
@@ -69,7 +68,7 @@ class AsyncClient(Api, Awaiting):
                 async with self._http.stream(
                     call.method,
                     await self._url(retries) + call.target,
-                    content=_stream_file(call.body) if isinstance(call.body, Path) else call.body,
+                    content=_stream_file(call.body) if isinstance(call.body, FileBody) else call.body,
                     headers=self.endpoint.headers | call.headers,
                     timeout=call.timeout,
                 ) as response:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import reduce
-from pathlib import Path
 from typing import TypeVar, Unpack
 from urllib.parse import urlsplit
 
@@ -13,7 +12,7 @@ from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import Event, advance_turn
 from turnkeeper.api.sessions import Input, Turn
 from turnkeeper.client.api import Api
-from turnkeeper.client.calls import TIMEOUT, Blocking, Call, decode_error, read_file_chunks, route
+from turnkeeper.client.calls import TIMEOUT, Blocking, Call, FileBody, decode_error, route
 from turnkeeper.client.endpoint import Retries
 from turnkeeper.client.operations.sessions import TurnOptions
 from turnkeeper.client.streams import Stream
@@ -146,13 +145,12 @@ class Client(Api, Blocking):
         connection: http.client.HTTPConnection,
         method: str,
         target: str,
-        body: bytes | Path | None,
+        body: bytes | FileBody | None,
         headers: dict[str, str],
     ) -> http.client.HTTPResponse:
         # A server that refuses a large body may hang up before it is all sent; its answer says why.
         with suppress(BrokenPipeError, ConnectionResetError):
-            content = read_file_chunks(body) if isinstance(body, Path) else body
             connection.request(
-                method, urlsplit(self.endpoint.url).path + target, content, self.endpoint.headers | headers
+                method, urlsplit(self.endpoint.url).path + target, body, self.endpoint.headers | headers
             )
         return connection.getresponse()

@@ -38,9 +38,46 @@ def new_key() -> str:
 def _require_writable(file: Path) -> None:
     """Refuse before the request, since a server may take long to make the file."""
     folder = file.parent
-    if os.path.isdir(file) or not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
-        detail = f"Nothing can be saved as {file}: name a file in a folder that exists and can be written."
+    # The file is renamed into place, which would replace a device or a FIFO.
+    is_other = os.path.exists(file) and not os.path.isfile(file)
+    if is_other or not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
+        detail = (
+            f"Nothing can be saved as {file}: name a regular file in a folder that exists and can be written."
+        )
         raise TurnkeeperError.of("invalid_request", detail)
+
+
+class FileBody:
+    """A file to send, which must keep the size that the request declares."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        if not path.is_file():
+            raise self._unsendable("It is missing, or is not a regular file")
+        self.size = path.stat().st_size
+        if not self.size:
+            # The headers alone would be the whole request, and files in /proc only claim to be empty.
+            list(self)
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            with self._path.open("rb") as file:
+                left = self.size
+                while True:
+                    wanted = min(left, 1 << 20)
+                    chunk = file.read(wanted)
+                    left -= wanted
+                    # Before the last chunk, with which the server would take the file for whole.
+                    if len(chunk) < wanted or (not left and file.read(1)):
+                        raise self._unsendable("Its size changed while it was being read")
+                    yield chunk
+                    if not left:
+                        return
+        except OSError as error:
+            raise self._unsendable(str(error.strerror)) from error
+
+    def _unsendable(self, reason: str) -> TurnkeeperError:
+        return TurnkeeperError.of("invalid_request", f"{self._path} cannot be sent: {reason}.")
 
 
 class Call(Generic[T]):
@@ -77,9 +114,10 @@ class Call(Generic[T]):
         raw = isinstance(body, bytes | Path)
         self.headers = {"Content-Type": "application/octet-stream" if raw else "application/json"}
         if isinstance(body, Path):
-            self.headers["Content-Length"] = str(body.stat().st_size)
+            body = FileBody(body)
+            self.headers["Content-Length"] = str(body.size)
         try:
-            self.body: bytes | Path | None = body if body is None or raw else msgspec.json.encode(body)
+            self.body: bytes | FileBody | None = body if body is None or raw else msgspec.json.encode(body)
         except UnicodeEncodeError as error:
             raise TurnkeeperError.of("invalid_request", f"Some text is not valid Unicode: {error}") from error
         if key is not None:
@@ -96,12 +134,6 @@ class Call(Generic[T]):
         return (
             cast(T, body) if self.answer is bytes else msgspec.json.decode(body or b"null", type=self.answer)
         )
-
-
-def read_file_chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            yield chunk
 
 
 def decode_error(status: int, body: bytes) -> TurnkeeperError:

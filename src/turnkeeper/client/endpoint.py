@@ -17,6 +17,12 @@ class Endpoint:
     ) -> None:
         self.url = (url or environ.get("TURNKEEPER_URL", "")).rstrip("/")
         self.token = token or environ.get("TURNKEEPER_TOKEN", "")
+        # Most likely an unset variable. A local server may ignore the token, and obey as an admin.
+        if url == "" and token and not self.url:
+            hint = "Give the server's URL, or `None` for this machine's server."
+            raise TurnkeeperError.of(
+                "settings_invalid", "The client has a token, but an empty URL.", hint=hint
+            )
         self.local = None if self.url else LocalServer(environ)
         self._environ = environ
         self.patience = patience

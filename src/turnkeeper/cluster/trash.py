@@ -48,9 +48,11 @@ class SharedTrash(TrashStore):
                     await in_thread(entry.remove)
 
     async def records(self) -> list[Record]:
+        return [record for entry_id in await self.list_ids() if (record := await self.record(entry_id))]
+
+    async def list_ids(self) -> list[str]:
         await self.save()
-        ids = await self._database.read(lambda connection: list(connection.scalars(_IDS)))
-        return [record for entry_id in ids if (record := await self.record(entry_id))]
+        return await self._database.read(lambda connection: list(connection.scalars(_IDS)))
 
     async def record(self, entry_id: str) -> Record | None:
         stored = await self._vault.get(entry_id, _RECORD)

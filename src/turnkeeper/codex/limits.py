@@ -6,11 +6,8 @@ from pathlib import Path
 
 import psutil
 
-from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.api.sizes import to_bytes
-from turnkeeper.formatting import format_size
-from turnkeeper.sandbox.disk import measure_disk
 from turnkeeper.sandbox.gateway.channel import HOLD_SECONDS, NetworkRules
 from turnkeeper.sandbox.gateway.upstream import read_proxies
 from turnkeeper.sandbox.instance import Sandbox
@@ -31,25 +28,12 @@ def plan_limits(settings: Settings, options: Options) -> Limits:
     )
 
 
-def _list_written(session_folder: Path) -> list[Path]:
+def list_written_folders(session_folder: Path) -> list[Path]:
     return [session_folder / name for name in _WRITTEN]
 
 
-def require_disk(settings: Settings, options: Options, session_folder: Path, more: int) -> None:
-    """Refuse to add so many bytes if they would take a session past `max_disk`. It blocks."""
-    limit = plan_limits(settings, options).disk
-    assert limit
-    # Measuring is slow, and a session cannot have more than its whole disk holds.
-    may_be_over = shutil.disk_usage(settings.home).used + more > limit
-    if may_be_over and measure_disk(_list_written(session_folder)) + more > limit:
-        detail = (
-            f"{format_size(more)} more would take the session past its `max_disk` of {format_size(limit)}."
-        )
-        raise TurnkeeperError.of("resource_limit", detail, limit="max_disk")
-
-
 def create_monitor(sandbox: Sandbox, limits: Limits, session_folder: Path) -> LimitMonitor:
-    folders = _list_written(session_folder)
+    folders = list_written_folders(session_folder)
     return LimitMonitor(sandbox, limits, folders, excess=session_folder / "disk-excess.json")
 
 

@@ -91,13 +91,13 @@ class CloneStore:
         """Give a fork its own clone, as the open session's is now. It blocks."""
         original, fork = map(self.settings.session_folder, (session_id, fork_id))
         fork.mkdir(mode=0o700, parents=True)
-        copy_folder(original / "worktree", fork / "worktree")
+        copy_folder(original / "worktree", fork / "worktree", keep_reserve=True)
         if (original / _SETUP_MARK).exists():
             (fork / _SETUP_MARK).touch()
         # The rest of the fork's git folder is made from its clone's.
         modules = PrivateGit(original).inner / "modules"
         if any(find_git_dirs(modules)):
-            copy_folder(modules, PrivateGit(fork).inherited_modules)
+            copy_folder(modules, PrivateGit(fork).inherited_modules, keep_reserve=True)
 
     def begin(self, clone: Clone, commits: Sequence[str]) -> None:
         """Clone for a session that is stored with work in it, which builds on `commits`. It blocks."""

@@ -26,6 +26,8 @@ class TrashStore:
     def __init__(self, settings: Settings, journal: Journal) -> None:
         self.local = Trash(settings.home)
         self._journal = journal
+        # Each entry's session and size. A record never changes, and reading all for each upload is slow.
+        self._sizes: dict[str, tuple[str | None, int]] = {}
 
     async def recover(self) -> None:
         """Settle the operations that the last server left half done. Call it before any turn runs."""
@@ -45,6 +47,21 @@ class TrashStore:
         return await in_thread(
             lambda: [record for entry in self.local.entries() if (record := entry.record())]
         )
+
+    async def list_ids(self) -> list[str]:
+        """List the entries' ids, newest first. One that is still being made has no record yet."""
+        return [entry.folder.name for entry in await in_thread(self.local.entries)]
+
+    async def measure_entries(self, session_id: str) -> dict[str, int]:
+        """Return the size of each of a session's entries, by its id."""
+        sizes = {}
+        for entry_id in await self.list_ids():
+            if entry_id in self._sizes:
+                sizes[entry_id] = self._sizes[entry_id]
+            elif record := await self.record(entry_id):
+                sizes[entry_id] = (record.cause.session_id, record.size)
+        self._sizes = sizes
+        return {entry_id: size for entry_id, (session, size) in sizes.items() if session == session_id}
 
     async def record(self, entry_id: str) -> Record | None:
         return await in_thread(self.local.entry(entry_id).record)

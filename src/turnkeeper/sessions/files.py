@@ -12,7 +12,6 @@ from turnkeeper.api import payloads as p
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.files import FileInfo, Uploaded
 from turnkeeper.api.sessions import Page
-from turnkeeper.codex.limits import require_disk
 from turnkeeper.formatting import format_size
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.state import State
@@ -23,10 +22,12 @@ from turnkeeper.runtime.reading import wait_for_state
 from turnkeeper.runtime.trash_store import cause_of
 from turnkeeper.runtime.workspace_access import plan_access
 from turnkeeper.sessions.changes import hold_folder
+from turnkeeper.sessions.disk_budget import load_disk_budget
 from turnkeeper.sessions.repositories import record_change
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.workspace.executor import finish_in_thread, in_thread
 from turnkeeper.workspace.objects import CHUNK
+from turnkeeper.workspace.space import require_space
 from turnkeeper.workspace.transfers import WorkspaceFiles
 
 _PURPOSE = "an upload"
@@ -62,23 +63,31 @@ async def upload(
     executable: bool | None = None,
 ) -> Uploaded:
     """Write a file. It is received whole first, so a slow or broken upload holds up no turn."""
-    limit = rt.clones.max_upload_bytes
-    # All is checked again under the lease. This spares the caller from sending a large file in vain.
-    _require_within(declared_size, limit)
+    budget = await load_disk_budget(rt, session)
+
+    def require_acceptable(size: int) -> None:
+        _require_within(size, rt.clones.max_upload_bytes)
+        budget.require_possible(size)
+
+    # All is checked again later. This spares the caller from sending a large file in vain.
+    require_acceptable(declared_size)
+    require_space(rt.settings.home, declared_size)
     _require_no_writer(session.state, await _find_reading_turn(rt, session.state))
     async with rt.clones.opened(session):
         await _load_access_for_upload(rt, session, path)
     with tempfile.TemporaryFile(dir=rt.settings.home) as content:
-        await _receive(chunks, content, limit)
+        async for piece in _gather(chunks):
+            require_acceptable(content.tell() + len(piece))
+            require_space(rt.settings.home, len(piece))
+            await asyncio.to_thread(content.write, piece)
         async with _hold_for_upload(rt, session) as state, rt.clones.opened(session, changing=True):
             files = await _load_access_for_upload(rt, session, path)
-            if files.root.is_relative_to(folder := rt.settings.session_folder(session.id)):
-                options = await rt.secret_store.options(session)
-                await in_thread(require_disk, rt.settings, options, folder, content.tell())
+            # The uploads that were ahead of this one may have added to the trash.
+            require_room = (await load_disk_budget(rt, session)).require_room
             with hold_folder(rt, files.root):
                 cause = cause_of("upload", session)
                 uploaded = await finish_in_thread(
-                    files.write, path, content, executable, rt.trash.local, cause
+                    files.write, path, content, executable, rt.trash.local, cause, require_room
                 )
             await rt.trash.save()
             if uploaded.status != "unchanged":
@@ -100,7 +109,7 @@ async def _load_access(rt: Storage, session: StoredSession) -> WorkspaceFiles:
 
 async def _load_access_for_upload(rt: Storage, session: StoredSession, path: str) -> WorkspaceFiles:
     files = await _load_access(rt, session)
-    await rt.clones.require_saveable(session, await in_thread(files.resolve, path))
+    await rt.clones.require_saveable(session, await in_thread(files.resolve_for_upload, path))
     return files
 
 
@@ -110,15 +119,15 @@ def _require_within(size: int, limit: int) -> None:
         raise TurnkeeperError.of("body_too_large", f"The limit for a file is {limit:,} bytes.", hint=hint)
 
 
-async def _receive(chunks: AsyncIterable[bytes], file: IO[bytes], limit: int) -> None:
+async def _gather(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytearray]:
+    """Join small chunks into pieces that are worth a thread's time."""
     pending = bytearray()
     async for chunk in chunks:
         pending += chunk
-        _require_within(file.tell() + len(pending), limit)
         if len(pending) >= CHUNK:
-            await asyncio.to_thread(file.write, pending)
+            yield pending
             pending = bytearray()
-    file.write(pending)
+    yield pending
 
 
 def _is_held_for_upload(state: State) -> bool:

@@ -60,8 +60,9 @@ async def trash_files(rt: Storage, session: StoredSession, operation: str) -> No
         elif await rt.clones.has_files(session):
             async with rt.clones.opened(session, changing=True):
                 await in_thread(trash_clone, trash, cause, Path(session.workspace))
-    except OSError as error:
-        detail = f"The work of {session.name or session.id} cannot go to the trash: {printable(str(error))}"
+    except (OSError, RecursionError) as error:
+        reason = printable(str(error)) if isinstance(error, OSError) else "Its folders are nested too deeply."
+        detail = f"The work of {session.name or session.id} cannot go to the trash: {reason}"
         raise TurnkeeperError.of("files_unwritable", detail, hint=_HOW_TO_GO_ON) from error
     await rt.trash.save()
 

@@ -15,6 +15,7 @@ from turnkeeper.journal import decisions as d
 from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.runtime.trash_store import cause_of
 from turnkeeper.sessions.changes import hold_folder, hold_session_and_folder
+from turnkeeper.sessions.disk_budget import load_disk_budget
 from turnkeeper.sessions.repositories import record_change
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.store.queries import StoredSession
@@ -85,6 +86,9 @@ async def _restore_into_session(rt: Runtime, record: Record, session: StoredSess
         if not workspace.is_dir():
             detail = f"The workspace of {session.name or session.id} is gone."
             raise TurnkeeperError.of("workspace_invalid", detail, hint="Name a folder with -C.")
+        budget = await load_disk_budget(rt, session, restoring=record.id)
+        if budget.limit is not None:
+            await in_thread(budget.require_room, record.size)
         repository = await in_thread(Repository.find, workspace)
         root = repository.root if repository else workspace
         restored = await _restore(rt, record, cause_of("restore", session), root)

@@ -8,7 +8,6 @@ import errno
 import heapq
 import os
 import stat
-import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,7 @@ from typing import IO
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.events import format_timestamp
-from turnkeeper.api.files import FileInfo, FileKind, Uploaded, split_path
+from turnkeeper.api.files import FileInfo, FileKind, Uploaded, is_reserved, require_file_name, split_path
 from turnkeeper.api.sessions import Page
 from turnkeeper.files import flush
 from turnkeeper.nofollow import open_file, open_parent
@@ -27,15 +26,10 @@ from turnkeeper.workspace.trash.entries import ALGORITHM, Cause, Edit, Trash
 from turnkeeper.workspace.trash.rewriting import Rewriter
 from turnkeeper.workspace.tree import WorkingTree
 
-# Git and Codex take commands to run from these, outside the sandbox.
-_RESERVED = (".git", ".codex")
+# Checkpoints, forks and `rm` name a file by its whole path, and recurse into each folder.
+_MAX_UPLOAD_PATH_BYTES = 1024
+_MAX_UPLOAD_DEPTH = 100
 _KINDS: dict[int, FileKind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
-
-
-def _is_reserved(name: str) -> bool:
-    # A file system may ignore case, and HFS+ also ignores invisible characters.
-    visible = "".join(character for character in name if unicodedata.category(character) != "Cf")
-    return visible.casefold() in _RESERVED
 
 
 def _describe(path: str, status: os.stat_result) -> FileInfo:
@@ -80,10 +74,22 @@ class WorkspaceFiles:
         if not real.is_relative_to(self.root) or not self.may_read(real):
             raise TurnkeeperError.of("outside_workspace", f"{path!r} is outside the workspace, or private.")
         real_names = real.relative_to(self.root).parts
-        if any(map(_is_reserved, (*names, *real_names))):
+        if any(map(is_reserved, (*names, *real_names))):
             detail = f"{path!r} belongs to `.git` or `.codex`, which cannot be read or written this way."
             raise TurnkeeperError.of("outside_workspace", detail, hint="Name another path.")
         return "/".join(real_names) or "."
+
+    def resolve_for_upload(self, path: str) -> str:
+        """Resolve a path, and refuse one that may not be written."""
+        require_file_name(path)
+        real = self.resolve(path)
+        if not self.may_write(self.root / real):
+            detail = f"{path!r} is part of a program that runs outside the sandbox."
+            raise TurnkeeperError.of("outside_workspace", detail, hint="Name another path.")
+        if len(os.fsencode(real)) > _MAX_UPLOAD_PATH_BYTES or real.count("/") > _MAX_UPLOAD_DEPTH:
+            most = f"{_MAX_UPLOAD_PATH_BYTES:,} bytes and {_MAX_UPLOAD_DEPTH} folders"
+            raise TurnkeeperError.of("invalid_request", f"An upload's path has at most {most}.")
+        return real
 
     def list_entries(self, path: str, limit: int, after: str = "") -> Page[FileInfo]:
         """Describe a folder's entries whose paths sort after `after`, or a file by itself."""
@@ -99,9 +105,7 @@ class WorkspaceFiles:
                 shown = (
                     (shown_path, name)
                     for shown_path, name in found
-                    if shown_path > after
-                    and not _is_reserved(name)
-                    and self.may_read(self.root / real / name)
+                    if shown_path > after and not is_reserved(name) and self.may_read(self.root / real / name)
                 )
                 first = heapq.nsmallest(limit + 1, shown)
                 cursor = first[limit - 1][0] if len(first) > limit else None
@@ -115,16 +119,20 @@ class WorkspaceFiles:
             return open_file(name, folder)
 
     def write(
-        self, path: str, content: IO[bytes], executable: bool | None, trash: Trash, cause: Cause
+        self,
+        path: str,
+        content: IO[bytes],
+        executable: bool | None,
+        trash: Trash,
+        cause: Cause,
+        require_room: Callable[[int], None],
     ) -> Uploaded:
         """Put a file in place, whole or not at all. What it replaces goes to the trash.
 
         Unless `executable` says otherwise, it has the permissions of the file that it replaces.
+        `require_room` is given its size, unless the same file is there already.
         """
-        real = self.resolve(path)
-        if not self.may_write(self.root / real):
-            detail = f"{path!r} is part of a program that runs outside the sandbox."
-            raise TurnkeeperError.of("outside_workspace", detail, hint="Name another path.")
+        real = self.resolve_for_upload(path)
         tree = WorkingTree(self.root)
         blob = compute_blob_id(content, ALGORITHM)
         size = content.tell()
@@ -139,13 +147,14 @@ class WorkspaceFiles:
                 flush(folder)
 
         def plan_and_write() -> Uploaded:
-            self._require_room(path, real)
+            self._require_file_or_nothing(path, real)
             found = tree.version(real, ALGORITHM)
             old = found.entry if found else None
             was_executable = old is not None and old.mode == EXECUTABLE
             new = Entry(EXECUTABLE if (was_executable if executable is None else executable) else FILE, blob)
             if new == old:
                 return Uploaded(path=printable(real), status="unchanged", size=size, trash=None)
+            require_room(size)
             rewriter = Rewriter(trash, cause, self.root, set())
             kept = rewriter.rewrite([Edit(real, old, new)], read, then=make_durable)
             return Uploaded(
@@ -157,7 +166,7 @@ class WorkspaceFiles:
 
         return retry_on_change(plan_and_write)
 
-    def _require_room(self, path: str, real: str) -> None:
+    def _require_file_or_nothing(self, path: str, real: str) -> None:
         """Refuse a path that has something other than a file, or that leads through one."""
         try:
             with open_parent(self.root, real) as (folder, name):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import click
 
-from turnkeeper.api.files import FileInfo, split_path
+from turnkeeper.api.files import FileInfo, is_reserved, require_file_name, split_path
 from turnkeeper.cli.output import json_option, note, noting_backup, report
 from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.formatting import format_size, join_names, pluralize
@@ -69,12 +69,10 @@ class _Copier:
     def _upload_folder(self, folder: Path, target: str) -> None:
         for entry in sorted(folder.iterdir()):
             path = posixpath.join(target, entry.name)
-            if (
-                entry.is_symlink()
-                or entry.name in (".git", ".codex")
-                or not (entry.is_dir() or entry.is_file())
-            ):
-                self.skipped.append(str(entry))
+            shown_name = os.fsencode(entry.name).decode(errors="backslashreplace")
+            has_usable_name = shown_name == entry.name and not is_reserved(entry.name)
+            if entry.is_symlink() or not has_usable_name or not (entry.is_dir() or entry.is_file()):
+                self.skipped.append(str(folder / shown_name))
             elif entry.is_dir():
                 self._upload_folder(entry, path)
             else:
@@ -93,9 +91,12 @@ class _Copier:
                 self.skipped.append(entry.path)
 
     def _download_file(self, entry: FileInfo, local: Path) -> None:
+        # A private file stays private.
+        permissions = local.stat().st_mode & 0o666 if local.is_file() else 0o666 & ~_read_umask()
         with noting_backup(local):
             self._client.download_file(self._session, entry.path, local)
-        local.chmod((0o777 if entry.executable else 0o666) & ~_read_umask())
+        may_run = (permissions & 0o444) >> 2 if entry.executable else 0
+        local.chmod(permissions | may_run)
         self._count(str(local), local.stat().st_size)
 
     def _list(self, path: str) -> Iterator[FileInfo]:
@@ -149,6 +150,7 @@ def _spooling() -> Iterator[Path]:
 
 
 def _upload_input(copier: _Copier, target: str) -> None:
+    require_file_name(target)
     with _spooling() as spool:
         with spool.open("wb") as file:
             shutil.copyfileobj(sys.stdin.buffer, file)

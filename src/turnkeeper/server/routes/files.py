@@ -74,8 +74,24 @@ async def upload_file(
     executable: Annotated[bool | None, Query(description="By default, as the file that it replaces")] = None,
 ) -> Uploaded:
     """Upload a file of at most `max_upload_bytes`. The one that it replaces goes to the trash."""
+    _require_plain_body(request)
     size = int(request.headers.get("content-length", 0))
     return await files.upload(rt, stored, path, request.stream(), declared_size=size, executable=executable)
+
+
+def _require_plain_body(request: Request) -> None:
+    """Refuse a body that is not the file itself, which would be stored as if it were."""
+    headers = request.headers
+    if "content-range" in headers:
+        sent = "a range"
+    elif headers.get("content-encoding", "identity").lower() != "identity":
+        sent = "a `Content-Encoding`"
+    elif headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        sent = "a form"
+    else:
+        return
+    hint = "Send the whole file's bytes as the body, as `curl -T FILE` does."
+    raise TurnkeeperError.of("invalid_request", f"An upload cannot be sent with {sent}.", hint=hint)
 
 
 def _download(file: IO[bytes], path: str) -> Response:
