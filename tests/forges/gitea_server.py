@@ -32,6 +32,10 @@ PASSWORD_HASH_ALGO = pbkdf2_v1
 MAX_RESPONSE_ITEMS = 3
 [cron.update_checker]
 ENABLED = false
+[queue]
+; The default, on disk, is polled with pauses of up to two seconds.
+TYPE = channel
+BATCH_LENGTH = 1
 [indexer]
 ISSUE_INDEXER_TYPE = db
 [log]

@@ -187,6 +187,7 @@ class GitHubRepository:
         page = f"{self.server.url}/{self.path}/pull/{number}"
         self._update(number, pull_request={"html_url": page})
         pull = {"number": number, "html_url": page, "state": "open", "title": title, "body": body}
+        pull["node_id"] = f"{self.path}#{number}"
         self.pulls[number] = {**pull, "draft": draft, "head": {"ref": head}, "base": {"ref": base}}
         return self._refresh(self.pulls[number])
 

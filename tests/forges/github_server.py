@@ -89,7 +89,9 @@ class _Handler(BaseHTTPRequestHandler):
         if user is None:
             return 401, {"WWW-Authenticate": 'Basic realm="GitHub"'}, {"message": "Bad credentials"}
         if self.url.path == "/api/graphql":
-            return self._answer_graphql(**json.loads(self.body)["variables"])
+            request = json.loads(self.body)
+            is_mutation = "markPullRequestReadyForReview" in request["query"]
+            return (self._mark_ready if is_mutation else self._answer_graphql)(**request["variables"])
         if not self.url.path.startswith(_ROOT):
             return self._run_git(user)
         return self.server.interruptions.pop(0) if self.server.interruptions else self._answer_rest()
@@ -99,6 +101,11 @@ class _Handler(BaseHTTPRequestHandler):
         if scheme.lower() == "basic":
             given = base64.b64decode(given).decode().partition(":")[2]
         return next((user for user, token in self.server.tokens.items() if token == given), None)
+
+    def _mark_ready(self, id):
+        path, number = id.split("#")
+        self.server.repositories[path].pulls[int(number)]["draft"] = False
+        return 200, {}, {"data": {"markPullRequestReadyForReview": {"clientMutationId": None}}}
 
     def _answer_graphql(self, owner, name, number):
         if not self.server.has_graphql:

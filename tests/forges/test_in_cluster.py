@@ -34,10 +34,12 @@ def test_another_worker_answers_a_review_once(gitea, model, tmp_path):
             if worker.id == first or (first is None and worker is cluster.nodes.workers[0]):
                 worker.stop(signal.SIGKILL)
 
+        hosted.add_file(task.branch, "theirs", "x")
         hosted.comment(number, "Make it 2")
         eventually(lambda: len(hosted.list_comments(number)) == 2)
         later = client.wait_for_task(task.id)
         assert (later.status, later.pull_request.rounds, len(later.attempts)) == ("passed", 1, 2)
         assert hosted.list_branches()[task.branch] == later.commit != task.commit
+        assert later.changes.files == 2
         hosted.merge(number)
         eventually(lambda: client.task(task.id).pull_request.state == "merged")

@@ -97,6 +97,8 @@ def test_a_draft_is_one_and_only_the_latest_status_of_each_name_counts(hosted, f
     head = hosted.add_file("work/two", "two.txt", "a\n", start="main")
     pull = run(forge.open_pull(branch="work/two", base="main", title="Two", body="", draft=True))
     assert pull.draft
+    run(forge.mark_ready(pull.number))
+    assert not run(forge.read_pull(pull.number)).draft
     hosted.set_label(pull.number, "on-pulls")
     assert run(forge.list_issues("on-pulls")) == []
     hosted.set_status(head, "lint", "failure", "Two errors")

@@ -205,7 +205,7 @@ def test_work_that_did_not_pass_is_a_draft_only_when_asked_and_rounds_are_capped
         (announced,) = receiver.wait_for("task.pull_request")
     (pull,) = hosted.list_pulls()
     assert announced["data"]["task"]["pull_request"]["number"] == pull["number"]
-    assert pull["draft"] and "This work did not pass" in pull["body"]
+    assert pull["draft"] and f"{task.commit[:12]} did not pass" in pull["body"]
     with refused("invalid_request"):
         client.open_pull_request(task.id, title="Another")
 
@@ -222,6 +222,7 @@ def test_work_that_did_not_pass_is_a_draft_only_when_asked_and_rounds_are_capped
     client.open_pull_request(task.id, rounds=2)
     _, task = await_comments(client, hosted, client.task(task.id), 5)
     assert (task.status, hosted.list_branches()[task.branch]) == ("passed", task.commit)
+    assert (task.pull_request.draft, hosted.list_pulls()[0]["title"]) == (False, "Work")
 
     gate = Gate()
     model.script(say("Half", gate))
@@ -263,11 +264,44 @@ def test_ci_changes_wait_for_a_person_and_nobodys_commits_are_dropped(rig, clien
     with refused("push_refused") as caught:
         client.open_pull_request("held", allow_ci=True)
     assert "someone else's commits" in str(caught.value)
-    hosted.comment(number, "Again")
-    await_polls(rig, "held")
-    assert (hosted.list_branches()[task.branch], len(client.task("held").attempts)) == (theirs, 3)
+    assert hosted.list_branches()[task.branch] == theirs
     client.cancel_task("held")
     assert query(rig, "SELECT watched_on FROM tasks WHERE name = 'held'") == [(None,)]
+
+
+def test_rounds_build_on_what_others_push_and_end_with_a_landing(rig, client, model, hosted, folder):
+    model.script(*works("echo 1 > work"))
+    task = finish(client, "work", folder, check="test -f work", protect=["tests"], pull_request=True)
+    number = task.pull_request.number
+    newest = hosted.add_file("main", "tests/new", "x")
+    hosted.call("writer", "POST", f"/pulls/{number}/update")
+    updated = hosted.list_branches()[task.branch]
+    model.script(say("It is fine."))
+    hosted.set_status(updated, "ci", "failure")
+    reply, task = await_comments(client, hosted, task, 1)
+    assert reply.startswith("Nothing was changed.")
+    assert (task.status, task.commit, task.base, task.changes.files) == ("passed", updated, newest, 1)
+
+    gate = Gate()
+    model.script(works("echo 2 > work")[0], say("Made it 2", gate, "."))
+    hosted.comment(number, "Make it 2")
+    gate.wait_until_reached()
+    theirs = hosted.add_file(task.branch, "theirs", "x")
+    gate.open()
+    reply, task = await_comments(client, hosted, task, 3)
+    assert "Nothing was pushed" in reply and hosted.list_branches()[task.branch] == theirs
+    client.retry_task(task.id)
+    _, task = await_comments(client, hosted, task, 4)
+    assert (hosted.list_branches()[task.branch], len(model.requests)) == (task.commit, 5)
+    assert rig.git("rev-parse", f"{task.commit}^", cwd=folder).strip() == theirs
+    assert rig.git("show", f"{task.commit}:work", cwd=folder) == "2\n"
+
+    # Landing makes one commit of it all, which must not replace theirs on the forge.
+    landing = client.land_task(task.id)
+    assert landing.landed and "no longer followed" in landing.message
+    assert (landing.task.pull_request.rounds_left, landing.task.pull_request_error) == (0, None)
+    assert hosted.list_branches()[task.branch] == task.commit
+    assert {"work", "theirs"} <= {file.name for file in folder.iterdir()}
 
 
 def test_each_refusal_is_clear_and_leaves_the_work_on_its_branch(rig, client, model, gitea, hosted, folder):
@@ -310,7 +344,8 @@ def test_each_refusal_is_clear_and_leaves_the_work_on_its_branch(rig, client, mo
     finally:
         gitea.start()
     eventually(lambda: client.task(task.id).pull_request)
-    assert client.wait_for_task(task.id).pull_request_error is None
+    task = client.wait_for_task(task.id)
+    assert (task.pull_request_error, task.warnings) == (None, [])
 
     long_ago = "CAST(json_set(CAST(record AS TEXT), '$.pull.published_at', 1) AS BLOB)"
     query(rig, f"UPDATE tasks SET record = {long_ago} WHERE name = 'refused'")
@@ -332,12 +367,18 @@ def test_large_files_go_along_and_no_config_of_the_repository_is_obeyed(rig, cli
     )
     done = rig.cli("task", "run", "-f", str(rig.root / "tasks.toml"), cwd=folder)
     assert done.returncode == 0, client.task("large")
+    task = client.task("large")
+    hosted.add_file(task.branch, "theirs.bin", "only on the forge")
+    model.script(*works("echo larger > a.bin"))
+    client.retry_task(task.id, "more")
+    client.wait_for_task(task.id)
     task = client.cancel_task("large")
+    assert (task.status, task.changes.files) == ("unchecked", 4), task.reason
     assert task.pull_request.url in done.stdout and hosted.list_pulls()[0]["title"] == "WIP: Large"
     media = hosted.server.http.get(
         f"/repos/{hosted.path}/media/a.bin?ref={task.commit}", auth=("bot", hosted.token)
     )
-    assert media.text == "large\n"
+    assert media.text == "larger\n"
     assert rig.git("for-each-ref", cwd=decoy) == "" and not [*decoy.glob("lfs"), *decoy.glob("hook-ran")]
 
 

@@ -15,7 +15,7 @@ from turnkeeper.forges import finding
 from turnkeeper.forges.base import Remote
 from turnkeeper.forges.ci_files import select_ci_definitions
 from turnkeeper.forges.finding import locate, read_token
-from turnkeeper.forges.http import Api
+from turnkeeper.forges.http import Api, _Account, _Answer
 from turnkeeper.forges.push import open_pusher
 from turnkeeper.settings import ForgeSettings, Settings
 
@@ -104,6 +104,17 @@ def test_nothing_is_sent_until_a_rate_limit_has_passed(stub, monkeypatch, status
     later = time.time() + 3601
     monkeypatch.setattr(time, "time", lambda: later)
     assert run(stub.api.get("/", int)) == 1
+
+
+def test_the_answers_of_hundreds_of_pull_requests_stay_cached_up_to_a_size():
+    account = _Account()
+    for number in range(2000):
+        account.remember(str(number), _Answer(b"x" * 10_000, "etag", None))
+    assert len(account.answers) == 2000
+    large = _Answer(bytes(30 << 20), "etag", None)
+    for url in "aabc":
+        account.remember(url, large)
+    assert list(account.answers) == ["b", "c"]
 
 
 def test_an_unchanged_answer_is_not_fetched_again_and_faults_have_their_codes(stub):

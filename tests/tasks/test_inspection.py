@@ -46,6 +46,7 @@ def test_a_protected_pattern_reads_as_a_line_of_gitignore(tmp_path, pattern, pat
         ({}, {"fixture": KEY}, True),
         ({"fixture": KEY}, {"fixture": f"{KEY}more\n"}, False),
         ({"fixture": KEY}, {"fixture": f"{KEY}a-known-secret\n"}, True),
+        ({}, {"logs/a-known-secret.txt": ""}, True),
         ({".env": "A=1\n"}, {".env": "A=2\n"}, False),
         ({".gitattributes": "*.x filter=git-crypt\n"}, {".gitattributes": "", "a.x": "plain"}, True),
     ],

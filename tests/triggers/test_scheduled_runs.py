@@ -127,9 +127,9 @@ def test_a_run_gets_only_what_is_left_of_the_budget_which_a_period_or_a_person_r
 
     renewed = "CAST(json_set(CAST(record AS TEXT), '$.renewed_at', 0) AS BLOB)"
     execute(rig, f"UPDATE triggers SET record = {renewed}")
-    execute(rig, "UPDATE trigger_runs SET created_at = created_at - 86400")
+    execute(rig, "UPDATE trigger_runs SET granted_at = granted_at - 86400")
     assert (client.trigger("small").status, client.trigger("small").used_tokens) == ("active", 0)
-    execute(rig, "UPDATE trigger_runs SET created_at = created_at + 86400")
+    execute(rig, "UPDATE trigger_runs SET granted_at = granted_at + 86400")
     assert client.trigger("small").status == "paused"
     resumed = client.resume_trigger("small", budget=70)
     assert (resumed.status, resumed.used_tokens, resumed.budget) == ("active", 0, 70)

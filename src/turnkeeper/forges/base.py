@@ -134,6 +134,9 @@ class Forge(Protocol):
 
     async def read_pull(self, number: int) -> Pull: ...
 
+    async def mark_ready(self, number: int) -> None:
+        """Mark a draft as ready for review."""
+
     async def list_reviews(self, number: int) -> list[Review]:
         """List the reviews that have been submitted, and not dismissed."""
 

@@ -49,6 +49,7 @@ class _Pull(Struct):
     merged: bool
     head: _Branch
     base: _Branch
+    title: str
     draft: bool = False
 
     def convert(self) -> Pull:
@@ -156,6 +157,11 @@ class Gitea(RestForge):
 
     async def read_pull(self, number: int) -> Pull:
         return (await self._api.get(f"{self._root}/pulls/{number}", _Pull)).convert()
+
+    async def mark_ready(self, number: int) -> None:
+        path = f"{self._root}/pulls/{number}"
+        title = (await self._api.get(path, _Pull)).title
+        await self._api.patch(path, _Pull, {"title": title.removeprefix(_DRAFT_PREFIX)})
 
     async def list_reviews(self, number: int) -> list[Review]:
         reviews = await self._list_until_empty(f"{self._root}/pulls/{number}/reviews", list[_Review] | None)

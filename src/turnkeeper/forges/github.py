@@ -29,6 +29,11 @@ LAST_EDIT_QUERY = """
 query($owner: String!, $name: String!, $number: Int!) {
   repository(owner: $owner, name: $name) { issue(number: $number) { lastEditedAt } }
 }"""
+# Nor can it mark a draft as ready.
+_READY_MUTATION = """
+mutation($id: ID!) {
+  markPullRequestReadyForReview(input: {pullRequestId: $id}) { clientMutationId }
+}"""
 
 
 class _Event(Struct):
@@ -55,6 +60,14 @@ class _EditAnswer(Struct):
     data: _EditData
 
 
+class _GraphError(Struct):
+    message: str
+
+
+class _MutationAnswer(Struct):
+    errors: list[_GraphError] = []
+
+
 class _Head(Struct):
     sha: str
 
@@ -66,6 +79,7 @@ class _Pull(Struct):
     # A list of pull requests has this, but not `merged`.
     merged_at: str | None
     head: _Head
+    node_id: str
     draft: bool = False
 
     def convert(self) -> Pull:
@@ -201,6 +215,13 @@ class GitHub(RestForge):
 
     async def read_pull(self, number: int) -> Pull:
         return (await self._api.get(f"{self._root}/pulls/{number}", _Pull)).convert()
+
+    async def mark_ready(self, number: int) -> None:
+        pull = await self._api.get(f"{self._root}/pulls/{number}", _Pull)
+        request = {"query": _READY_MUTATION, "variables": {"id": pull.node_id}}
+        if errors := (await self._graphql.post("", _MutationAnswer, request)).errors:
+            detail = f"{pull.html_url} was not marked as ready: {errors[0].message!r}"
+            raise TurnkeeperError.of("forge_refused", detail, hint="Mark it yourself.")
 
     async def list_reviews(self, number: int) -> list[Review]:
         reviews = await self._api.list_all(

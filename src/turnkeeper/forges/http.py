@@ -6,7 +6,6 @@ The token goes only to the API's own address, whatever a redirect or a `Link` he
 import asyncio
 import ssl
 import time
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -28,8 +27,9 @@ TIMEOUT = 60
 MAX_PAGES = 200
 MAX_ANSWER_BYTES = 32 << 20
 LOG_TAIL_BYTES = 16 << 10
-_MAX_CACHED = 512
-_MAX_CACHED_BYTES = 256 << 10
+# Polls read the same answers in turn, so a cache that lacks room for one of them serves none.
+_MAX_CACHED_BYTES = 64 << 20
+_ENTRY_BYTES = 1024
 # For a rate limit that names no time, and the most that one which does is believed.
 _PAUSE_SECONDS = 60
 _MAX_PAUSE_SECONDS = 3600
@@ -41,20 +41,30 @@ class _Answer:
     etag: str | None
     next_url: str | None
 
+    @property
+    def size(self) -> int:
+        return len(self.body) + _ENTRY_BYTES
+
 
 @dataclass
 class _Account:
     """What this process remembers of one token on one forge."""
 
     paused_until: float = 0
-    answers: OrderedDict[str, _Answer] = field(default_factory=OrderedDict)
+    answers: dict[str, _Answer] = field(default_factory=dict)
+    cached_bytes: int = 0
 
     def remember(self, url: str, answer: _Answer) -> None:
-        self.answers.pop(url, None)
-        if answer.etag and len(answer.body) <= _MAX_CACHED_BYTES:
+        self.forget(url)
+        if answer.etag:
             self.answers[url] = answer
-        if len(self.answers) > _MAX_CACHED:
-            self.answers.popitem(last=False)
+            self.cached_bytes += answer.size
+        while self.cached_bytes > _MAX_CACHED_BYTES:
+            self.forget(next(iter(self.answers)))
+
+    def forget(self, url: str) -> None:
+        if answer := self.answers.pop(url, None):
+            self.cached_bytes -= answer.size
 
 
 @cache
@@ -83,6 +93,9 @@ class Api:
     async def post(self, path: str, type: type[T], body: Mapping[str, Any]) -> T:
         return self._decode(await self._call("POST", path, {}, body), path, type)
 
+    async def patch(self, path: str, type: type[T], body: Mapping[str, Any]) -> T:
+        return self._decode(await self._call("PATCH", path, {}, body), path, type)
+
     async def iterate_pages(self, path: str, type: type[T], /, **query: str | int) -> AsyncIterator[T]:
         """Yield each page, as the `Link` header leads. Only the link's query is used."""
         for _ in range(MAX_PAGES):
@@ -91,7 +104,7 @@ class Api:
             is_full = isinstance(page, list) and str(len(page)) == str(query.get("per_page"))
             if is_full and answer.next_url is None:
                 # It can gain a successor and keep its ETag, and a 304 need not have the link.
-                self._account.answers.pop(str(httpx2.URL(self._url + path, params=query)), None)
+                self._account.forget(str(httpx2.URL(self._url + path, params=query)))
             yield page
             if answer.next_url is None:
                 return

@@ -1,4 +1,4 @@
-"""Pushes one commit to a forge. Calls block.
+"""Pushes one commit to a forge, or fetches a branch. Calls block.
 
 Git runs in an empty repository that borrows the objects. So it reads no config, hook or `.lfsconfig` of the
 user's or the agent's, and none of those can send the token elsewhere or push another ref.
@@ -8,6 +8,7 @@ import base64
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -74,6 +75,15 @@ class Pusher:
         self.git.run("update-ref", "refs/heads/start", known)
         self._ask("fetch", "--quiet", "--no-tags", "forge", f"+refs/heads/{branch}:refs/heads/base")
         return self.git.text("rev-parse", "refs/heads/base")
+
+    def copy_to(self, git: Git, commit: str, known: str) -> None:
+        """Give a repository that has `known` the objects of a fetched commit."""
+        with tempfile.TemporaryFile(dir=self.git.folder) as pack:
+            wanted = f"{commit}\n^{known}\n".encode()
+            self.git.run("pack-objects", "-q", "--revs", "--non-empty", "--stdout", input=wanted, output=pack)
+            if os.fstat(pack.fileno()).st_size:
+                pack.seek(0)
+                git.run("index-pack", "--stdin", input=pack)
 
     def push(self, commit: str, branch: str, *, replacing: str | None, since: str) -> None:
         """Put a branch at a commit, if it is still at `replacing`. The forge has all up to `since`."""

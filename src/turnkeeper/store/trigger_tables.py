@@ -29,8 +29,11 @@ trigger_runs = Table(
     required("has_label", Boolean),
     Column("task_id", Text),
     Column("task_name", Text),
-    # The task's token budget.
+    # What `tokens` may reach, and when that was last raised.
     required("allowance", BigInteger),
+    required("granted_at", Double),
+    # The part of `tokens` that was used before the budget was last renewed.
+    required("earlier_tokens", BigInteger),
     required("created_at", Double),
     # Each write of the task also sets the rest. `failed` is null until there is a verdict.
     required("status", Text),

@@ -11,6 +11,8 @@ from turnkeeper.workspace.executor import finish_in_thread
 from turnkeeper.workspace.git import Git, Repository, printable
 from turnkeeper.workspace.snapshot.filters import find_filters
 
+# A large file that the user has not fetched stays a pointer, as in their own checkout.
+OFFLINE_LFS = "export GIT_LFS_SKIP_DOWNLOAD_ERRORS=1\n"
 # No hook runs and nothing is signed. The session is asleep, so a lock is one that a crash left.
 _PREAMBLE = """
 git() { command git -c core.hooksPath=/dev/null -c commit.gpgSign=false "$@"; }
@@ -67,7 +69,8 @@ class Committer:
         """Move the changes in the files onto a new base. Returns the paths that conflict."""
         snapshot = await self._write_snapshot(old_base, "The work before it moved to a new base\n")
         kept = f"refs/worktree/before-attempt-{number}"
-        await self._run(_REBASE.format(kept=kept, snapshot=snapshot, old_base=old_base, new_base=new_base))
+        script = _REBASE.format(kept=kept, snapshot=snapshot, old_base=old_base, new_base=new_base)
+        await self._run(OFFLINE_LFS + script)
         unmerged = await finish_in_thread(self.repository.git().paths, "ls-files", "-z", "--unmerged")
         return sorted({printable(line.partition("\t")[2]) for line in unmerged})
 

@@ -89,14 +89,15 @@ async def retry(
     *,
     key: str | None = None,
     base: str | None = None,
-    also: Callable[[TaskRecord], None] = lambda _: None,
+    begin_round: Callable[[TaskRecord], None] | None = None,
 ) -> TaskRecord:
     """Send an ended task back to its agent, in the same thread and with its caps renewed.
 
     With `base`, a commit of the user's repository, the work is first moved onto that and checked again.
     The agent is then asked only for a conflict, a failure or a message.
 
-    `also` edits the record in the same write, and raises to refuse.
+    `begin_round` edits the record in the same write, and raises to refuse. No person has asked for a round,
+    so it keeps to the budget of the task's trigger.
     """
     if key and key == task.retry_key:
         return task
@@ -123,13 +124,16 @@ async def retry(
 
     def edit(task: TaskRecord) -> None:
         require_ended(task)
-        also(task)
+        if begin_round:
+            begin_round(task)
         if task.pull:
             task.pull.stopped = False
         resumed = _list_resumed(task)
         for candidate in resumed:
             candidate.max_attempts = new.attempts or request.attempts
             _resume(candidate, message_key, base, check_first=bool(new.check))
+            if task.pull and task.pull.is_open and (candidate.step == "turn" or candidate.new_parent):
+                candidate.step = "fetch"
         for other in task.candidates:
             if new.check and other.status in SUCCESSFUL:
                 # It can still be chosen, so it needs the new check's verdict. It gets no turn.
@@ -144,12 +148,12 @@ async def retry(
         task.queued = True
         task.ended_at = None
 
-    return await TaskStore(rt).change(task.id, edit)
+    return await TaskStore(rt).reopen(task.id, edit, within_budget=begin_round is not None)
 
 
 def _list_resumed(task: TaskRecord) -> list[CandidateRecord]:
-    """Return the delivered candidate, or all of them if none has committed anything."""
-    return [task.winner] if task.winner.commit else task.candidates
+    """Return the delivered candidate, or all of them if none has delivered anything."""
+    return [task.winner] if task.winner.commit or (task.pull and task.pull.opened) else task.candidates
 
 
 def _resume(
@@ -167,7 +171,9 @@ def _resume(
         candidate.parent = candidate.commit
     candidate.first_counted = len(candidate.attempts)
     candidate.attempts.append(AttemptRecord(message_key=message_key))
-    candidate.new_base = base or candidate.new_base
+    if base:
+        candidate.new_base = base
+        candidate.new_parent = None
     candidate.step = "rebase" if candidate.new_base else "turn"
 
 

@@ -41,6 +41,7 @@ from turnkeeper.tasks.candidates import count_candidates, fit_options
 from turnkeeper.tasks.inspection import find_unmatched
 from turnkeeper.tasks.pulls.access import require_may_push
 from turnkeeper.tasks.pulls.planning import plan_pull
+from turnkeeper.tasks.pulls.texts import BASE_UNPUSHED
 from turnkeeper.tasks.record import AttemptRecord, CandidateRecord, TaskRecord
 from turnkeeper.tasks.store import TaskStore
 from turnkeeper.workspace.executor import in_thread
@@ -339,7 +340,7 @@ def _read_start(settings: Settings, folder: Path, new: NewTask, name: str, optio
         names = join_names(left_out)
         warnings.append(f"The task starts from {commit[:12]}, without your uncommitted work in {names}.")
     if new.pull_request and git.text("rev-list", "-1", commit, "--not", "--remotes", "--"):
-        warnings.append(f"{commit[:12]} seems not to be pushed. The pull request cannot open until it is.")
+        warnings.append(f"{commit[:12]} {BASE_UNPUSHED}")
     if unmatched := find_unmatched(git, commit, new.protect, prefix):
         names = join_names(unmatched)
         warnings.append(f"No file of {commit[:12]} matches {names}, so `protect` only bars new files there.")

@@ -85,7 +85,8 @@ class Work:
             if change.new and change.new.mode != SUBMODULE:
                 by_blob.setdefault(change.new.blob, []).append(change)
         filters = self._find_filters([change.path for change in changes])
-        reasons: dict[str, str] = {}
+        new_paths = (change.path for change in changes if change.old is None)
+        reasons = {path: "its name holds one" for path in new_paths if redactor.spans(path)}
         for blob, is_first, window in self._read_windows(list(by_blob)):
             for change in by_blob[blob]:
                 path = change.path

@@ -48,6 +48,8 @@ async def land(rt: Runtime, task: TaskRecord, *, force: bool) -> Landing:
 
     def conclude(message: str, *, landed: bool = False) -> Landing:
         trash = trashed.id if trashed else None
+        if landed and task.pull and task.pull.opened and task.pull.is_open:
+            message += f" Its pull request, {task.pull.opened.url}, is left open and no longer followed."
         return Landing(task=to_api_task(task), landed=landed, branch=branch, message=message, trash=trash)
 
     async with _queues.setdefault(repository.git_dir, asyncio.Lock()):
@@ -83,6 +85,10 @@ async def _record_landing(rt: Runtime, task: TaskRecord, commit: str, branch: st
     def edit(task: TaskRecord) -> None:
         task.landed_commit = commit
         task.landed_on = branch
+        if task.pull:
+            # A round would now add to work that the user has taken.
+            task.pull.stopped = True
+            task.pull.error = task.pull.watch_error = None
 
     return await TaskStore(rt).change(task.id, edit)
 

@@ -87,10 +87,14 @@ def write_commit_message(task: TaskRecord, candidate: CandidateRecord, asked: st
     """
     subject = write_subject(asked or text_of(task.request.input), task.name)
     attempts = candidate.attempts if candidate.parent == candidate.base else candidate.counted
-    # The agent may name an issue, but not close it.
-    body = _CLOSING_WORD.sub(r"\g<0>issue ", shorten(join_replies(attempts), _MAX_BODY))
+    body = disarm_closing_words(shorten(join_replies(attempts), _MAX_BODY))
     paragraphs = (subject, body, f"{TRAILER}: {task.name}")
     return escape_controls("\n\n".join(filter(None, paragraphs))) + "\n"
+
+
+def disarm_closing_words(text: str) -> str:
+    """Reword "Fixes #7", so that the text names the issue and does not close it."""
+    return _CLOSING_WORD.sub(r"\g<0>issue ", text)
 
 
 def write_subject(asked: str, fallback: str) -> str:

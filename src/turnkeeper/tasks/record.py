@@ -4,7 +4,7 @@ A task goes through phases, and in `work` each of its candidates goes through st
 
     prepare -> baseline -> work -> deliver [-> publish] -> ended         `cancel` may follow any phase
                             |
-             [rebase ->] turn -> commit -> check -> done         a clean rebase needs no turn
+  [fetch ->] [rebase ->] turn -> commit -> check -> done         a clean rebase needs no turn
                           ^---------'--------'              while attempts are left
 
 The record is saved after each, and names the next. So a crash repeats at most one, and each can be repeated.
@@ -19,7 +19,7 @@ from turnkeeper.api.tasks import AttemptOutcome, CheckRun, DiffStat, NewTask, Ta
 from turnkeeper.tasks.pulls.record import PullRecord
 
 Phase = Literal["prepare", "baseline", "work", "deliver", "publish", "cancel", "ended"]
-Step = Literal["rebase", "turn", "commit", "check", "done"]
+Step = Literal["fetch", "rebase", "turn", "commit", "check", "done"]
 
 _STATUS_AFTER: dict[AttemptOutcome, TaskStatus] = {
     "passed": "passed",
@@ -70,8 +70,9 @@ class CandidateRecord(Struct, kw_only=True):
     # Changes are counted from `base`. The next commit goes on `parent`, which is that or a delivered commit.
     base: str
     parent: str
-    # Where the `rebase` step moves the work to.
+    # Where the `rebase` step moves the work to. `new_parent` is what others have pushed to its pull request.
     new_base: str | None = None
+    new_parent: str | None = None
     attempts: list[AttemptRecord]
     # The caps count from this index, which a retry moves, and allow so many attempts.
     first_counted: int = 0
@@ -142,6 +143,8 @@ class TaskRecord(Struct, kw_only=True):
     digest: str | None = None
     # The name of the trigger that started it.
     trigger: str | None = None
+    # What that trigger has granted for the latest retry or round, in place of the request's budget.
+    granted_tokens: int | None = None
     # The `Idempotency-Key` of the latest retry.
     retry_key: str | None = None
     # The user's git folder, which gets the branch. None for a `repository`.
@@ -176,8 +179,9 @@ class TaskRecord(Struct, kw_only=True):
 
     @property
     def commits(self) -> set[str]:
-        """Every commit that it has made."""
-        return {each.commit for candidate in self.candidates for each in candidate.attempts if each.commit}
+        """Every commit that it has made, and the latest that it has taken from its pull request."""
+        made = (attempt.commit for candidate in self.candidates for attempt in candidate.attempts)
+        return set(filter(None, (*made, self.pull.adopted if self.pull else None)))
 
     @property
     def has_landed(self) -> bool:

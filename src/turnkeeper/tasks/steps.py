@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 
 from turnkeeper.api.errors import StoreError, TurnkeeperError, is_disk_full
@@ -23,6 +24,7 @@ from turnkeeper.tasks.checks import remove_checkout, run_baseline, run_check
 from turnkeeper.tasks.commits import Committer
 from turnkeeper.tasks.inspection import Work
 from turnkeeper.tasks.prompts import write_commit_message
+from turnkeeper.tasks.pulls.fetching import fetch_others_commits
 from turnkeeper.tasks.pulls.publishing import publish
 from turnkeeper.tasks.record import CandidateRecord, Phase, Step
 from turnkeeper.tasks.run import TaskRun
@@ -119,13 +121,19 @@ async def _deliver(run: TaskRun) -> Phase:
 
 async def _rebase(run: TaskRun, candidate: CandidateRecord) -> None:
     assert candidate.new_base
+    onto = candidate.new_parent or candidate.new_base
+    pull = run.task.pull if candidate.new_parent else None
     async with _holding_files(run, candidate, "Moved the task's work onto a new base.") as committer:
-        old_base = await finish_in_thread(_find_old_base, committer.repository.git(), candidate)
-        conflicts = await committer.rebase(old_base, candidate.new_base, len(candidate.attempts))
+        git = committer.repository.git()
+        old_base = (pull and pull.pushed) or await finish_in_thread(_find_old_base, git, candidate)
+        conflicts = await committer.rebase(old_base, onto, len(candidate.attempts))
     attempt = candidate.attempt
     attempt.conflicts = conflicts
-    candidate.base = candidate.parent = candidate.new_base
-    candidate.new_base = None
+    candidate.base = candidate.new_base
+    candidate.parent = onto
+    candidate.new_base = candidate.new_parent = None
+    if pull:
+        pull.pushed = pull.adopted = onto
     if conflicts or attempt.message_key:
         candidate.step = "turn"
     else:
@@ -155,15 +163,17 @@ async def _commit(run: TaskRun, candidate: CandidateRecord) -> None:
         await committer.commit(candidate.parent, message, None if run.task.git_dir else run.task.branch)
         git = committer.repository.git()
         work = await finish_in_thread(Work.at_head, git, candidate.base, candidate.parent)
+        # What leads up to the parent has been judged already, or is a person's work.
+        added = replace(work, base=candidate.parent)
         refusal = await finish_in_thread(
-            work.explain_refusal, run.request.protect, run.task.prefix, conflicts, run.redactor
+            added.explain_refusal, run.request.protect, run.task.prefix, conflicts, run.redactor
         )
         if refusal:
             await committer.take_back(candidate.parent)
         changes = await finish_in_thread(work.measure)
     attempt.tree = work.tree
     if refusal:
-        candidate.end_attempt("refused", refusal)
+        candidate.end_attempt("refused", run.redactor.text(refusal))
     elif changes == DiffStat():
         reason = (
             "The agent changed nothing." if attempt.turn_id else "Its new base has all its changes already."
@@ -205,6 +215,7 @@ _PHASES: dict[Phase, Callable[[TaskRun], Awaitable[Phase]]] = {
     "publish": publish,
 }
 _STEPS: dict[Step, Callable[[TaskRun, CandidateRecord], Awaitable[None]]] = {
+    "fetch": fetch_others_commits,
     "rebase": _rebase,
     "turn": take_turn,
     "commit": _commit,

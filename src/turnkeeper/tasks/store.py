@@ -19,6 +19,7 @@ from turnkeeper.runtime.context import Storage
 from turnkeeper.store.database import Job
 from turnkeeper.store.queries import Queries
 from turnkeeper.store.tables import tasks
+from turnkeeper.store.trigger_budgets import grant_tokens
 from turnkeeper.store.trigger_tables import trigger_runs
 from turnkeeper.store.webhook_messages import HAS_WEBHOOKS
 from turnkeeper.tasks.announcing import announce
@@ -159,10 +160,25 @@ class TaskStore:
 
     async def change(self, task_id: str, edit: Callable[[TaskRecord], None]) -> TaskRecord:
         """Make a caller's change, after which the driver starts afresh. `edit` raises to refuse."""
+        return await self._change(task_id, lambda _, task: edit(task))
 
+    async def reopen(
+        self, task_id: str, edit: Callable[[TaskRecord], None], *, within_budget: bool
+    ) -> TaskRecord:
+        """Make a change that sends a task back to work, with tokens from its trigger if it has one."""
+
+        def edit_and_grant(connection: Connection, task: TaskRecord) -> None:
+            edit(task)
+            if task.trigger:
+                wanted = task.request.token_budget
+                task.granted_tokens = grant_tokens(connection, task.id, wanted, within_budget=within_budget)
+
+        return await self._change(task_id, edit_and_grant)
+
+    async def _change(self, task_id: str, edit: Callable[[Connection, TaskRecord], None]) -> TaskRecord:
         def job(connection: Connection) -> TaskRecord:
             task = _lock(connection, task_id)
-            edit(task)
+            edit(connection, task)
             _stage_update(task, epoch=tasks.c.epoch + 1)(connection)
             return task
 

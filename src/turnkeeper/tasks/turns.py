@@ -66,7 +66,7 @@ async def take_turn(run: TaskRun, candidate: CandidateRecord) -> None:
 def _compute_allowance(run: TaskRun, candidate: CandidateRecord) -> tuple[float, int]:
     """Return the seconds and the tokens that the candidate has left."""
     seconds = run.request.timeout - sum(attempt.seconds for attempt in candidate.counted)
-    share = run.request.token_budget // len(run.task.candidates)
+    share = (run.task.granted_tokens or run.request.token_budget) // len(run.task.candidates)
     return seconds, share - sum(attempt.usage.total_tokens for attempt in candidate.counted)
 
 

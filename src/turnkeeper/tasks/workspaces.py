@@ -22,6 +22,7 @@ from turnkeeper.sessions.validation import checked_options
 from turnkeeper.sessions.worktrees import find_copied, remove_session_folder
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.tasks.candidates import fit_options, name_agent
+from turnkeeper.tasks.commits import OFFLINE_LFS
 from turnkeeper.tasks.prompts import write_instructions
 from turnkeeper.tasks.record import CandidateRecord
 from turnkeeper.tasks.run import TaskRun
@@ -32,9 +33,6 @@ from turnkeeper.workspace.git import Git, Repository
 from turnkeeper.workspace.paths import prefix_of
 from turnkeeper.workspace.worktrees.copying import copy_in
 from turnkeeper.workspace.worktrees.worktree import Plan, Worktree
-
-# A large file that the user has not fetched stays a pointer, as in their own checkout.
-_OFFLINE_LFS = "export GIT_LFS_SKIP_DOWNLOAD_ERRORS=1\n"
 
 
 @dataclass(frozen=True)
@@ -66,9 +64,7 @@ class Checkout:
             require_set_up(settings, done, run.redactor)
 
     async def _run_git(self, script: str) -> None:
-        await run_git_script(
-            self.run.rt.settings, self.id, self.root, self.run.options, _OFFLINE_LFS + script
-        )
+        await run_git_script(self.run.rt.settings, self.id, self.root, self.run.options, OFFLINE_LFS + script)
 
 
 async def check_out(run: TaskRun, id: str, commit: str, *, for_session: bool) -> Checkout:

@@ -16,6 +16,7 @@ from turnkeeper.ids import new_id
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.runtime.idempotency import make_key
 from turnkeeper.sessions.validation import invalid
+from turnkeeper.store.trigger_budgets import refuse_for_budget
 from turnkeeper.tasks import creation
 from turnkeeper.tasks.record import TaskRecord
 from turnkeeper.tasks.store import TaskStore
@@ -142,12 +143,8 @@ def _require_room(state: TriggerState, issue: int | None) -> None:
         raise TurnkeeperError.of(
             "task_busy", f"The trigger {name} has a task that has not ended: {last.task_name}."
         )
-    if state.free_tokens <= 0:
-        raise TurnkeeperError.of(
-            "token_budget_exceeded",
-            f"The budget of the trigger {name} is spent, or held by its unfinished tasks.",
-            hint=f"Renew it with `turnkeeper trigger resume {name} --budget TOKENS`.",
-        )
+    if state.budget.free <= 0:
+        raise refuse_for_budget(name)
 
 
 async def pause(rt: Runtime, record: TriggerRecord, caller: Caller) -> TriggerState:
@@ -168,7 +165,7 @@ async def resume(rt: Runtime, record: TriggerRecord, new: Resume) -> TriggerStat
         now = time.time()
         if new.budget:
             record.request = replace(record.request, budget=new.budget)
-        if new.budget or state.is_spent:
+        if new.budget or state.budget.is_spent:
             record.renewed_at = now
         if state.paused_because:
             record.due_at = record.find_next_time(now)

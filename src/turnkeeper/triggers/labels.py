@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.api.tasks import NewTask
@@ -16,9 +17,25 @@ from turnkeeper.triggers.starting import Overtaken, Starter
 from turnkeeper.triggers.store import Cause, LabelledRun, LockedTrigger, TriggerStore
 
 _CHANGED = "The issue changed after it was labelled, and its author cannot write to the repository."
+# Forges give times in whole seconds, so a second change can follow the first under the same time.
+_SETTLE_SECONDS = 2
 
 
-async def poll_label(starter: Starter, state: TriggerState) -> None:
+@dataclass
+class _Sighting:
+    """What polls have found of an issue since it last changed."""
+
+    updated_at: datetime
+    first_seen: float
+    labelling: LabelEvent | None = None
+    is_settled: bool = False
+
+
+# By the issue's URL.
+Sightings = dict[str, _Sighting]
+
+
+async def poll_label(starter: Starter, state: TriggerState, sightings: Sightings) -> None:
     """Take one look, unless another server has. What goes wrong is noted, and left to the next look."""
     store = TriggerStore(starter.rt)
     record = state.record
@@ -39,7 +56,8 @@ async def poll_label(starter: Starter, state: TriggerState) -> None:
             runs = await store.list_labelled(record.id)
             if runs or not state.paused_because:
                 new = await starter.read_task(record)
-                await _Poll(starter, store, record, new, await starter.open_forge(record, new)).run(runs)
+                forge = await starter.open_forge(record, new)
+                await _Poll(starter, store, record, new, forge, sightings).run(runs)
         except StoreError:
             raise
         except TurnkeeperError as error:
@@ -75,6 +93,7 @@ class _Poll:
     record: TriggerRecord
     new: NewTask
     forge: Forge
+    sightings: Sightings
 
     @property
     def label(self) -> str:
@@ -82,7 +101,9 @@ class _Poll:
 
     async def run(self, runs: list[LabelledRun]) -> None:
         issues = await self.forge.list_issues(self.label)
-        labellings = {issue.number: await self._find_labelling(issue.number) for issue in issues}
+        for url in self.sightings.keys() - {issue.url for issue in issues}:
+            del self.sightings[url]
+        labellings = {issue.number: await self._find_labelling(issue) for issue in issues}
         for run in runs:
             event = labellings.get(run.issue)
             if event is None or self._to_cause(run.issue, event).key != run.key:
@@ -91,11 +112,18 @@ class _Poll:
             if event and not await self.store.find_run(self.record.id, self._to_cause(number, event)):
                 await self._take(number, event)
 
-    async def _find_labelling(self, number: int) -> LabelEvent | None:
+    async def _find_labelling(self, issue: Issue) -> LabelEvent | None:
         """Return the event that put the label on the issue, unless it has been taken off since."""
-        events = await self.forge.list_label_events(number)
-        ours = [event for event in events if event.label.casefold() == self.label.casefold()]
-        return ours[-1] if ours and ours[-1].added else None
+        now = time.monotonic()
+        seen = self.sightings.get(issue.url)
+        if seen is None or seen.updated_at != issue.updated_at:
+            seen = self.sightings[issue.url] = _Sighting(issue.updated_at, now)
+        if not seen.is_settled:
+            events = await self.forge.list_label_events(issue.number)
+            ours = [event for event in events if event.label.casefold() == self.label.casefold()]
+            seen.labelling = ours[-1] if ours and ours[-1].added else None
+            seen.is_settled = seen.labelling is not None and now - seen.first_seen > _SETTLE_SECONDS
+        return seen.labelling
 
     def _to_cause(self, number: int, event: LabelEvent) -> Cause:
         return Cause("label", f"{self.forge.remote.url}/issues/{number}#{event.id}", number)
@@ -127,8 +155,7 @@ class _Poll:
 
     async def _take(self, number: int, event: LabelEvent) -> None:
         state = await self.store.get(self.record.id)
-        # With little left, a task waits for those that hold the rest of the budget.
-        if state.paused_because or (state.unfinished and state.free_tokens < self.new.token_budget):
+        if state.paused_because or not state.budget.has_room_for(self.new.token_budget):
             return
         cause = self._to_cause(number, event)
         if reason := await self._explain_skip(cause, number, event):

@@ -7,19 +7,16 @@ nothing has to notice them in time.
 from dataclasses import dataclass
 from typing import Literal
 
-from msgspec import Struct
-
 from turnkeeper.api.events import format_timestamp
-from turnkeeper.api.triggers import NewTrigger, Trigger, TriggerRun
+from turnkeeper.api.triggers import Trigger, TriggerRun
 from turnkeeper.formatting import pluralize
+from turnkeeper.store.trigger_budgets import Budget, Budgeted
 from turnkeeper.triggers.schedule import find_next_time
 
 
-class TriggerRecord(Struct, kw_only=True):
+class TriggerRecord(Budgeted, kw_only=True):
     id: str
     owner: str | None
-    # Its task is redacted, and without its images. The vault has that whole.
-    request: NewTrigger
     # The `Idempotency-Key` that it came with, and a digest of that request.
     key: tuple[str, str] | None = None
     # When the scheduler next attends to it.
@@ -28,8 +25,7 @@ class TriggerRecord(Struct, kw_only=True):
     fault: str | None = None
     faulty_since: float | None = None
     paused_because: str | None = None
-    # Runs that began before these times no longer count.
-    renewed_at: float
+    # Runs that began before this time no longer count as failures.
     resumed_at: float
     created_at: float
     version: Literal[1] = 1
@@ -56,27 +52,17 @@ class TriggerState:
     """A trigger, with the totals of its runs."""
 
     record: TriggerRecord
-    used_tokens: int
-    # What its unfinished tasks may still use.
-    reserved_tokens: int
+    budget: Budget
     failures: int
     unfinished: list[TriggerRun]
     last_run: TriggerRun | None
-
-    @property
-    def is_spent(self) -> bool:
-        return self.used_tokens >= self.record.request.budget
-
-    @property
-    def free_tokens(self) -> int:
-        return self.record.request.budget - self.used_tokens - self.reserved_tokens
 
     @property
     def paused_because(self) -> str | None:
         request = self.record.request
         if self.record.paused_because:
             return self.record.paused_because
-        if self.is_spent:
+        if self.budget.is_spent:
             period = f" for this {request.period}" if request.period else ""
             return f"Its budget of {pluralize(request.budget, 'token')}{period} is spent."
         if self.failures >= request.max_failures:
@@ -101,7 +87,7 @@ class TriggerState:
             last_run=self.last_run,
             budget=request.budget,
             period=request.period,
-            used_tokens=self.used_tokens,
+            used_tokens=self.budget.used,
             failures=self.failures,
             max_failures=request.max_failures,
             created_at=format_timestamp(record.created_at),

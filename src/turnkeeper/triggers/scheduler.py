@@ -6,7 +6,7 @@ import time
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.triggers.due_times import run_due_time
-from turnkeeper.triggers.labels import poll_label
+from turnkeeper.triggers.labels import Sightings, poll_label
 from turnkeeper.triggers.starting import Starter
 from turnkeeper.triggers.store import CHANGES, TriggerStore
 
@@ -21,6 +21,8 @@ class Scheduler:
         self._rt = starter.rt
         self._store = TriggerStore(starter.rt)
         self._attending: set[str] = set()
+        # By trigger. They only save requests.
+        self._sightings: dict[str, Sightings] = {}
         # Until the table has been read, it may have some.
         self.has_triggers = True
 
@@ -41,6 +43,7 @@ class Scheduler:
         """Begin on the triggers that are due, and return the seconds until each of the others is."""
         due_times = await self._store.read_due_times()
         self.has_triggers = bool(due_times)
+        self._sightings = {id: self._sightings.get(id, {}) for id in due_times}
         waits = {id: due_at - time.time() for id, due_at in due_times.items() if id not in self._attending}
         for trigger_id, wait in waits.items():
             if wait <= 0:
@@ -51,9 +54,12 @@ class Scheduler:
     async def _attend(self, trigger_id: str) -> None:
         try:
             state = await self._store.get(trigger_id)
-            if state.record.due_at <= time.time():
-                attend = run_due_time if state.record.request.cron else poll_label
-                await attend(self._starter, state)
+            if state.record.due_at > time.time():
+                return
+            if state.record.request.cron:
+                await run_due_time(self._starter, state)
+            else:
+                await poll_label(self._starter, state, self._sightings.get(trigger_id, {}))
         except Exception as error:
             log.warning("trigger %s will be tried again: %r", trigger_id, error)
             await asyncio.sleep(RETRY_SECONDS)

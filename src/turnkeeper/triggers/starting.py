@@ -71,14 +71,14 @@ class Starter:
             scratch = self.rt.settings.session_folder(record.id)
             fetched = await finish_in_thread(fetch_branch, scratch, Path(new.workspace), remote, new.ref)
             new = msgspec.structs.replace(new, ref=fetched or new.ref)
-        allowance = min(new.token_budget, state.free_tokens)
+        allowance = min(new.token_budget, state.budget.free)
         new = msgspec.structs.replace(
             new, name=_name_task(record, cause), batch=record.name, token_budget=allowance
         )
 
         def add_run(connection: Connection, task: TaskRecord) -> None:
             def edit(trigger: LockedTrigger) -> None:
-                if trigger.has_run(cause) or trigger.read_state().free_tokens < allowance:
+                if trigger.has_run(cause) or trigger.read_state().budget.free < allowance:
                     raise Overtaken
                 guard(trigger)
                 trigger.add_task(cause, task)

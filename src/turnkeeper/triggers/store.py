@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
@@ -18,6 +17,7 @@ from turnkeeper.api.tasks import UNFINISHED
 from turnkeeper.api.triggers import RunStatus, TriggerRun
 from turnkeeper.ids import new_id
 from turnkeeper.runtime.context import Storage
+from turnkeeper.store.trigger_budgets import read_budget
 from turnkeeper.store.trigger_tables import trigger_runs as runs
 from turnkeeper.store.trigger_tables import triggers
 from turnkeeper.tasks.record import TaskRecord
@@ -72,8 +72,10 @@ class LockedTrigger:
             self._add(cause, status=status, reason=reason.encode(), failed=status == "error" or None)
 
     def _add(self, cause: Cause, **columns: Any) -> None:
-        row = {"id": new_id("run"), "trigger_id": self.record.id, "created_at": time.time()}
-        row |= {"has_label": cause.cause == "label" and "task_id" in columns, "tokens": 0, "allowance": 0}
+        now = time.time()
+        row = {"id": new_id("run"), "trigger_id": self.record.id, "created_at": now, "granted_at": now}
+        row |= {"tokens": 0, "earlier_tokens": 0, "allowance": 0}
+        row["has_label"] = cause.cause == "label" and "task_id" in columns
         self._connection.execute(insert(runs), {**row, **asdict(cause), **columns})
 
 
@@ -194,24 +196,12 @@ def _select_runs(
 
 
 def _read_state(connection: Connection, record: TriggerRecord) -> TriggerState:
-    counted_from = record.renewed_at
-    if period := record.request.period:
-        midnight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-        counted_from = max(
-            counted_from, (midnight if period == "day" else midnight.replace(day=1)).timestamp()
-        )
-    used = select(func.sum(runs.c.tokens)).where(
-        runs.c.trigger_id == record.id, runs.c.created_at >= counted_from
-    )
     judged = (runs.c.failed.is_not(None), runs.c.created_at >= record.resumed_at)
     verdicts = _select_runs(connection, record.id, *judged, limit=record.request.max_failures)
     unfinished = _select_runs(connection, record.id, runs.c.status.in_(UNFINISHED))
     return TriggerState(
         record,
-        used_tokens=int(connection.scalar(used) or 0),
-        reserved_tokens=sum(
-            max(row.allowance - row.tokens, 0) for row in unfinished if row.created_at >= counted_from
-        ),
+        budget=read_budget(connection, record.id, record),
         failures=len(list(takewhile(lambda row: row.failed, verdicts))),
         unfinished=list(map(_to_api_run, unfinished)),
         last_run=next(map(_to_api_run, _select_runs(connection, record.id, limit=1)), None),

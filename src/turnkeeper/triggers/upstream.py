@@ -1,7 +1,5 @@
 """Fetches the branch that a run starts from, since merged pull requests leave the user's own behind."""
 
-import os
-import tempfile
 from pathlib import Path
 
 from turnkeeper.forges.base import Remote
@@ -27,13 +25,6 @@ def fetch_branch(scratch: Path, folder: Path, remote: Remote, branch: str) -> st
         if not pusher.list_branches(branch):
             return None
         tip = pusher.fetch(branch, known)
-        with tempfile.TemporaryFile(dir=scratch) as pack:
-            wanted = f"{tip}\n^{known}\n".encode()
-            pusher.git.run(
-                "pack-objects", "-q", "--revs", "--non-empty", "--stdout", input=wanted, output=pack
-            )
-            if os.fstat(pack.fileno()).st_size:
-                pack.seek(0)
-                git.run("index-pack", "--stdin", input=pack)
+        pusher.copy_to(git, tip, known)
         git.run("update-ref", ref, tip)
     return ref

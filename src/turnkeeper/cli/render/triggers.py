@@ -31,12 +31,13 @@ def format_status(trigger: Trigger) -> str:
         sentences.append(f"Its next run is at {_format_time(trigger, trigger.next_run_at)}.")
     elif trigger.status == "active":
         sentences.append(f"It takes the open issues with the label {trigger.label!r}.")
+    if trigger.status == "active":
+        sentences.append(f"It pauses at {_describe_budget(trigger)}.")
     return " ".join(filter(None, sentences))
 
 
 def format_details(trigger: Trigger, runs: Sequence[TriggerRun]) -> str:
     task = trigger.task
-    period = f" a {trigger.period}" if trigger.period else ""
     lines = [
         format_status(trigger),
         "",
@@ -45,7 +46,7 @@ def format_details(trigger: Trigger, runs: Sequence[TriggerRun]) -> str:
         f"Asks:      {shorten_to_line(text_of(task.input), 100)}",
         f"In:        {task.repository or task.workspace}, from {task.ref or 'its default branch'}",
         f"Check:     {task.check or 'that of the project, if it has one'}",
-        f"Used:      {trigger.used_tokens:,} of {trigger.budget:,} tokens{period}",
+        f"Used:      {trigger.used_tokens:,} of {_describe_budget(trigger)}",
         f"Failures:  {trigger.failures} in a row; {trigger.max_failures} pause it",
         "",
         _format_runs(trigger, runs) if runs else "It has not run yet.",
@@ -66,6 +67,10 @@ def _format_runs(trigger: Trigger, runs: Sequence[TriggerRun]) -> str:
         for run in runs
     ]
     return format_table(["TIME", "FOR", "TASK", "STATUS", "TOKENS", "REASON"], rows)
+
+
+def _describe_budget(trigger: Trigger) -> str:
+    return f"{trigger.budget:,} tokens" + (f" a {trigger.period}" if trigger.period else "")
 
 
 def _describe_cause(trigger: Trigger) -> str:

@@ -5,10 +5,8 @@ It may be cut short anywhere and run again, so it looks at the forge before each
 
 import logging
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 
@@ -16,19 +14,16 @@ from turnkeeper.api.errors import Problem, StoreError, TurnkeeperError, is_disk_
 from turnkeeper.api.tasks import SUCCESSFUL
 from turnkeeper.forges.base import Forge
 from turnkeeper.forges.finding import open_forge
-from turnkeeper.forges.push import open_pusher
 from turnkeeper.ids import new_id
 from turnkeeper.redaction import Redactor
 from turnkeeper.runtime.secrets import build_redactor
 from turnkeeper.tasks.pulls import texts
 from turnkeeper.tasks.pulls.access import require_may_push
-from turnkeeper.tasks.pulls.pushing import Pushed, push_commit
+from turnkeeper.tasks.pulls.pushing import Pushed, push_commit, use_pusher
 from turnkeeper.tasks.pulls.record import PullRecord
 from turnkeeper.tasks.record import Phase, TaskRecord
 from turnkeeper.tasks.run import TaskRun
 from turnkeeper.tasks.store import Superseded
-from turnkeeper.workspace.clones.unsaved import open_clone
-from turnkeeper.workspace.executor import finish_in_thread
 
 log = logging.getLogger(__name__)
 
@@ -101,6 +96,7 @@ class _Publisher:
         if found is None:
             default = await self.forge.read_default_branch()
             bases = [pull.request.base] if pull.request.base else [task.start_branch, default]
+            pull.awaits_pass = task.winner.status != "passed" and not pull.request.draft
             pushed = await self._push(commit, bases)
             found = None if pushed.is_new_branch else await self.forge.find_pull(task.branch, commit)
         if found:
@@ -136,6 +132,11 @@ class _Publisher:
                 raise
         if pull.reply_key:
             await self._reply(number, None)
+        if pull.awaits_pass and self.run.task.winner.status == "passed":
+            if pull.opened.draft:
+                await self.forge.mark_ready(number)
+                pull.opened = await self.forge.read_pull(number)
+            pull.awaits_pass = False
 
     async def _reply(self, number: int, refusal: Problem | None) -> None:
         pull = self.pull
@@ -156,31 +157,15 @@ class _Publisher:
             await require_may_push(rt, task.owner, task.request.repository, pull.repository)
         # A driver that has been replaced finds out here, before it can push.
         await self.run.save()
-
-        def push(source: Path) -> Pushed:
-            with open_pusher(
-                rt.settings.session_folder(task.id), source, self.forge.remote, commit
-            ) as pusher:
-                return push_commit(pusher, task, pull, commit, [name for name in bases if name])
-
-        # The lock keeps a cluster's sweep away from the task's folder.
-        async with rt.clones.lock(task.id), self._opening_git_dir() as source:
-            pushed = await finish_in_thread(push, source)
+        names = [name for name in bases if name]
+        pushed = await use_pusher(
+            self.run, self.forge.remote, lambda pusher, _: push_commit(pusher, task, pull, commit, names)
+        )
         pull.base = pushed.base or pull.base
         pull.pushed = commit
+        task.warnings = [warning for warning in task.warnings if not warning.endswith(texts.BASE_UNPUSHED)]
         if pull.opened:
             pull.has_pushed_news = True
             pull.reply_key = pull.reply_key or new_id("reply")
         await self.run.save()
         return pushed
-
-    @asynccontextmanager
-    async def _opening_git_dir(self) -> AsyncIterator[Path]:
-        """Yield the git folder, outside any sandbox, that has the task's commit."""
-        task = self.run.task
-        if task.git_dir:
-            yield Path(task.git_dir)
-            return
-        session = await self.run.rt.queries.session(task.winner.session_id)
-        async with self.run.rt.clones.opened(session):
-            yield open_clone(Path(session.workspace)).common_dir

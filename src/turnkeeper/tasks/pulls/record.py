@@ -18,8 +18,13 @@ class PullRecord(Struct, kw_only=True):
     repository: str
     # The branch that it is to be merged into, once the forge has been asked.
     base: str | None = None
+    # The branch's commit when the task last pushed to it, or moved its work onto it.
     pushed: str | None = None
+    # The latest commit of someone else's that the work was moved onto. Each later push must have it.
+    adopted: str | None = None
     opened: Pull | None = None
+    # It is a draft only because the work had not passed.
+    awaits_pass: bool = False
     # The commit that a person asked to have pushed, and whether that was an admin who allowed CI changes.
     asked_for: str | None = None
     asked_by_admin: bool = False

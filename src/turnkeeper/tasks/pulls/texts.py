@@ -19,6 +19,8 @@ from turnkeeper.tasks.record import TaskRecord
 _MAX_BLOCK = 4000
 _MAX_LINE = 100
 _CHECK_LINES = 40
+# Ends a warning that a push disproves.
+BASE_UNPUSHED = "seems not to be pushed. The pull request cannot open until it is."
 
 
 def write_title(task: TaskRecord, pull: PullRecord) -> str:
@@ -37,7 +39,7 @@ def write_description(task: TaskRecord, pull: PullRecord, redactor: Redactor) ->
         "### Check",
         _describe_check(task, redactor),
         f"Closes #{closes}" if closes else "",
-        f"Opened by Turnkeeper for the task `{task.name}`.",
+        f"Opened by Turnkeeper for the task `{task.name}`, at {winner.commit}. Comments report later work.",
     ]
     return "\n\n".join(filter(None, paragraphs))
 
@@ -73,10 +75,13 @@ def write_mark(pull: PullRecord) -> str:
 
 
 def _warn_unless_passed(task: TaskRecord) -> str:
-    if task.winner.status == "unchecked":
-        return "**This work is unchecked:** its task has no check."
-    if task.winner.status != "passed":
-        return f"**This work did not pass:** its task ended as `{task.winner.status}`."
+    """Name the commit, so that the words stay true after a later push."""
+    winner = task.winner
+    commit = (winner.commit or "")[:12]
+    if winner.status == "unchecked":
+        return f"**{commit} is unchecked:** its task had no check."
+    if winner.status != "passed":
+        return f"**{commit} did not pass:** its task ended as `{winner.status}`."
     return ""
 
 

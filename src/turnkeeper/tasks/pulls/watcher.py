@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
-from turnkeeper.api.errors import Problem, StoreError, TurnkeeperError, problem
+from turnkeeper.api.errors import Problem, StoreError, TurnkeeperError
 from turnkeeper.api.tasks import Retry
 from turnkeeper.forges.base import Forge, Pull
 from turnkeeper.forges.finding import open_forge
@@ -107,11 +107,6 @@ class _Poll:
             return
         elif pull.should_repeat:
             await self._change(_publish_again)
-        elif current.head not in task.commits:
-            detail = f"Someone else has pushed to {current.url}, so reviews and CI are left to them."
-            await self._note(
-                current, problem("push_refused", detail, hint="Start a new task from that branch.")
-            )
         elif pull.takes_feedback:
             await self._take_feedback(forge, current)
         else:
@@ -121,7 +116,9 @@ class _Poll:
         rt = self._rt
         task = self._task
         await require_may_push(rt, task.owner, task.request.repository, self._pull.repository)
-        feedback = await read_feedback(forge, current.number, self._pull.pushed or "", set(self._pull.seen))
+        # For a moment after a push, a forge may still name the commit before it.
+        head = self._pull.pushed if current.head in task.commits else current.head
+        feedback = await read_feedback(forge, current.number, head or "", set(self._pull.seen))
         if not feedback.items:
             await self._note(current, None, feedback.keys)
             return
@@ -135,7 +132,7 @@ class _Poll:
             pull.reply_key = new_id("reply")
 
         message = build_redactor(rt.settings, former=[forge.remote.token]).text(feedback.write_message())
-        await control.retry(rt, task, Retry(input=message), also=begin_round)
+        await control.retry(rt, task, Retry(input=message), begin_round=begin_round)
 
     async def _note(self, current: Pull | None, error: Problem | None, keys: list[str] | None = None) -> None:
         def edit(task: TaskRecord, pull: PullRecord) -> None:

@@ -28,6 +28,8 @@ def upgrade() -> None:
         Column("task_id", Text),
         Column("task_name", Text),
         Column("allowance", BigInteger, nullable=False),
+        Column("granted_at", Double, nullable=False),
+        Column("earlier_tokens", BigInteger, nullable=False),
         Column("created_at", Double, nullable=False),
         Column("status", Text, nullable=False),
         Column("reason", LargeBinary),
