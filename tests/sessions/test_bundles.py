@@ -78,6 +78,30 @@ def test_a_bundle_holds_work_that_is_no_plain_change(rig, client, clone, work, n
     assert rig.git("show", kept) == "work\n"
 
 
+def test_a_file_that_git_would_encrypt_stops_a_bundle(rig, client):
+    attributes = r"*.key filter=git-crypt\n*.enc filter=crypt\n*.bin filter=lfs\n"
+    sh(rig.workspace, f"printf '{attributes}' > .gitattributes; git add .; git commit -qm Filters")
+    session = client.create_session(name="fix", repository=str(rig.workspace))
+    client.run("fix", "go")
+    clone = rig.data / "sessions" / session.id / "worktree" / "workspace"
+    file = rig.root / "work.bundle"
+    sh(clone, r"printf '\0GITCRYPT\0x' > sealed.key; echo 1 > large.bin; touch empty.key")
+    client.save_bundle("fix", file)
+    file.unlink()
+
+    sh(clone, "echo 1 > earlier.key; git add .; git commit -qm 1; git rm -q earlier.key; git commit -qm 2")
+    sh(clone, "echo 2 > stashed.key; git stash -qu; echo 3 > staged.key; git add .; rm staged.key")
+    sh(clone, "echo 4 > new.key; echo 5 > new.enc; rm .gitattributes")
+    with refused("bundle_plain_text") as caught:
+        client.save_bundle("fix", file)
+    named = ["earlier.key", "new.enc", "new.key", "staged.key", "stashed.key"]
+    assert (caught.value.problem.context["paths"], file.exists()) == (named, False)
+
+    rig.cli("bundle", "fix", "-o", str(file), "--allow-plain-text")
+    rig.git("fetch", "-q", str(file))
+    assert rig.git("show", "FETCH_HEAD:new.key") == "4\n"
+
+
 def test_new_tags_on_old_commits_are_bundled_or_pushed(rig, client, clone):
     sh(clone, "git tag plain HEAD^; git tag -am Notes noted; git tag pushed; git push -q origin pushed")
     assert list_unsaved(client) == ["refs/tags/noted", "refs/tags/plain"]

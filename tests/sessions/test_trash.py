@@ -2,8 +2,11 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -108,7 +111,8 @@ def test_a_member_has_only_their_own_entries_and_restores_only_into_their_own_se
     )
 
 
-def test_an_edit_made_while_the_server_was_down_is_not_the_turns(rig, client, model):
+def test_an_edit_made_while_the_server_was_down_is_not_the_turns_and_a_deletion_is_named(rig, client, model):
+    write(rig.workspace, {"notes/old.txt": "deleted by the user"})
     session, gate = client.create_session(rig.workspace).id, Gate()
     model.script(shell("echo made > made.txt"), say(gate, "done"))
     turn = client.send(session, "work")
@@ -120,10 +124,35 @@ def test_an_edit_made_while_the_server_was_down_is_not_the_turns(rig, client, mo
     # File times are coarser than the clock.
     time.sleep(0.02)
     write(rig.workspace, {"README.md": "the user's", "added.txt": "the user's"})
+    (rig.workspace / "notes" / "old.txt").unlink()
 
     assert client.wait(turn).status == "completed"
-    assert [file.path for file in client.undo(session).files] == ["made.txt"]
-    assert contents(rig.workspace).keys() == {"README.md", "added.txt"}
+    notices = [event.data for event in history(client, session) if event.type == "notice"]
+    assert [each["paths"] for each in notices if each["code"] == "deletion_in_doubt"] == [["notes/old.txt"]]
+    assert [file.path for file in client.undo(session).files] == ["made.txt", "notes/old.txt"]
+    assert contents(rig.workspace).keys() == {"README.md", "added.txt", "notes/old.txt"}
+
+
+@pytest.mark.parametrize(("command", "event"), [("undo", "files.undone"), ("apply", "files.applied")])
+def test_a_change_to_the_files_succeeds_while_the_journal_fails(rig, client, model, command, event):
+    session = client.create_session(rig.workspace, worktree=command == "apply").id
+    run(client, model, session, "echo made > made.txt")
+    with closing(sqlite3.connect(rig.data / "turnkeeper.db", timeout=30, isolation_level=None)) as database:
+        # Taking the lease makes no event, so the first write to fail is the one after the files changed.
+        database.execute(
+            "CREATE TRIGGER refuse BEFORE INSERT ON batches WHEN NEW.first_seq IS NOT NULL "
+            "BEGIN SELECT RAISE(ABORT, 'refused'); END"
+        )
+        with ThreadPoolExecutor() as pool:
+            changing = pool.submit(getattr(client, command), session)
+            eventually(
+                lambda: changing.done() or "not be written yet" in (rig.data / "server.log").read_text()
+            )
+            database.execute("DROP TRIGGER refuse")
+
+    assert [file.path for file in changing.result().files] == ["made.txt"]
+    assert (rig.workspace / "made.txt").exists() == (command == "apply")
+    eventually(lambda: [each.type for each in history(client, session)].count(event) == 1)
 
 
 @pytest.mark.parametrize("worktree", [False, True])

@@ -255,10 +255,10 @@ def test_what_changed_after_the_agent_stopped_is_the_users(repo, watch):
     time.sleep(0.02)
     (repo / "old-name").rename(repo / "new-name")
     write(repo, dict.fromkeys(["poem.txt", "added.txt", "both.txt", ".env"], "the user's"))
-    session.store.mark(
-        Mark("turn0", "after", end_turn(session.store, before, session.store.take(), stopped_at))
-    )
+    commit, in_doubt = end_turn(session.store, before, session.store.take(), stopped_at)
+    session.store.mark(Mark("turn0", "after", commit))
 
+    assert in_doubt == []
     assert session.changed() == {"made.txt": "added", "src/app.py": "deleted"}
     undone = session.undo()
     assert [file.path for file in undone.files] == ["made.txt", "src/app.py"]

@@ -306,6 +306,12 @@ CATALOGUE: dict[str, Entry] = {
         "A file seems to hold a secret",
         "Leave it behind with --exclude PATH, or send it with --include PATH.",
     ),
+    "bundle_plain_text": Entry(
+        "security",
+        409,
+        "A bundle would hold a file that git would encrypt",
+        "Get the file with `cp`, and have a turn remove it. Or give --allow-plain-text, and do not push it.",
+    ),
     "handoff_conflict": Entry(
         "session", 409, "Local work is in the way", "Commit, stash or move it, or use a fresh clone."
     ),

@@ -210,18 +210,28 @@ class _TurnCheckpoints:
             taken = self._store.take()
             new = self._newly_skipped(taken) if taken.gaps.skipped else []
             commit = taken.commit
+            in_doubt: list[str] = []
             if stopped_at:
-                commit = end_turn(self._store, self._store.steps(self._id)[0].before, taken, stopped_at)
+                commit, in_doubt = end_turn(
+                    self._store, self._store.steps(self._id)[0].before, taken, stopped_at
+                )
             # The second mark flushes the first, which keeps the disk off the way to the first token.
             # After a pause, a lost first mark would leave a turn that seems to be covered.
             durable = side == "after" or bool(self._store.steps(self._id))
             base = self._find_new_base(commit) if side == "after" else None
             self._store.mark(Mark(self._id, side, commit, base=base), durable=durable)
-        if not new:
-            return []
-        message = f"Checkpoints leave out {describe_skipped(new)}."
-        paths = [item.path for item in new[:MAX_NAMED]]
-        return [d.note(p.Notice("checkpoint_skipped", message=message, paths=paths), turn_id=self._id)]
+        notices = []
+        if new:
+            message = f"Checkpoints leave out {describe_skipped(new)}."
+            paths = [item.path for item in new[:MAX_NAMED]]
+            notices.append(p.Notice("checkpoint_skipped", message=message, paths=paths))
+        if paths := list(map(printable, in_doubt)):
+            message = (
+                "These files may have been deleted after the agent had stopped. They count as the turn's, "
+                f"so `undo` brings them back: {join_names(paths)}."
+            )
+            notices.append(p.Notice("deletion_in_doubt", message=message, paths=paths[:MAX_NAMED]))
+        return [d.note(notice, turn_id=self._id) for notice in notices]
 
     def _find_new_base(self, after: str) -> str | None:
         worktree = Worktree.of(self._store.folder.parent)

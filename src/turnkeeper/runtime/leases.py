@@ -27,16 +27,16 @@ log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 30
 RENEW_SECONDS = 10.0
-# How often a release is tried against a fault of the store that is not expected to pass.
+# How often a write is tried against a fault of the store that is not expected to pass.
 MAX_REFUSALS = 20
 RETRY_SECONDS = 0.5
-# How long a request waits for its release, which then goes on without it.
+# How long a request waits for its release or its note, which then goes on without it.
 RELEASE_SECONDS = 5
 
 _REQUEST = "hold"
 _NEVER = 1e11
-# The event loop keeps only weak references to tasks.
-_releasing: set[asyncio.Task[None]] = set()
+# The writes that are still being tried, each with its session's id.
+_pending: dict[asyncio.Task[None], str] = {}
 
 # Looks at the state under the session's lock, and raises to refuse.
 Guard = Callable[[State], None]
@@ -95,30 +95,12 @@ class Lease:
 
     async def release(self) -> None:
         """End the lease if it is still this holder's, trying for as long as the store fails."""
-        task = asyncio.create_task(self._release_until_stored())
-        _releasing.add(task)
-        task.add_done_callback(_releasing.discard)
-        await asyncio.wait([task], timeout=RELEASE_SECONDS)
 
-    async def _release_until_stored(self) -> None:
         def end(state: State) -> list[Record]:
             ended = d.Reserved(self.holder, self.purpose, until=0, ended=True)
             return [to_record(ended)] if self._is_current(state) else []
 
-        for attempt in itertools.count(1):
-            try:
-                await self.rt.journal.append(self.session_id, end)
-                return
-            except TurnkeeperError as error:
-                # Otherwise the session has been removed, or the lease must run out by itself.
-                if not isinstance(error, StoreError) or (
-                    attempt > MAX_REFUSALS and not error.problem.retryable
-                ):
-                    return
-                log.warning(
-                    "a lease could not be released yet: %s", error, extra={"session_id": self.session_id}
-                )
-            await asyncio.sleep(RETRY_SECONDS)
+        await _append_eventually(self.rt, self.session_id, end)
 
     @asynccontextmanager
     async def _renewing(self, asked_at: float) -> AsyncIterator[None]:
@@ -171,6 +153,41 @@ class Lease:
     def _lost(self) -> TurnkeeperError:
         detail = f"Session {self.session_id} is no longer held for {self.purpose}."
         return TurnkeeperError.of("session_busy", detail, hint="Try again.")
+
+
+async def record_eventually(rt: Storage, session_id: str, note: d.Noted) -> None:
+    """Journal something that has already happened, so that a fault of the store is no failure of it.
+
+    Call it under the session's lease. The release waits for the note, so no turn starts without it.
+    """
+    await _append_eventually(rt, session_id, lambda _: [to_record(note)])
+
+
+async def _append_eventually(rt: Storage, session_id: str, decide: Callable[[State], list[Record]]) -> None:
+    """Append after the session's other pending writes, trying for as long as the store fails."""
+    earlier = [task for task, owner in _pending.items() if owner == session_id]
+
+    async def keep_trying() -> None:
+        await asyncio.gather(*earlier, return_exceptions=True)
+        for attempt in itertools.count(1):
+            try:
+                await rt.journal.append(session_id, decide)
+                return
+            except TurnkeeperError as error:
+                # Otherwise the session has been removed, or the store will never take the write.
+                if not isinstance(error, StoreError) or (
+                    attempt > MAX_REFUSALS and not error.problem.retryable
+                ):
+                    return
+                log.warning(
+                    "the journal could not be written yet: %s", error, extra={"session_id": session_id}
+                )
+            await asyncio.sleep(RETRY_SECONDS)
+
+    task = asyncio.create_task(keep_trying())
+    _pending[task] = session_id
+    task.add_done_callback(_pending.pop)
+    await asyncio.wait([task], timeout=RELEASE_SECONDS)
 
 
 async def release_dead_leases(rt: Storage) -> None:

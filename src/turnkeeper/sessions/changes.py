@@ -12,7 +12,7 @@ from turnkeeper.formatting import join_names, pluralize
 from turnkeeper.journal import decisions as d
 from turnkeeper.runners.base import traits_of
 from turnkeeper.runtime.context import Runtime, Storage
-from turnkeeper.runtime.leases import hold_session
+from turnkeeper.runtime.leases import hold_session, record_eventually
 from turnkeeper.runtime.trash_store import cause_of
 from turnkeeper.sessions.repositories import record_change
 from turnkeeper.sessions.worktrees import require_worktree
@@ -52,7 +52,8 @@ async def undo(rt: Runtime, session: StoredSession, turn_id: str | None, *, redo
         rt.clones.opened(session, changing=True),
     ):
         store = await require_checkpoints(rt, session)
-        started = list(filter(_could_change_files, await rt.queries.turns(session.id)))
+        turns = await rt.queries.turns(session.id)
+        started = list(filter(_could_change_files, turns))
         if turn_id:
             turn_id = (await _find_turn(rt, session, turn_id)).id
         if not started:
@@ -63,7 +64,7 @@ async def undo(rt: Runtime, session: StoredSession, turn_id: str | None, *, redo
             undoing.undo, store, last.id, step_id, rt.trash.local, cause_of("undo", session)
         )
         await rt.trash.save()
-        number = (await rt.queries.turn(session.id, undone.turn_id)).number
+        number = next(turn.number for turn in turns if turn.id == undone.turn_id)
         paths = [file.path for file in undone.files]
         verb = "Brought back" if undone.redone else "Took back"
         message = f"{verb} the changes of turn {number} in {pluralize(len(paths), 'file')}."
@@ -91,7 +92,7 @@ async def apply(rt: Runtime, session: StoredSession, *, everything: bool, dry_ru
         if not dry_run:
             paths = [file.path for file in applied.files]
             payload = p.FilesApplied(paths[:MAX_NAMED], len(paths), message=message)
-            await rt.journal.record(session.id, d.note(payload))
+            await record_eventually(rt, session.id, d.note(payload))
     return Rewritten(applied.files, applied.skipped, message, applied.trashed.id if applied.trashed else None)
 
 

@@ -14,6 +14,7 @@ from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import to_record
 from turnkeeper.runtime.clone_store import Clone
 from turnkeeper.runtime.context import Storage
+from turnkeeper.runtime.leases import record_eventually
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.settings import Settings
 from turnkeeper.store.queries import StoredSession
@@ -94,10 +95,11 @@ async def record_change(
 ) -> None:
     """Journal a change to the files that no turn made. `finish` blocks, and marks it as done on disk.
 
-    What counts comes last: on one machine that is the mark, and in a cluster the commit.
+    On one machine the files have changed, whatever the journal says. In a cluster only the commit
+    changes them, since this machine's files are a copy.
     """
     if not rt.settings.temporal:
-        await rt.journal.record(session.id, change)
+        await record_eventually(rt, session.id, change)
         await in_thread(finish)
         return
     await in_thread(finish)
@@ -115,13 +117,19 @@ def _require_clone(rt: Storage, session: StoredSession) -> Clone:
     return Clone.of(rt.settings, session.id, session.source)
 
 
-async def write_session_bundle(rt: Storage, session: StoredSession, output: IO[bytes]) -> str:
+async def write_session_bundle(
+    rt: Storage, session: StoredSession, output: IO[bytes], *, allow_plain_text: bool
+) -> str:
     """Write the session's bundle, and return the fingerprint to give to `mark_fetched`."""
     clone = _require_clone(rt, session)
     async with rt.clones.opened(session, exact=True):
         tags = await in_thread(rt.clones.remotes.list_cached_tags, clone.source.repository)
         branch = f"turnkeeper/{session.id}"
-        return await in_thread(write_bundle, clone.workspace, clone.source.commit, tags, branch, output)
+        return await in_thread(
+            lambda: write_bundle(
+                clone.workspace, clone.source.commit, tags, branch, output, allow_plain_text=allow_plain_text
+            )
+        )
 
 
 async def mark_fetched(rt: Storage, session: StoredSession, fingerprint: str) -> None:

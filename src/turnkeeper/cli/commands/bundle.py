@@ -12,15 +12,20 @@ from turnkeeper.formatting import describe_skipped, join_names
 @click.command("bundle")
 @click.argument("session")
 @click.option("-o", "--output", required=True, type=click.Path(dir_okay=False), help="The file to write.")
+@click.option(
+    "--allow-plain-text", is_flag=True, help="Include files that git-crypt or another filter would encrypt."
+)
 @json_option
-def command(session: str, output: str, as_json: bool) -> None:
+def command(session: str, output: str, allow_plain_text: bool, as_json: bool) -> None:
     """Save the work of a --repository session as a git bundle.
 
     It holds the session's commits, and one more with whatever is not committed. Other branches, new
-    tags, stashes and content that is only staged have refs of their own in it.
+    tags, stashes and content that is only staged have refs of their own in it: a tag under its own name,
+    and the rest as `refs/turnkeeper/heads/NAME`, `refs/turnkeeper/stash/N` and `refs/turnkeeper/staged`.
+    Take one with `git fetch FILE REF`.
     """
     with noting_backup(Path(output)):
-        saved = Client().save_bundle(session, output)
+        saved = Client().save_bundle(session, output, allow_plain_text=allow_plain_text)
     file = quote_for_shell(output)
     lines = [f"Saved. In a clone of the repository: git pull {file}"]
     if extras := _read_extra_refs(output):

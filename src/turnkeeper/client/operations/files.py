@@ -53,6 +53,7 @@ class FileOperations:
 
     @operation
     def worktree(self, session: str) -> Call[WorktreeInfo]:
+        """Get a session's worktree and its branch."""
         return Call("GET", route("sessions", session, "worktree"), WorktreeInfo)
 
     @operation
@@ -99,7 +100,9 @@ class FileOperations:
         )
 
     @operation
-    def save_bundle(self, session: str, file: str | os.PathLike[str]) -> Call[SavedBundle]:
+    def save_bundle(
+        self, session: str, file: str | os.PathLike[str], *, allow_plain_text: bool = False
+    ) -> Call[SavedBundle]:
         """Save the session's work as a git bundle, for `git pull FILE` in a clone of its repository.
 
         The work counts as fetched once the file is on the disk.
@@ -110,5 +113,7 @@ class FileOperations:
             target = route("sessions", session, "bundle", "receipt")
             return Call("POST", target, SavedBundle, receipt, key=new_key(), timeout=None)
 
-        target = route("sessions", session, "bundle", receipt="true")
+        target = route(
+            "sessions", session, "bundle", receipt="true", allow_plain_text=allow_plain_text or None
+        )
         return Call("GET", target, SavedBundle, timeout=None, save_as=Path(file), then=send_receipt)

@@ -19,14 +19,17 @@ _BUNDLE = "application/x-git-bundle"
 
 
 @router.route("GET", "/sessions/{session}/bundle", media_type=_BUNDLE, members=True)
-async def get_bundle(rt: Rt, stored: TheSession, receipt: bool = False) -> Response:
+async def get_bundle(
+    rt: Rt, stored: TheSession, receipt: bool = False, allow_plain_text: bool = False
+) -> Response:
     """Get a git bundle of the session's commits since `ref`, and one more with whatever is not committed.
 
-    The work counts as fetched once it is sent, or with `receipt`, once the caller posts one.
+    The work counts as fetched once it is sent, or with `receipt`, once the caller posts one. Without
+    `allow_plain_text`, a file that git would encrypt stops the bundle.
     """
     # It is deleted when it is closed, or dropped after a failure.
     file = tempfile.TemporaryFile(dir=rt.settings.home, buffering=0)  # noqa: SIM115
-    fingerprint = await repositories.write_session_bundle(rt, stored, file)
+    fingerprint = await repositories.write_session_bundle(rt, stored, file, allow_plain_text=allow_plain_text)
     size = file.seek(0, 2)
 
     async def chunks() -> AsyncIterator[bytes]:

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -185,7 +185,13 @@ def _as_before(before: Mapping[str, V], after: Mapping[str, V], paths: set[str])
     return kept | {path: value for path, value in before.items() if path in paths}
 
 
-def end_turn(store: Checkpoints, before: str, taken: Checkpoint, stopped_at: float) -> str:
+class LateEnd(NamedTuple):
+    commit: str
+    # Deleted files that count as the agent's, though their folder changed after it had stopped.
+    in_doubt: list[str]
+
+
+def end_turn(store: Checkpoints, before: str, taken: Checkpoint, stopped_at: float) -> LateEnd:
     """Return the commit for the end of a turn whose agent stopped some time before `taken`.
 
     A file that changed after that is the user's. Nothing says when a file was deleted, so unless it was
@@ -196,7 +202,19 @@ def end_turn(store: Checkpoints, before: str, taken: Checkpoint, stopped_at: flo
     renamed = {change.new for change in effects.changes if change.old is None and change.path in later}
     later |= {change.path for change in effects.changes if change.new is None and change.old in renamed}
     reason = "changed after the agent had stopped, so taken to be yours"
-    return leave_out(store, effects, taken, later, skipped=dict.fromkeys(later, reason))
+    commit = leave_out(store, effects, taken, later, skipped=dict.fromkeys(later, reason))
+    deleted = (change.path for change in effects.changes if change.new is None and change.path not in later)
+    return LateEnd(
+        commit, [path for path in deleted if _folder_changed_after(store.scope.root, path, stopped_at)]
+    )
+
+
+def _folder_changed_after(root: str, path: str, time: float) -> bool:
+    """Return whether the nearest folder that is left above a deleted path has gained or lost a name since."""
+    for folder in reversed(["", *list_parent_folders(path)]):
+        with contextlib.suppress(OSError):
+            return os.lstat(f"{root}/{folder}").st_mtime > time
+    return True
 
 
 def _changed_after(path: str, time: float) -> bool:

@@ -12,6 +12,7 @@ from typing import IO
 
 from turnkeeper.formatting import pluralize
 from turnkeeper.workspace.clones.empty import EMPTY_SOURCE
+from turnkeeper.workspace.clones.plain_text import refuse_plain_text
 from turnkeeper.workspace.clones.unsaved import TAGS, find_own_refs, find_unwatched_edits, open_clone
 from turnkeeper.workspace.git import Git, join_paths
 from turnkeeper.workspace.snapshot.objects import as_lines
@@ -88,7 +89,13 @@ def _write_staged_tree(git: Git, head: str, staged: list[Staged]) -> str:
 
 
 def write_bundle(
-    clone: Path, base: str, remote_tags: Mapping[str, str], branch: str, output: IO[bytes]
+    clone: Path,
+    base: str,
+    remote_tags: Mapping[str, str],
+    branch: str,
+    output: IO[bytes],
+    *,
+    allow_plain_text: bool,
 ) -> str:
     """Write a bundle for a repository that has `base`, and return the work's fingerprint."""
     with _read_work(clone, base, remote_tags) as work:
@@ -102,6 +109,8 @@ def write_bundle(
             refs[f"{_EXTRAS}staged"] = staged
         for name, id in work.refs.items():
             refs[name if name.startswith(TAGS) else _EXTRAS + name.removeprefix("refs/")] = id
+        if not allow_plain_text:
+            refuse_plain_text(git, refs.values(), base, uncommitted=work.changed)
         _pack_refs(git, refs, base, output)
         return " ".join(work.fingerprint)
 
