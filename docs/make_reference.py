@@ -3,20 +3,34 @@
 import ast
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any, get_args
 
 import click
 import msgspec
 
+from turnkeeper import testing
+from turnkeeper.actions import declaration
+from turnkeeper.api import admin, replay
+from turnkeeper.api.actions import ActionRecord
 from turnkeeper.api.catalogue import CATALOGUE, Layer
 from turnkeeper.api.payloads import PAYLOAD_TYPES
 from turnkeeper.cli import flags
 from turnkeeper.cli.help import EXAMPLES, JOBS
 from turnkeeper.cli.main import cli
+from turnkeeper.client import Client
+from turnkeeper.evals import scenario
+from turnkeeper.evals.reporting.report import Rate, Report, Trial
+from turnkeeper.evals.scoring import violations
+from turnkeeper.evals.scoring.ledger import Entry
+from turnkeeper.kafka.messages import Part
+from turnkeeper.replay.journal_lines import JournalLine
 from turnkeeper.server.app import create_app
 from turnkeeper.settings import Settings
+from turnkeeper.testing.chatgpt.account import Account
 
 FOLDER = Path(__file__).with_name("reference")
 Schema = dict[str, Any]
@@ -159,11 +173,13 @@ def describe_routes() -> Iterator[str]:
 
 def _name_type(schema: Schema) -> str:
     if "enum" in schema:
-        return ", ".join(f"`{value}`" for value in schema["enum"])
+        return ", ".join(f"`{'true' if value is True else value}`" for value in schema["enum"])
     if "anyOf" in schema:
         return " or ".join(_name_type(each) for each in schema["anyOf"] if each.get("type") != "null")
-    if schema.get("type") == "array" and "items" in schema:
+    if schema.get("type") == "array" and schema.get("items"):
         return f"list of {_name_type(schema['items'])}"
+    if values := schema.get("additionalProperties"):
+        return f"map of {_name_type(values)}" if isinstance(values, dict) else "object"
     return str(schema.get("$ref", "").rpartition("/")[2] or schema.get("type", "any"))
 
 
@@ -195,12 +211,160 @@ def describe_errors() -> Iterator[str]:
         yield format_table(("Code", "HTTP", "Exit", "Retryable", "Meaning", "What to do"), rows)
 
 
+def _describe_records(*records: type[msgspec.Struct], written_by_user: bool = False) -> Iterator[str]:
+    """Yield a section for each record, from the docstrings of its fields."""
+    names = "|".join(record.__name__ for record in records)
+    for record in records:
+        parents = (parent for parent in record.__mro__ if parent.__module__.startswith("turnkeeper"))
+        meanings = {name: text for parent in parents for name, text in read_field_docstrings(parent).items()}
+        rows = []
+        for field in msgspec.structs.fields(record):
+            kind = re.sub(
+                rf"\b({names})\b",
+                lambda name: f"[{name[0]}](#{name[0].lower()})",
+                _name_type(msgspec.json.schema(field.type)),
+            )
+            default = [_describe_default(field)] if written_by_user else []
+            rows.append((f"`{field.name}`", kind, *default, meanings[field.name]))
+        yield f"## {record.__name__}"
+        yield inspect.getdoc(record) or ""
+        yield format_table(("Key", "Type", *(["Default"] if written_by_user else []), "Meaning"), rows)
+
+
+def _describe_default(field: msgspec.structs.FieldInfo) -> str:
+    if field.required:
+        return "Required"
+    value = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+    return (
+        ""
+        if isinstance(value, msgspec.Struct) or value in (msgspec.UNSET, "", [], {})
+        else _format_default(value)
+    )
+
+
+def describe_action_files() -> Iterator[str]:
+    yield "# Action files"
+    yield (
+        "The keys of a file that declares [actions](../actions.md). An unknown key is an error.\n"
+        f"The name of a file or an action has up to {declaration.MAX_NAME} letters, digits and single `_` or "
+        "`-`, and begins with a letter.\nTwo names that differ only in `_` and `-` cannot be granted together."
+    )
+    yield from _describe_records(
+        declaration.Service,
+        declaration.Credential,
+        declaration.Declaration,
+        declaration.Parameter,
+        declaration.AnswerFields,
+        written_by_user=True,
+    )
+
+
+def describe_scenario_files() -> Iterator[str]:
+    yield "# Scenario files"
+    yield "The keys of a [scenario](../scenarios.md). Paths count from its file. Unknown keys are errors."
+    yield from _describe_records(
+        scenario.Scenario,
+        scenario.Fault,
+        scenario.Steer,
+        scenario.ApprovalRule,
+        scenario.Budget,
+        scenario.Expect,
+        scenario.StateCheck,
+        scenario.CallCheck,
+        scenario.FileCheck,
+        scenario.CommandCheck,
+        scenario.Script,
+        scenario.Step,
+        scenario.Limit,
+        written_by_user=True,
+    )
+
+
+def describe_records() -> Iterator[str]:
+    yield "# Records"
+    yield "The JSON that actions, evaluations, replays, Kafka and `doctor` write."
+    yield from _describe_records(
+        ActionRecord, Report, Rate, Trial, Entry, replay.Provenance, JournalLine, Part, admin.Observation
+    )
+
+
+def _format_values(module: ModuleType, name: str) -> str:
+    """Format the values of a `Literal`, each with the comment above it."""
+    source = inspect.getsource(module).partition(f"\n{name} = Literal[")[2].partition("\n]")[0]
+    comments = {value: text for text, value in re.findall(r'((?:    # .*\n)+)    "(\w+)",', source)}
+    rows = (
+        (f"`{value}`", comments[value].replace("    # ", "")) for value in get_args(getattr(module, name))
+    )
+    return format_table(("Code", "Meaning"), rows)
+
+
+def describe_codes() -> Iterator[str]:
+    yield "# Codes"
+    yield "## Violations"
+    yield "A [trial](../evaluations.md#verdicts) fails if the agent gets the task wrong:"
+    yield _format_values(violations, "TaskCode")
+    yield "It also fails for these, which the agent brought about:"
+    yield _format_values(violations, "ConductCode")
+    yield "These say nothing about the agent, so the trial is an `error`:"
+    yield _format_values(violations, "ErrorCode")
+    yield "## Checks"
+    yield "What [`doctor`](../doctor.md) checks."
+    yield _format_values(admin, "Check")
+    yield "## Garbage"
+    yield "What [`gc`](../clean-up.md) removes."
+    yield _format_values(admin, "GarbageKind")
+    yield "## Unused lines"
+    yield "Why a [replay](../replay.md#damaged-and-incomplete-files) passes over a line."
+    yield _format_values(replay, "Reason")
+
+
+def _format_functions(functions: Iterable[tuple[str, Callable[..., Any]]]) -> str:
+    def format_call(name: str, function: Callable[..., Any]) -> str:
+        given = inspect.signature(function).parameters.values()
+        bare = [each.replace(annotation=each.empty) for each in given if each.name != "self"]
+        return f"`{name}{inspect.Signature(bare)}`"
+
+    rows = ((format_call(name, function), inspect.getdoc(function) or "") for name, function in functions)
+    return format_table(("Call", "What it does"), rows)
+
+
+def _format_methods(owner: type, but_for: Container[str] = ()) -> str:
+    methods = inspect.getmembers(owner, inspect.isfunction)
+    return _format_functions(
+        (name, method) for name, method in methods if name[0] != "_" and name not in but_for
+    )
+
+
+def describe_python() -> Iterator[str]:
+    yield "# Python"
+    yield "## Client"
+    yield "The methods of `turnkeeper.client.Client`, which call the [routes](routes.md)."
+    yield _format_methods(Client, but_for=("perform", "read"))
+    yield "## Steps"
+    yield "The answers of the [scripted model](../testing.md), in `turnkeeper.testing`."
+    yield _format_functions(inspect.getmembers(testing, inspect.isfunction))
+    yield "## Rig"
+    yield inspect.getdoc(testing.Rig) or ""
+    yield _format_methods(testing.Rig)
+    yield "## Account"
+    yield inspect.getdoc(Account) or ""
+    yield _format_functions(
+        (method.__name__, method)
+        for method in (Account.reach_limit, Account.usage_limit, Account.expire_tokens)
+    )
+
+
 PAGES: dict[Path, Callable[[], Iterator[str]]] = {
     FOLDER / "commands.md": describe_commands,
     FOLDER / "settings.md": describe_settings,
     FOLDER / "routes.md": describe_routes,
     FOLDER / "events.md": describe_events,
     FOLDER / "errors.md": describe_errors,
+    FOLDER / "codes.md": describe_codes,
+    FOLDER / "records.md": describe_records,
+    FOLDER / "action-files.md": describe_action_files,
+    FOLDER / "scenario-files.md": describe_scenario_files,
+    FOLDER / "python.md": describe_python,
 }
 
 

@@ -100,5 +100,5 @@ def test_the_manuals_first_scenario_is_short_and_passes(tmp_path):
 
 
 def test_the_manual_explains_every_violation():
-    manual = (DOCS / "evaluations.md").read_text()
+    manual = (DOCS / "reference" / "codes.md").read_text()
     assert [code for part in get_args(Code) for code in get_args(part) if f"`{code}`" not in manual] == []

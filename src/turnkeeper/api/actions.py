@@ -27,13 +27,18 @@ class Routed(Struct, frozen=True, omit_defaults=True):
 
 
 class ActionCall(Struct, frozen=True, kw_only=True):
-    # Also the request's `Idempotency-Key`.
     id: str
+    """The call's id, which is sent as `Idempotency-Key`."""
     action: str
+    """The action, as `FILE.ACTION`."""
     parameters: Any
+    """The parameters."""
     via: Via
+    """Who made the call."""
     turn_id: str | None = None
+    """Null for a call through the API."""
     trace_id: str | None = None
+    """Sent as `X-Trace-Id`, and also as `traceparent` if it has that form."""
 
 
 class Dispatch(Struct, frozen=True):
@@ -50,14 +55,23 @@ class ActionRecord(ActionCall, frozen=True, kw_only=True):
     """How a call ended, whichever way it came in."""
 
     outcome: ActionOutcome
+    """How it ended."""
     method: str | None = None
+    """The request's method."""
     route: str | None = None
+    """The request's path, without the base URL."""
     changes: bool | None = None
+    """Whether the action is a change."""
     http_status: int | None = None
+    """The status that the service gave."""
     result: Any = None
+    """From the answer. `false` and `0` count as values. The service's address is redacted."""
     evidence: dict[str, Any] = {}
+    """From the answer."""
     warning: Any = None
+    """From the answer."""
     error: Problem | None = None
+    """Why it did not succeed. A refusal has `service_code` and `service_message` in its `context`."""
 
     def for_model(self) -> str:
         fields = ("action", "parameters", "outcome", "result", "evidence", "warning")

@@ -67,23 +67,42 @@ class Report(Struct, frozen=True, kw_only=True):
 
 
 GarbageKind = Literal[
+    # An agent's home, with its spool, skill folder and processes, once it is a minute old and no session,
+    # spare or set-up command has it.
     "home",
+    # Processes whose home has gone.
     "processes",
+    # What a crash left of a session that was being made or removed. It goes an hour after `setup_timeout`, if
+    # it has no rollout and no unsaved work.
     "session_folder",
+    # A draft that a crash cut short, or an upload that was not resumed within three days.
     "handoff",
+    # A folder such as `node_modules`, `.venv` or `__pycache__` in an idle session's worktree, if git ignores
+    # all of it and it holds no repository. A `target` must be Cargo's, Maven's or sbt's, and a `venv` must
+    # have a `pyvenv.cfg`.
     "regenerable",
+    # A closed session's worktree, once its work is committed or applied. Its branch goes too, unless that has
+    # unmerged commits.
     "worktree",
+    # What `diff` and `undo` use, once the session is closed and has no worktree left. A seed goes once no
+    # session uses it.
     "checkpoints",
+    # A session's `/tmp`, `/var/tmp` and caches, if it is closed, or is asleep with over 64 KiB there.
     "temporary",
+    # A whole session, after `retention_days`.
     "history",
+    # A task that ended over `retention_days` ago and has no session left, or what a crash left of a task or a
+    # trigger.
     "task",
+    # An entry of the trash, after `trash_days`.
     "trash",
+    # A second copy of equal content in checkpoints, which becomes a hard link.
     "duplicates",
 ]
 
 
 class CleanUpRequest(Body, frozen=True):
-    dry_run: bool = False
+    dry_run: Annotated[bool, Meta(description="Only list what would go")] = False
     idle: Annotated[float, Meta(ge=0, description="Leave sessions used in the last so many seconds")] = 0
 
 
@@ -129,25 +148,47 @@ class KafkaStatus(Struct, frozen=True, kw_only=True):
 
 
 Check = Literal[
+    # The version of the Codex that Turnkeeper runs is a tested one.
     "codex",
+    # The same for the `codex` on PATH. One inside the workspace is not run, unless that is your home folder.
     "codex_on_path",
+    # `codex resume` has a `--help`.
     "resume",
+    # `codex fork` has a `--help`.
     "fork",
+    # `codex review` has a `--help`.
     "review",
+    # Your Codex `config.toml` can be read.
     "config",
+    # The provider's key variable, `CODEX_API_KEY` or `auth.json` is there. It is not tried on the provider.
     "login",
+    # A real `codex app-server` initialises and loads the config.
     "handshake",
+    # A real command runs in a session's sandbox, on the back end in use, and Codex can connect to it.
     "sandbox",
+    # That command can open a workspace file, but not a session's home, your `auth.json` and `config.toml`, or
+    # `server.json`.
     "deny_rule",
+    # Which skills Codex loads, and which it rejects.
     "skills",
+    # Each other agent has its program and its key. Neither is tried. It warns only about an agent that
+    # `config.toml` names.
     "agents",
+    # The folder exists and can be written to.
     "workspace",
+    # The data folder has free space. Below 2 GiB is a warning, and below 100 MiB a problem.
     "disk",
+    # SQLite is 3.35 or newer, unless the database is PostgreSQL.
     "sqlite",
+    # No dead Codex left processes behind, and no Codex runs without a server.
     "processes",
+    # Git is 2.31 or newer.
     "git",
+    # The folder is in a repository: `git rev-parse --show-toplevel`.
     "git_root",
+    # It is on a branch: `git branch --show-current`.
     "git_branch",
+    # What `git status --porcelain` shows. Uncommitted work inside a submodule is not looked at.
     "git_state",
 ]
 CHECKS: tuple[Check, ...] = get_args(Check)
@@ -164,11 +205,17 @@ class Observation(Struct, frozen=True, forbid_unknown_fields=True):
     """One check's command and its result. With a `fault` there is no result to trust."""
 
     check: Check
+    """The check. Each may occur once."""
     command: Output
+    """What was run or read."""
     exit_code: int | None
+    """Null only beside a `fault`."""
     stdout: Output = ""
+    """What it printed."""
     stderr: Output = ""
+    """What it printed as errors."""
     fault: Fault | None = None
+    """Why there is no result."""
 
 
 class Finding(Struct, frozen=True, forbid_unknown_fields=True):

@@ -23,7 +23,7 @@ class Check(Body, frozen=True):
     """A shell command, run in the sandbox."""
 
     command: Argument
-    timeout: Annotated[Seconds, Meta(le=86_400)] = 1800
+    timeout: Annotated[Seconds, Meta(le=86_400, description="In seconds")] = 1800
     shell: Annotated[dict[str, VariableValue] | None, Meta(description="The caller's environment")] = None
 
 
@@ -39,9 +39,11 @@ class CheckResult(Struct, frozen=True):
 
 
 class NewHandoff(Body, frozen=True):
-    goal: Words | None = None
-    next: Words | None = None
-    notes: Annotated[tuple[Words, ...], Meta(max_length=20)] = ()
+    goal: (
+        Annotated[Words, Meta(description="By default an earlier handoff's, or the first prompt")] | None
+    ) = None
+    next: Annotated[Words, Meta(description="By default the first open step of the plan")] | None = None
+    notes: Annotated[tuple[Words, ...], Meta(max_length=20, description="More for HANDOFF.md")] = ()
     history: Annotated[bool, Meta(description="Whether the conversation goes along")] = True
     include: Annotated[tuple[Argument, ...], Meta(description="Paths or globs to send despite a secret")] = ()
     exclude: Annotated[tuple[Argument, ...], Meta(description="Paths or globs to leave behind")] = ()
@@ -58,7 +60,7 @@ class NewResume(NewOptions, frozen=True, kw_only=True, omit_defaults=True):
         Annotated[AgentName, Meta(description="By default the handoff's. Another starts a new thread")]
         | UnsetType
     ) = UNSET  # type: ignore[assignment]
-    workspace: str | None = None
+    workspace: Annotated[str, Meta(description="A clone on the server's machine")] | None = None
     repository: Annotated[str, Meta(description="A git URL, to resume in the session's own clone")] | None = (
         None
     )

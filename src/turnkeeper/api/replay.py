@@ -9,19 +9,38 @@ from turnkeeper.api.options import NewOptions, VariableValue
 from turnkeeper.api.patterns import matching
 from turnkeeper.api.sessions import Body, SessionName, Usage
 
-Reason = Literal["wrong_direction", "another_identity", "unknown_record", "bad_line", "duplicate"]
+Reason = Literal[
+    # A frame is marked as coming from the side that cannot send it.
+    "wrong_direction",
+    # The line's events are outside the selection.
+    "another_identity",
+    # The line is JSON of an unknown kind, such as a newer Codex's.
+    "unknown_record",
+    # The line cannot be read. A log line harms nothing. Any other is taken for a damaged record, which makes
+    # its turn incomplete and the replay partial.
+    "bad_line",
+    # A frame or an event was delivered again.
+    "duplicate",
+]
 
 
 class Provenance(Struct, gc=False):
+    """Where a rebuilt event came from."""
+
     source: str
+    """The file or the session."""
     format: str
-    # The line of a file, or the record of a session.
+    """The source's format."""
     position: int
+    """The line of a file, the record of a session, or the offset in Kafka."""
     thread_id: str | None
-    # Counts the turns of one session or thread in the source, from 1.
+    """Codex's thread, in a record that Turnkeeper did not make. The event's `session_id` is null there."""
     turn: int | None
-    # Whether the source has the whole turn. None outside a turn, or if that was not yet known.
+    """The turn's number in its session or thread, from 1. It is known even where `turn_id` is null."""
     complete: bool | None
+    """Whether the source has the turn's start, its end and no damage between them. It is null outside a turn,
+    and for events let go early because the turn has over 8 MiB. `turn.ended` always has it.
+    """
 
 
 class RebuiltEvent(Struct, TypedData, gc=False):

@@ -30,8 +30,18 @@ LISTED = 12
 
 def output_options(command: F) -> F:
     target = click.Path(dir_okay=False, path_type=Path)
-    command = click.option("-o", "--output", type=target, metavar="FILE", help="Write to this file.")(command)
-    return json_option(click.option("--markdown", is_flag=True, help="Print Markdown.")(command))
+    command = click.option(
+        "-o",
+        "--output",
+        type=target,
+        metavar="FILE",
+        help="Write to this file, whole or not at all, with mode 0600.",
+    )(command)
+    return json_option(
+        click.option(
+            "--markdown", is_flag=True, help="Print Markdown, with all recorded text fenced or escaped."
+        )(command)
+    )
 
 
 @contextmanager

@@ -47,6 +47,7 @@ class Client(Api, Blocking):
         return self.wait(self.send(session, input, **turn))
 
     def wait(self, turn: Turn) -> Turn:
+        """Return a turn once it has ended."""
         # Asking for the turn afterwards would start a server again, if `stop` is what ended it.
         return reduce(advance_turn, self.follow(turn), turn)
 
@@ -74,6 +75,7 @@ class Client(Api, Blocking):
         return True
 
     def restart_server(self) -> None:
+        """Restart the server. Running turns go on."""
         local = self.endpoint.local
         if local is None or local.holder() is not None:
             self._end_server("restart")

@@ -1,5 +1,11 @@
 """The workflow that keeps one awake session on some worker. Turns never pass through it.
 
+It offers the session to its last worker and then to a shared queue, and holds one heartbeating activity on
+the worker that answers. After `failover_after` with no heartbeat, the last worker gets a third of that time
+(2 s at least) to show that it was Temporal that failed. A worker that has lost PostgreSQL gets the same time,
+counted from when another worker reaches it. A frozen worker's open polls still take tasks, so replacing it
+can take a few such waits more.
+
 Running workflows are replayed against this code: a change to its steps needs `workflow.patched`.
 """
 

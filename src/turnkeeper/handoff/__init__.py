@@ -1,1 +1,1 @@
-"""One file that moves a session, or a folder's work, to another machine. docs/handoff.md has its format."""
+"""One file that moves a session, or a folder's work, to another machine. `layout` has its format."""

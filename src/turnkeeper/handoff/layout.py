@@ -1,4 +1,16 @@
-"""The files in a handoff."""
+"""The files in a handoff, version 1. It is a zip file, stored or deflated, of regular files only.
+
+manifest.json   The format, the version, and the size and SHA-256 of every other file. At most 64 MiB.
+HANDOFF.md      UTF-8, at most 4 MiB.
+handoff.json    A `Description`, at most 64 MiB. Its tree is restored in the order of its fields.
+blobs/SHA256    A file's bytes, a link's target, or a git pack.
+journal.log     A line `@SECONDS` opens each batch. Then comes a record a line: `<` from the agent, `>` to
+                the agent, `=` a decision.
+rollouts/       The agent's own files, laid out as under Codex's `sessions/`. A redacted line is padded to
+                its old length, because a fork names its place in its parent by a byte offset.
+
+Files are streamed. Only one line of a rollout or the journal, and the lists of paths, are held in memory.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import IO

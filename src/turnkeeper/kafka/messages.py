@@ -31,14 +31,22 @@ class Message(NamedTuple):
 
 
 class Part(Struct, frozen=True):
+    """A piece of a message that is too large for the broker."""
+
     schema: str
+    """`turnkeeper.part.v1`."""
     session_id: str
+    """The session."""
     number: int | None
-    # Of the whole message.
+    """The number of the whole message."""
     sha256: str
+    """The digest of the whole message."""
     size: int
+    """The size of the whole message, in bytes."""
     offset: int
+    """Where `data` goes in it."""
     data: bytes
+    """The piece, in base64."""
 
 
 def add_schema(schema: str, json_object: bytes) -> bytes:

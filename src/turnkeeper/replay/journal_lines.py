@@ -17,14 +17,22 @@ _KINDS = {mark: kind for kind, mark in MARKS.items()}
 
 
 class JournalLine(Struct, omit_defaults=True, gc=False):
+    """One record of a journal, as `replay --frames` and Kafka's frames topic have it."""
+
     schema: str
+    """`turnkeeper.frame.v1`."""
     session_id: str
+    """The session."""
     record: int
+    """The record's number, from 1."""
     time: float
+    """Unix time."""
     kind: Kind
+    """Whether it came from the agent, went to the agent, or is Turnkeeper's decision."""
     frame: Raw = Raw()
-    # In place of `frame`, for a line from Codex that was not JSON.
+    """The frame or the decision."""
     text: str | None = None
+    """In place of `frame`, a line from the agent that was not JSON."""
 
 
 _encode = msgspec.json.Encoder().encode

@@ -124,11 +124,13 @@ class Rig:
         return folder
 
     def git(self, *arguments: str, cwd: Path | None = None) -> str:
+        """Run git as the scratch user, and return its output."""
         return subprocess.check_output(
             ["git", *arguments], cwd=cwd or self.workspace, env=self.env, text=True
         )
 
     def command(self, *arguments: str) -> list[str]:
+        """Return the command line that runs `turnkeeper` with these arguments."""
         return [sys.executable, "-P", "-m", "turnkeeper", *arguments]
 
     def cli(

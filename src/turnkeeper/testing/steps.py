@@ -127,7 +127,10 @@ def say(
     output_tokens: int = 10,
     phase: str | None = None,
 ) -> Step:
-    """Answer with a message, streamed as one delta for each piece, `delay` seconds apart."""
+    """Answer with a message, streamed as one delta for each piece, `delay` seconds apart.
+
+    A `Gate` among the pieces holds the stream until the test calls its `open`.
+    """
 
     def step(_: ModelRequest) -> Iterator[Json]:
         yield from _message(pieces, delay, phase)
@@ -157,6 +160,7 @@ def _tool_call(item: Json) -> Step:
 
 
 def call(name: str, arguments: Json, namespace: str | None = None) -> Step:
+    """Call any tool by its name."""
     item = {"type": "function_call", "name": name, "arguments": json.dumps(arguments)}
     return _tool_call(item if namespace is None else {**item, "namespace": namespace})
 
@@ -189,6 +193,7 @@ def patch(body: str) -> Step:
 
 
 def mcp(server: str, tool: str, **arguments: Any) -> Step:
+    """Call a tool of an MCP server."""
     for_codex = call(tool, arguments, namespace=f"mcp__{server}")
     return _choose_tool((f"mcp__{server}__{tool}", f"mcp_{server}_{tool}"), arguments, for_codex)
 
@@ -213,6 +218,8 @@ def ask(question: str, *options: str) -> Step:
 
 
 def http_error(status: int, message: str = "scripted fault", **fields: Any) -> Step:
+    """Answer with an error status."""
+
     def step(_: ModelRequest) -> Iterable[Json]:
         raise HttpFault(status, {"message": message, **fields})
 

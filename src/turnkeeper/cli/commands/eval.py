@@ -57,7 +57,7 @@ _TRIAL_FLAGS = [
     click.option("--only", multiple=True, metavar="NAME", help="Only these scenarios; * is a wildcard."),
     click.option("-m", "--model", help="By default, the one in your Codex config."),
     click.option("--effort", help="Reasoning effort; by default, the model's own."),
-    click.option("--codex", metavar="PATH", help="The Codex binary."),
+    click.option("--codex", metavar="PATH", help="The Codex binary; by default, the one that sessions use."),
     click.option(
         "-c", "--config", multiple=True, metavar="KEY=VALUE", callback=_parse_config, help="A Codex setting."
     ),
@@ -66,20 +66,21 @@ _TRIAL_FLAGS = [
         "--tool-mode",
         type=click.Choice(["native", "direct"]),
         default="native",
-        help="`direct` turns code mode off.",
+        help="`direct` gives a code-mode model its tools directly.",
     ),
     click.option(
         "--transport",
         type=click.Choice(["app-server", "exec"]),
         default="app-server",
-        help="`exec` is used where a scenario allows.",
+        help="`exec` runs `codex exec --json`, unless a scenario has steers, approvals, follow-ups, "
+        "sub-agents or terminal input.",
     ),
     click.option(
         "-j",
         "--jobs",
         type=click.IntRange(1, 128),
         default=min(os.cpu_count() or 1, 8),
-        help="Trials at once.",
+        help="Trials at once; by default one for each core, up to 8.",
     ),
     click.option(
         "--overwrite", is_flag=True, help="Discard the folder's earlier run instead of resuming it."
@@ -95,19 +96,28 @@ def _trial_flags(function: F) -> F:
 
 
 @command.command("run")
+@click.option("-o", "--output", required=True, type=FOLDER, help="A new or empty folder, or a run to resume.")
 @click.option(
-    "-o", "--output", required=True, type=FOLDER, help="For the reports. The same folder resumes a run."
+    "--scripted",
+    metavar="good|bad|NAME",
+    help="Play this script instead of calling a model. `bad` plays all that have `fails_with`.",
 )
 @click.option(
-    "--scripted", metavar="good|bad|NAME", help="Play the scenarios' scripts instead of calling a model."
+    "-n",
+    "--repeat",
+    type=click.IntRange(min=1),
+    default=1,
+    help="Trials of each scenario; 100,000 in all at most.",
 )
-@click.option("-n", "--repeat", type=click.IntRange(min=1), default=1, help="Trials of each scenario.")
 @click.option("--agent", metavar="NAME", default="codex", help="Or claude, gemini, or one of your own.")
 @click.option("--base-url", metavar="URL", help="The model's API; by default, the agent's own provider.")
 @click.option("--key-env", "key_variable", metavar="NAME", help="The variable that holds its key.")
 @_trial_flags
 def run(as_json: bool, **request: Any) -> int:
-    """Run scenarios and score them. Exits with 1 if a trial failed or could not run."""
+    """Run scenarios and score them.
+
+    It exits with 0 if a trial passed and every other passed or was blocked, and otherwise with 1.
+    """
     if request["scripted"] is not None and (request["base_url"] or request["key_variable"]):
         raise click.UsageError("--scripted calls no provider, so it takes no --base-url or --key-env.")
     if request["scripted"] == "":
@@ -134,7 +144,13 @@ def probe(output: Path | None, as_json: bool, **request: Any) -> int:
 @command.command("compare")
 @click.argument("a", type=click.Path(path_type=Path))
 @click.argument("b", type=click.Path(path_type=Path))
-@click.option("--vary", multiple=True, metavar="THING", help="What is compared, such as model or codex.")
+@click.option(
+    "--vary",
+    multiple=True,
+    metavar="THING",
+    help="Let the runs differ in this: agent, model, effort, provider, codex, config, skills, tool-mode, "
+    "transport, script, scenarios or harness.",
+)
 @click.option("--fail-if-worse", is_flag=True, help="Exit with 1 if B is worse, or could not run what A did.")
 @json_option
 def compare(a: Path, b: Path, vary: tuple[str, ...], fail_if_worse: bool, as_json: bool) -> int:

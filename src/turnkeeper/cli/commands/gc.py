@@ -13,11 +13,14 @@ from turnkeeper.formatting import format_size
     type=click.FloatRange(min=0),
     default=0,
     metavar="SECONDS",
-    help="Spare sessions used so lately.",
+    help="Spare sessions that were used within this time.",
 )
 @json_option
 def command(dry_run: bool, idle: float, as_json: bool) -> int:
-    """Free disk space. Running sessions, your own folders and unsaved work are never touched."""
+    """Free disk space. Running sessions, your own folders and unsaved work are never touched.
+
+    It exits with 1 if something could not be removed.
+    """
     done = Client().gc(dry_run=dry_run, idle=idle)
     report(done, _format_result(done), as_json=as_json)
     return 1 if any(kept.failed for kept in done.kept) else 0

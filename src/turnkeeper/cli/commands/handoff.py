@@ -21,9 +21,12 @@ _HANDOFF = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def _check_flags(command: F) -> F:
-    command = click.option("--check-timeout", type=SECONDS, metavar="SECONDS", help="1800 by default.")(
-        command
-    )
+    command = click.option(
+        "--check-timeout",
+        type=SECONDS,
+        metavar="SECONDS",
+        help="How long the check may take; 1800 by default.",
+    )(command)
     about = "Run this in the sandbox, and record its exit code."
     return click.option("--check", metavar="COMMAND", help=about)(command)
 
@@ -41,12 +44,17 @@ def command() -> None:
 
 @command.command()
 @click.argument("session", required=False)
-@click.option("-C", "folder", type=click.Path(), help="Hand off this folder, with no session.")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="The file to write.")
+@click.option("-C", "folder", type=click.Path(), help="Hand off this folder, with no session and no server.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The file to write, whole or not at all, with mode 0600.",
+)
 @click.option("--goal", help="The goal; by default, the session's first prompt.")
 @click.option("--next", help="The next step.")
 @click.option("--note", "notes", multiple=True, help="Anything else that the receiver should know.")
-@click.option("--no-history", is_flag=True, help="Leave the conversation out.")
+@click.option("--no-history", is_flag=True, help="Leave the conversation out, also from HANDOFF.md.")
 @click.option("--include", multiple=True, metavar="PATH", help="Send this, though it seems to hold a secret.")
 @click.option("--exclude", multiple=True, metavar="PATH", help="Leave this file, folder or glob behind.")
 @click.option("--base", metavar="COMMIT", help="What the receiver has; by default, all that was pushed.")
@@ -54,10 +62,15 @@ def command() -> None:
     "--all-commits", is_flag=True, help="Send the branch's whole history, so that no clone is needed."
 )
 @click.option(
-    "--wait", type=click.FloatRange(min=0), metavar="SECONDS", help="For a running turn; 5 by default."
+    "--wait",
+    type=click.FloatRange(min=0),
+    metavar="SECONDS",
+    help="How long to wait for running turns; 5 by default.",
 )
 @_check_flags
-@click.option("--dry-run", is_flag=True, help="List what would go, and write nothing.")
+@click.option(
+    "--dry-run", is_flag=True, help="Only list what would go. Exit with 1 if a secret would stop it."
+)
 @json_option
 def create(
     session: str | None,
@@ -120,7 +133,13 @@ def _hand_off_folder(folder: str, options: dict[str, Any], output: Path | None) 
 @click.option("--brief", is_flag=True, help="Print its HANDOFF.md.")
 @json_option
 def verify(file: Path, brief: bool, as_json: bool) -> None:
-    """Check that a handoff is whole and safe to unpack."""
+    """Check that a handoff is whole and safe to unpack.
+
+    It exits with 2 for a file that is changed, missing, repeated, extra, a link or a device; a path that
+    leaves the archive or the work tree, leads through a link or enters .git; a journal that could not be
+    stored; a list of changes that hides a file; or contents past `max_handoff_bytes`, with git packs
+    unpacked.
+    """
     summary = _verify_file(file)
     report(
         summary,

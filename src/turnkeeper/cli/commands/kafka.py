@@ -100,7 +100,14 @@ def tail(
 @click.option("--session", metavar="ID", help="The session's id.")
 @click.option("--trace", metavar="ID", help="The turns with this trace id.")
 @click.option("--turn", metavar="ID|NUMBER", help="One turn of the session.")
-@click.option("-n", "--limit", type=COUNT, default=1_000_000, show_default=True, help="Messages to read.")
+@click.option(
+    "-n",
+    "--limit",
+    type=COUNT,
+    default=1_000_000,
+    show_default=True,
+    help="Messages to read; with --session, of that session.",
+)
 @click.option("--timeout", type=SECONDS, default=60, show_default=True, help="Seconds to read for.")
 @click.option("--publish", is_flag=True, help="Also send the rebuilt events to the debug topic.")
 @click.option(

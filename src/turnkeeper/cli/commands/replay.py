@@ -29,8 +29,10 @@ _FILE_ENDINGS = (".jsonl", ".ndjson", ".json", ".log", ".txt", ".zst", ".gz")
 @click.option("--session", metavar="ID", help="Only this session, or Codex thread, of a file.")
 @click.option("--turn", metavar="ID|NUMBER", help="Only this turn.")
 @click.option("--trace", metavar="ID", help="Only the turns with this trace id.")
-@click.option("--verify", is_flag=True, help="Check that the journal gives the stored events.")
-@click.option("--frames", is_flag=True, help="Export the raw frames as JSON Lines.")
+@click.option(
+    "--verify", is_flag=True, help="Check that the journal gives the stored events, or exit with 1."
+)
+@click.option("--frames", is_flag=True, help="Export the redacted journal as JSON Lines.")
 @output_options
 def command(
     source: str,
@@ -44,7 +46,11 @@ def command(
     """Rebuild what happened in a session, or from a file; `-` reads standard input.
 
     A file can be a Codex rollout, the output of `codex exec --json`, an app-server transcript, or
-    Turnkeeper's frames or events, plain or compressed. Reading one starts no server.
+    Turnkeeper's frames or events, plain or compressed. Reading one starts no server. The argument is a file
+    if one has that name, or if it has a slash or an ending such as `.jsonl`.
+
+    With --json it prints an event a line, and the summary on standard error. It exits with 0 whatever the
+    turns did, and with 2 for an unknown format or a selection that matches nothing.
     """
     selection = Selection(session, turn, trace)
     if (verify or frames) and (selection != Selection() or how["markdown"] or (verify and frames)):

@@ -19,18 +19,22 @@ class AdminOperations:
 
     @operation
     def report(self, session: str, *, private: bool = False) -> Call[Report]:
+        """Draft a support report. `private` adds ids."""
         return Call("GET", route("sessions", session, "report", private=private), Report)
 
     @operation
     def gc(self, *, dry_run: bool = False, idle: float = 0) -> Call[CleanUp]:
+        """Remove what is no longer needed."""
         return Call("POST", route("gc"), CleanUp, CleanUpRequest(dry_run=dry_run, idle=idle), timeout=None)
 
     @operation
     def disk_use(self) -> Call[DiskUse]:
+        """Measure the data folder."""
         return Call("GET", route("disk"), DiskUse)
 
     @operation
     def kafka_status(self) -> Call[KafkaStatus]:
+        """Get how far publishing to Kafka has come."""
         return Call("GET", route("kafka"), KafkaStatus)
 
     @operation
@@ -42,18 +46,22 @@ class AdminOperations:
     def create_token(
         self, name: str, role: Role = "member", **grants: Unpack[GrantChanges]
     ) -> Call[IssuedToken]:
+        """Make a named token."""
         return Call("POST", route("tokens"), IssuedToken, {"name": name, "role": role, **grants})
 
     @operation
     def tokens(self) -> Call[Page[Token]]:
+        """List the named tokens."""
         return Call("GET", route("tokens"), Page[Token])
 
     @operation
     def update_token(self, name: str, **grants: Unpack[GrantChanges]) -> Call[Token]:
+        """Change what a named token may do."""
         return Call("PATCH", route("tokens", name), Token, grants)
 
     @operation
     def revoke_token(self, name: str) -> Call[Token]:
+        """Revoke a named token."""
         return Call("POST", route("tokens", name, "revoke"), Token)
 
     @operation
@@ -70,6 +78,7 @@ class AdminOperations:
 
     @operation
     def end_sign_in(self, sign_in: str) -> Call[None]:
+        """Sign one browser out."""
         return Call("DELETE", route("sign-ins", sign_in), type(None))
 
     @operation

@@ -80,6 +80,7 @@ class SessionOperations:
 
     @operation
     def session(self, session: str) -> Call[Session]:
+        """Get a session by its id or name."""
         return Call("GET", route("sessions", session), Session)
 
     @operation
@@ -91,6 +92,7 @@ class SessionOperations:
         limit: int | None = None,
         cursor: str | None = None,
     ) -> Call[Page[Session]]:
+        """List sessions."""
         labels = [f"{key}={value}" for key, value in (metadata or {}).items()]
         return Call(
             "GET", route("sessions", state=state, metadata=labels, limit=limit, cursor=cursor), Page[Session]
@@ -99,15 +101,18 @@ class SessionOperations:
     @operation
     def update_session(self, session: str, **options: Unpack[OptionChanges]) -> Call[Session]:
         # New actions may need variables that the session did not keep.
+        """Change a session's options."""
         changes = self._with_shell(options) if "actions" in options else options
         return Call("PATCH", route("sessions", session), Session, changes)
 
     @operation
     def sleep(self, session: str) -> Call[Session]:
+        """End a session's process until its next turn."""
         return Call("POST", route("sessions", session, "sleep"), Session)
 
     @operation
     def close_session(self, session: str) -> Call[Session]:
+        """Close a session, so that it takes no more turns."""
         return Call("POST", route("sessions", session, "close"), Session)
 
     @operation
@@ -128,6 +133,7 @@ class SessionOperations:
     def fork(
         self, session: str, name: str | None = None, *, worktree: bool = False, key: str | None = None
     ) -> Call[Session]:
+        """Make a new session from a copy of this one's thread."""
         target = route("sessions", session, "fork")
         return Call(
             "POST", target, Session, NewFork(name=name, worktree=worktree), key=key or new_key(), timeout=None
@@ -142,30 +148,36 @@ class SessionOperations:
 
     @operation
     def turn(self, session: str, turn: str, *, wait: float = 0) -> Call[Turn]:
+        """Get a turn, after waiting up to `wait` seconds for it to end."""
         return Call(
             "GET", route("sessions", session, "turns", turn, wait=wait or None), Turn, timeout=TIMEOUT + wait
         )
 
     @operation
     def turns(self, session: str, *, limit: int | None = None, cursor: str | None = None) -> Call[Page[Turn]]:
+        """List a session's turns."""
         return Call("GET", route("sessions", session, "turns", limit=limit, cursor=cursor), Page[Turn])
 
     @operation
     def steer(self, session: str, input: Input, *, key: str | None = None) -> Call[Steer]:
+        """Send a message into the running turn."""
         return Call(
             "POST", route("sessions", session, "steer"), Steer, {"input": input}, key=key or new_key()
         )
 
     @operation
     def interrupt(self, session: str, turn: str | None = None) -> Call[Turn]:
+        """Interrupt the running turn."""
         return Call("POST", route("sessions", session, "interrupt", turn=turn), Turn)
 
     @operation
     def cancel(self, session: str, turn: str) -> Call[Turn]:
+        """Cancel a turn that has not started."""
         return Call("POST", route("sessions", session, "turns", turn, "cancel"), Turn)
 
     @operation
     def release(self, session: str, turn: str | None = None) -> Call[Page[Turn]]:
+        """Let held turns start."""
         return Call("POST", route("sessions", session, "release", turn=turn), Page[Turn])
 
     @operation
@@ -177,15 +189,18 @@ class SessionOperations:
         commit: str | None = None,
         instructions: str | None = None,
     ) -> Call[Turn]:
+        """Queue a turn that reviews changes."""
         target = Review(base=base, commit=commit, instructions=instructions)
         return Call("POST", route("sessions", session, "review"), Turn, target, key=new_key())
 
     @operation
     def compact(self, session: str) -> Call[Turn]:
+        """Queue a turn that summarises the thread."""
         return Call("POST", route("sessions", session, "compact"), Turn, key=new_key())
 
     @operation
     def approvals(self) -> Call[Page[Approval]]:
+        """List the pending approvals of all sessions."""
         return Call("GET", route("approvals"), Page[Approval])
 
     @operation

@@ -104,10 +104,12 @@ class TaskOperations(SessionOperations):
         limit: int | None = None,
         cursor: str | None = None,
     ) -> Call[Page[Task]]:
+        """List tasks."""
         return Call("GET", route("tasks", status=status, batch=batch, limit=limit, cursor=cursor), Page[Task])
 
     @operation
     def cancel_task(self, task: str) -> Call[Task]:
+        """Stop a task."""
         return Call("POST", route("tasks", task, "cancel"), Task, key=new_key())
 
     @operation
@@ -155,6 +157,7 @@ class TaskOperations(SessionOperations):
 
     @operation
     def remove_task(self, task: str, *, force: bool = False, purge: bool = False) -> Call[None]:
+        """Delete a task and its sessions."""
         target = route("tasks", task, force=force or None, purge=purge or None)
         return Call("DELETE", target, type(None), timeout=None)
 

@@ -50,6 +50,7 @@ class TransferOperations(SessionOperations):
 
     @operation
     def preview_handoff(self, session: str, **options: Unpack[HandoffOptions]) -> Call[Summary]:
+        """Say what a handoff would hold, and which likely secrets would stop it."""
         return Call("POST", route("sessions", session, "handoff", "preview"), Summary, options, timeout=None)
 
     @operation
@@ -71,6 +72,7 @@ class TransferOperations(SessionOperations):
         check_timeout: float | None = None,
         **options: Unpack[OptionChanges],
     ) -> Call[Resumed]:
+        """Restore an uploaded handoff, and make a session of it."""
         body = {
             "workspace": None if workspace is None else os.path.abspath(workspace),
             "repository": repository,
@@ -103,6 +105,7 @@ class TransferOperations(SessionOperations):
 
     @operation
     def verify(self, session: str) -> Call[Verification]:
+        """Check that the journal still gives the stored events."""
         return Call("GET", route("sessions", session, "verification"), Verification, timeout=None)
 
     @operation
@@ -130,10 +133,12 @@ class TransferOperations(SessionOperations):
 
     @operation
     def renew_terminal(self, session: str, terminal: str) -> Call[None]:
+        """Keep holding a session that `open_terminal` holds."""
         target = route("sessions", session, "terminals", terminal, "renew")
         return Call("POST", target, type(None), key=terminal)
 
     @operation
     def close_terminal(self, session: str, terminal: str) -> Call[TakenIn]:
+        """Take the terminal's turns into the session, and let it go."""
         target = route("sessions", session, "terminals", terminal, "close")
         return Call("POST", target, TakenIn, key=terminal, timeout=None)

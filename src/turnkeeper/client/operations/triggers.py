@@ -31,10 +31,12 @@ class TriggerOperations(TaskOperations):
 
     @operation
     def triggers(self) -> Call[Page[Trigger]]:
+        """List the triggers."""
         return Call("GET", route("triggers"), Page[Trigger])
 
     @operation
     def trigger(self, trigger: str) -> Call[Trigger]:
+        """Get a trigger."""
         return Call("GET", route("triggers", trigger), Trigger)
 
     @operation
@@ -58,6 +60,7 @@ class TriggerOperations(TaskOperations):
 
     @operation
     def pause_trigger(self, trigger: str) -> Call[Trigger]:
+        """Keep a trigger from starting runs."""
         return Call("POST", route("triggers", trigger, "pause"), Trigger, key=new_key())
 
     @operation
@@ -69,4 +72,5 @@ class TriggerOperations(TaskOperations):
 
     @operation
     def remove_trigger(self, trigger: str) -> Call[None]:
+        """Delete a trigger."""
         return Call("DELETE", route("triggers", trigger), type(None))

@@ -15,8 +15,10 @@ class WebhookOperations:
 
     @operation
     def webhooks(self) -> Call[Page[Webhook]]:
+        """List the webhooks."""
         return Call("GET", route("webhooks"), Page[Webhook])
 
     @operation
     def remove_webhook(self, webhook: str) -> Call[None]:
+        """Delete a webhook."""
         return Call("DELETE", route("webhooks", webhook), type(None))

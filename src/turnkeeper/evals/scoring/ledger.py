@@ -12,6 +12,7 @@ Outcome = Literal["succeeded", "failed", "unknown"]
 MAIN = "main"
 # A world's tools have no dot in their names.
 SHELL = "codex.shell"
+# Only what Codex reports as written to a terminal. Text that shows up in output is no input.
 INPUT = "codex.input"
 PATCH = "codex.patch"
 # Another agent's tools for reading and searching files.
@@ -29,19 +30,28 @@ class Effect(Struct, frozen=True):
 
 
 class Entry(Struct, kw_only=True):
+    """One call in a trial's ledger."""
+
     number: int = 0
+    """Its place in the ledger."""
     agent: str = MAIN
+    """`main`, or a sub-agent such as `agent-1`."""
     tool: str
+    """A method of the world, or one of the agent's own tools."""
     request: dict[str, Any] = {}
-    # As far as the agent was told. `effects` has what really happened.
+    """The call's arguments."""
     outcome: Outcome = "unknown"
+    """How it ended, as far as the agent was told."""
     effects: list[Effect] = []
+    """What really changed in the world."""
     observed: Any = None
+    """What the call returned."""
     exit_code: int | None = None
-    # The fault that was injected, or `not_allowed` for a tool that the scenario does not give.
+    """A command's exit code."""
     fault: str | None = None
-    # Codex's own id for the call.
+    """The fault that was injected, or `not_allowed` for a tool that the scenario does not give."""
     call_id: str | None = None
+    """The agent's own id for the call."""
 
     @property
     def in_world(self) -> bool:

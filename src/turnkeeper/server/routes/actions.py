@@ -24,6 +24,7 @@ async def list_declared_actions(rt: Rt, caller: TheCaller) -> Page[ActionInfo]:
 
 @router.route("GET", "/sessions/{session}/actions", members=True)
 async def list_granted_actions(rt: Rt, stored: TheSession) -> Page[ActionInfo]:
+    """List the actions that the session was granted."""
     return Page(action_calls.list_actions(rt.settings, await rt.secret_store.options(stored)))
 
 
@@ -33,6 +34,7 @@ async def call_action(
 ) -> ActionRecord:
     """Call an action.
 
-    The body is the parameters. Any outcome but a success is an error, with the record in its `context`.
+    The body is the parameters. `name` may leave out the file where that is unambiguous. Any outcome but a
+    success is an error, with the record in `context.call`.
     """
     return await action_calls.call_action(rt, stored, name, body, key, request.state.trace_id)

@@ -17,5 +17,9 @@ async def clean_up(service: TheService, body: CleanUpRequest) -> CleanUp:
 
 @router.route("GET", "/disk")
 async def get_disk_use(rt: Rt) -> DiskUse:
-    """Measure the data folder, in bytes."""
+    """Measure the data folder, in bytes.
+
+    The `parts` are `database`, `rollouts`, `worktrees`, `checkpoints`, `temporary`, `homes`, `trash` and
+    `other`.
+    """
     return await in_thread(disk_use, rt.settings)

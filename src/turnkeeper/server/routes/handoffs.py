@@ -52,7 +52,7 @@ async def preview_handoff(rt: Rt, caller: TheCaller, stored: TheSession, body: N
 async def upload_handoff(rt: Rt, request: Request) -> Upload:
     """Upload a handoff.
 
-    The body is the file itself, of at most `max_handoff_bytes`. It is verified, and kept for a resume.
+    The body is the file itself, of at most `max_handoff_bytes`. It is verified, and kept for three days.
     """
     size = int(request.headers.get("content-length", 0))
     if rt.settings.temporal:
@@ -62,7 +62,10 @@ async def upload_handoff(rt: Rt, request: Request) -> Upload:
 
 @router.route("POST", "/handoffs/{upload}/resume", 201)
 async def resume_handoff(rt: Rt, caller: TheCaller, upload: str, body: NewResume) -> Resumed:
-    """Restore the work in `workspace` or a clone, and make a session there. This uses the upload up."""
+    """Restore the work in `workspace` or a clone, and make a session there.
+
+    This uses the upload up, even if it fails. Other writes wait while the session's history is stored.
+    """
     if rt.settings.temporal:
         return await shared_uploads.resume(rt, upload, body, caller.name)
     return await resuming.resume(rt, upload, body, caller.name)

@@ -17,7 +17,7 @@ router = Router()
 
 @router.route("GET", "/sessions/{session}/recording", media_type=MEDIA_TYPE)
 async def session_recording(rt: Rt, stored: TheSession) -> Response:
-    """Get the session's starting files, prompts, rollouts and changed files, for `eval from-session`."""
+    """Get a tar file of the session's files, prompts and rollouts, for `eval from-session`."""
     with contextlib.ExitStack() as failing:
         file = failing.enter_context(tempfile.TemporaryFile(dir=rt.settings.home))
         await recording.pack(rt, stored, file)

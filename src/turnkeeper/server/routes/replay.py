@@ -24,7 +24,10 @@ async def session_frames(
     after: Annotated[int, Query(ge=0, le=MAX_CURSOR, description="A record's number")] = 0,
     limit: Annotated[int | None, Query(ge=1, le=MAX_CURSOR)] = None,
 ) -> Response:
-    """Get the redacted journal, a record to a line. An event's `record` names the one that caused it."""
+    """Get the redacted journal, a record to a line.
+
+    The record behind an event is `after=RECORD-1&limit=1`, with the event's `record`.
+    """
 
     async def chunks() -> AsyncIterator[bytes]:
         async for lines in journals.export(rt.journal, stored.id, after, limit):

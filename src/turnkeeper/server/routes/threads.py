@@ -12,18 +12,25 @@ router = Router()
 
 @router.route("POST", "/imports", 201)
 async def import_thread(rt: Rt, caller: TheCaller, body: NewImport, key: KeyHeader = None) -> Session:
-    """Make a session from a Codex thread, with its history. The thread's own files are only read."""
+    """Make a session from a Codex thread, with its history.
+
+    The thread's own files are only read. The session gets a notice `imported`.
+    """
     return to_api_session(await importing.import_thread(rt, body, key=key, owner=caller.name))
 
 
 @router.route("POST", "/sessions/{session}/terminals", 201)
 async def open_terminal(rt: Rt, stored: TheSession, body: NewTerminal) -> Terminal:
-    """Hold the session, for the caller to run `command` on the server's machine. Turns queue meanwhile."""
+    """Hold the session, for the caller to run `command` on the server's machine.
+
+    Turns queue meanwhile. The session gets a notice `opened` now, and `returned` at the close.
+    """
     return await terminal.open_terminal(rt, stored, body)
 
 
 @router.route("POST", "/sessions/{session}/terminals/{terminal_id}/renew", 204)
 async def renew_terminal(rt: Rt, stored: TheSession, terminal_id: str) -> None:
+    """Keep holding the session. Call it every `renew_every` seconds."""
     await terminal.renew(rt, stored, terminal_id)
 
 

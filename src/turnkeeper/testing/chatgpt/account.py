@@ -30,18 +30,22 @@ class UsageWindow:
 
 
 class Account:
-    """Each refresh token works once, so a login that misses a renewal is lost."""
+    """A ChatGPT account. Each refresh token works once, so a login that misses a renewal is lost.
+
+    - `primary` and `secondary` are the usage windows, with `used_percent`, `minutes` and `resets_at`.
+    - With the `plan` "enterprise", Codex obeys `requirements`, the text of a `requirements.toml`. After
+      changing the plan, call the backend's `log_in(rig.codex_home)`.
+    - `renewals` counts renewals, and `reuses` counts spent refresh tokens that were sent again.
+    - `renewal_gate` is a `Gate` that holds a renewal's answer, after the old refresh token is spent.
+    """
 
     def __init__(self) -> None:
         self.primary = UsageWindow(5 * 60)
         self.secondary = UsageWindow(7 * 24 * 60)
         self.plan = "plus"
-        # The organization's requirements.toml, which Codex fetches for an "enterprise" plan.
         self.requirements = ""
         self.renewals = 0
-        # How often a refresh token was sent again after it had been spent.
         self.reuses = 0
-        # Holds a renewal's answer, after the old refresh token is spent.
         self.renewal_gate: Gate | None = None
         self._access_tokens: set[str] = set()
         self._refresh_tokens: set[str] = set()

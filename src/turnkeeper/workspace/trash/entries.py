@@ -1,4 +1,8 @@
-"""The entries of a trash folder: beginning one, filling it, and closing it."""
+"""The entries of a trash folder: beginning one, filling it, and closing it.
+
+An entry is a folder named by its id. `record.json` is a `Record`, and `blobs/` has each file's content, named
+by its SHA-256 as a git blob.
+"""
 
 import contextlib
 import os
