@@ -247,7 +247,8 @@ def describe_action_files() -> Iterator[str]:
     yield (
         "The keys of a file that declares [actions](../actions.md). An unknown key is an error.\n"
         f"The name of a file or an action has up to {declaration.MAX_NAME} letters, digits and single `_` or "
-        "`-`, and begins with a letter.\nTwo names that differ only in `_` and `-` cannot be granted together."
+        "`-`, and begins with a letter.\nTwo names that differ only in `_` and `-` "
+        "cannot be granted together."
     )
     yield from _describe_records(
         declaration.Service,
