@@ -229,7 +229,7 @@ def test_a_nearly_full_disk_takes_no_upload_and_no_fork(monkeypatch, folder):
         copy_folder(folder, folder.parent / "fork", keep_reserve=True)
 
 
-def test_a_sparse_file_stays_sparse_in_a_fork(rig, client):
+def test_a_sparse_file_stays_sparse_in_a_fork_and_in_the_trash(rig, client):
     session = client.create_session(empty=True).id
     client.upload_file(session, "sparse", b"head")
     sparse = rig.data / "sessions" / session / "worktree/workspace/sparse"
@@ -238,9 +238,13 @@ def test_a_sparse_file_stays_sparse_in_a_fork(rig, client):
         file.write(PDF)
         file.truncate(32 << 20)
     content = sparse.read_bytes()
+    # With a second name, it has to be copied to the trash.
+    os.link(sparse, sparse.with_name("second"))
     forked = rig.data / "sessions" / client.fork(session).id / "worktree/workspace/sparse"
-    assert forked.stat().st_blocks * 512 < 8 << 20
-    assert forked.read_bytes() == content
+    [kept] = (rig.data / "trash" / client.upload_file(session, "sparse", b"").trash / "blobs").iterdir()
+    for copy in (forked, kept):
+        assert copy.stat().st_blocks * 512 < 8 << 20
+        assert copy.read_bytes() == content
 
 
 def test_folders_that_are_too_deep_are_not_uploaded_and_can_be_purged(request, rig, client):
@@ -272,6 +276,8 @@ def test_what_is_not_a_whole_file_is_not_stored_as_one(rig, client, session, fol
             answer = api.put(f"/v1/sessions/{session}/files/a", content=b"x", headers={name: value})
             assert answer.json()["code"] == "invalid_request"
         assert api.put(f"/v1/sessions/{session}/files/new/", content=b"x").json()["code"] == "not_a_file"
+    with refused("not_a_file"):
+        client.upload_file(session, "new/", b"x")
     os.mkfifo(pipe := folder.parent / "pipe")
     for source in (folder, pipe, folder / "missing", Path("/proc/version")):
         with refused("invalid_request"):

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from turnkeeper.api.bundles import FINGERPRINT_HEADER, BundleReceipt, SavedBundle
 from turnkeeper.api.changes import Apply, Diff, Rewritten, Undo, WorktreeInfo
 from turnkeeper.api.errors import TurnkeeperError
-from turnkeeper.api.files import FileInfo, Uploaded, split_path
+from turnkeeper.api.files import FileInfo, Uploaded, require_file_name, split_path
 from turnkeeper.api.sessions import Page
 from turnkeeper.api.trash import Emptied, Restore, Restored, TrashItem
 from turnkeeper.client.calls import Call, Headers, new_key, operation, route
@@ -46,6 +46,7 @@ class FileOperations:
         if isinstance(content, str):
             detail = "`content` is bytes or a `Path`, since a string could mean either."
             raise TurnkeeperError.of("invalid_request", detail)
+        require_file_name(path)
         body = content if isinstance(content, bytes) else Path(content)
         call = Call("PUT", _route_to_file(session, path, executable=executable), Uploaded, body, timeout=None)
         call.repeatable = True

@@ -6,7 +6,6 @@ by its SHA-256 as a git blob.
 
 import contextlib
 import os
-import shutil
 import stat
 import time
 from collections.abc import Iterable, Iterator
@@ -25,6 +24,7 @@ from turnkeeper.workspace.committed import is_committed
 from turnkeeper.workspace.duplicates import is_worth_linking, link_duplicates
 from turnkeeper.workspace.objects import Entry, detect_algorithm
 from turnkeeper.workspace.paths import list_parent_folders
+from turnkeeper.workspace.space import copy_keeping_holes
 from turnkeeper.workspace.tree import read_version, walk_files
 
 ID_PREFIX = "trash_"
@@ -230,8 +230,12 @@ def link_or_copy(
             os.link(source, target, src_dir_fd=folder, follow_symlinks=False)
             return
     with open_content(source, folder) as content, replacing(target) as copy:
-        shutil.copyfileobj(content, copy)
-        os.fchmod(copy.fileno(), os.lstat(source, dir_fd=folder).st_mode & 0o777 | stat.S_IRUSR)
+        mode = os.lstat(source, dir_fd=folder).st_mode
+        if stat.S_ISLNK(mode):
+            copy.write(content.read())
+        else:
+            copy_keeping_holes(content, copy)
+        os.fchmod(copy.fileno(), mode & 0o777 | stat.S_IRUSR)
 
 
 class Trash:
