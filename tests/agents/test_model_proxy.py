@@ -10,6 +10,7 @@ from turnkeeper.api.sessions import Usage
 from turnkeeper.sandbox.gateway.meter import Meter, ModelRoute, Provider
 from turnkeeper.sandbox.gateway.model_apis import APIS
 from turnkeeper.sandbox.gateway.model_proxy import ModelProxy
+from turnkeeper.sandbox.gateway.tally import Tally
 from turnkeeper.testing import Gate, cut, http_error, say
 
 KEY = "the-real-key-0000"
@@ -129,12 +130,21 @@ def test_the_key_is_added_only_to_a_model_call_that_has_the_dummy(meter, model):
 
 
 @pytest.mark.parametrize("api", CALLS)
-def test_a_stream_that_the_provider_cuts_is_charged_an_estimate(meter, model, api):
+def test_a_stream_that_the_provider_cuts_is_a_failure_and_is_charged_an_estimate(meter, model, api):
     model.script(cut("word " * 100))
-    post(meter, model, api, stream=True)
+    with contextlib.nullcontext() if api == "gemini" else pytest.raises(httpx2.RemoteProtocolError):
+        post(meter, model, api, stream=True)
     reading = meter.read()
-    assert reading.estimated == 1
+    assert (reading.estimated, reading.failure.broke_off) == (1, True)
     assert min(reading.usage.input_tokens, reading.usage.output_tokens) > 0
+
+
+def test_a_whole_answer_with_no_count_is_no_failure(meter):
+    tally = Tally(meter, APIS["openai"])
+    tally.count_event(b'{"choices": [{"delta": {"content": "a"}, "finish_reason": null}]}')
+    assert not tally.has_ended
+    tally.count_event(b'{"choices": [{"finish_reason": "stop"}]}')
+    assert tally.has_ended
 
 
 def test_hanging_up_does_not_make_a_call_free(meter, model):

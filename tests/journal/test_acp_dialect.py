@@ -108,6 +108,23 @@ def test_a_turn_whose_last_try_broke_off_too_is_no_success():
     assert (state.turn.outcome.status, state.turn.outcome.error.code) == ("failed", "provider_stream_failed")
 
 
+def test_the_held_end_of_a_retried_chunk_does_not_take_its_start_back():
+    lines = [chunk("whole s", _meta={"retry": True}), update("usage_update"), ending()]
+    state, _ = play(*ChunkRedactor(Redactor()).feed(lines, 0))
+    assert state.turn.message.text == "whole s"
+
+
+@pytest.mark.parametrize(("cancelled", "status"), [(True, "failed"), (False, "completed")])
+def test_a_command_that_a_cancel_killed_is_not_completed_whatever_the_agent_says(cancelled, status):
+    cancel = [b">" + encode(method="session/cancel")] if cancelled else []
+    _, events = play(
+        update("tool_call", toolCallId="c", title="sleep 9", kind="execute", status="in_progress"),
+        *cancel,
+        update("tool_call_update", toolCallId="c", status="completed"),
+    )
+    assert (events[-1].type, events[-1].data["status"]) == ("tool.completed", status)
+
+
 def test_the_official_types_give_a_plan_and_an_edit():
     def official(model):
         fields = model.model_dump(by_alias=True, exclude_none=True)

@@ -61,6 +61,10 @@ class DeltaRedactor(ABC):
     def _replace_delta(self, line: bytes, text: str) -> bytes:
         """Return the frame with another text."""
 
+    def _build_sequel(self, line: bytes, text: str) -> bytes:
+        """Return a frame that goes on from this one with more text."""
+        return self._replace_delta(line, text)
+
     def _redact_whole(self, lines: list[bytes]) -> list[bytes]:
         return list(map(self.redactor.line, lines)) if self.redactor.finds(b"\n".join(lines)) else lines
 
@@ -77,7 +81,7 @@ class DeltaRedactor(ABC):
         if not whole and len(tail.text) >= MIN_SECRET_LENGTH:
             spans = [(0, len(tail.text))]
         text = _redact_slice(tail.text, self.HARMLESS, len(tail.text), spans, self.HARMLESS)
-        return [self._replace_delta(tail.line, text)]
+        return [self._build_sequel(tail.line, text)]
 
     def _rewrite(self, deltas: Deltas, out: list[bytes], offset: int) -> None:
         for stream, frames in deltas.items():

@@ -46,6 +46,12 @@ class ChunkRedactor(DeltaRedactor):
         frame["params"]["update"]["content"]["text"] = text
         return msgspec.json.encode(frame)
 
+    def _build_sequel(self, line: bytes, text: str) -> bytes:
+        frame = msgspec.json.decode(self._replace_delta(line, text))
+        # Repeated, this mark would take back the very text that the sequel goes on from.
+        (frame["params"]["update"].get("_meta") or {}).pop("retry", None)
+        return msgspec.json.encode(frame)
+
 
 def _read(line: bytes) -> tuple[Frame, Update]:
     """Return a line's frame and its update. What it lacks is blank."""

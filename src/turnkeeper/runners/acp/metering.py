@@ -32,6 +32,8 @@ def allow_tokens(connection: AcpConnection, tokens: int | None) -> None:
 
 
 def describe_failure(failure: ModelFailure) -> Problem:
+    if failure.broke_off:
+        return problem("provider_stream_failed", failure.message)
     code = classify_response(failure.status, failure.message)
     detail = error_excerpt(f"The provider answered {failure.status}: {failure.message}")
     if code == "provider_unauthorized":

@@ -112,7 +112,7 @@ class AcpTurn(AgentTurn[AcpConnection]):
         # Some agents give an error as their reply. But a call on the side, as for a title, can fail too.
         said = turn.message.text if turn.message and turn.open_message else ""
         answered = said and turn.usage.total_tokens and failure.message[:80] not in said
-        if outcome.status == "completed" and answered:
+        if outcome.status == "completed" and answered and not failure.broke_off:
             return outcome
         if failure.over_budget and (spent := await self._check_budget()):
             return spent

@@ -51,6 +51,8 @@ class ModelFailure(Struct, frozen=True, kw_only=True):
     message: str
     retry_after: float | None = None
     over_budget: bool = False
+    # The provider had begun its answer, and never ended it.
+    broke_off: bool = False
 
 
 class Reading(Struct, frozen=True, kw_only=True):

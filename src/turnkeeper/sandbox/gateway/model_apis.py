@@ -19,6 +19,9 @@ class ModelApi(ABC):
     counts: re.Pattern[str] | None = None
     # The request's headers that the provider gets.
     headers: tuple[str, ...] = ()
+    # Whether an answer that broke off is closed as if it were whole. Otherwise its connection is cut:
+    # after a clean close, Claude Code takes the half for the reply, and Qwen Code joins the next try to it.
+    closes_broken_answer = False
 
     def prepare(self, path: str, body: Json) -> str:
         """Make a request report its tokens in the form that we read. Returns the query to send."""
@@ -35,6 +38,10 @@ class ModelApi(ABC):
     @abstractmethod
     def is_final(self, event: Json) -> bool:
         """Tell whether an event has the call's final count."""
+
+    def is_ending(self, event: Json) -> bool:
+        """Tell whether an event shows that the answer is whole. Some providers never give a count."""
+        return self.is_final(event)
 
     def build_error(self, status: int, message: str) -> Json:
         # The fields that each of the three SDKs looks for.
@@ -76,6 +83,8 @@ class Gemini(ModelApi):
     generates = re.compile(r"/v1(beta|alpha)?/models/[\w.-]+:(generateContent|streamGenerateContent)")
     counts = re.compile(r"/v1(beta|alpha)?/models/[\w.-]+:countTokens")
     headers = ("x-goog-api-client",)
+    # Gemini CLI then sees that the ending is missing, and tries again. After a cut it gives up.
+    closes_broken_answer = True
     # The API takes each name in both spellings.
     _CALLERS_OWN = ("functionDeclarations", "function_declarations")
     _FREE_FORM = (*_CALLERS_OWN, "args", "response", "generationConfig", "generation_config")
@@ -103,9 +112,11 @@ class Gemini(ModelApi):
         )
 
     def is_final(self, event: Json) -> bool:
+        return self.is_ending(event) and "usageMetadata" in event
+
+    def is_ending(self, event: Json) -> bool:
         candidates = _list_objects(event.get("candidates"))
-        ended = "promptFeedback" in event or any("finishReason" in candidate for candidate in candidates)
-        return ended and "usageMetadata" in event
+        return "promptFeedback" in event or any("finishReason" in candidate for candidate in candidates)
 
 
 class ChatCompletions(ModelApi):
@@ -143,6 +154,11 @@ class ChatCompletions(ModelApi):
 
     def is_final(self, event: Json) -> bool:
         return bool(event.get("usage"))
+
+    def is_ending(self, event: Json) -> bool:
+        choices = _list_objects(event.get("choices"))
+        # Some providers give the count so far with every piece.
+        return any(choice.get("finish_reason") for choice in choices) if choices else self.is_final(event)
 
 
 APIS: dict[ApiName, ModelApi] = {"anthropic": Anthropic(), "gemini": Gemini(), "openai": ChatCompletions()}

@@ -28,6 +28,7 @@ MAX_CONNECTIONS = 256
 MAX_REQUEST_BYTES = 64 << 20
 _READ_SECONDS = 60
 _CHUNK = 1 << 16
+_BROKE_OFF = "The provider's answer stopped before its end."
 _RETURNED_HEADERS = ("content-type", "retry-after", "x-should-retry", "request-id", "x-request-id")
 
 
@@ -197,7 +198,14 @@ class ModelProxy:
         except _Refusal as refusal:
             tally.fail(refusal.status.value, str(refusal), over_budget=refusal.over_budget)
             raise
-        except (asyncio.CancelledError, OSError, httpx2.HTTPError):
+        except httpx2.HTTPError:
+            tally.settle(call.body)
+            if not tally.has_ended:
+                tally.fail(HTTPStatus.BAD_GATEWAY.value, _BROKE_OFF, broke_off=True)
+            if not self._api.closes_broken_answer:
+                raise
+            caller.end()
+        except (asyncio.CancelledError, OSError):
             tally.settle(call.body)
             raise
 
@@ -213,6 +221,8 @@ class ModelProxy:
                     if tally:
                         tally.count_stream(chunk)
                     await caller.write(chunk)
+                if tally and not tally.has_ended:
+                    raise httpx2.RemoteProtocolError(_BROKE_OFF)
                 rest = b""
             else:
                 # Some providers quote the key in an error.

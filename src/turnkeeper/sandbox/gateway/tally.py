@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -24,6 +25,8 @@ class Tally:
         self._api = api
         self._counted = Usage()
         self._is_final = False
+        # Whether the provider has ended its answer, or given an error in its place.
+        self.has_ended = False
         self._unfinished = b""
         self._answer_bytes = 0
         reading = meter.read()
@@ -42,25 +45,20 @@ class Tally:
         self._answer_bytes += len(data)
         event = _decode(data)
         if event.get("error"):
+            self.has_ended = True
             self.fail(502, read_error_message(data))
             return
         usage = self._api.read_usage(event, self._counted)
-        if self._api.is_final(event):
-            self._is_final = True
+        self._is_final |= self._api.is_final(event)
+        if self._api.is_ending(event):
+            self.has_ended = True
             self._add(usage, failure=None)
         elif usage != self._counted:
             self._add(usage)
 
-    def fail(
-        self, status: int, message: str, *, retry_after: float | None = None, over_budget: bool = False
-    ) -> None:
-        failure = ModelFailure(
-            call=self._number,
-            status=status,
-            message=message,
-            retry_after=retry_after,
-            over_budget=over_budget,
-        )
+    def fail(self, status: int, message: str, **details: Any) -> None:
+        """Record that the call failed. `details` are further fields of `ModelFailure`."""
+        failure = ModelFailure(call=self._number, status=status, message=message, **details)
         self._add(self._counted, failure=failure)
 
     def settle(self, request: bytes) -> None:
