@@ -147,6 +147,11 @@ class Redactor:
             redacted: bytes = self._in_bytes.sub(REDACTED.encode(), line)
             return redacted
 
+    def mask(self, data: bytes) -> bytes:
+        """Overwrite each secret with as many asterisks."""
+        masked: bytes = self._in_bytes.sub(lambda found: b"*" * len(found[0]), data)
+        return masked
+
     def value(self, value: T) -> T:
         """Return a record with its strings redacted; the very same object if it has no secret."""
         line = msgspec.json.encode(value)

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from turnkeeper.cluster.snapshots import Log, Manifest, SnapshotDelta, Span
-from turnkeeper.codex.rollouts import CONVERSATION, list_rollout_names, open_rollout, redact_lines
+from turnkeeper.codex.rollouts import CONVERSATION, list_rollout_names, open_rollout, redact_rollout
 from turnkeeper.journal.state import State
 from turnkeeper.redaction import Redactor
 from turnkeeper.runtime.clone_store import Clone
@@ -146,14 +146,14 @@ def _pack_log(
 ) -> None:
     addition = scratch / f"log-{len(delta.spans)}"
     with open_rollout(folder, name) as log, addition.open("wb") as output:
-        lines = redact_lines(log, redactor)
+        lines = redact_rollout(name, log, redactor)
         # Only Codex's rollouts are known never to be rewritten.
         is_rewritable = name.startswith(f"rollouts/{CONVERSATION}/")
         head = hashlib.sha256(b"".join(lines if is_rewritable else islice(lines, 1))).hexdigest()
         start = saved.size if saved and saved.head == head and saved.size <= log.seek(0, 2) else 0
         log.seek(start)
         # A mark begins with its line break, and holds no secret.
-        output.writelines(log if name == MARKS else redact_lines(log, redactor))
+        output.writelines(log if name == MARKS else redact_rollout(name, log, redactor))
         size = start + output.tell()
     if saved and not start:
         delta.dropped.append(name)

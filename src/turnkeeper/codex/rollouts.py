@@ -23,8 +23,15 @@ from turnkeeper.nofollow import open_file, open_parent
 from turnkeeper.redaction import MIN_SECRET_LENGTH, REDACTED, Redactor
 
 # Relative to Codex's `sessions/`, such as 2027/01/04/rollout-TIME-THREAD.jsonl.
-ROLLOUT_NAME = re.compile(r"(?:[\w-]{1,64}/){0,4}[\w-]{1,200}\.jsonl", re.ASCII)
+_CODEXS_NAME = r"(?:[\w-]{1,64}/){0,4}[\w-]{1,200}\.jsonl"
 CONVERSATION = "conversation"
+# Only a file's name has a dot, so none can be another's folder.
+_OTHERS_NAME = rf"{CONVERSATION}/(?:[\w-]{{1,64}}/){{0,4}}[\w-][\w.-]{{0,199}}\.\w{{1,16}}"
+ROLLOUT_NAME = re.compile(f"{_CODEXS_NAME}|{_OTHERS_NAME}", re.ASCII)
+# A file that is not made of JSON lines is redacted in one piece.
+MAX_TEXT_BYTES = 64 << 20
+# As far as git looks for a NUL.
+_SNIFFED_BYTES = 8000
 
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _SHORT_MARK = b"[hidden]".ljust(MIN_SECRET_LENGTH)
@@ -76,8 +83,22 @@ def scan_files(folder: Path) -> dict[str, os.stat_result]:
 
 
 def list_rollout_names(folder: Path) -> list[str]:
-    """List a session's rollouts, with its ancestors' and sub-agents'."""
-    return sorted(filter(ROLLOUT_NAME.fullmatch, scan_files(folder)))
+    """List a session's rollouts, with its ancestors' and sub-agents'.
+
+    Another agent's binary files are left out, since a secret in one cannot surely be found.
+    """
+    return sorted(
+        name
+        for name, status in scan_files(folder).items()
+        if ROLLOUT_NAME.fullmatch(name)
+        and (name.endswith(".jsonl") or (status.st_size <= MAX_TEXT_BYTES and _is_text(folder, name)))
+    )
+
+
+def _is_text(folder: Path, name: str) -> bool:
+    with contextlib.suppress(OSError), open_rollout(folder, name) as file:
+        return b"\0" not in file.read(_SNIFFED_BYTES)
+    return False
 
 
 def includes_thread(names: Iterable[str], thread_id: str) -> bool:
@@ -111,6 +132,14 @@ def is_torn(rollout: Path) -> bool:
     with rollout.open("rb") as file:
         file.seek(max(rollout.stat().st_size - 1, 0))
         return file.read(1) != b"\n"
+
+
+def redact_rollout(name: str, rollout: IO[bytes], redactor: Redactor) -> Iterator[bytes]:
+    """Yield the rest of a file in pieces, redacted to its old length."""
+    if name.endswith(".jsonl"):
+        yield from redact_lines(rollout, redactor)
+    else:
+        yield redactor.mask(rollout.read(MAX_TEXT_BYTES))
 
 
 def redact_lines(rollout: IO[bytes], redactor: Redactor) -> Iterator[bytes]:

@@ -17,7 +17,7 @@ from turnkeeper.api.events import format_timestamp
 from turnkeeper.api.handoff import Author, Change, Commit, Contents, NewHandoff, Origin, Summary
 from turnkeeper.api.options import Options
 from turnkeeper.codex.launch import user_codex
-from turnkeeper.codex.rollouts import includes_thread, list_rollout_names, open_rollout, redact_lines
+from turnkeeper.codex.rollouts import includes_thread, list_rollout_names, open_rollout, redact_rollout
 from turnkeeper.formatting import join_names
 from turnkeeper.handoff import layout
 from turnkeeper.handoff.archive import MAX_LISTING_BYTES, require_within, write_archive
@@ -134,7 +134,7 @@ class _Draft:
             path = self.staging / layout.ROLLOUTS / name
             path.parent.mkdir(parents=True, exist_ok=True)
             with open_rollout(folder, name) as rollout, path.open("wb") as copy:
-                copy.writelines(redact_lines(rollout, self.redactor))
+                copy.writelines(redact_rollout(name, rollout, self.redactor))
                 self.sizes[f"{layout.ROLLOUTS}/{name}"] = copy.tell()
         if thread_id and includes_thread(names, thread_id):
             self.thread_id = thread_id
