@@ -228,7 +228,7 @@ def test_codexs_own_sandbox_is_probed_once_for_a_server_and_the_routes_diagnose(
     whole = client.doctor()
     assert whole.healthy and "git_state" not in [finding.check for finding in whole.findings]
     processes, branch = client.doctor(session, checks=["processes", "git_branch"]).findings
-    assert (processes.summary, branch.summary) == ("2 Codex running, none stray", "main")
+    assert (processes.summary, branch.summary) == ("2 agents running, none stray", "main")
     rig.kill_server()
     assert "no server" in examine(rig, "processes")["processes"].summary
 

@@ -14,7 +14,7 @@ from turnkeeper.codex.probe import probe_passed
 from turnkeeper.doctor import facts
 from turnkeeper.doctor.agents import AgentFacts
 from turnkeeper.doctor.live_checks import Skills
-from turnkeeper.formatting import format_size
+from turnkeeper.formatting import format_size, pluralize
 
 LOW_DISK = 2 << 30
 FULL_DISK = 100 << 20
@@ -158,7 +158,7 @@ def _judge_processes(seen: Observation) -> _Verdict:
     if found.unattended:
         fix = "Run `turnkeeper ls` to start a server that adopts them; `turnkeeper stop` then ends them."
         return _Verdict("warning", f"Codex runs with no server: {found.unattended}", fix)
-    return _Verdict("clean", f"{found.running} Codex running, none stray")
+    return _Verdict("clean", f"{pluralize(found.running, 'agent')} running, none stray")
 
 
 def _make_git_judge(judge: Callable[[Observation], _Verdict | None]) -> Callable[[Observation], _Verdict]:

@@ -13,6 +13,8 @@ OUTPUT_LINES = 8
 DIFF_LINES = 40
 LINE_WIDTH = 300
 _STREAMED = frozenset(kind.event_type for kind in (p.MessageDelta, p.ReasoningDelta, p.ToolOutput))
+# The journal gives a request that nobody answered in time as a denial by one of these.
+_WITHDRAWN_BY = ("codex", "agent")
 _PLAN_MARKS = {"completed": "[x]", "inProgress": "[>]"}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -105,6 +107,8 @@ class Transcript:
             case p.ApprovalRequested(needs_person=True):
                 lines = [f"needs a person ({payload.id}):", *describe_approval(payload)]
                 self._line("\n".join(lines), "yellow")
+            case p.ApprovalResolved() if payload.decision == "deny" and payload.by in _WITHDRAWN_BY:
+                self._line(f"never answered: {payload.reason}", "yellow")
             case p.ApprovalResolved():
                 word = "approved" if payload.decision == "approve" else "denied"
                 self._line(" ".join(filter(None, (f"{word} by {payload.by}.", payload.reason))), "yellow")
@@ -113,9 +117,8 @@ class Transcript:
             case p.SteerApplied():
                 self._line("The agent took the steer in.", "dim")
             case p.SteerDropped():
-                self._line(f"The steer was dropped. {payload.reason}", "yellow")
-                if payload.queued:
-                    self._line("The message is queued as a turn of its own.", "dim")
+                fate = "is queued as a turn of its own" if payload.queued else "was dropped"
+                self._line(f"The steer {fate}. {payload.reason}", "yellow")
             case p.LimitReached():
                 self._line(payload.message, "yellow")
             case p.Retrying():
