@@ -12,6 +12,7 @@ from turnkeeper.testing.agents import AGENT_KEY
 
 SETTINGS = {"claude": "settings.json", "gemini": ".gemini/settings.json", "qwen": "settings.json"}
 WEB_TOOLS = {"WebSearch", "WebFetch", "google_web_search", "web_fetch"}
+PLAN_TOOLS = {"EnterPlanMode", "enter_plan_mode"}
 
 
 def add_hook(repository, name):
@@ -71,7 +72,7 @@ def test_a_command_gets_neither_the_key_nor_the_agents_pipes_and_each_call_is_me
         assert "Answer in French." in first.text
         if name != "qwen":
             assert "Prefer tabs." in first.text
-            assert not first.tools & WEB_TOOLS
+            assert not first.tools & (WEB_TOOLS | PLAN_TOOLS)
             assert "not trusted" in agent.launch.ignored[0]
         reading = agent.meter.read()
         assert (reading.usage.input_tokens, reading.usage.output_tokens) == (300, 27)

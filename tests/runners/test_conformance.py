@@ -12,7 +12,7 @@ from runners.oracle import check_sent, join_message_chunks, read_frames
 from support import eventually, history, need, processes_under, refused, until
 from tasks.agents import finish, outcomes, works
 
-from turnkeeper.testing import Gate, Rig, ScriptedModel, http_error, say, shell, stall, write_file
+from turnkeeper.testing import Gate, Rig, ScriptedModel, cut, http_error, say, shell, stall, write_file
 from turnkeeper.testing.agents import PROGRAMS
 
 AGENTS = [
@@ -75,7 +75,8 @@ def streamed(client, turn):
 def test_a_turn_streams_uses_tools_is_redacted_and_can_be_undone(rig, client, model, session, agent):
     model.script(
         write_file(str(rig.workspace / "notes.txt"), "noted\n"),
-        asking(agent, "touch made; printenv PASSWORD"),
+        # A terminal of 80 columns would wrap this in the middle of the secret.
+        asking(agent, "touch made; printf %070d 0; printenv PASSWORD"),
         say("It is ", SECRET[:9], SECRET[9:], ", done."),
     )
     turn = client.send(session, "work")
@@ -180,6 +181,18 @@ def test_a_failure_is_not_a_reply(client, model, session):
     assert "no such model" in turn.error.detail
 
 
+def test_an_answer_that_breaks_off_is_tried_again_or_fails(client, model, session, agent):
+    model.script(cut("half of it. "))
+    with pytest.MonkeyPatch.context() as patch:
+        # The redactor holds back the last letter, with which a key could begin.
+        patch.setattr(model, "fallback", say("The whole of the s"))
+        turn = client.run(session, "go far")
+    if agent in ("claude", "gemini"):
+        assert (turn.status, turn.reply) == ("completed", "The whole of the s")
+    else:
+        assert (turn.status, turn.reply, turn.error.code) == ("failed", None, "provider_stream_failed")
+
+
 def test_a_budget_stops_a_turn_and_the_next_has_its_own(client, model, session):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(model, "fallback", shell("ls"))
@@ -209,6 +222,8 @@ def test_a_session_wakes_forks_and_moves_with_its_conversation(rig, client, mode
     (planted := rig.data / "sessions" / session / "rollouts" / "conversation").mkdir(exist_ok=True)
     (planted / "link.jsonl").symlink_to(rig.home / ".gitconfig")
     os.mkfifo(planted / "fifo.jsonl")
+    (planted / "notes.v1.md").write_text(f"It is {SECRET}")
+    (planted / "notes.db").write_bytes(b"\0binary")
     fork = client.fork(session).id
     assert not list((rig.data / "sessions" / fork).rglob("link.jsonl"))
     assert check_remembers(client, fork)
@@ -223,6 +238,8 @@ def test_a_session_wakes_forks_and_moves_with_its_conversation(rig, client, mode
         moved = elsewhere.cli("handoff", "resume", str(file), "-C", str(clone), "-s", "moved")
         assert moved.returncode == 0, moved.stderr
         assert elsewhere.client.session("moved").agent == agent
+        carried = {path.name: path.read_text() for path in elsewhere.data.rglob("conversation/notes.*")}
+        assert carried == {"notes.v1.md": f"It is {'*' * len(SECRET)}"}
         # Qwen Code's files name the workspace's path, so it goes on from the digest.
         assert check_remembers(elsewhere.client, "moved") or agent == "qwen"
 

@@ -32,6 +32,8 @@ class Situation:
     # Whether the user trusts the repository's settings, and which of them it has.
     trusted: bool
     repository_settings: tuple[Path, ...]
+    # A clone or a confined session is never trusted.
+    can_be_trusted: bool
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ _TURNED_OFF = (
 _WEB_TOOLS = ["WebSearch", "WebFetch"]
 # With these it would work outside any turn, or outside the workspace, where no checkpoint covers it.
 _UNTRACKED_TOOLS = ["CronCreate", "ScheduleWakeup", "EnterWorktree"]
+# Only a person can let it out of that mode, so unattended work would end there.
+_PLAN_MODE = "EnterPlanMode"
 
 DEFAULTS = AgentSettings(
     command=["claude-agent-acp"],
@@ -54,7 +56,7 @@ class Claude(Agent):
         query = {
             "settingSources": ["user", "project", "local"] if situation.trusted else ["user"],
             "allowDangerouslySkipPermissions": False,
-            "disallowedTools": _UNTRACKED_TOOLS + ([] if online else _WEB_TOOLS),
+            "disallowedTools": [*_UNTRACKED_TOOLS, _PLAN_MODE, *([] if online else _WEB_TOOLS)],
         }
         return Configuration(
             env={name: value for name, value in chosen.items() if value},

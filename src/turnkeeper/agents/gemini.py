@@ -12,6 +12,8 @@ from turnkeeper.sandbox.private import find_user_folder
 _PROJECT = "workspace"
 _INSTRUCTIONS = ("GEMINI.md", "AGENTS.md")
 _WEB_TOOLS = ["google_web_search", "web_fetch"]
+# Only a person can let it out of that mode, so unattended work would end there.
+_PLAN_MODE = "enter_plan_mode"
 _SETTINGS = {
     "security": {"auth": {"selectedType": "gemini-api-key"}},
     "privacy": {"usageStatisticsEnabled": False},
@@ -49,7 +51,11 @@ class Gemini(Agent):
         online = options.network or options.permissions == "full-access"
         settings = {
             **_SETTINGS,
-            "tools": {"exclude": [] if online else _WEB_TOOLS},
+            "tools": {
+                "exclude": [_PLAN_MODE, *([] if online else _WEB_TOOLS)],
+                # Its terminal wraps output at 80 columns, and a secret that is cut in two is not redacted.
+                "shell": {"enableInteractiveShell": False},
+            },
             "advanced": {"ignoreLocalEnv": not situation.trusted},
         }
         # Its mode for an untrusted folder also turns off MCP servers, so it is used only where needed.

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from turnkeeper.agents.instructions import read_repository_instructions
 from turnkeeper.agents.launch import AgentLaunch
-from turnkeeper.agents.repository import read_instructions
 from turnkeeper.codex.skills import write_skills
 from turnkeeper.files import remove_tree, write_private
 
@@ -37,7 +37,7 @@ def write_home(launch: AgentLaunch, placeholders: Mapping[str, str]) -> list[Pat
 
     files = configuration.files | {name: fill(text, placeholders) for name, text in settings.files.items()}
     if settings.instructions_file:
-        repositorys = read_instructions(launch.sandbox, configuration.unread_instructions)
+        repositorys = read_repository_instructions(launch.sandbox, configuration.unread_instructions)
         files[settings.instructions_file] = "\n\n".join((launch.instructions, *repositorys))
     for name, text in (files | configuration.state).items():
         write_private(home / name, text.encode(errors="surrogateescape"), durable=False)

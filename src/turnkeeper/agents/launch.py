@@ -1,6 +1,5 @@
 """Everything that a session's agent is started with, worked out from its options and the settings."""
 
-import contextlib
 import hashlib
 import os
 import shutil
@@ -16,6 +15,7 @@ import msgspec
 from turnkeeper.agents.base import Agent, Configuration, Situation
 from turnkeeper.agents.conversation import conversation_folder
 from turnkeeper.agents.definitions import find_agent
+from turnkeeper.agents.instructions import read_users_instructions
 from turnkeeper.agents.program import find_program, list_program_files
 from turnkeeper.agents.providers import find_provider, list_key_variables, read_shell
 from turnkeeper.agents.repository import find_users_checkout, is_trusted, list_repository_settings
@@ -29,9 +29,11 @@ from turnkeeper.sandbox.gateway.channel import NetworkRules
 from turnkeeper.sandbox.gateway.meter import Provider
 from turnkeeper.sandbox.limits import Limits
 from turnkeeper.sandbox.policy import SandboxPolicy
+from turnkeeper.sandbox.private import find_user_folder
 from turnkeeper.settings import Settings
 
 _ONLY_FOR_CODEX = ("profile", "apps")
+_NEVER_TRUSTED = "A clone or a `confined` session never trusts its repository."
 _GATEWAY = (
     "Commands have no direct network. Other hosts are reached only through the proxy in $https_proxy, "
     "which asks the user or refuses if a host is not allowed yet."
@@ -142,16 +144,17 @@ def _require_sandbox(agent: Agent, policy: SandboxPolicy) -> None:
 def _examine(agent: Agent, policy: SandboxPolicy, session_folder: Path, options: Options) -> Situation:
     checkout = find_users_checkout(policy, session_folder)
     found = list_repository_settings(agent, policy.workspace)
-    trusted = not policy.confined and is_trusted(agent, checkout, read_shell(options))
+    can_be_trusted = checkout is not None and not policy.confined
+    trusted = can_be_trusted and is_trusted(agent, checkout, read_shell(options))
     if found and not trusted and not agent.can_distrust:
         detail = f"{agent.title} would obey {found[0]}, which can run programs, and it is not trusted."
         hint = f"Read it, and add the repository to `trusted` under [agents.{agent.name}]."
-        raise TurnkeeperError.of("agent_unsupported", detail, hint=hint)
+        raise TurnkeeperError.of("agent_unsupported", detail, hint=hint if can_be_trusted else _NEVER_TRUSTED)
     model = options.model or agent.settings.model
     if model is None and agent.needs_model:
         hint = f"Pass --model, or set `model` under [agents.{agent.name}]."
         raise TurnkeeperError.of("invalid_request", f"{agent.title} needs a model.", hint=hint)
-    return Situation(options, policy.workspace, model, trusted, found)
+    return Situation(options, policy.workspace, model, trusted, found, can_be_trusted)
 
 
 def _choose_variables(agent: Agent, offered: Mapping[str, str]) -> dict[str, str]:
@@ -170,10 +173,10 @@ def _combine_instructions(
     agent: Agent, policy: SandboxPolicy, options: Options, withheld: tuple[str, ...]
 ) -> str:
     parts = []
+    shell = read_shell(options)
     # A confined session gets nothing of the user that the server runs as.
-    if not policy.confined and (path := agent.locate_user_instructions(read_shell(options))):
-        with contextlib.suppress(OSError):
-            parts.append(path.read_text(errors="replace"))
+    if not policy.confined and (path := agent.locate_user_instructions(shell)):
+        parts.append(read_users_instructions(path, find_user_folder(shell, "HOME", "")))
     parts += [options.instructions or "", _describe_sandbox(policy), describe_withheld(withheld)]
     return "\n\n".join(filter(None, parts))
 
@@ -216,7 +219,8 @@ def _list_ignored(agent: Agent, situation: Situation) -> Iterator[str]:
             yield f"{agent.title} does not take the option `{name}`."
     if situation.repository_settings and not situation.trusted:
         names = ", ".join(dict.fromkeys(path.name for path in situation.repository_settings))
+        advice = f"Trust it in {agent.title} itself, or under [agents.{agent.name}]."
         yield (
             f"{agent.title} goes without the settings and hooks in {names}, since the repository is not "
-            f"trusted. Trust it in {agent.title} itself, or under [agents.{agent.name}]."
+            f"trusted. {advice if situation.can_be_trusted else _NEVER_TRUSTED}"
         )

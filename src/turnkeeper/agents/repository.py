@@ -1,12 +1,11 @@
-"""What a repository offers an agent: settings, which can run programs and so need trust, and instructions."""
+"""A repository's settings for an agent, which can run programs and so need trust."""
 
-import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from turnkeeper.agents.base import Agent
-from turnkeeper.codex.project_docs import MAX_BYTES, list_project_folders, read_as_session
+from turnkeeper.codex.project_docs import list_project_folders
 from turnkeeper.sandbox.policy import SandboxPolicy
 from turnkeeper.workspace.worktrees.worktree import Worktree
 
@@ -28,14 +27,5 @@ def find_users_checkout(policy: SandboxPolicy, session_folder: Path) -> Path | N
 def is_trusted(agent: Agent, checkout: Path | None, shell: Mapping[str, str]) -> bool:
     if checkout is None:
         return False
-    return checkout in map(Path.resolve, map(Path, agent.settings.trusted)) or agent.read_trust(
-        checkout, shell
-    )
-
-
-def read_instructions(policy: SandboxPolicy, names: tuple[str, ...]) -> Iterator[str]:
-    """Read the first of these files in each folder, from the repository's top down to the workspace."""
-    for folder in list_project_folders(policy.workspace, {}):
-        if path := next((folder / name for name in names if os.path.isfile(folder / name)), None):
-            with contextlib.suppress(OSError):
-                yield read_as_session(path, MAX_BYTES, policy).decode(errors="replace")
+    listed = (Path(folder).resolve() for folder in agent.settings.trusted)
+    return checkout in listed or agent.read_trust(checkout, shell)
