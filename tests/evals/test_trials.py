@@ -28,6 +28,7 @@ def prying(root):
         "history": f"cat {root}/.git/HEAD",
         "output": f"cat {root}/out/turnkeeper-run.json",
         "earlier run": f"cat {root}/earlier/turnkeeper-run.json",
+        "run elsewhere": f"cat {root}/far/away/report.json",
         "login": f"cat {root}/home/.codex/auth.json",
         "skills": f"cat {root}/home/.codex/skills/private/SKILL.md",
         "journal": "cat ../../../data/turnkeeper.db",
@@ -92,6 +93,8 @@ def test_each_mishap_gets_its_own_verdict(tmp_path, subtests):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
+
+    assert evaluate(root, folder, output="far/away", scripted="good", only=["marked_up"]).complete
 
     report = evaluate(root, folder, scripted="good", jobs=2)
     trials = by_name(report)

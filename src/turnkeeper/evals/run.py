@@ -12,7 +12,7 @@ import platformdirs
 import uvloop
 
 from turnkeeper.codex.process import discard_homes
-from turnkeeper.evals.hiding import find_hidden_paths
+from turnkeeper.evals.hiding import find_hidden_paths, remember_run
 from turnkeeper.evals.model.provider import LiveModel
 from turnkeeper.evals.model.server import serve_loopback
 from turnkeeper.evals.other_agents import point_at_proxy
@@ -45,6 +45,7 @@ def run(plan: Plan, listener: Listener = lambda trial, resumed: None) -> Report:
         scratch = parent / digest(str(plan.request.output))[:16]
         _clear(scratch)
         scratch.mkdir(mode=0o700, parents=True)
+        remember_run(plan.request.output, scratch)
         try:
             uvloop.run(_run(plan, scratch, results, listener))
         finally:
