@@ -52,12 +52,12 @@ def need(thing, reason):
     return thing
 
 
-def eventually(probe, timeout=60):
+def eventually(probe, timeout=60, pause=0.02):
     """For what no event announces."""
     deadline = time.monotonic() + timeout
     while not (found := probe()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(pause)
     return found
 
 

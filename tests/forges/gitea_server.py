@@ -41,6 +41,8 @@ ISSUE_INDEXER_TYPE = db
 [log]
 LEVEL = Warn
 """
+# Between the questions of a test that waits. At the usual pace, they would keep Gitea busy.
+PAUSE = 0.25
 PASSWORD = "not-a-secret-1"
 # `owner` has the repositories. Turnkeeper's token is `bot`'s, who may write, as `writer` may.
 USERS = ("owner", "bot", "writer", "reader")
@@ -161,7 +163,9 @@ class GiteaRepository:
         # Gitea refuses while it is still testing the pull request for conflicts.
         path = f"/repos/{self.path}/pulls/{number}/merge"
         auth = ("owner", self.server.tokens["owner"])
-        eventually(lambda: self.server.http.post(path, json={"Do": "merge"}, auth=auth).is_success)
+        eventually(
+            lambda: self.server.http.post(path, json={"Do": "merge"}, auth=auth).is_success, pause=PAUSE
+        )
 
     def close(self, number):
         self.call("owner", "PATCH", f"/issues/{number}", state="closed")

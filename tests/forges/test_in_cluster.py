@@ -5,6 +5,7 @@ import signal
 
 import tomli_w
 from forges.fixtures import on_gitea
+from forges.gitea_server import PAUSE
 from support import eventually, need
 from tasks.agents import finish, works
 
@@ -36,7 +37,7 @@ def test_another_worker_answers_a_review_once(gitea, model, tmp_path):
 
         hosted.add_file(task.branch, "theirs", "x")
         hosted.comment(number, "Make it 2")
-        eventually(lambda: len(hosted.list_comments(number)) == 2)
+        eventually(lambda: len(hosted.list_comments(number)) == 2, pause=PAUSE)
         later = client.wait_for_task(task.id)
         assert (later.status, later.pull_request.rounds, len(later.attempts)) == ("passed", 1, 2)
         assert hosted.list_branches()[task.branch] == later.commit != task.commit

@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 from forges.actions_runner import WORKFLOW, ActionsRunner
 from forges.fixtures import clone, configure_forge, on_gitea
+from forges.gitea_server import PAUSE
 from server.tokens.clients import client_with
 from support import eventually, need, refused
 from tasks.agents import finish, works
@@ -63,7 +64,7 @@ def await_polls(rig, name):
 def await_comments(client, hosted, task, count):
     """Wait for Turnkeeper's answer, which makes so many comments. Returns it, and the task."""
     number = task.pull_request.number
-    eventually(lambda: len(hosted.list_comments(number)) >= count)
+    eventually(lambda: len(hosted.list_comments(number)) >= count, pause=PAUSE)
     return hosted.list_comments(number)[-1], client.wait_for_task(task.id)
 
 

@@ -5,6 +5,7 @@ import time
 
 import pytest
 from forges.fixtures import clone, configure_forge, on_gitea
+from forges.gitea_server import PAUSE
 from server.tokens.clients import client_with
 from support import eventually, refused
 from tasks.agents import works
@@ -31,6 +32,11 @@ def rig(tmp_path, model, hosted):
 def add(rig, hosted, name="fix", task=None, **fields):
     task = {"input": "Resolve it", "workspace": clone(rig, hosted), **(task or {})}
     return rig.client.create_trigger(name, task, label="agent", **fields)
+
+
+def allow_cloning(rig, hosted):
+    rig.data.joinpath("git").mkdir(exist_ok=True)
+    rig.data.joinpath("git", ".netrc").write_text(f"machine 127.0.0.1 login bot password {hosted.token}\n")
 
 
 def wait_for_runs(client, count, name="fix"):
@@ -67,7 +73,7 @@ def test_a_label_leads_to_one_merged_pull_request_through_kills(rig, client, mod
     rig.kill_server()
     gate.open()
     client.triggers()
-    eventually(lambda: len(hosted.list_branches()) == 2)
+    eventually(lambda: len(hosted.list_branches()) == 2, pause=PAUSE)
     rig.kill_server()
 
     task = client.wait_for_task(run.task_id)
@@ -82,7 +88,7 @@ def test_a_label_leads_to_one_merged_pull_request_through_kills(rig, client, mod
     eventually(lambda: len(model.requests) > 2)
     rig.kill_server()
     client.triggers()
-    eventually(lambda: hosted.list_comments(pull))
+    eventually(lambda: hosted.list_comments(pull), pause=PAUSE)
     rig.kill_server()
     hosted.merge(pull)
 
@@ -169,8 +175,7 @@ def test_an_issue_gets_no_second_task_from_a_new_trigger_or_while_its_pull_reque
 
 def test_a_forge_that_fails_is_named_and_loses_no_label(rig, client, model, hosted, github):
     member = client_with(rig, client.create_token("alice", repositories=[hosted.url]).token)
-    rig.data.joinpath("git").mkdir(exist_ok=True)
-    rig.data.joinpath("git", ".netrc").write_text(f"machine 127.0.0.1 login bot password {hosted.token}\n")
+    allow_cloning(rig, hosted)
     with refused("forbidden"):
         member.create_trigger("mine", {"input": "Resolve it", "repository": hosted.url}, label="agent")
     with refused("forge_unknown"):
@@ -202,8 +207,7 @@ def test_rounds_keep_to_the_budget_and_count_when_they_run(rig, client, model, h
     model.script(*works("echo 1 > work"))
     number = hosted.open_issue("Costly")
     hosted.set_label(number, "agent")
-    rig.data.joinpath("git").mkdir(exist_ok=True)
-    rig.data.joinpath("git", ".netrc").write_text(f"machine 127.0.0.1 login bot password {hosted.token}\n")
+    allow_cloning(rig, hosted)
     client.create_trigger("fix", {"input": "Resolve it", "repository": hosted.url}, label="agent", budget=300)
     task = client.wait_for_task(wait_for_runs(client, 1)[0].task_id)
     pull = task.pull_request.number

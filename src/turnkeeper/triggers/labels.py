@@ -45,7 +45,7 @@ async def poll_label(starter: Starter, state: TriggerState, sightings: Sightings
             raise Overtaken
         trigger.record.due_at = time.time() + starter.rt.settings.poll_interval
 
-    def note(trigger: LockedTrigger) -> None:
+    def note_fault(trigger: LockedTrigger) -> None:
         trigger.record.fault = fault
 
     fault = None
@@ -63,7 +63,7 @@ async def poll_label(starter: Starter, state: TriggerState, sightings: Sightings
         except TurnkeeperError as error:
             fault = starter.describe(error)
         if fault != record.fault:
-            await store.change(record.id, note)
+            await store.change(record.id, note_fault)
 
 
 async def explain_taken(starter: Starter, record: TriggerRecord, number: int) -> str | None:
@@ -110,7 +110,7 @@ class _Poll:
                 await self._withdraw(run, is_relabelled=event is not None)
         for number, event in labellings.items():
             if event and not await self.store.find_run(self.record.id, self._to_cause(number, event)):
-                await self._take(number, event)
+                await self._start_task(number, event)
 
     async def _find_labelling(self, issue: Issue) -> LabelEvent | None:
         """Return the event that put the label on the issue, unless it has been taken off since."""
@@ -153,7 +153,7 @@ class _Poll:
                 return None
             raise
 
-    async def _take(self, number: int, event: LabelEvent) -> None:
+    async def _start_task(self, number: int, event: LabelEvent) -> None:
         state = await self.store.get(self.record.id)
         if state.paused_because or not state.budget.has_room_for(self.new.token_budget):
             return

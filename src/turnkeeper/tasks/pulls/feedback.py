@@ -66,33 +66,37 @@ class _Reader:
 
     async def read_review(self, review: Review) -> None:
         """Take a new review, or the replies that an old one has gained."""
-        if not self._take(f"review:{review.id}/{review.size}"):
+        if not self._mark_if_new(f"review:{review.id}/{review.size}"):
             return
-        is_new = self._take(f"review:{review.id}")
+        is_new = self._mark_if_new(f"review:{review.id}")
         is_approval = is_new and review.verdict == "approved"
         paragraphs = []
         if is_new and not is_approval and review.body.strip() and await self._can_write(review.author):
             paragraphs.append(f"{review.author}: {review.body}")
         for line in await self._forge.list_line_comments(self._number, review.id):
             is_approving = is_approval and line.author == review.author
-            if self._take(f"line:{line.id}") and not is_approving and await self._can_write(line.author):
+            if (
+                self._mark_if_new(f"line:{line.id}")
+                and not is_approving
+                and await self._can_write(line.author)
+            ):
                 paragraphs.append(_format_line_comment(line))
         if paragraphs:
             self.feedback.add("A review:" if is_new else "A reply in a review:", "\n\n".join(paragraphs))
 
     async def read_comments(self) -> None:
         for comment in await self._forge.list_comments(self._number):
-            if self._take(f"comment:{comment.id}") and await self._can_write(comment.author):
+            if self._mark_if_new(f"comment:{comment.id}") and await self._can_write(comment.author):
                 self.feedback.add("A comment:", f"{comment.author}: {comment.body}")
 
     async def read_ci_failures(self, commit: str) -> None:
         for failure in await self._forge.list_ci_failures(commit):
-            if self._take(f"ci:{commit}:{failure.name}"):
+            if self._mark_if_new(f"ci:{commit}:{failure.name}"):
                 log = await self._forge.read_ci_log(commit, failure.name)
                 heading = "CI failed. Its log ends with:" if log else "CI failed. Its log cannot be had:"
                 self.feedback.add(heading, f"{failure.name}: {failure.description}\n{log}")
 
-    def _take(self, key: str) -> bool:
+    def _mark_if_new(self, key: str) -> bool:
         """Count something as read, unless it has been already or there is no room for it."""
         is_new = key not in self._seen and not self.feedback.is_full
         if is_new:
