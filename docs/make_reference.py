@@ -18,7 +18,9 @@ from turnkeeper.api import admin, replay
 from turnkeeper.api.actions import ActionRecord
 from turnkeeper.api.catalogue import CATALOGUE, Layer
 from turnkeeper.api.payloads import PAYLOAD_TYPES
-from turnkeeper.cli import flags
+from turnkeeper.api.projects import Defaults
+from turnkeeper.api.tasks import MAX_BATCH, NewTask
+from turnkeeper.cli import flags, task_file
 from turnkeeper.cli.help import EXAMPLES, JOBS
 from turnkeeper.cli.main import cli
 from turnkeeper.client import Client
@@ -28,6 +30,7 @@ from turnkeeper.evals.scoring import violations
 from turnkeeper.evals.scoring.ledger import Entry
 from turnkeeper.kafka.messages import Part
 from turnkeeper.replay.journal_lines import JournalLine
+from turnkeeper.sandbox import environment, private
 from turnkeeper.server.app import create_app
 from turnkeeper.settings import Settings
 from turnkeeper.testing.chatgpt.account import Account
@@ -237,7 +240,7 @@ def _describe_default(field: msgspec.structs.FieldInfo) -> str:
     value = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
     return (
         ""
-        if isinstance(value, msgspec.Struct) or value in (msgspec.UNSET, "", [], {})
+        if isinstance(value, msgspec.Struct) or value in (msgspec.UNSET, "", (), [], {})
         else _format_default(value)
     )
 
@@ -278,6 +281,72 @@ def describe_scenario_files() -> Iterator[str]:
         scenario.Step,
         scenario.Limit,
         written_by_user=True,
+    )
+
+
+def describe_task_files() -> Iterator[str]:
+    yield "# Task files"
+    yield (
+        "The keys of [`turnkeeper.toml`](../tasks.md#project-defaults), of an admin's\n"
+        '`[repositories."URL"]`, and of a [batch](../tasks.md#batches). An unknown key is an error.'
+    )
+    yield from _describe_records(Defaults, written_by_user=True)
+    yield "## Batch files"
+    yield (
+        f"A file has defaults at the top, and then up to {MAX_BATCH:,} `[[task]]` tables. A task's table\n"
+        "outranks the command's flags, and they outrank the defaults. A relative `workspace` starts at the\n"
+        "file's folder; with none, a task works in the current one. The options of a\n"
+        "[session](routes.md#newsession) may stand beside these keys."
+    )
+    schemas = msgspec.json.schema(NewTask)["$defs"]["NewTask"]["properties"]
+    rows = [("`prompt`", "string", "Required", "What the agent is to do")]
+    for field in msgspec.structs.fields(NewTask):
+        if field.name not in task_file.RESERVED:
+            schema = schemas[field.name]
+            rows.append(
+                (f"`{field.name}`", _name_type(schema), _describe_default(field), _find_description(schema))
+            )
+    yield format_table(("Key", "Type", "Default", "Meaning"), rows)
+
+
+def _list_code(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def describe_sandbox() -> Iterator[str]:
+    yield "# Sandbox"
+    yield "What the [sandbox](../isolation.md) keeps from commands."
+    yield "## Hidden paths"
+    places = {
+        "Turnkeeper": "The data folder, and the paths in the `hidden` setting",
+        "Your Codex home": "All but `skills`, `plugins`, `prompts` and `AGENTS.md`, which are read-only",
+        "The host": "Every Unix socket, `/tmp` and `/var/tmp`",
+        "`~`": _list_code(private.IN_HOME),
+        "`~`, if they hold a login": _list_code(private.MIXED),
+        "`~/.config`": _list_code(private.IN_CONFIG),
+        "`~/.local/share`": _list_code(private.IN_DATA),
+        "`~/.cache`": _list_code(private.IN_CACHE),
+        "Paths that variables name": _list_code(private.STORE_VARIABLES),
+    }
+    yield format_table(("Where", "What"), places.items())
+    yield "## Variables"
+    yield (
+        "Commands get your shell's variables under your `shell_environment_policy`, and then the session's\n"
+        "`env` and `secrets`. A change restarts the sandbox at the next turn. A `variables_withheld` notice\n"
+        "names the secrets that were left out."
+    )
+    withheld = {
+        "Secret by name": "Names with a word such as `SECRET`, `PASSWORD`, `TOKEN`, `KEY`, `AUTH` or `DSN`",
+        "Secret by value": "A known key, a URL with a password, `token=…` and the like",
+        "Named in a config": "The keys of your provider, MCP servers and forges, and the addresses and "
+        "credentials of [actions](../actions.md)",
+        "Your terminal's or desktop's": _list_code(environment.HOST_ONLY),
+    }
+    yield format_table(("Left out", "Which"), withheld.items())
+    yield (
+        "For a remote caller, in a cluster and on the `codex` back end, commands inherit only PATH, the\n"
+        "virtual environment, the locale and certificates. Codex's own process gets only PATH, the locale,\n"
+        "certificates, proxies and the keys that your config names."
     )
 
 
@@ -363,6 +432,8 @@ PAGES: dict[Path, Callable[[], Iterator[str]]] = {
     FOLDER / "errors.md": describe_errors,
     FOLDER / "codes.md": describe_codes,
     FOLDER / "records.md": describe_records,
+    FOLDER / "sandbox.md": describe_sandbox,
+    FOLDER / "task-files.md": describe_task_files,
     FOLDER / "action-files.md": describe_action_files,
     FOLDER / "scenario-files.md": describe_scenario_files,
     FOLDER / "python.md": describe_python,

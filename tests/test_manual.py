@@ -39,6 +39,11 @@ def test_every_setting_has_a_meaning():
     }
 
 
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+
+
 def test_every_link_leads_to_a_file_and_a_heading():
     broken = []
     for page in PAGES:

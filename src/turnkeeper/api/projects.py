@@ -18,11 +18,18 @@ _NOT_IN_FILES = ("secrets", "shell")
 
 
 class Defaults(Body, frozen=True, kw_only=True):
+    """Commands run at the top of the repository, and paths start there. A caller's flags outrank these."""
+
     setup: Command | None = None
+    """Prepares a worktree or a clone, and each run of the check."""
     check: Command | None = None
+    """Exits with 0 when a task is done."""
     protect: tuple[Glob, ...] = ()
+    """Paths that a task must not change, as in `.gitignore` but without `!`. The flag adds to these."""
     copy: tuple[Words, ...] = ()
+    """Ignored files to copy into a worktree, as globs without `**`. The flag adds to these."""
     options: dict[str, Any] = field(default_factory=dict)
+    """Session options, except `secrets` and `shell`. They may also stand beside the other keys."""
 
     @classmethod
     def parse(cls, table: Mapping[str, Any]) -> Self:

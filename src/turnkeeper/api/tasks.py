@@ -47,7 +47,7 @@ class NewTask(Body, frozen=True, kw_only=True):
     )
     repository: Annotated[Words, Meta(description="A git URL, instead of a `workspace`")] | None = None
     ref: Annotated[Words, Meta(description="The branch, tag or commit to start from; HEAD")] | None = None
-    name: TaskName | None = None
+    name: Annotated[TaskName, Meta(description="Also names its branch, turnkeeper/NAME")] | None = None
     check: Annotated[Command, Meta(description="Exits with 0 when the work is done")] | None = None
     attempts: Annotated[AttemptCount, Meta(description="For each session")] = 3
     best_of: Annotated[int, Meta(ge=1, le=16, description="Sessions that work side by side")] = 1

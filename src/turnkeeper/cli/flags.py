@@ -165,7 +165,11 @@ _FLAGS = [
         metavar="COUNT",
         help="Processes and threads for all commands together.",
     ),
-    click.option("--max-disk", metavar="SIZE", help="Disk for the session's worktree, /tmp and caches."),
+    click.option(
+        "--max-disk",
+        metavar="SIZE",
+        help="Disk for the session's worktree, /tmp and caches, and what uploads put in the trash.",
+    ),
 ]
 
 

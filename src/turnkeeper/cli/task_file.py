@@ -15,6 +15,8 @@ from turnkeeper.api.patterns import explain_validation_error
 from turnkeeper.api.tasks import MAX_BATCH, NewTask
 from turnkeeper.settings import read_toml
 
+# The fields of a request that a file cannot set.
+RESERVED = {"input", "batch", "jobs"}
 _PLACES = ("workspace", "repository")
 
 
@@ -41,7 +43,7 @@ def read_tasks(path: Path, flags: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 def _parse_table(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Return a table as a part of a request. Session options may stand beside the other keys."""
-    if reserved := table.keys() & {"input", "batch", "jobs"}:
+    if reserved := table.keys() & RESERVED:
         raise ValueError(f"`{min(reserved)}` is no key here. Use `prompt`, and the flags --name and --jobs")
     if all(place in table for place in _PLACES):
         raise ValueError("Give either `workspace` or `repository`")

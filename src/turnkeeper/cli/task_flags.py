@@ -41,14 +41,20 @@ _FLAGS = [
     click.option(
         "--best-of", type=click.IntRange(1, 16), metavar="N", help="The smallest passing diff of N."
     ),
-    click.option("--protect", multiple=True, metavar="GLOB", help="Paths that must not change."),
+    click.option(
+        "--protect", multiple=True, metavar="GLOB", help="Paths that must not change, as in .gitignore."
+    ),
     click.option("--copy", multiple=True, metavar="GLOB", help="Ignored files that it needs, such as .env."),
     click.option(
         "--setup", metavar="COMMAND", help="Prepares the workspace and each check, with the network."
     ),
-    click.option("--check-timeout", type=SECONDS, metavar="SECONDS", help="For each run of the check; 1800."),
-    click.option("--timeout", type=SECONDS, metavar="SECONDS", help="For all its turns; 4 hours."),
-    click.option("--token-budget", type=click.IntRange(min=1), metavar="TOKENS", help="For all its turns."),
+    click.option(
+        "--check-timeout", type=SECONDS, metavar="SECONDS", help="A longer check fails the attempt; 1800."
+    ),
+    click.option("--timeout", type=SECONDS, metavar="SECONDS", help="For each candidate's turns; 4 hours."),
+    click.option(
+        "--token-budget", type=click.IntRange(min=1), metavar="TOKENS", help="For all its turns; 50,000,000."
+    ),
     click.option("--author", metavar="'NAME <EMAIL>'", help="Of the commit; by default, git's user."),
     click.option(
         "--pr", is_flag=True, help="Push the branch and open a pull request. The next five imply it."

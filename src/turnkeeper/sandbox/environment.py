@@ -11,7 +11,7 @@ from turnkeeper.redaction import Redactor
 
 _CORE = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_*", "TZ")
 # These describe the caller's terminal, desktop or shell, which the sandbox does not have.
-_HOST_ONLY = (
+HOST_ONLY = (
     *("_", "PWD", "OLDPWD", "SHLVL", "TMPDIR", "TMP", "TEMP", "TMPPREFIX", "BASH_FUNC_*", "TMUX*", "STY"),
     *("SSH_*", "GPG_*", "DBUS_*", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR"),
     *("TERM_SESSION_ID", "WINDOWID", "XDG_SESSION_*", "KITTY_*", "WEZTERM_*", "ALACRITTY_*", "VSCODE_*"),
@@ -58,7 +58,7 @@ def choose_variables(offered: Mapping[str, str], rule: VariableRule, redactor: R
             continue
         if name in rule.set:
             values[name] = value
-        elif not _matches(name, inherited) or _matches(name, (*rule.exclude, *_HOST_ONLY)):
+        elif not _matches(name, inherited) or _matches(name, (*rule.exclude, *HOST_ONLY)):
             continue
         elif (
             _SECRET_NAME.search(name.upper())

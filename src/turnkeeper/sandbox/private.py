@@ -12,7 +12,7 @@ from pathlib import Path
 
 import turnkeeper
 
-_IN_HOME = (
+IN_HOME = (
     *(".ssh", ".gnupg", ".password-store", ".pki", ".1password", ".netrc", ".authinfo", ".Xauthority"),
     *(".aws", ".azure", ".kube", ".docker", ".oci", ".boto", ".s3cfg", ".vault-token", ".fly", ".pulumi"),
     *(".terraformrc", ".terraform.d/credentials.tfrc.json", ".databrickscfg", ".pgpass", ".my.cnf"),
@@ -23,12 +23,12 @@ _IN_HOME = (
     *(".bash_history", ".zsh_history", ".python_history", ".psql_history", ".mysql_history"),
     *(".sh_history", ".histfile", ".zhistory", ".node_repl_history", ".sqlite_history", ".rediscli_history"),
 )
-_IN_CONFIG = (
+IN_CONFIG = (
     *("gh", "hub", "glab-cli", "tea", "git/credentials", "github-copilot", "opencode", "goose"),
     *("gcloud", "doctl", "hcloud", "rclone", "sops", "op", "containers/auth.json", "pypoetry/auth.toml"),
     *("google-chrome", "chromium", "BraveSoftware", "microsoft-edge", "vivaldi", "opera", "mozilla"),
 )
-_IN_DATA = (
+IN_DATA = (
     "keyrings",
     "kwalletd",
     "python_keyring",
@@ -37,7 +37,7 @@ _IN_DATA = (
     "fish/fish_history",
     "atuin",
 )
-_IN_CACHE = ("huggingface/token", "huggingface/stored_tokens")
+IN_CACHE = ("huggingface/token", "huggingface/stored_tokens")
 # Each moves one of the stores above.
 STORE_VARIABLES = (
     *("GNUPGHOME", "PASSWORD_STORE_DIR", "NETRC", "KUBECONFIG", "DOCKER_CONFIG", "AZURE_CONFIG_DIR"),
@@ -45,7 +45,7 @@ STORE_VARIABLES = (
     *("GH_CONFIG_DIR", "GLAB_CONFIG_DIR", "CLAUDE_CONFIG_DIR", "XAUTHORITY"),
 )
 # These also hold settings that builds need, so they are hidden only if they hold a login.
-_MIXED = (".npmrc", ".yarnrc.yml", ".m2/settings.xml", ".gradle/gradle.properties")
+MIXED = (".npmrc", ".yarnrc.yml", ".m2/settings.xml", ".gradle/gradle.properties")
 _LOGIN = re.compile(rb"(?i)(_auth|token|password|authident)\s*[=:>]\s*[\"']?[^\s\"'$<]")
 _SYSTEM_PREFIXES = ("/", "/usr", "/usr/local")
 
@@ -67,7 +67,7 @@ def list_store_folders(variables: Mapping[str, str]) -> list[Path]:
 def list_xdg_stores(variables: Mapping[str, str]) -> list[tuple[Path, str]]:
     """List each store that the XDG folders may get, as its folder and its name there."""
     folders = (*list_store_folders(variables), find_user_folder(variables, "XDG_CACHE_HOME", ".cache"))
-    places = zip(folders, (_IN_CONFIG, _IN_DATA, _IN_CACHE), strict=True)
+    places = zip(folders, (IN_CONFIG, IN_DATA, IN_CACHE), strict=True)
     return [(folder, name) for folder, names in places for name in names]
 
 
@@ -87,7 +87,7 @@ def list_credential_stores(variables: Mapping[str, str]) -> list[Path]:
     for name in filter(variables.get, STORE_VARIABLES):
         paths = map(Path, variables[name].split(os.pathsep))
         stores += [path for path in paths if path.is_absolute() and not path.is_relative_to("/dev")]
-    for name in _MIXED:
+    for name in MIXED:
         with contextlib.suppress(OSError):
             if _LOGIN.search((home / name).read_bytes()):
                 stores.append(home / name)
@@ -98,7 +98,7 @@ def list_credential_stores(variables: Mapping[str, str]) -> list[Path]:
 
 @lru_cache(maxsize=16)
 def _list_in_home(home: Path) -> tuple[Path, ...]:
-    return tuple(home / name for name in _IN_HOME)
+    return tuple(home / name for name in IN_HOME)
 
 
 def list_linked_files(folder: Path) -> list[Path]:

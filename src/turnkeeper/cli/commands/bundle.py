@@ -23,6 +23,9 @@ def command(session: str, output: str, allow_plain_text: bool, as_json: bool) ->
     tags, stashes and content that is only staged have refs of their own in it: a tag under its own name,
     and the rest as `refs/turnkeeper/heads/NAME`, `refs/turnkeeper/stash/N` and `refs/turnkeeper/staged`.
     Take one with `git fetch FILE REF`.
+
+    It names the work that it cannot hold: ignored files, nested repositories, work in submodules, and what a
+    cluster does not save.
     """
     with noting_backup(Path(output)):
         saved = Client().save_bundle(session, output, allow_plain_text=allow_plain_text)

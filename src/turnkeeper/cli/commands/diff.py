@@ -19,7 +19,11 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan", "d": "yellow"}
 def command(session: str, turn: str | None, stat: bool, as_json: bool) -> None:
     """Show what a session or a turn changed, apart from your own edits.
 
-    Sent to a file or a pipe, it is a patch for `git apply`.
+    Sent to a file or a pipe, it is an exact patch for `git apply`, with binary files. Paths start at the
+    top of the repository. Secrets are not redacted.
+
+    --json gives `files`, `patch` (cut at 2 MiB, with `truncated`), `skipped`, and the `unknown_turns` that
+    lack a checkpoint.
     """
     client = Client()
     turn = resolve_turn(client, session, turn)

@@ -40,12 +40,19 @@ class _Printer:
 @click.command("exec")
 @click.argument("session")
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
-@click.option("--timeout", type=SECONDS, metavar="SECONDS", help="End the command after so long.")
+@click.option("--timeout", type=SECONDS, metavar="SECONDS", help="End it after so long, with status 124.")
 @json_option
 def command(session: str, words: tuple[str, ...], timeout: float | None, as_json: bool) -> int:
     """Run a command in a session's sandbox, and exit with its status.
 
-    It sees what the agent's commands see, such as their /tmp and their servers. It has no input.
+    It sees what the agent's commands see, such as their /tmp and their servers, even during a turn. It has
+    no input, its output is redacted, and it ends when you leave. It is for admins, and not for a cluster.
+
+    An awake session stays awake meanwhile. A sleeping one gets a sandbox for this command alone, so turns
+    wait for it and a second `exec` is refused.
+
+    With --json, each line is `{"type": "output", "stream", "text"}`, and the last is
+    `{"type": "exited", "exit_code"}`.
     """
     try:
         result = Client().exec(session, words, timeout=timeout, on_output=_Printer(as_json=as_json).write)

@@ -37,10 +37,15 @@ def _read_schema(_: click.Context, __: click.Parameter, path: Path | None) -> An
 )
 @click.option("-i", "--image", "images", multiple=True, type=_FILE, help="An image for the model to see.")
 @click.option("--repository", metavar="URL", help="Have a new session work in its own clone of this.")
-@click.option("--ref", help="A branch, tag or commit of the repository; by default, HEAD.")
+@click.option("--ref", help="A branch, tag or whole commit id of the repository; by default, HEAD.")
 @click.option("--empty", is_flag=True, default=None, help="Give a new session an empty workspace of its own.")
 @click.option("--worktree", is_flag=True, help="Give a new session a git worktree and branch of its own.")
-@click.option("--copy", multiple=True, metavar="GLOB", help="Ignored files to copy into it, such as .env.")
+@click.option(
+    "--copy",
+    multiple=True,
+    metavar="GLOB",
+    help="Ignored files to copy into it, such as .env. It must match something, and has no `**`.",
+)
 @click.option("--setup", metavar="COMMAND", help="Run once in it or the clone, sandboxed, with the network.")
 @option_flags
 @click.option(

@@ -134,7 +134,7 @@ def wait(tasks: tuple[str, ...], as_json: bool) -> int:
 @click.argument("tasks", nargs=-1, required=True, metavar="TASK...")
 @json_option
 def cancel(tasks: tuple[str, ...], as_json: bool) -> None:
-    """Stop tasks. Their work is kept, and `retry` goes on from it."""
+    """Stop tasks, and stop following their pull requests. `retry` goes on from their work."""
     client = Client()
     found = [client.task(task) for task in tasks]
     _report_each([client.cancel_task(task.id) for task in found], as_json=as_json)
@@ -170,7 +170,9 @@ def choose(task: str, candidate: int, as_json: bool) -> None:
 def land(tasks: tuple[str, ...], force: bool, as_json: bool) -> int:
     """Rebase each task onto your current branch, check it again, and fast-forward.
 
-    A conflict or a new failure goes back to the task's agent. A task that does not land holds up no other.
+    A conflict or a new failure goes back to the task's agent. A task that does not land holds up no other,
+    and the command then exits with 1. It waits for a task that has not ended. Ctrl-C drops the tasks that
+    are still to come.
     """
     client = Client()
     landings: list[Landing] = []
@@ -216,7 +218,10 @@ def pr(task: str, as_json: bool, **fields: Any) -> None:
 @click.option("--purge", is_flag=True, help="Delete its files for good, not to the trash.")
 @json_option
 def rm(tasks: tuple[str, ...], force: bool, purge: bool, as_json: bool) -> None:
-    """Delete tasks and their sessions. A branch that you have not merged stays."""
+    """Delete tasks and their sessions. A branch that you have not merged stays.
+
+    Their files, and the commits of candidates that were not chosen, go to the trash.
+    """
     client = Client()
     found = {task.id: task.name for task in map(client.task, tasks)}
     for id in found:
