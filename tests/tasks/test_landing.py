@@ -38,6 +38,7 @@ def test_tasks_are_rebased_checked_and_fast_forwarded_across_a_crash(rig, client
     assert rig.git("rev-parse", "HEAD").strip() == client.task("second").commit
     assert (rig.workspace / "list").read_text() == "zero\none\ntwo\n"
     assert rig.git("status", "--short") == " M README.md\n"
+    assert client.task("second").reason == "The check passed, with the work on its new base."
     assert "already" in client.land_task("first").message
     assert client.land_task("third", force=True).landed and (rig.workspace / "other").exists()
     assert len(model.requests) == asked + 2
@@ -76,6 +77,32 @@ def test_a_second_landing_brings_back_nothing_of_the_first(rig, client, model):
     client.retry_task("work", "more")
     assert client.land_task("work").landed
     assert rig.git("ls-files").split() == ["README.md", "second"]
+
+
+def test_a_check_has_its_commits_submodules_and_a_rebase_moves_none_back(rig, client, model):
+    allowed = ("-c", "protocol.file.allow=always")
+    outer, inner = rig.repository("outer"), rig.repository("inner")
+    rig.git("-C", str(outer), *allowed, "submodule", "add", "-q", str(inner), "inner")
+    rig.git("-C", str(outer), "commit", "-qm", "Inner")
+    rig.git(*allowed, "submodule", "add", "-q", str(outer), "vendor/outer")
+    rig.git(*allowed, "submodule", "update", "-q", "--init", "--recursive")
+    commit(rig, {})
+    model.script(*works("git submodule -q update --init && cp vendor/outer/README.md work"))
+    check = "cmp work vendor/outer/inner/README.md && ls vendor/outer"
+    task = finish(client, "work", rig.workspace, name="work", check=check, attempts=1, setup="true")
+    assert (task.status, task.changes.files) == ("passed", 1), task
+
+    (rig.workspace / "vendor/outer/newer").write_text("x")
+    rig.git("-C", "vendor/outer", "add", "newer")
+    rig.git("-C", "vendor/outer", "commit", "-qm", "Newer")
+    tip = commit(rig, {})
+    landing = client.land_task("work")
+    assert landing.landed and "newer" in landing.task.attempts[-1].check.output
+    assert rig.git("diff", "--name-only", tip, "HEAD") == "work\n"
+
+    model.script(*works("git -C vendor/outer checkout -q HEAD^"))
+    retried = client.wait_for_task(client.retry_task("work", "Go back").id)
+    assert retried.status == "passed" and "newer" not in retried.attempts[-1].check.output
 
 
 def test_work_that_the_branch_has_in_another_commit_is_not_said_to_be_none(rig, client, model):

@@ -40,6 +40,14 @@ if [ "$(git rev-parse {kept})" != {old_base} ]; then
     git cherry-pick --no-commit {kept} || [ -n "$(git ls-files --unmerged)" ]
 fi
 """
+# A reset leaves a checked-out submodule at its old commit, which would then be checked or committed.
+FOLLOW_SUBMODULES = """
+git -c core.quotePath=false ls-files --stage | grep '^160000 ' | while read -r _ commit stage path; do
+    if [ "$stage" = 0 ] && [ -e "$path/.git" ] && [ "$(git -C "$path" rev-parse HEAD)" != "$commit" ]; then
+        git -C "$path" checkout --quiet --detach "$commit"
+    fi
+done
+"""
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,7 @@ class Committer:
         snapshot = await self._write_snapshot(old_base, "The work before it moved to a new base\n")
         kept = f"refs/worktree/before-attempt-{number}"
         script = _REBASE.format(kept=kept, snapshot=snapshot, old_base=old_base, new_base=new_base)
-        await self._run(OFFLINE_LFS + script)
+        await self._run(OFFLINE_LFS + script + FOLLOW_SUBMODULES)
         unmerged = await finish_in_thread(self.repository.git().paths, "ls-files", "-z", "--unmerged")
         return sorted({printable(line.partition("\t")[2]) for line in unmerged})
 

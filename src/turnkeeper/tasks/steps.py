@@ -194,9 +194,7 @@ async def _check(run: TaskRun, candidate: CandidateRecord) -> None:
     attempt.check = check = await run_check(run, candidate, attempt.commit)
     before = run.task.baseline
     if check.exit_code == 0:
-        had_passed = before and before.exit_code == 0
-        then = "as it did before the work" if had_passed else "and had failed before the work"
-        candidate.end_attempt("passed", f"The check passed, {then}.")
+        candidate.end_attempt("passed", _explain_pass(candidate, before))
     elif _did_not_start(check) and (before is None or _did_not_start(before)):
         candidate.end_attempt("error", f"{_COULD_NOT_RUN} {error_excerpt(check.output)}")
     elif check.exit_code is None:
@@ -221,6 +219,15 @@ _STEPS: dict[Step, Callable[[TaskRun, CandidateRecord], Awaitable[None]]] = {
     "commit": _commit,
     "check": _check,
 }
+
+
+def _explain_pass(candidate: CandidateRecord, before: CheckRun | None) -> str:
+    if any(attempt.conflicts is not None for attempt in candidate.attempts):
+        # `before` is of the old base, and says nothing of this one.
+        return "The check passed, with the work on its new base."
+    if before and before.exit_code == 0:
+        return "The check passed, as it did before the work."
+    return "The check passed, and had failed before the work."
 
 
 def _did_not_start(check: CheckRun) -> bool:

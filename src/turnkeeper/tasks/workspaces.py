@@ -22,7 +22,7 @@ from turnkeeper.sessions.validation import checked_options
 from turnkeeper.sessions.worktrees import find_copied, remove_session_folder
 from turnkeeper.store.queries import StoredSession
 from turnkeeper.tasks.candidates import fit_options, name_agent
-from turnkeeper.tasks.commits import OFFLINE_LFS
+from turnkeeper.tasks.commits import FOLLOW_SUBMODULES, OFFLINE_LFS
 from turnkeeper.tasks.prompts import write_instructions
 from turnkeeper.tasks.record import CandidateRecord
 from turnkeeper.tasks.run import TaskRun
@@ -32,6 +32,7 @@ from turnkeeper.workspace.executor import finish_in_thread
 from turnkeeper.workspace.git import Git, Repository
 from turnkeeper.workspace.paths import prefix_of
 from turnkeeper.workspace.worktrees.copying import copy_in
+from turnkeeper.workspace.worktrees.submodules import replace_submodules, write_submodules
 from turnkeeper.workspace.worktrees.worktree import Plan, Worktree
 
 
@@ -46,7 +47,11 @@ class Checkout:
     workspace: Path
 
     async def switch(self, commit: str) -> None:
-        await self._run_git(f"git -c core.hooksPath=/dev/null reset --quiet --hard {commit}")
+        await self._run_git(
+            f"git -c core.hooksPath=/dev/null reset --quiet --hard {commit}{FOLLOW_SUBMODULES}"
+        )
+        if worktree := Worktree.of(self.run.rt.settings.session_folder(self.id)):
+            await finish_in_thread(replace_submodules, worktree, worktree.plan.base, commit)
 
     async def smudge(self) -> None:
         """Write the files that go through a filter, which runs only in the sandbox."""
@@ -100,6 +105,9 @@ def _create_worktree(run: TaskRun, id: str, commit: str, for_session: bool) -> t
             (worktree.root / path).unlink(missing_ok=True)
     for source in find_copied(plan, users.root, scope):
         copy_in(source, users.root, worktree.root)
+    if not for_session:
+        # The agent has `git submodule update`, which gives it their history too.
+        write_submodules(worktree, commit)
     return worktree, bool(filtered)
 
 
