@@ -80,7 +80,10 @@ def _describe_command(path: str, command: click.Command, shared: list[click.Para
     if takes_shared:
         yield "It also takes the [session flags](#session-flags)."
     for name, child in command.commands.items() if isinstance(command, click.Group) else ():
-        if not child.hidden:
+        if name != child.name:
+            yield f"### `{path} {name}`"
+            yield f"The same as `{path} {child.name}`."
+        elif not child.hidden:
             yield from _describe_command(f"{path} {name}", child, shared)
 
 

@@ -161,7 +161,7 @@ def test_an_interrupt_stops_a_routed_turn_between_its_commands(client, service, 
 
 
 def test_the_command_line_lists_and_calls(rig, service, session):
-    listed = rig.cli("action", "list")
+    listed = rig.cli("action", "ls")
     called = rig.cli("action", "call", session, "stock", "item=007", "--parameters", '{"count": 0}', "--json")
     invalid = rig.cli("action", "call", session, "stock", "item=bolt", "count=many")
 

@@ -146,6 +146,22 @@ def test_without_a_terminal_an_attached_run_denies_and_a_detached_one_waits(rig,
     assert [(rig.workspace / name).exists() for name in "ab"] == [False, True]
 
 
+def test_a_detached_run_gives_the_notices_that_its_agent_starts_with(rig, client, model):
+    rig.configure_codex(sandbox_mode="danger-full-access")
+    gate = Gate()
+    model.script(say("Done.", gate))
+    detached = rig.cli("run", "-s", "night", "--detach", "go")
+    gate.open()
+
+    assert "in your Codex config is not obeyed" in detached.stderr
+    assert detached.stderr.endswith("turnkeeper watch night\n")
+    assert client.turn("night", detached.stdout.strip(), wait=60).status == "completed"
+    with subprocess.Popen(rig.command("watch"), env=rig.env, stdout=subprocess.PIPE, text=True) as feed:
+        first = feed.stdout.readline()
+        feed.terminate()
+    assert first.split()[1:3] == ["night", "turn.queued"]
+
+
 def test_in_a_terminal_an_approval_is_a_prompt_and_ctrl_c_interrupts(rig, client, model):
     model.script(
         shell("touch a", sandbox_permissions="require_escalated"), stall("streaming \x1b]0;title\x07 now")

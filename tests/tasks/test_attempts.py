@@ -47,8 +47,9 @@ def test_a_failed_check_goes_back_to_the_thread_and_one_checked_commit_is_delive
 
     rig.git("checkout", "-q", task.branch)
     model.script(*works("echo why > notes"))
-    client.retry_task("fix", "add notes")
-    again = client.wait_for_task("fix")
+    progress = rig.cli("task", "retry", "fix", "add notes").stderr
+    assert "Attempt 3: passed" in progress and "Attempt 1" not in progress and "ses_" not in progress
+    again = client.task("fix")
     assert again.status == "passed" and "is checked out" in again.warnings[-1]
     assert rig.git("rev-parse", "HEAD").strip() == task.commit
     assert "find the answer" in model.requests[-1].text

@@ -84,7 +84,7 @@ class Declaration(_Table, frozen=True, kw_only=True):
     """One action: `[actions.NAME]`."""
 
     description: Text
-    """What it does, for the agent and for `action list`."""
+    """What it does, for the agent and for `action ls`."""
     method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
     """The HTTP method."""
     route: Route

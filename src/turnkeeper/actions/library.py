@@ -87,7 +87,7 @@ def _check_tool_names(names: Iterable[str]) -> None:
 
 
 def _not_found(detail: str) -> TurnkeeperError:
-    hint = "A grant is FILE, without `.toml`, or FILE.ACTION. `turnkeeper action list` shows them."
+    hint = "A grant is FILE, without `.toml`, or FILE.ACTION. `turnkeeper action ls` shows them."
     return TurnkeeperError.of("action_not_found", detail, hint=hint)
 
 

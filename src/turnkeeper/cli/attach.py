@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,8 +11,9 @@ import msgspec
 
 from turnkeeper.api import payloads as p
 from turnkeeper.api.events import Event
-from turnkeeper.api.sessions import Turn
+from turnkeeper.api.sessions import Session, Turn
 from turnkeeper.cli.approvals import ask, has_terminal, is_pending
+from turnkeeper.cli.names import find_name
 from turnkeeper.cli.output import note, print_json, report
 from turnkeeper.cli.render.screens import open_screen
 from turnkeeper.cli.render.transcript import Transcript
@@ -19,6 +21,9 @@ from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.formatting import ANSWER_HEADING, escape_controls
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_START_SECONDS = 10
+_POLL_SECONDS = 0.03
 
 
 def detach_option(command: F) -> F:
@@ -31,6 +36,26 @@ def to_exit_code(ending: p.TurnEnded) -> int:
     return ending.error.exit_code if ending.error else 1
 
 
+def note_start(client: Client, session: Session) -> None:
+    """Print the notices that a sleeping session's agent starts with. Most are given only once."""
+    after = session.seq
+    deadline = time.monotonic() + _START_SECONDS
+    while time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        for event in client.events(session.id, after=after, follow=False):
+            after = event.seq
+            match payload := event.payload:
+                case p.Notice():
+                    note(payload.message)
+                    if payload.code in ("waiting", "setup"):
+                        return
+                case p.TurnEnded() | p.LimitReached():
+                    return
+                case p.SessionWoke():
+                    # One more look, for the notices that come just after.
+                    deadline = min(deadline, time.monotonic() + _POLL_SECONDS)
+
+
 def follow_turn(
     client: Client, turn: Turn, *, detach: bool, as_json: bool, steered: str | None = None
 ) -> int:
@@ -38,7 +63,7 @@ def follow_turn(
     if detach:
         report(turn, turn.id, as_json=as_json)
         if not as_json:
-            note(f"Follow it with: turnkeeper watch {turn.session_id}")
+            note(f"Follow it with: turnkeeper watch {find_name(client, turn.session_id)}")
         return 0
     on_one_terminal = sys.stdout.isatty() and sys.stderr.isatty()
     with open_screen(sys.stderr) as screen:

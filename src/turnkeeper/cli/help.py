@@ -30,7 +30,7 @@ JOBS: dict[str, dict[str, str]] = {
         "fork": "fork docs -s docs-2",
         "exec": "exec docs -- pytest -q",
         "open": "open docs",
-        "action": "action list",
+        "action": "action ls",
     },
     "See what happened": {
         "ui": "ui",

@@ -13,7 +13,7 @@ def test_a_token_is_shown_once_stored_hashed_and_ends_with_its_streams_when_revo
     client.run(session, "/pwd")
     stream = ops.events(session)
     assert next(stream).type == "turn.queued"
-    assert "0 of 5" in rig.cli("token", "list").stdout
+    assert all("0 of 5" in rig.cli("token", verb).stdout for verb in ("ls", "list"))
     assert not [path for path in rig.data.glob("*.*") if secret.encode() in path.read_bytes()]
     with refused("token_exists"):
         client.create_token("ops")

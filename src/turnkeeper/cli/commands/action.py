@@ -28,7 +28,7 @@ def _format_row(action: ActionInfo) -> list[str]:
     ]
 
 
-@command.command("list")
+@command.command("ls")
 @click.argument("session", required=False)
 @json_option
 def list_actions(session: str | None, as_json: bool) -> None:
@@ -84,3 +84,6 @@ def call_action(
     given = {field: parse_answer(text, fields.get(field, {})) for field, text in values.items()}
     record = client.call_action(session, name, parameters | given, key=key)
     report(record, record.for_person(), as_json=as_json)
+
+
+command.add_command(list_actions, "list")

@@ -8,7 +8,7 @@ import msgspec
 from turnkeeper.api import payloads as p
 from turnkeeper.api.events import select_payloads
 from turnkeeper.api.sessions import EMPTY_REPOSITORY, Capability, Input, Session, TextPart
-from turnkeeper.cli.attach import detach_option, follow_turn
+from turnkeeper.cli.attach import detach_option, follow_turn, note_start
 from turnkeeper.cli.changes import find_worktree
 from turnkeeper.cli.ephemeral import Work, ephemeral_option
 from turnkeeper.cli.flags import SECONDS, drop_unset, option_flags, parse_options, read_prompt, read_text
@@ -97,6 +97,8 @@ def command(
 
     Progress goes to standard error and the reply to standard output. Closing the terminal leaves
     the turn running; Ctrl-C interrupts it. Options that you set stay with the session.
+
+    With --detach, it waits up to ten seconds for a sleeping agent to start, to print its notices.
     """
     request = drop_unset({flag: flags.pop(flag) for flag in _TURN_FLAGS})
     if detach:
@@ -129,6 +131,8 @@ def command(
         raise
     if created and name is not None and not as_json:
         note(f"Created the session {name!r} in {session.workspace}.")
+    if detach and not as_json and session.state == "asleep":
+        note_start(client, session)
     steered = text if request.get("if_busy") == "steer" else None
     status = follow_turn(client, turn, detach=detach, as_json=as_json, steered=steered)
     if name is None and not (as_json or detach):

@@ -1,3 +1,5 @@
+from collections.abc import Iterable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -8,6 +10,7 @@ from turnkeeper.api.sessions import Page
 from turnkeeper.api.tasks import MAX_BATCH, Landing, Task, TaskStatus
 from turnkeeper.cli.ephemeral import Work, ephemeral_option
 from turnkeeper.cli.flags import drop_unset, read_prompt
+from turnkeeper.cli.names import find_name
 from turnkeeper.cli.output import json_option, note, print_json, print_problem, report
 from turnkeeper.cli.render.tasks import format_details, format_result, format_tasks, list_progress
 from turnkeeper.cli.task_flags import (
@@ -150,8 +153,9 @@ def cancel(tasks: tuple[str, ...], as_json: bool) -> None:
 def retry(task: str, text: str | None, detach: bool, as_json: bool, **changes: Any) -> int:
     """Send an ended task back to its agent, in the same thread, with TEXT if given."""
     client = Client()
-    retried = client.retry_task(task, text and read_prompt(text), **changes)
-    return _follow(client, retried, detach=detach, as_json=as_json)
+    before = client.task(task)
+    retried = client.retry_task(before.id, text and read_prompt(text), **changes)
+    return _follow(client, retried, detach=detach, as_json=as_json, known=list_progress(before))
 
 
 @command.command("choose")
@@ -229,12 +233,21 @@ def rm(tasks: tuple[str, ...], force: bool, purge: bool, as_json: bool) -> None:
     report({"removed": list(found)}, f"Removed {', '.join(found.values())}.", as_json=as_json)
 
 
-def _follow(client: Client, task: Task, *, detach: bool, as_json: bool, format: str = "text") -> int:
-    """Print a task's progress until it ends, and return the exit code."""
-    told: set[str] = set()
+def _follow(
+    client: Client,
+    task: Task,
+    *,
+    detach: bool,
+    as_json: bool,
+    format: str = "text",
+    known: Iterable[str] = (),
+) -> int:
+    """Print a task's progress until it ends, except the `known` lines, and return the exit code."""
+    told = set(known)
+    name_session = cache(partial(find_name, client))
 
     def tell() -> None:
-        for line in () if as_json else (*task.warnings, *list_progress(task)):
+        for line in () if as_json else (*task.warnings, *list_progress(task, name_session)):
             if line not in told:
                 told.add(line)
                 note(line)
@@ -251,9 +264,9 @@ def _follow(client: Client, task: Task, *, detach: bool, as_json: bool, format: 
         note(f"The task goes on. To stop it: turnkeeper task cancel {task.name}")
         return 130
     if format == "text" or as_json:
-        report(task, format_result(task), as_json=as_json)
+        report(task, format_result(task, name_session), as_json=as_json)
     else:
-        note(format_result(task))
+        note(format_result(task, name_session))
         report(task, _render([task], format, details=True), as_json=False)
     return 0 if task.succeeded else 1
 

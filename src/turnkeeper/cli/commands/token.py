@@ -85,9 +85,9 @@ def create(name: str, admin: bool, as_json: bool, **grants: Any) -> None:
             note(f"To let it work on a repository: turnkeeper token update {issued.name} --repository URL")
 
 
-@command.command("list")
+@command.command("ls")
 @json_option
-def list_(as_json: bool) -> None:
+def ls(as_json: bool) -> None:
     """List the tokens, with what each has used."""
     page = Client().tokens()
     empty = "No named tokens. Make one with: turnkeeper token create NAME"
@@ -114,3 +114,6 @@ def update(name: str, clear: tuple[str, ...], as_json: bool, **grants: Any) -> N
 def revoke(name: str, as_json: bool) -> None:
     """End a token. Its sessions stay, and go to the next token of that name."""
     report(Client().revoke_token(name), f"Revoked {name}.", as_json=as_json)
+
+
+command.add_command(ls, "list")

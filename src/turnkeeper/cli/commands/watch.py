@@ -1,6 +1,7 @@
 import contextlib
 import sys
 from collections.abc import Iterator
+from functools import cache, partial
 
 import click
 
@@ -8,6 +9,7 @@ from turnkeeper.api import payloads as p
 from turnkeeper.api.events import Event, select_payloads
 from turnkeeper.api.sessions import Session
 from turnkeeper.cli.attach import to_exit_code
+from turnkeeper.cli.names import find_name
 from turnkeeper.cli.output import json_option, print_json, report, shorten_to_line
 from turnkeeper.cli.render.screens import open_screen
 from turnkeeper.cli.render.transcript import Transcript
@@ -75,10 +77,11 @@ def _summarize(payload: p.Payload) -> str:
 
 
 def _watch_all(client: Client, after: int, as_json: bool) -> None:
+    name_session = str if as_json else cache(partial(find_name, client))
     for _, event in client.feed(after=after):
         gist = _summarize(event.payload)
         report(
             event,
-            f"{event.time}  {event.session_id}  {event.type:<18}  {shorten_to_line(gist)}",
+            f"{event.time}  {name_session(event.session_id)}  {event.type:<18}  {shorten_to_line(gist)}",
             as_json=as_json,
         )

@@ -1,7 +1,7 @@
 """Tasks, as a person reads them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from turnkeeper.api.tasks import Attempt, CheckRun, DiffStat, Task
@@ -10,6 +10,9 @@ from turnkeeper.formatting import format_duration, pluralize, strip_colour
 
 HEADER = ["TASK", "STATUS", "ATTEMPTS", "LINES", "TOKENS", "TIME", "REASON"]
 _SHOWN_LINES = 20
+
+# Gives what to call the session that has this id.
+NameSession = Callable[[str], str]
 
 
 def format_tasks(tasks: Sequence[Task]) -> str:
@@ -64,14 +67,14 @@ def measure_elapsed(task: Task) -> float:
     return (end - datetime.fromisoformat(task.started_at)).total_seconds()
 
 
-def format_result(task: Task) -> str:
+def format_result(task: Task, name_session: NameSession = str) -> str:
     """Say how a task stands, and where its work is."""
     lines = [f"{task.name}: {task.status}" + (f". {task.reason}" if task.reason else "")]
     if task.commit and task.chosen:
         size = f"{pluralize(task.changes.files, 'file')}, {format_changes(task.changes)}"
         lines.append(f"  {task.commit[:12]} on {task.branch} ({size})")
         if task.repository:
-            session = task.candidates[task.chosen - 1].session_id
+            session = name_session(task.candidates[task.chosen - 1].session_id or "")
             lines.append(f"  Get it with: turnkeeper bundle {session} -o work.bundle && git pull work.bundle")
     lines += (f"  {line}" for line in describe_pull_request(task))
     return "\n".join(lines)
@@ -112,7 +115,7 @@ def format_details(task: Task) -> str:
     return "\n".join(lines).rstrip()
 
 
-def list_progress(task: Task) -> Iterator[str]:
+def list_progress(task: Task, name_session: NameSession = str) -> Iterator[str]:
     """Yield a line for each thing that has happened."""
     if task.baseline:
         yield f"Before the work, the check {_describe_check(task.baseline)}."
@@ -120,7 +123,8 @@ def list_progress(task: Task) -> Iterator[str]:
         if attempt.outcome:
             yield f"{_label(task, attempt)}: {attempt.outcome}. {attempt.reason}"
         else:
-            yield f"{_label(task, attempt)} has begun. To follow it: turnkeeper watch {attempt.session_id}"
+            session = name_session(attempt.session_id)
+            yield f"{_label(task, attempt)} has begun. To follow it: turnkeeper watch {session}"
     if task.status == "waiting" and task.reason:
         yield task.reason
 
