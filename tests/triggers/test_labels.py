@@ -10,6 +10,8 @@ from server.tokens.clients import client_with
 from support import eventually, refused
 from tasks.agents import works
 
+from turnkeeper.forges.gitea import Gitea
+from turnkeeper.forges.github import GitHub
 from turnkeeper.testing import Gate, Rig, say
 from turnkeeper.triggers.visible_text import drop_hidden
 
@@ -202,6 +204,10 @@ def test_work_that_the_forge_keeps_refusing_pauses_its_trigger(rig, client, mode
     assert trigger.status == "paused"
     assert "Protected" in trigger.last_run.reason
 
+    model.script(*works("echo x > work; echo x > Jenkinsfile"))
+    client.wait_for_task(client.run_trigger("fix", issue=hosted.open_issue("Held")).id)
+    assert "changes Jenkinsfile" in client.trigger("fix").last_run.reason
+
 
 def test_rounds_keep_to_the_budget_and_count_when_they_run(rig, client, model, hosted, github):
     model.script(*works("echo 1 > work"))
@@ -254,10 +260,30 @@ def test_rounds_keep_to_the_budget_and_count_when_they_run(rig, client, model, h
         "```python unseen\nb\n```",
         "a\U000e0075 b",
         "a&#xe0075;",
+        "| a |\n|---|\n| b | unseen |",
+        "a\n[^1]: unseen words\nunseen\n\n    unseen",
+        "a <object>unseen\n\nunseen</object>",
+        "a <object/> unseen",
+        "<div><!--\n\nunseen\n\n<div>-->",
+        "<div title='\n\nunseen\n\n<div>'>",
     ],
 )
 def test_what_a_page_does_not_show_is_dropped_and_the_rest_is_kept(hiding):
     shown = "# Title\n\n- `<!-- a -->`\n- *two*\n\n```html\n<!-- b -->\n```\n\n    <!-- c -->"
-    text = drop_hidden(f"{shown}\n\n{hiding}")
+    text = drop_hidden(f"{shown}\n\n{hiding}", Gitea.hiding_tags)
     assert text.startswith(shown)
     assert text.isascii() and "unseen" not in text and "&#" not in text
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("1. Open [it](http://a)\n2. Wait", "1. Open <http://a> it\n2. Wait"),
+        ("> - He said <b>so</b><br>twice", "> - He said so\ntwice"),
+        ("## At <http://a>", "## At http://a"),
+        ("a\n\n| b | c |\n|---|---|\n| `1 < 2` | d |\n\ne", "a\n\n| b | c |\n| `1 < 2` | d |\n\ne"),
+        ("A <script> & a <title>\n\n    a && b", "A  & a \n\n    a && b"),
+    ],
+)
+def test_text_with_links_and_tags_keeps_its_shape(written, shown):
+    assert drop_hidden(written, GitHub.hiding_tags) == shown

@@ -104,6 +104,9 @@ class CiFailure:
 
 
 class Forge(Protocol):
+    # The HTML elements whose content its pages leave out.
+    hiding_tags: tuple[str, ...]
+
     @property
     def remote(self) -> Remote: ...
 

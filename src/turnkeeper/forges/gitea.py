@@ -100,6 +100,8 @@ class _Jobs(Struct):
 
 
 class Gitea(RestForge):
+    hiding_tags: tuple[str, ...] = ("iframe", "noembed", "noframes", "noscript", "nostyle", "object", "title")
+
     def __init__(self, remote: Remote) -> None:
         super().__init__(remote, Api(f"{remote.forge_url}/api/v1", remote.token), {"limit": _PAGE})
 

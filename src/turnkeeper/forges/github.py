@@ -165,6 +165,9 @@ def find_api_urls(forge_url: str) -> tuple[str, str]:
 
 
 class GitHub(RestForge):
+    # Its Markdown turns `<iframe>`, `<title>` and their like into text.
+    hiding_tags: tuple[str, ...] = ("math", "noscript", "object", "svg")
+
     def __init__(self, remote: Remote) -> None:
         rest, graphql = find_api_urls(remote.forge_url)
         super().__init__(remote, Api(rest, remote.token, _HEADERS), {"per_page": _PAGE})

@@ -31,7 +31,7 @@ async def describe_issue(forge: Forge, issue: Issue, new: NewTask, until: dateti
     ]
     writers = {author for author in {comment.author for comment in comments} if await forge.can_write(author)}
     quoted = "\n\n".join(
-        quote_from_forge("A comment:", f"{comment.author}: {_select_visible(comment.body)}")
+        quote_from_forge("A comment:", f"{comment.author}: {_select_visible(forge, comment.body)}")
         for comment in comments
         if comment.author in writers
     )
@@ -41,7 +41,7 @@ async def describe_issue(forge: Forge, issue: Issue, new: NewTask, until: dateti
         f"Issue #{issue.number}: {disarm_closing_words(title)}",
         text_of(new.input),
         _PREFACE,
-        quote_from_forge("The issue:", f"{title}\n\n{_select_visible(issue.body)}"),
+        quote_from_forge("The issue:", f"{title}\n\n{_select_visible(forge, issue.body)}"),
         shorten(quoted, MAX_COMMENTS_LENGTH),
     ]
     pull = new.pull_request if isinstance(new.pull_request, NewPullRequest) else NewPullRequest()
@@ -50,6 +50,6 @@ async def describe_issue(forge: Forge, issue: Issue, new: NewTask, until: dateti
     )
 
 
-def _select_visible(markdown: str) -> str:
+def _select_visible(forge: Forge, markdown: str) -> str:
     # No more would be quoted, and parsing holds up the server.
-    return drop_hidden(markdown[:MAX_COMMENTS_LENGTH])
+    return drop_hidden(markdown[:MAX_COMMENTS_LENGTH], forge.hiding_tags)
