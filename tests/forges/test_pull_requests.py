@@ -227,9 +227,12 @@ def test_work_that_did_not_pass_is_a_draft_only_when_asked_and_rounds_are_capped
 
     gate = Gate()
     model.script(say("Half", gate))
-    hosted.comment(pull["number"], "More")
-    eventually(lambda: "More" in model.requests[-1].prompt)
-    hosted.close(pull["number"])
+    with receiving(client, "task.pull_request") as receiver:
+        hosted.comment(pull["number"], "More")
+        eventually(lambda: "More" in model.requests[-1].prompt)
+        hosted.close(pull["number"])
+        (announced,) = receiver.wait_for("task.pull_request")
+    assert announced["data"]["task"]["pull_request"]["state"] == "closed"
     task = client.wait_for_task(task.id)
     assert (task.status, task.pull_request.state, len(hosted.list_comments(pull["number"]))) == (
         "cancelled",

@@ -166,17 +166,26 @@ def test_a_forges_url_must_be_plain(url):
 
 def test_the_token_of_github_com_goes_to_no_other_github(tmp_path, monkeypatch):
     gh = tmp_path / "gh"
-    gh.write_text('#!/bin/sh\n[ "$*" = "auth token --hostname github.com" ] && echo from-gh\n')
+    gh.write_text(
+        '#!/bin/sh\n[ "$*" = "auth token --hostname github.com" ] && exec echo from-gh\n'
+        "echo no oauth token >&2; exit 1\n"
+    )
     gh.chmod(0o755)
-    monkeypatch.setattr(finding, "SYSTEM_PATH", str(tmp_path))
+    monkeypatch.setattr(finding, "_GH_PATH", str(tmp_path))
     monkeypatch.delenv("GH_TOKEN", raising=False)
     monkeypatch.setenv("GITHUB_TOKEN", "from-variable")
     public = ForgeSettings(kind="github", url="https://github.com")
     assert read_token(public) == "from-variable"
-    with refused("forge_unauthorized"):
+    with refused("forge_unauthorized") as caught:
         read_token(ForgeSettings(kind="github", url="https://github.example"))
+    assert "no oauth token" in caught.value.problem.detail
     monkeypatch.delenv("GITHUB_TOKEN")
     assert read_token(public) == "from-gh"
+    gh.unlink()
+    with refused("forge_unauthorized") as caught:
+        read_token(public)
+    assert f"no gh in {tmp_path}" in caught.value.problem.detail
+    assert "Export GH_TOKEN" in caught.value.problem.hint
 
 
 def test_ci_definitions_are_known_by_their_paths():

@@ -14,12 +14,15 @@ from urllib.parse import urlsplit
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.files import SYSTEM_PATH
 from turnkeeper.forges.base import Forge, Remote
+from turnkeeper.formatting import shorten
 from turnkeeper.settings import GITHUB_TOKEN_VARIABLES, ForgeSettings, Settings
 from turnkeeper.workspace.clones.checkouts import choose_remote
 from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Git
 
 _GITHUB = ForgeSettings(kind="github", url="https://github.com")
+# Not the user's PATH, which may lead into a folder that an agent writes to.
+_GH_PATH = os.pathsep.join((SYSTEM_PATH, "/snap/bin", "/home/linuxbrew/.linuxbrew/bin"))
 _GH_TIMEOUT = 20
 _PORTS = {"http": 80, "https": 443}
 _SCP_ADDRESS = re.compile(r"(?:[^@/:]+@)?([^@/:]+):(?!//)(.+)")
@@ -89,26 +92,27 @@ def read_token(forge: ForgeSettings) -> str:
     names = [forge.token_env] if forge.token_env else GITHUB_TOKEN_VARIABLES if is_github_com else []
     token = next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
     sources = [f"${name}" for name in names]
+    remedy = f"Export {names[0]}" if names else "Give the forge a `token_env`, export that variable"
+    hint = f"{remedy} and run `turnkeeper restart`, or for a service, `turnkeeper service install`."
     if not token and not forge.token_env:
-        token = _ask_gh(urlsplit(forge.url).netloc)
-        sources.append("`gh auth token`")
+        token, failure = _ask_gh(urlsplit(forge.url).netloc)
+        sources.append(f"`gh auth token` ({failure or 'it printed none'})")
     if not _TOKEN.fullmatch(token):
-        raise TurnkeeperError.of(
-            "forge_unauthorized",
-            f"The server has no token for {forge.url} from {' or '.join(sources)}.",
-            hint="Export it and run `turnkeeper restart`, or for a service, `turnkeeper service install`.",
-        )
+        detail = f"The server has no token for {forge.url} from {' or '.join(sources)}."
+        raise TurnkeeperError.of("forge_unauthorized", detail, hint=hint)
     return token
 
 
-def _ask_gh(host: str) -> str:
-    # Not from the user's PATH, which may lead into a folder that an agent writes to.
-    gh = shutil.which("gh", path=SYSTEM_PATH)
+def _ask_gh(host: str) -> tuple[str, str]:
+    """Return the token, and why there is none."""
+    gh = shutil.which("gh", path=_GH_PATH)
     if gh is None:
-        return ""
+        return "", f"there is no gh in {_GH_PATH}"
     try:
         command = [gh, "auth", "token", "--hostname", host]
         done = subprocess.run(command, input="", capture_output=True, text=True, cwd="/", timeout=_GH_TIMEOUT)
-    except subprocess.TimeoutExpired:
-        return ""
-    return "" if done.returncode else done.stdout.strip()
+    except (subprocess.TimeoutExpired, OSError) as error:
+        return "", str(error)
+    if done.returncode:
+        return "", shorten(done.stderr.strip().partition("\n")[0], 200)
+    return done.stdout.strip(), ""

@@ -5,6 +5,7 @@ import time
 from sqlalchemy import Connection
 
 from turnkeeper.api.events import format_timestamp
+from turnkeeper.api.tasks import Task
 from turnkeeper.api.webhooks import PULL_REQUEST_EVENT, TaskMessage, TaskNews, name_task_event
 from turnkeeper.store.webhook_messages import queue_task_message
 from turnkeeper.tasks.record import TaskRecord
@@ -15,7 +16,7 @@ def announce(connection: Connection, before: TaskRecord | None, after: TaskRecor
     """Queue the messages that a change calls for, in the transaction that stores it."""
     task = to_api_task(after)
     types = []
-    if before and to_api_task(before).pull_request != task.pull_request:
+    if before and _describe_on_forge(to_api_task(before)) != _describe_on_forge(task):
         types.append(PULL_REQUEST_EVENT)
     if before is None or before.status != after.status:
         types.append(name_task_event(after.status))
@@ -24,3 +25,9 @@ def announce(connection: Connection, before: TaskRecord | None, after: TaskRecor
         queue_task_message(
             connection, TaskMessage(type=type, timestamp=format_timestamp(time.time()), data=news)
         )
+
+
+def _describe_on_forge(task: Task) -> object:
+    """Leave out the count of rounds, which changes while nothing happens to the pull request."""
+    pull = task.pull_request
+    return pull and (pull.number, pull.state, pull.draft, pull.commit)

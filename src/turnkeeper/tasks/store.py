@@ -268,8 +268,8 @@ def _describe_run(task: TaskRecord) -> dict[str, Any]:
     """Return what a trigger keeps of its task. A retry leaves the last verdict until it has its own."""
     tokens = sum(attempt.usage.total_tokens for each in task.candidates for attempt in each.attempts)
     verdict = {} if task.status in (*UNFINISHED, "cancelled") else {"failed": task.has_failed}
-    refusal = task.pull.refusal if task.pull else None
-    reason = refusal.detail if refusal else task.reason
+    unsent = task.pull.error if task.pull and task.phase == "ended" else None
+    reason = unsent.detail if unsent else task.reason
     return {"status": task.status, "reason": (reason or "").encode(), "tokens": tokens, **verdict}
 
 
