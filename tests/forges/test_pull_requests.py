@@ -234,6 +234,7 @@ def test_work_that_did_not_pass_is_a_draft_only_when_asked_and_rounds_are_capped
         (announced,) = receiver.wait_for("task.pull_request")
     assert announced["data"]["task"]["pull_request"]["state"] == "closed"
     task = client.wait_for_task(task.id)
+    assert "was closed during a round" in task.reason
     assert (task.status, task.pull_request.state, len(hosted.list_comments(pull["number"]))) == (
         "cancelled",
         "closed",

@@ -147,9 +147,11 @@ def test_only_a_writers_label_counts_and_taking_it_off_cancels(rig, client, mode
 
     client.pause_trigger("fix")
     hosted.close(second)
-    assert client.wait_for_task(queued.task_id).status == "cancelled"
+    closed = client.wait_for_task(queued.task_id)
+    assert (closed.status, closed.reason) == ("cancelled", f"Issue #{second} was closed.")
     hosted.remove_label(first, "Agent")
-    assert client.wait_for_task(running.task_id).status == "cancelled"
+    unlabelled = client.wait_for_task(running.task_id)
+    assert (unlabelled.status, unlabelled.reason) == ("cancelled", f"Issue #{first} lost its label.")
 
     model.script(say("Nothing to do."))
     started = rig.cli("trigger", "run", "fix", "--issue", str(triaged), "--json")

@@ -40,15 +40,16 @@ async def wait(rt: Runtime, task: TaskRecord, seconds: float) -> TaskRecord:
     return task
 
 
-async def cancel(rt: Runtime, task: TaskRecord) -> TaskRecord:
+async def cancel(rt: Runtime, task: TaskRecord, *, because: str | None = None) -> TaskRecord:
     """Stop a task, and deliver what it has committed so far. One that has ended stays as it is.
 
-    Its pull request is left open, and no longer followed.
+    Its pull request is left open, and no longer followed. `because` is what happened on the forge.
     """
 
     def edit(task: TaskRecord) -> None:
         if task.pull:
             task.pull.stopped = True
+            task.pull.cancelled_because = because
         if task.phase != "ended":
             task.phase = "cancel"
             # It takes no place in its batch.

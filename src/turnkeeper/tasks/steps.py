@@ -89,6 +89,7 @@ async def _work(run: TaskRun) -> Phase:
 
 
 async def _cancel(run: TaskRun) -> Phase:
+    reason = run.task.pull.cancelled_because if run.task.pull else None
     for candidate in run.task.unfinished:
         if session := await find_session(run.rt, candidate.session_id):
             if session.state.current_turn_id:
@@ -98,7 +99,7 @@ async def _cancel(run: TaskRun) -> Phase:
             candidate.has_session = True
             candidate.count_usage(session.state.usage)
         await remove_checkout(run, candidate)
-        candidate.end_attempt("cancelled", "The task was cancelled.")
+        candidate.end_attempt("cancelled", reason or "The task was cancelled.")
     return "deliver"
 
 

@@ -138,7 +138,8 @@ class _Poll:
         # A merge closes the issue too. Then the pull request is left to tell how the task ends.
         is_closed = issue is not None and not issue.is_open
         if task and not (is_closed and task.pull and task.pull.opened):
-            await control.cancel(self.starter.rt, task)
+            change = "is gone" if issue is None else "was closed" if is_closed else "lost its label"
+            await control.cancel(self.starter.rt, task, because=f"Issue #{run.issue} {change}.")
         await self.store.clear_label(run.id)
 
     async def _find_issue(self, number: int) -> Issue | None:

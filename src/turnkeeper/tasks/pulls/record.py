@@ -43,6 +43,8 @@ class PullRecord(Struct, kw_only=True):
     published_at: float = 0
     # The task was cancelled or abandoned, so nothing is sent or read.
     stopped: bool = False
+    # What happened on the forge, if that is why the task was last cancelled.
+    cancelled_because: str | None = None
     # Why the last publishing fell short, and how often it has been repeated since.
     error: Problem | None = None
     repeats: int = 0

@@ -170,6 +170,7 @@ def _end(task: TaskRecord, pull: PullRecord, current: Pull) -> None:
     if pull.in_round and task.phase in ("prepare", "baseline", "work"):
         task.phase = "cancel"
         task.queued = False
+        pull.cancelled_because = f"Its pull request was {current.state} during a round, which pushed nothing."
     pull.opened = current
     pull.error = None
     pull.watch_error = None
