@@ -77,6 +77,8 @@ def test_an_agent_that_cannot_ignore_a_repositorys_settings_needs_trust(rig):
     rig.configure(agents={"own": {"command": [sys.executable], "repository_settings": [".own"]}})
     assert plan(rig, "own", effort="high").ignored == ("own does not take the option `effort`.",)
     (rig.workspace / ".own").mkdir()
+    assert rig.workspace / ".own" in plan(rig, "own").reserved, "an empty folder holds nothing to obey"
+    (rig.workspace / ".own" / "settings.json").touch()
     assert "`trusted` under [agents.own]" in refuse(rig, "own")
     rig.configure(agents={"own": {"trusted": [str(rig.workspace)]}})
     assert plan(rig, "own").protected == (rig.workspace / ".own",)
@@ -87,6 +89,7 @@ def test_an_agent_that_cannot_ignore_a_repositorys_settings_needs_trust(rig):
 def test_trust_that_the_user_gave_in_the_agent_itself_counts(rig, name):
     rig.add_agent(name)
     (rig.workspace / f".{name}").mkdir()
+    (rig.workspace / f".{name}" / "settings.json").touch()
     assert plan(rig, name).ignored
     (rig.home / ".gemini").mkdir()
     (rig.home / ".gemini/trustedFolders.json").write_text(json.dumps({str(rig.root): "TRUST_FOLDER"}))

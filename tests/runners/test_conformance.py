@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 
+import psutil
 import pytest
 from runners.oracle import check_sent, join_message_chunks, read_frames
 from support import eventually, history, need, processes_under, refused, until
@@ -66,6 +67,13 @@ def asking(agent, command):
 
 def events_of(client, turn, *types):
     return [event for event in history(client, turn.session_id, *types) if event.turn_id == turn.id]
+
+
+def find_tails(rig):
+    found = (process.info for process in psutil.process_iter(["cmdline", "cwd"]))
+    return [
+        info for info in found if info == {"cmdline": ["tail", "-f", "README.md"], "cwd": str(rig.workspace)}
+    ]
 
 
 def streamed(client, turn):
@@ -170,6 +178,19 @@ def test_an_interrupted_turn_is_not_completed(client, model, session):
     turn = client.wait(turn)
     assert (turn.status, turn.reply, turn.partial) == ("interrupted", None, "half of it. ")
     assert client.run(session, "go on").reply == "ok"
+
+
+def test_an_interrupt_ends_a_running_command(rig, client, model, session, agent):
+    model.script(asking(agent, "touch /tmp/begun; tail -f README.md"))
+    turn = client.send(session, "run for long")
+    client.approve(session, until(client, turn, "approval.requested").data["id"])
+    eventually(lambda: find_tails(rig))
+    client.interrupt(session)
+    assert client.wait(turn).status == "interrupted"
+    eventually(lambda: not find_tails(rig))
+    # Codex says nothing of a command that it ends in its first moments.
+    if agent != "codex":
+        assert [event.data["status"] for event in events_of(client, turn, "tool.completed")] == ["failed"]
 
 
 def test_a_failure_is_not_a_reply(client, model, session):

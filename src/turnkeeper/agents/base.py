@@ -88,6 +88,12 @@ class Agent:
         texts = (*(settings.command or ()), *settings.env.values(), *settings.files.values())
         return any("{model}" in text for text in texts)
 
+    @property
+    def instruction_names(self) -> tuple[str, ...]:
+        """The files that it looks for in each folder, from the workspace up to the nearest `.git`."""
+        own = self.settings.instructions_file
+        return (Path(own).name, "AGENTS.md") if own else ()
+
     def configure(self, situation: Situation) -> Configuration:
         return Configuration()
 

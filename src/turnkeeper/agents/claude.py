@@ -45,6 +45,8 @@ class Claude(Agent):
     takes_model = True
     takes_effort = True
     can_distrust = True
+    # It does not stop at a `.git`.
+    instruction_names = ()
     unwanted_variables = ("CLAUDECODE", "CLAUDE_CODE_USE_*", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SSE_PORT")
 
     def configure(self, situation: Situation) -> Configuration:

@@ -1,7 +1,7 @@
 """Writes an agent's home. It is made anew at each start, so nothing that a command left there is obeyed."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from turnkeeper.agents.instructions import read_repository_instructions
@@ -37,8 +37,7 @@ def write_home(launch: AgentLaunch, placeholders: Mapping[str, str]) -> list[Pat
 
     files = configuration.files | {name: fill(text, placeholders) for name, text in settings.files.items()}
     if settings.instructions_file:
-        repositorys = read_repository_instructions(launch.sandbox, configuration.unread_instructions)
-        files[settings.instructions_file] = "\n\n".join((launch.instructions, *repositorys))
+        files[settings.instructions_file] = "\n\n".join((launch.instructions, *_read_missed(launch)))
     for name, text in (files | configuration.state).items():
         write_private(home / name, text.encode(errors="surrogateescape"), durable=False)
     fixed = [home / name for name in files]
@@ -51,3 +50,13 @@ def write_home(launch: AgentLaunch, placeholders: Mapping[str, str]) -> list[Pat
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(launch.conversation)
     return fixed
+
+
+def _read_missed(launch: AgentLaunch) -> Iterator[str]:
+    """Read the repository's instructions that the agent will not read itself."""
+    policy = launch.sandbox
+    if names := launch.configuration.unread_instructions:
+        yield from read_repository_instructions(policy, names)
+    elif policy.workspace / ".git" in launch.reserved:
+        # In a subfolder, it takes the reserved `.git` for the repository's top.
+        yield from read_repository_instructions(policy, launch.agent.instruction_names, only_above=True)

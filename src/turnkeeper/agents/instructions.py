@@ -24,10 +24,12 @@ def read_users_instructions(path: Path, home: Path) -> str:
     return _read_with_imports(path, path.parent, Path.read_bytes, home)
 
 
-def read_repository_instructions(policy: SandboxPolicy, names: tuple[str, ...]) -> Iterator[str]:
+def read_repository_instructions(
+    policy: SandboxPolicy, names: tuple[str, ...], *, only_above: bool = False
+) -> Iterator[str]:
     """Read the first of these files in each folder, from the repository's top down to the workspace."""
     folders = list_project_folders(policy.workspace, {})
-    for folder in folders:
+    for folder in folders[:-1] if only_above else folders:
         if path := next((folder / name for name in names if os.path.isfile(folder / name)), None):
             yield _read_with_imports(path, folders[0], lambda file: read_as_session(file, _MAX_BYTES, policy))
 

@@ -18,7 +18,12 @@ from turnkeeper.agents.definitions import find_agent
 from turnkeeper.agents.instructions import read_users_instructions
 from turnkeeper.agents.program import find_program, list_program_files
 from turnkeeper.agents.providers import find_provider, list_key_variables, read_shell
-from turnkeeper.agents.repository import find_users_checkout, is_trusted, list_repository_settings
+from turnkeeper.agents.repository import (
+    find_users_checkout,
+    is_trusted,
+    list_repository_settings,
+    list_reserved,
+)
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.codex.advice import describe_withheld
@@ -58,6 +63,8 @@ class AgentLaunch:
     skills: SkillSet
     # The repository's settings that commands must not change.
     protected: tuple[Path, ...]
+    # What they must not make either.
+    reserved: tuple[Path, ...]
     # For `session/new`, and with a `sessionId` for `session/load`, `session/resume` and `session/fork`.
     session_params: dict[str, Any]
     # The names of the caller's variables that commands do not get.
@@ -125,6 +132,7 @@ def plan_agent_launch(settings: Settings, session_id: str, workspace: Path, opti
         instructions=_combine_instructions(agent, commands.sandbox, options, withheld),
         skills=choose_skills(options.skills if agent.skills_folder else [], Path(os.devnull)),
         protected=situation.repository_settings if situation.trusted or not commands.sandbox.worktree else (),
+        reserved=list_reserved(agent, commands.sandbox),
         session_params=session_params,
         withheld=withheld,
         ignored=(*_list_ignored(agent, situation), *configuration.ignored),

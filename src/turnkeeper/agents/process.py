@@ -1,6 +1,7 @@
 """Starts an agent in its session's sandbox, with a dummy key, so that it outlives us."""
 
 import json
+import os
 import secrets
 import socket
 import subprocess
@@ -23,18 +24,18 @@ from turnkeeper.files import SYSTEM_PATH, write_private
 from turnkeeper.process.tracking import RELAY_MARKER, Process
 from turnkeeper.sandbox.gateway.control import connect_gateway, connect_model, ensure_gateway
 from turnkeeper.sandbox.gateway.meter import MODEL_PORT, ModelRoute
+from turnkeeper.sandbox.reserving import reserving
 from turnkeeper.sandbox.spec import SandboxSpec
-
-# What git and agents would obey, later and outside, in a folder of the user's.
-_RUN_OUTSIDE = (".git", ".codex", ".agents", ".claude", ".gemini")
 
 
 def start_agent(homes: Path, launch: AgentLaunch) -> tuple[Home, Process]:
     """Start an agent whose input is the home's FIFO, and whose output is its spool. It blocks."""
     home = Home.create_empty(homes)
     try:
-        _prepare(home, launch)
-        process = _spawn(home, launch)
+        home.record_reserved(launch.reserved)
+        with reserving(launch.reserved) as locks:
+            _prepare(home, launch, locks)
+            process = _spawn(home, launch, locks)
         if launch.provider or launch.sandbox.bubblewrap:
             ensure_gateway(home.sandbox.folder.parent)
     except BaseException:
@@ -49,7 +50,19 @@ def connect_agent(home: Home) -> None:
     connect_model(home.sandbox)
 
 
-def _prepare(home: Home, launch: AgentLaunch) -> None:
+def is_guarded(home: Home, launch: AgentLaunch) -> bool:
+    """Tell whether the reserved paths are still read-only. A mount goes when the user removes its folder."""
+    if not launch.reserved:
+        return True
+    root = f"/proc/{home.sandbox.find_init()}/root"
+    paths = (path for path in launch.reserved if os.access(path.parent, os.W_OK) and not path.is_symlink())
+    try:
+        return all(os.statvfs(f"{root}{path}").f_flag & os.ST_RDONLY for path in paths)
+    except OSError:
+        return False
+
+
+def _prepare(home: Home, launch: AgentLaunch, locks: list[int]) -> None:
     """Write all that the relay, the sandbox and the gateway need."""
     settings = launch.agent.settings
     route = _plan_route(launch)
@@ -77,7 +90,7 @@ def _prepare(home: Home, launch: AgentLaunch) -> None:
     else:
         launch.sandbox.temporary.mkdir(mode=0o700, exist_ok=True)
         started = {"command": command, "environment": launch.variables | own | home.marker}
-    write_private(home.folder / "agent.json", json.dumps(started).encode(), durable=False)
+    write_private(home.folder / "agent.json", json.dumps({**started, "locks": locks}).encode(), durable=False)
 
 
 def _plan_route(launch: AgentLaunch) -> ModelRoute | None:
@@ -94,8 +107,6 @@ def _plan_route(launch: AgentLaunch) -> ModelRoute | None:
 
 def _build_spec(launch: AgentLaunch, own_variables: dict[str, str], fixed: list[Path]) -> SandboxSpec:
     spec = build_spec(replace(launch.commands, variables=launch.variables))
-    if not launch.sandbox.worktree:
-        fixed += [root / name for root in launch.sandbox.write_roots for name in _RUN_OUTSIDE]
     return replace(
         spec,
         # The nested form counts on Codex's own sandbox to guard the disk.
@@ -106,13 +117,13 @@ def _build_spec(launch: AgentLaunch, own_variables: dict[str, str], fixed: list[
         protected=(
             *spec.protected,
             *launch.program_files,
-            *(path for path in (*fixed, *launch.protected) if not path.is_symlink()),
+            *(path for path in (*fixed, *launch.reserved, *launch.protected) if not path.is_symlink()),
         ),
         environment={**spec.environment, **own_variables},
     )
 
 
-def _spawn(home: Home, launch: AgentLaunch) -> Process:
+def _spawn(home: Home, launch: AgentLaunch, locks: list[int]) -> Process:
     # The relay holds both ends of the FIFO, so it sees no end of input when we die.
     with (
         home.fifo.open("r+b", buffering=0) as fifo,
@@ -124,6 +135,7 @@ def _spawn(home: Home, launch: AgentLaunch) -> Process:
             stdin=fifo,
             stdout=spool,
             stderr=log,
+            pass_fds=locks,
             cwd=launch.sandbox.workspace,
             env={**home.marker, RELAY_MARKER: str(home.folder), "PATH": SYSTEM_PATH},
             start_new_session=True,

@@ -29,6 +29,9 @@ def _run(path: str) -> None:
     # Python ignores these, and its children would too.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    # These are open folders, through which a command could leave its sandbox.
+    for lock in agent["locks"]:
+        os.set_inheritable(lock, False)
     # Two pairs, since some runtimes take an output that becomes readable for one that was closed.
     to_agent, agents_input = socket.socketpair()
     from_agent, agents_output = socket.socketpair()
@@ -38,6 +41,8 @@ def _run(path: str) -> None:
         _spawn(agent["command"], agent["environment"], agents_input, agents_output)
     except OSError as error:
         sys.exit(f"The agent did not start: {error}")
+    for lock in agent["locks"]:
+        os.set_inheritable(lock, True)
     os.dup2(from_agent.fileno(), 0)
     os.execv(_CAT[0], _CAT)
 

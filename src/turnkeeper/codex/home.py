@@ -4,8 +4,10 @@ Nothing in it needs saving. `sessions/` is a link to the session's own folder, s
 written straight to where they are kept.
 """
 
+import contextlib
 import os
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -32,6 +34,7 @@ from turnkeeper.process.running import run_program
 from turnkeeper.process.tracking import MARKER
 from turnkeeper.sandbox.entering import build_entry
 from turnkeeper.sandbox.instance import Sandbox
+from turnkeeper.sandbox.reserving import release
 
 _LINKED = ("AGENTS.md", "AGENTS.override.md", "rules", "plugins", "agents", "hooks.json", ".env")
 # Codex renews these. A copy would hold a spent token.
@@ -208,14 +211,25 @@ class Home:
             line for line in lines[bool(start) :] if not any(noise in line for noise in _STDERR_NOISE)
         )
 
+    def record_reserved(self, paths: Iterable[Path]) -> None:
+        """Have `remove` release these paths."""
+        write_private(self._reserved, b"\0".join(map(bytes, paths)), durable=False)
+
     def remove(self) -> None:
         """Remove the home, once its Codex has gone. It can be repeated after a crash."""
         for name in _LOGINS:
             self._keep_login(name)
         self.sandbox.remove()
+        with contextlib.suppress(FileNotFoundError):
+            for path in filter(None, self._reserved.read_bytes().split(b"\0")):
+                release(Path(os.fsdecode(path)))
         if self.skills:
             remove_tree(self.skills)
         remove_tree(self.folder)
+
+    @property
+    def _reserved(self) -> Path:
+        return self.folder / "reserved"
 
     @property
     def _user_link(self) -> Path:

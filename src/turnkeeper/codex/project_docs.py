@@ -13,6 +13,7 @@ from pathlib import Path
 from turnkeeper.codex.user_config import Table, table
 from turnkeeper.nofollow import open_file, open_parent
 from turnkeeper.sandbox.policy import SandboxPolicy
+from turnkeeper.sandbox.reserving import is_vacant
 
 NAMES = ("AGENTS.override.md", "AGENTS.md")
 MAX_BYTES = 32 << 10
@@ -35,8 +36,13 @@ def list_project_folders(workspace: Path, config: Table) -> list[Path]:
     """List the folders from the project's root down to the workspace."""
     upwards = [workspace, *workspace.parents]
     markers = _get_list(config, "project_root_markers", (".git",))
-    roots = (depth for depth, up in enumerate(upwards) if any(os.path.exists(f"{up}/{m}") for m in markers))
+    roots = (depth for depth, up in enumerate(upwards) if any(has_marker(up, name) for name in markers))
     return upwards[next(roots, 0) :: -1]
+
+
+def has_marker(folder: Path, name: str) -> bool:
+    """Tell whether a folder has this entry. An empty `.git` is only a sandbox's mount point."""
+    return os.path.exists(f"{folder}/{name}") and not (name == ".git" and is_vacant(folder / name))
 
 
 def read_as_session(path: Path, limit: int, sandbox: SandboxPolicy) -> bytes:

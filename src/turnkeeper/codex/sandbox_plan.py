@@ -13,6 +13,7 @@ from turnkeeper.api.options import Options
 from turnkeeper.codex.binary import find_codex, is_bundled, list_package_paths
 from turnkeeper.codex.mcp_servers import list_programs
 from turnkeeper.codex.private_paths import SHARED_ENTRIES, find_private_paths, list_own_code
+from turnkeeper.codex.project_docs import has_marker
 from turnkeeper.codex.rules import has_other_rules, trusts_any_project
 from turnkeeper.codex.user_config import UserCodex
 from turnkeeper.sandbox.policy import SandboxPolicy
@@ -146,7 +147,7 @@ def _list_read_outside(policy: SandboxPolicy, user: UserCodex) -> Iterator[Path]
 def _list_in_host_tmp(policy: SandboxPolicy, user: UserCodex) -> Iterator[Path]:
     """List the user's home and repository where they are in the host's /tmp, which a sandbox lacks."""
     upwards = (policy.workspace, *policy.workspace.parents)
-    top = next((folder for folder in upwards if os.path.exists(folder / ".git")), policy.root)
+    top = next((folder for folder in upwards if has_marker(folder, ".git")), policy.root)
     wanted = [top, Path(user.shell.get("HOME", "/"))]
     if os.path.isfile(top / ".git"):
         # "gitdir: COMMON/worktrees/NAME", or "gitdir: COMMON/modules/NAME"

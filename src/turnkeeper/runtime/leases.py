@@ -225,5 +225,5 @@ async def wait_until(rt: Runtime, session_id: str, done: Callable[[State], bool]
     if not done(await rt.journal.state(session_id)):
         await rt.placement.ensure_hosted(session_id)
         if not done(await wait_for_state(rt, session_id, done, rt.settings.request_timeout)):
-            raise TurnkeeperError.of("session_busy", "Its Codex is still being stopped.", hint="Try again.")
+            raise TurnkeeperError.of("session_busy", "Its agent is still being stopped.", hint="Try again.")
     return await rt.queries.session(session_id)

@@ -57,7 +57,9 @@ async def undo(rt: Runtime, session: StoredSession, turn_id: str | None, *, redo
         if turn_id:
             turn_id = (await _find_turn(rt, session, turn_id)).id
         if not started:
-            raise TurnkeeperError.of("nothing_to_undo", "Codex has run no turn.", hint="Run a turn first.")
+            raise TurnkeeperError.of(
+                "nothing_to_undo", "The agent has run no turn.", hint="Run a turn first."
+            )
         last = max(started, key=lambda turn: turn.ended_seq or 0)
         step_id = await in_thread(undoing.find_undo_of, store, turn_id or last.id) if redo else turn_id
         undone = await in_thread(

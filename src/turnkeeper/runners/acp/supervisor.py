@@ -4,7 +4,7 @@ import asyncio
 
 from turnkeeper import __version__
 from turnkeeper.agents.launch import AgentLaunch
-from turnkeeper.agents.process import connect_agent, start_agent
+from turnkeeper.agents.process import connect_agent, is_guarded, start_agent
 from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.codex.advice import describe_withheld
 from turnkeeper.codex.home import Home
@@ -29,7 +29,7 @@ _CAPABILITIES = {"_meta": {"terminal_output": True}}
 class AcpSupervisor(AgentSupervisor[AcpConnection]):
     async def ensure_started(self, launch: AgentLaunch) -> AcpConnection:
         """Return an agent that was started as `launch` says, with the session's conversation open."""
-        if self.connection and self.fits(launch.fingerprint):
+        if self.connection and self.fits(launch.fingerprint) and is_guarded(self.connection.home, launch):
             return self.connection
         await self.stop("The session's settings changed.")
         try:
