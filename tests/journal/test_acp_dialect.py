@@ -38,12 +38,12 @@ def ending(reason="end_turn"):
     return encode(id="prompt-1", result={"stopReason": reason})
 
 
-def play(*items):
+def play(*items, agent="some"):
     """Reduce a turn's records one by one, saving and loading the state in between."""
     start = [
         d.TurnAccepted("t", NewTurn(input="hi"), RUNNER),
         d.TurnStarted("t", RUNNER),
-        d.AcpStarted(d.AgentProcess("home", 1, 0, "f"), "some", "Some", is_metered=True),
+        d.AcpStarted(d.AgentProcess("home", 1, 0, "f"), agent, "Some", is_metered=True),
         d.ThreadOpened("s"),
         b">" + encode(id="prompt-1", method="session/prompt"),
         b">" + encode(id="receipt", method="_turnkeeper/receipt"),
@@ -204,3 +204,23 @@ def test_a_secret_is_removed_however_it_is_split_and_wherever_the_server_dies(pa
 
     state, _ = play(*out)
     assert state.turn.message.text == " ".join("[redacted]" if part in SECRETS else part for part in parts)
+
+
+@pytest.mark.parametrize(
+    ("report", "expected"),
+    [
+        ("Output: a\nb\nProcess Group PGID: 7", ("completed", 0, "a\nb")),
+        ("Output: (empty)\nExit Code: 4\nBackground PIDs: 8, 9\nProcess Group PGID: 7", ("failed", 4, "")),
+        ("Output: a\nProcess Group PGID: 1\nExit Code: 2\nProcess Group PGID: 7", ("failed", 2, None)),
+        ("Output: a\nSignal: 9\nProcess Group PGID: 7", ("failed", None, "a")),
+        ("Command was automatically cancelled because it exceeded the timeout", ("failed", None, None)),
+        ("Command moved to background (PID: 7).", ("completed", None, None)),
+    ],
+)
+def test_how_a_command_of_gemini_cli_ended_is_read_from_its_report(report, expected):
+    content = [{"type": "content", "content": {"type": "text", "text": report}}]
+    call = update("tool_call", toolCallId="c", title="x", kind="execute", status="completed", content=content)
+    ended = play(call, agent="gemini")[1][-1].data
+    status, exit_code, output = expected
+    assert (ended["status"], ended.get("exit_code")) == (status, exit_code)
+    assert output is None or ended.get("output", "") == output

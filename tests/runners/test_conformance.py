@@ -119,6 +119,17 @@ def test_a_turn_streams_uses_tools_is_redacted_and_can_be_undone(rig, client, mo
     assert "made, notes.txt" in model.requests[-1].text, "it is told of the undo"
 
 
+def test_a_command_that_fails_is_reported_as_failed(client, model, session, agent):
+    model.script(asking(agent, "touch /tmp/tried; echo oops; exit 3"))
+    turn = client.send(session, "fail at it")
+    client.approve(session, until(client, turn, "approval.requested").data["id"])
+    ran = until(client, turn, "tool.completed").payload
+    assert ran.status == "failed" and "oops" in ran.output
+    # Qwen Code has the code only in its output.
+    assert ran.exit_code == 3 or agent == "qwen"
+    assert client.wait(turn).status == "completed"
+
+
 def test_a_denied_command_does_not_run(rig, client, model, session, agent):
     model.script(asking(agent, "touch denied"), when="try it")
     turn = client.send(session, "try it")

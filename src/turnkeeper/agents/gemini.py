@@ -27,7 +27,8 @@ _SETTINGS = {
 }
 
 DEFAULTS = AgentSettings(
-    command=["gemini", "--acp"],
+    # Only with `--debug` does it say how a command exited.
+    command=["gemini", "--acp", "--debug"],
     api="gemini",
     home_env="GEMINI_CLI_HOME",
     env={"GEMINI_CLI_NO_RELAUNCH": "true"},

@@ -19,7 +19,7 @@ Transport = Literal["app-server", "exec"]
 Status = Literal["passed", "failed", "error", "blocked"]
 
 MEANINGS: dict[Mode, str] = {
-    "scripted": "Scripted answers: this tests the scenarios and Codex, and says nothing about any model.",
+    "scripted": "Scripted answers: this tests the scenarios and the agent, and says nothing about any model.",
     "probe": "No call to a provider was completed: this says nothing about any model.",
     "live": "Live: a real provider answered.",
 }

@@ -5,6 +5,7 @@ from typing import Any, TypeVar, cast
 
 from turnkeeper.api import payloads as p
 from turnkeeper.formatting import shorten
+from turnkeeper.journal.acp.command_reports import read_gemini_report
 from turnkeeper.journal.acp.frames import Content, Update
 from turnkeeper.journal.acp.messages import complete_text
 from turnkeeper.journal.acp.state import OpenTool
@@ -94,16 +95,19 @@ def _complete(r: Reduction, update: Update, tool: OpenTool) -> None:
     state.agent.commands.pop(item_id, None)
     if state.turn:
         state.turn.tools.pop(item_id, None)
-    # Gemini CLI says `completed` of a command that a cancel has killed.
-    is_cancelled = state.turn is not None and state.turn.interrupt_sent and tool.kind == "execute"
-    status = "completed" if update.status == "completed" and not is_cancelled else "failed"
+    text = "\n".join(part.content.text for part in _list_parts(update) if part.content and part.content.text)
+    has_failed = update.status != "completed"
+    if tool.kind == "execute":
+        # Gemini CLI says `completed` of a command that has failed, or that a cancel has killed.
+        has_failed |= r.acp.name == "gemini" and read_gemini_report(tool, text)
+        has_failed |= state.turn is not None and state.turn.interrupt_sent
+    status = "failed" if has_failed else "completed"
     for call_id, call in list(state.agent.their_calls.items()):
         if call.approval and call.approval.item_id == item_id:
             if call.verdict and call.verdict.decision == "deny":
                 status = "declined"
             r.withdraw(call_id, f"{r.acp.title} withdrew the request")
-    texts = [part.content.text for part in _list_parts(update) if part.content and part.content.text]
-    output = tool.output if tool.output is not None else "\n".join(texts)
+    output = tool.output if tool.output is not None else text
     results: dict[str, Any]
     if tool.kind == "execute":
         results = {"output": output, "exit_code": tool.exit_code}
