@@ -150,7 +150,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     agents: dict[AgentName, AgentSettings] = {}
     """`[agents.NAME]`: adds an agent, or changes a built-in one."""
     forges: dict[str, ForgeSettings] = {}
-    """`[forges.NAME]`: a GitHub or a Gitea that tasks may open pull requests on."""
+    """`[forges.NAME]`: a GitHub or a Gitea that tasks may open pull requests on. Its keys are `kind`
+    (`github`, also for an Enterprise Server, or `gitea`), `url`, `token_env` and `members`."""
     poll_interval: Seconds = 60
     """The time between looks at a forge."""
 

@@ -18,7 +18,7 @@ FileKind = Literal["file", "folder", "link", "other"]
 
 class FileInfo(Struct, frozen=True, kw_only=True):
     path: Annotated[str, Meta(description="From the top of the workspace")]
-    kind: FileKind
+    kind: Annotated[FileKind, Meta(description="A name that is not UTF-8 is `other`, and cannot be fetched")]
     size: Annotated[int, Meta(description="In bytes; 0 for all but a file")]
     executable: bool
     modified_at: str

@@ -81,7 +81,7 @@ class _Message(Struct, frozen=True, kw_only=True):
     type: str
     timestamp: str
     truncated: Annotated[
-        bool, Meta(description="Long texts and lists were cut, since the receiver said 413")
+        bool, Meta(description="After a 413: texts were cut at 1,000 characters, and lists at 10 items")
     ] = False
     version: Literal[1] = 1
 

@@ -167,13 +167,22 @@ def _download_to_output(client: Client, remote: _Remote) -> None:
 @click.command("cp")
 @click.argument("source")
 @click.argument("target")
-@click.option("-r", "--recursive", is_flag=True, help="Copy a folder, without links, .git and .codex.")
+@click.option(
+    "-r",
+    "--recursive",
+    is_flag=True,
+    help="Copy a folder. Skips links, .git, .codex, names that are not UTF-8, and your empty folders.",
+)
 @json_option
 def command(source: str, target: str, recursive: bool, as_json: bool) -> None:
     """Copy a file to or from a session's workspace.
 
     One of SOURCE and TARGET is SESSION:PATH, with PATH from the top of the workspace. The other is a
-    path here, or `-` for standard input or output. Begin one that has a colon with `./`.
+    path here, or `-` for standard input or output. Begin one that has a colon with `./`. A TARGET that is
+    a folder, or ends in `/`, gets SOURCE under its own name.
+
+    Files keep their executable bit. A file of yours that a download replaces is renamed to NAME.~1~, and
+    the new one takes its read and write permissions.
 
     \b
     turnkeeper cp sales.csv report:

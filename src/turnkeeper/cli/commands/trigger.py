@@ -37,12 +37,19 @@ def command() -> None:
     "-j", "--jobs", type=click.IntRange(1, 1000), metavar="N", help="Work on N issues at a time; 4."
 )
 @_budget_option
-@click.option("--period", type=click.Choice(get_args(Period)), help="Renew the budget so often.")
+@click.option("--period", type=click.Choice(get_args(Period)), help="Renew the budget so often, in UTC.")
 @click.option("--max-failures", type=click.IntRange(1, 100), metavar="N", help="Pause after N in a row; 3.")
 @task_flags
 @json_option
 def add(name: str, prompt: str | None, jobs: int | None, as_json: bool, **flags: Any) -> None:
-    """Add a trigger. Its tasks take the flags of `task run`; `-` reads PROMPT from standard input."""
+    """Add a trigger. Its tasks take the flags of `task run`; `-` reads PROMPT from standard input.
+
+    It refuses a task that could not start now. `task ls --batch NAME` lists its tasks, which are named
+    as in nightly-20270104-0300-9f2c or, for issue 12, fix-12-07ab.
+
+    EXPR has a crontab's five fields, with optional seconds before them, or is @hourly, @daily, @weekly,
+    @monthly or @yearly. L is a month's last day, and MON#2 its second Monday.
+    """
     fields = drop_unset({flag: flags.pop(flag) for flag in _FIELDS})
     if ("cron" in fields) == ("label" in fields):
         raise click.UsageError("Give either --cron or --label.")
@@ -74,7 +81,7 @@ def _find_local_zone() -> str:
 @command.command("ls")
 @json_option
 def ls(as_json: bool) -> None:
-    """List the triggers."""
+    """List the triggers, with their next time, last run and use of the budget."""
     page = Client().triggers()
     report(page, format_triggers(page.items) if page.items else "There are no triggers.", as_json=as_json)
 
@@ -116,7 +123,7 @@ def pause(trigger: str, as_json: bool) -> None:
 @_budget_option
 @json_option
 def resume(trigger: str, budget: int | None, as_json: bool) -> None:
-    """Go on, with the failures forgotten. A budget that is spent is renewed."""
+    """Go on from the next due time, with the failures forgotten. A budget that is spent is renewed."""
     _report_status(Client().resume_trigger(trigger, budget=budget), as_json=as_json)
 
 
@@ -124,7 +131,7 @@ def resume(trigger: str, budget: int | None, as_json: bool) -> None:
 @click.argument("triggers", nargs=-1, required=True, metavar="TRIGGER...")
 @json_option
 def rm(triggers: tuple[str, ...], as_json: bool) -> None:
-    """Delete triggers. Their tasks stay."""
+    """Delete triggers and their history. Their tasks stay."""
     client = Client()
     found = {trigger.id: trigger.name for trigger in map(client.trigger, triggers)}
     for id in found:

@@ -42,7 +42,10 @@ class FileOperations:
     def upload_file(
         self, session: str, path: str, content: bytes | os.PathLike[str], *, executable: bool | None = None
     ) -> Call[Uploaded]:
-        """Write bytes, or a file of this machine, to the workspace. What they replace goes to the trash."""
+        """Write bytes, or a file of this machine, to the workspace. What they replace goes to the trash.
+
+        A file whose size changes while it is read is refused.
+        """
         if isinstance(content, str):
             detail = "`content` is bytes or a `Path`, since a string could mean either."
             raise TurnkeeperError.of("invalid_request", detail)

@@ -55,7 +55,10 @@ async def get_file(
     limit: Limit = 1000,
     cursor: str = "",
 ) -> Response:
-    """Download a file, or list a folder."""
+    """Download a file as `application/octet-stream`, with `nosniff` and a sandbox policy; or list a folder.
+
+    `list=true` describes a file instead of sending it, and `list=false` refuses a folder.
+    """
     if not listing:
         try:
             return _download(await files.open_file(rt, stored, path), path)
@@ -73,7 +76,11 @@ async def upload_file(
     path: str,
     executable: Annotated[bool | None, Query(description="By default, as the file that it replaces")] = None,
 ) -> Uploaded:
-    """Upload a file of at most `max_upload_bytes`. The one that it replaces goes to the trash."""
+    """Upload a file of at most `max_upload_bytes`. The one that it replaces goes to the trash.
+
+    The body is the whole file: no form, `Content-Range` or `Content-Encoding`. The path has at most 1,024
+    bytes and 100 folders. Unless `executable` is given, the file keeps the permissions of the old one.
+    """
     _require_plain_body(request)
     size = int(request.headers.get("content-length", 0))
     return await files.upload(rt, stored, path, request.stream(), declared_size=size, executable=executable)
