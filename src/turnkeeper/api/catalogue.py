@@ -137,7 +137,7 @@ CATALOGUE: dict[str, Entry] = {
     "token_exists": _bad_input(
         "security", 409, "The name is taken", "Pick another, or revoke that token first."
     ),
-    "token_not_found": _bad_input("security", 404, "No such token", "`turnkeeper token list` lists them."),
+    "token_not_found": _bad_input("security", 404, "No such token", "`turnkeeper token ls` lists them."),
     "action_not_granted": _bad_input(
         "security", 403, "The session has no such action", "Grant it with `--actions` (`actions`)."
     ),
@@ -435,7 +435,7 @@ CATALOGUE: dict[str, Entry] = {
         "action", 424, "A declaration is not valid", "Correct the file at the place that `detail` names."
     ),
     "action_not_found": _bad_input(
-        "action", 404, "No such action is declared", "`turnkeeper action list` shows what is declared."
+        "action", 404, "No such action is declared", "`turnkeeper action ls` shows what is declared."
     ),
     "action_parameters_invalid": _bad_input(
         "action", 400, "The action's parameters are not valid", "Nothing was sent. Correct them."
