@@ -55,8 +55,11 @@ def test_the_commands_add_run_show_and_remove_a_schedule(rig, client, model):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(rig.env, "TZ", "Asia/Tokyo")
         patch.setitem(rig.env, "DEPLOY_KEY", "a-private-value")
+        patch.setitem(rig.env, "GH_TOKEN", "not-for-this-task")
         flags = ("--cron", "0 3 1 1 *", "--check", "test -f work", "--secret", "DEPLOY_KEY")
         assert "-01-01 03:00 JST" in cli("add", "nightly", *flags, "Use a-private-value")
+    (sealed,) = rig.data.glob("sessions/trigger_*/vault/task")
+    assert "Asia/Tokyo" in sealed.read_text() and "not-for-this-task" not in sealed.read_text()
 
     # The run starts from the branch that was checked out, as it is now.
     newest = commit(rig, {"later": "x"})

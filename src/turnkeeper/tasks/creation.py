@@ -115,10 +115,15 @@ def _make_trigger_key(owner: str | None, key: str) -> IdempotencyKey:
     return IdempotencyKey(f"trigger/{owner or ''}", key, "")
 
 
-async def check(rt: Runtime, new: NewTask, owner: str | None) -> NewTask:
-    """Refuse a request as `create` would, and otherwise return it redacted. Nothing is stored."""
-    await _plan(rt, new, owner)
-    return _redact(rt.secret_store.redactor(_check_request(rt.settings, new)), new, new.options)
+async def check(rt: Runtime, new: NewTask, owner: str | None) -> tuple[NewTask, NewTask]:
+    """Refuse a request as `create` would. Nothing is stored.
+
+    Returns it redacted, and as a vault may keep it: with only those of the shell's variables that it needs.
+    """
+    _, planned = await _plan(rt, new, owner)
+    public = _redact(rt.secret_store.redactor(_check_request(rt.settings, new)), new, new.options)
+    shell = {"shell": planned.options["shell"]} if new.options.get("shell") else {}
+    return public, msgspec.structs.replace(new, options={**new.options, **shell})
 
 
 async def create_batch(

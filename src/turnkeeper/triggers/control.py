@@ -55,13 +55,13 @@ async def create(
         created_at=now,
     )
     record.due_at = record.find_next_time(now)
-    public = await creation.check(rt, replace(new.task, batch=new.name), caller.name)
+    public, whole = await creation.check(rt, replace(new.task, batch=new.name), caller.name)
     ref = new.task.ref or await _find_branch(new.task)
     record.request = replace(new, task=replace(public, ref=ref))
     if new.label:
         await (await starter.open_forge(record, record.request.task)).read_default_branch()
     store = TriggerStore(rt)
-    await rt.secret_store.vault.put(record.id, SEALED_TASK, msgspec.json.encode(replace(new.task, ref=ref)))
+    await rt.secret_store.vault.put(record.id, SEALED_TASK, msgspec.json.encode(replace(whole, ref=ref)))
     try:
         await store.add(record)
     except StoreError:

@@ -181,8 +181,8 @@ def command(source: str, target: str, recursive: bool, as_json: bool) -> None:
     path here, or `-` for standard input or output. Begin one that has a colon with `./`. A TARGET that is
     a folder, or ends in `/`, gets SOURCE under its own name.
 
-    Files keep their executable bit. A file of yours that a download replaces is renamed to NAME.~1~, and
-    the new one takes its read and write permissions.
+    Each file takes one request, and keeps its executable bit. A file of yours that a download replaces
+    is renamed to NAME.~1~, and the new one takes its read and write permissions.
 
     \b
     turnkeeper cp sales.csv report:
