@@ -539,7 +539,7 @@ def test_a_batch_runs_in_clones_that_are_set_up_and_landing_names_the_bundle(who
 
 def test_two_servers_serve_each_due_time_of_a_schedule_once(rig, client, other, model):
     rig.git("branch", "nightly")
-    checkout = rig.root / "checkout"
+    checkout = rig.root / "nightly"
     rig.git("clone", "--quiet", "--branch", "nightly", str(rig.workspace), str(checkout))
     gate = Gate()
     model.script(say("Nothing", gate, " to do."), when="Tidy up")

@@ -53,7 +53,7 @@ def test_every_good_script_passes_and_what_codex_cannot_do_is_blocked(tmp_path):
     junit = ElementTree.parse(tmp_path / "out/junit.xml").getroot()
     assert (junit.get("tests"), junit.get("failures"), len(junit.findall(".//skipped"))) == ("15", "0", 1)
     assert not processes_under(tmp_path)
-    assert not list((tmp_path / "home/.cache/turnkeeper/evals").iterdir())
+    assert [path.name for path in (tmp_path / "home/.cache/turnkeeper/evals").iterdir()] == ["runs"]
 
 
 def test_every_bad_script_fails_for_its_intended_reason(tmp_path):

@@ -96,7 +96,7 @@ def users_commit(folder, name):
 
 def test_commits_and_the_index_come_out_and_nothing_else_of_the_users_changes(repo, in_worktree):
     agent = in_worktree()
-    kept = ("objects", "worktrees", "turnkeeper")
+    kept = ("objects", "worktrees", "turnkeeper", "turnkeeper-kept")
     before = contents(repo, without=kept)
 
     agent.turn(
