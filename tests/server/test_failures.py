@@ -4,6 +4,7 @@ import os
 import sqlite3
 from contextlib import closing
 
+import psutil
 import pytest
 from support import eventually, homes, refused, until
 
@@ -47,13 +48,19 @@ import turnkeeper.server.serve as serve
 async def fail(*_):
     raise RuntimeError("a broken chore")
 
-serve._leave_when_idle = fail
+serve.leave_when_idle = fail
 serve.EmbeddedServer.serve = lambda *_: serve.asyncio.Event().wait()
 """
     (rig.root / "sitecustomize.py").write_text(crash)
     rig.env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(rig.root), rig.env.get("PYTHONPATH"))))
     with pytest.raises(TurnkeeperError, match="a broken chore"):
         Client(environ=rig.env, patience=1).sessions()
+
+
+def test_a_server_that_has_gone_leaves_no_zombie_in_the_program_that_started_it(client):
+    pid = client.endpoint.local.ensure().pid
+    client.stop_server()
+    assert eventually(lambda: not psutil.pid_exists(pid), timeout=10)
 
 
 def test_a_server_that_aborts_is_not_explained_by_an_older_log(rig, client, session):

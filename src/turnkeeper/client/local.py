@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import msgspec
 
@@ -67,6 +67,7 @@ class LocalServer:
 
     def _start(self) -> ServerAddress:
         import subprocess
+        import threading
 
         child = None
         deadline = time.monotonic() + START_PATIENCE
@@ -92,9 +93,10 @@ class LocalServer:
             if time.monotonic() > deadline:
                 raise self._explain_failure(status or None, logged_before)
             time.sleep(0.01)
-        if child:
+        if child and child.returncode is None:
             # It outlives us on purpose; without this, Python warns that it is still running.
             child.returncode = 0
+            threading.Thread(target=_reap, args=(child.pid,), daemon=True).start()
         return address
 
     def _is_restarting(self) -> bool:
@@ -138,6 +140,12 @@ class LocalServer:
         return TurnkeeperError.of(
             "server_failed", detail, hint=f"The server's log is {self.settings.server_log}."
         )
+
+
+def _reap(pid: int) -> None:
+    """Wait for a server, which would otherwise leave a zombie in a program that outlives it."""
+    with suppress(ChildProcessError):
+        os.waitpid(pid, 0)
 
 
 def _decode_problem(line: bytes) -> Problem | None:
