@@ -228,6 +228,7 @@ class Connection(_State):
     commands: dict[str, RunningCommand] = {}
     # Its exec-server has gone, and Codex never starts another.
     sandbox_ended: bool = False
+    has_mcp_servers: bool = False
     token_totals: dict[str, int] = {}
     # How many of the session's `untold` notes this process has been given.
     told: int = 0

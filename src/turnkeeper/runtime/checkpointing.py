@@ -1,10 +1,10 @@
 """Takes a turn's checkpoints. One that fails is a notice; the turn goes on."""
 
+import asyncio
 import logging
 import os
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -47,12 +47,8 @@ def scope_for(settings: Settings, session_id: str, workspace: Path, options: Opt
     return Scope.of(repository, workspace, private, settings.max_untracked_bytes)
 
 
-@asynccontextmanager
-async def checkpoint_before(writer: SessionWriter, settings: Settings) -> AsyncIterator[None]:
-    """Take the turn's first checkpoint while the body wakes the agent, and finish before it is sent the turn.
-
-    Nothing holds back a sandboxed write, so it cannot overlap the model's answer.
-    """
+def start_checkpoint_before(writer: SessionWriter, settings: Settings) -> asyncio.Future[list[d.Noted]]:
+    """Begin the turn's first checkpoint, which yields the notices to record. No write may precede its end."""
     turn = _TurnCheckpoints(writer, settings)
     may_write = writer.options.permissions != "read-only"
 
@@ -61,15 +57,7 @@ async def checkpoint_before(writer: SessionWriter, settings: Settings) -> AsyncI
         sync_git_or_warn(settings, writer.id)
         return turn.run_or_warn(turn.before) if may_write else []
 
-    taking = in_thread(prepare)
-    try:
-        yield
-    finally:
-        notices = await taking
-    if notices:
-        await writer.record(*notices)
-    # An interrupt may have come meanwhile.
-    await writer.catch_up()
+    return in_thread(prepare)
 
 
 async def checkpoint_before_approved(writer: SessionWriter, settings: Settings) -> None:

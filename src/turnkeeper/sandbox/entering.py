@@ -16,6 +16,9 @@ def build_entry(sandbox: Sandbox) -> list[str]:
 
 
 if __name__ == "__main__":
-    if entering := Sandbox(Path(sys.argv[1])).build_enter_command(sys.argv[2:]):
+    named = Sandbox(Path(sys.argv[1]))
+    if named.gate:
+        named.gate.wait()
+    if entering := named.build_enter_command(sys.argv[2:]):
         os.execv(entering[0], entering)
     sys.exit("The session's sandbox does not run.")

@@ -31,6 +31,7 @@ from turnkeeper.sandbox.gateway.channel import Channel
 from turnkeeper.sandbox.gateway.meter import Meter
 from turnkeeper.sandbox.private import list_host_sockets, list_own_install
 from turnkeeper.sandbox.spec import SandboxSpec
+from turnkeeper.sandbox.write_gate import WriteGate
 
 WAKE_FIFO = "gateway.fifo"
 
@@ -58,6 +59,11 @@ class Sandbox:
         return Meter(self.folder / "model")
 
     @property
+    def gate(self) -> WriteGate | None:
+        """Only a sandbox with a relay has one."""
+        return WriteGate(self.folder / "gate") if (self.folder / "input").exists() else None
+
+    @property
     def cgroup(self) -> Cgroup | None:
         link = self.folder / "cgroup"
         return Cgroup(link.readlink()) if link.is_symlink() else None
@@ -74,7 +80,8 @@ class Sandbox:
         """Write all that `start_command` needs to run `command` inside.
 
         Whatever the spec says, the host's sockets are hidden and Turnkeeper's install is protected.
-        `relay` is a command that runs outside, and through which the sandbox's output passes.
+        `relay` is a command that runs outside, in this folder. It writes the sandbox's input to `input`,
+        reads its output from `output`, and obeys the gate.
         """
         if not spec.cwd.is_dir():
             raise TurnkeeperError.of("sandbox_unavailable", f"The folder {spec.cwd} does not exist.")
@@ -97,6 +104,7 @@ class Sandbox:
         }
         self._write("settings.json", json.dumps(settings).encode())
         if relay:
+            os.mkfifo(self.folder / "input", 0o600)
             os.mkfifo(self.folder / "output", 0o600)
         self._write("outer", _pack(outer))
         self._write("inner", _pack(inner))
@@ -178,8 +186,9 @@ class Sandbox:
         lines.append(f"if [ -p ../{WAKE_FIFO} ]; then echo 1<>../{WAKE_FIFO}; fi")
         if relay:
             # Not a pipeline, whose shell would stay between the sandbox and the process that it ends with.
-            lines.append(f"/usr/bin/env -i {shlex.join(relay)} <output &")
-            files = f">output {files}"
+            # A background command gets no input unless it is given some.
+            lines += ["exec 6<&0", f"/usr/bin/env -i {shlex.join(relay)} <&6 &"]
+            files = f"<input >output 6<&- {files}"
         lines.append(f"exec {shlex.join(map(str, (*words, '--', *command)))} {files}")
         return "\n".join(lines) + "\n"
 

@@ -261,6 +261,7 @@ def _sandbox_ended(r: Reduction, _: f.Scoped) -> None:
 
 @_on(f.McpStatus, "mcpServer/startupStatus/updated")
 def _mcp_status(r: Reduction, server: f.McpStatus) -> None:
+    r.state.agent.has_mcp_servers = True
     if server.status == "failed":
         message = error_excerpt(f"The MCP server {server.name} did not start: {server.error}")
         r.report(server, p.Notice("mcp_failed", message=message))

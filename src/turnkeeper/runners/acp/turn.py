@@ -33,7 +33,7 @@ class AcpTurn(AgentTurn[AcpConnection]):
 
     async def run(self) -> Outcome:
         """Return the outcome, once the agent is done with the turn and its conversation is on disk."""
-        outcome = await self._send_and_follow()
+        outcome = await self._run_to_outcome()
         # A cancel is only a request, and a prompt that was in doubt may yet run.
         if outcome.status == "lost" or (self.writer.turn.stop and self.writer.turn.tools):
             await self.supervisor.stop("Its turn was stopped.")

@@ -16,9 +16,10 @@ from turnkeeper.journal import decisions as d
 from turnkeeper.journal.state import Outcome
 from turnkeeper.runners.agent.supervisor import AgentSupervisor, C
 from turnkeeper.runtime.budgets import TokenBudget
-from turnkeeper.runtime.checkpointing import checkpoint_before
+from turnkeeper.runtime.checkpointing import start_checkpoint_before
 from turnkeeper.runtime.digest import build_digest
 from turnkeeper.runtime.writer import SessionWriter
+from turnkeeper.sandbox.write_gate import WriteGate
 from turnkeeper.settings import Settings
 
 _NEW_THREAD = (
@@ -77,6 +78,8 @@ class AgentTurn(ABC, Generic[C]):
         self.request = accepted.request
         self._budget = budget
         self._started_at = self.writer.turn.started_at
+        # The turn's first checkpoint, until its notices are recorded.
+        self._checkpoint: asyncio.Future[list[d.Noted]] | None = None
 
     @abstractmethod
     async def _prepare_connection(self) -> C:
@@ -94,8 +97,27 @@ class AgentTurn(ABC, Generic[C]):
         """Tell whether this error shows that the agent dropped the turn unread."""
         return False
 
-    async def _send_and_follow(self) -> Outcome:
+    def _find_gate(self) -> WriteGate | None:
+        """Return a gate that all of the connected agent's writes must pass, if there is one."""
+        return None
+
+    async def _run_to_outcome(self) -> Outcome:
         """Return the outcome. A fault is raised only if the agent never got the turn."""
+        connection = self.supervisor.connection
+        if connection and (gate := connection.home.sandbox.gate) and gate.is_closed:
+            # An earlier host died before its checkpoint was done, so the turn has written nothing yet.
+            self._checkpoint = start_checkpoint_before(self.writer, self.settings)
+            self._checkpoint.add_done_callback(lambda _: gate.open())
+            await self._finish_checkpoint()
+        try:
+            outcome = await self._send_and_follow()
+        finally:
+            if self._checkpoint:
+                await asyncio.wait([self._checkpoint])
+        await self._finish_checkpoint()
+        return outcome
+
+    async def _send_and_follow(self) -> Outcome:
         writer = self.writer
         try:
             refusal = None if writer.turn.sent else await self._send()
@@ -123,19 +145,39 @@ class AgentTurn(ABC, Generic[C]):
         return None
 
     async def _wake(self) -> C:
-        """Get the agent ready while the turn's first checkpoint is taken."""
+        """Get the agent ready while the turn's first checkpoint is taken.
+
+        If a gate can hold the agent's writes back, the checkpoint goes on beside the model's call.
+        """
         writer = self.writer
         if self.request.new_thread and writer.state.thread_id and not writer.turn.prompted:
             await self.supervisor.stop("The thread was abandoned.")
             await replace_thread(writer)
-        async with checkpoint_before(writer, self.settings):
-            try:
-                return await self._prepare_connection()
-            except TurnkeeperError as error:
-                if error.code not in ("codex_died", "agent_died"):
-                    raise
-                # Nothing has been sent, so nothing can be done twice.
-                return await self._prepare_connection()
+        awake = self.supervisor.connection
+        self._checkpoint = start_checkpoint_before(writer, self.settings)
+        try:
+            connection = await self._prepare_connection()
+        except TurnkeeperError as error:
+            if error.code not in ("codex_died", "agent_died"):
+                raise
+            # Nothing has been sent, so nothing can be done twice.
+            connection = await self._prepare_connection()
+        # An agent that has only just started may not have named its MCP servers yet.
+        if connection is awake and (gate := self._find_gate()):
+            gate.close()
+            self._checkpoint.add_done_callback(lambda _: gate.open())
+        else:
+            await self._finish_checkpoint()
+        # An interrupt may have come meanwhile.
+        await writer.catch_up()
+        return connection
+
+    async def _finish_checkpoint(self) -> None:
+        if self._checkpoint:
+            notices = await asyncio.shield(self._checkpoint)
+            self._checkpoint = None
+            if notices:
+                await self.writer.record(*notices)
 
     async def _check_budget(self) -> Outcome | None:
         spent = await self._budget.check(self.request.token_budget)

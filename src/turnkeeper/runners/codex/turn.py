@@ -26,6 +26,7 @@ from turnkeeper.runners.codex.requests import answer_calls, judge_questions
 from turnkeeper.runners.codex.rollout_recovery import POLL_SECONDS, RolloutFollower, flush_rollout
 from turnkeeper.runners.codex.supervisor import Supervisor
 from turnkeeper.runtime.budgets import TokenBudget
+from turnkeeper.sandbox.write_gate import WriteGate
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Repository
@@ -67,7 +68,7 @@ class CodexTurn(AgentTurn[CodexConnection]):
     async def run(self) -> Outcome:
         """Return the outcome, once Codex is done with the turn and its rollout is on disk."""
         writer = self.writer
-        outcome = await self._send_and_follow()
+        outcome = await self._run_to_outcome()
         await self._count_unreported_usage()
         if outcome.status == "completed":
             await judge_questions(writer, self.settings)
@@ -83,6 +84,13 @@ class CodexTurn(AgentTurn[CodexConnection]):
 
     def _never_began(self, error: TurnkeeperError) -> bool:
         return isinstance(error, Unparsed) and self.writer.turn.codex_id is None
+
+    def _find_gate(self) -> WriteGate | None:
+        connection = self.supervisor.connection
+        # Their tools can write from outside the sandbox.
+        if connection is None or self.writer.state.agent.has_mcp_servers or self.writer.options.actions:
+            return None
+        return connection.home.sandbox.gate
 
     async def _send(self) -> Outcome | None:
         writer = self.writer
@@ -117,6 +125,8 @@ class CodexTurn(AgentTurn[CodexConnection]):
         while connection:
             alive = connection.alive()
             await connection.read_output()
+            if self._checkpoint and self._checkpoint.done():
+                await self._finish_checkpoint()
             if alive and connection.write_failure:
                 follower = follower or RolloutFollower(connection, self.settings)
                 await follower.poll()
