@@ -148,6 +148,18 @@ def test_a_clones_stashes_and_branches_are_kept_even_if_its_head_has_no_commit(r
     assert {git(repo, "show", f"{name}:poem.txt") for name in branches} == {"older", "newer", "committed"}
 
 
+def test_a_clone_with_annotated_tags_comes_back_with_a_branch_for_only_its_own(repo, clone, trash):
+    git(repo, "tag", "-am", "A release", "v1")
+    git(clone, "fetch", "-q", "--tags")
+    git(clone, "tag", "-am", "No commit", "key", "HEAD:poem.txt")
+    commit(clone, {"poem.txt": "tagged"})
+    git(clone, "tag", "-am", "The agent's", "v2")
+    git(clone, "reset", "-q", "--hard", "HEAD~")
+    trash_clone(trash, Cause("rm"), clone)
+    branches = restore_latest(trash, repo).branches
+    assert [git(repo, "show", f"{name}:poem.txt") for name in branches] == ["tagged"]
+
+
 def test_a_restore_leaves_a_submodule_its_own_repository(repo, worktree, trash):
     write(worktree.root, {"module/.git": "gitdir: gone", "module/file": "made"})
     write(repo, {"module/.git": "gitdir: the user's"})

@@ -97,11 +97,16 @@ def _keep_from_git_folder(entry: TrashEntry, git: Git) -> None:
     _add_blobs(entry, git, {path: (blob, None) for path, blob in staged.items()})
 
 
-def trash_originals(trash: Trash, cause: Cause, store: Checkpoints, checkout: Path) -> None:
-    """Keep the user's versions that turns replaced or deleted, before the checkpoints that hold them go."""
+def trash_originals(
+    trash: Trash, cause: Cause, store: Checkpoints, checkout: Path, base: str = "HEAD"
+) -> None:
+    """Keep the user's versions that turns replaced or deleted, before the checkpoints that hold them go.
+
+    `base` is the commit that the work started from, which the checkout may have left since.
+    """
     originals = find_originals(store)
     tree = WorkingTree(checkout)
-    committed = committed_entries(Git(checkout), "HEAD") if originals else set()
+    committed = committed_entries(Git(checkout), *{"HEAD", base}) if originals else set()
 
     def is_elsewhere(original: Original) -> bool:
         found = tree.version(original.path, store.algorithm)

@@ -9,6 +9,7 @@ from pathlib import Path
 from turnkeeper.api.changes import FileChange
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.nofollow import usual_permissions
+from turnkeeper.workspace.committed import is_on_users_ref
 from turnkeeper.workspace.git import Git, Repository, printable
 from turnkeeper.workspace.merging import conflict, describe, retry_on_change
 from turnkeeper.workspace.objects import CHUNK, LINK, Entry
@@ -106,11 +107,22 @@ def _restore_branches(entry: TrashEntry, record: Record, folder: Path | None) ->
     for git_dir in (Path(record.git_dir), *([repository.common_dir] if repository else [])):
         git = Git(git_dir, git_dir)
         if git_dir.exists() and not (unbundled := git.attempt("bundle", "unbundle", str(bundle))).returncode:
-            tips = [line.split(" ", 1) for line in unbundled.stdout.decode(errors="replace").splitlines()]
-            # HEAD is listed beside the branch that it is on.
-            names = dict(sorted(tips, key=lambda tip: tip[1] != "HEAD"))
+            tips = _find_tips(git, unbundled.stdout.decode(errors="replace"))
+            # A branch names its commit, rather than HEAD or a tag beside it.
+            names = dict(sorted(tips, key=lambda tip: tip[1].startswith("refs/heads/")))
             return [_create_branch(git, commit, ref) for commit, ref in names.items()]
     return []
+
+
+def _find_tips(git: Git, listing: str) -> Iterator[tuple[str, str]]:
+    """Yield the commit and the name of each of a bundle's refs that needs a branch."""
+    for line in listing.splitlines():
+        target, ref = line.split(" ", 1)
+        if not ref.startswith("refs/tags/"):
+            yield target, ref
+        # A clone also has its remote's tags. And a tag need not lead to a commit.
+        elif (commit := resolve_commit(git, target)) and not is_on_users_ref(git, commit):
+            yield commit, ref
 
 
 def _create_branch(git: Git, commit: str, ref: str) -> str:
