@@ -308,12 +308,13 @@ class ApprovalResolved(Payload, frozen=True):
     reason: str | None = None
 
 
-class SteerAccepted(Payload, frozen=True):
+class SteerAccepted(Payload, frozen=True, omit_defaults=True):
     """A steer is stored. Each one is later applied or dropped."""
 
     event_type = "steer.accepted"
     id: str
     input: str
+    images: int = 0
 
 
 class SteerApplied(Payload, frozen=True):

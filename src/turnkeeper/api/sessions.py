@@ -111,6 +111,10 @@ def has_images(input: Input) -> bool:
     return any(isinstance(part, ImagePart) for part in parts_of(input))
 
 
+def count_images(input: Input) -> int:
+    return sum(isinstance(part, ImagePart) for part in parts_of(input))
+
+
 def text_of(input: Input) -> str:
     return "\n".join(part.text for part in parts_of(input) if isinstance(part, TextPart))
 

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 from turnkeeper.api.errors import Problem
 from turnkeeper.api.options import AgentName, Seconds, Tokens
 from turnkeeper.api.patterns import matching
-from turnkeeper.api.pull_requests import NewPullRequest, PullRequest
+from turnkeeper.api.pull_requests import CommitId, NewPullRequest, PullRequest
 from turnkeeper.api.sessions import Body, Input, Usage, Words
 
 TaskStatus = Literal[
@@ -77,6 +77,7 @@ class NewBatch(Body, frozen=True, kw_only=True):
 
 class Land(Body, frozen=True):
     force: Annotated[bool, Meta(description="Also if it has not passed")] = False
+    commit: Annotated[CommitId, Meta(description="Refuses if the task is at another")] | None = None
 
 
 class Retry(Body, frozen=True):

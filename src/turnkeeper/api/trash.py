@@ -17,6 +17,7 @@ class TrashItem(Struct, frozen=True, kw_only=True):
     session_name: str | None
     time: str
     folder: Annotated[str, Meta(description="Where the files were")]
+    folder_removed: Annotated[bool, Meta(description="So a restore must name another place")] = False
     paths: list[str]
     bytes: int
 

@@ -130,6 +130,7 @@ def _to_item(record: Record, caller: Caller) -> TrashItem:
         session_name=record.cause.session_name,
         time=format_timestamp(record.time),
         folder=printable(record.root if caller.admin else os.path.basename(record.root)),
+        folder_removed=record.root_removed,
         paths=[printable(file.path) for file in record.files],
         bytes=record.size,
     )

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.tasks import Landing, Retry
-from turnkeeper.runtime.context import Runtime
+from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.sessions.changes import hold_folder
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.tasks import control
@@ -39,8 +39,11 @@ class _Position:
     can_fast_forward: bool
 
 
-async def land(rt: Runtime, task: TaskRecord, *, force: bool) -> Landing:
-    """Land a task once it has ended. With `force` it need not have passed."""
+async def land(rt: Runtime, task: TaskRecord, *, force: bool, reviewed: str | None = None) -> Landing:
+    """Land a task once it has ended. With `force` it need not have passed.
+
+    Refuses if its commit is not the one that was `reviewed`.
+    """
     repository, branch = await in_thread(_find_target, task)
     task = await _wait_for_end(rt, task)
     trashed = None
@@ -58,9 +61,11 @@ async def land(rt: Runtime, task: TaskRecord, *, force: bool) -> Landing:
             commit = task.winner.commit
             if commit is None:
                 return conclude(f"{task.name} has no commit to land. {task.reason}")
+            if reviewed and not rebased_onto and not commit.startswith(reviewed):
+                raise invalid(f"The task {task.name} is now at {commit[:12]}, not {reviewed[:12]}.")
             position = await in_thread(_read_position, repository.git(), branch, task, commit)
             if position.has_landed:
-                task = await _record_landing(rt, task, commit, branch)
+                task = await record_landing(rt, task, commit, branch)
                 return conclude(f"{task.name} is on {branch} already, as {commit[:12]}.", landed=True)
             if task.status != "passed" and not force:
                 return conclude(f"{task.name} did not land: it is {task.status}, not passed. {task.reason}")
@@ -72,7 +77,7 @@ async def land(rt: Runtime, task: TaskRecord, *, force: bool) -> Landing:
                         trashed = await finish_in_thread(fast_forward, rt.settings.home, repository, move)
                 except BranchMoved:
                     continue
-                task = await _record_landing(rt, task, commit, branch)
+                task = await record_landing(rt, task, commit, branch)
                 return conclude(f"{task.name} landed on {branch} as {commit[:12]}.", landed=True)
             if rebased_onto == position.tip:
                 return conclude(f"{task.name} did not land: it has no commit on {branch}. {task.reason}")
@@ -81,10 +86,12 @@ async def land(rt: Runtime, task: TaskRecord, *, force: bool) -> Landing:
     return conclude(f"{task.name} did not land, since {branch} kept moving while it was checked.")
 
 
-async def _record_landing(rt: Runtime, task: TaskRecord, commit: str, branch: str) -> TaskRecord:
+async def record_landing(rt: Storage, task: TaskRecord, commit: str, branch: str) -> TaskRecord:
     def edit(task: TaskRecord) -> None:
         task.landed_commit = commit
         task.landed_on = branch
+        if task.winner.commit == commit:
+            task.dismissed = task.ended_at
         if task.pull:
             # A round would now add to work that the user has taken.
             task.pull.stopped = True

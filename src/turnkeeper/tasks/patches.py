@@ -1,4 +1,4 @@
-"""The repository in which a task's commits can be read."""
+"""Reads what a task's commits change."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -6,9 +6,11 @@ from pathlib import Path
 
 from turnkeeper.runtime.context import Storage
 from turnkeeper.tasks.record import CandidateRecord, TaskRecord
+from turnkeeper.workspace.checkpoints.history import Patch
 from turnkeeper.workspace.clones.unsaved import open_clone
 from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Git
+from turnkeeper.workspace.snapshot.status import query_git
 
 
 @asynccontextmanager
@@ -20,3 +22,8 @@ async def open_commits(rt: Storage, task: TaskRecord, candidate: CandidateRecord
     session = await rt.queries.session(candidate.session_id)
     async with rt.clones.opened(session):
         yield await in_thread(lambda: open_clone(Path(session.workspace)).git())
+
+
+def read_patch(git: Git, base: str, commit: str) -> Patch:
+    """Return what the commit changes. Until a rebase's conflicts are mended, it stands on an older base."""
+    return Patch.between(git, query_git(git, "merge-base", base, commit) or base, commit)

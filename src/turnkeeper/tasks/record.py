@@ -195,7 +195,9 @@ class TaskRecord(Struct, kw_only=True):
         if self.pull and self.pull.opened and self.pull.pushed == self.winner.commit:
             # It is reviewed on the forge.
             return False
-        return not self.has_landed and self.dismissed != self.ended_at
+        # A retry that fails before it commits leaves the task at the commit that has landed.
+        is_settled = self.has_landed and self.winner.attempt.commit is not None
+        return not is_settled and self.dismissed != self.ended_at
 
     @property
     def unfinished(self) -> list[CandidateRecord]:

@@ -28,7 +28,7 @@ def test_it_lists_and_searches_on_postgresql_and_shows_actions_checks_disk_and_l
         client.run(client.create_session(rig.workspace, "stocktake", actions=["shop"]).id, "stock 0 of nails")
 
         page = signed_in(profile, client, "/sessions?q=STOCKT")
-        expect(page.locator("[data-row] .about")).to_have_text(["stocktake stock 0 of nails"])
+        expect(page.locator(".row .about")).to_have_text(["stocktake stock 0 of nails"])
         page.locator("[data-row]").click()
         expect(page.locator(".tool .verdict")).to_have_text(["succeeded"])
         expect(page.locator(".ending")).to_contain_text("answered by action")

@@ -6,7 +6,17 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
-from server.console.browsing import ESCALATED, PHONE, add_member, button, go, signed_in, use_shortcut
+from server.console.browsing import (
+    ESCALATED,
+    PHONE,
+    add_member,
+    button,
+    go,
+    hold_requests,
+    signed_in,
+    take_request,
+    use_shortcut,
+)
 from server.console.seeding import seed, turn, with_storage
 from support import refused, until
 from tasks.agents import commit, finish, works
@@ -64,9 +74,12 @@ def test_the_inbox_has_all_that_needs_a_person_and_links_what_blocks(client, mod
     assert client.session("broken").failed_turn is None
 
     press(page, "s")
-    row = page.locator("[data-row]", has_text="behind")
+    row = page.locator(".row", has_text="behind")
     expect(row).to_contain_text(re.compile(r"blocked.*Waits for the turn of asking", re.DOTALL))
-    row.click()
+    row.get_by_role("link", name="asking").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("asking")
+    page.go_back()
+    row.click(position={"x": 5, "y": 5})
     page.locator(".blocker").get_by_role("link", name="asking").click()
     button(page, "Deny").click()
     assert client.wait(blocked).status == "completed"
@@ -194,8 +207,10 @@ def test_a_batch_is_started_and_a_discarded_task_s_files_come_back_from_the_tras
     page.get_by_role("link", name="Trash").click()
     entry = page.locator(".card", has_text="notes")
     entry.locator("summary").click()
+    expect(entry).to_contain_text("Name a place for the files.")
     entry.get_by_label("Into a folder").fill(str(rig.root / "back"))
     button(entry, "Restore").click()
+    button(page.locator("#confirm"), "Restore").click()
     expect(page.locator("#news")).to_contain_text("Restored 1 file")
     assert (rig.root / "back/notes").read_text() == "kept\n"
     confirm(page, "Empty the trash")
@@ -221,7 +236,15 @@ def test_200_files_load_as_they_are_reached_and_are_applied_closed_and_removed(r
         ["A scratch repository.", "long.txt"]
     )
     long = page.locator("[data-path='long.txt']")
+    held = hold_requests(page, "**/*whole=true")
     long.locator(".hunk").click()
+    long.locator(".added [data-number='20']").click()
+    with page.expect_request_finished(lambda request: "whole=true" in request.url):
+        take_request(page, held).continue_()
+    page.keyboard.type("its letters stay text", delay=5)
+    expect(long.get_by_label("Comment")).to_have_value("its letters stay text")
+    long.get_by_label("Comment").fill("")
+    press(page, "Escape")
     expect(long.locator(".context")).to_have_count(39)
     page.get_by_role("link", name="f250.py").click()
     far = page.locator("[data-path='src/deep/f250.py']")
@@ -287,9 +310,13 @@ def test_a_trigger_is_run_stops_itself_in_the_inbox_and_is_resumed_and_removed(r
     page = visit("/triggers")
     button(page, "Run now").click()
     expect(item(page, "nightly")).to_contain_text("1 run failed in a row")
+    client.dismiss_task(client.trigger("nightly").last_run.task_id)
+    others = len([task for task in client.tasks().items if task.needs_review])
+    expect(page.locator("#waiting")).to_have_text(str(others + 1))
     press(page, "w")
     button(item(page, "nightly"), "Resume").click()
     expect(item(page, "nightly")).to_have_count(0)
+    expect(page.locator("#waiting")).to_have_text(str(others))
 
     page.get_by_role("link", name="Triggers").click()
     page.get_by_role("link", name="nightly").click()
@@ -362,9 +389,9 @@ def test_search_finds_what_the_list_shows_and_a_reload_keeps_the_scroll(rig, cli
     page = visit("/sessions")
     for words, name in (("app.git", "cloned"), ("überweisung", "ÜBERWEISUNG"), ("STRASSE", "prompted")):
         page.get_by_role("searchbox").fill(words)
-        expect(page.locator("[data-row] b")).to_have_text([name])
+        expect(page.locator("[data-row]")).to_have_text([name])
     page.get_by_role("searchbox").fill("fix")
-    expect(page.locator("[data-row] b").first).to_have_text("Fix")
+    expect(page.locator("[data-row]").first).to_have_text("Fix")
 
     page.evaluate("scrollTo(0, 1500)")
     page.reload()

@@ -1,6 +1,7 @@
 """A session's page, where timing, order or length could mislead a person."""
 
 import re
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -21,7 +22,7 @@ from support import history, refused, until
 
 from turnkeeper.api.catalogue import CATALOGUE
 from turnkeeper.api.sessions import ImagePart, TextPart
-from turnkeeper.testing import Gate, ask, http_error, patch, say, shell, together
+from turnkeeper.testing import Gate, ask, http_error, patch, say, shell, stall, together
 
 pytestmark = pytest.mark.xdist_group("console-session")
 
@@ -104,6 +105,26 @@ def test_the_queue_is_read_whole_and_a_double_click_settles_one_message(client, 
     double_click("Release", leaving=2)
     expect(page.locator(".ending .state").last).to_have_text("completed")
     assert len(client.session(session.id).held_turns) == 2
+
+
+def test_a_steer_shows_that_it_had_images(client, model, start, visit):
+    model.script(stall("looking"), when="look here")
+    until(client, client.send(start("steered").id, "look here"), "message.delta")
+    client.steer("steered", [TextPart(text="and here"), ImagePart(url=PIXEL), ImagePart(url=PIXEL)])
+    expect(visit("/sessions/steered").locator(".steer")).to_have_text(re.compile(r"and here\s*2 images"))
+
+
+def test_an_unanswered_message_outlasts_its_tab_and_is_not_sent_once_it_is_old(client, start, visit, profile):
+    session = start("closing")
+    page = visit("/sessions/closing")
+    held = hold_requests(page, "**/turns")
+    page.keyboard.type("never arrived\n")
+    take_request(page, held).abort()
+    page.keyboard.type(", and more")
+    page.close()
+    profile.clock.set_fixed_time(time.time() + 3600)
+    expect(visit("/sessions/closing").get_by_label("Message")).to_have_value("never arrived, and more")
+    assert client.session(session.id).turns == 0
 
 
 def test_a_verdict_stands_by_its_command_and_a_long_one_keeps_its_buttons_in_view(

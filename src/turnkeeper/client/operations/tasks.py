@@ -137,9 +137,9 @@ class TaskOperations(SessionOperations):
         return Call("POST", route("tasks", task, "choose"), Task, Choice(candidate=candidate))
 
     @operation
-    def land_task(self, task: str, *, force: bool = False) -> Call[Landing]:
+    def land_task(self, task: str, *, force: bool = False, commit: str | None = None) -> Call[Landing]:
         """Move a task onto the current branch of its checkout, check it again, and fast-forward."""
-        body = Land(force=force)
+        body = Land(force=force, commit=commit)
         return Call("POST", route("tasks", task, "land"), Landing, body, key=new_key(), timeout=None)
 
     @operation

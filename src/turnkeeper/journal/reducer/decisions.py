@@ -7,7 +7,7 @@ import msgspec
 
 from turnkeeper.api import payloads as p
 from turnkeeper.api.options import CODEX
-from turnkeeper.api.sessions import ImagePart, NewTurn, Runner, Usage, parts_of, text_of
+from turnkeeper.api.sessions import NewTurn, Runner, Usage, count_images, text_of
 from turnkeeper.journal import decisions as d
 from turnkeeper.journal.acp.state import AcpState
 from turnkeeper.journal.codex.approvals import grant_key
@@ -82,7 +82,7 @@ def on_decision(r: Reduction, decision: d.Decision) -> None:
         case d.SteerAccepted(steer_id, input, otherwise, sealed_as):
             if turn:
                 turn.steers[steer_id] = PendingSteer(input, state.records, otherwise, sealed_as=sealed_as)
-                r.emit(turn.id, p.SteerAccepted(steer_id, text_of(input)))
+                r.emit(turn.id, p.SteerAccepted(steer_id, text_of(input), count_images(input)))
         case d.SteerDeclined(steer_id, reason):
             if turn:
                 decline_steer(r, turn, steer_id, reason)
@@ -267,7 +267,7 @@ def _accept(r: Reduction, accepted: d.TurnAccepted) -> QueuedTurn:
         number=queued.number,
         kind=queued.kind,
         input=text_of(request.input),
-        images=sum(isinstance(part, ImagePart) for part in parts_of(request.input)),
+        images=count_images(request.input),
         trace_id=queued.trace_id,
         runner=accepted.runner,
     )

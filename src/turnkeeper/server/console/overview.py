@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from turnkeeper.api.sessions import Session, SessionState, Turn
 from turnkeeper.journal.state import State
 from turnkeeper.runtime.context import Storage
-from turnkeeper.server.console.views import PAGE_SIZE, clamp_page
+from turnkeeper.server.console.paging import PAGE_SIZE, clamp_page
 from turnkeeper.sessions.views import to_api_session
 from turnkeeper.store.queries import StoredSession
 

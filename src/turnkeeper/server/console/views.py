@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from turnkeeper.api.auth import Caller
 from turnkeeper.runtime.context import Storage
+from turnkeeper.server.console.inbox import count_inbox
 from turnkeeper.server.console.rendering import render_regions
 from turnkeeper.server.context import MAX_CURSOR
 from turnkeeper.store.watch import FEED
@@ -14,7 +15,6 @@ from turnkeeper.store.watch import FEED
 # Not every change wakes a waiting request (tokens, sleep, another session's approval), so it is short.
 WAIT_SECONDS = 3
 HTML = "text/html"
-PAGE_SIZE = 50
 
 Cursor = Annotated[int | None, Query(ge=0, le=MAX_CURSOR, description="From the last answer")]
 Wait = Annotated[bool, Query(description="Wait a few seconds for something after `cursor`")]
@@ -39,7 +39,7 @@ async def render_view(
 ) -> View:
     """Render every region of the view `name`. Its template also learns who asks, and what they may do."""
     in_cluster = bool(rt.settings.temporal)
-    waiting = await rt.queries.count_waiting(caller.owner)
+    waiting = await count_inbox(rt, caller.owner)
     regions = await render_regions(
         f"views/{name}",
         caller=caller,
@@ -57,8 +57,3 @@ async def wait_for_feed(rt: Storage, cursor: int | None) -> int:
         if cursor == await rt.queries.feed_position():
             await watch.wait(WAIT_SECONDS)
     return await rt.queries.feed_position()
-
-
-def clamp_page(page: int, total: int) -> int:
-    """Return the page, or the last one if a list of `total` rows ends before it."""
-    return max(min(page, -(-total // PAGE_SIZE)), 1)

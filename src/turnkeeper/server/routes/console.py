@@ -15,6 +15,7 @@ from turnkeeper.api.sessions import Body, SessionState
 from turnkeeper.runtime.context import Storage
 from turnkeeper.runtime.reading import wait_for_state
 from turnkeeper.server.console import conversation, diffs, new_session
+from turnkeeper.server.console.inbox import count_inbox
 from turnkeeper.server.console.overview import read_overview
 from turnkeeper.server.console.rendering import render, render_regions
 from turnkeeper.server.console.timeline import DELTAS_PER_ENTRY, read_timeline
@@ -66,7 +67,7 @@ async def overview_view(
         caller=caller,
     )
     regions |= await new_session.render_form(rt.settings, caller, [row.session for row in overview.rows])
-    waiting = await rt.queries.count_waiting(caller.owner)
+    waiting = await count_inbox(rt, caller.owner)
     return View(
         title="Sessions",
         waiting=waiting,
@@ -100,7 +101,7 @@ async def session_view(
     )
     return SessionView(
         title=session.name or session.id,
-        waiting=await rt.queries.count_waiting(caller.owner),
+        waiting=await count_inbox(rt, caller.owner),
         needs_you=session.state == "waiting",
         cursor=leaf.upto,
         pause_ms=50,
@@ -151,7 +152,7 @@ async def turn_view(
         regions = await render_regions("views/turn", page=page, **context)
     return View(
         title=f"Turn {found.number} of {stored.name or stored.id}",
-        waiting=await rt.queries.count_waiting(caller.owner),
+        waiting=await count_inbox(rt, caller.owner),
         cursor=latest,
         # Each view of a running turn reads all its events.
         pause_ms=1000 + (latest - found.seq) // 10,
@@ -217,7 +218,7 @@ async def event_frames(
 @router.route("GET", "/health")
 async def health_view(rt: Rt, service: TheService) -> View:
     regions = await render_regions("views/health", kafka=await kafka_status(service))
-    return View(title="Health", waiting=await rt.queries.count_waiting(None), pause_ms=3000, regions=regions)
+    return View(title="Health", waiting=await count_inbox(rt, None), pause_ms=3000, regions=regions)
 
 
 @router.route("GET", "/health/disk", media_type=HTML)

@@ -4,6 +4,7 @@ import asyncio
 
 from turnkeeper.api.files import split_path
 from turnkeeper.server.console.file_view import read_preview
+from turnkeeper.server.console.inbox import count_inbox
 from turnkeeper.server.console.views import Cursor, View, render_view
 from turnkeeper.server.context import Rt, TheCaller, TheSession
 from turnkeeper.server.routing import Router
@@ -25,7 +26,7 @@ async def file_view(
     path = "/".join(names)
     title = f"{path or 'Files'} · {stored.name or stored.id}"
     if cursor == stored.state.seq:
-        waiting = await rt.queries.count_waiting(caller.owner)
+        waiting = await count_inbox(rt, caller.owner)
         return View(title=title, waiting=waiting, cursor=stored.state.seq, pause_ms=_PAUSE_MS)
     listing = await files.list_files(rt, stored, path, limit=ENTRIES_PER_PAGE, after=after)
     file = next((entry for entry in listing.items if entry.path == path), None)

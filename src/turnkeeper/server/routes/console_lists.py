@@ -5,16 +5,8 @@ from typing import Annotated
 from fastapi import Query, Request
 
 from turnkeeper.server.console.inbox import read_inbox
-from turnkeeper.server.console.views import (
-    PAGE_SIZE,
-    Cursor,
-    PageNumber,
-    View,
-    Wait,
-    clamp_page,
-    render_view,
-    wait_for_feed,
-)
+from turnkeeper.server.console.paging import PAGE_SIZE, clamp_page
+from turnkeeper.server.console.views import Cursor, PageNumber, View, Wait, render_view, wait_for_feed
 from turnkeeper.server.context import Rt, TheCaller
 from turnkeeper.server.routes.sign_ins import list_sign_ins
 from turnkeeper.server.routes.usage import get_usage

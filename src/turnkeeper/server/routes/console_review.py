@@ -16,7 +16,8 @@ from turnkeeper.server.routing import Router
 from turnkeeper.sessions import changes
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.sessions.views import to_api_session
-from turnkeeper.tasks.patches import open_commits
+from turnkeeper.tasks.merges import note_merges
+from turnkeeper.tasks.patches import open_commits, read_patch
 from turnkeeper.tasks.record import CandidateRecord
 from turnkeeper.tasks.views import to_api_task
 from turnkeeper.workspace.checkpoints.history import Patch
@@ -32,6 +33,8 @@ ObjectId = Annotated[str, Query(pattern=r"^[0-9a-f]{40}([0-9a-f]{24})?$")]
 class ReviewView(View, kw_only=True):
     # It changes whenever the diff may have.
     revision: str
+    # Whom the comments are for, whatever address the page was opened by.
+    recipient: str
 
 
 @dataclass
@@ -62,7 +65,7 @@ async def session_review_view(rt: Rt, caller: TheCaller, stored: TheSession) -> 
     worktree = await in_thread(Worktree.of, rt.settings.session_folder(stored.id))
     title = f"Review of {session.name or session.id}"
     view = await render_view(rt, caller, "session-review", title, session=session, worktree=worktree)
-    return ReviewView(**asdict(view), revision=session.running_turn or str(session.seq))
+    return ReviewView(**asdict(view), revision=session.running_turn or str(session.seq), recipient=session.id)
 
 
 @router.route("GET", "/sessions/{session}/review/diff", media_type=HTML, members=True)
@@ -90,12 +93,14 @@ async def session_review_file(rt: Rt, stored: TheSession, file: TheFile) -> Resp
 
 @router.route("GET", "/tasks/{task}/review", members=True)
 async def task_review_view(rt: Rt, caller: TheCaller, stored: TheTask, found: TheCandidate) -> ReviewView:
+    (stored,) = await note_merges(rt, [stored])
     task = to_api_task(stored)
     candidate = task.candidates[found.number - 1]
+    reply = next((each.reply for each in reversed(found.attempts) if each.turn_id), "")
     view = await render_view(
-        rt, caller, "task-review", f"Review of {task.name}", task=task, candidate=candidate
+        rt, caller, "task-review", f"Review of {task.name}", task=task, candidate=candidate, reply=reply
     )
-    return ReviewView(**asdict(view), revision=found.commit or "")
+    return ReviewView(**asdict(view), revision=found.commit or "", recipient=f"{task.id}.{found.number}")
 
 
 @router.route("GET", "/tasks/{task}/review/diff", media_type=HTML, members=True)
@@ -104,7 +109,7 @@ async def task_review_diff(rt: Rt, stored: TheTask, found: TheCandidate, compact
     review = None
     if commit := found.commit:
         async with open_commits(rt, stored, found) as git:
-            review = await in_thread(lambda: read_review(Patch.between(git, found.base, commit)))
+            review = await in_thread(lambda: read_review(read_patch(git, found.base, commit)))
     return HTMLResponse(
         await render(
             "views/candidate-diff" if compact else "views/review-diff",

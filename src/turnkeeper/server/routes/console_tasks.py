@@ -5,10 +5,12 @@ from typing import Annotated
 from fastapi import Query
 
 from turnkeeper.api.tasks import TaskStatus
-from turnkeeper.server.console.views import PAGE_SIZE, PageNumber, View, clamp_page, render_view
+from turnkeeper.server.console.paging import PAGE_SIZE, clamp_page
+from turnkeeper.server.console.views import PageNumber, View, render_view
 from turnkeeper.server.context import Rt, TheCaller
 from turnkeeper.server.routes.tasks import TheTask
 from turnkeeper.server.routing import Router
+from turnkeeper.tasks.merges import note_merges
 from turnkeeper.tasks.store import TaskStore
 from turnkeeper.tasks.views import to_api_task
 
@@ -35,7 +37,7 @@ async def tasks_view(
         caller,
         "tasks",
         "Tasks",
-        tasks=list(map(to_api_task, found)),
+        tasks=list(map(to_api_task, await note_merges(rt, found))),
         counts=counts,
         status=status,
         batch=batch,
@@ -47,6 +49,7 @@ async def tasks_view(
 
 @router.route("GET", "/tasks/{task}", members=True)
 async def task_view(rt: Rt, caller: TheCaller, stored: TheTask) -> View:
+    (stored,) = await note_merges(rt, [stored])
     view = await render_view(rt, caller, "task", stored.name, task=to_api_task(stored))
     view.needs_you = stored.needs_review
     return view

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from fastapi import Query
 
-from turnkeeper.server.console.views import PAGE_SIZE, View, render_view
+from turnkeeper.server.console.paging import PAGE_SIZE
+from turnkeeper.server.console.views import View, render_view
 from turnkeeper.server.context import Rt, TheCaller
 from turnkeeper.server.routes.triggers import TheTrigger, list_trigger_runs, list_triggers
 from turnkeeper.server.routing import Router

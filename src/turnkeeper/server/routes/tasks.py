@@ -100,7 +100,7 @@ async def land_task(rt: Rt, stored: TheTask, body: Land) -> Landing:
 
     It answers when that is done, and `landed` says whether the branch has the work.
     """
-    return await landing.land(rt, stored, force=body.force)
+    return await landing.land(rt, stored, force=body.force, reviewed=body.commit)
 
 
 @router.route("POST", "/tasks/{task}/pull-request", members=True)

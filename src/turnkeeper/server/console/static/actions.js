@@ -87,5 +87,5 @@ onSubmit("call", async ({ form, button, values }) => {
   document.dispatchEvent(new Event("acted"));
   const failed = answer[action.succeeded] === false;
   announce(failed ? "" : message);
-  if (failed) throw new Refusal({ title: "Nothing was changed", detail: message, hint: "The task's page has its attempts." });
+  if (failed) throw new Refusal({ title: "That did not succeed", detail: message, hint: "The task's page has its attempts." });
 });

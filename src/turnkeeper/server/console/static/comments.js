@@ -1,8 +1,7 @@
-// A review's comments on lines. They rest in this tab's storage until they are sent as one message.
+// A review's comments on lines. They are a draft until they are sent as one message.
 
 import { $, $$ } from "./dom.js";
-
-const KEY = `comments.${location.pathname}${location.search}`;
+import { Draft } from "./drafts.js";
 
 /** Where a row is: `side` is "old" for a removed line. Its code tells it from a later line of that number. */
 function placeOf(row) {
@@ -23,11 +22,19 @@ const clone = (id) => $(id).content.firstElementChild.cloneNode(true);
 export const LINES = "tr:is(.added, .removed, .context)";
 
 export class Comments {
-  #all = JSON.parse(sessionStorage.getItem(KEY) ?? "[]");
+  #draft;
+  #all = [];
   #editors = new WeakMap();
 
   constructor(onChange) {
     this.onChange = onChange;
+  }
+
+  /** Takes up the comments that were left for this recipient, in any tab. */
+  open(recipient) {
+    for (const editor of $$(".remark")) editor.remove();
+    this.#draft = new Draft(`comments.${recipient}`);
+    this.#all = this.#draft.value ?? [];
   }
 
   /** Those that say something, in the order of the files. */
@@ -97,7 +104,7 @@ export class Comments {
   }
 
   #save() {
-    sessionStorage.setItem(KEY, JSON.stringify(this.written));
+    this.#draft.value = this.written;
     this.onChange();
   }
 }

@@ -3,6 +3,7 @@
 import { call } from "./api.js";
 import { onSubmit, reportingProblems } from "./controls.js";
 import { $ } from "./dom.js";
+import { Draft } from "./drafts.js";
 import { Outbox } from "./outbox.js";
 
 const composer = $("#composer");
@@ -37,11 +38,11 @@ document.body.addEventListener("keydown", (event) => {
 /** Takes up what the last page left: the draft, and a message that the server had not answered. */
 export async function openComposer(sessionId, { onSent, onInterrupted }) {
   const outbox = new Outbox(sessionId);
-  const draft = `draft.${sessionId}`;
+  const draft = new Draft(`message.${sessionId}`);
   // A message stays in the field until the server has it, but is no part of the draft.
   let sending = "";
   const typedSince = () => message.value.slice(message.value.startsWith(sending) ? sending.length : 0);
-  const keepDraft = () => sessionStorage.setItem(draft, typedSince());
+  const keepDraft = () => (draft.value = typedSince());
 
   async function deliver(onRefused) {
     keepDraft();
@@ -59,7 +60,11 @@ export async function openComposer(sessionId, { onSent, onInterrupted }) {
     }
   }
 
-  message.value = (sessionStorage.getItem(draft) ?? "") + message.value;
+  if (outbox.isStale) {
+    draft.value = outbox.input + (draft.value ?? "");
+    outbox.clear();
+  }
+  message.value = (draft.value ?? "") + message.value;
   message.addEventListener("input", keepDraft);
 
   onSubmit("send", async ({ button, values: { input } }) => {

@@ -1,7 +1,8 @@
 // What works alike on every page: forms, dialogs, parts that load on demand, and keys.
 
 import { call, secret, SIGNED_OUT } from "./api.js";
-import { $, $$, hideProblem, parse, problemBox, showDeadEnd, showProblem } from "./dom.js";
+import { $, $$, hideProblem, parse, problemBox, showDeadEnd, showProblem, writingEnded } from "./dom.js";
+import { discardDrafts } from "./drafts.js";
 
 export async function reportingProblems(work) {
   try {
@@ -47,7 +48,9 @@ export function onSubmit(name, handler) {
 /** Fills a part of the page from its `data-load`, or says there why that failed. */
 export async function load(part) {
   const answer = call("GET", part.dataset.load, { read: "text" });
-  $(".loaded", part).replaceChildren(await answer.then(parse, ({ problem }) => problemBox(problem)));
+  const content = await answer.then(parse, ({ problem }) => problemBox(problem));
+  await writingEnded(part);
+  $(".loaded", part).replaceChildren(content);
 }
 
 document.addEventListener(
@@ -83,12 +86,15 @@ document.addEventListener("click", ({ target }) => {
 $("#sign-out").addEventListener("click", () => {
   secret.replace(null);
   sessionStorage.clear();
+  discardDrafts();
   showDeadEnd(SIGNED_OUT);
 });
 
 export function moveAmongRows(step) {
   const rows = $$("[data-row]");
-  rows[Math.max(rows.indexOf(document.activeElement) + step, 0)]?.focus();
+  // The focus may be on one of a row's buttons.
+  const current = rows.findIndex((row) => (row.closest(".item, .row") ?? row).contains(document.activeElement));
+  rows[Math.max(current + step, 0)]?.focus();
 }
 
 document.addEventListener("keydown", (event) => {

@@ -25,6 +25,11 @@ export async function pointerReleased() {
   while ($("[data-region]:active, #conversation:active")) await sleep(50);
 }
 
+/** If a field is replaced while someone writes in it, their next letters are shortcuts. */
+export async function writingEnded(part) {
+  while ($$("textarea", part).includes(document.activeElement)) await sleep(50);
+}
+
 const sources = new WeakMap();
 
 /** Changes only the children that differ, so focus, a selection and half-typed answers stay. */
@@ -46,7 +51,8 @@ export function patch(region, html) {
     if (region.children[index] !== child) region.insertBefore(child, region.children[index] ?? null);
   });
   if (focusedKey && !region.contains(document.activeElement)) {
-    wanted.find((child) => child.dataset.key === focusedKey)?.focus({ preventScroll: true });
+    const renewed = wanted.find((child) => child.dataset.key === focusedKey);
+    (renewed && ($("[data-row]", renewed) ?? renewed))?.focus({ preventScroll: true });
   }
   showTimes(region);
 }

@@ -5,7 +5,8 @@ import { call, postOnce, Refusal } from "./api.js";
 import { Comments, composeMessage, focusLine, LINES } from "./comments.js";
 import { load, onSubmit } from "./controls.js";
 import { loadWhenNear } from "./diff.js";
-import { $, $$, parse, problemBox } from "./dom.js";
+import { $, $$, parse, problemBox, writingEnded } from "./dom.js";
+import { Draft, onDraftChange } from "./drafts.js";
 import { keepLive, restoreScroll } from "./page.js";
 
 const diff = $("#diff");
@@ -26,6 +27,29 @@ function showComments() {
   }
 }
 
+function placeComments() {
+  // Signing out takes the page away.
+  if (!diff.isConnected) return;
+  for (const lines of $$(".file table")) comments.showIn(lines.closest(".file"));
+  showComments();
+}
+
+let recipient;
+const overallField = $("[name=overall]");
+const overallDraft = () => new Draft(`overall.${recipient}`);
+overallField.addEventListener("input", () => (overallDraft().value = overallField.value));
+
+function openDrafts() {
+  comments.open(recipient);
+  overallField.value = overallDraft().value ?? "";
+  placeComments();
+}
+
+onDraftChange(openDrafts);
+
+// A comment needs its recipient, so the diff is not shown before the first view.
+let onFirstView;
+const hasView = new Promise((resolve) => (onFirstView = resolve));
 let loads = 0;
 
 /** Leaves the page as it is if the diff is the same. */
@@ -34,12 +58,13 @@ async function loadDiff() {
   const answer = call("GET", `/v1/console${location.pathname}/diff${location.search}`, { read: "text" });
   const fresh = await answer.then(parse, ({ problem }) => problemBox(problem));
   const version = $(".review", fresh)?.dataset.version;
+  await hasView;
+  await writingEnded(diff);
   if (mine !== loads || (version && version === $(".review", diff)?.dataset.version)) return;
   $(".tree", fresh)?.toggleAttribute("open", !narrow.matches);
   diff.replaceChildren(fresh);
   loadWhenNear(diff);
-  for (const lines of $$(".file table")) comments.showIn(lines.closest(".file"));
-  showComments();
+  placeComments();
   restoreScroll();
 }
 
@@ -53,6 +78,11 @@ document.addEventListener("reconnected", loadDiff);
 const live = keepLive((view) => {
   if (revision !== undefined && revision !== view.revision) loadDiff();
   revision = view.revision;
+  if (recipient !== view.recipient) {
+    recipient = view.recipient;
+    openDrafts();
+    onFirstView();
+  }
   $("#send-comments").hidden = !$("#comments [value=send]");
 });
 
@@ -105,6 +135,7 @@ onSubmit("send-comments", async ({ form, button, values: { overall } }) => {
   const { path, body = "{}" } = button.dataset;
   await postOnce(path, { ...JSON.parse(body), input: composeMessage(written, overall) });
   comments.remove(written);
+  overallDraft().value = null;
   form.reset();
   announce("Your review has gone to the agent.");
   live.refresh();

@@ -38,7 +38,7 @@ const PAGES = {
 
 const WHOLE_COMMAND = /`(turnkeeper|codex|git) [^`]*`/g;
 const FLAG_OR_FIELD = /(^|[ `])--?[a-zA-Z]|`[a-z_]+`/;
-const ADMINS_WORK = /`(turnkeeper (apply|doctor|serve|token)|codex login)|data folder|server's log/;
+const ADMINS_WORK = /`(turnkeeper (apply|doctor|restart|serve|token)|codex login)|config\.toml|data folder|server's log/;
 
 export const isForAdmins = (hint) => ADMINS_WORK.test(hint);
 
