@@ -15,6 +15,8 @@ import psycopg
 import pytest
 from cluster.upheaval import upheaval, work_then_answer
 from kafka.broker import open_broker
+from playwright.sync_api import expect
+from server.console.browsing import chromium, confirm, go, signed_in
 from support import codex_processes, eventually, history, homes, need, processes_under, refused, until
 from temporalio.client import Client as TemporalClient
 from webhooks.receiver import receiving
@@ -535,6 +537,27 @@ def test_a_batch_runs_in_clones_that_are_set_up_and_landing_names_the_bundle(who
     assert done.returncode == 0 and "1 passed" in done.stdout, done
     assert "turnkeeper bundle" in rig.cli("task", "land", "in-batch").stderr
     assert "[repositories" in rig.cli("trust").stderr
+
+
+def test_a_task_is_reviewed_discarded_and_restored_in_another_server_s_console(
+    rig, client, other, model, session
+):
+    model.script(shell("echo done > reviewed"), say("Wrote it."), when="write for review")
+    client.create_task("write for review", repository=str(rig.workspace), name="reviewed")
+    with chromium(need(shutil.which("chromium"), "chromium is not on PATH")) as browser:
+        page = signed_in(browser.new_context(), other)
+        expect(row := page.get_by_role("link", name="reviewed")).to_be_visible()
+        row.click()
+        expect(page.locator(".file .added")).to_have_text(["done"])
+        confirm(page, "Discard")
+        expect(page.locator("#news")).to_have_text("Removed reviewed.")
+        page.get_by_role("link", name="Trash").click()
+        page.locator("summary").first.click()
+        page.get_by_label("Into a session").first.fill(session)
+        confirm(page, "Restore")
+        expect(page.locator("#news")).to_contain_text("Restored")
+        go(page, f"{other.endpoint.url}/sessions/{session}/files/reviewed")
+        expect(page.locator(".code tr")).to_have_text(["done"])
 
 
 def test_two_servers_serve_each_due_time_of_a_schedule_once(rig, client, other, model):

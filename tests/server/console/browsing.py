@@ -62,6 +62,11 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+def confirm(page, name):
+    button(page.locator("main"), name).first.click()
+    button(page.locator("#confirm"), name).click()
+
+
 def use_shortcut(page, key):
     """On a session's page, a letter is text until Escape."""
     page.keyboard.press("Escape")

@@ -165,7 +165,7 @@ def main():
     ):
         pages = stage(rig, model)
         if folder is None:
-            context = browser.new_context(viewport={"width": 1000, "height": 1104})
+            context = browser.new_context(viewport={"width": 1000, "height": 1270})
             shoot(context, rig.client, pages["fix-checkout"], ROOT / "docs/console.png")
             context = browser.new_context(viewport={"width": 1000, "height": 720})
             shoot(context, rig.client, pages["inbox"], ROOT / "docs/inbox.png")

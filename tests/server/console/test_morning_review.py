@@ -11,6 +11,7 @@ from server.console.browsing import (
     PHONE,
     add_member,
     button,
+    confirm,
     go,
     hold_requests,
     signed_in,
@@ -34,11 +35,6 @@ pytestmark = pytest.mark.xdist_group("console-review")
 
 def item(page, name):
     return page.locator(".item").filter(has=page.get_by_role("link", name=name, exact=True)).first
-
-
-def confirm(page, name):
-    button(page.locator("main"), name).first.click()
-    button(page.locator("#confirm"), name).click()
 
 
 def press(page, *keys):
@@ -209,8 +205,7 @@ def test_a_batch_is_started_and_a_discarded_task_s_files_come_back_from_the_tras
     entry.locator("summary").click()
     expect(entry).to_contain_text("Name a place for the files.")
     entry.get_by_label("Into a folder").fill(str(rig.root / "back"))
-    button(entry, "Restore").click()
-    button(page.locator("#confirm"), "Restore").click()
+    confirm(page, "Restore")
     expect(page.locator("#news")).to_contain_text("Restored 1 file")
     assert (rig.root / "back/notes").read_text() == "kept\n"
     confirm(page, "Empty the trash")

@@ -2,7 +2,7 @@
 
 import pytest
 from playwright.sync_api import expect
-from server.console.browsing import button
+from server.console.browsing import button, confirm
 from tasks.agents import commit, finish, works
 
 from turnkeeper.testing import http_error, say
@@ -73,7 +73,6 @@ def test_a_task_that_its_branch_has_overtaken_shows_and_discards_only_its_own_wo
 
     page = visit("/tasks/overtaken/review")
     expect(page.locator(".file :is(.removed, .added)")).to_have_text(["A scratch repository.", "theirs"])
-    button(page, "Discard").click()
-    button(page.locator("#confirm"), "Discard").click()
+    confirm(page, "Discard")
     expect(page.locator("#news")).to_have_text("Removed overtaken.")
     assert str(rig.workspace) not in [entry.folder for entry in client.trash().items]
