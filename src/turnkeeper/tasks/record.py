@@ -192,11 +192,9 @@ class TaskRecord(Struct, kw_only=True):
         """Whether it has a result that no person has acted on."""
         if self.phase != "ended" or self.status == "cancelled":
             return False
-        if self.pull and self.pull.opened and self.pull.pushed == self.winner.commit:
-            # It is reviewed on the forge.
-            return False
-        # A retry that fails before it commits leaves the task at the commit that has landed.
-        is_settled = self.has_landed and self.winner.attempt.commit is not None
+        is_on_forge = bool(self.pull and self.pull.opened and self.pull.pushed == self.winner.commit)
+        # A retry that fails before it commits leaves the task at a commit that was dealt with.
+        is_settled = (is_on_forge or self.has_landed) and self.winner.attempt.commit is not None
         return not is_settled and self.dismissed != self.ended_at
 
     @property

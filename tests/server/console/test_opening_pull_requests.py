@@ -5,6 +5,8 @@ from playwright.sync_api import expect
 from server.console.browsing import button
 from tasks.agents import finish, works
 
+from turnkeeper.testing import http_error
+
 pytestmark = on_gitea
 
 
@@ -28,3 +30,8 @@ def test_a_pull_request_is_opened_once_its_change_to_ci_is_allowed(rig, client, 
     assert link.get_attribute("href") == client.task("ci").pull_request.url
     assert hosted.list_branches()[task.branch] == task.commit
     expect(page.locator("#waiting")).to_be_hidden()
+
+    model.script(http_error(400))
+    client.retry_task("ci", "one more thing")
+    expect(page.locator(".subject .state")).to_have_text("failed")
+    expect(page.locator("#waiting")).to_have_text("1")
