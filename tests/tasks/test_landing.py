@@ -5,7 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from support import eventually
 from tasks.agents import commit, finish, works
 
+from turnkeeper.tasks.branches import has_changes
 from turnkeeper.testing import Gate, say
+from turnkeeper.workspace.git import Git
 
 
 def test_tasks_are_rebased_checked_and_fast_forwarded_across_a_crash(rig, client, model):
@@ -105,8 +107,21 @@ def test_a_check_has_its_commits_submodules_and_a_rebase_moves_none_back(rig, cl
     assert retried.status == "passed" and "newer" not in retried.attempts[-1].check.output
 
 
-def test_work_that_the_branch_has_in_another_commit_is_not_said_to_be_none(rig, client, model):
-    model.script(*works("echo x > work"))
-    finish(client, "work", rig.workspace, name="work", check="true")
-    commit(rig, {"work": "x\n"})
-    assert "has all its changes already" in client.land_task("work").message
+def test_a_task_that_was_squash_merged_has_landed(rig, client, model):
+    commit(rig, {"list": "1\n2\n3\n4\n"})
+    model.script(*works("echo x > work; echo 5 >> list; rm README.md"))
+    task = finish(client, "work", rig.workspace, name="work", check="true")
+    rig.git("merge", "-q", "--squash", task.branch)
+    tip = commit(rig, {"list": "0\n1\n2\n3\n4\n5\n"})
+    landing = client.land_task("work")
+
+    assert landing.landed and landing.message == "main has all the changes of work already."
+    assert (landing.task.status, landing.task.commit) == ("passed", task.commit)
+    assert landing.task.landed_on == "main" and rig.git("rev-parse", "HEAD").strip() == tip
+
+    commit(rig, {"list": "0\n1\n2\n3\n4\n"})
+    assert not has_changes(Git(rig.workspace), "HEAD", task.base, task.commit)
+    rig.git("checkout", "-q", "HEAD^", "list")
+    rig.git("mv", "list", "renamed")
+    commit(rig, {})
+    assert client.land_task("work").landed

@@ -5,6 +5,16 @@ from pathlib import Path
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.workspace.committed import is_on_users_ref
 from turnkeeper.workspace.git import Git, lock_folder
+from turnkeeper.workspace.objects import (
+    EXECUTABLE,
+    FILE,
+    Change,
+    Entry,
+    compare,
+    list_tree,
+    merge_text,
+    read_blobs,
+)
 from turnkeeper.workspace.snapshot.status import resolve_commit
 
 
@@ -18,6 +28,25 @@ def name_branch(name: str, git: Git | None = None) -> str:
     if any(f"{other}/".startswith(f"{branch.lower()}/") for other in taken):
         raise TurnkeeperError.of("task_exists", f"The repository has a branch {branch} already.")
     return branch
+
+
+def has_changes(git: Git, tip: str, base: str, commit: str) -> bool:
+    """Tell whether `tip` has all that changed from `base` to `commit`, as it does after a squash merge."""
+    files = list_tree(git, tip)
+    return all(_has_change(git, files.get(change.path), change) for change in compare(git, base, commit))
+
+
+def _has_change(git: Git, entry: Entry | None, change: Change) -> bool:
+    if entry == change.new:
+        return True
+    if not (entry and change.old and change.new) or entry.mode != change.new.mode:
+        return False
+    versions = (entry, change.old, change.new)
+    if any(version.mode not in (FILE, EXECUTABLE) for version in versions):
+        return False
+    with read_blobs(git, versions) as blobs:
+        ours, old, new = map(blobs.for_merge, versions)
+    return ours is not None and merge_text(git, ours, old, new) == ours
 
 
 class Branch:

@@ -15,6 +15,7 @@ from turnkeeper.runtime.context import Runtime, Storage
 from turnkeeper.sessions.changes import hold_folder
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.tasks import control
+from turnkeeper.tasks.branches import has_changes
 from turnkeeper.tasks.record import TaskRecord
 from turnkeeper.tasks.store import TaskStore
 from turnkeeper.tasks.views import to_api_task
@@ -37,6 +38,8 @@ class _Position:
     tip: str
     has_landed: bool
     can_fast_forward: bool
+    # The branch has its changes in other commits.
+    was_squashed: bool = False
 
 
 async def land(rt: Runtime, task: TaskRecord, *, force: bool, reviewed: str | None = None) -> Landing:
@@ -48,6 +51,7 @@ async def land(rt: Runtime, task: TaskRecord, *, force: bool, reviewed: str | No
     task = await _wait_for_end(rt, task)
     trashed = None
     rebased_onto = None
+    has_all = f"{branch} has all the changes of {task.name} already."
 
     def conclude(message: str, *, landed: bool = False) -> Landing:
         trash = trashed.id if trashed else None
@@ -59,6 +63,10 @@ async def land(rt: Runtime, task: TaskRecord, *, force: bool, reviewed: str | No
         for _ in range(MAX_ROUNDS):
             task = await _wait_for_end(rt, task)
             commit = task.winner.commit
+            if rebased_onto and task.status == "unchanged" and not task.winner.attempt.turn_id:
+                # The rebase left nothing, as when the branch has since renamed the files.
+                task = await control.dismiss(rt, task)
+                return conclude(has_all, landed=True)
             if commit is None:
                 return conclude(f"{task.name} has no commit to land. {task.reason}")
             if reviewed and not rebased_onto and not commit.startswith(reviewed):
@@ -66,7 +74,8 @@ async def land(rt: Runtime, task: TaskRecord, *, force: bool, reviewed: str | No
             position = await in_thread(_read_position, repository.git(), branch, task, commit)
             if position.has_landed:
                 task = await record_landing(rt, task, commit, branch)
-                return conclude(f"{task.name} is on {branch} already, as {commit[:12]}.", landed=True)
+                is_on = f"{task.name} is on {branch} already, as {commit[:12]}."
+                return conclude(has_all if position.was_squashed else is_on, landed=True)
             if task.status != "passed" and not force:
                 return conclude(f"{task.name} did not land: it is {task.status}, not passed. {task.reason}")
             if position.can_fast_forward:
@@ -135,6 +144,8 @@ def _read_position(git: Git, branch: str, task: TaskRecord, commit: str) -> _Pos
     own = resolve_commit(git, f"refs/heads/{task.branch}")
     if own not in (None, task.branch_tip, commit):
         raise invalid(f"{task.branch} has commits that the task did not make or check. Merge it with git.")
+    if has_changes(git, tip, task.winner.base, commit):
+        return _Position(tip, has_landed=True, can_fast_forward=False, was_squashed=True)
     # A branch that lacks the base would also get the commits that lead to it, which are not the task's.
     is_in_line = is_ancestor(git, task.winner.base, tip) and is_ancestor(git, tip, commit)
     return _Position(tip, has_landed=False, can_fast_forward=is_in_line)
