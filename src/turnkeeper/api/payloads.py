@@ -406,6 +406,8 @@ class HandoffResumed(Announcement, frozen=True):
     origin: str | None = None
     goal: str | None = None
     authors: dict[str, Author] = {}
+    # What a new thread was told, which later digests repeat.
+    background: str | UnsetType = UNSET
 
 
 class CheckRan(Announcement, frozen=True):
@@ -435,6 +437,7 @@ class Notice(Announcement, frozen=True):
     paths: list[str] | UnsetType = UNSET
     # `forked`
     parent: str | UnsetType = UNSET
+    background: str | UnsetType = UNSET
     # `returned`
     turn_ids: list[str] | UnsetType = UNSET
     # `imported`

@@ -35,6 +35,7 @@ from turnkeeper.journal.records import Past, Record
 from turnkeeper.redaction import Redactor
 from turnkeeper.runners.choice import check_session
 from turnkeeper.runtime.context import Runtime
+from turnkeeper.runtime.digest import fit_background
 from turnkeeper.runtime.leases import hold_session
 from turnkeeper.sessions.codex_defaults import complete_options
 from turnkeeper.sessions.foreign_journal import close_foreign_journal
@@ -236,15 +237,18 @@ def _compare_status(workspace: Path, contents: Contents) -> list[str]:
 
 
 def _make_arrival_notice(contents: Contents, brief: str, workspace: str, same_thread: bool) -> d.Noted:
+    opening = f"{_MOVED if same_thread else _FRESH} {_HOW_TO_READ.format(workspace=workspace)}"
+    told = f"{opening}\n\n{brief}"
     resumed = p.HandoffResumed(
         message=f"Resumed from a handoff, in {'the same' if same_thread else 'a new'} thread.",
         same_thread=same_thread,
         origin=contents.session.id if contents.session else None,
         goal=contents.goal,
         authors={change.path: change.author for change in contents.changes},
+        # With the same thread, the earlier turns are in the journal.
+        background=UNSET if same_thread else fit_background(told),
     )
-    opening = f"{_MOVED if same_thread else _FRESH} {_HOW_TO_READ.format(workspace=workspace)}"
-    return d.note(resumed, tell=f"{opening}\n\n{brief}")
+    return d.note(resumed, tell=told)
 
 
 def _read_past(archive: Archive, redactor: Redactor) -> Past:

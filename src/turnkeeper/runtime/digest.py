@@ -15,6 +15,7 @@ from turnkeeper.formatting import shorten
 RECENT_TURNS = 8
 MAX_TEXT = 1500
 MAX_FILES = 60
+MAX_BACKGROUND = 32_000
 
 
 @dataclass
@@ -28,16 +29,25 @@ def _short(text: str) -> str:
     return shorten(text, MAX_TEXT)
 
 
+def fit_background(text: str) -> str:
+    """Bound what a new session inherits. Its start has the goal, and its end the latest work."""
+    half = MAX_BACKGROUND // 2
+    return text if len(text) <= MAX_BACKGROUND else f"{shorten(text, half)}\n{text[-half:]}"
+
+
 async def build_digest(events: AsyncIterable[Event], options: Options) -> str:
     goal = None
+    background = None
     open_turns: dict[str | None, str] = {}
     recent: deque[_Exchange] = deque(maxlen=RECENT_TURNS)
     tools: Counter[str] = Counter()
     files: dict[str, None] = {}
     async for event in events:
-        if not event.type.startswith(("turn.", "tool.completed", "files.")):
+        if not event.type.startswith(("turn.", "tool.completed", "files.", "notice", "handoff.")):
             continue
         match payload := event.payload:
+            case p.Notice(background=str(text)) | p.HandoffResumed(background=str(text)):
+                background = text
             case p.TurnQueued():
                 open_turns[event.turn_id] = _short(payload.input or "")
                 goal = goal or open_turns[event.turn_id]
@@ -49,7 +59,8 @@ async def build_digest(events: AsyncIterable[Event], options: Options) -> str:
                     files.update(dict.fromkeys(change["path"] for change in payload.changes))
             case p.FilesChanged():
                 files.update(dict.fromkeys(payload.paths))
-    lines = [f"The first request: {goal or 'unknown'}", "", "The latest turns, oldest first:"]
+    lines = ["Before this session:", background, "", "In this session:"] if background else []
+    lines += [f"The first request: {goal or 'unknown'}", "", "The latest turns, oldest first:"]
     for exchange in recent:
         lines.append(f"- Asked ({exchange.status}): {exchange.asked}")
         if exchange.reply:

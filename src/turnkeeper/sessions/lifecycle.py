@@ -21,6 +21,7 @@ from turnkeeper.journal.state import State
 from turnkeeper.runners.choice import check_session
 from turnkeeper.runtime.clone_store import SETUP_KEY, Clone
 from turnkeeper.runtime.context import Runtime, Storage
+from turnkeeper.runtime.digest import build_digest, fit_background
 from turnkeeper.runtime.idempotency import find_earlier_result, make_key
 from turnkeeper.runtime.leases import hold_session, require_open, require_quiet, wait_until
 from turnkeeper.runtime.secrets import Sealed
@@ -164,12 +165,13 @@ async def fork(rt: Runtime, parent: StoredSession, new: NewFork, *, key: str | N
             place = Place(Clone.of(rt.settings, session_id, parent.source).workspace)
         else:
             place = await place_fork(rt, session_id, new, parent, options)
+        # The fork's journal has none of the parent's turns, and its thread may fail to resume.
+        background = fit_background(await build_digest(rt.journal.events(parent.id), options))
+        message = f"Forked from {parent.name or parent.id}."
+        forked = p.Notice("forked", message=message, parent=parent.id, background=background)
         history: list[d.Decision] = [
             d.ThreadChanged(state.thread_id, fork=True),
-            d.note(
-                p.Notice("forked", message=f"Forked from {parent.name or parent.id}.", parent=parent.id),
-                tell="\n\n".join(state.untold),
-            ),
+            d.note(forked, tell="\n\n".join(state.untold)),
             *place.history,
         ]
         return await store_session(

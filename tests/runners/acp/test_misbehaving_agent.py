@@ -56,6 +56,21 @@ def test_an_agent_that_cannot_resume_or_be_metered_says_so_and_wakes_from_a_dige
         client.open_terminal(session)
 
 
+def test_a_digest_has_what_came_before_a_fork_or_a_handoff(rig, client, session, tmp_path):
+    client.run(session, "remember the heron")
+    grandchild = client.fork(client.fork(session).id).id
+    assert "remember the heron" in client.run(grandchild, "which bird").reply
+
+    client.create_handoff(session, file := tmp_path / "work.zip")
+    rig.git("clone", "-q", ".", str(clone := tmp_path / "clone"))
+    resumed = rig.cli("handoff", "resume", str(file), "-C", str(clone), "-s", "anew", "--fresh")
+    assert resumed.returncode == 0, resumed.stderr
+    client.run("anew", "hello")
+    client.sleep("anew")
+    (prompt,) = json.loads(client.run("anew", "which bird").reply)
+    assert "remember the heron" in prompt.partition("In this session:")[0]
+
+
 @pytest.mark.parametrize("fault", ["wait", "hang"])
 def test_a_cancel_that_is_ignored_or_called_a_success_still_interrupts(client, session, fault):
     turn = client.send(session, fault)
