@@ -172,16 +172,20 @@ def evaluation(rig: Rig, rounds: int) -> None:
         options = ("--scripted", "good", "--repeat", TRIALS, "--jobs", jobs, "-o", next(outputs))
         return timed(_command(rig, "eval", "run", "hello.toml", *options))
 
-    def cold_codex() -> None:
-        with closing(Floor(rig)) as floor:
+    def cold_codex(isolated: bool) -> None:
+        with closing(Floor(rig, isolated=isolated)) as floor:
             floor.open(rig.workspace).turn("hi")
 
-    def loop(jobs: int) -> float:
+    def loop(jobs: int, *, isolated: bool = False) -> float:
         with ThreadPoolExecutor(jobs) as pool:
-            return timed(lambda: list(pool.map(lambda _: cold_codex(), range(TRIALS))))
+            return timed(lambda: list(pool.map(cold_codex, [isolated] * TRIALS)))
 
     cores = os.cpu_count() or 1
-    figures = {"eval run": [trials(cores)], "a cold Codex for each, in loops": [loop(cores)]}
+    figures = {
+        "eval run": [trials(cores)],
+        "a cold Codex for each, in loops": [loop(cores)],
+        "the same, isolated as ours is": [loop(cores, isolated=True)],
+    }
     report(f"{TRIALS} scripted trials, one at a time on each of {cores} cores", figures)
 
 
