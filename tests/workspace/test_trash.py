@@ -63,6 +63,19 @@ def test_a_commit_with_another_mode_is_no_copy(repo, watch):
     assert [(file.path, file.permissions) for file in session.undo().trashed.files] == [("poem.txt", 0o755)]
 
 
+def test_versions_that_the_user_has_committed_since_are_not_trashed(repo, watch):
+    commit(repo, {"odd[1].txt": "first", "script": "first"})
+    (repo / "script").chmod(0o755)
+    write(repo, {"notes": "never committed"})
+    session = watch()
+    for text in ("second", "third"):
+        with session.turn():
+            write(repo, dict.fromkeys(("poem.txt", "odd[1].txt", "script", "notes"), f"the agent's {text}"))
+        commit(repo, {"poem.txt": f"the user's {text}"})
+    remove(session)
+    assert trashed(session.trash) == {"notes": b"never committed", "script": b"first"}
+
+
 def test_a_commit_in_a_sessions_clone_is_no_copy(clone, tmp_path):
     session = Session(tmp_path.resolve() / "session", clone)
     with session.turn():

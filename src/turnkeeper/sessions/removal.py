@@ -75,10 +75,7 @@ def trash_folder(trash: Trash, cause: Cause, session_folder: Path) -> None:
         worktree.remove(trash, cause)
     if store.exists:
         try:
-            if worktree:
-                trash_originals(trash, cause, store, worktree.checkout, worktree.plan.base)
-            else:
-                trash_originals(trash, cause, store, Path(store.scope.root))
+            trash_originals(trash, cause, store, worktree.checkout if worktree else Path(store.scope.root))
         except (TurnkeeperError, ValueError) as error:
             # Checkpoints that cannot be read have nothing to give. A fault such as a full disk may pass.
             if isinstance(error, TurnkeeperError) and not store.is_damaged():

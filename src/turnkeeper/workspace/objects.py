@@ -54,8 +54,17 @@ def compare(git: Git, old: str, new: str) -> list[Change]:
 
 def compare_each(git: Git, spans: list[tuple[str, str]]) -> list[list[Change]]:
     """Compare pairs of commits, in one process however many there are."""
-    asked = as_lines(f"{new} {old}" for old, new in spans)
-    fields = iter(split_paths(git.run(*_COMPARE, "--stdin", "--always", input=asked)) if spans else ())
+    return _compare_lines(git, [f"{new} {old}" for old, new in spans])
+
+
+def list_changes(git: Git, commits: list[str]) -> list[Change]:
+    """List all that these commits changed. A merge gives nothing."""
+    return [change for changes in _compare_lines(git, commits) for change in changes]
+
+
+def _compare_lines(git: Git, lines: list[str]) -> list[list[Change]]:
+    listing = git.run(*_COMPARE, "--stdin", "--always", "--root", input=as_lines(lines)) if lines else b""
+    fields = iter(split_paths(listing))
     answers: list[list[Change]] = []
     for field in fields:
         if field.startswith(":"):

@@ -10,7 +10,7 @@ from pathlib import Path
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.workspace.checkpoints.originals import Original, find_originals
 from turnkeeper.workspace.checkpoints.store import Checkpoints
-from turnkeeper.workspace.committed import committed_entries, is_committed
+from turnkeeper.workspace.committed import committed_entries, find_past_entries, is_committed
 from turnkeeper.workspace.copies import copy_folder
 from turnkeeper.workspace.git import Git
 from turnkeeper.workspace.objects import EXECUTABLE, FILE, LINK, Entry, find_missing_blobs, read_blobs
@@ -97,24 +97,18 @@ def _keep_from_git_folder(entry: TrashEntry, git: Git) -> None:
     _add_blobs(entry, git, {path: (blob, None) for path, blob in staged.items()})
 
 
-def trash_originals(
-    trash: Trash, cause: Cause, store: Checkpoints, checkout: Path, base: str = "HEAD"
-) -> None:
-    """Keep the user's versions that turns replaced or deleted, before the checkpoints that hold them go.
-
-    `base` is the commit that the work started from, which the checkout may have left since.
-    """
-    originals = find_originals(store)
+def trash_originals(trash: Trash, cause: Cause, store: Checkpoints, checkout: Path) -> None:
+    """Keep the user's versions that turns replaced or deleted, before the checkpoints that hold them go."""
     tree = WorkingTree(checkout)
-    committed = committed_entries(Git(checkout), *{"HEAD", base}) if originals else set()
 
-    def is_elsewhere(original: Original) -> bool:
+    def is_in_checkout(original: Original) -> bool:
         found = tree.version(original.path, store.algorithm)
-        if found and found.entry == original.entry and original.permissions in (None, found.permissions):
-            return True
-        return is_committed(original.entry, original.permissions, committed)
+        return bool(
+            found and found.entry == original.entry and original.permissions in (None, found.permissions)
+        )
 
-    files = _name_originals([original for original in originals if not is_elsewhere(original)])
+    originals = [original for original in find_originals(store) if not is_in_checkout(original)]
+    files = _name_originals(_drop_committed(Git(checkout), originals))
     if not files:
         return
     entry = trash.begin(cause, checkout, set(), root_removed=checkout.is_relative_to(store.folder.parent))
@@ -124,6 +118,13 @@ def trash_originals(
     except Exception:
         entry.remove()
         raise
+
+
+def _drop_committed(git: Git, originals: list[Original]) -> list[Original]:
+    """Leave out what git can give back, since restoring it would revert the user's later commits."""
+    committed = committed_entries(git, "HEAD") if originals else set()
+    committed |= find_past_entries(git, {each.path for each in originals if each.entry not in committed})
+    return [each for each in originals if not is_committed(each.entry, each.permissions, committed)]
 
 
 def _name_originals(originals: list[Original]) -> dict[str, tuple[Entry, int | None]]:
