@@ -10,7 +10,7 @@ from sandbox.scratch_host import serving
 from support import eventually, history, need, refused
 from tasks.agents import commit, finish, outcomes, works
 
-from turnkeeper.api.tasks import Retry
+from turnkeeper.api.tasks import DiffStat, Retry
 from turnkeeper.runtime.context import open_storage
 from turnkeeper.settings import load_settings
 from turnkeeper.tasks import control
@@ -152,7 +152,7 @@ def test_files_are_stored_through_their_filters_and_a_missing_one_stops_the_comm
 
 
 def test_the_smallest_passing_diff_wins_and_another_can_be_chosen(rig, client, model):
-    work = iter(["seq 3 > ok", "seq 2 > ok", "seq 1 > wrong"])
+    work = iter(["seq 3 > ok", "seq 2 > ok", "seq 1 > wrong; head -c 9 /dev/zero > binary"])
 
     def answer(request):
         has_worked = "call_id" in request.body["input"][-1]
@@ -163,6 +163,7 @@ def test_the_smallest_passing_diff_wins_and_another_can_be_chosen(rig, client, m
     assert (task.status, rig.git("show", "turnkeeper/pick:ok")) == ("passed", "1\n2\n")
 
     by_size = {candidate.changes.lines: candidate for candidate in task.candidates}
+    assert by_size[1].changes == DiffStat(files=2, additions=1, binary_files=1)
     assert "+3" in rig.cli("diff", by_size[3].session_id).stdout
     assert rig.cli("task", "choose", "pick", str(by_size[3].number)).returncode == 0
     assert rig.git("show", "turnkeeper/pick:ok") == "1\n2\n3\n"

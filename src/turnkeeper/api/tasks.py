@@ -101,6 +101,7 @@ class DiffStat(Struct, frozen=True):
     files: int = 0
     additions: int = 0
     deletions: int = 0
+    binary_files: Annotated[int, Meta(description="Those of `files` that have no lines to count")] = 0
 
     @property
     def lines(self) -> int:

@@ -38,10 +38,15 @@ class Work:
         return cls(git, base, commit, tree)
 
     def measure(self) -> DiffStat:
-        """Count the changed files and lines. A binary file counts as one added line."""
+        """Count the changed files and lines."""
         rows = [line.split("\t") for line in self.git.paths(*self._diff("-z", "--numstat"))]
-        additions = sum(1 if row[0] == "-" else int(row[0]) for row in rows)
-        return DiffStat(len(rows), additions, sum(int(row[1]) for row in rows if row[1] != "-"))
+        texts = [row for row in rows if row[0] != "-"]
+        return DiffStat(
+            files=len(rows),
+            additions=sum(int(row[0]) for row in texts),
+            deletions=sum(int(row[1]) for row in texts),
+            binary_files=len(rows) - len(texts),
+        )
 
     def explain_refusal(
         self, protect: Sequence[str], prefix: str, conflicts: Sequence[str], redactor: Redactor

@@ -112,6 +112,12 @@ class CandidateRecord(Struct, kw_only=True):
     def reason(self) -> str | None:
         return self.attempt.reason if self.step == "done" else self.waiting_for
 
+    @property
+    def rank(self) -> tuple[int, bool, int]:
+        """Lower is better. A binary file weighs as much as a line, so that a stray one is not free."""
+        size = self.changes.lines + self.changes.binary_files
+        return _BEST_FIRST.index(self.status), self.commit is None, size
+
     def count_usage(self, in_session: Usage) -> None:
         """Give the attempt what its session has used since the attempts before it."""
         self.attempt.usage = in_session - sum((each.usage for each in self.attempts[:-1]), Usage())
@@ -206,10 +212,7 @@ class TaskRecord(Struct, kw_only=True):
         """The chosen candidate, or else the one with the best status and the smallest diff."""
         if self.chosen:
             return self.candidates[self.chosen - 1]
-        return min(
-            self.candidates,
-            key=lambda each: (_BEST_FIRST.index(each.status), each.commit is None, each.changes.lines),
-        )
+        return min(self.candidates, key=lambda candidate: candidate.rank)
 
     @property
     def status(self) -> TaskStatus:
