@@ -6,12 +6,14 @@ import time
 import pytest
 from forges.fixtures import clone, configure_forge, on_gitea
 from forges.gitea_server import PAUSE
+from server.console.seeding import with_storage
 from server.tokens.clients import client_with
 from support import eventually, refused
 from tasks.agents import works
 
 from turnkeeper.forges.gitea import Gitea
 from turnkeeper.forges.github import GitHub
+from turnkeeper.server.console.inbox import read_inbox
 from turnkeeper.testing import Gate, Rig, say
 from turnkeeper.triggers.visible_text import drop_hidden
 
@@ -189,6 +191,10 @@ def test_a_forge_that_fails_is_named_and_loses_no_label(rig, client, model, host
     github.interruptions += [(503, {}, {"message": "Down for repairs"})] * 1000
     hosted.set_label(hosted.open_issue("Waiting"), "agent")
     assert "Down for repairs" in eventually(lambda: client.trigger("fix").reason)
+    assert not with_storage(rig, lambda rt: read_inbox(rt, None)).triggers
+    github.interruptions[:] = [(401, {}, {"message": "Bad credentials"})] * 1000
+    stopped = eventually(lambda: with_storage(rig, lambda rt: read_inbox(rt, None)).triggers)
+    assert "Bad credentials" in stopped[0].reason
     model.script(say("Nothing to do."))
     github.interruptions.clear()
     assert client.wait_for_task(wait_for_runs(client, 1)[0].task_id).status == "unchanged"

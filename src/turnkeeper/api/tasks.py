@@ -156,7 +156,7 @@ class Task(Struct, frozen=True, kw_only=True):
     chosen: Annotated[int | None, Meta(description="The number of the candidate that was delivered")]
     usage: Usage
     landed_on: Annotated[str | None, Meta(description="The branch that `land` has put `commit` on")] = None
-    needs_review: Annotated[bool, Meta(description="It has a result that nobody has acted on")] = False
+    needs_review: Annotated[bool, Meta(description="Its result or error waits for a person")] = False
     pull_request: Annotated[PullRequest | None, Meta(description="Null until it is opened")] = None
     pull_request_error: Annotated[Problem | None, Meta(description="Why it is not pushed or followed")] = None
     created_at: str

@@ -195,13 +195,14 @@ class TaskRecord(Struct, kw_only=True):
 
     @property
     def needs_review(self) -> bool:
-        """Whether it has a result that no person has acted on."""
+        """Whether it has a result that no person has acted on, or a pull request that cannot be followed."""
         if self.phase != "ended" or self.status == "cancelled":
             return False
         is_on_forge = bool(self.pull and self.pull.opened and self.pull.pushed == self.winner.commit)
         # A retry that fails before it commits leaves the task at a commit that was dealt with.
         is_settled = (is_on_forge or self.has_landed) and self.winner.attempt.commit is not None
-        return not is_settled and self.dismissed != self.ended_at
+        is_stuck = self.pull is not None and self.pull.is_stuck
+        return (is_stuck or not is_settled) and self.dismissed != self.ended_at
 
     @property
     def unfinished(self) -> list[CandidateRecord]:

@@ -47,8 +47,10 @@ async def poll_label(starter: Starter, state: TriggerState, sightings: Sightings
 
     def note_fault(trigger: LockedTrigger) -> None:
         trigger.record.fault = fault
+        trigger.record.is_stuck = is_stuck
 
     fault = None
+    is_stuck = False
     with suppress(Overtaken):
         await store.change(record.id, claim)
         try:
@@ -62,7 +64,8 @@ async def poll_label(starter: Starter, state: TriggerState, sightings: Sightings
             raise
         except TurnkeeperError as error:
             fault = starter.describe(error)
-        if fault != record.fault:
+            is_stuck = not error.problem.retryable
+        if (fault, is_stuck) != (record.fault, record.is_stuck):
             await store.change(record.id, note_fault)
 
 

@@ -24,6 +24,8 @@ class TriggerRecord(Budgeted, kw_only=True):
     # Why the scheduler's last try failed, and when such tries began.
     fault: str | None = None
     faulty_since: float | None = None
+    # The fault will not pass by itself, as with a refused token.
+    is_stuck: bool = False
     paused_because: str | None = None
     # Runs that began before this time no longer count as failures.
     resumed_at: float
@@ -45,6 +47,7 @@ class TriggerRecord(Budgeted, kw_only=True):
     def clear_fault(self) -> None:
         self.fault = None
         self.faulty_since = None
+        self.is_stuck = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,11 @@ class TriggerState:
         if self.failures >= request.max_failures:
             return f"{pluralize(self.failures, 'run')} failed in a row."
         return None
+
+    @property
+    def needs_person(self) -> bool:
+        """Whether it has stopped working, though nobody paused it."""
+        return not self.record.paused_because and (self.record.is_stuck or self.paused_because is not None)
 
     def to_api(self) -> Trigger:
         record = self.record

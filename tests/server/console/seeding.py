@@ -32,7 +32,7 @@ def message(item, pieces, *, completed=True, **more):
 def with_storage(rig, work):
     """On another thread, because Playwright keeps an event loop running on this one."""
     with open_storage(load_settings(rig.env)) as storage, ThreadPoolExecutor(1) as thread:
-        thread.submit(asyncio.run, work(storage)).result()
+        return thread.submit(asyncio.run, work(storage)).result()
 
 
 def seed(rig, histories):

@@ -31,6 +31,17 @@ def test_a_pull_request_is_opened_once_its_change_to_ci_is_allowed(rig, client, 
     assert hosted.list_branches()[task.branch] == task.commit
     expect(page.locator("#waiting")).to_be_hidden()
 
+    client.create_trigger("fix", {"input": "Resolve it", "workspace": task.workspace}, label="agent")
+    client.dismiss_task("ci")
+    inbox = visit("/")
+    hosted.call("owner", "DELETE", "/collaborators/bot")
+    expect(inbox.locator(".item .cover")).to_have_text(["ci", "fix"])
+    expect(inbox.locator(".item .gist")).to_contain_text(["answered 404"] * 2)
+    expect(inbox.locator("#waiting")).to_have_text("2")
+    hosted.call("owner", "PUT", "/collaborators/bot", permission="write")
+    expect(inbox.locator(".item")).to_have_count(0)
+    inbox.close()
+
     model.script(http_error(400))
     client.retry_task("ci", "one more thing")
     expect(page.locator(".subject .state")).to_have_text("failed")

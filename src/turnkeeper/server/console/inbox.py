@@ -31,7 +31,7 @@ class Inbox:
     failed: list[Row] = field(default_factory=list)
     failed_tasks: list[Task] = field(default_factory=list)
     to_review: list[Task] = field(default_factory=list)
-    # Those that have paused themselves.
+    # Those that have paused themselves, or cannot read their forge.
     triggers: list[Trigger] = field(default_factory=list)
     # These need nobody, so they are not counted.
     blocked: list[Row] = field(default_factory=list)
@@ -76,6 +76,6 @@ async def count_inbox(rt: Storage, owner: str | None) -> int:
 
 async def _find_stopped_triggers(rt: Storage, owner: str | None) -> list[Trigger]:
     triggers = await TriggerStore(rt).list_by_name(owner)
-    stopped = [one.to_api() for one in triggers if one.paused_because and not one.record.paused_because]
+    stopped = [one.to_api() for one in triggers if one.needs_person]
     _trigger_counts[rt.settings.home, owner] = (time.monotonic() + _RECOUNT_SECONDS, len(stopped))
     return stopped

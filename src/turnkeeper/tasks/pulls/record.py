@@ -84,6 +84,11 @@ class PullRecord(Struct, kw_only=True):
         needs_polling = self.is_open or (self.opened is None and self.should_repeat)
         return urlsplit(self.repository).netloc if needs_polling and not self.stopped else None
 
+    @property
+    def is_stuck(self) -> bool:
+        """Whether following it fails for a reason that will not pass by itself, such as a refused token."""
+        return bool(self.watched_on and self.watch_error and not self.watch_error.retryable)
+
     def end_round(self) -> None:
         self.in_round = False
         self.reply_key = None

@@ -136,9 +136,12 @@ class _Poll:
 
     async def _note(self, current: Pull | None, error: Problem | None, keys: list[str] | None = None) -> None:
         def edit(task: TaskRecord, pull: PullRecord) -> None:
+            was_stuck = pull.is_stuck
             pull.opened = current
             pull.watch_error = error
             pull.seen += keys or []
+            if pull.is_stuck and not was_stuck:
+                task.dismissed = None
 
         if keys or (current, error) != (self._pull.opened, self._pull.watch_error):
             await self._change(edit)
