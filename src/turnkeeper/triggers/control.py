@@ -18,6 +18,7 @@ from turnkeeper.runtime.idempotency import make_key
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.store.trigger_budgets import refuse_for_budget
 from turnkeeper.tasks import creation
+from turnkeeper.tasks.planning import check_task
 from turnkeeper.tasks.record import TaskRecord
 from turnkeeper.tasks.store import TaskStore
 from turnkeeper.triggers.issues import describe_issue
@@ -55,7 +56,7 @@ async def create(
         created_at=now,
     )
     record.due_at = record.find_next_time(now)
-    public, whole = await creation.check(rt, replace(new.task, batch=new.name), caller.name)
+    public, whole = await check_task(rt, replace(new.task, batch=new.name), caller.name)
     ref = new.task.ref or await _find_branch(new.task)
     record.request = replace(new, task=replace(public, ref=ref))
     if new.label:
