@@ -1,12 +1,15 @@
-"""Copies a folder that an agent has written to."""
+"""Copies files and folders that an agent has written to."""
 
+import errno
 import os
 import shutil
 from pathlib import Path
+from typing import IO
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.nofollow import open_file
-from turnkeeper.workspace.space import copy_keeping_holes, require_space
+from turnkeeper.workspace.objects import CHUNK
+from turnkeeper.workspace.space import require_space
 
 
 def copy_folder(source: Path, target: Path, *, keep_reserve: bool = False) -> None:
@@ -29,6 +32,26 @@ def copy_folder(source: Path, target: Path, *, keep_reserve: bool = False) -> No
         raise TurnkeeperError.of(
             "files_unwritable", detail, hint="Have a turn delete the deepest."
         ) from error
+
+
+def copy_keeping_holes(source: IO[bytes], target: IO[bytes]) -> None:
+    """Copy into an empty file. A sparse file passes `max_disk` at any size, so its copy must stay sparse."""
+    descriptor = source.fileno()
+    size = os.fstat(descriptor).st_size
+    position = 0
+    while position < size:
+        try:
+            position = os.lseek(descriptor, position, os.SEEK_DATA)
+        except OSError as error:
+            # Only a hole is left.
+            if error.errno == errno.ENXIO:
+                break
+            raise
+        end = os.lseek(descriptor, position, os.SEEK_HOLE)
+        target.seek(position)
+        while chunk := os.pread(descriptor, min(CHUNK, end - position), position):
+            position += target.write(chunk)
+    target.truncate(size)
 
 
 def _list_special_files(folder: str, names: list[str]) -> list[str]:

@@ -21,10 +21,10 @@ from turnkeeper.files import make_removable, remove_tree, replacing, sync, write
 from turnkeeper.nofollow import open_content
 from turnkeeper.workspace import path_json
 from turnkeeper.workspace.committed import is_committed
+from turnkeeper.workspace.copies import copy_keeping_holes
 from turnkeeper.workspace.duplicates import is_worth_linking, link_duplicates
 from turnkeeper.workspace.objects import Entry, detect_algorithm
 from turnkeeper.workspace.paths import list_parent_folders
-from turnkeeper.workspace.space import copy_keeping_holes
 from turnkeeper.workspace.tree import read_version, walk_files
 
 ID_PREFIX = "trash_"
