@@ -1,6 +1,8 @@
 """The one shape of an error, in HTTP (RFC 9457), in a turn, in the client and under `--json`."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -68,6 +70,16 @@ class StoreError(TurnkeeperError):
     """A fault of the store. It restarts a host, and ends no turn unless it is not retryable and recurs."""
 
     CODES = ("store_full", "store_unavailable", "store_corrupt", "store_refused")
+
+
+@contextmanager
+def suppress_codes(*codes: str) -> Iterator[None]:
+    """Like `contextlib.suppress`, for the errors that have these codes."""
+    try:
+        yield
+    except TurnkeeperError as error:
+        if error.code not in codes:
+            raise
 
 
 def is_disk_full(error: BaseException) -> bool:

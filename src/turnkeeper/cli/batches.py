@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from turnkeeper.api.errors import suppress_codes
 from turnkeeper.api.sessions import Page
 from turnkeeper.api.tasks import MAX_BATCH, Task
 from turnkeeper.cli.ephemeral import Work
@@ -19,7 +20,7 @@ from turnkeeper.cli.render.task_reports import render_report
 from turnkeeper.cli.render.tasks import count_statuses, format_tasks
 from turnkeeper.cli.task_file import read_tasks
 from turnkeeper.cli.task_requests import submit
-from turnkeeper.client import Client, TurnkeeperError
+from turnkeeper.client import Client
 
 _REFRESH_SECONDS = 1
 
@@ -65,11 +66,8 @@ def _follow(client: Client, tasks: list[Task], *, quiet: bool) -> list[Task]:
         while unfinished := [task for task in tasks if not task.ended]:
             show(tasks)
             # Unlike a pause, a wait ends with the task, and learns of a server that was stopped.
-            try:
+            with suppress_codes("task_not_found"):
                 client.task(unfinished[0].id, wait=_REFRESH_SECONDS)
-            except TurnkeeperError as error:
-                if error.code != "task_not_found":
-                    raise
             found = {task.id: task for task in client.tasks(batch=batch, limit=MAX_BATCH).items}
             tasks = [found[task.id] for task in tasks if task.id in found]
     return tasks

@@ -3,6 +3,7 @@
 import click
 
 from turnkeeper.api.changes import Rewritten, Skipped, WorktreeInfo
+from turnkeeper.api.errors import suppress_codes
 from turnkeeper.api.sessions import Session
 from turnkeeper.api.trash import Restored
 from turnkeeper.cli.output import note, print_json
@@ -21,12 +22,9 @@ def resolve_turn(client: Client, session: str, turn: str | None) -> str | None:
 
 
 def find_worktree(client: Client, session: Session) -> WorktreeInfo | None:
-    try:
+    with suppress_codes("no_worktree"):
         return client.worktree(session.id)
-    except TurnkeeperError as error:
-        if error.code != "no_worktree":
-            raise
-        return None
+    return None
 
 
 def escape_path(path: str) -> str:

@@ -3,15 +3,16 @@
 import contextlib
 import functools
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
+from turnkeeper.api.errors import suppress_codes
 from turnkeeper.api.sessions import Turn
 from turnkeeper.api.tasks import Task
 from turnkeeper.cli.output import note
-from turnkeeper.client import Client, TurnkeeperError
+from turnkeeper.client import Client
 
 T = TypeVar("T")
 
@@ -95,16 +96,16 @@ def _end(work: Work) -> None:
         return
     # The last first, or a queued task would take the place of one that was cancelled.
     for task in reversed(work.tasks):
-        with _ignoring("task_not_found"):
+        with suppress_codes("task_not_found"):
             for session in {attempt.session_id for attempt in client.cancel_task(task.id).attempts}:
                 _put_to_sleep(client, session)
     for turn in work.turns:
-        with _ignoring("session_not_found"):
+        with suppress_codes("session_not_found"):
             client.interrupt(turn.session_id, turn.id)
             client.wait(turn)
         _put_to_sleep(client, turn.session_id)
     if local:
-        with _ignoring("forbidden"):
+        with suppress_codes("forbidden"):
             client.dismiss_server()
     if work.signal and started_any:
         # After SIGHUP there is no terminal.
@@ -114,14 +115,5 @@ def _end(work: Work) -> None:
 
 def _put_to_sleep(client: Client, session: str) -> None:
     """End a session's agent and its background commands, unless someone else's turn needs them."""
-    with _ignoring("session_not_found", "session_busy"):
+    with suppress_codes("session_not_found", "session_busy"):
         client.sleep(session)
-
-
-@contextlib.contextmanager
-def _ignoring(*codes: str) -> Iterator[None]:
-    try:
-        yield
-    except TurnkeeperError as error:
-        if error.code not in codes:
-            raise

@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from turnkeeper.api.errors import suppress_codes
 from turnkeeper.api.tasks import Task
 from turnkeeper.cli.output import note
 from turnkeeper.client import Client, TurnkeeperError
@@ -31,11 +32,8 @@ def submit(
         # The server cannot know who is asking for a clone.
         return {"author": read_author(folder), **request} if "repository" in request else request
 
-    try:
+    with suppress_codes("repository_required"):
         return send([complete(request, in_clone=False) for request in requests])
-    except TurnkeeperError as error:
-        if error.code != "repository_required":
-            raise
     return send([complete(request, in_clone=True) for request in requests])
 
 

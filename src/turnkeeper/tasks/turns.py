@@ -5,7 +5,7 @@ import time
 from datetime import datetime
 from itertools import pairwise
 
-from turnkeeper.api.errors import Problem, TurnkeeperError
+from turnkeeper.api.errors import Problem, suppress_codes
 from turnkeeper.api.events import Event, is_in_feed
 from turnkeeper.api.sessions import Approval, NewTurn, Turn, Verdict
 from turnkeeper.formatting import format_duration
@@ -91,11 +91,8 @@ async def _wait_for_end(run: TaskRun, candidate: CandidateRecord, turn: Turn) ->
 async def _deny(run: TaskRun, approval: Approval) -> None:
     """Refuse a host at once, since nobody is there to ask."""
     session = await run.rt.queries.session(approval.session_id)
-    try:
+    with suppress_codes("approval_not_found"):
         await turns.answer(run.rt, session, approval.id, Verdict(decision="deny", by="task"))
-    except TurnkeeperError as error:
-        if error.code != "approval_not_found":
-            raise
 
 
 def _report_hosts(task: TaskRecord, events: list[Event]) -> None:

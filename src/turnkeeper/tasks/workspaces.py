@@ -7,7 +7,7 @@ import msgspec
 
 from turnkeeper.api import payloads as p
 from turnkeeper.api.auth import SERVER, Caller
-from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.errors import TurnkeeperError, suppress_codes
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import Source
 from turnkeeper.journal import decisions as d
@@ -205,9 +205,6 @@ def _add_task_options(run: TaskRun, candidate: CandidateRecord) -> Options:
 
 
 async def find_session(rt: Storage, ref: str, caller: Caller = SERVER) -> StoredSession | None:
-    try:
+    with suppress_codes("session_not_found"):
         return await rt.queries.session(ref, caller)
-    except TurnkeeperError as error:
-        if error.code != "session_not_found":
-            raise
-        return None
+    return None

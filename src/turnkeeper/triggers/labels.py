@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-from turnkeeper.api.errors import StoreError, TurnkeeperError
+from turnkeeper.api.errors import StoreError, TurnkeeperError, suppress_codes
 from turnkeeper.api.tasks import NewTask
 from turnkeeper.forges.base import Forge, Issue, LabelEvent
 from turnkeeper.tasks import control, creation
@@ -81,12 +81,9 @@ async def explain_taken(starter: Starter, record: TriggerRecord, number: int) ->
 
 
 async def _find_task(starter: Starter, task_id: str) -> TaskRecord | None:
-    try:
+    with suppress_codes("task_not_found"):
         return await TaskStore(starter.rt).get(task_id)
-    except TurnkeeperError as error:
-        if error.code == "task_not_found":
-            return None
-        raise
+    return None
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import click
 import msgspec
 
 from turnkeeper.api import payloads as p
+from turnkeeper.api.errors import suppress_codes
 from turnkeeper.api.events import select_payloads
 from turnkeeper.api.sessions import EMPTY_REPOSITORY, Capability, Input, Session, TextPart
 from turnkeeper.cli.attach import detach_option, follow_turn, note_start
@@ -158,13 +159,10 @@ def _find_or_create(
 
 
 def _create(client: Client, name: str | None, folder: str | None, options: dict[str, Any]) -> Session:
-    try:
+    with suppress_codes("repository_required"):
         return client.create_session(
             folder or (None if options.keys() & {"repository", "empty"} else "."), name, **options
         )
-    except TurnkeeperError as error:
-        if error.code != "repository_required":
-            raise
     from turnkeeper.cli.cloning import create_in_clone
 
     return create_in_clone(client, folder or ".", name, options)

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import Header, Query, Response
 from fastapi.responses import StreamingResponse
 
-from turnkeeper.api.errors import TurnkeeperError
+from turnkeeper.api.errors import suppress_codes
 from turnkeeper.api.events import Event
 from turnkeeper.runtime import reading
 from turnkeeper.server.context import MAX_CURSOR, Service, TheCaller, TheService, TheSession
@@ -27,15 +27,12 @@ def _stream(service: Service, source: AsyncGenerator[reading.Numbered]) -> Respo
     async def chunks() -> AsyncIterator[bytes]:
         with service.metrics.readers.track_inprogress():
             async with aclosing(source):
-                try:
+                with suppress_codes("session_not_found"):
                     async for events in source:
                         yield (
                             b"".join([b"id: %d\ndata: %b\n\n" % event for event in events])
                             or b": heartbeat\n\n"
                         )
-                except TurnkeeperError as error:
-                    if error.code != "session_not_found":
-                        raise
 
     return StreamingResponse(
         chunks(), headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"}, media_type=SSE
