@@ -23,7 +23,7 @@ class Abilities:
 
 
 @dataclass(frozen=True)
-class Situation:
+class SessionContext:
     """What an agent's configuration depends on."""
 
     options: Options
@@ -94,7 +94,7 @@ class Agent:
         own = self.settings.instructions_file
         return (Path(own).name, "AGENTS.md") if own else ()
 
-    def configure(self, situation: Situation) -> Configuration:
+    def configure(self, context: SessionContext) -> Configuration:
         return Configuration()
 
     def find_subscription(self, shell: Mapping[str, str]) -> str | None:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from turnkeeper.agents.base import Agent, Configuration, Situation
+from turnkeeper.agents.base import Agent, Configuration, SessionContext
 from turnkeeper.agents.user_files import read_json
 from turnkeeper.api.agents import AgentSettings
 from turnkeeper.codex.user_config import table
@@ -49,14 +49,14 @@ class Claude(Agent):
     instruction_names = ()
     unwanted_variables = ("CLAUDECODE", "CLAUDE_CODE_USE_*", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SSE_PORT")
 
-    def configure(self, situation: Situation) -> Configuration:
-        options = situation.options
-        chosen = {"ANTHROPIC_MODEL": situation.model, "CLAUDE_CODE_EFFORT_LEVEL": options.effort}
+    def configure(self, context: SessionContext) -> Configuration:
+        options = context.options
+        chosen = {"ANTHROPIC_MODEL": context.model, "CLAUDE_CODE_EFFORT_LEVEL": options.effort}
         # It would delete a conversation after 30 days of sleep.
         settings = {"permissions": {"defaultMode": "default"}, "cleanupPeriodDays": 36500}
         online = options.network or options.permissions == "full-access"
         query = {
-            "settingSources": ["user", "project", "local"] if situation.trusted else ["user"],
+            "settingSources": ["user", "project", "local"] if context.trusted else ["user"],
             "allowDangerouslySkipPermissions": False,
             "disallowedTools": [*_UNTRACKED_TOOLS, _PLAN_MODE, *([] if online else _WEB_TOOLS)],
         }
@@ -64,7 +64,7 @@ class Claude(Agent):
             env={name: value for name, value in chosen.items() if value},
             files={"settings.json": json.dumps(settings)},
             meta={"claudeCode": {"options": query}},
-            unread_instructions=() if situation.trusted else ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md"),
+            unread_instructions=() if context.trusted else ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md"),
         )
 
     def find_subscription(self, shell: Mapping[str, str]) -> str | None:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from turnkeeper.agents.base import Agent, Configuration, Situation
+from turnkeeper.agents.base import Agent, Configuration, SessionContext
 from turnkeeper.agents.user_files import read_json
 from turnkeeper.api.agents import AgentSettings
 from turnkeeper.sandbox.private import find_user_folder
@@ -46,9 +46,9 @@ class Gemini(Agent):
     can_distrust = True
     unwanted_variables = ("GOOGLE_GENAI_USE_*", "GEMINI_SANDBOX*", "GEMINI_CLI_IDE_*", "GEMINI_TELEMETRY_*")
 
-    def configure(self, situation: Situation) -> Configuration:
-        options = situation.options
-        workspace = str(situation.workspace)
+    def configure(self, context: SessionContext) -> Configuration:
+        options = context.options
+        workspace = str(context.workspace)
         online = options.network or options.permissions == "full-access"
         settings = {
             **_SETTINGS,
@@ -57,13 +57,13 @@ class Gemini(Agent):
                 # Its terminal wraps output at 80 columns, and a secret that is cut in two is not redacted.
                 "shell": {"enableInteractiveShell": False},
             },
-            "advanced": {"ignoreLocalEnv": not situation.trusted},
+            "advanced": {"ignoreLocalEnv": not context.trusted},
         }
         # Its mode for an untrusted folder also turns off MCP servers, so it is used only where needed.
-        restricted = bool(situation.repository_settings) and not situation.trusted
+        restricted = bool(context.repository_settings) and not context.trusted
         env = {"GEMINI_CLI_TRUST_WORKSPACE": "false" if restricted else "true"}
-        if situation.model:
-            env["GEMINI_MODEL"] = situation.model
+        if context.model:
+            env["GEMINI_MODEL"] = context.model
         no_servers = "Gemini CLI starts no MCP server in a repository whose settings are not trusted."
         return Configuration(
             env=env,

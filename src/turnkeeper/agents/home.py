@@ -37,7 +37,9 @@ def write_home(launch: AgentLaunch, placeholders: Mapping[str, str]) -> list[Pat
 
     files = configuration.files | {name: fill(text, placeholders) for name, text in settings.files.items()}
     if settings.instructions_file:
-        files[settings.instructions_file] = "\n\n".join((launch.instructions, *_read_missed(launch)))
+        files[settings.instructions_file] = "\n\n".join(
+            (launch.instructions, *_read_unseen_instructions(launch))
+        )
     for name, text in (files | configuration.state).items():
         write_private(home / name, text.encode(errors="surrogateescape"), durable=False)
     fixed = [home / name for name in files]
@@ -52,7 +54,7 @@ def write_home(launch: AgentLaunch, placeholders: Mapping[str, str]) -> list[Pat
     return fixed
 
 
-def _read_missed(launch: AgentLaunch) -> Iterator[str]:
+def _read_unseen_instructions(launch: AgentLaunch) -> Iterator[str]:
     """Read the repository's instructions that the agent will not read itself."""
     policy = launch.sandbox
     if names := launch.configuration.unread_instructions:

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from turnkeeper.agents.base import Agent, Configuration, Situation
+from turnkeeper.agents.base import Agent, Configuration, SessionContext
 from turnkeeper.agents.conversation import conversation_folder
 from turnkeeper.agents.definitions import find_agent
 from turnkeeper.agents.instructions import read_users_instructions
@@ -105,8 +105,8 @@ def plan_agent_launch(settings: Settings, session_id: str, workspace: Path, opti
     command = [str(find_program(agent, search_path)), *(agent.settings.command or ())[1:]]
     shell = read_shell(options)
     provider = find_provider(agent, shell)
-    situation = _examine(agent, commands.sandbox, settings.session_folder(session_id), options)
-    configuration = agent.configure(situation)
+    context = _read_context(agent, commands.sandbox, settings.session_folder(session_id), options)
+    configuration = agent.configure(context)
     withheld = tuple(name for name in commands.withheld if name not in list_key_variables(agent))
     session_params: dict[str, Any] = {
         "cwd": str(workspace),
@@ -124,18 +124,18 @@ def plan_agent_launch(settings: Settings, session_id: str, workspace: Path, opti
         command=command,
         program_files=list_program_files(command, search_path),
         variables=_choose_variables(agent, commands.variables),
-        model=situation.model,
+        model=context.model,
         configuration=configuration,
         provider=provider,
         home=settings.session_folder(session_id) / "agent",
         conversation=conversation_folder(settings, session_id),
         instructions=_combine_instructions(agent, commands.sandbox, options, withheld),
         skills=choose_skills(options.skills if agent.skills_folder else [], Path(os.devnull)),
-        protected=situation.repository_settings if situation.trusted or not commands.sandbox.worktree else (),
+        protected=context.repository_settings if context.trusted or not commands.sandbox.worktree else (),
         reserved=list_reserved(agent, commands.sandbox),
         session_params=session_params,
         withheld=withheld,
-        ignored=(*_list_ignored(agent, situation), *configuration.ignored),
+        ignored=(*_list_ignored(agent, context), *configuration.ignored),
     )
 
 
@@ -149,7 +149,9 @@ def _require_sandbox(agent: Agent, policy: SandboxPolicy) -> None:
         raise TurnkeeperError.of("agent_unsupported", detail, hint=hint)
 
 
-def _examine(agent: Agent, policy: SandboxPolicy, session_folder: Path, options: Options) -> Situation:
+def _read_context(
+    agent: Agent, policy: SandboxPolicy, session_folder: Path, options: Options
+) -> SessionContext:
     checkout = find_users_checkout(policy, session_folder)
     found = list_repository_settings(agent, policy.workspace)
     can_be_trusted = checkout is not None and not policy.confined
@@ -162,7 +164,7 @@ def _examine(agent: Agent, policy: SandboxPolicy, session_folder: Path, options:
     if model is None and agent.needs_model:
         hint = f"Pass --model, or set `model` under [agents.{agent.name}]."
         raise TurnkeeperError.of("invalid_request", f"{agent.title} needs a model.", hint=hint)
-    return Situation(options, policy.workspace, model, trusted, found, can_be_trusted)
+    return SessionContext(options, policy.workspace, model, trusted, found, can_be_trusted)
 
 
 def _choose_variables(agent: Agent, offered: Mapping[str, str]) -> dict[str, str]:
@@ -214,7 +216,7 @@ def _describe_server(name: str, server: Table, variables: Mapping[str, str]) -> 
     return {"name": name, "command": command, "args": server.get("args", []), "env": list_pairs("env")}
 
 
-def _list_ignored(agent: Agent, situation: Situation) -> Iterator[str]:
+def _list_ignored(agent: Agent, context: SessionContext) -> Iterator[str]:
     obeyed = {
         "model": agent.takes_model,
         "effort": agent.takes_effort,
@@ -223,12 +225,12 @@ def _list_ignored(agent: Agent, situation: Situation) -> Iterator[str]:
         **dict.fromkeys(_ONLY_FOR_CODEX, False),
     }
     for name, is_obeyed in obeyed.items():
-        if getattr(situation.options, name) and not is_obeyed:
+        if getattr(context.options, name) and not is_obeyed:
             yield f"{agent.title} does not take the option `{name}`."
-    if situation.repository_settings and not situation.trusted:
-        names = ", ".join(dict.fromkeys(path.name for path in situation.repository_settings))
+    if context.repository_settings and not context.trusted:
+        names = ", ".join(dict.fromkeys(path.name for path in context.repository_settings))
         advice = f"Trust it in {agent.title} itself, or under [agents.{agent.name}]."
         yield (
             f"{agent.title} goes without the settings and hooks in {names}, since the repository is not "
-            f"trusted. {advice if situation.can_be_trusted else _NEVER_TRUSTED}"
+            f"trusted. {advice if context.can_be_trusted else _NEVER_TRUSTED}"
         )

@@ -67,12 +67,12 @@ class SessionSummary(Struct, frozen=True):
     metadata: dict[str, str]
 
 
-class SessionNews(Struct, frozen=True):
+class SessionMessageData(Struct, frozen=True):
     session: SessionSummary
     event: Event
 
 
-class TaskNews(Struct, frozen=True):
+class TaskMessageData(Struct, frozen=True):
     task: Task
     metadata: Annotated[dict[str, str], Meta(description="That of the task's `options`")]
 
@@ -89,10 +89,10 @@ class _Message(Struct, frozen=True, kw_only=True):
 class SessionMessage(_Message, frozen=True, kw_only=True):
     """The body of a request about a turn, an approval or a usage limit."""
 
-    data: SessionNews
+    data: SessionMessageData
 
 
 class TaskMessage(_Message, frozen=True, kw_only=True):
     """The body of a request about a task."""
 
-    data: TaskNews
+    data: TaskMessageData

@@ -65,18 +65,18 @@ class Watcher:
             # Then the session's own variables have moved them there, and they are not the user's.
             stores = {store for store in stores if not _is_within(store, writable)}
         hidden = stores | _resolve(settings["hidden"])
-        crowded = _resolve(list_store_folders(variables))
+        store_folders = _resolve(list_store_folders(variables))
         steps: list[Callable[[], None]] = [
-            partial(self._rebuild, [folder for folder in crowded if not _is_within(folder, writable)]),
+            partial(self._rebuild, [folder for folder in store_folders if not _is_within(folder, writable)]),
             partial(self._mask, hidden, opened, writable),
-            partial(self._give_up, settings["removable"]),
+            partial(self._unmount_marked, settings["removable"]),
         ]
         if monitor := LimitMonitor.load(self._sandbox):
             steps.append(monitor.enforce_if_unattended)
         return steps
 
     def _rebuild(self, folders: list[Path]) -> None:
-        """Do what would take bubblewrap half a millisecond for each entry, on the way to the first token."""
+        """Rebuild these folders now, since at the start each entry would delay the first token."""
         self._change_exposed(folders, remounting.rebuild)
 
     def _mask(self, hidden: set[Path], opened: set[Path], writable: set[Path]) -> None:
@@ -84,7 +84,7 @@ class Watcher:
         sockets = (path for path in _resolve(list_host_sockets()) if not _is_within(path, writable))
         self._change_exposed(sorted({*hidden, *sockets} - opened), remounting.mask)
 
-    def _give_up(self, removable: dict[str, list[str]]) -> None:
+    def _unmount_marked(self, removable: dict[str, list[str]]) -> None:
         for mark in [mark for mark in removable if os.path.lexists(mark)]:
             for target in removable.pop(mark):
                 remounting.change_mounts(self._init, partial(remounting.unmount, Path(target)))

@@ -76,7 +76,7 @@ async def upload(
     async with rt.clones.opened(session):
         await _load_access_for_upload(rt, session, path)
     with tempfile.TemporaryFile(dir=rt.settings.home) as content:
-        async for piece in _gather(chunks):
+        async for piece in _join_chunks(chunks):
             require_acceptable(content.tell() + len(piece))
             require_space(rt.settings.home, len(piece))
             await asyncio.to_thread(content.write, piece)
@@ -119,7 +119,7 @@ def _require_within(size: int, limit: int) -> None:
         raise TurnkeeperError.of("body_too_large", f"The limit for a file is {limit:,} bytes.", hint=hint)
 
 
-async def _gather(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytearray]:
+async def _join_chunks(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytearray]:
     """Join small chunks into pieces that are worth a thread's time."""
     pending = bytearray()
     async for chunk in chunks:

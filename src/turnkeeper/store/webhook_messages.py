@@ -24,7 +24,7 @@ from sqlalchemy import (
 )
 
 from turnkeeper.api.events import Event
-from turnkeeper.api.webhooks import SessionMessage, SessionNews, SessionSummary, TaskMessage
+from turnkeeper.api.webhooks import SessionMessage, SessionMessageData, SessionSummary, TaskMessage
 from turnkeeper.ids import new_id
 from turnkeeper.store.tables import feed_head, metadata, required, sessions
 
@@ -75,7 +75,9 @@ def queue_session_messages(connection: Connection, events: Sequence[Event], firs
         row.id, row.name, row.owner, msgspec.json.decode(row.options, type=_Labelled).metadata
     )
     for position, event in enumerate(events, first_position):
-        message = SessionMessage(type=event.type, timestamp=event.time, data=SessionNews(session, event))
+        message = SessionMessage(
+            type=event.type, timestamp=event.time, data=SessionMessageData(session, event)
+        )
         _insert(connection, position, message)
 
 

@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from turnkeeper.api.events import format_timestamp
 from turnkeeper.api.tasks import Task
-from turnkeeper.api.webhooks import PULL_REQUEST_EVENT, TaskMessage, TaskNews, name_task_event
+from turnkeeper.api.webhooks import PULL_REQUEST_EVENT, TaskMessage, TaskMessageData, name_task_event
 from turnkeeper.store.webhook_messages import queue_task_message
 from turnkeeper.tasks.record import TaskRecord
 from turnkeeper.tasks.views import to_api_task
@@ -20,10 +20,10 @@ def announce(connection: Connection, before: TaskRecord | None, after: TaskRecor
         types.append(PULL_REQUEST_EVENT)
     if before is None or before.status != after.status:
         types.append(name_task_event(after.status))
-    news = TaskNews(task, after.request.options.get("metadata") or {})
+    data = TaskMessageData(task, after.request.options.get("metadata") or {})
     for type in types:
         queue_task_message(
-            connection, TaskMessage(type=type, timestamp=format_timestamp(time.time()), data=news)
+            connection, TaskMessage(type=type, timestamp=format_timestamp(time.time()), data=data)
         )
 
 

@@ -24,7 +24,7 @@ from turnkeeper.tasks.store import TaskStore
 from turnkeeper.triggers.issues import describe_issue
 from turnkeeper.triggers.labels import explain_taken
 from turnkeeper.triggers.record import TriggerRecord, TriggerState
-from turnkeeper.triggers.starting import SEALED_TASK, Overtaken, Starter
+from turnkeeper.triggers.starting import SEALED_TASK, Starter, TriggerChanged
 from turnkeeper.triggers.store import Cause, LockedTrigger, TriggerStore
 from turnkeeper.workspace.executor import in_thread
 from turnkeeper.workspace.git import Git
@@ -120,7 +120,7 @@ async def run_now(
         new = await starter.read_task(record)
         if asked.issue:
             new = await _take_issue(starter, record, new, asked.issue)
-        with suppress(Overtaken):
+        with suppress(TriggerChanged):
             return await starter.start(
                 state, new, cause, lambda trigger: _require_room(trigger.read_state(), asked.issue)
             )

@@ -6,7 +6,7 @@ from functools import partial
 
 from turnkeeper.api.errors import StoreError, TurnkeeperError
 from turnkeeper.triggers.record import TriggerState
-from turnkeeper.triggers.starting import Overtaken, Starter
+from turnkeeper.triggers.starting import Starter, TriggerChanged
 from turnkeeper.triggers.store import Cause, LockedTrigger, TriggerStore
 
 # A laptop that wakes to a due time may have no network yet.
@@ -21,7 +21,7 @@ async def run_due_time(starter: Starter, state: TriggerState) -> None:
 
     def advance(trigger: LockedTrigger) -> None:
         if trigger.record.due_at != record.due_at:
-            raise Overtaken
+            raise TriggerChanged
         trigger.record.due_at = record.find_next_time(max(time.time(), record.due_at))
         trigger.record.clear_fault()
 
@@ -36,7 +36,7 @@ async def run_due_time(starter: Starter, state: TriggerState) -> None:
     def admit(trigger: LockedTrigger) -> None:
         current = trigger.read_state()
         if current.paused_because or current.unfinished:
-            raise Overtaken
+            raise TriggerChanged
         advance(trigger)
 
     def fail(trigger: LockedTrigger, error: TurnkeeperError) -> None:
@@ -50,7 +50,7 @@ async def run_due_time(starter: Starter, state: TriggerState) -> None:
         else:
             trigger.add_note(Cause("schedule"), "error", starter.describe(error))
 
-    with suppress(Overtaken):
+    with suppress(TriggerChanged):
         if state.paused_because or state.unfinished:
             await store.change(record.id, skip)
             return

@@ -13,7 +13,7 @@ from turnkeeper.tasks.record import TaskRecord
 from turnkeeper.tasks.store import TaskStore
 from turnkeeper.triggers.issues import MARK, describe_issue
 from turnkeeper.triggers.record import TriggerRecord, TriggerState
-from turnkeeper.triggers.starting import Overtaken, Starter
+from turnkeeper.triggers.starting import Starter, TriggerChanged
 from turnkeeper.triggers.store import Cause, LabelledRun, LockedTrigger, TriggerStore
 
 _CHANGED = "The issue changed after it was labelled, and its author cannot write to the repository."
@@ -22,7 +22,7 @@ _SETTLE_SECONDS = 2
 
 
 @dataclass
-class _Sighting:
+class _SeenIssue:
     """What polls have found of an issue since it last changed."""
 
     updated_at: datetime
@@ -32,17 +32,17 @@ class _Sighting:
 
 
 # By the issue's URL.
-Sightings = dict[str, _Sighting]
+SeenIssues = dict[str, _SeenIssue]
 
 
-async def poll_label(starter: Starter, state: TriggerState, sightings: Sightings) -> None:
-    """Take one look, unless another server has. What goes wrong is noted, and left to the next look."""
+async def poll_label(starter: Starter, state: TriggerState, seen_issues: SeenIssues) -> None:
+    """Poll the forge once, unless another server has. An error is stored, and the next poll tries again."""
     store = TriggerStore(starter.rt)
     record = state.record
 
     def claim(trigger: LockedTrigger) -> None:
         if trigger.record.due_at != record.due_at:
-            raise Overtaken
+            raise TriggerChanged
         trigger.record.due_at = time.time() + starter.rt.settings.poll_interval
 
     def note_fault(trigger: LockedTrigger) -> None:
@@ -51,7 +51,7 @@ async def poll_label(starter: Starter, state: TriggerState, sightings: Sightings
 
     fault = None
     is_stuck = False
-    with suppress(Overtaken):
+    with suppress(TriggerChanged):
         await store.change(record.id, claim)
         try:
             # Read before the forge is, so that the forge's answers are the newer.
@@ -59,7 +59,7 @@ async def poll_label(starter: Starter, state: TriggerState, sightings: Sightings
             if runs or not state.paused_because:
                 new = await starter.read_task(record)
                 forge = await starter.open_forge(record, new)
-                await _Poll(starter, store, record, new, forge, sightings).run(runs)
+                await _Poll(starter, store, record, new, forge, seen_issues).run(runs)
         except StoreError:
             raise
         except TurnkeeperError as error:
@@ -93,7 +93,7 @@ class _Poll:
     record: TriggerRecord
     new: NewTask
     forge: Forge
-    sightings: Sightings
+    seen_issues: SeenIssues
 
     @property
     def label(self) -> str:
@@ -101,8 +101,8 @@ class _Poll:
 
     async def run(self, runs: list[LabelledRun]) -> None:
         issues = await self.forge.list_issues(self.label)
-        for url in self.sightings.keys() - {issue.url for issue in issues}:
-            del self.sightings[url]
+        for url in self.seen_issues.keys() - {issue.url for issue in issues}:
+            del self.seen_issues[url]
         labellings = {issue.number: await self._find_labelling(issue) for issue in issues}
         for run in runs:
             event = labellings.get(run.issue)
@@ -115,9 +115,9 @@ class _Poll:
     async def _find_labelling(self, issue: Issue) -> LabelEvent | None:
         """Return the event that put the label on the issue, unless it has been taken off since."""
         now = time.monotonic()
-        seen = self.sightings.get(issue.url)
+        seen = self.seen_issues.get(issue.url)
         if seen is None or seen.updated_at != issue.updated_at:
-            seen = self.sightings[issue.url] = _Sighting(issue.updated_at, now)
+            seen = self.seen_issues[issue.url] = _SeenIssue(issue.updated_at, now)
         if not seen.is_settled:
             events = await self.forge.list_label_events(issue.number)
             ours = [event for event in events if event.label.casefold() == self.label.casefold()]
@@ -188,7 +188,7 @@ class _Poll:
     async def _skip(self, cause: Cause, reason: str) -> None:
         def edit(trigger: LockedTrigger) -> None:
             if trigger.has_run(cause):
-                raise Overtaken
+                raise TriggerChanged
             trigger.add_note(cause, "skipped", reason)
 
         await self.store.change(self.record.id, edit)
@@ -196,4 +196,4 @@ class _Poll:
 
 def _require_active(trigger: LockedTrigger) -> None:
     if trigger.read_state().paused_because:
-        raise Overtaken
+        raise TriggerChanged

@@ -19,7 +19,7 @@ class TriggerRecord(Budgeted, kw_only=True):
     owner: str | None
     # The `Idempotency-Key` that it came with, and a digest of that request.
     key: tuple[str, str] | None = None
-    # When the scheduler next attends to it.
+    # When the scheduler next runs or polls it.
     due_at: float
     # Why the scheduler's last try failed, and when such tries began.
     fault: str | None = None

@@ -1,4 +1,4 @@
-"""Attends to each trigger when it is due. Every server runs one, and it keeps nothing that matters."""
+"""Runs each trigger when it is due. Every server has a scheduler, whose state is all in the database."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ import time
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.triggers.due_times import run_due_time
-from turnkeeper.triggers.labels import Sightings, poll_label
+from turnkeeper.triggers.labels import SeenIssues, poll_label
 from turnkeeper.triggers.starting import Starter
 from turnkeeper.triggers.store import CHANGES, TriggerStore
 
@@ -20,10 +20,10 @@ class Scheduler:
         self._starter = starter
         self._rt = starter.rt
         self._store = TriggerStore(starter.rt)
-        self._attending: set[str] = set()
-        # By trigger. They only save requests.
-        self._sightings: dict[str, Sightings] = {}
-        # Until the table has been read, it may have some.
+        self._running: set[str] = set()
+        # By trigger. It is only a cache, which saves requests to the forge.
+        self._seen_issues: dict[str, SeenIssues] = {}
+        # Assumed until the table has been read.
         self.has_triggers = True
 
     async def run(self) -> None:
@@ -31,27 +31,27 @@ class Scheduler:
             async with asyncio.TaskGroup() as group:
                 while True:
                     watch.take()
-                    # No longer: timers stop while a machine sleeps, and other servers add triggers.
+                    # A short wait, since timers stop while a machine sleeps and other servers add triggers.
                     pause = self._rt.settings.heartbeat
                     try:
-                        pause = min([pause, *await self._attend_to_due(group)])
+                        pause = min([pause, *await self._start_due(group)])
                     except TurnkeeperError as error:
                         log.warning("triggers cannot be read for now: %s", error)
                     await watch.wait(pause)
 
-    async def _attend_to_due(self, group: asyncio.TaskGroup) -> list[float]:
+    async def _start_due(self, group: asyncio.TaskGroup) -> list[float]:
         """Begin on the triggers that are due, and return the seconds until each of the others is."""
         due_times = await self._store.read_due_times()
         self.has_triggers = bool(due_times)
-        self._sightings = {id: self._sightings.get(id, {}) for id in due_times}
-        waits = {id: due_at - time.time() for id, due_at in due_times.items() if id not in self._attending}
+        self._seen_issues = {id: self._seen_issues.get(id, {}) for id in due_times}
+        waits = {id: due_at - time.time() for id, due_at in due_times.items() if id not in self._running}
         for trigger_id, wait in waits.items():
             if wait <= 0:
-                self._attending.add(trigger_id)
-                group.create_task(self._attend(trigger_id))
+                self._running.add(trigger_id)
+                group.create_task(self._run_trigger(trigger_id))
         return [wait for wait in waits.values() if wait > 0]
 
-    async def _attend(self, trigger_id: str) -> None:
+    async def _run_trigger(self, trigger_id: str) -> None:
         try:
             state = await self._store.get(trigger_id)
             if state.record.due_at > time.time():
@@ -59,10 +59,10 @@ class Scheduler:
             if state.record.request.cron:
                 await run_due_time(self._starter, state)
             else:
-                await poll_label(self._starter, state, self._sightings.get(trigger_id, {}))
+                await poll_label(self._starter, state, self._seen_issues.get(trigger_id, {}))
         except Exception as error:
             log.warning("trigger %s will be tried again: %r", trigger_id, error)
             await asyncio.sleep(RETRY_SECONDS)
         finally:
-            self._attending.remove(trigger_id)
+            self._running.remove(trigger_id)
             self._rt.journal.changes.poke(CHANGES)

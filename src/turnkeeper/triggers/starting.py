@@ -34,7 +34,7 @@ SEALED_TASK = "task"
 Authorize = Callable[[Caller, NewTask], NewTask]
 
 
-class Overtaken(Exception):
+class TriggerChanged(Exception):
     """The trigger has changed since it was read: by a person, or by another server's run."""
 
 
@@ -61,7 +61,7 @@ class Starter:
         return await open_forge(self.rt.settings, url)
 
     async def start(self, state: TriggerState, new: NewTask, cause: Cause, guard: Edit) -> TaskRecord:
-        """Make the task, with no more tokens than the budget has free. Raises `Overtaken`.
+        """Make the task, with no more tokens than the budget has free. Raises `TriggerChanged`.
 
         `guard` runs in the same transaction, and raises to refuse.
         """
@@ -79,7 +79,7 @@ class Starter:
         def add_run(connection: Connection, task: TaskRecord) -> None:
             def edit(trigger: LockedTrigger) -> None:
                 if trigger.has_run(cause) or trigger.read_state().budget.free < allowance:
-                    raise Overtaken
+                    raise TriggerChanged
                 guard(trigger)
                 trigger.add_task(cause, task)
 
@@ -96,7 +96,7 @@ class Starter:
                 and key
                 and await creation.find_triggered(self.rt, record.owner, key)
             ):
-                raise Overtaken from error
+                raise TriggerChanged from error
             raise
 
     def describe(self, error: TurnkeeperError) -> str:

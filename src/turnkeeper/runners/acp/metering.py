@@ -15,8 +15,8 @@ async def count_usage(connection: AcpConnection) -> ModelFailure | None:
     reading = connection.home.sandbox.meter.read()
     state = connection.state
     # A call that has only begun is not worth a commit, which would hold up its first token.
-    has_news = reading.usage != state.metered or (reading.failure and reading.calls != state.calls)
-    if has_news and reading.calls >= state.calls:
+    has_changed = reading.usage != state.metered or (reading.failure and reading.calls != state.calls)
+    if has_changed and reading.calls >= state.calls:
         await connection.record(d.Metered(reading.usage, reading.calls, reading.estimated))
     failure = reading.failure
     return failure if failure and failure.call > state.calls_before else None

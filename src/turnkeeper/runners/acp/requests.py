@@ -62,14 +62,14 @@ def _decide(
     sandbox = connection.sandbox or plan_sandbox(settings, writer.id, writer.workspace, writer.options)
     if approval.kind == "file" and sandbox.permissions == "read-only":
         return automatic_answer(approval, "deny", "policy", "No approval can widen this read-only session.")
-    if _is_needless(approval, sandbox):
+    if _is_already_permitted(approval, sandbox):
         return automatic_answer(approval, "approve", BY_SANDBOX, "It stays in the sandbox.")
     # The allow-list reads a command as Codex gives it: as the script of a shell.
     wrapped = replace(approval, command=shlex.join(("/bin/sh", "-c", approval.command or "")))
     return standing_answer(wrapped, writer.options, writer.state.granted) or d.PersonAsked(approval.id)
 
 
-def _is_needless(approval: Approval, sandbox: SandboxPolicy) -> bool:
+def _is_already_permitted(approval: Approval, sandbox: SandboxPolicy) -> bool:
     """Tell whether the session's permissions already say yes."""
     if sandbox.permissions == "full-access":
         return True

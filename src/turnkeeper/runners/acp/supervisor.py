@@ -34,7 +34,7 @@ class AcpSupervisor(AgentSupervisor[AcpConnection]):
         await self.stop("The session's settings changed.")
         try:
             connection = await self._start(launch)
-            version = await self._shake_hands(connection)
+            version = await self._initialize(connection)
             await asyncio.to_thread(connect_agent, connection.home)
             thread_id = await self._open_conversation(connection, launch)
             if mode := launch.agent.mode:
@@ -61,20 +61,20 @@ class AcpSupervisor(AgentSupervisor[AcpConnection]):
         connection.sandbox = launch.sandbox
         return connection
 
-    async def _shake_hands(self, connection: AcpConnection) -> str | None:
+    async def _initialize(self, connection: AcpConnection) -> str | None:
         """Learn what the agent can do, and return its version."""
-        greeting = await connection.call_for(
+        result = await connection.call_for(
             f.InitializeResult,
             "initialize",
             protocolVersion=f.VERSION,
             clientCapabilities=_CAPABILITIES,
             clientInfo={"name": "turnkeeper", "version": __version__},
         )
-        if greeting.protocol_version != f.VERSION:
-            detail = f"{connection.title} speaks ACP {greeting.protocol_version}, not {f.VERSION}."
+        if result.protocol_version != f.VERSION:
+            detail = f"{connection.title} speaks ACP {result.protocol_version}, not {f.VERSION}."
             raise TurnkeeperError.of("agent_unsupported", detail, hint="Use another version of it.")
-        connection.capabilities = greeting.agent_capabilities
-        return greeting.agent_info.version if greeting.agent_info else None
+        connection.capabilities = result.agent_capabilities
+        return result.agent_info.version if result.agent_info else None
 
     async def _open_conversation(self, connection: AcpConnection, launch: AgentLaunch) -> str:
         """Return the id of the session's conversation, resumed or else new.

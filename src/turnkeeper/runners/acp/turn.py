@@ -88,7 +88,7 @@ class AcpTurn(AgentTurn[AcpConnection]):
                 if alive:
                     await settle_hosts(connection, self.settings)
                     await self.supervisor.check_limits(at_end=True)
-                return await self._reconsider(outcome, failure)
+                return await self._correct_outcome(outcome, failure)
             if not alive:
                 message = connection.exit_message(f"{connection.title} exited during the turn.")
                 raise TurnkeeperError.of(connection.DIED, message)
@@ -104,7 +104,7 @@ class AcpTurn(AgentTurn[AcpConnection]):
         gone = problem(AcpConnection.DIED, writer.turn.agent_gone or "The agent is gone.")
         return writer.turn.outcome or Outcome("lost", gone)
 
-    async def _reconsider(self, outcome: Outcome, failure: ModelFailure | None) -> Outcome:
+    async def _correct_outcome(self, outcome: Outcome, failure: ModelFailure | None) -> Outcome:
         """Correct the agent's account of the turn by what the gateway saw of its last model call."""
         turn = self.writer.turn
         if failure is None or turn.stop or outcome.status not in ("completed", "failed"):

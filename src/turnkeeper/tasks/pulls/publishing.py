@@ -165,7 +165,7 @@ class _Publisher:
         pull.pushed = commit
         task.warnings = [warning for warning in task.warnings if not warning.endswith(texts.BASE_UNPUSHED)]
         if pull.opened:
-            pull.has_pushed_news = True
+            pull.has_unreported_push = True
             pull.reply_key = pull.reply_key or new_id("reply")
         await self.run.save()
         return pushed

@@ -38,7 +38,7 @@ class PullRecord(Struct, kw_only=True):
     # Set while a comment is owed. The comment carries it, so that a crash cannot lead to a second one.
     reply_key: str | None = None
     # Whether that comment has a push to report.
-    has_pushed_news: bool = False
+    has_unreported_push: bool = False
     # When the `publish` phase last ran.
     published_at: float = 0
     # The task was cancelled or abandoned, so nothing is sent or read.
@@ -92,4 +92,4 @@ class PullRecord(Struct, kw_only=True):
     def end_round(self) -> None:
         self.in_round = False
         self.reply_key = None
-        self.has_pushed_news = False
+        self.has_unreported_push = False

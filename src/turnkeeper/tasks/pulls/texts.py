@@ -52,7 +52,7 @@ def write_reply(task: TaskRecord, pull: PullRecord, refusal: Problem | None, red
         outcome = (
             f"**Nothing was pushed.** {refusal.title}. `turnkeeper task show {task.name}` has the cause."
         )
-    elif pull.has_pushed_news:
+    elif pull.has_unreported_push:
         outcome = f"Pushed {pull.pushed}. {_warn_unless_passed(task)}".strip()
     elif winner.status in SUCCESSFUL:
         outcome = "Nothing was changed."
