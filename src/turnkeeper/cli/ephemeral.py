@@ -39,9 +39,10 @@ class Work:
         return self._start(create, self.tasks)
 
     def _start(self, request: Callable[[], list[T]], started: list[T]) -> list[T]:
-        """A signal waits for the answer, without which we would not know what to end."""
+        """Send a request, and defer signals until its answer has said what there is to end."""
         self._may_raise = False
-        started += (answer := request())
+        answer = request()
+        started.extend(answer)
         self._may_raise = True
         if self.signal:
             raise _Signalled

@@ -207,10 +207,10 @@ class Gitea(RestForge):
     async def read_ci_log(self, commit: str, name: str) -> str:
         actions = f"{self._root}/actions"
         try:
-            for run in (
-                await self._api.get(f"{actions}/runs", _Runs, head_sha=commit, limit=_PAGE)
-            ).workflow_runs:
-                for job in (await self._api.get(f"{actions}/runs/{run.id}/jobs", _Jobs, limit=_PAGE)).jobs:
+            runs = await self._api.get(f"{actions}/runs", _Runs, head_sha=commit, limit=_PAGE)
+            for run in runs.workflow_runs:
+                jobs = await self._api.get(f"{actions}/runs/{run.id}/jobs", _Jobs, limit=_PAGE)
+                for job in jobs.jobs:
                     # A job's status is named "WORKFLOW / JOB (EVENT)".
                     if job.conclusion == "failure" and f" / {job.name} (" in name:
                         return await self._api.read_tail(f"{actions}/jobs/{job.id}/logs")

@@ -27,11 +27,12 @@ TIMEOUT = 60
 MAX_PAGES = 200
 MAX_ANSWER_BYTES = 32 << 20
 LOG_TAIL_BYTES = 16 << 10
-# Polls read the same answers in turn, so a cache that lacks room for one of them serves none.
+# Large, because polls cycle through the same URLs: a cache that is too small never hits.
 _MAX_CACHED_BYTES = 64 << 20
 _ENTRY_BYTES = 1024
-# For a rate limit that names no time, and the most that one which does is believed.
+# How long to wait at a rate limit that names no time.
 _PAUSE_SECONDS = 60
+# The longest wait that a forge may ask for.
 _MAX_PAUSE_SECONDS = 3600
 
 
@@ -103,7 +104,7 @@ class Api:
             page = self._decode(answer, path, type)
             is_full = isinstance(page, list) and str(len(page)) == str(query.get("per_page"))
             if is_full and answer.next_url is None:
-                # It can gain a successor and keep its ETag, and a 304 need not have the link.
+                # A full last page keeps its ETag when a page is added, and a 304 may lack the link.
                 self._account.forget(str(httpx2.URL(self._url + path, params=query)))
             yield page
             if answer.next_url is None:

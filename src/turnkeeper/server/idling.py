@@ -28,9 +28,9 @@ async def leave_when_idle(service: Service) -> None:
 
 
 async def leave_if_unneeded(service: Service) -> bool:
-    """Leave now, unless someone else is connected, or has work or an awake session. Returns whether it does.
+    """Exit, unless there is another caller, work or an awake session. Returns whether the server exits.
 
-    It counts connections, not requests: one whose caller has gone, such as a long set-up, keeps nothing.
+    It counts connections, so a request whose caller has gone does not keep the server running.
     """
     if not service.rt.settings.background:
         return False

@@ -81,9 +81,8 @@ class Dispatcher:
             self._serving[removed].cancel()
         for backlog in self._backlogs:
             if backlog.is_behind and backlog.retry_at <= time.time() and backlog.id not in self._serving:
-                serving = self._serving[backlog.id] = group.create_task(
-                    self._serve(backlog.id), name=backlog.id
-                )
+                serving = group.create_task(self._serve(backlog.id), name=backlog.id)
+                self._serving[backlog.id] = serving
                 serving.add_done_callback(lambda done: self._serving.pop(done.get_name()))
 
     async def _serve(self, webhook_id: str) -> None:

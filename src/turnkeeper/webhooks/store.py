@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple
 
 import msgspec
@@ -69,7 +69,7 @@ class StoredWebhook:
 
 
 class Backlog(NamedTuple):
-    """A look at one enabled webhook."""
+    """Whether an enabled webhook has messages waiting, and when it may be tried again."""
 
     id: str
     is_behind: bool
@@ -77,7 +77,7 @@ class Backlog(NamedTuple):
 
 
 def _decode(row: Row[Any]) -> StoredWebhook:
-    progress = Progress(**{name: getattr(row, name) for name in Progress.__dataclass_fields__})
+    progress = Progress(**{field.name: getattr(row, field.name) for field in fields(Progress)})
     return StoredWebhook(row.id, row.events.split(), row.created_at, progress)
 
 
@@ -152,9 +152,8 @@ class WebhookStore:
     async def skip_older(self, webhook: StoredWebhook, oldest_kept: float) -> int:
         """Move the webhook's progress past what was queued before a time. Returns how many it has missed."""
         query = select(func.count(), func.max(messages.c.position))
-        count, last = (
-            await self._rows(query.where(*_select_pending(webhook), messages.c.time < oldest_kept))
-        )[0]
+        rows = await self._rows(query.where(*_select_pending(webhook), messages.c.time < oldest_kept))
+        count, last = rows[0]
         if count:
             webhook.progress.position = last
             webhook.progress.dropped += count

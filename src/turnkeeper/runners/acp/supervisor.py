@@ -87,9 +87,8 @@ class AcpSupervisor(AgentSupervisor[AcpConnection]):
                 return thread_id
             await connection.flush()
             await replace_thread(self.writer, obstacle)
-        return (
-            await connection.call_for(f.NewSessionResult, "session/new", **launch.session_params)
-        ).session_id
+        created = await connection.call_for(f.NewSessionResult, "session/new", **launch.session_params)
+        return created.session_id
 
     def _connect(self, home: Home, process: Process | None, cursor: SpoolCursor) -> AcpConnection:
         return AcpConnection(self.writer, home, process, cursor, self._settings.request_timeout)

@@ -102,6 +102,5 @@ def _read_diffs(patch: Patch, paths: Sequence[str], context: int = 3) -> tuple[l
     text, is_cut = patch.readable(MAX_FILE_BYTES, paths, context)
     # Git prints a file that became a link as two.
     groups = (list(group) for _, group in groupby(parse_patch(text), lambda diff: diff.path))
-    return [
-        replace(parts[0], marked=[line for part in parts for line in part.marked]) for parts in groups
-    ], is_cut
+    diffs = [replace(parts[0], marked=[line for part in parts for line in part.marked]) for parts in groups]
+    return diffs, is_cut
