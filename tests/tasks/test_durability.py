@@ -7,7 +7,7 @@ from support import eventually, refused
 from tasks.agents import finish, works
 from tasks.under_faults import check_commit, check_task, solve, start_task
 
-from turnkeeper.testing import Gate, say
+from turnkeeper.testing import Gate, http_error, say, shell
 
 
 def query(rig, statement, *values):
@@ -101,6 +101,26 @@ def test_a_task_stops_when_its_time_is_up(rig, client, model):
     model.fallback = say("Thinking", Gate())
     task = finish(client, "work", rig.workspace, timeout=1)
     assert (task.status, task.reason) == ("failed", "The task has used up its time.")
+
+
+def test_work_that_is_cut_short_is_committed_and_a_retry_goes_back_to_the_agent(rig, client, model):
+    model.script(shell("echo half > work"), http_error(400), *works("echo whole > work"))
+    task = finish(client, "the prompt", rig.workspace, check="test -f work")
+    assert (task.status, task.attempts[-1].check) == ("failed", None)
+    assert task.reason.endswith("Its unfinished work is committed, unchecked.")
+    assert rig.git("show", f"{task.branch}:work").strip() == "half"
+
+    again = client.wait_for_task(client.retry_task(task.id).id)
+    assert again.status == "passed" and "the prompt" in model.requests[-1].prompt
+    assert rig.git("show", f"{task.branch}:work").strip() == "whole"
+    assert rig.git("rev-list", "--count", f"HEAD..{task.branch}").strip() == "1"
+
+
+def test_work_that_is_cut_short_still_may_not_change_a_protected_path(rig, client, model):
+    model.script(shell("echo x > work"), say("Thinking", Gate()))
+    task = finish(client, "work", rig.workspace, protect=["work"], token_budget=1)
+    assert (task.status, task.commit) == ("failed", None)
+    assert "It changes protected paths" in task.reason
 
 
 def test_a_task_waits_out_a_usage_limit_that_is_longer_than_its_own_time(chatgpt, rig, client, model):

@@ -162,7 +162,7 @@ def _resume(
 ) -> None:
     last = candidate.attempt
     only_check = last.commit and (check_first or last.outcome in ("error", "cancelled"))
-    if only_check and not (message_key or base):
+    if only_check and not (message_key or base or last.cut_short):
         # The agent has done its part. What is missing is a verdict.
         candidate.first_counted = len(candidate.attempts) - 1
         last.check = last.outcome = last.reason = None

@@ -49,6 +49,8 @@ class AttemptRecord(Struct, kw_only=True):
     reply: str = ""
     # When its files were ready. As the commit's date, it makes a repeated commit the same one.
     ready_at: float = 0
+    # Why its turn stopped for good before the agent had finished. The files are committed, but not checked.
+    cut_short: str | None = None
     tree: str | None = None
     commit: str | None = None
     changes: DiffStat = DiffStat()
@@ -121,6 +123,15 @@ class CandidateRecord(Struct, kw_only=True):
     def count_usage(self, in_session: Usage) -> None:
         """Give the attempt what its session has used since the attempts before it."""
         self.attempt.usage = in_session - sum((each.usage for each in self.attempts[:-1]), Usage())
+
+    def cut_attempt_short(self, reason: str) -> None:
+        """Fail the attempt, once whatever its turn has done is committed."""
+        if self.attempt.turn_id is None:
+            self.end_attempt("error", reason)
+            return
+        self.attempt.cut_short = reason
+        self.waiting_for = None
+        self.step = "commit"
 
     def end_attempt(self, outcome: AttemptOutcome, reason: str) -> None:
         """End the attempt. Begin another if the agent has something to mend, and may try again."""

@@ -78,7 +78,7 @@ async def _check_baseline(run: TaskRun) -> Phase:
 async def _work(run: TaskRun) -> Phase:
     async def advance(candidate: CandidateRecord) -> None:
         while candidate.step != "done":
-            preface = _COULD_NOT_RUN if candidate.step == "check" else ""
+            preface = _COULD_NOT_RUN if candidate.step == "check" else candidate.attempt.cut_short or ""
             await _try_step(run, [candidate], partial(_STEPS[candidate.step], run, candidate), preface)
             await run.save()
 
@@ -173,7 +173,16 @@ async def _commit(run: TaskRun, candidate: CandidateRecord) -> None:
             await committer.take_back(candidate.parent)
         changes = await finish_in_thread(work.measure)
     attempt.tree = work.tree
-    if refusal:
+    if attempt.cut_short:
+        reason = attempt.cut_short
+        if refusal:
+            reason += f" Its unfinished work was not committed. {run.redactor.text(refusal)}"
+        elif work.commit != candidate.parent:
+            attempt.commit = work.commit
+            attempt.changes = changes
+            reason += " Its unfinished work is committed, unchecked."
+        candidate.end_attempt("error", reason)
+    elif refusal:
         candidate.end_attempt("refused", run.redactor.text(refusal))
     elif changes == DiffStat():
         reason = (

@@ -35,7 +35,7 @@ async def take_turn(run: TaskRun, candidate: CandidateRecord) -> None:
     seconds, tokens = _compute_allowance(run, candidate)
     if seconds <= 0 or tokens <= 0:
         spent = "time" if seconds <= 0 else "tokens"
-        candidate.end_attempt("error", f"The task has used up its {spent}.")
+        candidate.cut_attempt_short(f"The task has used up its {spent}.")
         return
     request = NewTurn(
         input=write_prompt(run.request, candidate, await run.read_message(attempt)),
@@ -132,8 +132,15 @@ def _conclude(candidate: CandidateRecord, turn: Turn) -> None:
         attempt.faults.append(error.code)
         attempt.resume_at = time.time() + pause
         candidate.waiting_for = f"{error.title} ({error.code}). Trying again in {format_duration(pause)}."
+    elif error.code == "resource_limit":
+        # Its files may be what filled the disk, so they are not copied into a commit.
+        candidate.end_attempt("error", _describe_error(error))
     else:
-        candidate.end_attempt("error", f"{error.title} ({error.code}). {error.detail}")
+        candidate.cut_attempt_short(_describe_error(error))
+
+
+def _describe_error(error: Problem) -> str:
+    return f"{error.title} ({error.code}). {error.detail}"
 
 
 def _may_pass(error: Problem) -> bool:
