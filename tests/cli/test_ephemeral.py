@@ -1,5 +1,6 @@
 import signal
 import subprocess
+from xml.etree.ElementTree import fromstring
 
 import pytest
 from support import eventually, processes_under
@@ -11,7 +12,8 @@ SLEEP = "touch begun; sleep 600"
 
 def start(rig, *arguments):
     command = rig.command(*arguments, "--ephemeral")
-    return subprocess.Popen(command, cwd=rig.workspace, env=rig.env, stderr=subprocess.PIPE, text=True)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, cwd=rig.workspace, env=rig.env, text=True, **pipes)
 
 
 def has_begun(rig):
@@ -21,8 +23,9 @@ def has_begun(rig):
 def end(rig, process, number=signal.SIGTERM):
     eventually(lambda: has_begun(rig))
     process.send_signal(number)
-    process.communicate()
+    output, _ = process.communicate()
     assert process.returncode == 128 + number
+    return output
 
 
 def assert_no_process(rig):
@@ -50,6 +53,18 @@ def test_a_signal_during_the_set_up_leaves_no_process(rig):
     assert rig.client.sessions().items == []
 
 
+def test_a_signal_ends_the_set_up_on_a_server_that_stays(rig, model):
+    model.script(say("Hello."))
+    rig.client.run(rig.client.create_session(rig.workspace, "theirs").id, "hi")
+    server = rig.client.endpoint.local.holder()
+    end(rig, start(rig, "run", "--worktree", "--setup", SLEEP, "wait"))
+    eventually(
+        lambda: not has_begun(rig) and "sleep" not in {each.name() for each in processes_under(rig.root)}
+    )
+    assert rig.client.endpoint.local.holder() == server
+    assert [session.name for session in rig.client.sessions().items] == ["theirs"]
+
+
 def test_a_turn_that_completes_takes_its_background_command_with_it(rig, model):
     model.script(shell("sleep 600", yield_time_ms=10), say("Started."))
     done = rig.cli("run", "--ephemeral", "start it")
@@ -72,7 +87,8 @@ def test_someone_elses_turn_and_their_server_go_on(rig, model):
 def test_a_signal_cancels_a_batch_with_its_queued_tasks_and_leaves_no_process(rig, model):
     model.script(shell(SLEEP, yield_time_ms=600_000))
     (file := rig.root / "tasks.toml").write_text('[[task]]\nprompt = "wait"\n' * 3)
-    end(rig, start(rig, "task", "run", "-f", str(file), "-j", "1"))
+    report = end(rig, start(rig, "task", "run", "-f", str(file), "-j", "1", "--format", "junit"))
+    assert [error.get("type") for error in fromstring(report).iter("error")] == ["cancelled"] * 3
     assert_no_process(rig)
     assert [task.status for task in rig.client.tasks().items] == ["cancelled"] * 3
     assert len(model.requests) == 1

@@ -26,10 +26,14 @@ class _Signalled(BaseException):
 class Work:
     """Remembers what a command has started."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_ephemeral: bool) -> None:
+        self.is_ephemeral = is_ephemeral
         self.turns: list[Turn] = []
         self.tasks: list[Task] = []
+        # Prints the report of a command that a signal has cut short.
+        self.report_tasks: Callable[[list[Task]], None] = lambda _: None
         self.signal: int | None = None
+        self.is_cut_short = False
         self._may_raise = True
 
     def start_turn(self, send: Callable[[], Turn]) -> Turn:
@@ -55,6 +59,7 @@ class Work:
             return body()
         except _Signalled:
             assert self.signal
+            self.is_cut_short = True
             return 128 + self.signal
         finally:
             self._may_raise = False
@@ -75,7 +80,7 @@ def ephemeral_option(command: Callable[..., int]) -> Callable[..., int]:
     )
     @functools.wraps(command)
     def wrapper(ephemeral: bool, **arguments: Any) -> int:
-        work = Work()
+        work = Work(ephemeral)
         if not ephemeral:
             return command(work=work, **arguments)
         if arguments["detach"]:
@@ -96,10 +101,12 @@ def _end(work: Work) -> None:
     if local and local.holder() is None and (local.settings.stop_marker.exists() or not started_any):
         return
     # The last first, or a queued task would take the place of one that was cancelled.
+    ended: list[Task] = []
     for task in reversed(work.tasks):
         with suppress_codes("task_not_found"):
-            for session in {attempt.session_id for attempt in client.cancel_task(task.id).attempts}:
-                _put_to_sleep(client, session)
+            ended.append(client.cancel_task(task.id))
+    for session in {attempt.session_id for task in ended for attempt in task.attempts}:
+        _put_to_sleep(client, session)
     for turn in work.turns:
         with suppress_codes("session_not_found"):
             client.interrupt(turn.session_id, turn.id)
@@ -108,9 +115,11 @@ def _end(work: Work) -> None:
     if local:
         with suppress_codes("forbidden"):
             client.dismiss_server()
-    if work.signal and started_any:
+    if work.is_cut_short and started_any:
         # After SIGHUP there is no terminal.
         with contextlib.suppress(OSError):
+            if ended:
+                work.report_tasks(ended[::-1])
             note("The work was ended. Its files and its history are kept.")
 
 

@@ -1,5 +1,6 @@
 """FastAPI routes whose bodies and answers are msgspec types, described in the OpenAPI document."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -7,12 +8,14 @@ from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 from fastapi import APIRouter, Depends, Request, Response
+from starlette.requests import ClientDisconnect
 from starlette.routing import compile_path
 
 from turnkeeper.api.errors import UNREADABLE, TurnkeeperError
 from turnkeeper.api.nesting import MAX_DOCUMENT_DEPTH, is_too_deep
 from turnkeeper.api.patterns import explain_validation_error
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 
 JSON = "application/json"
@@ -61,6 +64,22 @@ async def read_body(request: Request, type: Any, limit: int = MAX_BODY_BYTES) ->
 def list_named_fields(request: Request) -> list[str]:
     """Return the fields that the body has, which its decoded form cannot tell from their defaults."""
     return list(msgspec.json.decode(request.state.body, type=dict[str, msgspec.Raw]))
+
+
+async def cancel_on_disconnect(request: Request, work: Awaitable[T]) -> T:
+    """Await a request's work, unless its caller leaves first."""
+    running = asyncio.ensure_future(work)
+    # The body has been read, so the next message says that the caller has gone.
+    gone = asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([running, gone], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        gone.cancel()
+        running.cancel()
+        await asyncio.wait([running])
+    if running.cancelled():
+        raise ClientDisconnect
+    return running.result()
 
 
 def _too_deep(subject: str) -> TurnkeeperError:

@@ -10,11 +10,11 @@ from turnkeeper.api.changes import MAX_NAMED, Skipped
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
 from turnkeeper.api.sessions import EMPTY_REPOSITORY, NewFork, NewSession
-from turnkeeper.codex.run_command import run_command
 from turnkeeper.files import remove_tree
 from turnkeeper.formatting import describe_skipped, join_names
 from turnkeeper.journal import decisions as d
 from turnkeeper.runtime.checkpointing import scope_for
+from turnkeeper.runtime.commands import run_sandboxed
 from turnkeeper.runtime.context import Storage
 from turnkeeper.runtime.git_sync import sync_git
 from turnkeeper.runtime.setup import plan_setup, require_set_up
@@ -159,18 +159,17 @@ class _WorktreeBuilder:
     async def run(self, name: str | None) -> Place:
         """Make the worktree. If it fails or is cancelled, nothing is left."""
         try:
-            return await finish_in_thread(self._make, name)
+            return await self._make(name)
         except BaseException:
             await in_thread(remove_session_folder, self._folder)
             raise
 
-    def _make(self, name: str | None) -> Place:
+    async def _make(self, name: str | None) -> Place:
         worktree = self._worktree
-        skipped = self._create(name)
+        skipped = await finish_in_thread(self._create, name)
         if worktree.plan.setup:
-            self._set_up(worktree.plan.setup)
-            sync_git(self._rt.settings, self._id)
-        worktree.begin(self._model)
+            await self._set_up(worktree.plan.setup)
+        await finish_in_thread(worktree.begin, self._model)
         return Place(worktree.workspace, (self._make_notice(skipped),))
 
     def _create(self, name: str | None) -> list[Skipped]:
@@ -194,11 +193,13 @@ class _WorktreeBuilder:
             raise TurnkeeperError.of("files_unwritable", f"No worktree: {printable(str(error))}") from error
         return [Skipped(printable(path), why) for path, why in skipped.items() if root / path not in named]
 
-    def _set_up(self, command: str) -> None:
+    async def _set_up(self, command: str) -> None:
         settings = self._rt.settings
-        launch = plan_setup(settings, self._id, self._worktree.workspace, self._options)
-        done = run_command(settings.homes, launch, command, settings.setup_timeout)
+        workspace = self._worktree.workspace
+        launch = await finish_in_thread(plan_setup, settings, self._id, workspace, self._options)
+        done = await run_sandboxed(settings, launch, command, settings.setup_timeout)
         require_set_up(settings, done, self._rt.secret_store.redactor(self._options))
+        await finish_in_thread(sync_git, settings, self._id)
 
     def _make_notice(self, skipped: list[Skipped]) -> d.Noted:
         worktree = self._worktree

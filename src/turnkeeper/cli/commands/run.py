@@ -113,7 +113,8 @@ def command(
         raise click.UsageError("--idempotency-key needs -s: a key belongs to one session.")
 
     client = Client()
-    session, created = _find_or_create(client, name, folder, {**options, **place, **source})
+    fields = {**options, **place, **source, "attached": work.is_ephemeral}
+    session, created = _find_or_create(client, name, folder, fields)
     if not created:
         _require_source(session, source)
         _require_place(client, session, folder, wants_worktree=any(place.values()))

@@ -72,6 +72,9 @@ def run(
     if detach and format != "text":
         raise click.UsageError("--format reports on tasks that have ended, so it contradicts --detach.")
     client = Client()
+    work.report_tasks = lambda tasks: report(
+        Page(tasks) if file else tasks[0], _render(tasks, format, details=not file), as_json=as_json
+    )
     if file:
         from turnkeeper.cli.batches import run_batch
 

@@ -65,10 +65,14 @@ class SessionOperations:
         worktree: bool = False,
         copy: Sequence[str] = (),
         setup: str | None = None,
+        attached: bool = False,
         key: str | None = None,
         **options: Unpack[OptionChanges],
     ) -> Call[Session]:
-        """Create a session in a folder of the server's, a clone of a `repository`, or an `empty` folder."""
+        """Create a session in a folder of the server's, a clone of a `repository`, or an `empty` folder.
+
+        If `attached`, its set-up ends when this call does, and no session is made.
+        """
         folder = None if workspace is None else os.path.abspath(workspace)
         body = {"workspace": folder, "name": name, **self._with_shell(options)}
         body |= {"repository": repository, "ref": ref, "worktree": worktree, "copy": copy, "setup": setup}
@@ -76,7 +80,8 @@ class SessionOperations:
             body["empty"] = True
         # The server limits a worktree's set-up, here and in a fork.
         timeout = None if worktree else TIMEOUT
-        return Call("POST", route("sessions"), Session, body, key=key or new_key(), timeout=timeout)
+        target = route("sessions", attached=attached or None)
+        return Call("POST", target, Session, body, key=key or new_key(), timeout=timeout)
 
     @operation
     def session(self, session: str) -> Call[Session]:

@@ -8,7 +8,7 @@ from turnkeeper.api.sessions import NewFork, NewSession, Page, Session, SessionS
 from turnkeeper.cleanup.reserve import using_reserve
 from turnkeeper.server import permissions
 from turnkeeper.server.context import KeyHeader, Limit, Rt, TheCaller, TheSession
-from turnkeeper.server.routing import Router, list_named_fields
+from turnkeeper.server.routing import Router, cancel_on_disconnect, list_named_fields
 from turnkeeper.sessions import lifecycle
 from turnkeeper.sessions.validation import invalid
 from turnkeeper.sessions.views import load_api_sessions, to_api_session
@@ -18,12 +18,21 @@ router = Router()
 
 @router.route("POST", "/sessions", 201, members=True)
 async def create_session(
-    request: Request, rt: Rt, caller: TheCaller, body: NewSession, key: KeyHeader = None
+    request: Request,
+    rt: Rt,
+    caller: TheCaller,
+    body: NewSession,
+    key: KeyHeader = None,
+    attached: bool = False,
 ) -> Session:
-    """Create a session. It is asleep until its first turn."""
+    """Create a session. It is asleep until its first turn.
+
+    If `attached`, closing the connection ends its set-up, and no session is made.
+    """
     new = permissions.authorize_session(caller, body)
     named = permissions.select_settable(caller, list_named_fields(request))
-    return to_api_session(await lifecycle.create(rt, new, key=key, owner=caller.name, named=named))
+    creating = lifecycle.create(rt, new, key=key, owner=caller.name, named=named)
+    return to_api_session(await (cancel_on_disconnect(request, creating) if attached else creating))
 
 
 @router.route("GET", "/sessions", members=True)
