@@ -157,7 +157,7 @@ def test_in_ci(rig, model, terminal):
     assert (case.get("name"), [child.tag for child in case]) == ("fix", ["system-out"])
     assert (terminal.folder / "summary.md").read_text() == "It adds median.\n"
     identity.rename(rig.home / ".gitconfig")
-    terminal.run("git am fix.patch && pytest -q")
+    terminal.run("git am --keep-cr fix.patch && pytest -q")
 
 
 def test_behind_your_own_product(rig, model, terminal):

@@ -10,7 +10,7 @@ JOBS: dict[str, dict[str, str]] = {
         "demo": "demo",
         "doctor": "doctor -C ~/src/app",
         "trust": "trust",
-        "completion": "completion zsh > ~/.zfunc/_turnkeeper",
+        "completion": "completion bash",
     },
     "Finish a job": {
         "task": 'task run -s fix --check "pytest -q" "make the tests pass"',
@@ -44,7 +44,7 @@ JOBS: dict[str, dict[str, str]] = {
     "Keep the work, or take it back": {
         "apply": "apply docs",
         "cp": "cp docs:report.csv .",
-        "bundle": "bundle docs -o work.bundle",
+        "bundle": "bundle cloned -o work.bundle",
         "undo": "undo docs",
         "trash": "trash ls",
     },

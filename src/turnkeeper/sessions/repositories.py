@@ -111,9 +111,9 @@ async def record_change(
 
 def _require_clone(rt: Storage, session: StoredSession) -> Clone:
     if session.source is None:
-        raise invalid(
-            f"A bundle is for a session with a `repository`; this one works in {session.workspace}."
-        )
+        detail = f"A bundle is for a session with a `repository`; this one works in {session.workspace}."
+        hint = "Its files are on this machine. For a worktree, use `turnkeeper apply`, or merge its branch."
+        raise TurnkeeperError.of("invalid_request", detail, hint=hint)
     return Clone.of(rt.settings, session.id, session.source)
 
 

@@ -12,9 +12,9 @@ def command(shell: str, as_json: bool) -> None:
     """Print a script that completes commands, flags and names in your shell.
 
     \b
-    bash:  turnkeeper completion bash > ~/.local/share/bash-completion/completions/turnkeeper
-    zsh:   turnkeeper completion zsh > ~/.zfunc/_turnkeeper, with ~/.zfunc in your fpath
-    fish:  turnkeeper completion fish > ~/.config/fish/completions/turnkeeper.fish
+    In ~/.bashrc:                  eval "$(turnkeeper completion bash)"
+    In ~/.zshrc, after compinit:   eval "$(turnkeeper completion zsh)"
+    In ~/.config/fish/config.fish: turnkeeper completion fish | source
     """
     completion = get_completion_class(shell)
     assert completion
