@@ -159,6 +159,10 @@ class OurCall(_State):
     # The turn or steer that it carries.
     subject: str | None = None
 
+    def starts(self, turn: RunningTurn) -> bool:
+        # The id alone does not tell: a steer that came too late becomes a turn under the same id.
+        return self.subject == turn.id and self.method != "turn/steer"
+
 
 class AgentCall(_State):
     """A request that the agent, or one of its commands, still waits on."""

@@ -59,7 +59,7 @@ def on_reply(r: Reduction, frame: Frame) -> None:
         return
     if frame.error:
         reason = error_excerpt(frame.error.message)
-        if call.subject == turn.id:
+        if call.starts(turn):
             turn.outcome = Outcome("failed", problem("codex_failed", f"{call.method}: {reason}"))
         elif call.subject:
             drop_steer(r, turn, call.subject, reason)

@@ -367,7 +367,7 @@ def _forget_unsent(r: Reduction) -> None:
     agent = r.state.agent
     turn = r.state.turn
     for call in agent.our_calls.values():
-        if turn and call.subject == turn.id and turn.codex_id is None:
+        if turn and call.starts(turn) and turn.codex_id is None:
             turn.sent = False
         elif turn and call.subject in turn.steers:
             turn.steers[call.subject].sent = False
