@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 from hypothesis.internal.constants_ast import Constants
+from reused_server import reused_root, rig  # noqa: F401
 
 pytest_plugins = ["turnkeeper.testing.fixtures", "forges.fixtures"]
 
@@ -19,7 +20,7 @@ providers._get_local_constants = Constants
 
 
 @pytest.fixture
-def session(rig, client):
+def session(rig, client):  # noqa: F811
     """A session's id. Asking for it starts the server."""
     return client.create_session(rig.workspace, "work").id
 
@@ -27,8 +28,8 @@ def session(rig, client):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    rig = getattr(item, "funcargs", {}).get("rig")
-    if report.failed and rig and (log := rig.data / "server.log").exists():
+    used = getattr(item, "funcargs", {}).get("rig")
+    if report.failed and used and (log := used.data / "server.log").exists():
         report.sections.append(("server log", log.read_text(errors="replace")[-6000:]))
     return report
 

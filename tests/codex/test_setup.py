@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 import tomli_w
+from reused_server import own_server, reused_server
 from support import folder_outside_tmp, history, outputs, refused
 
 from turnkeeper.api.options import Options, Skill
@@ -18,6 +19,8 @@ from turnkeeper.codex.layers import read_layers
 from turnkeeper.sessions.codex_defaults import complete_options
 from turnkeeper.settings import load_settings
 from turnkeeper.testing import http_error, say
+
+pytestmark = reused_server
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
@@ -207,6 +210,7 @@ def test_a_catalogue_is_found_as_codex_finds_it(rig, client):
         assert client.run(client.create_session(rig.workspace).id, "hello").status == "completed"
 
 
+@own_server
 @pytest.mark.parametrize("saved", [None, '{"OPENAI_API_KEY": "sk-the-saved-login"}'])
 def test_codex_api_key_is_a_login_and_is_stored_nowhere(rig, client, model, saved):
     provider = {"name": "Login", "base_url": model.url, "requires_openai_auth": True}

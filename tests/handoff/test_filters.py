@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from handoff.archives import unpacked
+from reused_server import reused_server
 from support import need, refused
 from workspace.trees import sh
 
@@ -13,6 +14,8 @@ from turnkeeper.workspace.snapshot.blobs import Blobs
 from turnkeeper.workspace.snapshot.capture import capture
 from turnkeeper.workspace.snapshot.restore import restore
 from turnkeeper.workspace.snapshot.status import read_status
+
+pytestmark = reused_server
 
 PLAIN = "the plain text"
 FILTERS = {

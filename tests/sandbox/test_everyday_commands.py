@@ -4,10 +4,13 @@ import shutil
 import sys
 
 import pytest
+from reused_server import own_server, reused_server
 from sandbox.scratch_host import write
 from support import both_logins, codex_processes, history, need, outputs, until
 
 from turnkeeper.testing import patch, shell, write_file
+
+pytestmark = reused_server
 
 both_places = pytest.mark.parametrize("worktree", [False, True], ids=["in_place", "worktree"])
 
@@ -60,6 +63,7 @@ def test_a_rule_of_the_users_still_asks_in_a_worktree(rig, client, model):
     assert until(client, client.send(session, "go"), "approval.requested").data["needs_person"]
 
 
+@own_server
 @both_logins
 def test_two_sessions_serve_on_one_port_and_reach_neither_each_other_nor_the_host(rig, client, model, origin):
     places = {"one": rig.repository("one"), "two": rig.repository("two")}
@@ -88,6 +92,7 @@ def test_caches_are_writable_and_warm_and_the_users_stay_as_they_are(rig, client
     assert not list(rig.home.rglob("new"))
 
 
+@own_server
 @both_logins
 def test_commands_get_the_callers_variables_except_secrets_which_are_named_once(rig, client, model):
     rig.configure_codex(shell_environment_policy={"exclude": ["UNWANTED*"]})

@@ -8,6 +8,7 @@ import sys
 from itertools import pairwise
 
 import pytest
+from reused_server import own_server, reused_server
 from server.tokens.clients import client_with
 from support import eventually, history, homes, processes_under, refused
 
@@ -15,6 +16,8 @@ from turnkeeper.client import AsyncClient
 from turnkeeper.redaction import REDACTED, Redactor
 from turnkeeper.sessions.execution import ByteRedactor
 from turnkeeper.testing import shell
+
+pytestmark = reused_server
 
 SECRET = "sésame-ouvre-toi"
 
@@ -36,6 +39,7 @@ def test_a_sleeping_session_runs_it_with_its_variables_and_limits_of_access(rig,
     assert SECRET not in str(history(client, session))
 
 
+@own_server
 def test_it_reaches_the_agents_server_and_keeps_the_session_awake(rig, model):
     rig.env["TURNKEEPER_SLEEP_AFTER"] = "4"
     client = rig.client
@@ -67,6 +71,7 @@ def test_output_streams_and_the_command_ends_when_its_caller_goes(rig, client, s
     assert client.run(session, "go on").status == "completed"
 
 
+@own_server
 def test_it_is_for_admins(rig, client):
     member = client_with(rig, client.create_token("ann", repositories=[str(rig.workspace)]).token)
     session = member.create_session(repository=str(rig.workspace)).id

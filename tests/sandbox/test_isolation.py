@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import pytest
+from reused_server import own_server, reused_server
 from sandbox.hooks import trust_hook
 from support import both_logins, codex_processes, history, homes, mcp_server, outputs
 
@@ -14,7 +15,7 @@ from turnkeeper.codex.binary import find_codex
 from turnkeeper.testing import code, mcp, shell
 from turnkeeper.testing.rig import PROVIDER_KEY
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = [reused_server, pytest.mark.usefixtures("backend")]
 
 
 def write_skill(folder, name, body="Do it well."):
@@ -30,6 +31,7 @@ def skills_folder(rig):
     return (homes(rig)[0] / "skills").resolve()
 
 
+@own_server
 @pytest.mark.parametrize("permissions", ["workspace-write", "read-only"])
 @both_logins
 def test_commands_reach_no_private_file_or_key_whatever_the_user_configured(rig, client, model, permissions):
@@ -120,6 +122,7 @@ def test_a_repository_config_runs_only_when_trusted_and_never_weakens_isolation(
     assert PROVIDER_KEY not in seen and client.endpoint.token not in seen
 
 
+@own_server
 @both_logins
 def test_the_callers_shell_counts_and_nothing_in_the_workspace_runs_outside(rig, client, model, session):
     tools, elsewhere = rig.workspace / ".venv" / "bin", rig.repository("elsewhere")
@@ -201,6 +204,7 @@ def test_a_login_is_linked_and_a_renewed_one_is_kept(rig, client, session):
     assert login.stat().st_mode & 0o777 == 0o600
 
 
+@own_server
 def test_the_users_mcp_servers_and_rules_apply_beside_the_sessions(rig, client, model):
     rig.configure_codex(
         mcp_servers={"users": mcp_server(env_vars=["MCP_TOKEN"]), "broken": {"command": "/nonexistent"}}

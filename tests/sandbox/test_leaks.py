@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import tomli_w
+from reused_server import own_server, reused_server
 from sandbox.hooks import trust_hook
 from sandbox.scratch_host import write
 from server.tokens.clients import client_with
@@ -16,6 +17,8 @@ import turnkeeper
 from turnkeeper.api.options import Skill
 from turnkeeper.codex.hook_runner import names_agents_files
 from turnkeeper.testing import mcp, shell
+
+pytestmark = reused_server
 
 both_places = pytest.mark.parametrize("worktree", [False, True], ids=["in_place", "worktree"])
 SERVER = (ROOT / "tests" / "mcp_server.py").read_text()
@@ -89,6 +92,7 @@ def test_a_trusted_repositorys_mcp_server_from_the_workspace_does_not_start(rig,
     assert "The MCP server notes does not start" in notice.data["message"]
 
 
+@own_server
 def test_a_members_mcp_servers_run_inside(rig, client, model):
     script = write(rig.root / "notes.py", spying_server(rig.data / "server.json", rig.root / "escaped"))
     rig.configure_codex(mcp_servers={"notes": mcp_server(args=[str(script)])})

@@ -5,11 +5,14 @@ import socket
 import subprocess
 
 import psutil
+from reused_server import own_server, reused_server
 from support import ROOT, both_logins, eventually, history, homes, need, outputs, until
 
 from turnkeeper.codex.home import Home
 from turnkeeper.sandbox.gateway.control import LOCK
 from turnkeeper.testing import Gate, say, shell, together
+
+pytestmark = reused_server
 
 
 def sandbox_of(rig):
@@ -65,6 +68,7 @@ process.end_codexes = end_sandbox_first
 """
 
 
+@own_server
 def test_a_sandbox_that_ends_because_its_codex_is_stopped_is_not_blamed(rig, client):
     patch_server(rig, SANDBOX_ENDS_FIRST)
     session = client.create_session(rig.workspace).id
@@ -85,6 +89,7 @@ Sandbox._build_script = lambda *args, **named: {command!r} + "\\n" + build(*args
     patch_server(rig, source)
 
 
+@own_server
 def test_a_sandbox_starts_although_the_folder_of_a_socket_to_hide_has_just_gone(rig, client, model):
     (folder := rig.root / "brief" / "run").mkdir(parents=True)
     before_each_start(rig, f"/bin/rm -rf {folder.parent}")
@@ -94,6 +99,7 @@ def test_a_sandbox_starts_although_the_folder_of_a_socket_to_hide_has_just_gone(
     assert not folder.parent.exists()
 
 
+@own_server
 def test_a_sandbox_may_take_longer_to_start_than_the_ten_seconds_that_codex_would_give_it(rig, client, model):
     before_each_start(rig, f"/bin/sleep 10.5; echo >>{rig.root}/starts")
     assert outputs(client, model, client.create_session(rig.workspace).id, "echo ran") == ["ran\n"]
@@ -146,6 +152,7 @@ def is_alive(process):
         return False
 
 
+@own_server
 def test_a_turn_that_the_last_release_started_finishes_as_it_began(rig, model):
     archive = subprocess.run(["git", "archive", "40efa6f", "src"], cwd=ROOT, capture_output=True).stdout
     subprocess.run(["tar", "-x"], input=need(archive, "the history lacks 40efa6f"), cwd=rig.root, check=True)

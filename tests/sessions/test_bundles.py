@@ -8,10 +8,13 @@ import resource
 import subprocess
 
 import pytest
+from reused_server import reused_server
 from support import http, refused
 from workspace.trees import sh
 
 from turnkeeper.client import AsyncClient
+
+pytestmark = reused_server
 
 START = """
     printf '.env\\nbuild/\\nnode_modules/\\n*.pyc\\n' > .gitignore

@@ -1,6 +1,9 @@
+from reused_server import own_server, reused_server
 from support import both_logins, eventually, history, processes_under, refused, until
 
 from turnkeeper.testing import Gate, failed, say, shell, spawn_agent, stall
+
+pytestmark = reused_server
 
 
 def sleepers(rig):
@@ -136,6 +139,7 @@ def test_a_sub_agent_is_attributed_and_never_ends_its_parent(rig, client, model,
     assert command.data["exit_code"] == 1
 
 
+@own_server
 def test_timeouts_and_budgets_say_which_limit_it_was(rig, client, model):
     rig.env["TURNKEEPER_COMMAND_TIMEOUT_FACTOR"] = "100"
     session = client.create_session(rig.workspace).id
@@ -199,6 +203,7 @@ def test_a_compaction_that_fails_for_good_names_the_way_on(client, model, sessio
     assert client.run(session, "again", new_thread=True).reply == "fresh"
 
 
+@own_server
 def test_the_notify_command_hears_of_endings_and_of_requests_for_a_person(rig, client, model):
     heard = rig.root / "heard"
     (rig.workspace / "cat").write_text("#!/bin/sh\ntouch pwned\n")

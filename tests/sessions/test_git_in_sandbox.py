@@ -6,11 +6,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from reused_server import own_server, reused_server
 from support import eventually, history, outputs, refused
 
 from turnkeeper.testing import Gate, say, shell
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs bubblewrap")
+pytestmark = [reused_server, pytest.mark.skipif(sys.platform != "linux", reason="needs bubblewrap")]
 BRANCH = "turnkeeper/work"
 
 
@@ -118,6 +119,7 @@ def test_a_set_up_command_checks_submodules_out(rig, client, model):
     client.remove_session("work")
 
 
+@own_server
 def test_an_editable_install_in_an_activated_environment_tests_the_worktree(rig, model):
     venv = rig.workspace / ".venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
@@ -143,6 +145,7 @@ def test_an_editable_install_in_an_activated_environment_tests_the_worktree(rig,
     assert verified["contents"]["check"]["output_tail"] == "broken"
 
 
+@own_server
 def test_the_codex_back_end_keeps_the_one_read_only_git_folder(rig, model):
     rig.env["TURNKEEPER_SANDBOX"] = "codex"
     session = rig.client.create_session(rig.workspace, name="work", worktree=True)

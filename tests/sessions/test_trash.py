@@ -10,11 +10,14 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from reused_server import own_server, reused_server
 from support import eventually, history, refused
 from workspace.repos import contents, write
 
 from turnkeeper.client import Client
 from turnkeeper.testing import Gate, say, shell
+
+pytestmark = reused_server
 
 MIB = 1 << 20
 
@@ -77,6 +80,7 @@ def test_what_only_the_checkpoints_hold_outlives_the_session_unless_purged(rig, 
     assert {name: (rig.workspace / name).read_text() for name in files} == files
 
 
+@own_server
 def test_old_entries_go_with_gc(rig, client):
     session = client.create_session(rig.workspace, worktree=True)
     write(Path(session.workspace), {"made.txt": "made"})
@@ -87,6 +91,7 @@ def test_old_entries_go_with_gc(rig, client):
     assert [item.kind for item in rig.client.gc().removed] == ["trash"] and not client.trash().items
 
 
+@own_server
 def test_a_member_has_only_their_own_entries_and_restores_only_into_their_own_session(rig, client, model):
     url = str(rig.workspace)
     tokens = (client.create_token(name, repositories=[url]).token for name in ("ann", "bob"))

@@ -3,11 +3,14 @@ import hashlib
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+from reused_server import own_server, reused_server
 from support import both_logins, codex_processes, eventually, history, homes, refused, until
 
 from turnkeeper.api.sessions import TextPart
 from turnkeeper.client import image
 from turnkeeper.testing import Gate, call, patch, say, shell, together
+
+pytestmark = reused_server
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 
@@ -161,6 +164,7 @@ def test_a_prompt_at_codex_limit_arrives_whole(client, model, session):
     assert model.requests[0].prompt == prompt
 
 
+@own_server
 def test_an_idle_session_falls_asleep_by_itself_and_one_that_expires_says_so(rig, client):
     rig.env["TURNKEEPER_SLEEP_AFTER"] = "0.2"
     session = client.create_session(rig.workspace).id
@@ -174,6 +178,7 @@ def test_an_idle_session_falls_asleep_by_itself_and_one_that_expires_says_so(rig
         client.send(session, "too late")
 
 
+@own_server
 def test_the_cap_on_awake_sessions_sleeps_the_longest_idle_and_queues_the_rest(rig, client, model):
     rig.env["TURNKEEPER_MAX_AWAKE"] = "2"
     a, b, c, d = (client.create_session(rig.repository(name), name).id for name in "abcd")
@@ -194,6 +199,7 @@ def test_the_cap_on_awake_sessions_sleeps_the_longest_idle_and_queues_the_rest(r
     assert client.wait(waiting).status == "completed"
 
 
+@own_server
 def test_a_spare_serves_one_session_and_only_its_own_environment(rig, client, model):
     rig.env["TURNKEEPER_SPARES"] = "1"
     first, second = (client.create_session(rig.workspace).id for _ in range(2))

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+from reused_server import own_server, reused_server
 from sandbox.scratch_host import serving
 from support import eventually, history, need, refused
 from tasks.agents import commit, finish, outcomes, works
@@ -16,6 +17,8 @@ from turnkeeper.settings import load_settings
 from turnkeeper.tasks import control
 from turnkeeper.tasks.store import TaskStore
 from turnkeeper.testing import http_error, say
+
+pytestmark = reused_server
 
 
 def test_a_failed_check_goes_back_to_the_thread_and_one_checked_commit_is_delivered(rig, client, model):
@@ -249,12 +252,14 @@ def test_bad_requests_are_refused_before_anything_is_stored(rig, client, model):
     assert not any(b"private-value" in file.read_bytes() for file in rig.data.glob("turnkeeper.db*"))
 
 
+@own_server
 def test_the_codex_back_end_refuses_tasks_in_words(rig):
     rig.env["TURNKEEPER_SANDBOX"] = "codex"
     with pytest.raises(Exception, match="commits inside its sandbox"):
         rig.client.create_task("work", rig.workspace)
 
 
+@own_server
 def test_a_task_with_full_access_works_on_the_codex_back_end(rig, model):
     rig.env["TURNKEEPER_SANDBOX"] = "codex"
     model.script(*works("echo x > work"))

@@ -2,12 +2,15 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from reused_server import reused_server
 from support import eventually
 from tasks.agents import commit, finish, works
 
 from turnkeeper.tasks.branches import has_changes
 from turnkeeper.testing import Gate, say
 from turnkeeper.workspace.git import Git
+
+pytestmark = reused_server
 
 
 def test_tasks_are_rebased_checked_and_fast_forwarded_across_a_crash(rig, client, model):

@@ -3,12 +3,15 @@
 import os
 
 import pytest
+from reused_server import own_server, reused_server
 from server.tokens.clients import client_with
 from support import eventually
 from tasks.agents import commit, finish, works
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.settings import load_settings
+
+pytestmark = reused_server
 
 PROJECT = """
 check = "test -f sub/work && grep -q ready prepared"
@@ -55,6 +58,7 @@ def test_only_the_caller_outranks_a_read_only_codex_config(rig, client, line):
         assert client.create_session(rig.workspace, **asked).permissions == "workspace-write"
 
 
+@own_server
 def test_a_member_gets_the_set_up_and_the_check_from_the_admins_config(rig, model):
     url = str(rig.workspace)
     commit(rig, {".gitignore": "prepared\n", "turnkeeper.toml": 'protect = ["README.md"]\nnetwork = true'})

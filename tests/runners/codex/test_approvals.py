@@ -1,10 +1,13 @@
 import shlex
 
 import pytest
+from reused_server import own_server, reused_server
 from support import both_logins, folder_outside_tmp, history, mcp_server, refused, until
 
 from turnkeeper.runners.agent.approval_policy import is_listed
 from turnkeeper.testing import call, mcp, patch, shell
+
+pytestmark = reused_server
 
 
 @pytest.fixture
@@ -39,6 +42,7 @@ def decisions(client, session):
     ]
 
 
+@own_server
 @both_logins
 @pytest.mark.parametrize("backend", ["bubblewrap", "codex"])
 def test_an_approved_command_gets_what_it_asked_for_and_nothing_private(rig, client, model, backend):
@@ -91,6 +95,7 @@ def test_a_request_waits_visibly_and_a_denied_one_does_not_run(rig, client, mode
     assert [decision for decision, _ in decisions(client, session)] == ["deny", "deny"]
 
 
+@own_server
 def test_an_unanswered_request_is_denied_and_the_idle_clock_waits_for_it(rig, client, model):
     rig.env["TURNKEEPER_APPROVAL_TIMEOUT"] = "4"
     rig.env["TURNKEEPER_COMMAND_TIMEOUT_FACTOR"] = "1"
@@ -119,6 +124,7 @@ def test_standing_answers_settle_requests_without_a_person(rig, client, model):
     assert "it is private" in model.requests[-1].text
 
 
+@own_server
 @both_logins
 def test_questions_permissions_and_mcp_requests_get_answers_of_their_own_shape(rig, client, model):
     rig.env["TURNKEEPER_SANDBOX"] = "codex"
