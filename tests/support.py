@@ -87,6 +87,12 @@ def http(rig):
     return httpx2.Client(base_url=endpoint.url, headers=endpoint.headers, timeout=60, trust_env=False)
 
 
+def patch_server(rig, source):
+    """Have each Python that the rig starts run this source first."""
+    (rig.root / "sitecustomize.py").write_text(source)
+    rig.env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(rig.root), rig.env.get("PYTHONPATH"))))
+
+
 def homes(rig):
     return sorted((rig.data / "homes").glob("*"))
 

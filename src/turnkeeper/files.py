@@ -99,9 +99,11 @@ def remove_tree(path: Path) -> None:
         import subprocess
 
         subprocess.run(["rm", "-rf", "--", path], env={"PATH": SYSTEM_PATH}, capture_output=True)
-    if path.exists():
-        make_removable(path)
-        shutil.rmtree(path)
+    while path.exists():
+        # Another thread may be removing it too.
+        with suppress(FileNotFoundError):
+            make_removable(path)
+            shutil.rmtree(path)
 
 
 def make_removable(path: Path) -> None:

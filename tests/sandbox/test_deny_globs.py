@@ -8,7 +8,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from sandbox.scratch_host import write
-from support import outputs, refused, until
+from support import outputs, patch_server, refused, until
 
 from turnkeeper.codex import profile
 from turnkeeper.codex.deny_globs import build_globs, map_ways, spell_denial
@@ -104,8 +104,7 @@ def test_on_macos_nothing_above_a_sessions_files_is_denied_and_all_else_is(tmp_p
 def force_globs(rig, change):
     """Give the server the profile of macOS, with one change."""
     forcing = f"from turnkeeper.codex import profile; profile.DENIES_BY_GLOB = True; {change}"
-    site = write(rig.root / "site/sitecustomize.py", f"import sys\nif 'serve' in sys.orig_argv: {forcing}")
-    rig.env["PYTHONPATH"] = ":".join(filter(None, (str(site.parent), rig.env.get("PYTHONPATH"))))
+    patch_server(rig, f"import sys\nif 'serve' in sys.orig_argv: {forcing}")
     rig.env["TURNKEEPER_SANDBOX"] = "codex"
     return rig.client
 

@@ -1,12 +1,11 @@
 """A session's sandbox as it starts, dies, sleeps and changes hands."""
 
-import os
 import socket
 import subprocess
 
 import psutil
 from reused_server import own_server, reused_server
-from support import ROOT, both_logins, eventually, history, homes, need, outputs, until
+from support import ROOT, both_logins, eventually, history, homes, need, outputs, patch_server, until
 
 from turnkeeper.codex.home import Home
 from turnkeeper.sandbox.gateway.control import LOCK
@@ -42,11 +41,6 @@ def test_a_sandbox_that_cannot_start_fails_the_turn_with_the_cause(rig, client, 
     ended = client.run(session, "go")
     assert ended.error.code == "sandbox_unavailable" and "is a link" in ended.error.detail
     assert not model.requests and not homes(rig)
-
-
-def patch_server(rig, source):
-    (rig.root / "sitecustomize.py").write_text(source)
-    rig.env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(rig.root), rig.env.get("PYTHONPATH"))))
 
 
 SANDBOX_ENDS_FIRST = """

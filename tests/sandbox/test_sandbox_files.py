@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -226,9 +227,10 @@ def test_a_home_and_data_folder_under_tmp_work_at_every_start(in_tmp, form):
     write(host.home / ".gitconfig", "open")
     write(host.home / ".netrc", "LOGIN")
     write(host.data / "token", "LOGIN")
-    for _ in range(2):
-        script = f"touch made && cat ~/.gitconfig ~/.netrc {host.data}/token"
-        assert host.run(host.spec(form, readable=(host.home,)), script).out == "open"
+    script = f"touch made && cat ~/.gitconfig ~/.netrc {host.data}/token"
+    with closing(host):
+        for _ in range(2):
+            assert host.run(host.spec(form, readable=(host.home,)), script).out == "open"
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root sees into another user's private folder")

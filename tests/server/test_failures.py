@@ -1,12 +1,11 @@
 """A server that cannot start, or cannot store, is reported by its real cause."""
 
-import os
 import sqlite3
 from contextlib import closing
 
 import psutil
 import pytest
-from support import eventually, homes, refused, until
+from support import eventually, homes, patch_server, refused, until
 
 from turnkeeper.client import Client, TurnkeeperError
 from turnkeeper.testing import Gate, say
@@ -51,8 +50,7 @@ async def fail(*_):
 serve.leave_when_idle = fail
 serve.EmbeddedServer.serve = lambda *_: serve.asyncio.Event().wait()
 """
-    (rig.root / "sitecustomize.py").write_text(crash)
-    rig.env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(rig.root), rig.env.get("PYTHONPATH"))))
+    patch_server(rig, crash)
     with pytest.raises(TurnkeeperError, match="a broken chore"):
         Client(environ=rig.env, patience=1).sessions()
 
@@ -65,8 +63,7 @@ def test_a_server_that_has_gone_leaves_no_zombie_in_the_program_that_started_it(
 
 def test_a_server_that_aborts_is_not_explained_by_an_older_log(rig, client, session):
     client.stop_server()
-    (rig.root / "sitecustomize.py").write_text("import os; os.abort()")
-    rig.env["PYTHONPATH"] = os.fspath(rig.root)
+    patch_server(rig, "import os; os.abort()")
     with refused("server_failed") as caught:
         client.sessions()
     assert "signal 6" in caught.value.problem.detail

@@ -24,11 +24,12 @@ from turnkeeper.handoff.archive import MAX_LISTING_BYTES, require_within, write_
 from turnkeeper.handoff.authors import find_authors
 from turnkeeper.handoff.brief import write_brief
 from turnkeeper.handoff.checks import run_check
-from turnkeeper.handoff.scratch import discard_afterwards, new_scratch, open_scratch
+from turnkeeper.handoff.scratch import discard_afterwards, end_check, new_scratch, open_scratch
 from turnkeeper.handoff.secrets import find_secrets
 from turnkeeper.handoff.summary import SessionSummary
 from turnkeeper.journal.state import State
 from turnkeeper.redaction import Redactor
+from turnkeeper.runtime.commands import finish_or_cut_short
 from turnkeeper.runtime.context import Storage
 from turnkeeper.runtime.leases import hold_session
 from turnkeeper.runtime.reading import wait_for_state
@@ -37,7 +38,7 @@ from turnkeeper.sessions.validation import invalid
 from turnkeeper.settings import Settings
 from turnkeeper.store.journal import Batch
 from turnkeeper.store.queries import StoredSession
-from turnkeeper.workspace.executor import in_thread
+from turnkeeper.workspace.executor import finish_in_thread, in_thread
 from turnkeeper.workspace.folders import usable_folder
 from turnkeeper.workspace.snapshot.blobs import Blobs
 from turnkeeper.workspace.snapshot.capture import Capture, capture, find_repository
@@ -88,8 +89,8 @@ async def hand_off(rt: Storage, session: StoredSession, new: NewHandoff, output:
             async for batch in rt.journal.batches(session.id):
                 draft.add_batch(batch)
             if new.history:
-                await in_thread(draft.add_rollouts, rt.settings.rollouts(session.id), state.thread_id)
-            return await in_thread(draft.finish, output)
+                await finish_in_thread(draft.add_rollouts, rt.settings.rollouts(session.id), state.thread_id)
+            return await finish_or_cut_short(in_thread(draft.finish, output), lambda: end_check(staging))
 
 
 def _matches(root: Path, path: str, patterns: Sequence[str]) -> bool:

@@ -24,6 +24,7 @@ from turnkeeper.handoff.scratch import (
     claim,
     discard_afterwards,
     discard_scratch,
+    end_check,
     new_scratch,
     release,
     scratch_root,
@@ -34,6 +35,7 @@ from turnkeeper.journal import decisions as d
 from turnkeeper.journal.records import Past, Record
 from turnkeeper.redaction import Redactor
 from turnkeeper.runners.choice import check_session
+from turnkeeper.runtime.commands import finish_or_cut_short
 from turnkeeper.runtime.context import Runtime
 from turnkeeper.runtime.digest import fit_background
 from turnkeeper.runtime.leases import hold_session
@@ -268,8 +270,9 @@ async def _run_and_record_check(
     async with hold_session(rt, session.id, "a check"), rt.clones.opened(session, changing=True):
         options = await rt.secret_store.options(session)
         workspace = Path(session.workspace)
+        checking = in_thread(run_check, rt.settings, staging, workspace, options, new.check)
         try:
-            result = await in_thread(run_check, rt.settings, staging, workspace, options, new.check)
+            result = await finish_or_cut_short(checking, lambda: end_check(staging))
         except TurnkeeperError as error:
             detail = f"The session {session.name or session.id} was resumed, but its check did not run. "
             raise TurnkeeperError.of(error.code, detail + error.problem.detail) from error

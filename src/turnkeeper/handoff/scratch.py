@@ -52,9 +52,13 @@ def is_abandoned(folder: Path) -> bool:
     return False
 
 
+def end_check(folder: Path) -> None:
+    discard_homes(list((folder / "homes").glob("*")))
+
+
 def discard_scratch(folder: Path) -> None:
     """Remove a scratch folder, and end a check that still runs there."""
-    discard_homes(list((folder / "homes").glob("*")))
+    end_check(folder)
     remove_tree(folder)
 
 
@@ -73,7 +77,7 @@ async def discard_afterwards(folder: Path) -> AsyncIterator[Path]:
     try:
         yield folder
     except BaseException:
-        # Not on a thread: a server that is leaving would cancel that too, and wait for the check for ever.
+        # Not on a thread: a server that is leaving would cancel that too.
         discard_scratch(folder)
         raise
     await asyncio.to_thread(discard_scratch, folder)

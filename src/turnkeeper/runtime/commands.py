@@ -1,7 +1,10 @@
 """Runs commands of ours in a sandbox, so that cancelling the caller ends them."""
 
 import asyncio
+import contextlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from turnkeeper.api.errors import TurnkeeperError
 from turnkeeper.api.options import Options
@@ -14,18 +17,26 @@ from turnkeeper.settings import Settings
 from turnkeeper.workspace import git
 from turnkeeper.workspace.executor import finish_in_thread, in_thread
 
+T = TypeVar("T")
+
 _KILL_AGAIN_SECONDS = 0.2
 
 
 async def run_sandboxed(settings: Settings, launch: Launch, command: str, timeout: float) -> CommandResult:
     home = await finish_in_thread(Home.create, settings.homes, launch.program)
     running = in_thread(run_command_in, home, launch, command, timeout)
+    return await finish_or_cut_short(running, lambda: discard_homes([home.folder]))
+
+
+async def finish_or_cut_short(running: asyncio.Future[T], end_command: Callable[[], None]) -> T:
+    """Await a thread that runs a command. A caller that is cancelled ends the command, and waits for it."""
     try:
         return await asyncio.shield(running)
     finally:
-        # The command may not have started at the first try.
+        # The command may not have started at the first try, and its thread may be making its files.
         while not running.done():
-            await in_thread(discard_homes, [home.folder])
+            with contextlib.suppress(OSError):
+                await in_thread(end_command)
             await asyncio.wait([running], timeout=_KILL_AGAIN_SECONDS)
         running.exception()
 
