@@ -7,9 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from turnkeeper.api.options import Options
-from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import plan_launch
-from turnkeeper.codex.run_command import run_command_in
 from turnkeeper.evals.scenario import CommandCheck
 from turnkeeper.evals.scoring.scorer import CheckRun
 from turnkeeper.evals.sources import walk_files
@@ -17,7 +15,7 @@ from turnkeeper.evals.suite import Case
 from turnkeeper.evals.trial_dirs import clear_path
 from turnkeeper.files import remove_tree
 from turnkeeper.ids import new_id
-from turnkeeper.process.tracking import end_processes
+from turnkeeper.runtime.commands import run_sandboxed
 from turnkeeper.settings import Settings
 from turnkeeper.workspace.git import Git, join_paths, split_paths
 
@@ -54,12 +52,6 @@ async def run_check(
     if check.files:
         await asyncio.to_thread(_copy_over, case.path(check.files), workspace)
     launch = plan_launch(settings, new_id("check"), workspace, options)
-    home = Home.create(settings.homes, launch.program)
-    try:
-        ran = await asyncio.to_thread(run_command_in, home, launch, check.run, check.seconds)
-    except asyncio.CancelledError:
-        home.sandbox.kill()
-        end_processes({home.name})
-        raise
+    ran = await run_sandboxed(settings, launch, check.run, check.seconds)
     remove_tree(launch.sandbox.temporary.parent)
     return CheckRun(check.run, ran.exit_code, ran.tail)

@@ -12,10 +12,11 @@ from turnkeeper.codex.home import Home
 from turnkeeper.codex.launch import Launch, plan_launch
 from turnkeeper.codex.process import discard_homes
 from turnkeeper.codex.run_command import CommandResult, run_command_in
+from turnkeeper.codex.spares import start_in_thread
 from turnkeeper.redaction import error_excerpt
 from turnkeeper.settings import Settings
 from turnkeeper.workspace import git
-from turnkeeper.workspace.executor import finish_in_thread, in_thread
+from turnkeeper.workspace.executor import in_thread
 
 T = TypeVar("T")
 
@@ -23,7 +24,7 @@ _KILL_AGAIN_SECONDS = 0.2
 
 
 async def run_sandboxed(settings: Settings, launch: Launch, command: str, timeout: float) -> CommandResult:
-    home = await finish_in_thread(Home.create, settings.homes, launch.program)
+    home = await start_in_thread(lambda: Home.create(settings.homes, launch.program), lambda home: home)
     running = in_thread(run_command_in, home, launch, command, timeout)
     return await finish_or_cut_short(running, lambda: discard_homes([home.folder]))
 
