@@ -109,6 +109,13 @@ def codex_processes(rig):
     return found
 
 
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def processes_under(root):
     """Every live process that belongs to this folder, found without the product's own marker."""
     return [

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support import eventually, history, homes, until
+from support import eventually, history, homes, patch_server, until
 
 from turnkeeper.testing import Gate, say, shell, stall
 
@@ -19,11 +19,9 @@ ZERO = 1_000_000
 
 @pytest.fixture(params=["running", "restarted"])
 def step_clock(request, rig):
-    (folder := rig.root / "clock").mkdir()
-    (marker := folder / "offset").touch()
+    (marker := rig.root / "clock-offset").touch()
     os.utime(marker, (ZERO, ZERO))
-    (folder / "sitecustomize.py").write_text(SITECUSTOMIZE.format(marker=str(marker), zero=ZERO))
-    rig.env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(folder), rig.env.get("PYTHONPATH"))))
+    patch_server(rig, SITECUSTOMIZE.format(marker=str(marker), zero=ZERO))
 
     def step(seconds):
         if request.param == "restarted":

@@ -5,7 +5,18 @@ import subprocess
 
 import psutil
 from reused_server import own_server, reused_server
-from support import ROOT, both_logins, eventually, history, homes, need, outputs, patch_server, until
+from support import (
+    ROOT,
+    both_logins,
+    eventually,
+    history,
+    homes,
+    is_alive,
+    need,
+    outputs,
+    patch_server,
+    until,
+)
 
 from turnkeeper.codex.home import Home
 from turnkeeper.sandbox.gateway.control import LOCK
@@ -137,13 +148,6 @@ def test_a_sandbox_outlives_the_server_and_a_stop_leaves_nothing(rig, client, mo
     client.stop_server()
     eventually(lambda: not any(map(is_alive, (inside, gateway))))
     assert not sandbox.folder.exists()
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @own_server

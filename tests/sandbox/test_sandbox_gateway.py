@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 from sandbox.scratch_host import FORMS, serving
-from support import eventually, need, processes_under, refused
+from support import eventually, is_alive, need, refused
 
 from turnkeeper.sandbox.gateway.channel import MAX_OPEN_REQUESTS, Channel, NetworkRules
 from turnkeeper.sandbox.gateway.control import connect_gateway, stop_gateway
@@ -232,12 +232,9 @@ def test_the_gateway_outlives_its_starter_and_a_new_one_keeps_the_questions(host
 
 
 def test_the_gateway_is_no_child_of_ours_and_exits_when_it_is_stopped(host):
-    def is_running():
-        return pid in {process.pid for process in processes_under(host.sandboxes.parent)}
-
     connect_gateway(host.start(host.spec(), rules=NetworkRules()))
-    pid = int((host.sandboxes / "gateway.lock").read_text())
-    assert psutil.Process(pid) not in psutil.Process().children()
-    assert is_running()
+    gateway = psutil.Process(int((host.sandboxes / "gateway.lock").read_text()))
+    assert gateway not in psutil.Process().children()
+    assert is_alive(gateway)
     stop_gateway(host.sandboxes)
-    eventually(lambda: not is_running())
+    eventually(lambda: not is_alive(gateway))
